@@ -1,0 +1,1 @@
+"""The agent loop and the contract of the app that drives it."""

@@ -1,0 +1,21 @@
+"""The `prompt` service: the system prompt, in named sections."""
+
+from collections.abc import Callable
+
+from dsh.core.kernel.context import Context, Disposer, Service
+
+Section = str | Callable[[], str]
+
+
+class Prompt(Service):
+    def __init__(self, ctx: Context) -> None:
+        super().__init__(ctx)
+        self._sections: dict[str, tuple[str, Section]] = {}
+
+    def add(self, name: str, section: Section) -> Disposer:
+        """Add a section. A function is called once a turn, so a turn's steps share a prefix."""
+        return self.ctx.claim(self._sections, "prompt section", name, section)
+
+    def render(self) -> str:
+        texts = (each if isinstance(each, str) else each() for _, each in self._sections.values())
+        return "\n\n".join(text.strip() for text in texts if text.strip())

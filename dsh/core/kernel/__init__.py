@@ -1,0 +1,1 @@
+"""Contexts, events, effects and mounting."""

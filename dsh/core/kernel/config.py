@@ -1,0 +1,75 @@
+"""Turn a row's mapping into the plugin's `Config`: a pydantic model or a dataclass."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+import types
+from collections.abc import Mapping
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+
+from dsh.core.errors import DshError, did_you_mean
+
+
+class ConfigError(DshError):
+    """A row's config does not fit. Values stay out of the message: they may be secrets."""
+
+    def __init__(self, message: str, missing: tuple[str, ...] = ()) -> None:
+        super().__init__(f"invalid config: {message}")
+        self.missing = missing
+
+
+def camel(name: str) -> str:
+    return re.sub(r"_([a-z0-9])", lambda match: match[1].upper(), name)
+
+
+def build_config(schema: type | None, given: Mapping[str, Any]) -> Any:
+    if schema is None:
+        return dict(given)
+    if not dataclasses.is_dataclass(schema):
+        from dsh.core.kernel.config_model import validate_model
+
+        return validate_model(schema, given)
+
+    fields = {field.name: field for field in dataclasses.fields(schema) if field.init}
+    names = {_folded(name): name for name in fields}
+    values: dict[str, Any] = {}
+    for key, value in given.items():
+        name = names.get(_folded(key))
+        if name is None:
+            raise ConfigError(f"unknown key {key!r}{did_you_mean(key, map(camel, fields))}")
+        if name in values:
+            raise ConfigError(f"{camel(name)!r} is given twice, in two spellings")
+        values[name] = value
+    # pydantic costs more to import than the rest of a boot, so it is called on only when a value
+    # needs converting or explaining.
+    hints = get_type_hints(schema, include_extras=True) if values else {}
+    absent = (field for name, field in fields.items() if name not in values)
+    complete = all(field.default is not field.default_factory for field in absent)
+    if not complete or not all(_is_exactly(hints[name], value) for name, value in values.items()):
+        from dsh.core.kernel.config_model import validate_dataclass
+
+        return validate_dataclass(schema, values)
+    try:
+        return schema(**values)
+    except ValueError as error:
+        raise ConfigError(str(error)) from error
+
+
+def _folded(key: str) -> str:
+    return key.replace("_", "").lower()
+
+
+def _is_exactly(hint: Any, value: object) -> bool:
+    origin, args = get_origin(hint), get_args(hint)
+    if origin in (Union, types.UnionType):
+        return any(_is_exactly(arg, value) for arg in args)
+    if origin is Literal:
+        return any(type(arg) is type(value) and arg == value for arg in args)
+    if origin is list:
+        return isinstance(value, list) and all(_is_exactly(args[0], item) for item in value)
+    if origin is dict:
+        return isinstance(value, dict) and all(
+            _is_exactly(args[0], key) and _is_exactly(args[1], item) for key, item in value.items()
+        )
+    return hint is Any or hint is type(value)

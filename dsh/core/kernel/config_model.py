@@ -1,0 +1,75 @@
+"""The pydantic side of config, imported only when a plugin needs it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import AliasChoices, BaseModel, ConfigDict, TypeAdapter, ValidationError
+
+from dsh.core.errors import DshError, did_you_mean
+from dsh.core.kernel.config import ConfigError, camel
+
+
+class PluginConfig(BaseModel):
+    """Base of a plugin's `Config`: `finalText` and `final_text` alike, and no unknown keys."""
+
+    model_config = ConfigDict(
+        alias_generator=camel, validate_by_name=True, extra="forbid", frozen=True
+    )
+
+
+def validate_model(model: type, given: Mapping[str, Any]) -> Any:
+    if not (isinstance(model, type) and issubclass(model, BaseModel)):
+        raise DshError("its Config is neither a pydantic model nor a dataclass")
+    if model.model_config.get("extra") is None:  # pydantic's default would drop a typo silently
+        for key in given.keys() - _keys(model):
+            raise ConfigError(f"unknown key {key!r}{did_you_mean(key, _keys(model))}")
+    try:
+        return model.model_validate(dict(given))
+    except ValidationError as error:
+        raise _explain(error, model) from None
+
+
+def validate_dataclass(schema: type, values: Mapping[str, Any]) -> Any:
+    try:
+        return TypeAdapter(schema).validate_python(values)
+    except ValidationError as error:
+        raise _explain(error, None) from None
+
+
+def _keys(model: type[BaseModel]) -> set[str]:
+    keys = set()
+    for name, field in model.model_fields.items():
+        alias = field.validation_alias or name
+        for choice in alias.choices if isinstance(alias, AliasChoices) else [alias]:
+            keys.add(choice if isinstance(choice, str) else str(choice.path[0]))
+        if model.model_config.get("validate_by_name"):
+            keys.add(name)
+    return keys
+
+
+def _keys_at_any_depth(annotation: Any, seen: set[type]) -> set[str]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        if annotation in seen:
+            return set()
+        seen.add(annotation)
+        inner = [field.annotation for field in annotation.model_fields.values()]
+        return _keys(annotation).union(*(_keys_at_any_depth(each, seen) for each in inner))
+    arguments = getattr(annotation, "__args__", ())
+    return set[str]().union(*(_keys_at_any_depth(each, seen) for each in arguments))
+
+
+def _explain(error: ValidationError, model: type[BaseModel] | None) -> ConfigError:
+    problems, missing = [], []
+    for each in error.errors():
+        where = ".".join(str(part) if model else camel(str(part)) for part in each["loc"])
+        if each["type"] == "extra_forbidden":
+            key = str(each["loc"][-1])
+            nearest = did_you_mean(key, _keys_at_any_depth(model, set()) - {key})
+            problems.append(f"unknown key {where!r}{nearest}")
+        elif each["type"] == "missing":
+            problems.append(f"{where!r} is required")
+            missing.append(where)
+        else:
+            reason = each["msg"].removeprefix("Value error, ")
+            problems.append(f"{where}: {reason}" if where else reason)
+    return ConfigError("; ".join(problems), tuple(missing))

@@ -1,0 +1,83 @@
+"""Listeners by event name, called as observers or as a waterfall."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
+
+from dsh.core.errors import describe
+from dsh.core.terminal import warn
+
+# A plugin that calls sys.exit has failed like any other; it does not get to end the process.
+PLUGIN_ERRORS = (Exception, SystemExit)
+
+
+async def resolved(value: Any) -> Any:
+    """The result of a function that may be sync or async."""
+    return await value if inspect.isawaitable(value) else value
+
+
+class Listener(NamedTuple):
+    owner: str
+    call: Callable[..., Any]
+
+
+class Events:
+    def __init__(self) -> None:
+        # Tuples, so that a listener may add or remove others while an event is under way.
+        self._listeners: dict[str, tuple[Listener, ...]] = {}
+        self._running: set[asyncio.Task[None]] = set()
+
+    def add(self, event: str, listener: Listener) -> Callable[[], None]:
+        self._listeners[event] = (*self._listeners.get(event, ()), listener)
+
+        def remove() -> None:
+            self._listeners[event] = tuple(x for x in self._listeners[event] if x is not listener)
+
+        return remove
+
+    def emit(self, event: str, *args: Any) -> None:
+        for owner, call in self._listeners.get(event, ()):
+            try:
+                outcome = call(*args)
+            except PLUGIN_ERRORS as error:
+                warn(f"{owner} failed on {event}: {describe(error)}")
+            else:
+                if outcome is not None and inspect.isawaitable(outcome):
+                    self.spawn(outcome, f"{owner} failed on {event}")
+
+    async def waterfall(self, event: str, *args: Any, last: Callable[..., Any]) -> Any:
+        listeners = self._listeners.get(event, ())
+
+        async def step(index: int, values: tuple[Any, ...]) -> Any:
+            if index == len(listeners):
+                return await resolved(last(*values))
+
+            def proceed(*replaced: Any) -> Awaitable[Any]:
+                return step(index + 1, replaced or values)
+
+            return await resolved(listeners[index].call(*values, proceed))
+
+        return await step(0, args)
+
+    def spawn(self, work: Awaitable[object], failure: str) -> None:
+        """Run `work` in the background, reporting rather than losing its error."""
+
+        async def watched() -> None:
+            try:
+                await work
+            except PLUGIN_ERRORS as error:
+                warn(f"{failure}: {describe(error)}")
+
+        task = asyncio.create_task(watched())
+        self._running.add(task)
+        task.add_done_callback(self._running.discard)
+
+    async def drain(self, seconds: float) -> None:
+        """Give async observers time to finish, then cancel the rest."""
+        if self._running:
+            _, late = await asyncio.wait(self._running, timeout=seconds)
+            for task in late:
+                task.cancel()

@@ -1,0 +1,175 @@
+"""Mount plugins in the order that `inject` asks for, and unload them in reverse."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections.abc import Callable, Generator, Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dsh.core.errors import DshError, did_you_mean
+from dsh.core.kernel.config import ConfigError, build_config
+from dsh.core.kernel.context import Context
+from dsh.core.kernel.events import PLUGIN_ERRORS, Events, resolved
+from dsh.core.terminal import warn
+
+OBSERVER_GRACE_SECONDS = 5
+
+
+class Launch(NamedTuple):
+    """The facts of this process that every context carries."""
+
+    home: Path
+    workspace: Path
+    trusted_paths: tuple[Path, ...] = ()
+    trial: bool = False
+
+
+class Entry(NamedTuple):
+    """A plugin to mount, and the words that name it in messages."""
+
+    id: str
+    owner: str
+    load: Callable[[], object]
+    config: Mapping[str, Any]
+    layer: str = ""
+    directory: Path | None = None
+
+
+class MissingService(DshError):
+    """A plugin injects a service that never came."""
+
+
+class Mount:
+    """One plugin, waiting or mounted."""
+
+    def __init__(self, kernel: Kernel, entry: Entry, plugin: Any, parent: Mount | None) -> None:
+        if not callable(getattr(plugin, "apply", None)):
+            raise DshError("it has no apply(ctx) function, so it is not a plugin")
+        self.inject = getattr(plugin, "inject", ())
+        if not isinstance(self.inject, (list, tuple, set, frozenset)):
+            raise DshError('its `inject` must be a list of service names, such as ["tools"]')
+        self.kernel, self.entry, self.plugin = kernel, entry, plugin
+        self.root: Mount = parent.root if parent else self
+        self.ctx = Context(kernel, entry)
+
+    def missing(self) -> list[str]:
+        return [name for name in self.inject if name not in self.kernel.services]
+
+    def __await__(self) -> Generator[Any, None, Mount]:
+        if self in self.kernel.waiting:
+            yield from self.start().__await__()
+        return self
+
+    async def start(self) -> None:
+        del self.kernel.waiting[self]
+        if self.missing():
+            raise self.kernel.explain_wait(self)
+        self.kernel.mounted[self.ctx] = self
+        try:
+            config = build_config(getattr(self.plugin, "Config", None), self.entry.config)
+            takes_config = len(inspect.signature(self.plugin.apply).parameters) > 1
+            if not takes_config and not hasattr(self.plugin, "Config") and config:
+                raise ConfigError(f"unknown key {next(iter(config))!r}: the plugin takes none")
+            await resolved(self.plugin.apply(*((self.ctx, config) if takes_config else [self.ctx])))
+        except BaseException:
+            await self.dispose()
+            raise
+
+    async def dispose(self) -> None:
+        """Unload this plugin, after those that inject a service of its."""
+        kernel = self.kernel
+        kernel.waiting.pop(self, None)
+        if kernel.mounted.pop(self.ctx, None) is None:
+            return
+        if mine := {name for name, (by, _) in kernel.services.items() if by is self.ctx.owner}:
+            for other in reversed(list(kernel.mounted.values())):
+                if other.root is not self.root and mine.intersection(other.inject):
+                    await other.dispose()
+        kernel.progress("dispose", self.entry)
+        for failure in await self.ctx._unload():
+            kernel.report(failure)
+
+
+class Kernel:
+    def __init__(self, launch: Launch) -> None:
+        self.launch = launch
+        self.events = Events()
+        self.services: dict[str, tuple[str, object]] = {}
+        self.waiting: dict[Mount, None] = {}
+        self.mounted: dict[Context, Mount] = {}
+        self.progress: Callable[[str, Entry], None] = lambda phase, entry: None
+        self.report: Callable[[str], None] = warn
+        self.ctx = Context(self, Entry("dsh", "dsh", object, {}))
+        self._booting = False
+
+    async def mount(
+        self, entries: Iterable[Entry], failed: Callable[[Entry, BaseException], None]
+    ) -> None:
+        """Mount what can be mounted. `failed` hears of the rest, and may raise to stop the boot."""
+        self._booting = True
+        try:
+            for entry in entries:
+                self.progress("import", entry)
+                try:
+                    self.waiting[Mount(self, entry, entry.load(), None)] = None
+                except BaseException as error:
+                    _reraise_interrupt(error)
+                    failed(entry, error)
+            while await self._mount_ready(failed):
+                pass
+            for mount, wait in [(mount, self.explain_wait(mount)) for mount in self.waiting]:
+                await mount.root.dispose()
+                failed(mount.entry, wait)
+        finally:
+            self._booting = False
+
+    async def _mount_ready(self, failed: Callable[[Entry, BaseException], None]) -> bool:
+        tried = False
+        for mount in list(self.waiting):
+            if mount in self.waiting and not mount.missing():
+                tried = True
+                self.progress("apply", mount.entry)
+                try:
+                    await mount.start()
+                except BaseException as error:
+                    _reraise_interrupt(error)
+                    await mount.root.dispose()
+                    failed(mount.entry, error)
+        return tried
+
+    def explain_wait(self, mount: Mount) -> MissingService:
+        name = mount.missing()[0]
+        others = [
+            f"{other.entry.owner} waits for {other.missing()[0]!r}"
+            for other in self.waiting
+            if other is not mount and other.missing() and name not in other.inject
+        ]
+        return MissingService(
+            f"it injects the service {name!r}, which no mounted plugin provides"
+            + did_you_mean(name, self.services)
+            + "".join(f"; {other}" for other in others[:3])
+        )
+
+    def add_child(self, parent: Context, plugin: object, config: Mapping[str, Any]) -> Mount:
+        entry = parent._entry._replace(load=lambda: plugin, config=config)
+        child = Mount(self, entry, plugin, self.mounted.get(parent))
+        parent.effect(lambda: child.dispose)
+        self.waiting[child] = None
+        if not self._booting:
+            self.events.spawn(child, f"a child of {entry.owner} failed to mount")
+        return child
+
+    async def dispose(self) -> None:
+        await self.events.drain(OBSERVER_GRACE_SECONDS)
+        while self.mounted:
+            await next(reversed(self.mounted.values())).dispose()
+        await self.ctx._unload()
+
+
+def _reraise_interrupt(error: BaseException) -> None:
+    """Let Ctrl-C through. Whatever else comes out of a plugin is that plugin's failure."""
+    task = asyncio.current_task()
+    if not isinstance(error, PLUGIN_ERRORS) and task is not None and task.cancelling():
+        raise error

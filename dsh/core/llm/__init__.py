@@ -1,0 +1,1 @@
+"""The model seam: messages, chunks, the assembler and the route table."""

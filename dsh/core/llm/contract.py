@@ -1,0 +1,33 @@
+"""What makes a single chunk well formed. Adapters are anyone's code, so each one is checked."""
+
+from typing import get_args
+
+from dsh.core.llm.chunks import (
+    BlockEnd,
+    BlockStart,
+    Finish,
+    FinishKind,
+    LlmFailure,
+    ReasoningDelta,
+    TextDelta,
+    ToolCallDelta,
+    Usage,
+)
+from dsh.core.llm.messages import ReasoningBlock, TextBlock, ToolCallBlock
+
+
+def chunk_problem(chunk: object) -> str | None:
+    match chunk:
+        case (
+            BlockStart(int(), "text" | "reasoning" | "tool-call")
+            | TextDelta(int(), str())
+            | ReasoningDelta(int(), str())
+            | ToolCallDelta(int(), str() | None, str() | None, str())
+            | BlockEnd(int(), TextBlock(str()) | ReasoningBlock(str()))
+            | BlockEnd(int(), ToolCallBlock(str(), str(), str()))
+            | Usage(int(), int(), int())
+        ):
+            return None
+        case Finish(kind, None | LlmFailure(str(), str())) if kind in get_args(FinishKind):
+            return None
+    return f"{repr(chunk)[:200]} is not one of the seven chunks, with fields of the right types"

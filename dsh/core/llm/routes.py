@@ -1,0 +1,107 @@
+"""The `llm` service: a table of routes, and streams that always end in exactly one finish."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from dsh.core.errors import DshError, describe, did_you_mean
+from dsh.core.kernel.context import Context, Disposer, Service
+from dsh.core.kernel.events import PLUGIN_ERRORS
+from dsh.core.llm.chunks import Chunk, Finish, LlmFailure
+from dsh.core.llm.contract import chunk_problem
+from dsh.core.llm.messages import Message
+
+
+@dataclass(frozen=True)
+class GenerateOptions:
+    provider: str
+    model: str
+    system: str = ""
+    messages: Sequence[Message] = ()
+    tools: Sequence[Mapping[str, Any]] = ()
+    """Each has `name`, `description` and `parameters`."""
+
+
+class LlmAdapter(ABC):
+    """Transport only: retry, credentials and approval belong to other plugins."""
+
+    @abstractmethod
+    def stream(self, options: GenerateOptions) -> AsyncIterator[Chunk]:
+        """Write this as an async generator."""
+
+
+class Llm(Service):
+    def __init__(self, ctx: Context) -> None:
+        super().__init__(ctx)
+        self._routes: dict[str, tuple[str, LlmAdapter]] = {}
+
+    def register_adapter(self, routes: Sequence[str], adapter: LlmAdapter) -> Disposer:
+        if isinstance(routes, str) or not callable(getattr(adapter, "stream", None)):
+            raise DshError('register_adapter takes (["route", ...], an LlmAdapter instance)')
+        claims: list[Disposer] = []
+
+        def release() -> None:
+            for undo in claims:
+                undo()
+
+        try:
+            for route in routes:
+                claims.append(self.ctx.claim(self._routes, "route", route, adapter))
+        except DshError:
+            release()
+            raise
+        return release
+
+    def routes(self) -> dict[str, str]:
+        """Each route, with the plugin that serves it."""
+        return {route: owner for route, (owner, _) in self._routes.items()}
+
+    def require(self, route: str, chosen_by: str = "") -> LlmAdapter:
+        if route not in self._routes:
+            raise DshError(
+                f"no adapter serves the route {route!r}{did_you_mean(route, self._routes)}"
+                + (f", chosen by {chosen_by}" if chosen_by else "")
+                + f"; routes: {', '.join(sorted(self._routes)) or 'none'}",
+                "choose a route with `dsh model PROVIDER/MODEL`, or add its adapter"
+                + (": dsh plugin add dsh-llm-deepseek" if route == "deepseek-official" else ""),
+            )
+        return self._routes[route][1]
+
+    async def stream(self, options: GenerateOptions) -> AsyncGenerator[Chunk]:
+        """The model's chunks. Whatever goes wrong arrives as an error finish, never as a raise."""
+        opened: list[Any] = []
+
+        def request(options: GenerateOptions) -> AsyncIterator[Chunk]:
+            opened.append(self.require(options.provider).stream(options))
+            return opened[-1]  # type: ignore[no-any-return]
+
+        finish = _failed("NO_FINISH", "the stream ended with no finish", retryable=True)
+        try:
+            opened.append(await self.ctx.waterfall("llm/stream", options, last=request))
+            async for chunk in opened[-1]:
+                if problem := chunk_problem(chunk):
+                    finish = _failed("INVALID_CHUNK", problem)
+                    break
+                if isinstance(chunk, Finish):
+                    finish = chunk
+                    break
+                yield chunk
+        except PLUGIN_ERRORS as error:
+            hint = error.hint if isinstance(error, DshError) else None
+            finish = Finish("error", LlmFailure("ADAPTER_ERROR", describe(error), hint=hint))
+        finally:
+            for stream in reversed(opened):
+                try:
+                    await stream.aclose()
+                except PLUGIN_ERRORS:
+                    continue  # not a generator, or it failed after its finish, where nothing counts
+        if finish.kind == "error" and finish.failure is None:
+            finish = _failed("ADAPTER_ERROR", "the adapter reported an error and gave no cause")
+        yield finish
+
+
+def _failed(code: str, message: str, retryable: bool = False) -> Finish:
+    return Finish("error", LlmFailure(code, message, retryable))

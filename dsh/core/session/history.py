@@ -1,0 +1,66 @@
+"""What a session's events add up to: the model's messages, and what is still open."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, overload
+
+from dsh.core.llm.messages import Message, ToolCallBlock, ToolResultBlock, blocks_from_json
+
+
+class Prefix(Sequence[Message]):
+    """The messages so far, without copying them: a step costs the same however long the past."""
+
+    def __init__(self, messages: list[Message]) -> None:
+        self._messages, self._length = messages, len(messages)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[Message]:
+        return itertools.islice(self._messages, self._length)
+
+    @overload
+    def __getitem__(self, index: int) -> Message: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Message]: ...
+    def __getitem__(self, index: int | slice) -> Message | list[Message]:
+        if isinstance(index, slice):
+            return [self._messages[each] for each in range(self._length)[index]]
+        return self._messages[range(self._length)[index]]
+
+
+class History:
+    def __init__(self) -> None:
+        self.messages: list[Message] = []
+        self.turns = self.steps = 0
+        self.in_turn = self.in_step = False
+        self.unanswered: dict[str, ToolCallBlock] = {}
+        self.started: set[str] = set()
+
+    def apply(self, kind: str, data: Mapping[str, Any]) -> None:
+        """Take one event into account. A type that is not ours changes nothing."""
+        match kind:
+            case "turn/start":
+                self.in_turn, self.turns, self.steps = True, self.turns + 1, 0
+            case "turn/end":
+                self.in_turn = False
+            case "step/start":
+                self.in_step, self.steps = True, self.steps + 1
+            case "step/end":
+                self.in_step = False
+            case "user/message":
+                self.messages.append(Message("user", blocks_from_json(data["content"])))
+            case "assistant/message":
+                blocks = blocks_from_json(data["content"])
+                self.messages.append(Message("assistant", blocks))
+                self.unanswered = {x.id: x for x in blocks if isinstance(x, ToolCallBlock)}
+            case "tool/call":
+                self.started.add(data["call_id"])
+            case "tool/result":
+                call_id, content = data["call_id"], blocks_from_json(data["content"])
+                result = ToolResultBlock(call_id, content, data["is_error"])
+                self.messages.append(Message("tool", (result,)))
+                self.unanswered.pop(call_id, None)
+                self.started.discard(call_id)

@@ -1,0 +1,138 @@
+"""An open session: the single writer of one log."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from dsh.core.errors import DshError
+from dsh.core.frozen import freeze
+from dsh.core.llm.messages import Message, ToolCallBlock
+from dsh.core.session.format import VERSION, Reader, to_line
+from dsh.core.session.format import Event as Event
+from dsh.core.session.history import History, Prefix
+from dsh.core.storage import fsync_path, lock
+from dsh.core.tools.calls import ToolResult
+
+_UNKNOWN = "outcome unknown: dsh stopped while this call ran, and has not run it again"
+_NOT_RUN = "not run: the turn ended first"
+
+
+class Session:
+    def __init__(
+        self, path: Path, workspace: Path, notify: Callable[[Session, Event], None]
+    ) -> None:
+        """Open or create the log at `path`, and close whatever a crash left open in it."""
+        self.id, self.path = path.stem, path
+        self.history = History()
+        self._notify = notify
+        self._untold: list[Event] = []
+        self._seq = self._size = 0
+        self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+        try:
+            if not lock(self._descriptor):
+                raise DshError(
+                    f"the session {self.id} is open in another dsh process",
+                    "wait for that process to end, or start a new session",
+                )
+            self._replay(workspace)
+            self.end_turn({"kind": "interrupted"})
+        except BaseException:
+            self.close()
+            raise
+
+    def _replay(self, workspace: Path) -> None:
+        with open(self.path, "rb") as file:
+            reader = Reader(file, self.path)
+            for line, event in enumerate(reader, start=2):
+                try:
+                    self.history.apply(event.type, event.data)
+                    self._seq = event.seq + 1
+                except (KeyError, TypeError):
+                    raise reader.damaged(line) from None
+        self._size = reader.whole_bytes
+        os.ftruncate(self._descriptor, self._size)
+        if reader.header is None:
+            header = {"type": "session", "version": VERSION, "id": self.id, "time": _now()}
+            self._write(to_line({**header, "workspace": str(workspace)}))
+            fsync_path(self.path.parent)
+
+    @property
+    def messages(self) -> Sequence[Message]:
+        """What a model sees of this session."""
+        return Prefix(self.history.messages)
+
+    def events(self) -> Iterator[Event]:
+        """Every event so far, read back from the file."""
+        with open(self.path, "rb") as file:
+            yield from Reader(file, self.path)
+
+    def append(self, type: str, data: Mapping[str, Any]) -> Event:
+        """Log an event, then tell the observers. `data` must be JSON, and is copied."""
+        event = Event(self._seq, _now(), type, freeze(data))
+        self._write(event.to_json())
+        self._seq += 1
+        self.history.apply(type, event.data)
+        self._untold.append(event)
+        if len(self._untold) == 1:  # else an observer is appending, and its event waits its turn
+            try:
+                for each in self._untold:
+                    self._notify(self, each)
+            finally:
+                self._untold.clear()
+        return event
+
+    def record_call(self, call: ToolCallBlock) -> None:
+        self.append(
+            "tool/call", {"call_id": call.id, "name": call.name, "arguments": call.arguments}
+        )
+
+    def end_step(self) -> None:
+        """End the open step, if any, giving every call of it a result."""
+        history = self.history
+        for call in list(history.unanswered.values()):
+            started = call.id in history.started
+            if not started:
+                self.record_call(call)
+            code, message = ("OUTCOME_UNKNOWN", _UNKNOWN) if started else ("ABORTED", _NOT_RUN)
+            result = ToolResult.failed(call.id, call.name, code, message)
+            self.append("tool/result", result.event_data())
+        if history.in_step:
+            self.append("step/end", {"turn": history.turns, "step": history.steps})
+
+    def end_turn(self, reason: Mapping[str, Any]) -> None:
+        """End the open turn, if any, and make it durable."""
+        if self.history.in_turn:
+            self.end_step()
+            self.append("turn/end", {"turn": self.history.turns, "reason": reason})
+            self.sync()
+
+    def sync(self) -> None:
+        os.fsync(self._descriptor)
+
+    def close(self) -> None:
+        if self._descriptor >= 0:
+            os.close(self._descriptor)
+            self._descriptor = -1
+
+    def _write(self, line: str) -> None:
+        if self._descriptor < 0:
+            raise DshError(f"the session {self.id} is closed")
+        data, written = f"{line}\n".encode(), 0
+        try:
+            while written < len(data):
+                written += os.write(self._descriptor, data[written:])
+        except OSError as error:
+            os.ftruncate(self._descriptor, self._size)  # half a line would spoil the next one
+            raise DshError(
+                f"cannot write the session log {self.path}: {error.strerror}",
+                f"free some space, then go on with `dsh --resume {self.id} TASK`",
+            ) from error
+        self._size += written
+
+
+def _now() -> int:
+    return time.time_ns() // 1_000_000

@@ -1,0 +1,85 @@
+"""Durable files, locks and format versions: what everything that dsh stores relies on."""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from dsh.core.errors import DshError
+
+
+def fsync_path(path: str | Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_atomic(path: Path, data: str | bytes, mode: int = 0o666) -> None:
+    """Replace `path` so that a crash at any moment leaves the old content or the new."""
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            file.write(data.encode() if isinstance(data, str) else data)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+    fsync_path(path.parent)
+
+
+def lock(descriptor: int, *, shared: bool = False, wait: bool = False) -> bool:
+    """Lock an open file until it is closed or its process dies. False if another holds it."""
+    kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+    try:
+        fcntl.flock(descriptor, kind if wait else kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+@contextmanager
+def locked(path: Path, waiting: str | None = None) -> Iterator[None]:
+    """Hold the lock file `path`, printing `waiting` if another process has it now."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(path, "a") as file:
+        if not lock(file.fileno()):
+            if waiting:
+                from dsh.core.terminal import show
+
+                show(waiting)
+            lock(file.fileno(), wait=True)
+        yield
+
+
+def check_version(document: object, supported: int, path: Path) -> None:
+    """Refuse a stored document that is not ours, or that a newer dsh wrote."""
+    version = document.get("version") if isinstance(document, Mapping) else None
+    if type(version) is not int:
+        raise DshError(f"{path} has no format version", "restore it from a copy, or move it away")
+    if version > supported:
+        raise DshError(
+            f"{path} has format version {version}, and this dsh reads up to {supported}",
+            "upgrade dsh; the file was left as it is",
+        )
+
+
+def read_document(path: Path, supported: int) -> dict[str, Any]:
+    """Read a versioned JSON document."""
+    try:
+        document: dict[str, Any] = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise DshError(
+            f"{path} is not valid JSON: {error}", "restore it from a copy, or move it away"
+        ) from error
+    check_version(document, supported, path)
+    return document
+
+
+def write_document(path: Path, version: int, body: Mapping[str, Any], mode: int = 0o666) -> None:
+    write_atomic(path, json.dumps({"version": version, **body}, indent=2) + "\n", mode)

@@ -1,0 +1,40 @@
+"""Writing for people: text stays text, whatever it holds."""
+
+import re
+import sys
+from typing import TextIO
+
+# C0 and C1 controls but tab and newline, and the overrides that reorder a line.
+_CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+
+
+def well_formed(text: str) -> str:
+    """`text` with lone surrogates spelled out, so that it can be encoded."""
+    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
+
+
+def printable(text: str) -> str:
+    """`text` with control characters spelled out, so that a terminal obeys none."""
+    text = well_formed(text).replace("\r\n", "\n")
+    return re.sub(_CONTROL, lambda match: ascii(match[0])[1:-1], text)
+
+
+def show(text: str, stream: TextIO | None = None, *, end: str = "\n") -> None:
+    """Write to `stream` (stderr by default): verbatim to a pipe, printable to a terminal."""
+    stream = stream or sys.stderr
+    stream.write((printable(text) if stream.isatty() else well_formed(text)) + end)
+    stream.flush()
+
+
+def warn(message: str, hint: str | None = None) -> None:
+    """Print `dsh: warning: ...` and its hint on stderr."""
+    _report("warning", message, hint)
+
+
+def report_error(message: str, hint: str | None = None) -> None:
+    """Print `dsh: error: ...` and its hint on stderr."""
+    _report("error", message, hint)
+
+
+def _report(level: str, message: str, hint: str | None) -> None:
+    show(f"dsh: {level}: {message}" + (f"\nhint: {hint}" if hint else ""))

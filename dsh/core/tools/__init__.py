@@ -1,0 +1,1 @@
+"""Tool definitions and the pipeline that every call passes."""

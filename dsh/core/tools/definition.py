@@ -1,0 +1,118 @@
+"""`define_tool`: what a tool is, checked when it is written down."""
+
+from __future__ import annotations
+
+import inspect
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from dsh.core.errors import DshError
+from dsh.core.frozen import NotJson, freeze
+from dsh.core.llm.messages import TextBlock
+from dsh.core.tools.calls import ToolCall
+from dsh.core.tools.schema import Schema
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+
+def render_plainly(args: Any, value: Any) -> list[TextBlock]:
+    """The default render: a string as it is, anything else as JSON."""
+    return [TextBlock(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))]
+
+
+@dataclass(frozen=True)
+class ToolOutput:
+    """The schema that a tool's value must fit, and its pure projection for the model."""
+
+    schema: Mapping[str, Any] = field(default_factory=dict)
+    render: Callable[[Any, Any], Sequence[TextBlock]] = render_plainly
+
+
+@dataclass(frozen=True)
+class ToolDefinition:
+    name: str
+    description: str
+    parameters: Schema
+    model: type[BaseModel] | None
+    output: Schema
+    render: Callable[[Any, Any], Sequence[TextBlock]]
+    execute: Callable[[Any, ToolCall], Any]
+    is_concurrency_safe: Callable[[Any], bool] | None
+    timeout: float | None
+
+    def for_model(self) -> dict[str, Any]:
+        """All that a model ever sees of a tool."""
+        schema = self.parameters.json
+        return {"name": self.name, "description": self.description, "parameters": schema}
+
+
+def define_tool(
+    *,
+    name: str,
+    description: str,
+    execute: Callable[[Any, ToolCall], Any],
+    parameters: Mapping[str, Mapping[str, Any]] | type[BaseModel] | None = None,
+    input_schema: Mapping[str, Any] | None = None,
+    output: ToolOutput | None = None,
+    is_concurrency_safe: Callable[[Any], bool] | None = None,
+    timeout: float | None = None,
+) -> ToolDefinition:
+    """Define a tool. `input_schema`, a whole JSON Schema, may stand in for `parameters`.
+
+    `timeout` is in seconds: None takes the `tools` row's, and `math.inf` sets none.
+    """
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+        raise DshError(f"the tool name {name!r} must be 1 to 64 letters, digits, _ or -")
+    if not isinstance(description, str) or not description.strip():
+        raise DshError(f"the tool {name!r} needs a description: the model chooses by it")
+    if parameters is not None and input_schema is not None:
+        raise DshError(f"the tool {name!r} has both parameters and input_schema")
+    try:
+        inspect.signature(execute).bind("args", "call")
+    except TypeError:
+        raise DshError(f"execute of the tool {name!r} must take (args, call)") from None
+
+    model = parameters if isinstance(parameters, type) else None
+    if isinstance(parameters, type):
+        input_schema = {"additionalProperties": False, **parameters.model_json_schema()}
+    elif input_schema is None:
+        input_schema = _object_schema(name, parameters or {})
+    output = output or ToolOutput()
+    return ToolDefinition(
+        name,
+        description,
+        _schema(input_schema, f"`parameters` of the tool {name!r}"),
+        model,
+        _schema(output.schema, f"`output.schema` of the tool {name!r}"),
+        output.render,
+        execute,
+        is_concurrency_safe,
+        timeout,
+    )
+
+
+def _schema(schema: Mapping[str, Any], what: str) -> Schema:
+    try:
+        return Schema(freeze(schema), what)
+    except NotJson as error:
+        raise DshError(f"{what} is not JSON: {error}") from None
+
+
+def _object_schema(tool: str, parameters: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    properties, required = {}, []
+    for key, schema in parameters.items():
+        if not isinstance(schema, Mapping):
+            raise DshError(
+                f"the parameter {key!r} of the tool {tool!r} must be a schema, such as "
+                '{"type": "string"}',
+                "`parameters` maps each name to its schema; pass a whole schema as `input_schema`",
+            )
+        properties[key] = dict(schema)
+        if isinstance(schema.get("required"), bool) and properties[key].pop("required"):
+            required.append(key)
+    whole = {"type": "object", "properties": properties, "additionalProperties": False}
+    return {**whole, "required": required} if required else whole

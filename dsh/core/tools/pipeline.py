@@ -1,0 +1,167 @@
+"""The five gates that every tool call passes."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from dsh.core.errors import describe, did_you_mean
+from dsh.core.frozen import NotJson, freeze
+from dsh.core.kernel.context import Context
+from dsh.core.kernel.events import PLUGIN_ERRORS, resolved
+from dsh.core.llm.messages import TextBlock, ToolCallBlock
+from dsh.core.terminal import warn, well_formed
+from dsh.core.tools.approval import nobody_to_ask
+from dsh.core.tools.calls import Allow, Ask, Deny, ToolCall, ToolError, ToolFailure, ToolResult
+from dsh.core.tools.definition import ToolDefinition
+from dsh.core.tools.runner import Runner
+
+if TYPE_CHECKING:
+    from dsh.core.session.log import Session
+
+Guard = Callable[[ToolCall], str | None]
+
+
+class Passage:
+    """One call on its way through. Gate 1 is passed on creation, to learn how it may be run."""
+
+    def __init__(
+        self,
+        ctx: Context,
+        block: ToolCallBlock,
+        tools: Mapping[str, tuple[str, ToolDefinition]],
+        session: Session | None,
+    ) -> None:
+        self.ctx, self.block = ctx, block
+        self.refusal: ToolError | None = None
+        self.exclusive = True
+        try:
+            if block.name not in tools:
+                nearest, names = did_you_mean(block.name, tools), ", ".join(sorted(tools))
+                message = f"there is no tool {block.name!r}{nearest}; the tools are: {names}"
+                raise ToolError(message, "UNKNOWN_TOOL")
+            self.tool = tools[block.name][1]
+            given, self.args = _parse(self.tool, block.arguments)
+        except ToolError as error:
+            self.refusal = error
+            return
+        self.call = ToolCall(block.id, block.name, given, ctx.workspace, session)
+        try:
+            is_safe = self.tool.is_concurrency_safe
+            self.exclusive = is_safe is None or is_safe(self.args) is not True
+        except PLUGIN_ERRORS:
+            self.exclusive = True
+
+    async def run(self, guards: Sequence[Guard], runner: Runner) -> ToolResult:
+        if self.refusal:
+            return self.failed(self.refusal)
+        try:
+            await self._authorize(guards)
+            value = await self.ctx.waterfall(
+                "tools/execute",
+                self.call,
+                last=lambda _call: runner.run(self.tool, self.args, self.call, self.exclusive),
+            )
+            value = self._checked(value)
+            result = ToolResult(self.block.id, self.block.name, self._rendered(value), value)
+        except PLUGIN_ERRORS as error:
+            result = self.failed(error)
+        except asyncio.CancelledError as error:
+            if (task := asyncio.current_task()) is None or task.cancelling():
+                raise
+            result = self.failed(error)  # the tool's own cancellation, not the user's
+        try:
+            final = await self.ctx.waterfall(
+                "tools/post-execute", self.call, result, last=lambda _call, result: result
+            )
+            return result if final is result else self._rechecked(result, final)
+        except PLUGIN_ERRORS as error:  # it may have been a redactor, so the result is withheld
+            return self.failed(error)
+
+    def failed(self, error: BaseException) -> ToolResult:
+        code = error.code if isinstance(error, ToolError) else "TOOL_ERROR"
+        return ToolResult.failed(self.block.id, self.block.name, code, well_formed(describe(error)))
+
+    async def _authorize(self, guards: Sequence[Guard]) -> None:
+        """Gates 2 and 3. Whatever is not a clear yes is a denial."""
+        try:
+            decision = await self.ctx.waterfall("tools/pre-execute", self.call, last=_allow)
+            if not isinstance(decision, (Allow, Ask)):
+                unclear = "a tools/pre-execute listener returned no Allow, Deny or Ask"
+                raise ToolError(decision.reason if isinstance(decision, Deny) else unclear)
+            for guard in guards:  # before the question: nobody is asked about a doomed call
+                if (reason := await resolved(guard(self.call))) is not None:
+                    raise ToolError(str(reason))
+            if isinstance(decision, Ask):
+                if self.ctx.get("approval") is None:
+                    raise nobody_to_ask(decision.reason)
+                await self.ctx.approval.require(self.call, decision.reason)
+        except ToolError as error:
+            raise ToolError(error.message, "DENIED") from error
+        except PLUGIN_ERRORS as error:
+            raise ToolError(f"a policy failed: {describe(error)}", "DENIED") from error
+
+    def _checked(self, value: Any) -> Any:
+        try:
+            frozen = freeze(value)
+        except NotJson as error:
+            raise self._broke_contract(f"its value is not lossless JSON: {error}") from None
+        if problem := self.tool.output.problem_without_value(frozen):
+            raise self._broke_contract(f"its value does not fit output.schema: {problem}")
+        return frozen
+
+    def _rendered(self, value: Any) -> tuple[TextBlock, ...]:
+        try:
+            content = self.tool.render(self.args, value)
+        except PLUGIN_ERRORS as error:
+            raise self._broke_contract(f"its render raised {describe(error)}") from None
+        return self._content(content)
+
+    def _content(self, content: object) -> tuple[TextBlock, ...]:
+        if not isinstance(content, (list, tuple)) or not all(
+            isinstance(block, TextBlock) and isinstance(block.text, str) for block in content
+        ):
+            raise self._broke_contract("its content is not a list of TextBlock")
+        return tuple(TextBlock(well_formed(block.text)) for block in content)
+
+    def _rechecked(self, before: ToolResult, after: object) -> ToolResult:
+        match after:
+            case ToolResult(error=ToolFailure(str(), str())):
+                content = self._content(after.content)
+                return dataclasses.replace(before, content=content, value=None, error=after.error)
+            case ToolResult(error=None):
+                value = self._checked(after.value)
+                # A value replaced alone is rendered anew, or the model would read the old one.
+                stale = after.content is before.content
+                content = self._rendered(value) if stale else self._content(after.content)
+                return dataclasses.replace(before, content=content, value=value, error=None)
+        raise self._broke_contract("a tools/post-execute listener returned no ToolResult")
+
+    def _broke_contract(self, problem: str) -> ToolError:
+        message = f"the tool {self.block.name!r} broke its output contract: {problem}"
+        warn(f"INVALID_TOOL_OUTPUT: {message}")
+        return ToolError(message, "INVALID_TOOL_OUTPUT")
+
+
+def _allow(_call: ToolCall) -> Allow:
+    return Allow()
+
+
+def _parse(tool: ToolDefinition, text: str) -> tuple[Mapping[str, Any], Any]:
+    """The frozen arguments, and what `execute` receives: they, or an instance of its model."""
+    try:
+        given = freeze(json.loads(text.strip() or "{}"))
+    except (ValueError, RecursionError) as error:
+        raise ToolError(f"the arguments are not valid JSON: {error}", "INVALID_ARGS") from None
+    if not isinstance(given, dict):
+        raise ToolError("the arguments must be a JSON object", "INVALID_ARGS")
+    try:
+        problem = tool.parameters.problem(given)
+        if problem is None:
+            return given, tool.model.model_validate_json(json.dumps(given)) if tool.model else given
+    except PLUGIN_ERRORS as error:  # a model's own validators are the plugin's code
+        problem = describe(error)
+    raise ToolError(f"the arguments do not fit {tool.name}: {problem}", "INVALID_ARGS")

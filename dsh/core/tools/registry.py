@@ -1,0 +1,104 @@
+"""The `tools` service: what is registered, and the order in which a step's calls run."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import json
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from dsh.core.errors import DshError
+from dsh.core.frozen import freeze
+from dsh.core.kernel.context import Context, Disposer, Service
+from dsh.core.llm.messages import ToolCallBlock
+from dsh.core.tools.calls import ToolError, ToolResult
+from dsh.core.tools.definition import ToolDefinition
+from dsh.core.tools.pipeline import Guard, Passage
+from dsh.core.tools.runner import Runner
+
+if TYPE_CHECKING:
+    from dsh.core.session.log import Session
+
+_INTERRUPTED = "the call was interrupted; it may have had part of its effect"
+
+
+class Tools(Service):
+    def __init__(self, ctx: Context, max_parallel: int, timeout: float) -> None:
+        super().__init__(ctx)
+        self._tools: dict[str, tuple[str, ToolDefinition]] = {}
+        self._guards: list[Guard] = []
+        self._max_parallel = max_parallel
+        self._runner = Runner(timeout)
+
+    def register(self, tool: ToolDefinition) -> Disposer:
+        if not isinstance(tool, ToolDefinition):
+            raise DshError("ctx.tools.register takes what define_tool or @tool returns")
+        return self.ctx.claim(self._tools, "tool name", tool.name, tool)
+
+    def guard(self, guard: Guard) -> Disposer:
+        """Add `guard(call)`, which returns a reason to deny the call, or None."""
+
+        def add() -> Disposer:
+            self._guards.append(guard)
+            return lambda: self._guards.remove(guard)
+
+        return self.ctx.effect(add)
+
+    def owners(self) -> dict[str, str]:
+        """Each tool's name, with the plugin that registered it."""
+        return {name: owner for name, (owner, _) in self._tools.items()}
+
+    def schemas(self) -> Sequence[Mapping[str, Any]]:
+        """What a model is sent. Sorted, so that the order of mounting never spoils a cache."""
+        schemas: list[Any] = freeze([self._tools[n][1].for_model() for n in sorted(self._tools)])
+        return schemas
+
+    async def call(self, name: str, args: Mapping[str, Any] | str) -> ToolResult:
+        """Make one call through the gates, outside any session. A string is raw JSON."""
+        text = args if isinstance(args, str) else json.dumps(args)
+        return (await self.run([ToolCallBlock("direct", name, text)], None))[0]
+
+    async def run(
+        self, blocks: Sequence[ToolCallBlock], session: Session | None
+    ) -> list[ToolResult]:
+        """Run a step's calls: neighbours that are safe side by side, any other alone."""
+        passages = (Passage(self.ctx, block, self._tools, session) for block in blocks)
+        results = []
+        for _, group in itertools.groupby(passages, lambda each: each if each.exclusive else None):
+            results += await self._run_together(list(group), session)
+        return results
+
+    async def _run_together(
+        self, group: list[Passage], session: Session | None
+    ) -> list[ToolResult]:
+        if session:
+            for passage in group:
+                session.record_call(passage.block)
+            session.sync()
+        pool = asyncio.Semaphore(self._max_parallel)
+        results: list[ToolResult] = []
+
+        async def run(passage: Passage) -> ToolResult:
+            async with pool:
+                return await passage.run(tuple(self._guards), self._runner)
+
+        def record(result: ToolResult) -> None:
+            results.append(result)
+            if session:
+                session.append("tool/result", result.event_data())
+
+        tasks = [asyncio.create_task(run(passage)) for passage in group]
+        try:
+            for task in tasks:
+                await asyncio.wait([task])
+                record(task.result())
+        except BaseException:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)  # a tool's own clean-up, such as killing its processes
+            for passage, task in list(zip(group, tasks, strict=True))[len(results) :]:
+                aborted = passage.failed(ToolError(_INTERRUPTED, "ABORTED"))
+                record(aborted if task.cancelled() or task.exception() else task.result())
+            raise
+        return results

@@ -1,0 +1,74 @@
+"""Run `execute` within its time: an async one on the loop, a sync one on a thread of its own."""
+
+import asyncio
+import contextlib
+import contextvars
+import inspect
+import math
+import threading
+from typing import Any
+
+from dsh.core.errors import describe
+from dsh.core.kernel.events import resolved
+from dsh.core.tools.calls import ToolCall, ToolError
+from dsh.core.tools.definition import ToolDefinition
+
+
+class Runner:
+    def __init__(self, default_timeout: float) -> None:
+        self._default_timeout = default_timeout
+        # Threads whose calls timed out or were interrupted, and whether each was exclusive.
+        self._abandoned: dict[asyncio.Future[Any], bool] = {}
+
+    async def run(self, tool: ToolDefinition, args: Any, call: ToolCall, exclusive: bool) -> Any:
+        seconds = self._default_timeout if tool.timeout is None else tool.timeout
+        deadline = asyncio.timeout(None if math.isinf(seconds) else seconds)
+        try:
+            await self._wait_for_turn(exclusive)
+            async with deadline:
+                if inspect.iscoroutinefunction(tool.execute):
+                    return await tool.execute(args, call)
+                return await resolved(await self._on_thread(tool, args, call, exclusive))
+        except asyncio.CancelledError:
+            call.cancelled.set()
+            raise
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            call.cancelled.set()
+            raise ToolError(f"{tool.name} did not finish in {seconds:g} s", "TIMEOUT") from None
+
+    async def _wait_for_turn(self, exclusive: bool) -> None:
+        ahead = [thread for thread, alone in self._abandoned.items() if alone or exclusive]
+        if ahead and (await asyncio.wait(ahead, timeout=self._default_timeout))[1]:
+            raise ToolError("not run: an earlier call that was stopped has not ended", "TIMEOUT")
+
+    async def _on_thread(
+        self, tool: ToolDefinition, args: Any, call: ToolCall, exclusive: bool
+    ) -> Any:
+        loop = asyncio.get_running_loop()
+        ended: asyncio.Future[tuple[Any, Exception | None]] = loop.create_future()
+
+        def work() -> None:
+            outcome: tuple[Any, Exception | None]
+            try:
+                outcome = tool.execute(args, call), None
+            except BaseException as error:
+                outcome = (
+                    None,
+                    error if isinstance(error, Exception) else ToolError(describe(error)),
+                )
+            with contextlib.suppress(RuntimeError):  # the loop closed while the tool ran on
+                loop.call_soon_threadsafe(ended.set_result, outcome)
+
+        # A daemon rather than an executor's thread, which would hold the process open at exit.
+        threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
+        try:
+            value, error = await asyncio.shield(ended)
+        except asyncio.CancelledError:
+            self._abandoned[ended] = exclusive
+            ended.add_done_callback(self._abandoned.pop)
+            raise
+        if error is not None:
+            raise error
+        return value

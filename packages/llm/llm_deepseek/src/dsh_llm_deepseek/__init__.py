@@ -1,0 +1,2 @@
+def apply(ctx: object) -> None:
+    pass
