@@ -1,0 +1,1 @@
+"""The in-box plugins. They use only what any third party may use."""

@@ -1,0 +1,1 @@
+"""The apps: plugins that drive a run and present it."""

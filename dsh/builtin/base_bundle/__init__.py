@@ -1,0 +1,1 @@
+"""The dsh-base bundle: services, permissions and tools."""

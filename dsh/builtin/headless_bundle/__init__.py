@@ -1,0 +1,1 @@
+"""The dsh-headless bundle: the app that runs one task."""

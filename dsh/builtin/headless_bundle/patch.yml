@@ -1,0 +1,2 @@
+- insert:
+    - {id: app, name: app-headless}

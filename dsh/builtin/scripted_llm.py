@@ -1,0 +1,79 @@
+"""`scripted-llm`: a model that follows a script, so that everything else can be real."""
+
+import json
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from dsh import (
+    BlockEnd,
+    BlockStart,
+    Chunk,
+    Context,
+    Finish,
+    GenerateOptions,
+    LlmAdapter,
+    Message,
+    TextBlock,
+    TextDelta,
+    ToolCallBlock,
+    ToolCallDelta,
+    ToolResultBlock,
+    Usage,
+)
+
+inject = ["llm"]
+
+_ECHO = {"name": "bash", "args": {"command": "echo hello from dsh", "description": "Say hello"}}
+
+
+@dataclass
+class Config:
+    first_tool_call: dict[str, Any] | None = None
+    tool_calls: list[dict[str, Any]] | None = None
+    final_text: str = "Lab complete: the scripted model called a real tool and read its result."
+
+    def __post_init__(self) -> None:
+        if self.first_tool_call is not None and self.tool_calls is not None:
+            raise ValueError("give firstToolCall or toolCalls, not both")
+        for call in self.calls():
+            if not isinstance(call.get("name"), str) or call.keys() - {"name", "args"}:
+                raise ValueError(f"a call is {{name, args}}, but one has the keys {sorted(call)}")
+
+    def calls(self) -> list[dict[str, Any]]:
+        return [self.first_tool_call or _ECHO] if self.tool_calls is None else self.tool_calls
+
+
+class Scripted(LlmAdapter):
+    def __init__(self, config: Config) -> None:
+        self._calls, self._final_text = config.calls(), config.final_text
+
+    async def stream(self, options: GenerateOptions) -> AsyncIterator[Chunk]:
+        done = _calls_made(options.messages)
+        calling = done < len(self._calls)
+        if calling:
+            args = self._calls[done].get("args", {})
+            block = ToolCallBlock(
+                f"call-{len(options.messages)}-{done + 1}",
+                self._calls[done]["name"],
+                args if isinstance(args, str) else json.dumps(args),  # a string is sent raw
+            )
+            yield BlockStart(0, "tool-call")
+            yield ToolCallDelta(0, block.id, block.name, block.arguments)
+            yield BlockEnd(0, block)
+        else:
+            yield BlockStart(0, "text")
+            yield TextDelta(0, self._final_text)
+            yield BlockEnd(0, TextBlock(self._final_text))
+        yield Usage(12, 6)
+        yield Finish("tool-calls" if calling else "stop")
+
+
+def _calls_made(messages: Sequence[Message]) -> int:
+    """Each turn plays the script anew. The last call's id says how far it has come."""
+    last = messages[-1].content[0] if messages else None
+    return int(last.call_id.rpartition("-")[2]) if isinstance(last, ToolResultBlock) else 0
+
+
+def apply(ctx: Context, config: Config) -> None:
+    ctx.llm.register_adapter(["lab-scripted"], Scripted(config))

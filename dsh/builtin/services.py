@@ -1,0 +1,77 @@
+"""The plugins that provide the core services. Each is a row, and can be replaced like any."""
+
+from dataclasses import dataclass
+
+from dsh import Agents, Approval, Context, Credentials, Llm, ModelChoice, Prompt, Sessions, Tools
+
+
+class ToolsPlugin:
+    @dataclass
+    class Config:
+        max_parallel: int = 8
+        timeout_seconds: float = 600.0
+
+        def __post_init__(self) -> None:
+            if self.max_parallel < 1 or self.timeout_seconds <= 0:
+                raise ValueError("maxParallel and timeoutSeconds must be above 0")
+
+    @staticmethod
+    def apply(ctx: Context, config: Config) -> None:
+        ctx.provide("tools", Tools(ctx, config.max_parallel, config.timeout_seconds))
+
+
+class AgentsPlugin:
+    inject = ["agent-default-model", "llm", "prompt", "sessions", "tools"]
+
+    @dataclass
+    class Config:
+        max_steps: int = 500
+
+        def __post_init__(self) -> None:
+            if self.max_steps < 1:
+                raise ValueError("maxSteps must be above 0")
+
+    @staticmethod
+    def apply(ctx: Context, config: Config) -> None:
+        ctx.provide("agents", Agents(ctx, config.max_steps))
+
+
+class DefaultModelPlugin:
+    @dataclass
+    class Config:
+        provider: str
+        model: str
+
+    @staticmethod
+    def apply(ctx: Context, config: Config) -> None:
+        ctx.provide("agent-default-model", ModelChoice(config.provider, config.model, ctx.layer))
+
+
+class ApprovalPlugin:
+    @staticmethod
+    def apply(ctx: Context) -> None:
+        ctx.provide("approval", Approval(ctx))
+
+
+class CredentialsPlugin:
+    @staticmethod
+    def apply(ctx: Context) -> None:
+        ctx.provide("credentials", Credentials(ctx.home))
+
+
+class LlmPlugin:
+    @staticmethod
+    def apply(ctx: Context) -> None:
+        ctx.provide("llm", Llm(ctx))
+
+
+class PromptPlugin:
+    @staticmethod
+    def apply(ctx: Context) -> None:
+        ctx.provide("prompt", Prompt(ctx))
+
+
+class SessionsPlugin:
+    @staticmethod
+    def apply(ctx: Context) -> None:
+        ctx.provide("sessions", Sessions(ctx))

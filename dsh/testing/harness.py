@@ -1,0 +1,169 @@
+"""A real kernel with the core services, driven from plain synchronous tests."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import itertools
+from collections.abc import Awaitable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn, Self, TypeVar
+
+from dsh.core.agent.loop import ModelChoice
+from dsh.core.errors import DshError, did_you_mean
+from dsh.core.kernel.mounting import Entry, Kernel, Launch
+from dsh.core.llm.assembler import BlockAssembler
+from dsh.core.llm.chunks import Chunk, LlmFailure
+from dsh.core.llm.messages import Message, TextBlock
+from dsh.core.llm.routes import GenerateOptions, LlmAdapter
+from dsh.core.session.log import Event, Session
+from dsh.core.tools.calls import ToolCall, ToolResult
+from dsh.testing.streams import check_stream
+
+T = TypeVar("T")
+
+_SERVICES = ("tools", "llm", "sessions", "prompt", "approval", "credentials")
+
+
+class Turn(NamedTuple):
+    kind: str
+    text: str
+    failure: LlmFailure | None
+    events: list[Event]
+    session: Session
+
+    def data(self, event_type: str) -> list[Mapping[str, Any]]:
+        """The data of each event of this type."""
+        return [event.data for event in self.events if event.type == event_type]
+
+    @property
+    def results(self) -> list[Mapping[str, Any]]:
+        """Each `tool/result`. Assert on these: a script says its final text whatever happened."""
+        return self.data("tool/result")
+
+
+class Harness:
+    def __init__(
+        self,
+        home: Path,
+        workspace: Path,
+        *,
+        trial: bool = False,
+        trusted_paths: Sequence[Path] = (),
+        config: Mapping[str, Mapping[str, Any]] | None = None,
+    ) -> None:
+        """`config` holds the config of the core rows, such as `{"agents": {"maxSteps": 3}}`."""
+        self.home, self.workspace = home.resolve(), workspace.resolve()
+        self._loop = asyncio.Runner()
+        self._kernel = Kernel(Launch(self.home, self.workspace, tuple(trusted_paths), trial))
+        self._numbers = itertools.count()
+        self._failures: list[str] = []
+        self._kernel.report = self._failures.append
+        self.ctx = self._kernel.ctx
+        rows = {"agent-default-model": {"provider": "lab-scripted", "model": "lab-echo-1"}}
+        for name in (*_SERVICES, "agent-default-model", "agents"):
+            self.mount(name, (config or {}).get(name, rows.get(name)))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._loop:
+            self.run(self._kernel.dispose())
+        self._raise_cleanup_failures()
+
+    def run(self, work: Awaitable[T]) -> T:
+        """Await something on the loop that the plugins live on."""
+
+        async def wait() -> T:
+            return await work
+
+        return self._loop.run(wait())
+
+    def mount(self, plugin: object, config: Mapping[str, Any] | None = None) -> str:
+        """Mount a module, an object or an entry-point name. Returns a handle for `unmount`."""
+        name = plugin if isinstance(plugin, str) else getattr(plugin, "__name__", "plugin")
+        loaded = _load(plugin) if isinstance(plugin, str) else plugin
+        handle = f"{name}#{next(self._numbers)}"
+        entry = Entry(handle, f"plugin {name!r}", lambda: loaded, config or {}, "the test")
+        self.run(self._kernel.mount([entry], _raise))
+        return handle
+
+    def unmount(self, handle: str) -> None:
+        for mount in list(self._kernel.mounted.values()):
+            if mount.entry.id == handle:
+                self.run(mount.dispose())
+        self._raise_cleanup_failures()
+
+    def answer(self, approve: bool) -> list[str]:
+        """Answer every request for approval from now on. The list fills with their reasons."""
+        reasons: list[str] = []
+
+        def answerer(call: ToolCall, reason: str) -> bool:
+            reasons.append(reason)
+            return approve
+
+        self.ctx.approval.answer_with(answerer)
+        return reasons
+
+    def call(self, name: str, args: Mapping[str, Any] | str | None = None) -> ToolResult:
+        """Call a tool through all the gates. A string is sent as raw JSON."""
+        return self.run(self.ctx.tools.call(name, {} if args is None else args))
+
+    def turn(
+        self,
+        task: str = "test",
+        *,
+        calls: Sequence[tuple[str, Mapping[str, Any] | str]] = (),
+        final_text: str = "done",
+        model: str | None = None,
+        session: Session | None = None,
+    ) -> Turn:
+        """Run a turn: of a script that makes `calls`, one a step, or of `model`, `route/name`."""
+        script = {"toolCalls": [{"name": n, "args": a} for n, a in calls], "finalText": final_text}
+        scripted = None if model else self.mount("scripted-llm", script)
+        provider, _, name = (model or "lab-scripted/lab-echo-1").partition("/")
+        events: list[Event] = []
+        stop = self.ctx.on("session/event", lambda _session, event: events.append(event))
+        try:
+            agent = self.ctx.agents.create(session, ModelChoice(provider, name, "the test"))
+            return Turn(*self.run(agent.run(task)), events, agent.session)
+        finally:
+            stop()
+            if scripted:
+                self.unmount(scripted)
+
+    def stream(
+        self, adapter: LlmAdapter | str, options: GenerateOptions | None = None
+    ) -> BlockAssembler:
+        """Read one stream of an adapter, or of a route's, and hold it to `check_stream`."""
+        route = adapter if isinstance(adapter, str) else "test"
+        source = self.ctx.llm.require(adapter) if isinstance(adapter, str) else adapter
+        request = options or GenerateOptions(
+            route, "test", "", [Message("user", [TextBlock("hi")])]
+        )
+
+        async def read() -> list[Chunk]:
+            return [chunk async for chunk in source.stream(request)]
+
+        return check_stream(self.run(read()))
+
+    def _raise_cleanup_failures(self) -> None:
+        if self._failures:
+            message = "; ".join(self._failures)
+            self._failures.clear()
+            raise AssertionError(message)
+
+
+def _raise(entry: Entry, error: BaseException) -> NoReturn:
+    raise error
+
+
+@functools.cache
+def _load(name: str) -> object:
+    from importlib_metadata import entry_points
+
+    plugins = entry_points(group="dsh.plugins")
+    if name not in plugins.names:
+        raise DshError(f"no installed plugin is named {name!r}{did_you_mean(name, plugins.names)}")
+    return plugins[name].load()

@@ -1,0 +1,62 @@
+"""A simple package index on loopback."""
+
+import base64
+import hashlib
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+class Index:
+    """Serves the wheels and sdists in `directory`. Set `login` to `user:password` to ask for it."""
+
+    def __init__(self, directory):
+        self.directory = directory
+        directory.mkdir(parents=True, exist_ok=True)
+        self.login = None
+        self.requests = []
+        index = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_HEAD(self):
+                status, body = index._answer(self.path, self.headers.get("Authorization"))
+                self.send_response(status)
+                self.send_header("Content-Type", "text/html")
+                self.send_header("Content-Length", str(len(body)))
+                self.send_header("Cache-Control", "no-store")
+                self.end_headers()
+                return body
+
+            def do_GET(self):
+                self.wfile.write(self.do_HEAD())
+
+            def log_message(self, *args):
+                pass
+
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.address = f"127.0.0.1:{self._server.server_port}"
+        self.url = f"http://{self.address}/simple"
+
+    def _answer(self, path, authorization):
+        self.requests.append(path)
+        if (
+            self.login
+            and authorization != "Basic " + base64.b64encode(self.login.encode()).decode()
+        ):
+            return 401, b""
+        kind, _, name = path.strip("/").partition("/")
+        if kind == "files" and (self.directory / name).is_file():
+            return 200, (self.directory / name).read_bytes()
+        links = [
+            f'<a href="/files/{file.name}#sha256={hashlib.sha256(file.read_bytes()).hexdigest()}">'
+            f"{file.name}</a>"
+            for file in self.directory.glob(f"{name.replace('-', '_')}-*")
+        ]
+        return 200 if links else 404, "\n".join(links).encode()
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+        self._server.server_close()
