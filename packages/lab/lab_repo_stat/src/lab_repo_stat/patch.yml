@@ -1,0 +1,2 @@
+- insert:
+    - {id: lab-repo-stat, name: lab-repo-stat}
