@@ -9,3 +9,9 @@
       name: agent-default-model
       config: {provider: deepseek-official, model: deepseek-flash}
     - {id: agents, name: agents}
+    - {id: llm-retry, name: llm-retry}
+    - {id: system-prompt, name: system-prompt}
+    # Before any other policy, so that it is the outermost and none can overrule it.
+    - {id: permissions, name: permissions}
+    - {id: sandbox, name: sandbox}
+    - {id: tool-bash, name: tool-bash}

@@ -1,0 +1,87 @@
+"""Run a process group to its end, keeping a bounded part of what it prints."""
+
+import asyncio
+import os
+import signal
+import subprocess
+from contextlib import suppress
+from typing import IO, Any, NamedTuple
+
+from dsh.builtin.sandbox.contract import Launch
+
+HEAD_BYTES, TAIL_BYTES = 10_000, 20_000
+GRACE_SECONDS = 0.5
+
+
+class Capture:
+    """The start and the end of a stream: a command's verdict usually comes last."""
+
+    def __init__(self, pipe: IO[bytes] | None) -> None:
+        assert pipe is not None
+        self._pipe, self._loop = pipe, asyncio.get_running_loop()
+        self._kept = bytearray()
+        self.omitted = 0
+        self.closed: asyncio.Future[None] = self._loop.create_future()
+        self._loop.add_reader(pipe, self._read)
+
+    def _read(self) -> None:
+        data = os.read(self._pipe.fileno(), 1 << 16)
+        self._kept += data
+        if (excess := len(self._kept) - HEAD_BYTES - TAIL_BYTES) > 0:
+            del self._kept[HEAD_BYTES : HEAD_BYTES + excess]
+            self.omitted += excess
+        if not data:
+            self.close()
+
+    def close(self) -> None:
+        if not self.closed.done():
+            self._loop.remove_reader(self._pipe)
+            self._pipe.close()
+            self.closed.set_result(None)
+
+    def text(self) -> str:
+        gap = f"\n[output cut: {self.omitted} bytes omitted]\n".encode() if self.omitted else b""
+        data = self._kept[:HEAD_BYTES] + gap + self._kept[HEAD_BYTES:]
+        return data.decode(errors="backslashreplace")
+
+
+class Outcome(NamedTuple):
+    returncode: int | None
+    timed_out: bool
+    stdout: Capture
+    stderr: Capture
+
+
+async def run(launch: Launch, seconds: float) -> Outcome:
+    """However this ends, cancellation included, nothing is left of the process group."""
+    process = subprocess.Popen(
+        launch.argv,
+        cwd=launch.cwd,
+        env=launch.env,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        pass_fds=launch.pass_fds,
+        preexec_fn=launch.before_exec,
+        start_new_session=True,  # which also puts the user's terminal out of its reach
+    )
+    stdout, stderr = Capture(process.stdout), Capture(process.stderr)
+    exited = asyncio.get_running_loop().run_in_executor(None, process.wait)
+    try:
+        _, late = await asyncio.wait([exited], timeout=seconds)
+    finally:
+        try:
+            _signal_group(process.pid, signal.SIGTERM)
+            # Not for ever: a process that left the group may hold the pipes open.
+            ends: list[asyncio.Future[Any]] = [exited, stdout.closed, stderr.closed]
+            await asyncio.wait(ends, timeout=GRACE_SECONDS)
+        finally:
+            _signal_group(process.pid, signal.SIGKILL)
+            stdout.close()
+            stderr.close()
+    return Outcome(launch.status(await exited), bool(late), stdout, stderr)
+
+
+def _signal_group(group: int, number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, number)

@@ -1,0 +1,130 @@
+"""What git would later read as configuration, or run, for the repositories in a workspace."""
+
+import itertools
+import os
+import re
+import subprocess
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from dsh import ToolError
+from dsh.builtin.sandbox.paths import entries, find_program, within
+
+MAX_DIRECTORIES = 2000
+_NOT_SEARCHED = {".git", "node_modules", "site-packages", "__pycache__"}
+
+
+class GitPaths:
+    def __init__(self, workspace: Path) -> None:
+        self._workspace = workspace
+        self._answers: dict[tuple[Path, str], tuple[object, str]] = {}
+
+    def __iter__(self) -> Iterator[Path]:
+        config_home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+        yield from (Path(os.path.expanduser("~/.gitconfig")), Path(config_home, "git", "config"))
+        above = [self._workspace, *self._workspace.parents]
+        nested, bare = self._below
+        yield from bare
+        trees = [tree for tree in [*above, *nested] if os.path.lexists(tree / ".git")]
+        seen = set()
+        for tree in trees:
+            if (real := os.path.realpath(tree)) in seen:
+                continue
+            seen.add(real)
+            # All of it, not only hooks/ and config: a new `commondir` file redirects both, and
+            # a rebase's to-do list holds commands.
+            yield tree / ".git"
+            own = _pointer(tree / ".git", "gitdir: ") or tree / ".git"
+            common = _pointer(own / "commondir", "") or own
+            # A worktree may lie inside its bare repository.
+            yield from (x for x in (own, common) if not within(tree, x.resolve()))
+            yield from _with_links(common / "hooks")
+            yield from self._configured(tree, own, common)
+            for module in self._submodules(tree, own):
+                if os.path.lexists(module / ".git"):
+                    trees.append(module)
+                else:  # `git status` would obey a repository that appeared here
+                    yield module
+
+    @cached_property
+    def _below(self) -> tuple[list[Path], list[Path]]:
+        """The working trees and the bare repositories in the shallowest directories."""
+        trees, bare, pending = [], [], [str(self._workspace)]
+        for directory in itertools.islice(pending, MAX_DIRECTORIES):
+            with suppress(OSError), os.scandir(directory) as listing:
+                found = {entry.name: entry for entry in listing}
+                if ".git" in found:
+                    trees.append(Path(directory))
+                elif found.keys() >= {"HEAD", "objects", "refs"}:
+                    bare.append(Path(directory))
+                    continue
+                searched = (found[name] for name in sorted(found.keys() - _NOT_SEARCHED))
+                pending += [each.path for each in searched if each.is_dir(follow_symlinks=False)]
+        return trees, bare
+
+    def _configured(self, tree: Path, own: Path, common: Path) -> Iterator[Path]:
+        """Each file of configuration, included ones too, and the hooks that they point to."""
+        listing = self._git(tree, own, common / "config", "config", "--list", "--show-origin")
+        fields = listing.split("\0")
+        for origin, setting in dict.fromkeys(zip(fields[::2], fields[1::2], strict=False)):
+            key, _, value = setting.partition("\n")
+            file, value = tree / origin.removeprefix("file:"), os.path.expanduser(value)
+            if origin.startswith("file:"):
+                yield file
+            if value and re.fullmatch(r"include(if\..*)?\.path", key):
+                yield file.parent / value
+            elif value and key == "core.hookspath":
+                hooks = tree / value
+                yield from _with_links(hooks)
+                if hooks.name == "_":  # husky's stubs, which run their namesakes one level up
+                    yield hooks.parent
+            elif key == "core.fsmonitor" and "/" in value:
+                yield tree / value
+
+    def _submodules(self, tree: Path, own: Path) -> list[Path]:
+        """By the index, which is what git goes by, and which no command can have edited."""
+        listing = self._git(tree, own, own / "index", "ls-files", "--stage")
+        return [tree / name for name in re.findall(r"\x00160000 [^\t]*\t([^\0]*)", f"\0{listing}")]
+
+    def _git(self, tree: Path, own: Path, source: Path, *args: str) -> str:
+        """Git's answer, which is kept until `source` changes."""
+        try:
+            facts = source.stat()
+        except OSError:
+            return ""
+        key, stamp = (tree, args[0]), (facts.st_ino, facts.st_ctime_ns, facts.st_size)
+        if key not in self._answers or self._answers[key][0] != stamp:
+            self._answers[key] = stamp, self._run(tree, own, args)
+        return self._answers[key][1]
+
+    def _run(self, tree: Path, own: Path, args: tuple[str, ...]) -> str:
+        if (git := find_program("git", self._workspace)) is None:
+            return ""
+        # This git is unconfined: it must run no monitor, fetch nothing and load no library.
+        kept = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG")
+        env = {name: value for name, value in os.environ.items() if name.startswith(kept)}
+        env |= {"GIT_DIR": str(own), "GIT_WORK_TREE": str(tree), "GIT_ALLOW_PROTOCOL": ""}
+        argv = [git, "-c", "core.fsmonitor=", *args, "-z"]
+        try:
+            done = subprocess.run(argv, cwd=tree, env=env, capture_output=True, timeout=20)
+        except subprocess.TimeoutExpired:
+            raise ToolError(f"git did not answer in {tree}, so its hooks are unknown") from None
+        return os.fsdecode(done.stdout)
+
+
+def _pointer(file: Path, prefix: str) -> Path | None:
+    """The directory that a file such as a worktree's `.git` names."""
+    if not os.path.isfile(file) or not os.access(file, os.R_OK):
+        return None
+    with open(file, "rb") as stream:
+        text = os.fsdecode(stream.readline(4096)).rstrip("\r\n")
+    named = text.startswith(prefix) and "\0" not in text and text.removeprefix(prefix)
+    return file.parent / named if named else None
+
+
+def _with_links(hooks: Path) -> list[Path]:
+    """A hook is often a link to a script in the working tree."""
+    names = os.listdir(hooks) if os.path.isdir(hooks) and os.access(hooks, os.R_OK) else []
+    return [hooks, *{hooks / name for name in names}.difference(entries(hooks))]

@@ -1,0 +1,108 @@
+"""The bubblewrap backend: a read-only view of the machine, in namespaces of its own."""
+
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from dsh.builtin.sandbox import seccomp
+from dsh.builtin.sandbox.contract import GUARANTEES, Grant, Launch
+from dsh.builtin.sandbox.paths import entries, find_program, within
+
+# bwrap reports a death by signal N as the exit code 128 + N. This takes the place of its init
+# process, and writes the real wait status to a pipe.
+_INIT = """
+import _signal, posix, sys
+pipe, *argv = sys.argv[1:]
+posix.set_inheritable(int(pipe), False)
+ignored = _signal.SIGPIPE, _signal.SIGXFSZ
+child = posix.posix_spawn(argv[0], argv, posix.environ, setsigdef=ignored)
+_signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+while (ended := posix.wait())[0] != child: pass
+posix.write(int(pipe), b"%d" % ended[1])
+posix._exit(0)
+"""
+
+
+class Bubblewrap:
+    name = "bubblewrap"
+    guarantees = [
+        *GUARANTEES,
+        "They have no network but a loopback of their own, and no Unix sockets.",
+        "They cannot see or signal other processes, and none outlives its call.",
+    ]
+    advice = ""
+
+    def __init__(self, program: str) -> None:
+        self._base = [
+            program,
+            *("--unshare-pid", "--unshare-net", "--unshare-ipc", "--die-with-parent", "--as-pid-1"),
+            *("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--cap-drop", "ALL"),
+        ]
+        if os.geteuid() == 0:  # root often works in a checkout that another user owns
+            self._base += ["--cap-add", "CAP_DAC_OVERRIDE"]
+
+    def works(self) -> bool:
+        """Containers and AppArmor often deny an installed bwrap its namespaces."""
+        try:
+            probe = [*self._base, "/bin/sh", "-c", ":"]
+            subprocess.run(probe, env={}, capture_output=True, timeout=10, check=True)
+        except (OSError, subprocess.SubprocessError):
+            return False
+        return True
+
+    @contextmanager
+    def confine(self, command: Launch, grant: Grant) -> Iterator[Launch]:
+        argv = list(self._base)
+        mounts = _mounts(grant.workspace, grant.protected) if grant.workspace else {}
+        for path, writable in [*sorted(mounts.items()), (grant.temp, True)]:
+            argv += ["--bind" if writable else "--ro-bind", str(path), str(path)]
+        argv += ["--tmpfs", str(grant.keys), "--remount-ro", str(grant.keys)]
+        # bwrap itself runs unconfined, so it must load no library from the workspace.
+        env = dict(command.env)
+        for name in [name for name in env if name.startswith("LD_")]:
+            argv += ["--setenv", name, env.pop(name)]
+
+        rules = seccomp.isolation([socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK])
+        (program, program_in), (report, report_in) = os.pipe(), os.pipe()
+
+        def status(returncode: int) -> int | None:
+            try:
+                return os.waitstatus_to_exitcode(int(os.read(report, 16)))
+            except (BlockingIOError, ValueError):
+                return returncode if returncode < 0 else None
+
+        try:
+            with open(program_in, "wb") as pipe:
+                pipe.write(seccomp.compile_filter(rules))
+            os.set_blocking(report, False)
+            argv += ["--seccomp", str(program), "--chdir", str(command.cwd), "--"]
+            argv += [sys.executable, "-ISc", _INIT, str(report_in), *command.argv]
+            yield Launch(argv, Path("/"), env, (program, report_in), status=status)
+        finally:
+            for descriptor in (program, report, report_in):
+                os.close(descriptor)
+
+
+def _mounts(workspace: Path, protected: Sequence[Path]) -> dict[Path, bool]:
+    """The paths to mount on themselves, and whether each is writable."""
+    mounts = {workspace: True}
+    for path in protected:
+        held = path
+        while os.path.islink(held) or not os.path.exists(held):
+            held = held.parent
+        mounts[held] = False
+        # A mount point cannot be renamed, so nothing on the way can be swapped for a copy.
+        writable = [parent for parent in held.parents if within(parent, workspace)]
+        if held != path:  # nothing can be mounted there, so grant only its neighbours
+            writable += entries(held)
+        mounts = dict.fromkeys(writable, True) | mounts
+    return mounts
+
+
+def find(workspace: Path) -> Bubblewrap | None:
+    program = find_program("bwrap", workspace) if seccomp.supported() else None
+    return backend if program and (backend := Bubblewrap(program)).works() else None

@@ -1,0 +1,54 @@
+"""The macOS backend: a profile for `sandbox-exec` that denies whatever it does not name."""
+
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from dsh.builtin.sandbox.contract import GUARANTEES, Grant, Launch
+from dsh.builtin.sandbox.paths import within
+
+_PROGRAM = "/usr/bin/sandbox-exec"
+_BASE = """(version 1)
+(deny default)
+(allow file-read* process-exec process-fork sysctl-read ipc-posix-sem user-preference-read)
+(deny sysctl-read (sysctl-name-prefix "kern.procargs"))
+(allow signal process-info* (target same-sandbox))
+(allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo"))
+(allow file-write-data (literal "/dev/null") (literal "/dev/zero") (subpath "/dev/fd"))"""
+
+
+class Seatbelt:
+    name = "sandbox-exec"
+    guarantees = [
+        *GUARANTEES,
+        "They have no network, no loopback and no Unix sockets.",
+        "This backend has not been tested on a Mac.",
+    ]
+    advice = ""
+
+    @contextmanager
+    def confine(self, command: Launch, grant: Grant) -> Iterator[Launch]:
+        rules = []  # of the rules that fit, the last one decides
+        if workspace := grant.workspace:
+            leading = {x for path in grant.protected for x in path.parents if within(x, workspace)}
+            rules.append(("allow file-write*", "subpath", workspace))
+            rules += [("deny file-write*", "subpath", path) for path in grant.protected]
+            rules += [("deny file-write-unlink", "literal", path) for path in sorted(leading)]
+        rules.append(("allow file-write*", "subpath", grant.temp))
+        rules.append(("deny file-read* file-write*", "subpath", grant.keys))
+
+        # Paths go in as parameters, so no name can be read as part of the profile.
+        lines = [f'({verb} ({kind} (param "P{n}")))' for n, (verb, kind, _) in enumerate(rules)]
+        parameters = [f"-DP{n}={path}" for n, (_, _, path) in enumerate(rules)]
+        profile = "\n".join([_BASE, *lines])
+        yield command._replace(argv=[_PROGRAM, "-p", profile, *parameters, "--", *command.argv])
+
+
+def find(workspace: Path) -> Seatbelt | None:
+    try:
+        probe = [_PROGRAM, "-p", _BASE, "/usr/bin/true"]
+        subprocess.run(probe, capture_output=True, timeout=10, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return Seatbelt()
