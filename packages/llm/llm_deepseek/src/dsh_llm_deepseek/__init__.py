@@ -1,2 +1,46 @@
-def apply(ctx: object) -> None:
-    pass
+"""`llm-deepseek`: a route to DeepSeek, or to any server with OpenAI's chat completions."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from typing import TYPE_CHECKING
+
+from dsh import Chunk, Context, GenerateOptions, LlmAdapter
+from dsh_llm_deepseek.config import Config
+
+if TYPE_CHECKING:
+    from dsh_llm_deepseek.transport import Transport
+
+__all__ = ["Config", "apply", "inject"]
+
+inject = ["credentials", "llm"]
+
+
+class ChatCompletions(LlmAdapter):
+    def __init__(self, ctx: Context, config: Config) -> None:
+        self._ctx, self._config = ctx, config
+        self._transport: Transport | None = None
+
+    async def stream(self, options: GenerateOptions) -> AsyncIterator[Chunk]:
+        # Every boot mounts this plugin, and many never ask it anything.
+        from dsh_llm_deepseek.request import request_body
+        from dsh_llm_deepseek.transport import Transport
+
+        self._transport = self._transport or Transport(self._config)
+        name = self._config.key_name
+        key = self._ctx.credentials.get(name) if name else None
+        body = request_body(self._config, options)
+        async with aclosing(self._transport.stream(body, key)) as chunks:
+            async for chunk in chunks:
+                yield chunk
+
+    async def close(self) -> None:
+        if self._transport:
+            await self._transport.close()
+
+
+def apply(ctx: Context, config: Config) -> None:
+    adapter = ChatCompletions(ctx, config)
+    ctx.on("dispose", adapter.close)
+    ctx.llm.register_adapter([config.route], adapter)

@@ -1,1 +1,2 @@
-[]
+- insert:
+    - {id: llm-deepseek, name: llm-deepseek}

@@ -1,0 +1,134 @@
+"""Turn the events of a chat completion, in any server's spelling, into dsh's chunks."""
+
+import itertools
+import json
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from dsh import (
+    BlockEnd,
+    BlockStart,
+    Chunk,
+    Finish,
+    LlmFailure,
+    ReasoningBlock,
+    ReasoningDelta,
+    TextBlock,
+    TextDelta,
+    ToolCallBlock,
+    ToolCallDelta,
+    Usage,
+)
+from dsh_llm_deepseek.failures import Failed, from_finish_reason, from_stream
+
+
+class _Draft:
+    def __init__(self, index: int, kind: Literal["text", "reasoning", "tool-call"]) -> None:
+        self.index, self.kind = index, kind
+        self.id = self.name = ""
+        self.parts: list[str] = []
+
+    def end(self) -> BlockEnd:
+        text = "".join(self.parts)
+        if self.kind == "tool-call":
+            return BlockEnd(self.index, ToolCallBlock(self.id, self.name, text))
+        return BlockEnd(self.index, (TextBlock if self.kind == "text" else ReasoningBlock)(text))
+
+
+class Answer:
+    def __init__(self) -> None:
+        self.finish_reason = ""
+        self.usage: Usage | None = None
+        self._indexes = itertools.count()
+        self._prose: _Draft | None = None
+        self._calls: list[_Draft] = []
+        self._slots: dict[int | None, _Draft] = {}
+
+    def read(self, data: str) -> Iterator[Chunk]:
+        """The chunks of one event. Raises ValueError if it has the wrong shape."""
+        event = json.loads(data)
+        if _field(event, "object", str) == "error" or event.get("error"):
+            raise Failed(from_stream(data))
+        if usage := _field(event, "usage", dict):
+            details = _field(usage, "prompt_tokens_details", dict)
+            self.usage = Usage(
+                _field(usage, "prompt_tokens", int),
+                _field(usage, "completion_tokens", int),
+                _field(usage, "prompt_cache_hit_tokens", int)
+                or _field(details, "cached_tokens", int),
+            )
+        for choice in _field(event, "choices", list)[:1]:
+            delta = _field(choice, "delta", dict)
+            thought = _field(delta, "reasoning_content", str) or _field(delta, "reasoning", str)
+            yield from self._write("reasoning", thought)
+            yield from self._write("text", _field(delta, "content", str))
+            for fragment in _field(delta, "tool_calls", list):
+                yield from self._call(fragment)
+            self.finish_reason = self.finish_reason or _field(choice, "finish_reason", str)
+
+    def end(self) -> Iterator[Chunk]:
+        """Close the blocks of a stream that is over."""
+        yield from self._end_prose()
+        if self.finish().kind == "tool-calls":
+            yield from (call.end() for call in self._calls)
+
+    def finish(self) -> Finish:
+        if self.finish_reason == "length":
+            return Finish("max-tokens")
+        if self.finish_reason not in ("stop", "tool_calls"):
+            return from_finish_reason(self.finish_reason)
+        if self._calls:  # Ollama may say `stop` after a call
+            return Finish("tool-calls")
+        if self.finish_reason == "tool_calls":
+            lost = "the server announced a tool call and sent none"
+            return Finish("error", LlmFailure("BAD_RESPONSE", lost, retryable=True))
+        return Finish("stop")
+
+    def _write(self, kind: Literal["text", "reasoning"], text: str) -> Iterator[Chunk]:
+        if not text:
+            return
+        if self._prose is None or self._prose.kind != kind:
+            yield from self._end_prose()
+            self._prose = _Draft(next(self._indexes), kind)
+            yield BlockStart(self._prose.index, kind)
+        self._prose.parts.append(text)
+        yield (TextDelta if kind == "text" else ReasoningDelta)(self._prose.index, text)
+
+    def _end_prose(self) -> Iterator[Chunk]:
+        if self._prose:
+            yield self._prose.end()
+        self._prose = None
+
+    def _call(self, fragment: Any) -> Iterator[Chunk]:
+        function = _field(fragment, "function", dict)
+        id, name = _field(fragment, "id", str), _field(function, "name", str)
+        slot = None if fragment.get("index") is None else _field(fragment, "index", int)
+        call = self._slots.get(slot)
+        if call is None or _starts_another(call, slot, id, name):
+            yield from self._end_prose()
+            call = self._slots[slot] = _Draft(next(self._indexes), "tool-call")
+            self._calls.append(call)
+            yield BlockStart(call.index, "tool-call")
+        call.id, call.name = call.id or id, call.name or name
+        if isinstance(function.get("arguments"), dict):  # some llama.cpp builds
+            call.parts.append(json.dumps(function["arguments"], ensure_ascii=False))
+        else:
+            call.parts.append(_field(function, "arguments", str))
+        yield ToolCallDelta(call.index, call.id or None, call.name or None, call.parts[-1])
+
+
+def _starts_another(call: _Draft, slot: int | None, id: str, name: str) -> bool:
+    """Ollama gives every call the index 0, or none, so the index alone cannot tell them apart."""
+    if not (name and call.name):
+        return False
+    return id != call.id if id and call.id else slot is None
+
+
+def _field(parent: Any, name: str, kind: type) -> Any:
+    """A field's value. One that is null or missing is the empty value of its type."""
+    if not isinstance(parent, dict):
+        raise ValueError(f"what should hold {name!r} is not an object")
+    value = parent.get(name)
+    if value is not None and not isinstance(value, kind):
+        raise ValueError(f"{name!r} is of type {type(value).__name__}")
+    return value or kind()

@@ -1,0 +1,56 @@
+"""A row's config, and the defaults that only DeepSeek's own route gets."""
+
+import os
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+OFFICIAL_ROUTE = "deepseek-official"
+OFFICIAL_URL = "https://api.deepseek.com"
+
+
+@dataclass
+class Config:
+    route: str = OFFICIAL_ROUTE
+    base_url: str | None = None
+    api_key_env: str | None = None
+    dialect: Literal["deepseek", "openai"] | None = None
+    reasoning_effort: Literal["off", "low", "high", "max"] | None = None
+    max_tokens: int | None = None
+    # `int |` lets a whole number pass as it is, where converting it would load pydantic.
+    connect_timeout_seconds: int | float = 15
+    idle_timeout_seconds: int | float = 300
+    stall_timeout_seconds: int | float = 660  # DeepSeek may queue a request for ten minutes
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[^/\s]+", self.route):
+            raise ValueError("route must be a name with no slash or space in it")
+        if self.base_url is None and self.route != OFFICIAL_ROUTE:
+            raise ValueError("a route of your own needs baseURL, such as http://localhost:8080/v1")
+        if self.base_url is not None and not is_http_url(self.base_url):
+            raise ValueError("baseURL must start with http:// or https:// and a host")
+        if self.api_key_env is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", self.api_key_env):
+            raise ValueError("apiKeyEnv is the key's name in capitals, such as MY_KEY, not the key")
+        if self.max_tokens is not None and self.max_tokens < 1:
+            raise ValueError("maxTokens must be above 0")
+        for name in ("connect", "idle", "stall"):
+            if not getattr(self, f"{name}_timeout_seconds") > 0:
+                raise ValueError(f"{name}TimeoutSeconds must be above 0")
+
+    @property
+    def endpoint(self) -> str:
+        return self.base_url or os.environ.get("DEEPSEEK_BASE_URL", "").strip() or OFFICIAL_URL
+
+    @property
+    def key_name(self) -> str | None:
+        return self.api_key_env or ("DEEPSEEK_API_KEY" if self.route == OFFICIAL_ROUTE else None)
+
+    @property
+    def speaks_deepseek(self) -> bool:
+        if self.dialect:
+            return self.dialect == "deepseek"
+        return self.route == OFFICIAL_ROUTE or f"{self.base_url}/".startswith(f"{OFFICIAL_URL}/")
+
+
+def is_http_url(text: str) -> bool:
+    return re.fullmatch(r"https?://[^/?#\s]\S*", text) is not None

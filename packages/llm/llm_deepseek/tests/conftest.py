@@ -1,0 +1,43 @@
+import pytest
+
+from dsh import define_tool
+
+from .model_server import KEY, ModelServer
+
+
+@pytest.fixture(autouse=True)
+def server(monkeypatch):
+    """Stands in for DeepSeek in every test, so that none can reach the real one."""
+    with ModelServer() as running:
+        monkeypatch.setenv("DEEPSEEK_BASE_URL", running.url)
+        monkeypatch.setenv("DEEPSEEK_API_KEY", KEY)
+        yield running
+
+
+@pytest.fixture
+def ask(harness, server):
+    """Read one reply through a row with this config, held to the chunk contract."""
+
+    def ask(reply, options=None, **config):
+        server.replies.append(reply)
+        row = harness.mount("llm-deepseek", config)
+        try:
+            return harness.stream(config.get("route", "deepseek-official"), options)
+        finally:
+            harness.unmount(row)
+
+    return ask
+
+
+@pytest.fixture
+def echoed(harness):
+    """The arguments of each call that the tool `echo` ran."""
+    seen = []
+
+    def execute(args, call):
+        seen.append(args)
+        return args
+
+    echo = define_tool(name="echo", description="Echo", input_schema={}, execute=execute)
+    harness.ctx.tools.register(echo)
+    return seen
