@@ -15,3 +15,9 @@
     - {id: permissions, name: permissions}
     - {id: sandbox, name: sandbox}
     - {id: tool-bash, name: tool-bash}
+    - {id: tool-read, name: tool-read}
+    - {id: tool-write, name: tool-write}
+    - {id: tool-edit, name: tool-edit}
+    - {id: tool-glob, name: tool-glob}
+    - {id: tool-grep, name: tool-grep}
+    - {id: agents-md, name: agents-md}

@@ -1,0 +1,70 @@
+"""What `write` and `edit` share: check that the file is as it was read, replace it, say how."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from dsh import Context, ToolCall, ToolError
+from dsh.builtin.files import disk
+from dsh.builtin.files.diff import unified_diff
+from dsh.builtin.files.seen import MAX_CHANGED_BYTES, seen, version
+
+BOM = "\ufeff"
+SCHEMA = {"type": "object", "required": ["path", "diff"]}
+
+
+def change(ctx: Context, call: ToolCall, revise: Callable[[str | None], str]) -> dict[str, Any]:
+    """Replace the call's file with `revise(its text, or None)`, which sees no byte-order mark."""
+    path, versions = ctx.get("permissions").target(call), seen(ctx, call)
+    try:
+        before = _as_seen(path, versions)
+        bom = BOM if before and before.startswith(BOM) else ""
+        after = revise(before and before.removeprefix(bom))
+        after = bom + after.removeprefix(bom)
+        data = after.encode(errors="surrogateescape")
+        check_size(len(data))
+        if after != before:
+            disk.replace(path, data)
+    except OSError as error:
+        raise ToolError(f"cannot write {path}: {error.strerror}") from None
+    versions[path] = version(data)
+    name = path.relative_to(call.workspace) if path.is_relative_to(call.workspace) else path
+    return {
+        "path": str(path),
+        "version": versions[path],
+        "created": before is None,
+        "diff": unified_diff(str(name), before, after),
+    }
+
+
+def _as_seen(path: Path, versions: dict[Path, str | None]) -> str | None:
+    try:
+        with disk.open_regular(path) as file:
+            data = file.read(MAX_CHANGED_BYTES + 1)
+    except FileNotFoundError:
+        return None
+    check_size(len(data))
+    if path not in versions:
+        raise ToolError(f"{path} exists and has not been read; read it first", "NOT_READ")
+    if versions[path] != version(data):
+        raise ToolError(f"{path} has changed since it was read; read it again", "STALE_READ")
+    return data.decode(errors="surrogateescape")
+
+
+def check_size(size: int) -> None:
+    if size > MAX_CHANGED_BYTES:
+        raise ToolError(f"write and edit take files up to {MAX_CHANGED_BYTES >> 20} MiB; use bash")
+
+
+def is_utf8(text: str) -> bool:
+    """Whether every byte of a file was decoded."""
+    return not re.search("[\udc80-\udcff]", text)
+
+
+def usual_line_end(text: str) -> str | None:
+    crlf = text.count("\r\n")
+    counts = Counter({"\n": text.count("\n") - crlf, "\r\n": crlf, "\r": text.count("\r") - crlf})
+    [(end, count)] = counts.most_common(1)
+    return end if count else None

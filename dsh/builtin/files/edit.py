@@ -1,0 +1,84 @@
+"""`tool-edit`: replace exact text in a file that was read."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Mapping
+from typing import Any
+
+from dsh import Context, TextBlock, ToolCall, ToolError, ToolOutput, define_tool
+from dsh.builtin.files.change import SCHEMA, change, check_size, is_utf8, usual_line_end
+
+inject = ["permissions", "tools"]
+
+
+def apply(ctx: Context) -> None:
+    def execute(args: Mapping[str, Any], call: ToolCall) -> dict[str, Any]:
+        old, new = _as_read(args["old_string"]), args["new_string"].replace("\r\n", "\n")
+        if old == new:
+            raise ToolError("old_string and new_string are the same", "INVALID_ARGS")
+        starts: list[int] = []
+
+        def revise(before: str | None) -> str:
+            if before is None:
+                raise ToolError(f"there is no file {args['file_path']}; create it with write")
+            if not new.isascii() and not is_utf8(before):
+                raise ToolError("the file is not UTF-8, so only ASCII text can be put into it")
+            starts.extend(_find(_as_read(before), old, args.get("replace_all", False)))
+            check_size(len(starts) * len(new))
+            ended = new.replace("\n", usual_line_end(before) or "\n")
+            return _spliced(before, starts, len(old), ended)
+
+        return change(ctx, call, revise) | {"replacements": len(starts)}
+
+    ctx.tools.register(
+        define_tool(
+            name="edit",
+            description="Replace text in a file that you have read. old_string must match exactly, "
+            "white space included and line numbers left out, and in only one place unless "
+            "replace_all is true.",
+            parameters={
+                "file_path": {"type": "string", "minLength": 1, "required": True},
+                "old_string": {"type": "string", "minLength": 1, "required": True},
+                "new_string": {"type": "string", "required": True},
+                "replace_all": {"type": "boolean", "default": False},
+            },
+            output=ToolOutput(SCHEMA, _render),
+            execute=execute,
+        )
+    )
+
+
+def _as_read(text: str) -> str:
+    """With line ends as `read` shows them."""
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _find(text: str, old: str, every: bool) -> list[int]:
+    starts, at = [], text.find(old)
+    if at < 0:
+        raise ToolError("old_string is not in the file; copy it exactly, white space included")
+    if not every and (second := text.find(old, at + 1)) >= 0:  # which may overlap the first
+        one, other = (text.count("\n", 0, each) + 1 for each in (at, second))
+        raise ToolError(
+            f"old_string is ambiguous: it occurs more than once, first on lines {one} and {other}; "
+            "include more of the text around it, or set replace_all"
+        )
+    while at >= 0:
+        starts.append(at)
+        at = text.find(old, at + len(old))
+    return starts
+
+
+def _spliced(text: str, starts: list[int], length: int, new: str) -> str:
+    """Replace spans of `_as_read(text)` in `text` itself, so that the rest keeps its line ends."""
+    shrunk = [match.start() - n for n, match in enumerate(re.finditer("\r\n", text))]
+    kept, done = [], 0
+    for start in starts:
+        kept.append(text[done : start + bisect_left(shrunk, start)])
+        done = start + length + bisect_left(shrunk, start + length)
+    return new.join([*kept, text[done:]])
+
+
+def _render(args: Any, value: Mapping[str, Any]) -> list[TextBlock]:
+    count = value["replacements"]
+    return [TextBlock(f"Edited {value['path']}: {count} replacement{'s' * (count != 1)}")]

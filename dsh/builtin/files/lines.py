@@ -1,0 +1,24 @@
+"""A file as numbered lines, the same for `read` and `grep`, in bounded memory."""
+
+import errno
+import io
+from collections.abc import Iterator
+from typing import BinaryIO
+
+MAX_OUTPUT_CHARS = 50_000
+
+
+def numbered_lines(file: BinaryIO, width: int) -> Iterator[tuple[int, str, bool]]:
+    """Number, text, and whether the line goes on: a long one comes in pieces of `width`."""
+    if b"\0" in file.read(8192):
+        raise OSError(errno.EILSEQ, "it is binary or UTF-16, and this tool takes UTF-8 text")
+    file.seek(0)
+    with io.TextIOWrapper(file, "utf-8-sig", "backslashreplace") as text:
+        number, piece = 1, text.readline(width)
+        while piece:
+            following = text.readline(width)
+            if following == "\n" and not piece.endswith("\n"):
+                piece, following = piece + following, text.readline(width)
+            ended = piece.endswith("\n")
+            yield number, piece.removesuffix("\n"), bool(following) and not ended
+            number, piece = number + ended, following

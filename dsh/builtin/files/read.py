@@ -1,0 +1,78 @@
+"""`tool-read`: a window of a text file's lines."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, BinaryIO
+
+from dsh import Context, TextBlock, ToolCall, ToolError, ToolOutput, define_tool
+from dsh.builtin.files.disk import open_regular
+from dsh.builtin.files.lines import MAX_OUTPUT_CHARS, numbered_lines
+from dsh.builtin.files.seen import MAX_CHANGED_BYTES, seen, version
+
+inject = ["permissions", "tools"]
+
+DEFAULT_LINES, MAX_LINE_CHARS = 2000, 2000
+
+
+def apply(ctx: Context) -> None:
+    def execute(args: Mapping[str, Any], call: ToolCall) -> dict[str, Any]:
+        path = ctx.get("permissions").target(call)
+        try:
+            with open_regular(path) as file:
+                small = os.fstat(file.fileno()).st_size <= MAX_CHANGED_BYTES
+                # Taken first, so a change while the lines are read makes a later edit fail.
+                current = version(file.read(MAX_CHANGED_BYTES)) if small else None
+                file.seek(0)
+                window = _window(file, call)
+        except OSError as error:
+            raise ToolError(f"cannot read {path}: {error.strerror}") from None
+        seen(ctx, call)[path] = current
+        return {"path": str(path), "version": current, **window}
+
+    ctx.tools.register(
+        define_tool(
+            name="read",
+            description="Read a UTF-8 text file. Each line comes after its number and a tab.",
+            parameters={
+                "file_path": {"type": "string", "minLength": 1, "required": True},
+                "offset": {"type": "integer", "minimum": 1, "description": "First line, from 1."},
+                "limit": {
+                    "type": "integer",
+                    "minimum": 1,
+                    "default": DEFAULT_LINES,
+                    "description": "How many lines.",
+                },
+            },
+            output=ToolOutput({"type": "object", "required": ["path", "lines"]}, _render),
+            is_concurrency_safe=lambda args: True,
+            execute=execute,
+        )
+    )
+
+
+def _window(file: BinaryIO, call: ToolCall) -> dict[str, Any]:
+    offset, limit = int(call.args.get("offset", 1)), call.args.get("limit", DEFAULT_LINES)
+    lines: list[str] = []
+    size, number, following, any_cut = 0, 0, None, False
+    for number, text, goes_on in numbered_lines(file, MAX_LINE_CHARS):
+        if call.cancelled.is_set():
+            raise ToolError("the read was stopped")
+        if number < offset + len(lines):
+            continue
+        size += len(text) + 8  # with its number
+        if len(lines) >= limit or size > MAX_OUTPUT_CHARS:
+            following = number
+            break
+        lines.append(f"{text}[line cut at {MAX_LINE_CHARS} characters]" if goes_on else text)
+        any_cut |= goes_on
+    if not lines and offset > 1:
+        raise ToolError(f"the offset {offset} is past the end: the file has {number} lines")
+    truncated = any_cut or following is not None
+    return {"offset": offset, "lines": lines, "nextOffset": following, "truncated": truncated}
+
+
+def _render(args: Any, value: Mapping[str, Any]) -> list[TextBlock]:
+    lines = [f"{number}\t{text}" for number, text in enumerate(value["lines"], value["offset"])]
+    if value["nextOffset"]:
+        lines.append(f"[output cut: the file goes on; read on with offset {value['nextOffset']}]")
+    return [TextBlock("\n".join(lines) or "(the file is empty)")]

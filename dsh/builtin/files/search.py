@@ -1,0 +1,79 @@
+"""What `glob` and `grep` share: run the worker, and say if its answer is partial."""
+
+import asyncio
+import json
+import signal
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dsh import Context, TextBlock, ToolCall, ToolError
+
+PATH = {"type": "string", "description": "Where to search. Default: the workspace."}
+
+# Isolated, so that it imports nothing from the workspace.
+_START = (
+    "import sys; sys.path.append(sys.argv[1]); from dsh.builtin.files.worker import main; main()"
+)
+
+
+@dataclass
+class Config:
+    timeout_seconds: float = 20.0
+
+    def __post_init__(self) -> None:
+        if not 0 < self.timeout_seconds <= 3600:
+            raise ValueError("timeoutSeconds must be above 0, and at most 3600")
+
+
+async def search(
+    ctx: Context, config: Config, call: ToolCall, names: str, regex: str | None, limit: int
+) -> tuple[list[dict[str, Any]], dict[str, bool]]:
+    """The finds, and whether there would have been more."""
+    permissions = ctx.get("permissions")
+    root = permissions.target(call)
+    if names.startswith(f"{root}/"):
+        names = names.removeprefix(str(root))
+    elif names.startswith(("/", "../", "~/", "!")):  # these would quietly match nothing
+        raise ToolError(
+            f"the pattern {names!r} must name files below {root}; to search elsewhere, set path",
+            "INVALID_ARGS",
+        )
+    request = {
+        "root": str(root),
+        "workspace": str(call.workspace),
+        "skipped": [str(path) for path in permissions.unreadable()],
+        "seconds": config.timeout_seconds,
+        "names": names,
+        "regex": regex,
+        "limit": limit,
+    }
+    pipe = asyncio.subprocess.PIPE
+    argv = [sys.executable, "-IS", "-Xutf8", "-Wignore", "-c", _START, Path(__file__).parents[3]]
+    worker = await asyncio.create_subprocess_exec(
+        *map(str, argv), stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
+    )
+    try:
+        stdout, stderr = await worker.communicate(json.dumps(request).encode())
+    except asyncio.CancelledError:
+        with suppress(ProcessLookupError):
+            worker.kill()
+        await worker.wait()
+        raise
+    timed_out = worker.returncode == -signal.SIGALRM
+    if worker.returncode and not timed_out:
+        last_line = stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise ToolError(last_line or f"the search ended with status {worker.returncode}")
+    finds = [json.loads(line) for line in stdout.split(b"\n")[:-1]]
+    return list(filter(None, finds)), {"truncated": None in finds, "timedOut": timed_out}
+
+
+def listing(lines: list[str], value: Mapping[str, Any]) -> list[TextBlock]:
+    if value["truncated"]:
+        lines.append("[output cut: there is more; narrow the pattern or the path]")
+    if value["timedOut"]:
+        lines.append("[output cut: the search ran out of time; narrow the pattern or the path]")
+    return [TextBlock("\n".join(lines) or "(no matches)")]

@@ -1,0 +1,67 @@
+"""The process that searches. Nothing can stop a runaway regular expression inside dsh's own."""
+
+import json
+import os
+import re
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from dsh.builtin.files.disk import open_regular
+from dsh.builtin.files.lines import MAX_OUTPUT_CHARS, numbered_lines
+from dsh.builtin.files.patterns import compile_glob
+from dsh.builtin.files.walk import walk
+
+SHOWN_CHARS, SEARCHED_CHARS = 300, 1 << 24
+
+
+def main() -> None:
+    """Read a request from stdin; print a JSON line for each find, then null if there are more."""
+    request = json.load(sys.stdin)
+    # The kernel ends this process at the deadline, even if dsh is gone by then.
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.setitimer(signal.ITIMER_REAL, request["seconds"])
+    size = 0
+    try:
+        for count, found in enumerate(_finds(request)):
+            size += len(found["path"]) + len(found.get("text", "")) + 8
+            if count == request["limit"] or size > MAX_OUTPUT_CHARS:
+                print("null")
+                break
+            print(json.dumps(found), flush=True)
+    except re.error as error:
+        sys.exit(f"the pattern is not valid: {error}")
+    except OSError as error:
+        sys.exit(f"cannot search {request['root']}: {error.strerror}")
+
+
+def _finds(request: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    root, names = Path(request["root"]), compile_glob(request["names"])
+    regex = request["regex"] and re.compile(request["regex"])
+    inside = request["workspace"].rstrip("/") + "/"
+    if regex and not root.is_dir():
+        yield from _matches(str(root), regex, inside)
+        return
+    os.scandir(root).close()  # the walk passes over what it cannot list; of the root, say so
+    base = len(str(root).rstrip("/")) + 1
+    for path in walk(root, request["skipped"]):
+        # Models write a pattern from the workspace as often as from the directory they name.
+        if names.fullmatch(path, base) or (regex and names.fullmatch(path.removeprefix(inside))):
+            if regex:
+                with suppress(OSError):  # binary, unreadable, or a link
+                    yield from _matches(path, regex, inside)
+            else:
+                yield {"path": path.removeprefix(inside)}
+
+
+def _matches(path: str, regex: re.Pattern[str], inside: str) -> Iterator[dict[str, Any]]:
+    with open_regular(Path(path)) as file:
+        for number, text, _ in numbered_lines(file, SEARCHED_CHARS):
+            if match := regex.search(text):
+                if len(text) > SHOWN_CHARS:
+                    start = max(0, match.start() - SHOWN_CHARS // 3)
+                    text = f"{text[start : start + SHOWN_CHARS]} [line cut]"
+                yield {"path": path.removeprefix(inside), "line": number, "text": text}
