@@ -1,1 +1,2 @@
-[]
+- insert:
+    - {id: mcp-client, name: mcp-client}

@@ -1,0 +1,50 @@
+"""A row's config: the servers, by name."""
+
+from typing import Annotated, Self
+
+from pydantic import ConfigDict, Field, model_validator
+
+from dsh import PluginConfig
+
+# With no `__` in a server's name, the tools of two servers cannot get the same name.
+ServerName = Annotated[str, Field(pattern=r"^[A-Za-z0-9-]+(_[A-Za-z0-9-]+)*$", max_length=32)]
+KeyName = Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")]
+Seconds = Annotated[float, Field(gt=0)]
+
+_STDIO_ONLY = {"args", "cwd", "env", "keys"}
+_HTTP_ONLY = {"headers", "api_key_env"}
+
+
+class ServerConfig(PluginConfig):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    command: str | None = Field(default=None, min_length=1)
+    args: list[str] = []
+    cwd: str = "."
+    env: dict[str, str] = {}
+    keys: list[KeyName] = []
+
+    url: str | None = Field(default=None, pattern=r"^https?://[^/\s]\S*$")
+    headers: dict[str, str] = {}
+    api_key_env: KeyName | None = None
+
+    allow: bool | list[str] = False
+    start_timeout_seconds: Seconds = 30
+    timeout_seconds: Seconds | None = None
+
+    @model_validator(mode="after")
+    def _one_transport(self) -> Self:
+        if (self.command is None) == (self.url is None):
+            raise ValueError("give either command (stdio) or url (streamable HTTP)")
+        if self.url and self.model_fields_set & _STDIO_ONLY:
+            raise ValueError("args, cwd, env and keys go with command, not with url")
+        if self.command and self.model_fields_set & _HTTP_ONLY:
+            raise ValueError("headers and apiKeyEnv go with url, not with command")
+        return self
+
+    def allows(self, tool: str) -> bool:
+        return self.allow if isinstance(self.allow, bool) else tool in self.allow
+
+
+class Config(PluginConfig):
+    servers: dict[ServerName, ServerConfig] = {}

@@ -1,0 +1,97 @@
+"""Reaching one server, with the secrets that its row names and no others."""
+
+import os
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any, TextIO
+from urllib.parse import parse_qsl, urlsplit
+
+import httpx2
+from mcp import StdioServerParameters, stdio_client
+from mcp.client.streamable_http import streamable_http_client
+
+from dsh import Context, DshError, looks_secret, without_passwords
+from dsh_mcp_client.config import ServerConfig
+
+# Anything shorter is more likely a switch, such as AUTH=true, and hiding it would garble results.
+MIN_SECRET_LENGTH = 8
+
+
+class Endpoint:
+    def __init__(self, ctx: Context, config: ServerConfig) -> None:
+        self._ctx, self._config = ctx, config
+        self._secrets: set[str] = set()
+
+    def redact(self, text: str) -> str:
+        """`text` without the secrets that the server was given, which it may echo."""
+        for secret in sorted(self._secrets, key=len, reverse=True):
+            if len(secret) >= MIN_SECRET_LENGTH:
+                text = text.replace(secret, "[redacted]")
+        return text
+
+    def explain(self, text: str) -> str:
+        return without_passwords(self.redact(text))
+
+    @asynccontextmanager
+    async def open(self, stderr: TextIO) -> AsyncIterator[Any]:
+        """The SDK's pair of streams."""
+        if self._config.url is None:
+            async with stdio_client(self._process(), stderr) as streams:
+                yield streams
+            return
+        url = self._config.url
+        async with (
+            self._http_client(url) as http,
+            streamable_http_client(url, http_client=http, keep_open_on_network_error=True) as pair,
+        ):
+            yield pair
+
+    def _process(self) -> StdioServerParameters:
+        config, directory = self._config, self._ctx.directory
+        env = {name: self._expand(value) for name, value in config.env.items()}
+        self._remember(env)
+        command = self._path(config.command or "")
+        # Not the workspace, where a model can leave a module or an .npmrc for the server to load.
+        cwd = directory / self._path(config.cwd)
+        if not cwd.is_dir():
+            raise DshError(f"its cwd {cwd} is not a directory")
+        return StdioServerParameters(
+            command=str(directory / command) if os.path.dirname(command) else command,
+            args=[self._expand(arg) for arg in config.args],
+            env=env | {name: self._key(name) for name in config.keys},  # over HOME, PATH and such
+            cwd=cwd,
+        )
+
+    def _http_client(self, url: str) -> httpx2.AsyncClient:
+        parts = urlsplit(url)
+        headers = {name: value.strip() for name, value in self._config.headers.items()}
+        if self._config.api_key_env:
+            headers["Authorization"] = f"Bearer {self._key(self._config.api_key_env)}"
+        self._remember(headers | dict(parse_qsl(parts.query)) | {"password": parts.password or ""})
+        for name, value in headers.items():
+            if not re.fullmatch(r"[ -~]*", value):  # the HTTP library's error would quote it
+                raise DshError(f"its header {name} holds a line break or a non-ASCII character")
+        local = re.fullmatch(r"localhost|::1|127(\.\d+){3}", parts.hostname or "")
+        return httpx2.AsyncClient(
+            headers=headers,
+            timeout=httpx2.Timeout(self._config.start_timeout_seconds, read=None),
+            transport=httpx2.AsyncHTTPTransport() if local else None,  # given one, it uses no proxy
+        )
+
+    def _key(self, name: str) -> str:
+        if (key := self._ctx.credentials.get(name)) is None:
+            raise DshError(f"there is no key {name}", f"run `dsh keys set {name}`, or export it")
+        self._secrets.add(key)
+        return key
+
+    def _remember(self, values: dict[str, str]) -> None:
+        for name, value in values.items():
+            if looks_secret(name, value):
+                self._secrets |= {value, value.rpartition(" ")[2]}  # the token of `Bearer token`
+
+    def _expand(self, text: str) -> str:
+        return text.replace("${workspace}", str(self._ctx.workspace))
+
+    def _path(self, text: str) -> str:
+        return self._expand(os.path.expanduser(text))

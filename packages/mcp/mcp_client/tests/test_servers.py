@@ -1,0 +1,220 @@
+import asyncio
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import dsh_mcp_client
+import pytest
+
+from dsh import Deny, DshError
+from dsh.testing import Harness
+
+SERVER = str(Path(__file__).with_name("sdk_server.py"))
+SECRET = "tok-0123456789"
+
+
+def python(*args, **more):
+    return {"command": sys.executable, "args": list(args), **more}
+
+
+def mount(harness, **servers):
+    return harness.mount("mcp-client", {"servers": servers})
+
+
+def about(harness):
+    return json.loads(harness.call("mcp__t__about").value)
+
+
+def is_running(pid):
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    return True
+
+
+@pytest.fixture
+def url():
+    with subprocess.Popen([sys.executable, SERVER, "http"], stdout=subprocess.PIPE) as process:
+        try:
+            yield process.stdout.readline().decode().strip()
+        finally:
+            process.kill()
+
+
+@pytest.fixture(params=["stdio", "http"])
+def server(request):
+    return python(SERVER) if request.param == "stdio" else {"url": request.getfixturevalue("url")}
+
+
+def test_every_page_of_tools_is_served_until_the_server_dies(harness, server, capfd):
+    mount(harness, t=server | {"allow": True})
+    assert "left out the tool 'broken'" in capfd.readouterr().err
+    names = list(harness.ctx.tools.owners())
+    assert len(names) == 8 and all(name.startswith("mcp__t__") for name in names)
+    assert [harness.call(name).value for name in names[-3:]] == ["a.b", "a_b", "long" * 20]
+
+    add = ("mcp__t__add", {"a": 2, "b": 3})
+    before, *after = harness.turn(calls=[add, ("mcp__t__die", {}), add]).results
+    assert before["value"] == "5"
+    assert [result["error"]["code"] for result in after] == ["MCP_UNAVAILABLE"] * 2
+    assert "url" in server or "out of memory" in after[0]["error"]["message"]
+
+
+def test_a_call_that_hangs_times_out_and_the_server_goes_on(harness, server):
+    mount(harness, t=server | {"allow": True, "timeoutSeconds": 1.5})
+    assert harness.call("mcp__t__hang").error.code == "TIMEOUT"
+    assert about(harness)["calls"] == ["hang", "about"]
+
+
+def test_calls_pass_the_gates_and_ask_unless_allowed(harness, capsys):
+    async def policy(call, next):
+        return Deny("no") if call.args.get("a") == 13 else await next()
+
+    def add(a):
+        return harness.call("mcp__t__add", {"a": a, "b": 1})
+
+    mount(harness, t=python(SERVER, allow=["about", "typo"]))
+    assert "`allow` names 'typo'" in capsys.readouterr().err
+    harness.ctx.on("tools/pre-execute", policy)
+    assert add(1).error.code == "DENIED"
+    asked = harness.answer(True)
+    assert [add(13).error.code, add("one").error.code] == ["DENIED", "INVALID_ARGS"]
+    assert (about(harness)["calls"], asked) == (["about"], [])
+    assert add(1).value == "2"
+    assert len(asked) == 1 and "outside the sandbox" in asked[0]
+
+
+def test_results_become_text(harness):
+    def answer(*content, **more):
+        return harness.call("mcp__t__answer", {"content": content, **more})
+
+    mount(harness, t=python(SERVER, allow=True))
+    assert answer(
+        {"type": "image", "data": "AAAA", "mimeType": "image/png"},
+        {"type": "resource", "resource": {"uri": "file:///a", "text": "inside"}},
+        {"type": "resource", "resource": {"uri": "file:///b", "blob": "AAAA"}},
+        {"type": "resource_link", "uri": "file:///c", "name": "c"},
+        structuredContent={"n": 1},
+    ).text.splitlines() == [
+        "[left out: image/png]",
+        "inside",
+        "[left out: the binary resource file:///b]",
+        "[link: file:///c]",
+        '{"n": 1}',
+    ]
+    assert answer({"type": "text", "text": "no luck"}, isError=True).error.message == "no luck"
+    long = answer({"type": "text", "text": "x" * 60_000}).text
+    assert long == "x" * 50_000 + "\n[cut: 60,000 characters in all]"
+    assert answer({"type": "nonsense"}).error.code == "MCP_ERROR"
+
+
+def test_a_process_gets_only_what_its_row_names_and_stops_on_unload(harness, monkeypatch, tmp_path):
+    monkeypatch.setenv("DEEPSEEK_API_KEY", "sk-private")
+    monkeypatch.setenv("NAMED", SECRET)
+    given = {"env": {"PORT": 80, "MY_TOKEN": "from-the-row"}, "keys": ["NAMED"]}
+    row = mount(harness, t=python(SERVER, "${workspace}/x", allow=True, cwd=str(tmp_path), **given))
+    seen = about(harness)
+    assert "DEEPSEEK_API_KEY" not in seen["env"]
+    assert [seen["env"][x] for x in ("PORT", "NAMED", "MY_TOKEN")] == ["80", *["[redacted]"] * 2]
+    assert (seen["cwd"], seen["argv"]) == (str(tmp_path.resolve()), [f"{harness.workspace}/x"])
+    harness.unmount(row)
+    assert not is_running(seen["pid"]) and not harness.ctx.tools.owners()
+
+
+def test_http_sends_the_named_key_and_headers(harness, url, monkeypatch):
+    monkeypatch.setenv("NAMED", SECRET)
+    mount(harness, t={"url": url, "allow": True, "apiKeyEnv": "NAMED", "headers": {"X-Team": "a"}})
+    headers = about(harness)["headers"]
+    assert (headers["authorization"], headers["x-team"]) == ("[redacted]", "a")
+
+
+def test_servers_that_cannot_start_are_reported_and_the_rest_work(harness, capfd, monkeypatch):
+    monkeypatch.setenv("NAMED", SECRET)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        closed = f"http://me:{SECRET}@127.0.0.1:{deaf.getsockname()[1]}/mcp?token={SECRET}"
+        crash = "import os; exit('bad token ' + os.environ['NAMED'])"
+        broken = {
+            "missing": ({"command": "no-such-program"}, "no-such-program"),
+            "lost": (python(SERVER, cwd="nowhere"), "is not a directory"),
+            "crash": (python("-c", crash, keys=["NAMED"]), "bad token [redacted]"),
+            "keyless": (python(SERVER, keys=["NOT_SET"]), "there is no key NOT_SET"),
+            "circle": (python(SERVER, "circle"), "go round in a circle"),
+            "closed": ({"url": closed}, "onnect"),
+            "garbled": ({"url": closed, "headers": {"Key": f"a\n{SECRET}"}}, "line break"),
+        }
+        mount(harness, t=python(SERVER, allow=True), **{x: broken[x][0] for x in broken})
+    err = capfd.readouterr().err
+    for name, (_, cause) in broken.items():
+        [line] = [line for line in err.splitlines() if f"without the MCP server {name!r}" in line]
+        assert cause in line
+    assert SECRET not in err and "Traceback" not in err
+    assert harness.call("mcp__t__add", {"a": 1, "b": 1}).value == "2"
+
+
+def test_a_mute_server_does_not_hang_the_boot_and_is_killed(harness, capsys):
+    mute = {"command": "sh", "args": ["-c", "echo $$ >pid; trap '' TERM; exec sleep 600"]}
+    row = mount(harness, t=mute | {"startTimeoutSeconds": 0.5})
+    assert "no list of tools in 0.5 s" in capsys.readouterr().err
+    harness.unmount(row)
+    assert not is_running(int((harness.workspace / "pid").read_text()))
+
+
+def test_an_interrupt_during_the_start_stops_the_server(harness):
+    pid = harness.workspace / "pid"
+    mute = {"command": "sh", "args": ["-c", "echo $$ >new; mv new pid; cat >/dev/null"]}
+
+    async def interrupted():
+        starting = asyncio.current_task()
+
+        async def interrupt():
+            while not pid.exists():
+                await asyncio.sleep(0.01)
+            starting.cancel()
+
+        watcher = asyncio.create_task(interrupt())
+        with pytest.raises(asyncio.CancelledError):
+            await harness.ctx.plugin(dsh_mcp_client, {"servers": {"t": mute}})
+        await watcher
+
+    harness.run(interrupted())
+    assert not is_running(int(pid.read_text()))
+
+
+def test_a_trial_boot_starts_nothing(tmp_path, capsys):
+    with Harness(tmp_path, tmp_path, trial=True) as trial:
+        mount(trial, t={"command": "touch", "args": ["started"]})
+    assert not (tmp_path / "started").exists() and capsys.readouterr().err == ""
+
+
+def test_with_no_server_the_sdk_is_not_imported(tmp_path):
+    program = """
+import pathlib, sys
+from dsh.testing import Harness
+with Harness(pathlib.Path(), pathlib.Path()) as harness:
+    harness.mount("mcp-client")
+    sys.exit("mcp" in sys.modules)
+"""
+    assert subprocess.run([sys.executable, "-c", program], cwd=tmp_path).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("servers", "named"),
+    [
+        ({"t": {}}, "either command"),
+        ({"t": {"command": "x", "url": "http://127.0.0.1"}}, "either command"),
+        ({"t": {"url": "127.0.0.1"}}, "servers.t.url"),
+        ({"t": {"url": "http://127.0.0.1", "env": {}}}, "go with command"),
+        ({"t": {"command": "x", "alow": True}}, "did you mean 'allow'"),
+        ({"t": {"command": "x", "keys": [SECRET]}}, "servers.t.keys"),
+        ({"a__b": {"command": "x"}}, "a__b"),
+    ],
+)
+def test_bad_config_is_refused(harness, servers, named):
+    with pytest.raises(DshError, match=named) as refusal:
+        mount(harness, **servers)
+    assert SECRET not in str(refusal.value)
