@@ -68,3 +68,13 @@ def usual_line_end(text: str) -> str | None:
     counts = Counter({"\n": text.count("\n") - crlf, "\r\n": crlf, "\r": text.count("\r") - crlf})
     [(end, count)] = counts.most_common(1)
     return end if count else None
+
+
+def with_line_ends(new: str, old: str, usual: str) -> str:
+    """`new` with the `usual` line end, except that a line kept from `old` keeps its own."""
+    parts = re.split(r"(\r\n|\r|\n)", old)
+    ends: dict[str, list[str]] = {}
+    for line, end in reversed(list(zip(parts[::2], parts[1::2], strict=False))):
+        ends.setdefault(line, []).append(end)
+    *lines, last = re.split(r"\r?\n", new)
+    return "".join(line + (ends[line].pop() if ends.get(line) else usual) for line in lines) + last

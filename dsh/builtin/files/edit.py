@@ -3,12 +3,22 @@
 import re
 from bisect import bisect_left
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 from dsh import Context, TextBlock, ToolCall, ToolError, ToolOutput, define_tool
-from dsh.builtin.files.change import SCHEMA, change, check_size, is_utf8, usual_line_end
+from dsh.builtin.files.change import (
+    SCHEMA,
+    change,
+    check_size,
+    is_utf8,
+    usual_line_end,
+    with_line_ends,
+)
 
 inject = ["permissions", "tools"]
+
+MAX_REPLACEMENTS = 100_000
 
 
 def apply(ctx: Context) -> None:
@@ -25,8 +35,7 @@ def apply(ctx: Context) -> None:
                 raise ToolError("the file is not UTF-8, so only ASCII text can be put into it")
             starts.extend(_find(_as_read(before), old, args.get("replace_all", False)))
             check_size(len(starts) * len(new))
-            ended = new.replace("\n", usual_line_end(before) or "\n")
-            return _spliced(before, starts, len(old), ended)
+            return _spliced(before, starts, len(old), new)
 
         return change(ctx, call, revise) | {"replacements": len(starts)}
 
@@ -63,6 +72,8 @@ def _find(text: str, old: str, every: bool) -> list[int]:
             f"old_string is ambiguous: it occurs more than once, first on lines {one} and {other}; "
             "include more of the text around it, or set replace_all"
         )
+    if text.count(old) > MAX_REPLACEMENTS:
+        raise ToolError(f"one edit makes at most {MAX_REPLACEMENTS} replacements; use bash")
     while at >= 0:
         starts.append(at)
         at = text.find(old, at + len(old))
@@ -72,11 +83,14 @@ def _find(text: str, old: str, every: bool) -> list[int]:
 def _spliced(text: str, starts: list[int], length: int, new: str) -> str:
     """Replace spans of `_as_read(text)` in `text` itself, so that the rest keeps its line ends."""
     shrunk = [match.start() - n for n, match in enumerate(re.finditer("\r\n", text))]
-    kept, done = [], 0
+    usual = usual_line_end(text) or "\n"
+    replacement = cache(lambda old: with_line_ends(new, old, usual_line_end(old) or usual))
+    parts, done = [], 0
     for start in starts:
-        kept.append(text[done : start + bisect_left(shrunk, start)])
-        done = start + length + bisect_left(shrunk, start + length)
-    return new.join([*kept, text[done:]])
+        begin, end = (at + bisect_left(shrunk, at) for at in (start, start + length))
+        parts += [text[done:begin], replacement(text[begin:end])]
+        done = end
+    return "".join([*parts, text[done:]])
 
 
 def _render(args: Any, value: Mapping[str, Any]) -> list[TextBlock]:
