@@ -44,8 +44,8 @@ def lock(descriptor: int, *, shared: bool = False, wait: bool = False) -> bool:
 
 
 @contextmanager
-def locked(path: Path, waiting: str | None = None) -> Iterator[None]:
-    """Hold the lock file `path`, printing `waiting` if another process has it now."""
+def locked(path: Path, waiting: str | None = None) -> Iterator[int]:
+    """Hold the lock file `path`, printing `waiting` if another has it. Yields its descriptor."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with open(path, "a") as file:
         if not lock(file.fileno()):
@@ -54,7 +54,7 @@ def locked(path: Path, waiting: str | None = None) -> Iterator[None]:
 
                 show(waiting)
             lock(file.fileno(), wait=True)
-        yield
+        yield file.fileno()
 
 
 def check_version(document: object, supported: int, path: Path) -> None:

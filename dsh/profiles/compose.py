@@ -1,0 +1,116 @@
+"""Compose layers into rows. Pure: faults are returned, so that all of them can be compared."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dsh.core.errors import DshError, did_you_mean
+from dsh.profiles.patch import Operation
+
+
+class Layer(NamedTuple):
+    name: str
+    operations: Sequence[Operation]
+    directory: Path | None = None
+    """What its relative paths start from."""
+    package: str | None = None
+    """For a bundle, the package that it came in."""
+    shared: bool = False
+    """It applies to profiles that it cannot know, so an id that matches nothing only warns."""
+    error: DshError | None = None
+
+
+class Touch(NamedTuple):
+    layer: Layer
+    operation: Operation
+
+
+class Row(NamedTuple):
+    id: str
+    name: str
+    touches: tuple[Touch, ...]
+    """What supplied the row, then each change to it."""
+    config: Mapping[str, Any] = {}
+    disabled: bool = False
+    optional: bool = False
+
+    def setter(self, field: str) -> Touch:
+        """What last set this field."""
+        setters = (each for each in reversed(self.touches) if field in each.operation.fields)
+        return next(setters, self.touches[0])
+
+
+class Fault(NamedTuple):
+    """Something that stops a boot. Two generations' faults are the same if their keys are."""
+
+    key: str
+    message: str
+    hint: str | None
+    package: str | None = None
+    """The bundle to disable in order to be rid of it."""
+    missing: tuple[str, ...] = ()
+    """The config keys that the row still needs."""
+
+
+class Composition(NamedTuple):
+    rows: dict[str, Row]
+    faults: list[Fault]
+    warnings: list[DshError]
+
+
+def compose(layers: Iterable[Layer], departed: Mapping[str, str]) -> Composition:
+    rows: dict[str, Row] = {}
+    faults, warnings = [], []
+    for layer in layers:
+        if layer.error:
+            faults.append(Fault(layer.name, layer.error.message, layer.error.hint, layer.package))
+        for operation in layer.operations:
+            row, touch = rows.get(operation.id), Touch(layer, operation)
+            problem = _clash(row, touch) if row else None
+            if row is None and "name" not in operation.fields:
+                problem = _no_such_row(operation, rows, departed)
+                if layer.shared or operation.id in departed:
+                    warnings.append(problem)
+                    continue
+            if problem:
+                key = f"{layer.name}: {operation.id}"
+                faults.append(Fault(key, problem.message, problem.hint, layer.package))
+                continue
+            touches = (*row.touches, touch) if row else (touch,)
+            if row and "name" not in operation.fields:
+                rows[row.id] = row._replace(touches=touches, **operation.fields)
+            else:
+                rows[operation.id] = Row(operation.id, touches=touches, **operation.fields)
+    return Composition(rows, faults, warnings)
+
+
+def _clash(row: Row, touch: Touch) -> DshError | None:
+    layer, operation = touch
+    owner = row.touches[0]
+    taken = (
+        f"{operation.where}: the row id {row.id!r} is taken by {owner.layer.name}"
+        f" ({owner.operation.where}), and {layer.name}"
+    )
+    if operation.insert:
+        hint = "choose another id; to change the row that is there, write it without `insert`"
+        return DshError(f"{taken} inserts it again", hint)
+    swaps = operation.fields.get("name", row.name) != row.name
+    if swaps and layer.package and layer.package != owner.layer.package and not operation.replace:
+        hint = "choose another id or, if the swap is meant, add `replace: true` to the row"
+        return DshError(f"{taken} swaps its plugin", hint)
+    return None
+
+
+def _no_such_row(
+    operation: Operation, rows: Iterable[str], departed: Mapping[str, str]
+) -> DshError:
+    message = f"{operation.where}: no row has the id {operation.id!r}"
+    nearest = did_you_mean(operation.id, rows)
+    if bundle := departed.get(operation.id):
+        hint = f"delete those lines, or keep them for when {bundle} is added or enabled"
+        return DshError(f"{message}{nearest}; it comes with {bundle}, which is not in use", hint)
+    return DshError(
+        message + nearest, "`dsh --dump-default-config` lists ids; a new row needs `name`"
+    )

@@ -1,0 +1,35 @@
+"""Rows as YAML, with the layer behind each one."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from dsh.core.terminal import printable
+from dsh.profiles.compose import Row
+from dsh.profiles.patch import is_file_name
+from dsh.profiles.yaml_writer import to_yaml
+
+
+def plugin_name(row: Row) -> str:
+    """The row's `name`, with a file's path made absolute."""
+    if not is_file_name(row.name):
+        return row.name
+    directory = row.setter("name").layer.directory or ""
+    return os.path.abspath(os.path.join(directory, os.path.expanduser(row.name)))
+
+
+def as_mapping(row: Row) -> dict[str, Any]:
+    fields = {"config": row.config, "disabled": row.disabled, "optional": row.optional}
+    return {"id": row.id, "name": plugin_name(row), **{k: v for k, v in fields.items() if v}}
+
+
+def dump(rows: Iterable[Row]) -> str:
+    parts, heading = [], None
+    for row in rows:
+        supplier, *changers = (" ".join(printable(t.layer.name).split()) for t in row.touches)
+        origin = f"# == {supplier}" + "".join(f", changed by {each}" for each in changers)
+        if origin != heading:
+            parts.append(f"{origin}\n")
+        parts.append(to_yaml([as_mapping(row)]))
+        heading = origin
+    return "".join(parts)

@@ -1,0 +1,55 @@
+"""A generation's virtual environment for one host, and the record of what is in it."""
+
+from __future__ import annotations
+
+import json
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dsh.core.storage import write_atomic
+from dsh.profiles.package import Package
+
+LockEntry = dict[str, Any]
+"""One of the `packages` of a pylock.toml."""
+
+
+class Inventory(NamedTuple):
+    abi: str
+    packages: dict[str, Package]
+    pins: dict[str, LockEntry]
+    """The generation's pins as they apply to this host, whether or not each was installed."""
+    unfit: dict[str, str]
+    """The packages that cannot run on this host, and why."""
+    incomplete: bool = False
+    """Something could not be fetched, so the next start tries again."""
+
+
+class Environment(NamedTuple):
+    root: Path
+
+    @property
+    def python(self) -> Path:
+        return self.root / "bin" / "python"
+
+    @property
+    def site_packages(self) -> Path:
+        threads = "t" if "t" in sys.abiflags else ""
+        version = f"python{sys.version_info.major}.{sys.version_info.minor}{threads}"
+        return self.root / "lib" / version / "site-packages"
+
+    @property
+    def inventory_file(self) -> Path:
+        return self.root / "inventory.json"
+
+    def read(self) -> Inventory | None:
+        """None if there is no sound record, in which case the environment is built again."""
+        try:
+            inventory = Inventory(**json.loads(self.inventory_file.read_bytes()))
+            packages = {name: Package(*each) for name, each in inventory.packages.items()}
+        except (OSError, ValueError, TypeError):
+            return None
+        return inventory._replace(packages=packages)
+
+    def write(self, inventory: Inventory) -> None:
+        write_atomic(self.inventory_file, json.dumps(inventory._asdict()))

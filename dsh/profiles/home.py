@@ -1,0 +1,86 @@
+"""The dsh home, and where each profile's files lie in it."""
+
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from dsh.core.errors import DshError, did_you_mean
+
+DEFAULT_PROFILE = "headless"
+SAFE_PROFILE = ".safe"  # what --safe boots: no user can name it, so nobody can change it
+NAME_RULE = "letters, digits, '.', '_' and '-', beginning with a letter or digit, at most 64"
+
+
+def is_profile_name(name: str) -> bool:
+    return re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", name) is not None
+
+
+def open_home(path: Path) -> Path:
+    home = path.expanduser().resolve()
+    if home.exists() and not home.is_dir():
+        raise DshError(f"the dsh home {home} is not a directory", "set DSH_HOME to a directory")
+    if theirs := next(home.glob("profiles/*/package.json"), None):
+        raise DshError(
+            f"{home} is a home of the TypeScript dsh (it holds {theirs.relative_to(home)})",
+            "set DSH_HOME to another directory; this one was left untouched",
+        )
+    return home
+
+
+def profile_names(home: Path) -> list[str]:
+    names = (pointer.parent.name for pointer in home.glob("profiles/*/profile.json"))
+    return sorted(filter(is_profile_name, names))
+
+
+class Profile(NamedTuple):
+    home: Path
+    name: str
+
+    @property
+    def directory(self) -> Path:
+        return self.home / "profiles" / self.name
+
+    @property
+    def pointer_file(self) -> Path:
+        """Names the live generation. A profile exists from the moment that this file does."""
+        return self.directory / "profile.json"
+
+    @property
+    def patch_file(self) -> Path:
+        return self.directory / "patch.yml"
+
+    @property
+    def generations(self) -> Path:
+        return self.directory / "generations"
+
+    @property
+    def wheels(self) -> Path:
+        return self.directory / "wheels"
+
+    @property
+    def lock_file(self) -> Path:
+        return self.home / "locks" / f"{self.name}.lock"
+
+    @property
+    def cache(self) -> Path:
+        return self.home / "cache" / self.name
+
+    @property
+    def made_on_demand(self) -> bool:
+        return self.name in (DEFAULT_PROFILE, SAFE_PROFILE)
+
+    def exists(self) -> bool:
+        return self.pointer_file.exists()
+
+    def command(self, words: str) -> str:
+        """A command for a hint, aimed at this profile."""
+        implied = self.name in (os.environ.get("DSH_PROFILE") or DEFAULT_PROFILE, SAFE_PROFILE)
+        return f"dsh {words}" if implied else f"dsh --profile {self.name} {words}"
+
+    def missing(self) -> DshError:
+        nearest = did_you_mean(self.name, profile_names(self.home))
+        return DshError(
+            f"there is no profile {self.name!r} in {self.home}{nearest}",
+            f"make it with `dsh profile create {self.name}`, or see `dsh profile list`",
+        )

@@ -1,0 +1,105 @@
+"""Import a step's plugin, and hand steps to the kernel."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+import zlib
+from collections.abc import Callable, Iterable
+from functools import partial, reduce
+from importlib.machinery import SourceFileLoader
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import CodeType
+from typing import NamedTuple
+
+from dsh.core.errors import DshError, describe
+from dsh.core.kernel.config import ConfigError
+from dsh.core.kernel.mounting import Entry, Kernel
+from dsh.profiles.step import Step
+
+
+class Failure(NamedTuple):
+    row: str
+    cause: str
+    hint: str | None = None
+    missing: tuple[str, ...] | None = None
+
+
+async def mount(
+    kernel: Kernel, steps: Iterable[Step], failed: Callable[[Failure, BaseException], None]
+) -> None:
+    def explain(entry: Entry, error: BaseException) -> None:
+        hint = error.hint if isinstance(error, DshError) else None
+        missing = error.missing if isinstance(error, ConfigError) else None
+        failed(Failure(entry.id, describe(error) + _place(error), hint, missing), error)
+
+    entries = [
+        Entry(s.id, s.owner, partial(_load, s.target), s.config, s.layer, s.directory)
+        for s in steps
+    ]
+    await kernel.mount(entries, explain)
+
+
+def never_cache(directories: Iterable[str]) -> None:
+    """Compile code that is being edited from its source each time.
+
+    Bytecode is matched to its source by size and whole seconds, so it can miss a quick edit.
+    """
+    roots = tuple(os.path.join(directory, "") for directory in directories)
+
+    def hook(path: str) -> importlib.machinery.FileFinder:
+        inside = os.path.join(path, "").startswith(roots) and "site-packages" not in path
+        if not inside or not os.path.isdir(path):
+            raise ImportError
+        machinery = importlib.machinery
+        return machinery.FileFinder(
+            path,
+            (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
+            (_FreshLoader, machinery.SOURCE_SUFFIXES),
+        )
+
+    if roots:
+        sys.path_hooks.insert(0, hook)
+        sys.path_importer_cache.clear()
+
+
+class _FreshLoader(SourceFileLoader):
+    def get_code(self, fullname: str) -> CodeType:
+        return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)
+
+
+def _load(target: str) -> object:
+    if not os.path.isabs(target):
+        module, _, attributes = target.partition(":")
+        return reduce(getattr, filter(None, attributes.split(".")), importlib.import_module(module))
+    name = f"dsh_file_{Path(target).stem}_{zlib.crc32(os.fsencode(target)):08x}".replace(".", "_")
+    if name not in sys.modules:
+        loader = _FreshLoader(name, target)
+        is_package = os.path.basename(target) == "__init__.py"
+        inside = [os.path.dirname(target)] if is_package else None
+        never_cache(inside or [])
+        spec = spec_from_file_location(
+            name, target, loader=loader, submodule_search_locations=inside
+        )
+        assert spec is not None
+        sys.modules[name] = module_from_spec(spec)
+        try:
+            loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def _place(error: BaseException) -> str:
+    """The last line of the plugin's own code that the error passed through."""
+    ours = (os.path.dirname(os.path.dirname(__file__)), os.path.dirname(os.__file__), "<")
+    place, trace = "", error.__traceback__
+    while trace:
+        file = trace.tb_frame.f_code.co_filename
+        if not file.startswith(ours) and "/fallback/" not in file:
+            place = f" (at {file.rpartition('/site-packages/')[2]}:{trace.tb_lineno})"
+        trace = trace.tb_next
+    return place

@@ -1,0 +1,21 @@
+"""What dsh records of an installed distribution, so that no start has to scan for it."""
+
+from typing import NamedTuple
+
+HOST_NAME = "dsh-harness"
+
+
+class Package(NamedTuple):
+    name: str
+    version: str
+    requires: list[str]
+    requires_python: str
+    extras: list[str]
+    plugins: dict[str, str]
+    """Its `dsh.plugins` entry points: name to `module` or `module:object`."""
+    bundles: dict[str, str]
+    """Its `dsh.bundle` entry points: name to the import package that holds patch.yml."""
+    imports: list[str]
+    """The outermost modules and regular packages that it ships, as dotted names."""
+    paths: list[str]
+    """Where an editable install's code lies."""

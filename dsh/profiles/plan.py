@@ -1,0 +1,156 @@
+"""From rows to what must be imported, with no plugin code run; and the words for a failed row."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dsh.core.errors import DshError, did_you_mean
+from dsh.profiles.compose import Composition, Fault, Row, compose
+from dsh.profiles.dump import plugin_name
+from dsh.profiles.host import SOURCE
+from dsh.profiles.layers import Overlays, all_layers, unusable
+from dsh.profiles.package import HOST_NAME
+from dsh.profiles.patch import is_file_name
+from dsh.profiles.settings import settings_file
+from dsh.profiles.snapshot import Snapshot
+from dsh.profiles.step import Step
+from dsh.profiles.yaml_reader import resolve_env
+
+NO_APP = DshError(
+    "no row provides the `app` service, so there is nothing to run",
+    "enable the row `app`, or give it a plugin that provides one",
+)
+
+
+class Plan(NamedTuple):
+    snapshot: Snapshot
+    composition: Composition
+    steps: dict[str, Step]
+    faults: list[Fault]
+    warnings: list[DshError]
+    patch_files: Sequence[Path]
+
+    @property
+    def rows(self) -> dict[str, Row]:
+        return self.composition.rows
+
+    def trusted_paths(self) -> tuple[Path, ...]:
+        """Everything whose content dsh runs, unconfined, on a later start."""
+        snapshot = self.snapshot
+        host, profile = snapshot.host, snapshot.profile
+        # A prefix such as /usr is not all dsh's, and a project may lie inside it.
+        paths: list[Any] = [sys.prefix] if sys.prefix != sys.base_prefix else []
+        paths += [
+            sys.executable,
+            sys.argv[0],
+            os.path.dirname(os.__file__),
+            SOURCE,
+            *host.dsh.paths,
+        ]
+        paths += {os.path.dirname(target) for name, target in host.links.items() if name != "dsh"}
+        paths += snapshot.editable_paths()
+        requirements = snapshot.manifest.requirements.values()
+        paths += [each.location for each in requirements if each.kind == "editable"]
+        files = [step.target for step in self.steps.values() if is_file_name(step.target)]
+        paths += [file.removesuffix("/__init__.py") for file in files]
+        # A stored patch may be a link into a repository of settings.
+        stored = (profile.patch_file, profile.home / "patch.yml", settings_file(profile.home))
+        paths += [*self.patch_files, *stored]
+        return tuple(sorted({Path(os.path.abspath(p)) for p in paths if os.path.exists(p)}))
+
+
+def make_plan(snapshot: Snapshot, overlays: Overlays | None = None) -> Plan:
+    composition = compose(all_layers(snapshot, overlays), snapshot.departed)
+    faults, warnings = list(composition.faults), list(composition.warnings)
+    resolver = _Resolver(snapshot)
+    steps = {}
+    for row in composition.rows.values():
+        if row.disabled:
+            continue
+        try:
+            steps[row.id] = resolver.step(row)
+        except DshError as error:
+            fault = row_fault(row, None, error.message, error.hint)
+            if row.optional:
+                warnings.append(skipped(fault))
+            else:
+                faults.append(fault)
+    return Plan(
+        snapshot, composition, steps, faults, warnings, overlays.patches if overlays else ()
+    )
+
+
+class _Resolver:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._unfit = snapshot.inventory.unfit
+        packages = [*snapshot.inventory.packages.values(), *snapshot.host.packages.values()]
+        self._plugins = {n: (p.name, target) for p in packages for n, target in p.plugins.items()}
+        self._imports = {name.partition(".")[0]: p.name for p in packages for name in p.imports}
+
+    def step(self, row: Row) -> Step:
+        package, target = self._find(plugin_name(row))
+        if package in self._unfit:
+            raise DshError(f"{package} does not fit this dsh: {self._unfit[package]}")
+        owner = f"row {row.id!r} ({package or target})"
+        layer = row.setter("config").layer
+        return Step(
+            row.id, target, package, owner, resolve_env(row.config), layer.name, layer.directory
+        )
+
+    def _find(self, name: str) -> tuple[str | None, str]:
+        if is_file_name(name):
+            if not (name.endswith(".py") and os.path.isfile(name)):
+                hint = "name a .py file, by a path relative to the patch that names it"
+                raise DshError(f"there is no Python file {name}", hint)
+            return None, name
+        if name in self._plugins:
+            return self._plugins[name]
+        top = name.replace(":", ".").partition(".")[0]
+        if top in self._imports:
+            return self._imports[top], name
+        raise DshError(
+            f"no installed package has a plugin or module named {name!r}"
+            + did_you_mean(name, self._plugins),
+            "add its package with `dsh plugin add`; after changing an editable package's entry "
+            "points, run `dsh plugin update`",
+        )
+
+
+def row_fault(
+    row: Row,
+    package: str | None,
+    cause: str,
+    hint: str | None = None,
+    missing: tuple[str, ...] | None = None,
+) -> Fault:
+    """`missing` is not None when the cause lies in the config, and so in the layer that set it."""
+    layer, operation = row.setter("name" if missing is None else "config")
+    of = f" of {package}" if package else ""
+    return Fault(
+        f"row {row.id}",
+        f"the row {row.id!r} (plugin {row.name}{of}; {layer.name}, at {operation.where})"
+        f" cannot mount: {cause}",
+        hint or (None if layer.package else f"correct or delete the row at {operation.where}"),
+        layer.package,
+        missing or (),
+    )
+
+
+def skipped(fault: Fault) -> DshError:
+    return DshError(f"{fault.message}; it is optional, so dsh goes on without it")
+
+
+def boot_error(snapshot: Snapshot, fault: Fault) -> DshError:
+    """The fault, with the one command that gets the user going again."""
+    way_out = "to boot without your plugins and stored patches: dsh --safe TASK"
+    if fault.package in snapshot.tried:
+        way_out = "the profile is unchanged; run again without --with"
+    elif fault.package and fault.package != HOST_NAME:
+        verb = "remove" if unusable(snapshot, fault.package) else "disable"
+        command = snapshot.profile.command(f"plugin {verb} {fault.package}")
+        way_out = f"to go on without it: {command}"
+    return DshError(fault.message, "; ".join(filter(None, [fault.hint, way_out])))

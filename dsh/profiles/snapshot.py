@@ -1,0 +1,55 @@
+"""One generation of a profile as this host sees it: all that composing and booting need."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import NamedTuple
+
+from dsh.profiles.environment import Environment, Inventory
+from dsh.profiles.home import Profile
+from dsh.profiles.host import Host
+from dsh.profiles.manifest import Manifest, read_manifest
+from dsh.profiles.package import Package
+
+
+def environment_of(generation: Path, host: Host) -> Environment:
+    return Environment(generation / "envs" / host.key)
+
+
+class Snapshot(NamedTuple):
+    profile: Profile
+    host: Host
+    directory: Path
+    manifest: Manifest
+    inventory: Inventory
+    departed: dict[str, str]
+    tried: tuple[str, ...] = ()
+    """The packages that `--with` added for this run."""
+    patch: Path | None = None
+    """Stands in for the profile's patch.yml, while an import is being tried."""
+
+    @property
+    def environment(self) -> Environment:
+        return environment_of(self.directory, self.host)
+
+    def package(self, name: str) -> Package | None:
+        return self.host.packages.get(name) or self.inventory.packages.get(name)
+
+    def editable_paths(self) -> list[str]:
+        return [path for package in self.inventory.packages.values() for path in package.paths]
+
+    def has_bundle(self, name: str) -> bool:
+        package = self.inventory.packages.get(name)
+        return package is not None and bool(package.bundles)
+
+
+def load_snapshot(
+    profile: Profile, host: Host, generation: Path, departed: dict[str, str]
+) -> Snapshot | None:
+    """None if the generation has no environment for this host yet."""
+    manifest = read_manifest(generation / "manifest.json")
+    environment = environment_of(generation, host)
+    inventory = environment.read()
+    if inventory is None or not environment.python.exists():
+        return None
+    return Snapshot(profile, host, generation, manifest, inventory, departed)

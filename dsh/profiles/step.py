@@ -1,0 +1,16 @@
+"""One row, ready to mount: plain data that can be sent to a trial process."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+
+class Step(NamedTuple):
+    id: str
+    target: str
+    """`module`, `module:object`, or the path of a file."""
+    package: str | None
+    owner: str
+    config: Mapping[str, Any]
+    layer: str
+    directory: Path | None

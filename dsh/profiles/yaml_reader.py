@@ -1,0 +1,206 @@
+"""Read YAML as version 1.2 has it, with line numbers, `!env`, and limits on size."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from dsh.core.errors import DshError
+
+MAX_BYTES = 1024 * 1024
+MAX_DEPTH = 64
+NULL = r"~|null|Null|NULL|"
+BOOLEAN = r"true|True|TRUE|false|False|FALSE"
+INTEGER = r"[-+]?[0-9]{1,4000}|0o[0-7]+|0x[0-9a-fA-F]+"
+FLOAT = r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?"
+_NOT_FINITE = r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)"
+_CORE = "tag:yaml.org,2002:"
+_SMALLER = "keep large data in a file of its own, and name that file in the config"
+
+
+class Env(NamedTuple):
+    """`!env NAME` or `!env [NAME, default]`, not yet read."""
+
+    name: str
+    default: tuple[Any, ...]
+    where: str
+
+    def read(self) -> Any:
+        if self.name in os.environ:
+            return os.environ[self.name]
+        if not self.default:
+            raise DshError(
+                f"the variable {self.name} is not set, and {self.where} needs it",
+                f"set it, or give a default: !env [{self.name}, VALUE]",
+            )
+        return resolve_env(self.default[0])
+
+
+def resolve_env(value: Any) -> Any:
+    """A plain copy of `value` with each `!env` read."""
+    if isinstance(value, Env):
+        return value.read()
+    if isinstance(value, dict):
+        return {key: resolve_env(each) for key, each in value.items()}
+    return [resolve_env(each) for each in value] if isinstance(value, list) else value
+
+
+class Map(dict[str, Any]):
+    """A mapping that knows its line, and each key's."""
+
+    line: int
+    lines: dict[str, int]
+
+
+class Seq(list[Any]):
+    """A sequence that knows each item's line."""
+
+    lines: list[int]
+
+
+def read_yaml(path: Path, label: str | None = None) -> Any:
+    """The file's one document, or None. `label` names the file in messages."""
+    label = label or str(path)
+    try:
+        with open(path, "rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise DshError(f"cannot read {label}: {error.strerror}", "check the path") from error
+    if len(data) > MAX_BYTES:
+        raise DshError(f"{label} is larger than 1 MiB", _SMALLER)
+    try:
+        events = yaml.parse(data, Loader=getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+        return _Builder(events, label).document()
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line if error.problem_mark else 0
+        problem, hint = (
+            error.problem,
+            "check the indentation, and quote text that holds ': ' or '#'",
+        )
+        if re.match(rb"[ -]*\t", b"".join(data.splitlines()[line : line + 1])):
+            problem, hint = "the line is indented with a tab", "YAML indents with spaces only"
+        elif error.context and error.context_mark:
+            problem = f"{problem} ({error.context} from line {error.context_mark.line + 1})"
+        raise DshError(f"{label}:{line + 1}: invalid YAML: {problem}", hint) from error
+    except yaml.reader.ReaderError as error:
+        line = data.count(b"\n", 0, error.position) + 1
+        message = f"{label}:{line}: this is not valid text ({error.reason})"
+        raise DshError(message, "save the file as UTF-8") from error
+
+
+class _Builder:
+    def __init__(self, events: Iterator[Any], label: str) -> None:
+        self._events, self._label = events, label
+        self._anchors: dict[str, tuple[Any, int, int]] = {}
+        self._size = 0  # of the document with its aliases written out
+        self._deepest = 0
+
+    def document(self) -> Any:
+        found = None
+        for event in self._events:
+            if isinstance(event, yaml.NodeEvent):
+                value = self._node(event, 0)
+                if found is not None and value is not None:
+                    raise self._error(event, "a second document starts here", "remove the `---`")
+                found = found if value is None else value
+        return found
+
+    def _node(self, event: Any, depth: int) -> Any:
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                hint = "define the anchor above it, or quote text that starts with *"
+                raise self._error(event, f"the alias *{event.anchor} names no anchor", hint)
+            value, size, height = self._anchors[event.anchor]
+            self._grow(event, size, depth + height)
+            return value
+        size, deepest, self._deepest = self._size, self._deepest, 0
+        self._grow(event, len(getattr(event, "value", "")) or 1, depth)
+        if isinstance(event, yaml.ScalarEvent):
+            as_text = event.style or event.tag in ("!", "!env", f"{_CORE}str")
+            value = event.value if as_text else _scalar(event.value)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = self._sequence(depth + 1)
+        else:
+            value = self._mapping(event, depth + 1)
+        value = self._tagged(event, value)
+        if event.anchor:
+            self._anchors[event.anchor] = value, self._size - size, self._deepest - depth
+        self._deepest = max(self._deepest, deepest)
+        return value
+
+    def _grow(self, event: Any, size: int, depth: int) -> None:
+        self._size, self._deepest = self._size + size, max(self._deepest, depth)
+        if self._size > MAX_BYTES:
+            raise self._error(event, "aliases expand the file past 1 MiB", _SMALLER)
+        if depth > MAX_DEPTH:
+            raise self._error(event, f"this is nested more than {MAX_DEPTH} deep", _SMALLER)
+
+    def _sequence(self, depth: int) -> Seq:
+        items = Seq()
+        items.lines = []
+        while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
+            items.lines.append(_line(event))
+            items.append(self._node(event, depth))
+        return items
+
+    def _mapping(self, start: Any, depth: int) -> Map:
+        mapping = Map()
+        mapping.line, mapping.lines = _line(start), {}
+        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
+            if not isinstance(event, yaml.ScalarEvent):
+                raise self._error(event, "a key must be plain text", "quote it")
+            key = event.value
+            if key in mapping.lines:
+                problem = f"the key {key!r} is given twice (first on line {mapping.lines[key]})"
+                raise self._error(event, problem, "keep one, or begin a new row with '- '")
+            self._grow(event, len(key), depth)
+            value = self._node(next(self._events), depth)
+            if key == "<<" and not event.style:
+                for merged in value if isinstance(value, list) else [value]:
+                    if not isinstance(merged, dict):
+                        raise self._error(event, "<< merges mappings only", "write `<<: *anchor`")
+                    mapping.update({k: v for k, v in merged.items() if k not in mapping})
+            else:
+                mapping[key], mapping.lines[key] = value, _line(event)
+        return mapping
+
+    def _tagged(self, event: Any, value: Any) -> Any:
+        usage = "`!env NAME` or `!env [NAME, default]`"
+        if event.tag == "!env":
+            name, *default = value if isinstance(value, list) and value else [value]
+            if not isinstance(name, str) or not re.fullmatch(r"\w+", name) or len(default) > 1:
+                raise self._error(event, "this !env is malformed", f"write {usage}")
+            return Env(name, tuple(default), f"{self._label}:{_line(event)}")
+        tag = (event.tag or "!").replace(_CORE, "!!")
+        if tag not in ("!", "!!str", "!!int", "!!float", "!!bool", "!!null", "!!seq", "!!map"):
+            hint = f"a patch runs no code; to read a variable, write {usage}"
+            raise self._error(event, f"the tag {tag} is not supported", hint)
+        return value
+
+    def _error(self, event: Any, problem: str, hint: str) -> DshError:
+        return DshError(f"{self._label}:{_line(event)}: {problem}", hint)
+
+
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1
+
+
+def _scalar(text: str) -> Any:
+    if text[:1].isalpha() and len(text) > len("false"):
+        return text
+    if re.fullmatch(NULL, text):
+        return None
+    if re.fullmatch(BOOLEAN, text):
+        return text.lower() == "true"
+    if text[0] not in "0123456789+-.":
+        return text
+    if re.fullmatch(INTEGER, text):
+        return int(text, 0 if text[:2] in ("0o", "0x") else 10)
+    if re.fullmatch(_NOT_FINITE, text):
+        return float(text.replace(".", ""))
+    return float(text) if re.fullmatch(FLOAT, text) else text
