@@ -1,0 +1,164 @@
+"""The changes that `dsh plugin` makes: each says what is wanted, and shares one way to get it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dsh.core.errors import DshError
+from dsh.plugin_manager import indexes
+from dsh.plugin_manager.fitness import clashes, graph_of
+from dsh.plugin_manager.lockfile import Pins
+from dsh.plugin_manager.outcome import NOTHING, Outcome, outcome_of
+from dsh.plugin_manager.queries import known, normalized
+from dsh.plugin_manager.resolver import Wanted, resolve
+from dsh.plugin_manager.sources import fetch
+from dsh.plugin_manager.specs import Spec
+from dsh.plugin_manager.transaction import Transaction
+from dsh.plugin_manager.trial_process import TrialProcess
+from dsh.plugin_manager.uv import Uv, progress
+from dsh.plugin_manager.verify import verify
+from dsh.profiles.compose import Fault
+from dsh.profiles.manifest import Indexes, Manifest, Requirement
+from dsh.profiles.snapshot import Snapshot
+
+
+class Change(NamedTuple):
+    """What a change has to work with."""
+
+    transaction: Transaction
+    live: Snapshot
+    process: TrialProcess | None = None
+    dry_run: bool = False
+
+    @property
+    def uv(self) -> Uv:
+        return self.transaction.uv
+
+
+def add(change: Change, specs: Sequence[Spec], *, disabled: bool = False) -> Outcome:
+    wanted = want(change, specs, disabled=disabled)
+    return _apply(change, wanted, f"add {' '.join([*wanted.named, *wanted.built])}")
+
+
+def update(change: Change, names: Sequence[str]) -> Outcome:
+    live = change.live
+    chosen = [known(live, name, indirect=True) for name in names]
+    direct = [each for n, each in live.manifest.requirements.items() if n in chosen or not names]
+    specs = [Spec(r.kind, r.name, tuple(r.extras), r.specifier, r.location) for r in direct]
+    for spec in specs:
+        if spec.kind == "path" and not spec.location and names:
+            message = (
+                f"{spec.name} came as a wheel in an import, so it has no source to update from"
+            )
+            raise DshError(message, live.profile.command("plugin add SPEC"))
+    wanted = want(change, [spec for spec in specs if spec.kind != "path" or spec.location])
+    everything = live.inventory.pins.keys() - live.manifest.requirements.keys()
+    upgrade = {*wanted.named, *(everything & {*chosen} if names else everything)}
+    return _apply(change, wanted._replace(upgrade=upgrade), " ".join(["update", *chosen]))
+
+
+def remove(change: Change, names: Sequence[str]) -> Outcome:
+    live = change.live
+    chosen = [known(live, name) for name in names if not _just_removed(live, name)]
+    remaining = {n: each for n, each in live.manifest.requirements.items() if n not in chosen}
+    needed = {
+        e.name for e in graph_of(remaining.values(), live.host, live.inventory.packages).edges
+    }
+    pins = {name: pin for name, pin in live.inventory.pins.items() if name in needed}
+    outcome = _switch_to(change, Manifest(remaining, f"remove {' '.join(chosen)}"), pins)
+    stays = [f"~ {name} stays as a dependency, with no rows" for name in chosen if name in pins]
+    return outcome._replace(lines=[*outcome.lines, *stays])
+
+
+def set_enabled(change: Change, names: Sequence[str], enabled: bool) -> Outcome:
+    live = change.live
+    requirements = dict(live.manifest.requirements)
+    chosen = [known(live, name) for name in names]
+    for name in chosen:
+        if not enabled and live.package(name) and not live.has_bundle(name):
+            raise DshError(
+                f"{name} declares no dsh.bundle, so it has no layer to disable",
+                f"set `disabled: true` on the row that mounts it, in {live.profile.patch_file}",
+            )
+        requirements[name] = requirements[name]._replace(enabled=enabled)
+    label = f"{'enable' if enabled else 'disable'} {' '.join(chosen)}"
+    return _switch_to(change, Manifest(requirements, label), live.inventory.pins)
+
+
+def want(change: Change, specs: Sequence[Spec], *, disabled: bool = False) -> Wanted:
+    """Build what the specs name, and put them among the profile's requirements."""
+    live = change.live
+    requirements = dict(live.manifest.requirements)
+    built: Pins = {}
+    named: list[str] = []
+    for spec in specs:
+        name, commit = spec.name, ""
+        if spec.kind != "index":
+            old = requirements.get(name)
+            recalled = indexes.combine(change.uv.indexes, [old.indexes] if old else [])
+            pin, commit = fetch(spec, live.profile, live.host, change.uv._replace(indexes=recalled))
+            name = pin["name"]
+            if name in live.host.packages:
+                message = f"{name} is part of the host, and a profile cannot have another copy"
+                raise DshError(message, "to change it, reinstall dsh")
+        if name in built or name in named:
+            raise DshError(f"{name} is given twice", "name each package once")
+        if spec.kind == "index":
+            named.append(name)
+        else:
+            built[name] = pin
+        old = requirements.get(name)
+        given = change.uv.indexes
+        requirements[name] = Requirement(
+            name,
+            spec.kind,
+            spec.extras,
+            spec.specifier,
+            indexes.public(spec.location) if spec.kind in ("git", "url") else spec.location,
+            commit,
+            old.indexes if old and given == Indexes() else indexes.to_remember(given),
+            not disabled and (old is None or old.enabled),
+        )
+    return Wanted(requirements, built, named)
+
+
+def stage(change: Change, manifest: Manifest, pins: Pins) -> tuple[Snapshot, list[Fault]]:
+    """Build the generation, and find the faults that show in its metadata alone."""
+    live = change.live
+    fresh = [name for name, pin in pins.items() if pin != live.inventory.pins.get(name)]
+    # Downloads may need the credentials that came with an index.
+    concerned = [each.indexes for each in manifest.requirements.values() if each.name in fresh]
+    uv = change.uv._replace(indexes=indexes.combine(change.uv.indexes, concerned))
+    staged = change.transaction.stage(live, manifest, pins, uv)
+    old = {fault.key for fault in clashes(live.host, live.inventory.packages)}
+    faults = [each for each in clashes(live.host, staged.inventory.packages) if each.key not in old]
+    unfit = {
+        why for name, why in staged.inventory.unfit.items() if name not in live.inventory.unfit
+    }
+    return staged, faults + [Fault(why, why, "use a version that fits") for why in sorted(unfit)]
+
+
+def _just_removed(live: Snapshot, given: str) -> bool:
+    """A command that was killed after its switch can be repeated."""
+    verb, *names = live.manifest.change.split()
+    return verb == "remove" and normalized(given) in names
+
+
+def _apply(change: Change, wanted: Wanted, label: str) -> Outcome:
+    progress("Resolving")
+    pins = resolve(change.live, wanted, change.uv)
+    return _switch_to(change, Manifest(dict(wanted.requirements), label), pins)
+
+
+def _switch_to(change: Change, manifest: Manifest, pins: Pins) -> Outcome:
+    live = change.live
+    if (manifest.requirements, pins) == (live.manifest.requirements, live.inventory.pins):
+        if not change.dry_run:
+            change.transaction.publish()
+        return NOTHING
+    staged, faults = stage(change, manifest, pins)
+    progress("Trying a boot")
+    verdict = verify(live, staged, change.process, found=faults)
+    generation = None if change.dry_run else change.transaction.commit(verdict.after.snapshot)
+    return outcome_of(verdict, generation)

@@ -1,0 +1,127 @@
+"""`plugin check`: judge a built wheel in a throwaway profile."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+import tempfile
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dsh.core.errors import DshError
+from dsh.plugin_manager.changes import Change, stage, want
+from dsh.plugin_manager.doctor import Finding
+from dsh.plugin_manager.opening import open_host
+from dsh.plugin_manager.packaging_lint import lint
+from dsh.plugin_manager.resolver import resolve
+from dsh.plugin_manager.specs import Spec, parse_spec
+from dsh.plugin_manager.transaction import transaction
+from dsh.plugin_manager.trial import run_trial
+from dsh.plugin_manager.uv import with_options
+from dsh.profiles.home import Profile
+from dsh.profiles.layers import Overlays
+from dsh.profiles.manifest import Manifest
+from dsh.profiles.plan import Plan, make_plan
+from dsh.profiles.snapshot import Snapshot
+from dsh.profiles.yaml_writer import to_yaml
+
+
+class Check(NamedTuple):
+    package: str
+    adds: list[str]
+    findings: list[Finding]
+
+
+def check(text: str, patches: list[Path], test: bool, **options: Any) -> Check:
+    with tempfile.TemporaryDirectory(prefix="dsh-check-") as home:
+        profile = Profile(Path(home).resolve(), "check")
+        host = open_host(profile)
+        spec = parse_spec(text, host.first_party)
+        if test and not (spec.kind == "path" and os.path.isdir(spec.location)):
+            raise DshError("--test needs the project's directory", "give it as ./DIR")
+        with transaction(profile, host, create=True) as opened:
+            opened.uv = with_options(opened.uv, **options)
+            change = Change(opened, opened.live())
+            wanted = want(change, [spec])
+            [name] = [*wanted.named, *wanted.built]
+            pins = resolve(change.live, wanted, change.uv)
+            staged, faults = stage(change, Manifest(dict(wanted.requirements)), pins)
+            if (package := staged.inventory.packages.get(name)) is None:
+                raise DshError(f"{name} is part of the host, not a plugin", "name a plugin package")
+            findings = [Finding(each.message, each.hint or "") for each in faults]
+            findings += lint(staged, package)
+            adds = _try(staged, name, patches, findings)
+            if test:
+                opened.commit(staged)
+                findings += _run_tests(Change(opened, opened.live()), Path(spec.location))
+    return Check(f"{name}=={package.version}", adds, findings)
+
+
+def _try(staged: Snapshot, name: str, patches: list[Path], findings: list[Finding]) -> list[str]:
+    """Mount its rows, and each of its plugins that no row mounts. Returns what it adds."""
+    package = staged.inventory.packages[name]
+    plan = make_plan(staged, Overlays(patches))
+    used = {step.target for step in plan.steps.values()}
+    spare = {f"check-{n}": n for n, target in package.plugins.items() if target not in used}
+    extra = staged.profile.home / "plugins-with-no-row.yml"
+    extra.write_text(
+        to_yaml([{"id": row, "name": plugin} for row, plugin in spare.items()]), "utf-8"
+    )
+    plan = make_plan(staged, Overlays([*patches, extra]))
+    trial = run_trial(plan)
+    for fault in trial.faults:
+        # A plugin that has no row of its own may well need config that only its user can give.
+        if fault.missing and fault.key.removeprefix("row ") in spare:
+            continue
+        configure = "give it the config in a patch, with --patch FILE" if fault.missing else None
+        findings.append(Finding(fault.message, configure or fault.hint or "mend the plugin"))
+    findings += [Finding(each.message, each.hint or "mend the row") for each in trial.warnings]
+    undo = 'stop it in ctx.on("dispose", ...), or do not start it when ctx.trial is true'
+    findings += [Finding(leftover, undo) for leftover in trial.leftovers]
+    return list(_additions(plan, name, trial.facts))
+
+
+def _additions(plan: Plan, name: str, facts: dict[str, Any]) -> Iterator[str]:
+    yield from (f"plugin {each}" for each in plan.snapshot.inventory.packages[name].plugins)
+    for row in plan.rows.values():
+        if any(touch.layer.package == name for touch in row.touches):
+            own = row.touches[0].layer.package == name
+            yield f"row {row.id}" if own else f"a change to the row {row.id}"
+    owners = {step.owner for step in plan.steps.values() if step.package == name}
+    for kind in ("tool", "route", "service"):
+        yield from (f"{kind} {each}" for each, by in facts.get(kind, {}).items() if by in owners)
+
+
+def _run_tests(change: Change, project: Path) -> Iterator[Finding]:
+    """Run pytest on the installed wheel, with the project's `dev` and `test` groups added."""
+    live = change.live
+    specs = {spec.name: spec for spec in _test_requirements(project, live)}
+    wanted = want(change, [s for n, s in specs.items() if n not in live.manifest.requirements])
+    pins = resolve(live, wanted, change.uv)
+    python = stage(change, Manifest(dict(wanted.requirements)), pins)[0].environment.python
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    environment["DSH_HOME"] = str(live.profile.home / "tests")
+    # Left to itself, pytest would take settings from whatever project lies above this one.
+    own = ("pytest.toml", "pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg")
+    config = next((str(project / name) for name in own if (project / name).exists()), os.devnull)
+    words = ["-q", "-p", "no:cacheprovider", "--import-mode=importlib", f"--rootdir={project}"]
+    words += ["-c", config, f"--confcutdir={project}"]
+    command = [str(python), "-P", "-m", "pytest", *words]
+    status = subprocess.run(command, cwd=project, env=environment, stdout=sys.stderr).returncode
+    if status == 5:
+        yield Finding(
+            "the package has no tests", "add tests/test_*.py, using the `harness` fixture"
+        )
+    elif status:
+        yield Finding("its tests fail", "see pytest's output above")
+
+
+def _test_requirements(project: Path, live: Snapshot) -> list[Spec]:
+    pyproject = project / "pyproject.toml"
+    document = tomllib.loads(pyproject.read_text("utf-8-sig")) if pyproject.exists() else {}
+    groups = document.get("dependency-groups", {})
+    lines = ["pytest>=8.2", *groups.get("dev", []), *groups.get("test", [])]
+    return [parse_spec(line, live.host.first_party) for line in lines if isinstance(line, str)]

@@ -1,0 +1,42 @@
+"""Open a profile to read or boot it. The usual case takes no lock and starts no process."""
+
+from dsh.core.errors import DshError
+from dsh.core.terminal import show
+from dsh.profiles.fallback import heal
+from dsh.profiles.generations import lease_live
+from dsh.profiles.home import Profile
+from dsh.profiles.host import Host, load_host
+from dsh.profiles.snapshot import Snapshot, load_snapshot
+
+
+def open_host(profile: Profile) -> Host:
+    host = load_host(profile.home)
+    heal(profile.home, host)
+    return host
+
+
+def open_profile(profile: Profile) -> Snapshot:
+    """The live generation, held until this process ends; made or rebuilt first if need be."""
+    if not (profile.exists() or profile.made_on_demand):
+        raise profile.missing()
+    host = open_host(profile)
+    snapshot = _lease(profile, host) if profile.exists() else None
+    if snapshot and not snapshot.inventory.incomplete:
+        return snapshot
+
+    from dsh.plugin_manager.transaction import transaction
+
+    if profile.exists():
+        show(f"dsh: building the environment of the profile {profile.name!r} for this dsh")
+    with transaction(profile, host) as change:
+        change.open(change.pointer.live, rebuild=snapshot is not None)
+        change.publish()
+        snapshot = _lease(profile, host)
+    if snapshot is None:
+        raise DshError(f"the profile {profile.name!r} has no environment", "run `dsh doctor`")
+    return snapshot
+
+
+def _lease(profile: Profile, host: Host) -> Snapshot | None:
+    pointer = lease_live(profile)
+    return load_snapshot(profile, host, profile.generations / str(pointer.live), pointer.departed)

@@ -1,0 +1,81 @@
+"""What a change did, or would do, in the lines that the user reads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from dsh.core.errors import DshError
+from dsh.plugin_manager.verify import Verdict
+from dsh.profiles.compose import Row
+from dsh.profiles.snapshot import Snapshot
+from dsh.profiles.yaml_reader import Env
+
+
+class Outcome(NamedTuple):
+    lines: list[str]
+    warnings: list[DshError]
+    generation: int | None = None
+    """None if nothing was switched."""
+
+
+NOTHING = Outcome([], [])
+
+
+def outcome_of(verdict: Verdict, generation: int | None) -> Outcome:
+    before, after, warnings = verdict
+    if before is None:
+        return Outcome([], warnings, generation)
+    lines = [*_packages(before.snapshot, after.snapshot), *_rows(before.rows, after.rows)]
+    return Outcome(lines, [*_bundleless(before.snapshot, after.snapshot), *warnings], generation)
+
+
+def _packages(before: Snapshot, after: Snapshot) -> Iterator[str]:
+    old, new = before.inventory.pins, after.inventory.pins
+    for name in sorted(old.keys() | new.keys()):
+        was, now = (f"{name}=={p[name].get('version')}" if name in p else "" for p in (old, new))
+        if was != now:
+            yield from (f"{sign} {pin}" for sign, pin in (("-", was), ("+", now)) if pin)
+        elif old[name] != new[name]:
+            yield f"~ {now} (new build)"
+    for name, requirement in after.manifest.requirements.items():
+        previous = before.manifest.requirements.get(name)
+        if requirement.enabled != (previous.enabled if previous else True):
+            yield f"~ {name} {'enabled' if requirement.enabled else 'disabled'}"
+
+
+def _rows(old: dict[str, Row], new: dict[str, Row]) -> Iterator[str]:
+    yield from (f"- row {row_id}" for row_id in old if row_id not in new)
+    for row in new.values():
+        if row.id not in old:
+            yield f"+ row {row.id}"
+        elif fields := [
+            field
+            for field in ("name", "config", "disabled", "optional")
+            if _unplaced(getattr(row, field)) != _unplaced(getattr(old[row.id], field))
+        ]:
+            yield f"~ row {row.id}: {', '.join(fields)} (by {row.touches[-1].layer.name})"
+
+
+def _unplaced(value: object) -> object:
+    """A config without the line numbers that its `!env`s carry."""
+    if isinstance(value, dict):
+        return {key: _unplaced(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_unplaced, value))
+    return value._replace(where="") if isinstance(value, Env) else value
+
+
+def _bundleless(before: Snapshot, after: Snapshot) -> Iterator[DshError]:
+    patch = after.profile.patch_file
+    for name in after.manifest.requirements:
+        is_news = name not in before.manifest.requirements or before.has_bundle(name)
+        if is_news and not after.has_bundle(name):
+            package = after.package(name)
+            plugin = next(iter(package.plugins), None) if package else None
+            yield DshError(
+                f"{name} declares no dsh.bundle — installed as a plain dependency",
+                f"to mount it, add `- {{id: {plugin}, name: {plugin}}}` to {patch}"
+                if plugin
+                else "plugins in this profile can import it; it adds no rows",
+            )

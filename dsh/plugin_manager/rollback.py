@@ -1,0 +1,33 @@
+"""Go back to a generation that is still there."""
+
+from dsh.core.errors import DshError
+from dsh.plugin_manager.outcome import NOTHING, Outcome, outcome_of
+from dsh.plugin_manager.transaction import Transaction
+from dsh.plugin_manager.trial_process import TrialProcess
+from dsh.plugin_manager.verify import verify
+from dsh.profiles import generations
+from dsh.profiles.snapshot import Snapshot
+
+
+def rollback(transaction: Transaction, to: int | None, process: TrialProcess) -> Outcome:
+    """By default, to the generation that the live one was made from."""
+    profile, pointer = transaction.profile, transaction.pointer
+    numbers = generations.numbers(profile, pointer)
+    live: Snapshot | None
+    try:
+        live = transaction.live()
+    except (DshError, FileNotFoundError):
+        live = None  # a damaged generation is the best of reasons to leave it
+    if to is None:
+        newest = live.manifest.parent if live else pointer.live - 1
+        to = max((number for number in numbers if number <= newest), default=None)
+    if to is None or to not in numbers:
+        which = "earlier generation" if to is None else f"generation {to}"
+        hint = f"see those that it has: {profile.command('profile history')}"
+        raise DshError(f"the profile {profile.name!r} has no {which}", hint)
+    if to == pointer.live:
+        return NOTHING
+    verdict = verify(live, transaction.open(to), process)
+    transaction.switch(pointer._replace(live=to, departed=verdict.after.snapshot.departed))
+    outcome = outcome_of(verdict, to)
+    return outcome._replace(warnings=verdict.warnings)

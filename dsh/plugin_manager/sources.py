@@ -1,0 +1,97 @@
+"""Turn a path, a repository or a URL into a wheel that the profile keeps."""
+
+from __future__ import annotations
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from dsh.core.errors import DshError
+from dsh.plugin_manager.indexes import public
+from dsh.plugin_manager.specs import Spec
+from dsh.plugin_manager.uv import Uv, UvError, progress
+from dsh.plugin_manager.wheels import pin_wheel, write_wheel
+from dsh.profiles.environment import LockEntry
+from dsh.profiles.home import Profile
+from dsh.profiles.host import Host
+
+_INSTALLER_FILES = ("RECORD", "INSTALLER", "REQUESTED", "direct_url.json", "uv_cache.json")
+_BUILD_HINT = "mend the project so that `uv build --wheel` succeeds in it"
+
+
+def fetch(spec: Spec, profile: Profile, host: Host, uv: Uv) -> tuple[LockEntry, str]:
+    """The spec's pin, and for a repository the commit that it was built from."""
+    if spec.kind == "host":
+        return pin_wheel(profile, first_party_wheel(spec.name, profile.home, host, uv)), ""
+    shown, commit = public(spec.location) if "://" in spec.location else spec.location, ""
+    uv.directory.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="build-", dir=uv.directory) as directory:
+        scratch, source = Path(directory), Path(spec.location)
+        if spec.kind in ("git", "url"):
+            from dsh.plugin_manager import remote
+
+            progress(f"Fetching {shown}")
+            get = remote.check_out if spec.kind == "git" else remote.download
+            source, commit = get(spec.location, scratch, uv.offline)
+        if source.suffix != ".whl" or source.is_dir():
+            if uv.no_build:
+                raise DshError(f"{shown} must be built, which --no-build forbids", "add a wheel")
+            progress(f"Building {shown}")
+            build = build_editable if spec.kind == "editable" else build_wheel
+            source = build(source, scratch / "out", uv, shown)
+        pin = pin_wheel(profile, source)
+    if spec.name and pin["name"] != spec.name:
+        message = f"{shown} holds the package {pin['name']}, not {spec.name}"
+        raise DshError(message, "add it by its location alone")
+    return pin, commit
+
+
+def build_wheel(source: Path, out: Path, uv: Uv, shown: str) -> Path:
+    # `uv build` always builds anew; a directory named as a requirement would reuse an old build.
+    _build(uv, shown, "build", "--wheel", "--out-dir", out, source)
+    return next(out.glob("*.whl"))
+
+
+def build_editable(source: Path, out: Path, uv: Uv, shown: str) -> Path:
+    """uv builds editable wheels only to install them, so install one and zip it up again."""
+    words = ("pip", "install", "--no-deps", "--reinstall", "--link-mode=copy", "--target", out)
+    _build(uv, shown, *words, "--editable", source.as_uri())
+    info = next(out.glob("*.dist-info"))
+    files = {
+        file.relative_to(out).as_posix(): file.read_bytes()
+        for file in out.rglob("*")
+        if file.is_file()
+        and not (file.parent == info and file.name in _INSTALLER_FILES)
+        and file.relative_to(out).parts[0] not in ("bin", ".lock")  # scripts are made anew
+    }
+    about = (info / "WHEEL").read_text("utf-8").splitlines()
+    tag = [line.removeprefix("Tag:").strip() for line in about if line.startswith("Tag:")][-1]
+    wheel = out.with_name(f"{info.stem}-{tag}.whl")
+    write_wheel(wheel, info.name, files)
+    return wheel
+
+
+def _build(uv: Uv, shown: str, *words: str | Path) -> None:
+    try:
+        uv.run(f"cannot build {shown}", *words, "--no-sources", "--python", sys.executable)
+    except UvError as error:
+        error.hint = _BUILD_HINT
+        raise
+
+
+def first_party_wheel(name: str, home: Path, host: Host, uv: Uv) -> Path:
+    """The copy that travels with this dsh. A checkout builds it, once for each edit."""
+    if name not in host.first_party:
+        raise DshError(f"this dsh does not carry {name}", f"dsh plugin remove {name}")
+    source = Path(host.first_party[name])
+    if source.is_file():
+        return source
+    built = host.directory(home) / "wheels"
+    pattern = f"{name.replace('-', '_')}-*.whl"
+    if not any(built.glob(pattern)):
+        built.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=built) as scratch:
+            wheel = build_wheel(source, Path(scratch), uv._replace(offline=True), name)
+            os.replace(wheel, built / wheel.name)
+    return next(built.glob(pattern))

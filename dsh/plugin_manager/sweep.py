@@ -1,0 +1,43 @@
+"""Delete what a profile no longer needs. The caller holds the profile's lock."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+from dsh.profiles import generations
+from dsh.profiles.home import Profile
+
+KEEP = 10
+
+
+def delete(path: Path) -> None:
+    """Delete a tree, or a link to one, and never what a link points to."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def sweep(profile: Profile, keep: int = KEEP) -> list[int]:
+    """Clear debris, all but the newest `keep` generations, and wheels that none refers to."""
+    pointer = generations.read_pointer(profile)
+    numbers = generations.numbers(profile, pointer)
+    wanted = {str(number) for number in (*numbers[-keep:], pointer.live)}
+    trash, pruned = profile.generations / "trash", []
+    delete(trash)
+    for name in set(os.listdir(profile.generations)) - wanted:
+        if not (profile.generations / name).is_dir():
+            continue  # a file browser's, not ours
+        if generations.retire(profile.generations / name, trash):
+            delete(trash)
+            pruned += [int(name)] if name.isdecimal() and int(name) in numbers else []
+    for debris in (*profile.directory.glob(".profile.json.*.tmp"), *profile.cache.glob("build-*")):
+        delete(debris)
+    records = [*profile.generations.glob("*/pylock.toml")]
+    records += profile.generations.glob(f"{pointer.live}/envs/*/inventory.json")
+    used = {x for each in records for x in re.findall(rb"wheels/(\w+)/", each.read_bytes())}
+    for directory in profile.wheels.glob("*"):
+        if os.fsencode(directory.name) not in used:
+            delete(directory)
+    return sorted(pruned)

@@ -1,0 +1,178 @@
+"""A change to a profile: lock, build beside the live generation, verify, switch."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dsh.core.errors import DshError
+from dsh.core.storage import fsync_path, locked, write_atomic
+from dsh.plugin_manager.sweep import delete, sweep
+from dsh.plugin_manager.uv import Uv
+from dsh.profiles import generations
+from dsh.profiles.environment import Environment, Inventory
+from dsh.profiles.generations import Pointer
+from dsh.profiles.home import Profile
+from dsh.profiles.host import ABI, Host
+from dsh.profiles.manifest import Manifest, Requirement, read_manifest, write_manifest
+from dsh.profiles.snapshot import Snapshot, environment_of, load_snapshot
+
+if TYPE_CHECKING:
+    from dsh.plugin_manager.lockfile import Pins
+
+STARTER = "dsh-llm-deepseek"
+PATCH_TEMPLATE = """\
+# This profile's own layer: dsh never rewrites it. `dsh --dump-config` shows the result.
+# Write rows below, each starting at the left margin. For example:
+#
+# - id: agent-default-model
+#   config: {provider: deepseek-official, model: deepseek-v4-pro}
+"""
+
+
+@contextmanager
+def transaction(profile: Profile, host: Host, *, create: bool = False) -> Iterator[Transaction]:
+    """However the block ends, nothing of it shows unless it reached `switch`."""
+    if not (create or profile.made_on_demand or profile.exists()):
+        raise profile.missing()
+    waiting = f"dsh: waiting for another dsh that is changing the profile {profile.name!r}"
+    with locked(profile.lock_file, waiting) as lock:
+        change = Transaction(profile, host, Uv(profile.cache, lock=lock))
+        try:
+            change.begin(create or profile.made_on_demand)
+            yield change
+        finally:
+            with suppress(OSError, DshError):  # tidying can wait for the next change
+                change.tidy()
+
+
+class Transaction:
+    def __init__(self, profile: Profile, host: Host, uv: Uv) -> None:
+        self.profile, self.host, self.uv = profile, host, uv
+        # Always the same path, so that uv's cached answer about its interpreter applies.
+        self.staging = profile.generations / "staging"
+        self.pointer = Pointer(0, 0, {})
+        self._is_new = False
+
+    def begin(self, create: bool) -> None:
+        profile = self.profile
+        if profile.exists() or not create:
+            self.pointer = generations.read_pointer(profile)
+            return
+        # A first change that was killed leaves generations 1 and 2 at the most.
+        if {each.name for each in profile.generations.glob("[0-9]*")} - {"1", "2"}:
+            raise DshError(
+                f"{profile.pointer_file} is missing, but the profile has generations",
+                f"restore that file, or move {profile.directory} away to start afresh",
+            )
+        self._is_new = True
+        delete(profile.generations)
+        starter = {STARTER: Requirement(STARTER, "host")}
+        first = self.derive(Manifest(starter, "create"), {})
+        if first.inventory.unfit:
+            raise DshError(
+                f"cannot make the profile: {first.inventory.unfit[STARTER]}", "try again"
+            )
+        self.pointer = Pointer(1, 1, {})
+        self._seal(first, self.profile.generations / "1")
+
+    def live(self) -> Snapshot:
+        return self.open(self.pointer.live)
+
+    def open(self, number: int, *, rebuild: bool = False) -> Snapshot:
+        """A generation, with its environment for this host, which is built if it is not there."""
+        directory = self.profile.generations / str(number)
+        found = load_snapshot(self.profile, self.host, directory, self.pointer.departed)
+        if found and not rebuild:
+            return found
+        from dsh.plugin_manager.lockfile import read_lock
+        from dsh.plugin_manager.venv import sync_tree
+
+        final = environment_of(directory, self.host).root
+        donors = [Environment(root) for root in directory.glob("envs/*")]
+        if found and not found.inventory.incomplete:
+            donors = []  # a rebuild on request trusts no installed file
+        manifest = read_manifest(directory / "manifest.json")
+        built = self.derive(manifest, read_lock(directory / "pylock.toml"), donors)
+        if found and built.inventory.packages.keys() < found.inventory.packages.keys():
+            causes = "; ".join(dict.fromkeys(built.inventory.unfit.values()))
+            raise DshError(f"cannot rebuild: {causes}", "the old environment was kept; try again")
+        if found and donors and built.inventory == found.inventory:
+            return found
+        built.environment.write(built.inventory)
+        sync_tree(built.environment.root)
+        final.parent.mkdir(exist_ok=True)
+        if final.exists():
+            final.rename(self.staging / "replaced")
+        built.environment.root.rename(final)
+        fsync_path(final.parent)
+        return built._replace(directory=directory)
+
+    def derive(
+        self, manifest: Manifest, pins: Pins, donors: list[Environment] | None = None
+    ) -> Snapshot:
+        """Stage a generation from nothing but its manifest and pins."""
+        from dsh.plugin_manager.derive import derive
+
+        return derive(self._blank(manifest), pins, donors or [], self.uv)
+
+    def stage(self, base: Snapshot, manifest: Manifest, pins: Pins, uv: Uv) -> Snapshot:
+        """Stage a generation as a clone of `base`, with the difference installed."""
+        from dsh.plugin_manager.derive import apply_pins
+        from dsh.plugin_manager.venv import clone
+
+        staged = self._blank(manifest)._replace(inventory=base.inventory)
+        clone(base.environment.root, staged.environment.root)
+        return apply_pins(staged, pins, uv)
+
+    def commit(self, staged: Snapshot) -> int:
+        number = self.pointer.last + 1
+        self._seal(staged, self.profile.generations / str(number))
+        self.switch(Pointer(number, number, staged.departed))
+        return number
+
+    def switch(self, pointer: Pointer) -> None:
+        if self._is_new:
+            if not self.profile.patch_file.exists():
+                write_atomic(self.profile.patch_file, PATCH_TEMPLATE)
+            fsync_path(self.profile.directory.parent)
+        generations.switch(self.profile, pointer)
+        self.pointer = pointer
+
+    def publish(self) -> None:
+        """Let a new profile exist, even though nothing in it was changed."""
+        if not self.profile.exists():
+            self.switch(self.pointer)
+
+    def tidy(self) -> None:
+        if self.profile.exists():
+            sweep(self.profile)
+        elif self._is_new:
+            delete(self.profile.generations)
+            delete(self.profile.wheels)
+            self.profile.directory.rmdir()
+
+    def _blank(self, manifest: Manifest) -> Snapshot:
+        delete(self.staging)
+        self.staging.mkdir(parents=True)
+        nothing = Inventory(ABI, {}, {}, {})
+        return Snapshot(
+            self.profile, self.host, self.staging, manifest, nothing, self.pointer.departed
+        )
+
+    def _seal(self, staged: Snapshot, final: Path) -> None:
+        from dsh.plugin_manager.lockfile import lock_text
+        from dsh.plugin_manager.venv import sync_tree
+
+        parent = 0 if final.name == "1" else self.pointer.live
+        manifest = staged.manifest._replace(parent=parent, time=int(time.time()))
+        write_manifest(self.staging / "manifest.json", manifest)
+        (self.staging / "pylock.toml").write_text(lock_text(staged.inventory.pins), "utf-8")
+        staged.environment.write(staged.inventory)
+        sync_tree(self.staging)
+        delete(final)  # a change that was killed just before its switch
+        self.staging.rename(final)
+        fsync_path(final.parent)

@@ -1,0 +1,40 @@
+"""`--with`: a generation for one run, which the profile never switches to."""
+
+import atexit
+import os
+import shutil
+from collections.abc import Sequence
+
+from dsh.core.errors import DshError
+from dsh.core.terminal import warn
+from dsh.plugin_manager.changes import Change, stage, want
+from dsh.plugin_manager.opening import open_host
+from dsh.plugin_manager.resolver import resolve
+from dsh.plugin_manager.specs import parse_spec
+from dsh.plugin_manager.transaction import transaction
+from dsh.profiles.generations import lease
+from dsh.profiles.home import Profile
+from dsh.profiles.manifest import Manifest
+from dsh.profiles.snapshot import Snapshot
+
+
+def open_with(profile: Profile, texts: Sequence[str]) -> Snapshot:
+    host = open_host(profile)
+    specs = [parse_spec(text, host.first_party) for text in texts]
+    with transaction(profile, host) as open_transaction:
+        change = Change(open_transaction, open_transaction.live())
+        wanted = want(change, specs)
+        tried = [*wanted.named, *wanted.built]
+        enabled = {name: wanted.requirements[name]._replace(enabled=True) for name in tried}
+        manifest = Manifest({**wanted.requirements, **enabled})
+        staged, faults = stage(change, manifest, resolve(change.live, wanted, change.uv))
+        if faults:
+            raise DshError(faults[0].message, faults[0].hint)
+        directory = staged.directory.rename(profile.generations / f"with-{os.urandom(4).hex()}")
+        lease(directory)  # if this process is killed, the next change finds it free and sweeps it
+        atexit.register(shutil.rmtree, directory, ignore_errors=True)
+        open_transaction.publish()
+    for name in tried:
+        if not staged.has_bundle(name):
+            warn(f"{name} declares no dsh.bundle, so it adds no rows", "mount it with --patch")
+    return staged._replace(directory=directory, tried=tuple(tried))

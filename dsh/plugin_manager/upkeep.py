@@ -1,0 +1,92 @@
+"""Whole profiles: list, create, delete, read the history of, and collect."""
+
+import json
+import os
+import time
+from typing import Any
+
+from dsh.core.errors import DshError
+from dsh.core.storage import locked
+from dsh.plugin_manager.opening import open_host, open_profile
+from dsh.plugin_manager.sweep import delete, sweep
+from dsh.plugin_manager.transaction import transaction
+from dsh.profiles import generations
+from dsh.profiles.home import Profile, profile_names
+from dsh.profiles.manifest import read_manifest
+
+
+def profile_summaries(current: Profile) -> list[dict[str, Any]]:
+    records = []
+    for name in profile_names(current.home):
+        profile = current._replace(name=name)
+        try:
+            live = generations.read_pointer(profile).live
+            plugins = len(read_manifest(profile.generations / f"{live}/manifest.json").requirements)
+            state: dict[str, Any] = {"generation": live, "plugins": plugins}
+        except (DshError, OSError):  # one damaged profile must not hide the others
+            state = {"generation": None, "plugins": None}
+        records.append({"name": name, "current": profile == current, **state})
+    return records
+
+
+def history_of(profile: Profile) -> list[dict[str, Any]]:
+    if not profile.exists():
+        open_profile(profile)
+    pointer, records = generations.read_pointer(profile), []
+    for number in generations.numbers(profile, pointer):
+        try:
+            manifest = read_manifest(profile.generations / f"{number}/manifest.json")
+            made = time.strftime("%Y-%m-%dT%H:%M:%S%z", time.localtime(manifest.time))
+            about: dict[str, Any] = {"time": made, "change": manifest.change}
+        except (DshError, OSError):
+            about = {"time": None, "change": "(unreadable)"}
+        records.append({"generation": number, "live": number == pointer.live, **about})
+    return records
+
+
+def create_profile(profile: Profile) -> None:
+    with transaction(profile, open_host(profile), create=True) as change:
+        if profile.exists():
+            raise DshError(f"the profile {profile.name!r} exists already", "choose another name")
+        change.publish()
+
+
+def delete_profile(profile: Profile) -> None:
+    """Renamed away first, so that a kill leaves the whole profile or none of it."""
+    if not profile.directory.parent.resolve().is_relative_to(profile.home):
+        message = f"{profile.directory.parent} is a link that leads out of the home"
+        raise DshError(message, "delete the profile's directory by hand")
+    with locked(
+        profile.lock_file, f"dsh: waiting for another dsh that is changing {profile.name!r}"
+    ):
+        if any(map(generations.in_use, profile.generations.glob("*/"))):
+            message = f"the profile {profile.name!r} is in use by a running dsh"
+            raise DshError(message, "wait for it to end, then try again")
+        trash = profile.directory.with_name(f".deleted-{profile.name}")
+        delete(trash)
+        profile.directory.rename(trash)
+        delete(trash)
+        delete(profile.cache)
+
+
+def collect(profile: Profile, keep: int) -> list[int]:
+    host = open_host(profile)
+    with transaction(profile, host) as change:
+        change.live()
+        change.publish()
+        pruned = sweep(profile, keep)
+        delete(profile.cache)
+        current = _current_hosts(profile)
+        for directory in profile.generations.glob("*/"):
+            # Until a generation has this host's environment, an old one is what it is made from.
+            if (directory / "envs" / host.key).exists() and not generations.in_use(directory):
+                for environment in directory.glob("envs/*"):
+                    if environment.name not in current:
+                        delete(environment)
+    return pruned
+
+
+def _current_hosts(profile: Profile) -> set[str]:
+    """The keys of the installations that use this home and are still there."""
+    records = (json.loads(each.read_bytes()) for each in profile.home.glob("hosts/*.json"))
+    return {record["host"][0] for record in records if os.path.isdir(record["source"])}

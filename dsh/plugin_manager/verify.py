@@ -1,0 +1,85 @@
+"""Judge a staged generation: it is refused only for faults that the live one does not have."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from dsh.core.errors import DshError
+from dsh.plugin_manager.trial import run_trial
+from dsh.plugin_manager.trial_process import TrialProcess
+from dsh.profiles.compose import Fault
+from dsh.profiles.layers import layers_of
+from dsh.profiles.package import HOST_NAME
+from dsh.profiles.plan import Plan, boot_error, make_plan
+from dsh.profiles.snapshot import Snapshot
+
+
+class Verdict(NamedTuple):
+    before: Plan | None
+    after: Plan
+    warnings: list[DshError]
+
+
+def verify(
+    live: Snapshot | None,
+    staged: Snapshot,
+    process: TrialProcess | None,
+    *,
+    found: Collection[Fault] = (),
+) -> Verdict:
+    """`found` are faults that the caller has already seen the change bring."""
+    before = make_plan(live) if live else None
+    after = make_plan(staged._replace(departed=_departed(before, staged)))
+    known = {fault.key for fault in before.faults} if before else set()
+    # These need no plugin code to be run, and a trial would only add their consequences.
+    if brought := [*found, *(fault for fault in after.faults if fault.key not in known)]:
+        raise _refusal(brought, after)
+    trial = run_trial(after, process)
+    if before and any(fault.key not in known for fault in trial.faults):
+        known |= {fault.key for fault in run_trial(before).faults}
+    if brought := [fault for fault in trial.faults if before and fault.key not in known]:
+        raise _refusal(brought, after)
+    errors = (boot_error(after.snapshot, fault) for fault in trial.faults)
+    remaining = [DshError(f"the profile does not boot yet: {e.message}", e.hint) for e in errors]
+    return Verdict(before, after, [*trial.warnings, *remaining])
+
+
+def _departed(before: Plan | None, staged: Snapshot) -> dict[str, str]:
+    """Every row that a bundle has offered this profile. It matters only while the row is away."""
+    departed = dict(staged.departed)
+    for row in before.rows.values() if before else ():
+        if (package := row.touches[0].layer.package) not in (None, HOST_NAME):
+            departed[row.id] = str(package)
+    for name, requirement in staged.manifest.requirements.items():
+        for layer in () if requirement.enabled else layers_of(staged, name):
+            departed |= {each.id: name for each in layer.operations if "name" in each.fields}
+    return departed
+
+
+def _refusal(faults: list[Fault], plan: Plan) -> DshError:
+    first, more = faults[0], [f"\n  and {fault.message}" for fault in faults[1:4]]
+    hint = first.hint or "this needs a fix in the plugin; tell its author, or try another version"
+    if first.missing and first.package in plan.snapshot.manifest.requirements:
+        hint = _how_to_configure(first, plan)
+    name = plan.snapshot.profile.name
+    return DshError(
+        f"refused, and the profile {name!r} is unchanged: {first.message}{''.join(more)}", hint
+    )
+
+
+def _how_to_configure(fault: Fault, plan: Plan) -> str:
+    from dsh.profiles.yaml_writer import to_yaml
+
+    profile, row = plan.snapshot.profile, plan.rows[fault.key.removeprefix("row ")]
+    config = {**row.config, **{key.partition(".")[0]: "VALUE" for key in fault.missing}}
+    lines = to_yaml([{"id": row.id, "config": config}]).splitlines()
+    return "\n".join(
+        [
+            "it needs settings first:",
+            f"  1. if it is not installed: {profile.command('plugin add --disabled SPEC')}",
+            f"  2. add to {profile.patch_file}:",
+            *(f"       {line}" for line in lines),
+            f"  3. {profile.command(f'plugin enable {fault.package}')}",
+        ]
+    )

@@ -1,0 +1,84 @@
+"""Write wheels, and keep them in the profile, where no deleted source can take them away."""
+
+from __future__ import annotations
+
+import base64
+import csv
+import hashlib
+import io
+import os
+import shutil
+import zipfile
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
+from dsh.core.errors import DshError
+from dsh.core.storage import fsync_path
+from dsh.profiles.environment import LockEntry
+from dsh.profiles.home import Profile
+from dsh.profiles.package import Package
+
+
+def write_wheel(path: Path, dist_info: str, files: Mapping[str, bytes]) -> None:
+    """Zip `files` with a RECORD, the same bytes for the same files."""
+    record = io.StringIO()
+    rows = csv.writer(record, lineterminator="\n")
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, data in sorted(files.items()):
+            archive.writestr(zipfile.ZipInfo(name), data)
+            digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
+            rows.writerow([name, f"sha256={digest}", len(data)])
+        rows.writerow([f"{dist_info}/RECORD", "", ""])
+        archive.writestr(zipfile.ZipInfo(f"{dist_info}/RECORD"), record.getvalue())
+
+
+def stub(directory: Path, package: Package, leave_out: Collection[str] = ()) -> Path:
+    """A metadata-only wheel: uv resolves against it with no index, and never installs it."""
+    lines = [f"Name: {package.name}", f"Version: {package.version}"]
+    lines += [f"Provides-Extra: {extra}" for extra in package.extras]
+    lines += [f"Requires-Dist: {line}" for line in package.requires if line not in leave_out]
+    metadata = "\n".join(["Metadata-Version: 2.1", *lines, ""]).encode()
+    stem = f"{package.name.replace('-', '_')}-{package.version.replace('-', '_')}"
+    # The digest is the wheel's build tag, so that other metadata gets another file.
+    path = directory / f"{stem}-0{hashlib.sha256(metadata).hexdigest()[:12]}-py3-none-any.whl"
+    if not (path.exists() and path.stat().st_size):
+        directory.mkdir(parents=True, exist_ok=True)
+        info = f"{stem}.dist-info"
+        about = b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+        write_wheel(
+            directory / "draft", info, {f"{info}/METADATA": metadata, f"{info}/WHEEL": about}
+        )
+        os.replace(directory / "draft", path)
+    return path
+
+
+def sha256(path: Path) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def keep(profile: Profile, archive: Path) -> dict[str, object]:
+    """Copy a wheel or sdist into the profile. Returns its table for a generation's lock."""
+    digest = sha256(archive)
+    kept = profile.wheels / digest[:16] / archive.name
+    if not kept.exists() or sha256(kept) != digest:
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        os.replace(shutil.copyfile(archive, kept.with_name("draft")), kept)
+        for path in (kept, kept.parent, profile.wheels):
+            fsync_path(path)
+    return {"path": f"../../wheels/{digest[:16]}/{archive.name}", "hashes": {"sha256": digest}}
+
+
+def kept_file(profile: Profile, table: Mapping[str, str]) -> Path:
+    return profile.wheels / table["path"].removeprefix("../../wheels/")
+
+
+def pin_wheel(profile: Profile, wheel: Path) -> LockEntry:
+    try:
+        name, version, _, _ = parse_wheel_filename(wheel.name)
+    except InvalidWheelFilename as error:
+        hint = "a wheel must keep the name it was built with, such as name-1.0-py3-none-any.whl"
+        raise DshError(f"{wheel} is not named like a wheel", hint) from error
+    return {"name": str(name), "version": str(version), "wheels": [keep(profile, wheel)]}
