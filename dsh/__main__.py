@@ -1,0 +1,5 @@
+"""`python -m dsh`."""
+
+from dsh.cli.entry import main
+
+main()

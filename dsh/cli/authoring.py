@@ -1,0 +1,49 @@
+"""`dsh plugin new` and `dsh plugin check`."""
+
+from typing import Any
+
+import click
+
+from dsh.cli import common
+from dsh.cli.changing import index_options
+from dsh.cli.common import Command
+
+
+@click.command(cls=Command)
+@click.argument("directory", type=click.Path())
+@click.option(
+    "--kind", type=click.Choice(["tool", "adapter", "policy"]), default="tool", show_default=True
+)
+def new(directory: str, kind: str) -> None:
+    """Write a small working plugin package."""
+    import os
+    import shlex
+    from pathlib import Path
+
+    from dsh.core.terminal import show
+    from dsh.plugin_manager.scaffold import scaffold
+    from dsh.profiles.host import load_host
+
+    files = scaffold(Path(os.path.abspath(directory)), kind, load_host(common.home()))
+    common.out("\n".join(map(os.path.relpath, files)))
+    path = shlex.quote(directory if directory.startswith(("/", ".")) else f"./{directory}")
+    show(f"\nNext:\n  dsh plugin check --test {path}\n  dsh plugin add -e {path}")
+
+
+@click.command(cls=Command)
+@click.argument("spec", type=click.Path())
+@click.option("--test", is_flag=True, help="Also run the package's pytest suite there.")
+@click.option(
+    "--patch", "patches", type=click.Path(), multiple=True, help="Config that its rows need."
+)
+@common.json_option
+@index_options
+def check(spec: str, test: bool, patches: tuple[str, ...], as_json: bool, **options: Any) -> int:
+    """Build a package, and judge the wheel in a throwaway profile."""
+    from pathlib import Path
+
+    from dsh.plugin_manager.check import check
+
+    found = check(spec, [Path(each) for each in patches], test, **options)
+    notes = [f"{found.package} adds:", *(f"  {each}" for each in found.adds or ["nothing"])]
+    return common.findings(found, notes, as_json)

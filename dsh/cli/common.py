@@ -1,0 +1,137 @@
+"""What every command shares: `--profile`, `--verbose`, completion, and printing results."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from dsh.plugin_manager.check import Check
+    from dsh.plugin_manager.doctor import Report
+    from dsh.profiles.home import Profile
+
+
+class Usage(click.UsageError):
+    def __init__(self, message: str, hint: str) -> None:
+        super().__init__(message)
+        self.hint = hint
+
+
+def home() -> Path:
+    from pathlib import Path
+
+    from dsh.profiles.home import open_home
+
+    return open_home(Path(os.environ.get("DSH_HOME") or click.get_app_dir("dsh")))
+
+
+def profile(name: str | None = None, ctx: click.Context | None = None) -> Profile:
+    """The profile of this name; else the one that `--profile` or the environment chooses."""
+    from dsh.profiles.home import DEFAULT_PROFILE, NAME_RULE, Profile, is_profile_name
+
+    if name is None:
+        fallback = os.environ.get("DSH_PROFILE") or DEFAULT_PROFILE
+        name = (ctx or click.get_current_context()).meta.get("profile", fallback)
+    if not is_profile_name(name):
+        raise Usage(f"{name!r} is not a profile name", f"use {NAME_RULE}")
+    return Profile(home(), name)
+
+
+def complete_profiles(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
+    from dsh.core.errors import DshError
+    from dsh.profiles.home import profile_names
+
+    try:
+        return [name for name in profile_names(home()) if name.startswith(typed)]
+    except DshError:
+        return []
+
+
+def complete_plugins(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
+    from dsh.core.errors import DshError
+    from dsh.profiles.generations import read_pointer
+    from dsh.profiles.manifest import read_manifest
+
+    try:
+        chosen = profile(ctx=ctx)
+        live = chosen.generations / str(read_pointer(chosen).live)
+        names = read_manifest(live / "manifest.json").requirements
+    except (DshError, OSError, Usage):
+        return []
+    return [name for name in names if name.startswith(typed)]
+
+
+def _remember_profile(ctx: click.Context, param: click.Parameter, name: str | None) -> None:
+    if name is not None:
+        ctx.meta["profile"] = name
+
+
+class Command(click.Command):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.params += [
+            click.Option(
+                ["--profile"],
+                metavar="NAME",
+                help="The profile to use [default: $DSH_PROFILE, else headless].",
+                expose_value=False,
+                callback=_remember_profile,
+                shell_complete=complete_profiles,
+            ),
+            click.Option(
+                ["--verbose"], is_flag=True, expose_value=False, help="Show an error's traceback."
+            ),
+        ]
+
+
+class Group(Command, click.Group):
+    command_class = Command
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def out(text: str, end: str = "\n") -> None:
+    from dsh.core.terminal import show
+
+    show(text, sys.stdout, end=end)
+
+
+def out_json(value: object) -> None:
+    import json
+
+    out(json.dumps(value, indent=2))
+
+
+def listing(records: Sequence[dict[str, Any]], as_json: bool, empty: str = "") -> None:
+    """Records as a JSON array, or as a table under their keys."""
+    if as_json:
+        out_json(records)
+    elif records:
+        table([[key.upper() for key in records[0]], *(each.values() for each in records)])
+    else:
+        click.echo(empty, err=True)
+
+
+def findings(report: Report | Check, notes: Sequence[str], as_json: bool) -> int:
+    """Print what an examination found, and return its exit status."""
+    if as_json:
+        out_json({**report._asdict(), "findings": [each._asdict() for each in report.findings]})
+    else:
+        lines = [f"problem: {each.problem}\n    fix: {each.fix}" for each in report.findings]
+        out("\n".join([*notes, *(lines or ["No problems found"])]))
+    return 1 if report.findings else 0
+
+
+def table(rows: Iterable[Iterable[object]]) -> None:
+    words = {True: "yes", False: "no"}
+    cells = [[words[x] if isinstance(x, bool) else str(x or "-") for x in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    out("\n".join(lines))

@@ -1,0 +1,57 @@
+"""The `dsh` executable: turn whatever happens into a message and an exit status."""
+
+import sys
+
+from dsh import __version__
+
+
+def main() -> None:
+    if sys.argv[1:] == ["--version"]:  # importing click would take four times as long
+        print(f"dsh {__version__}")
+        return
+    import gc
+
+    gc.set_threshold(50_000)  # starting up makes many objects and next to no garbage
+    status = _run()
+    gc.freeze()  # nor need they be searched for cycles on the way out
+    sys.exit(status)
+
+
+def _run() -> int:
+    import click
+
+    from dsh.cli.root import root
+    from dsh.core.errors import DshError, describe
+
+    status, hint = 1, None
+    try:
+        return root.main(prog_name="dsh", standalone_mode=False) or 0
+    except (KeyboardInterrupt, click.Abort):
+        return 130
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return 2
+    except click.ClickException as error:
+        command = getattr(getattr(error, "ctx", None), "command_path", "dsh")
+        status, message = error.exit_code, error.format_message()
+        hint = getattr(error, "hint", None) or f"see `{command} --help`"
+    except Exception as error:
+        message = describe(error)
+        if isinstance(error, DshError):
+            hint = error.hint
+        elif isinstance(error, OSError):
+            message = f"{error.strerror or error}" + f": {error.filename}" * bool(error.filename)
+            hint = "check the path, its permissions and the free disk space; then try again"
+        if "--verbose" in sys.argv:
+            import traceback
+
+            from dsh.core.secrets import without_passwords
+
+            sys.stderr.write(without_passwords(traceback.format_exc()))
+
+    from dsh.core.secrets import without_passwords
+    from dsh.core.terminal import report_error
+
+    hint = hint or "run it again with --verbose to see where this happened"
+    report_error(without_passwords(message), without_passwords(hint))
+    return status

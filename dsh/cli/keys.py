@@ -1,0 +1,67 @@
+"""`dsh keys`."""
+
+import re
+import sys
+
+import click
+
+from dsh.cli import common
+from dsh.cli.common import Group, Usage
+
+
+@click.group(cls=Group)
+def keys() -> None:
+    """Store API keys. A variable of the same name comes first."""
+
+
+@keys.command("set", context_settings={"allow_extra_args": True})
+@click.argument("name")
+def set_(name: str) -> None:
+    """Store a key, from a hidden prompt or standard input."""
+    from dsh.core.keys import KeyStore
+
+    # Neither message repeats what was typed, which may be the key itself.
+    usage = "run `dsh keys set DEEPSEEK_API_KEY`, then paste the key or pipe it in"
+    if click.get_current_context().args or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise Usage("this takes only a name, spelled like a variable's", usage)
+    typed = (
+        click.prompt(name, hide_input=True, err=True)
+        if sys.stdin.isatty()
+        else sys.stdin.read(65536)
+    )
+    value = typed.removeprefix("\ufeff").strip()
+    if not re.fullmatch(r"[!-~]{1,16384}", value):
+        raise Usage("a key is one word of printable ASCII, and this is not", usage)
+    home = common.home()
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    KeyStore(home).put(name, value)
+    click.echo(f"Stored {name}", err=True)
+
+
+@keys.command("list")
+@common.json_option
+def list_(as_json: bool) -> None:
+    """List the names of the stored keys."""
+    import os
+
+    from dsh.core.keys import KeyStore
+
+    names = sorted(KeyStore(common.home()).read())
+    records = [
+        {"name": name, "overridden": bool(os.environ.get(name, "").strip())} for name in names
+    ]
+    common.listing(records, as_json, "No stored keys")
+
+
+@keys.command()
+@click.argument("name")
+def remove(name: str) -> None:
+    """Forget a stored key."""
+    from dsh.core.errors import DshError
+    from dsh.core.keys import KeyStore
+
+    store = KeyStore(common.home())
+    if name not in store.read():
+        raise DshError("no stored key has that name", "see the names: dsh keys list")
+    store.put(name, None)
+    click.echo(f"Removed {name}", err=True)

@@ -1,0 +1,75 @@
+"""Give this process over to a profile's plugins."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import json
+import os
+import signal
+import sys
+import threading
+from collections.abc import Awaitable, Callable
+from typing import Any, TextIO
+
+from dsh.core.agent.app import Invocation
+from dsh.core.kernel.context import Context
+from dsh.core.terminal import show, warn
+from dsh.profiles.boot import booted
+from dsh.profiles.plan import NO_APP, Plan
+
+
+def run_app(plan: Plan, **invocation: Any) -> int:
+    async def run(ctx: Context, stdout: TextIO) -> int:
+        if (app := ctx.get("app")) is None:
+            raise NO_APP
+        return int(await app.run(Invocation(stdout, **invocation)) or 0)
+
+    return _launch(plan, run)
+
+
+def print_tools(plan: Plan, compact: bool) -> int:
+    async def run(ctx: Context, stdout: TextIO) -> int:
+        show(json.dumps(ctx.tools.schemas(), indent=None if compact else 2), stdout)
+        return 0
+
+    return _launch(plan, run)
+
+
+def _launch(plan: Plan, run: Callable[[Context, TextIO], Awaitable[int]]) -> int:
+    # Whatever plugins and their children print goes to stderr, so that stdout stays the result.
+    stdout = os.fdopen(os.dup(1), "w", encoding="utf-8")
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+
+    async def main() -> int:
+        task = asyncio.current_task()
+        assert task is not None
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+                asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        async with booted(plan) as ctx:
+            gc.freeze()
+            return await run(ctx, stdout)
+
+    try:
+        status = asyncio.run(main())
+    except asyncio.CancelledError:
+        status = 130
+    _leave_stragglers(status)
+    return status
+
+
+def _leave_stragglers(status: int) -> None:
+    """Python would wait for ever for a thread that a plugin did not stop."""
+    for thread in threading.enumerate():
+        if not thread.daemon and thread is not threading.current_thread():
+
+            def leave(name: str = thread.name) -> None:
+                warn(f"a plugin's thread {name!r} is still running; exiting without it")
+                os._exit(status)
+
+            timer = threading.Timer(2, leave)
+            timer.daemon = True
+            timer.start()
+            return

@@ -1,0 +1,134 @@
+"""`dsh profile`."""
+
+import sys
+from typing import Any
+
+import click
+
+from dsh.cli import common
+from dsh.cli.changing import begin, index_options, report
+from dsh.cli.common import Group, Usage
+
+name_argument = click.argument("name", required=False, shell_complete=common.complete_profiles)
+
+
+@click.group(cls=Group)
+def profile() -> None:
+    """Manage profiles: their history, sharing and clean-up."""
+
+
+@profile.command("list")
+@common.json_option
+def list_(as_json: bool) -> None:
+    """List the profiles."""
+    from dsh.plugin_manager.upkeep import profile_summaries
+
+    common.listing(profile_summaries(common.profile()), as_json, "No profiles yet")
+
+
+@profile.command()
+@name_argument
+def create(name: str | None) -> None:
+    """Make a profile with the default bundles."""
+    from dsh.plugin_manager.upkeep import create_profile
+
+    chosen = common.profile(name)
+    create_profile(chosen)
+    click.echo(f"Made the profile {chosen.name!r}; its own layer is {chosen.patch_file}", err=True)
+
+
+@profile.command()
+@name_argument
+@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+def delete(name: str | None, yes: bool) -> None:
+    """Delete a profile, with its patch and its history."""
+    from dsh.plugin_manager.upkeep import delete_profile
+
+    if name is None and "profile" not in click.get_current_context().meta:
+        raise Usage("no profile is named", "name it: dsh profile delete NAME")
+    chosen = common.profile(name)
+    if not chosen.exists():
+        raise chosen.missing()
+    question = f"Delete {chosen.directory}, with its patch.yml and history?"
+    if not yes:
+        click.echo(f"{question} [y/N] ", nl=False, err=True)
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            from dsh.core.errors import DshError
+
+            raise DshError("nothing was deleted", "answer y, or pass --yes")
+    delete_profile(chosen)
+    click.echo(f"Deleted the profile {chosen.name!r}", err=True)
+
+
+@profile.command()
+@common.json_option
+def history(as_json: bool) -> None:
+    """List the generations."""
+    from dsh.plugin_manager.upkeep import history_of
+
+    common.listing(history_of(common.profile()), as_json)
+
+
+@profile.command()
+@click.option("--to", type=int, metavar="N", help="A generation from `dsh profile history`.")
+def rollback(to: int | None) -> None:
+    """Undo the last change, or switch to generation N."""
+    with begin(common.profile()) as (transaction, process):
+        from dsh.plugin_manager.rollback import rollback
+
+        report(rollback(transaction, to, process))
+
+
+@profile.command()
+@click.argument("directory", type=click.Path())
+def export(directory: str) -> None:
+    """Write what a team would commit to have this profile."""
+    from pathlib import Path
+
+    from dsh.plugin_manager.export import export_profile
+
+    export_profile(common.profile(), Path(directory).absolute())
+    click.echo(f"Exported to {directory}; use it with `dsh profile import`", err=True)
+
+
+@profile.command("import")
+@click.argument("directory", type=click.Path())
+@index_options
+def import_(directory: str, **options: Any) -> None:
+    """Give the profile the packages and patch of an export."""
+    from pathlib import Path
+
+    with begin(common.profile(), create=True, **options) as (transaction, process):
+        from dsh.plugin_manager.importing import import_profile
+
+        report(import_profile(transaction, Path(directory).absolute(), process))
+
+
+@profile.command()
+@click.option(
+    "--keep", type=click.IntRange(1), default=10, show_default=True, help="Generations to keep."
+)
+def gc(keep: int) -> None:
+    """Delete old generations, and files that nothing needs."""
+    from dsh.plugin_manager.upkeep import collect
+
+    pruned = collect(common.profile(), keep)
+    common.out(f"Deleted generations: {', '.join(map(str, pruned)) or 'none'}")
+
+
+@profile.command()
+@index_options
+def rebuild(**options: Any) -> None:
+    """Install the live generation's environment again, from its lock."""
+    with begin(common.profile(), **options) as (transaction, _):
+        transaction.open(transaction.pointer.live, rebuild=True)
+        transaction.publish()
+    click.echo("Rebuilt the environment", err=True)
+
+
+@profile.command()
+def python() -> None:
+    """Print the profile's interpreter, for an IDE."""
+    from dsh.plugin_manager.opening import open_profile
+
+    common.out(str(open_profile(common.profile()).environment.python))

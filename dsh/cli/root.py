@@ -1,0 +1,98 @@
+"""The top level, where a word that is no command is a task."""
+
+import click
+
+from dsh import __version__
+from dsh.cli import info, keys, plugin, profile, run, session
+from dsh.cli.common import Group, Usage
+
+# Words that other tools take as commands.
+_FOREIGN = {
+    "install": "plugin add",
+    "uninstall": "plugin remove",
+    "help": "--help",
+    "version": "--version",
+}
+
+
+class Root(Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        words = _positions_of_words(args)
+        if words and args[words[0]] in self.commands and "--" not in args[: words[0]]:
+            first = words[0]  # options before the command are the command's
+            args = [args[first], *args[:first], *args[first + 1 :]]
+        elif args and not ctx.resilient_parsing and not {"--help", "-h", "--version"} & {*args}:
+            self._refuse_mistyped([args[position] for position in words])
+            args = ["run", *args]
+        return super().parse_args(ctx, args)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        version = [each for each in self.params if each.name == "version"]
+        records = (each.get_help_record(ctx) for each in (*run.run.get_params(ctx), *version))
+        with formatter.section("Options"):
+            formatter.write_dl([record for record in records if record])
+        self.format_commands(ctx, formatter)
+
+    def _refuse_mistyped(self, arguments: list[str]) -> None:
+        words = " ".join(arguments).lower().split()
+        if meant := words and self._command_like(words, several=len(arguments) > 1):
+            raise Usage(
+                f"{' '.join(words[:2])!r} is not a command, but looks like one",
+                f"did you mean `dsh {meant}`? To send it to the model as a task, use `dsh run`",
+            )
+        if len(arguments) > 1:
+            raise Usage(f"there is no command {arguments[0]!r}", 'quote a task: dsh "fix the test"')
+
+    def _command_like(self, words: list[str], several: bool) -> str | None:
+        from difflib import get_close_matches
+
+        groups = {n: each.commands for n, each in self.commands.items() if isinstance(each, Group)}
+        near = next(iter(get_close_matches(words[0], self.commands, 1, 0.75)), None)
+        second = (
+            get_close_matches(words[1], groups[near], 1, 0.75)
+            if near in groups and words[1:]
+            else []
+        )
+        if near and second:
+            return f"{near} {second[0]}"
+        if len(words) > 1 and not several:
+            return None
+        inner = (f"{name} {words[0]}" for name, commands in groups.items() if words[0] in commands)
+        return near or _FOREIGN.get(words[0]) or next(inner, None)
+
+
+def _positions_of_words(args: list[str]) -> list[int]:
+    """Where the arguments stand that are neither options nor their values."""
+    options = (each for each in run.run.params if isinstance(each, click.Option))
+    valued = {name for option in options if not option.is_flag for name in option.opts}
+    positions, remaining = [], iter(enumerate(args))
+    for position, argument in remaining:
+        if argument == "--":
+            positions += [later for later, _ in remaining]
+        elif argument in valued:
+            next(remaining, None)
+        elif argument == "-" or not argument.startswith("-"):
+            positions.append(position)
+    return positions
+
+
+@click.group(
+    cls=Root,
+    subcommand_metavar="TASK | COMMAND [ARGS]...",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, message="dsh %(version)s")
+def root() -> None:
+    """Run an agent on a task in this directory, or manage the plugins that it is made of.
+
+    \b
+      dsh "fix the failing test"
+      dsh plugin add ./my-plugin
+    """
+
+
+for command in (
+    *(run.run, run.chat, run.tools, plugin.plugin, profile.profile, session.session, keys.keys),
+    *(info.model, info.doctor, info.completion),
+):
+    root.add_command(command)

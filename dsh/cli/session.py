@@ -1,0 +1,50 @@
+"""`dsh session`."""
+
+import click
+
+from dsh.cli import common
+from dsh.cli.common import Group
+
+
+@click.group(cls=Group)
+def session() -> None:
+    """Read stored sessions."""
+
+
+@session.command("list")
+@common.json_option
+def list_(as_json: bool) -> None:
+    """List the sessions, the newest first."""
+    import time
+
+    from dsh.core.errors import DshError
+    from dsh.core.session import catalog
+    from dsh.core.terminal import warn
+
+    records = []
+    for path in catalog.newest_first(common.home() / "sessions"):
+        try:
+            found = catalog.summarize(path)
+        except DshError as error:
+            warn(error.message, error.hint)
+            continue
+        updated = time.strftime("%Y-%m-%dT%H:%M:%S%z", time.localtime(found.updated))
+        task = found.task if as_json else " ".join(found.task.split())[:60]
+        records.append({**found._asdict(), "updated": updated, "task": task})
+    common.listing(records, as_json, "No sessions yet")
+
+
+@session.command()
+@click.argument("session_id", metavar="ID")
+@click.option("--json", "as_json", is_flag=True, help="Print every event, one a line.")
+def show(session_id: str, as_json: bool) -> None:
+    """Print a session's conversation."""
+    from dsh.cli.transcript import transcript_line
+    from dsh.core.session import catalog
+    from dsh.core.session.format import Reader
+
+    path = catalog.find(common.home() / "sessions", session_id)
+    with open(path, "rb") as file:
+        for event in Reader(file, path):
+            if line := event.to_json() if as_json else transcript_line(event):
+                common.out(line)
