@@ -132,6 +132,11 @@ def test_http_sends_the_named_key_and_headers(harness, url, monkeypatch):
     assert (headers["authorization"], headers["x-team"]) == ("[redacted]", "a")
 
 
+def test_an_http_refusal_names_its_status(harness, url, capsys):
+    mount(harness, t={"url": f"{url}/wrong"})
+    assert "(HTTP 404 Not Found)\nhint" in capsys.readouterr().err
+
+
 def test_servers_that_cannot_start_are_reported_and_the_rest_work(harness, capfd, monkeypatch):
     monkeypatch.setenv("NAMED", SECRET)
     with socket.socket() as deaf:

@@ -22,6 +22,7 @@ class Endpoint:
     def __init__(self, ctx: Context, config: ServerConfig) -> None:
         self._ctx, self._config = ctx, config
         self._secrets: set[str] = set()
+        self._refusal = ""
 
     def redact(self, text: str) -> str:
         """`text` without the secrets that the server was given, which it may echo."""
@@ -31,7 +32,7 @@ class Endpoint:
         return text
 
     def explain(self, text: str) -> str:
-        return without_passwords(self.redact(text))
+        return without_passwords(self.redact(text)) + self._refusal
 
     @asynccontextmanager
     async def open(self, stderr: TextIO) -> AsyncIterator[Any]:
@@ -75,9 +76,16 @@ class Endpoint:
         local = re.fullmatch(r"localhost|::1|127(\.\d+){3}", parts.hostname or "")
         return httpx2.AsyncClient(
             headers=headers,
+            event_hooks={"response": [self._note_status]},
             timeout=httpx2.Timeout(self._config.start_timeout_seconds, read=None),
             transport=httpx2.AsyncHTTPTransport() if local else None,  # given one, it uses no proxy
         )
+
+    async def _note_status(self, response: httpx2.Response) -> None:
+        """The SDK's error is the same for a wrong key as for a crash."""
+        if response.request.method == "POST":
+            status = f" (HTTP {response.status_code} {response.reason_phrase})"
+            self._refusal = self.redact(status) if response.is_error else ""
 
     def _key(self, name: str) -> str:
         if (key := self._ctx.credentials.get(name)) is None:
