@@ -1,0 +1,25 @@
+"""dsh-mcp-client as a user installs it. Needs a package index, for the SDK."""
+
+import json
+import sys
+
+from tests.support.cli import ROOT
+
+SERVER = ROOT / "packages/mcp/mcp_client/tests/sdk_server.py"
+
+
+def test_the_sdk_goes_into_the_profile_and_a_model_calls_a_servers_tool(dsh):
+    dsh.use_real_index()
+    dsh("plugin", "add", "dsh-mcp-client")
+    profile = dsh.home / "profiles/headless"
+    installed = {path.name.partition("-")[0] for path in profile.rglob("*.dist-info")}
+    assert "mcp" in installed and not installed & {"pydantic", "dsh_harness"}
+
+    server = {"command": sys.executable, "args": [str(SERVER)], "allow": ["add", "about"]}
+    row = {"id": "mcp-client", "config": {"servers": {"t": server}}}
+    dsh.write(profile / "patch.yml", json.dumps([row]))
+    calls = [("mcp__t__add", {"a": 2, "b": 3}), ("mcp__t__die", {}), ("mcp__t__about", {})]
+    added, denied, about = dsh.turn(*calls, env={"DEEPSEEK_API_KEY": "sk-private"}).results
+    assert (added["value"], denied["error"]["code"]) == ("5", "DENIED")
+    seen = json.loads(about["value"])
+    assert seen["cwd"] == str(profile.resolve()) and "DEEPSEEK_API_KEY" not in seen["env"]
