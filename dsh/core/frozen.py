@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 from dsh.core.terminal import well_formed
 
 MAX_DEPTH = 100
+MAX_INTEGER_BITS = 14_000  # Python neither writes nor reads more than 4,300 digits
 
 
 class NotJson(ValueError):
@@ -36,6 +37,8 @@ def freeze(value: object, depth: int = 0) -> Any:
     """A frozen deep copy. The error names what is wrong, never the value itself."""
     if isinstance(value, str):
         return well_formed(value)
+    if isinstance(value, int) and value.bit_length() > MAX_INTEGER_BITS:
+        raise NotJson("it holds an integer too long to write")
     if value is None or isinstance(value, (int, FrozenDict, FrozenList)):
         return value
     if isinstance(value, float):

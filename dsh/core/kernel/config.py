@@ -35,9 +35,9 @@ def build_config(schema: type | None, given: Mapping[str, Any]) -> Any:
     names = {_folded(name): name for name in fields}
     values: dict[str, Any] = {}
     for key, value in given.items():
-        name = names.get(_folded(key))
+        name = names.get(_folded(str(key)))
         if name is None:
-            raise ConfigError(f"unknown key {key!r}{did_you_mean(key, map(camel, fields))}")
+            raise ConfigError(f"unknown key {key!r}{did_you_mean(str(key), map(camel, fields))}")
         if name in values:
             raise ConfigError(f"{camel(name)!r} is given twice, in two spellings")
         values[name] = value

@@ -1,6 +1,7 @@
 """The pydantic side of config, imported only when a plugin needs it."""
 
 from collections.abc import Mapping
+from types import GenericAlias
 from typing import Any
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, TypeAdapter, ValidationError
@@ -8,13 +9,13 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, TypeAdapter, Validatio
 from dsh.core.errors import DshError, did_you_mean
 from dsh.core.kernel.config import ConfigError, camel
 
+_KEYS = ConfigDict(alias_generator=camel, validate_by_name=True, extra="forbid")
+
 
 class PluginConfig(BaseModel):
     """Base of a plugin's `Config`: `finalText` and `final_text` alike, and no unknown keys."""
 
-    model_config = ConfigDict(
-        alias_generator=camel, validate_by_name=True, extra="forbid", frozen=True
-    )
+    model_config = _KEYS | ConfigDict(frozen=True)
 
 
 def validate_model(model: type, given: Mapping[str, Any]) -> Any:
@@ -22,7 +23,7 @@ def validate_model(model: type, given: Mapping[str, Any]) -> Any:
         raise DshError("its Config is neither a pydantic model nor a dataclass")
     if model.model_config.get("extra") is None:  # pydantic's default would drop a typo silently
         for key in given.keys() - _keys(model):
-            raise ConfigError(f"unknown key {key!r}{did_you_mean(key, _keys(model))}")
+            raise ConfigError(f"unknown key {key!r}{did_you_mean(str(key), _keys(model))}")
     try:
         return model.model_validate(dict(given))
     except ValidationError as error:
@@ -30,8 +31,10 @@ def validate_model(model: type, given: Mapping[str, Any]) -> Any:
 
 
 def validate_dataclass(schema: type, values: Mapping[str, Any]) -> Any:
+    # Inside a container, a dataclass and those nested in it take the adapter's rules for keys.
+    boxed: Any = GenericAlias(list, schema)
     try:
-        return TypeAdapter(schema).validate_python(values)
+        return TypeAdapter(boxed, config=_KEYS).validate_python([values])[0]
     except ValidationError as error:
         raise _explain(error, None) from None
 
@@ -61,8 +64,9 @@ def _keys_at_any_depth(annotation: Any, seen: set[type]) -> set[str]:
 def _explain(error: ValidationError, model: type[BaseModel] | None) -> ConfigError:
     problems, missing = [], []
     for each in error.errors():
-        where = ".".join(str(part) if model else camel(str(part)) for part in each["loc"])
-        if each["type"] == "extra_forbidden":
+        path = [str(part) for part in each["loc"]]
+        where = ".".join(path if model else map(camel, path[1:]))
+        if each["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
             key = str(each["loc"][-1])
             nearest = did_you_mean(key, _keys_at_any_depth(model, set()) - {key})
             problems.append(f"unknown key {where!r}{nearest}")

@@ -95,6 +95,7 @@ class Context:
         self._kernel = kernel
         self._entry = entry
         self._undo: dict[object, Disposer] = {}
+        self._provided: set[str] = set()
         self._unloaded = False
         self.owner = entry.owner
         self.layer = entry.layer
@@ -162,7 +163,14 @@ class Context:
 
     def provide(self, name: str, service: object) -> Disposer:
         """Offer a service to the plugins that `inject` its name."""
-        return self.claim(self._kernel.services, "service", name, service)
+        withdraw = self.claim(self._kernel.services, "service", name, service)
+        self._provided.add(name)
+
+        def undo() -> None:
+            withdraw()
+            self._provided.discard(name)
+
+        return self.effect(lambda: undo)
 
     def get(self, name: str) -> Any:
         """The service of this name, or None."""
@@ -199,15 +207,22 @@ class Context:
 
 
 def _check_listener(event: str, listener: Callable[..., object]) -> None:
+    if not callable(listener):
+        raise DshError(f"a listener for {event} must be a function")
     arguments = _SIGNATURES.get(event)
     if arguments is None:
         # A policy on a misspelled gate would never run, and so would allow everything.
         if event.startswith(_OWN_NAMESPACES) and not isinstance(event, CustomEvent):
             raise DshError(f"there is no event {event!r}{did_you_mean(event, _SIGNATURES)}")
         return
+    check_signature(listener, f"a listener for {event}", *arguments)
+
+
+def check_signature(function: Callable[..., object], what: str, *arguments: str) -> None:
+    """Refuse now a function that would fail whenever it was called."""
     try:
-        inspect.signature(listener).bind(*arguments)
+        inspect.signature(function).bind(*arguments)
     except TypeError:
-        raise DshError(f"a listener for {event} must take ({', '.join(arguments)})") from None
+        raise DshError(f"{what} must take ({', '.join(arguments)})") from None
     except ValueError:
         pass  # a built-in that has no signature to check

@@ -19,6 +19,13 @@ async def resolved(value: Any) -> Any:
     return await value if inspect.isawaitable(value) else value
 
 
+def reraise_interrupt(error: BaseException) -> None:
+    """Let Ctrl-C through. Whatever else comes out of a plugin is that plugin's failure."""
+    task = asyncio.current_task()
+    if not isinstance(error, PLUGIN_ERRORS) and task is not None and task.cancelling():
+        raise error
+
+
 class Listener(NamedTuple):
     owner: str
     call: Callable[..., Any]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import inspect
 from collections.abc import Callable, Generator, Iterable, Mapping
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple
 from dsh.core.errors import DshError, did_you_mean
 from dsh.core.kernel.config import ConfigError, build_config
 from dsh.core.kernel.context import Context
-from dsh.core.kernel.events import PLUGIN_ERRORS, Events, resolved
+from dsh.core.kernel.events import Events, reraise_interrupt, resolved
 from dsh.core.terminal import warn
 
 OBSERVER_GRACE_SECONDS = 5
@@ -35,6 +34,9 @@ class Entry(NamedTuple):
     config: Mapping[str, Any]
     layer: str = ""
     directory: Path | None = None
+
+
+Failed = Callable[[Entry, BaseException], None]
 
 
 class MissingService(DshError):
@@ -83,10 +85,9 @@ class Mount:
         kernel.waiting.pop(self, None)
         if kernel.mounted.pop(self.ctx, None) is None:
             return
-        if mine := {name for name, (by, _) in kernel.services.items() if by is self.ctx.owner}:
-            for other in reversed(list(kernel.mounted.values())):
-                if other.root is not self.root and mine.intersection(other.inject):
-                    await other.dispose()
+        for other in reversed(list(kernel.mounted.values())):
+            if self.ctx._provided.intersection(other.inject):
+                await other.dispose()
         kernel.progress("dispose", self.entry)
         for failure in await self.ctx._unload():
             kernel.report(failure)
@@ -104,9 +105,7 @@ class Kernel:
         self.ctx = Context(self, Entry("dsh", "dsh", object, {}))
         self._booting = False
 
-    async def mount(
-        self, entries: Iterable[Entry], failed: Callable[[Entry, BaseException], None]
-    ) -> None:
+    async def mount(self, entries: Iterable[Entry], failed: Failed) -> None:
         """Mount what can be mounted. `failed` hears of the rest, and may raise to stop the boot."""
         self._booting = True
         try:
@@ -115,17 +114,16 @@ class Kernel:
                 try:
                     self.waiting[Mount(self, entry, entry.load(), None)] = None
                 except BaseException as error:
-                    _reraise_interrupt(error)
+                    reraise_interrupt(error)
                     failed(entry, error)
             while await self._mount_ready(failed):
                 pass
             for mount, wait in [(mount, self.explain_wait(mount)) for mount in self.waiting]:
-                await mount.root.dispose()
-                failed(mount.entry, wait)
+                await self._fail(mount, wait, failed)
         finally:
             self._booting = False
 
-    async def _mount_ready(self, failed: Callable[[Entry, BaseException], None]) -> bool:
+    async def _mount_ready(self, failed: Failed) -> bool:
         tried = False
         for mount in list(self.waiting):
             if mount in self.waiting and not mount.missing():
@@ -134,10 +132,18 @@ class Kernel:
                 try:
                     await mount.start()
                 except BaseException as error:
-                    _reraise_interrupt(error)
-                    await mount.root.dispose()
-                    failed(mount.entry, error)
+                    reraise_interrupt(error)
+                    await self._fail(mount, error, failed)
         return tried
+
+    async def _fail(self, mount: Mount, error: BaseException, failed: Failed) -> None:
+        """Unload the whole row. Another that goes with it has failed too: it may be a policy."""
+        others = [each for each in self.mounted.values() if each.root is not mount.root]
+        await mount.root.dispose()
+        lost = [each for each in others if each.ctx not in self.mounted and each.missing()]
+        failed(mount.entry, error)
+        for each in {each.root: each for each in lost}.values():
+            await self._fail(each, self.explain_wait(each), failed)
 
     def explain_wait(self, mount: Mount) -> MissingService:
         name = mount.missing()[0]
@@ -166,10 +172,3 @@ class Kernel:
         while self.mounted:
             await next(reversed(self.mounted.values())).dispose()
         await self.ctx._unload()
-
-
-def _reraise_interrupt(error: BaseException) -> None:
-    """Let Ctrl-C through. Whatever else comes out of a plugin is that plugin's failure."""
-    task = asyncio.current_task()
-    if not isinstance(error, PLUGIN_ERRORS) and task is not None and task.cancelling():
-        raise error

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import Any
 
 from dsh.core.errors import DshError, describe, did_you_mean
 from dsh.core.kernel.context import Context, Disposer, Service
-from dsh.core.kernel.events import PLUGIN_ERRORS
+from dsh.core.kernel.events import PLUGIN_ERRORS, reraise_interrupt
 from dsh.core.llm.chunks import Chunk, Finish, LlmFailure
 from dsh.core.llm.contract import chunk_problem
 from dsh.core.llm.messages import Message
@@ -89,7 +90,8 @@ class Llm(Service):
                     finish = chunk
                     break
                 yield chunk
-        except PLUGIN_ERRORS as error:
+        except (*PLUGIN_ERRORS, asyncio.CancelledError) as error:
+            reraise_interrupt(error)
             hint = error.hint if isinstance(error, DshError) else None
             finish = Finish("error", LlmFailure("ADAPTER_ERROR", describe(error), hint=hint))
         finally:

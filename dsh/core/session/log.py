@@ -15,6 +15,7 @@ from dsh.core.session.format import VERSION, Reader, to_line
 from dsh.core.session.format import Event as Event
 from dsh.core.session.history import History, Prefix
 from dsh.core.storage import fsync_path, lock
+from dsh.core.terminal import warn
 from dsh.core.tools.calls import ToolResult
 
 _UNKNOWN = "outcome unknown: dsh stopped while this call ran, and has not run it again"
@@ -53,12 +54,13 @@ class Session:
                     self._seq = event.seq + 1
                 except (KeyError, TypeError):
                     raise reader.damaged(line) from None
-        self._size = reader.whole_bytes
-        os.ftruncate(self._descriptor, self._size)
+        self._cut(reader.whole_bytes)
         if reader.header is None:
             header = {"type": "session", "version": VERSION, "id": self.id, "time": _now()}
             self._write(to_line({**header, "workspace": str(workspace)}))
             fsync_path(self.path.parent)
+        elif (began := reader.header.get("workspace")) != str(workspace):
+            warn(f"the session {self.id} began in {began}; its tools now work in {workspace}")
 
     @property
     def messages(self) -> Sequence[Message]:
@@ -72,10 +74,16 @@ class Session:
 
     def append(self, type: str, data: Mapping[str, Any]) -> Event:
         """Log an event, then tell the observers. `data` must be JSON, and is copied."""
-        event = Event(self._seq, _now(), type, freeze(data))
+        if not isinstance(type, str) or not isinstance(data, dict):
+            raise DshError("session.append takes an event type and a dict")
+        event, before = Event(self._seq, _now(), type, freeze(data)), self._size
         self._write(event.to_json())
+        try:
+            self.history.apply(type, event.data)
+        except (KeyError, TypeError):
+            self._cut(before)  # with this line in it, the log would never open again
+            raise DshError(f"the data does not fit dsh's own event {type}") from None
         self._seq += 1
-        self.history.apply(type, event.data)
         self._untold.append(event)
         if len(self._untold) == 1:  # else an observer is appending, and its event waits its turn
             try:
@@ -118,6 +126,11 @@ class Session:
             os.close(self._descriptor)
             self._descriptor = -1
 
+    def _cut(self, size: int) -> None:
+        self._size = size
+        if os.fstat(self._descriptor).st_size > size:  # --continue goes by the time of change
+            os.ftruncate(self._descriptor, size)
+
     def _write(self, line: str) -> None:
         if self._descriptor < 0:
             raise DshError(f"the session {self.id} is closed")
@@ -126,7 +139,7 @@ class Session:
             while written < len(data):
                 written += os.write(self._descriptor, data[written:])
         except OSError as error:
-            os.ftruncate(self._descriptor, self._size)  # half a line would spoil the next one
+            self._cut(self._size)  # half a line would spoil the next one
             raise DshError(
                 f"cannot write the session log {self.path}: {error.strerror}",
                 f"free some space, then go on with `dsh --resume {self.id} TASK`",

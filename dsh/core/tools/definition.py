@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from dsh.core.errors import DshError
 from dsh.core.frozen import NotJson, freeze
+from dsh.core.kernel.context import check_signature
 from dsh.core.llm.messages import TextBlock
 from dsh.core.tools.calls import ToolCall
 from dsh.core.tools.schema import Schema
@@ -71,17 +71,17 @@ def define_tool(
         raise DshError(f"the tool {name!r} needs a description: the model chooses by it")
     if parameters is not None and input_schema is not None:
         raise DshError(f"the tool {name!r} has both parameters and input_schema")
-    try:
-        inspect.signature(execute).bind("args", "call")
-    except TypeError:
-        raise DshError(f"execute of the tool {name!r} must take (args, call)") from None
+    if timeout is not None and not timeout > 0:
+        raise DshError(f"the timeout of the tool {name!r} must be above 0 seconds")
+    output = output or ToolOutput()
+    check_signature(execute, f"execute of the tool {name!r}", "args", "call")
+    check_signature(output.render, f"render of the tool {name!r}", "args", "value")
 
     model = parameters if isinstance(parameters, type) else None
     if isinstance(parameters, type):
-        input_schema = {"additionalProperties": False, **parameters.model_json_schema()}
+        input_schema = _model_schema(parameters)
     elif input_schema is None:
         input_schema = _object_schema(name, parameters or {})
-    output = output or ToolOutput()
     return ToolDefinition(
         name,
         description,
@@ -100,6 +100,13 @@ def _schema(schema: Mapping[str, Any], what: str) -> Schema:
         return Schema(freeze(schema), what)
     except NotJson as error:
         raise DshError(f"{what} is not JSON: {error}") from None
+
+
+def _model_schema(model: type[BaseModel]) -> dict[str, Any]:
+    schema = model.model_json_schema()
+    if "$ref" in schema:  # a recursive model, whose properties must be at the top to be closed
+        schema |= schema["$defs"][schema.pop("$ref").rpartition("/")[2]]
+    return {"additionalProperties": False, **schema}
 
 
 def _object_schema(tool: str, parameters: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from dsh.core.errors import describe, did_you_mean
 from dsh.core.frozen import NotJson, freeze
 from dsh.core.kernel.context import Context
-from dsh.core.kernel.events import PLUGIN_ERRORS, resolved
+from dsh.core.kernel.events import PLUGIN_ERRORS, reraise_interrupt, resolved
 from dsh.core.llm.messages import TextBlock, ToolCallBlock
 from dsh.core.terminal import warn, well_formed
 from dsh.core.tools.approval import nobody_to_ask
@@ -63,16 +63,15 @@ class Passage:
             value = await self.ctx.waterfall(
                 "tools/execute",
                 self.call,
-                last=lambda _call: runner.run(self.tool, self.args, self.call, self.exclusive),
+                last=lambda call: runner.run(
+                    self.tool, self.args, self._unchanged(call), self.exclusive
+                ),
             )
             value = self._checked(value)
             result = ToolResult(self.block.id, self.block.name, self._rendered(value), value)
-        except PLUGIN_ERRORS as error:
+        except (*PLUGIN_ERRORS, asyncio.CancelledError) as error:
+            reraise_interrupt(error)
             result = self.failed(error)
-        except asyncio.CancelledError as error:
-            if (task := asyncio.current_task()) is None or task.cancelling():
-                raise
-            result = self.failed(error)  # the tool's own cancellation, not the user's
         try:
             final = await self.ctx.waterfall(
                 "tools/post-execute", self.call, result, last=lambda _call, result: result
@@ -88,7 +87,7 @@ class Passage:
     async def _authorize(self, guards: Sequence[Guard]) -> None:
         """Gates 2 and 3. Whatever is not a clear yes is a denial."""
         try:
-            decision = await self.ctx.waterfall("tools/pre-execute", self.call, last=_allow)
+            decision = await self.ctx.waterfall("tools/pre-execute", self.call, last=self._allow)
             if not isinstance(decision, (Allow, Ask)):
                 unclear = "a tools/pre-execute listener returned no Allow, Deny or Ask"
                 raise ToolError(decision.reason if isinstance(decision, Deny) else unclear)
@@ -103,6 +102,16 @@ class Passage:
             raise ToolError(error.message, "DENIED") from error
         except PLUGIN_ERRORS as error:
             raise ToolError(f"a policy failed: {describe(error)}", "DENIED") from error
+
+    def _allow(self, call: ToolCall) -> Allow:
+        self._unchanged(call)
+        return Allow()
+
+    def _unchanged(self, call: ToolCall) -> ToolCall:
+        """What runs must be what was logged, and what every policy saw."""
+        if call is not self.call:
+            raise ToolError("a listener passed on another call; it may only call next()")
+        return call
 
     def _checked(self, value: Any) -> Any:
         try:
@@ -129,7 +138,9 @@ class Passage:
 
     def _rechecked(self, before: ToolResult, after: object) -> ToolResult:
         match after:
-            case ToolResult(error=ToolFailure(str(), str())):
+            case ToolResult(error=ToolFailure(str(code), str(message))):
+                if after.content is before.content:  # else the model would read what was withheld
+                    return self.failed(ToolError(message, code))
                 content = self._content(after.content)
                 return dataclasses.replace(before, content=content, value=None, error=after.error)
             case ToolResult(error=None):
@@ -144,10 +155,6 @@ class Passage:
         message = f"the tool {self.block.name!r} broke its output contract: {problem}"
         warn(f"INVALID_TOOL_OUTPUT: {message}")
         return ToolError(message, "INVALID_TOOL_OUTPUT")
-
-
-def _allow(_call: ToolCall) -> Allow:
-    return Allow()
 
 
 def _parse(tool: ToolDefinition, text: str) -> tuple[Mapping[str, Any], Any]:

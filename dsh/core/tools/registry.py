@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from dsh.core.errors import DshError
 from dsh.core.frozen import freeze
-from dsh.core.kernel.context import Context, Disposer, Service
+from dsh.core.kernel.context import Context, Disposer, Service, check_signature
 from dsh.core.llm.messages import ToolCallBlock
 from dsh.core.tools.calls import ToolError, ToolResult
 from dsh.core.tools.definition import ToolDefinition
@@ -38,6 +38,7 @@ class Tools(Service):
 
     def guard(self, guard: Guard) -> Disposer:
         """Add `guard(call)`, which returns a reason to deny the call, or None."""
+        check_signature(guard, "a guard", "call")
 
         def add() -> Disposer:
             self._guards.append(guard)
