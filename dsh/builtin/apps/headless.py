@@ -1,35 +1,69 @@
 """`app-headless`: run one task, and print the model's last text."""
 
-from dsh import Context, DshError, Event, Invocation, Session, report_error, show
+import os
+import sys
+from dataclasses import dataclass
+from typing import TextIO
+
+from dsh import Context, Event, Invocation, Session, report_error, show
 
 inject = ["agents", "sessions"]
 
 
+@dataclass
+class Config:
+    default_task: str | None = None
+
+
 class Headless:
-    def __init__(self, ctx: Context) -> None:
-        self._ctx = ctx
+    def __init__(self, ctx: Context, config: Config) -> None:
+        self._ctx, self._default_task = ctx, config.default_task
 
     async def run(self, invocation: Invocation) -> int:
-        if invocation.task is None:
-            raise DshError("there is no task", 'give one: dsh "fix the failing test"')
+        ctx, stdout = self._ctx, invocation.stdout
+        task = self._default_task if invocation.task is None else invocation.task
+        if task is None or not task.strip():
+            report_error("there is no task", 'give one, as in dsh "fix the test", or run dsh chat')
+            return 2
 
-        def observe(session: Session, event: Event) -> None:
-            if invocation.json:
-                show(event.to_json(), invocation.stdout)
-            if event.type == "tool/result" and event.data["is_error"]:
-                error = event.data["error"]
-                show(f"dsh: {event.data['name']} failed ({error['code']}): {error['message']}")
+        watched = sys.stderr.isatty()
+        one_screen = watched and _same_terminal(stdout, sys.stderr)
+        if watched and not (invocation.json and one_screen):
+            from dsh.builtin.apps.progress import Progress
+            from dsh.builtin.apps.screen import Screen
 
-        self._ctx.on("session/event", observe)
-        model = self._ctx.agents.model()
-        agent = self._ctx.agents.create(invocation.open_session(self._ctx.sessions), model)
-        result = await agent.run(invocation.task)
-        if result.text and not invocation.json:
-            show(result.text, invocation.stdout)
+            ctx.on("session/event", Progress(Screen(sys.stderr)))
+        else:
+            ctx.on("session/event", _report_failed_call)
+        if invocation.json:
+            ctx.on("session/event", lambda _session, event: _print(event.to_json(), stdout))
+
+        model = ctx.agents.model()  # before the session, so that a bad route leaves no empty log
+        result = await ctx.agents.create(invocation.open_session(ctx.sessions), model).run(task)
+        if result.text and not invocation.json and not one_screen:  # there it has just streamed
+            _print(result.text, stdout)
         if result.failure:
             report_error(result.failure.message, result.failure.hint)
         return 0 if result.kind == "completed" else 1
 
 
-def apply(ctx: Context) -> None:
-    ctx.provide("app", Headless(ctx))
+def _same_terminal(one: TextIO, other: TextIO) -> bool:
+    return one.isatty() and os.path.sameopenfile(one.fileno(), other.fileno())
+
+
+def _print(text: str, stdout: TextIO) -> None:
+    try:
+        show(text, stdout)
+    except BrokenPipeError:  # as after `| head`: the turn goes on, and the log has it all
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), stdout.fileno(), inheritable=False)
+
+
+def _report_failed_call(session: Session, event: Event) -> None:
+    if event.type == "tool/result" and event.data["is_error"]:
+        error = event.data["error"]
+        show(f"dsh: {event.data['name']} failed ({error['code']}): {error['message']}")
+
+
+def apply(ctx: Context, config: Config) -> None:
+    ctx.provide("app", Headless(ctx, config))
