@@ -1,8 +1,8 @@
 """Run each cookbook page as a reader would, in one shell, in a scratch git repository.
 
 A fence marked `file=PATH` is written to PATH, from the repository's top. In a `console` fence,
-`$ ` starts a command (`\\` continues it, and a last `# exits N` expects that status), and each other
-line must be in its output, with `...` for anything. Other fences are not run.
+`$ ` starts a command (`\\` continues it, and a last `# exits N` expects that status), and each
+other line must be in its output, with `...` for anything. Other fences are not run.
 """
 
 import contextlib

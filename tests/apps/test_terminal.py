@@ -1,0 +1,168 @@
+"""`dsh chat` and one-shot progress, in a real pseudo-terminal."""
+
+import json
+import signal
+
+import pytest
+
+from tests.core.helpers import assert_balanced
+
+CTRL_C, CTRL_D, UP, LEFT = "\x03", "\x04", "\x1b[A", "\x1b[D"
+QUESTION = "Allow this call? [y/N]"
+ECHO = """
+    import asyncio
+    import dsh
+
+    inject = ["llm"]
+
+    class Echo(dsh.LlmAdapter):
+        failed = False
+
+        async def stream(self, options):
+            said = options.messages[-1].text
+            if said == "flaky" and not self.failed:
+                self.failed = True
+                yield dsh.Finish("error", dsh.LlmFailure("BUSY", "server busy", True, 0.01))
+            if said == "fail":
+                raise ValueError("no luck")
+            yield dsh.ReasoningDelta(0, "thinking")
+            yield dsh.TextDelta(1, f"heard {said!r}")
+            if said == "hang":
+                await asyncio.sleep(120)
+            yield dsh.BlockEnd(1, dsh.TextBlock(f"heard {said!r} as {len(options.messages)}"))
+            yield dsh.Usage(1200, 34, 1000)
+            yield dsh.Finish("stop")
+
+    def apply(ctx):
+        ctx.llm.register_adapter(["echo"], Echo())
+"""
+
+
+@pytest.fixture
+def echo(dsh):
+    dsh.write("echo.py", ECHO)
+    return ["--patch", dsh.write("echo.yml", "- {id: echo, name: ./echo.py}"), "--model", "echo/1"]
+
+
+def events(dsh):
+    [log] = dsh.home.glob("sessions/*.jsonl")
+    return [json.loads(line) for line in log.read_text().splitlines()[1:]]
+
+
+def say(chat, keys, answer):
+    chat.prompt()
+    chat.type(f"{keys}\r")
+    chat.see(answer)
+
+
+def leave(chat):
+    chat.prompt()
+    chat.type(CTRL_D)
+    assert chat.status() == 0
+
+
+def test_a_conversation_streams_is_edited_and_resumes_with_its_history(dsh, terminal, echo):
+    chat = terminal("chat", *echo)
+    say(chat, f"helo{LEFT}l", "thinking\nheard 'hello' as 1\ntokens: 1,200 in (1,000 cached), 34")
+    assert b"\x1b[2mthinking" in chat.raw
+    say(chat, "two\x1b\rlines", "heard 'two\\nlines' as 3")
+    leave(chat)
+    assert (dsh.home / "chat-history").stat().st_mode & 0o777 == 0o600
+
+    chat = terminal("chat", *echo, "--resume", chat.text.split()[-1])
+    chat.see("after turn 2:\n> two lines")
+    say(chat, UP, "heard 'two\\nlines' as 5")
+    leave(chat)
+
+
+def test_ctrl_c_errors_and_retries_leave_the_chat_running(dsh, terminal, echo):
+    chat = terminal("chat", *echo)
+    say(chat, "hang", "heard 'hang'")
+    chat.type(f"typed ahead{CTRL_C}")
+    chat.see("heard 'hang'\nInterrupted.")
+    chat.prompt("typed ahead")
+    chat.type(CTRL_C)
+    say(chat, "fail", "dsh: error: ValueError: no luck")
+    say(chat, "flaky", "heard 'flaky'")
+    assert "retry 1 in" in chat.text
+    assert "server busy" in chat.text
+    leave(chat)
+    assert_balanced(events(dsh))
+    endings = [e["data"]["reason"]["kind"] for e in events(dsh) if e["type"] == "turn/end"]
+    assert endings == ["aborted", "error", "completed"]
+
+
+def test_sigterm_ends_the_program_and_restores_the_terminal(dsh, terminal, echo):
+    chat = terminal("chat", *echo)
+    say(chat, "hang", "heard 'hang'")
+    assert not chat.child.getecho()
+    chat.child.kill(signal.SIGTERM)
+    assert (chat.status(), chat.child.getecho()) == (130, True)
+    assert_balanced(events(dsh))
+
+
+def test_a_chat_with_no_message_leaves_no_session(dsh, terminal, echo):
+    leave(terminal("chat", *echo))
+    assert not list(dsh.home.glob("sessions/*"))
+
+
+def test_calls_diffs_and_output_are_shown_as_text(dsh, terminal):
+    (dsh.cwd / "a.py").write_text("x = 1\n")
+    script = dsh.script(
+        ("read", {"file_path": "a.py"}),
+        ("edit", {"file_path": "a.py", "old_string": "1", "new_string": "2"}),
+        ("bash", {"command": r"printf '\033[2J\377\n'; exit 3", "description": "Clear"}),
+        final_text="all \x1b]0;title\x07 done",
+    )
+    chat = terminal("chat", "--patch", script)
+    say(chat, "go", r"all \x1b]0;title\x07 done")
+    for line in ("● read a.py", "● edit a.py", "● bash printf", r"  \x1b[2J", "  exit 3"):
+        assert f"\n{line}" in chat.text
+    assert (chat.colour("-x = 1"), chat.colour("+x = 2")) == ("red", "green")
+
+
+@pytest.mark.parametrize("keys", ["y\r", "\r", CTRL_D, CTRL_C])
+def test_approval_shows_the_whole_call_and_ignores_type_ahead(dsh, terminal, keys):
+    content = "x" * 150 + "end\n\x1b[1A\rhidden"
+    script = dsh.script(("write", {"file_path": "a.txt", "content": content}))
+    chat = terminal("chat", "--permission", "read-only", "--patch", script)
+    say(chat, "go\ry", "needs your approval")
+    chat.see(QUESTION)
+    assert chat.text.endswith(QUESTION)
+    assert "xend\n│     \\x1b[1A\\rhidden" in chat.text
+    chat.type(keys)
+    chat.prompt("y")
+    [result] = [event["data"] for event in events(dsh) if event["type"] == "tool/result"]
+    assert result.get("error", {}).get("code") == (None if keys == "y\r" else "DENIED")
+    assert (dsh.cwd / "a.txt").exists() == (keys == "y\r")
+    assert ("Interrupted." in chat.text) == (keys == CTRL_C)
+
+
+def test_keys_typed_during_the_turn_do_not_answer_either(dsh, terminal):
+    wait = {"command": "until [ -e go ]; do sleep 0.02; done", "description": "Wait"}
+    script = dsh.script(("bash", wait), ("write", {"file_path": "a.txt", "content": ""}))
+    chat = terminal("chat", "--permission", "read-only", "--patch", script)
+    say(chat, "go", "● bash until")
+    chat.type("yes\r")
+    (dsh.cwd / "go").touch()
+    chat.see(QUESTION)
+    chat.type("\r")
+    chat.prompt("yes")
+    assert "write failed (DENIED): the user declined" in chat.text
+
+
+def test_chat_without_a_terminal_is_refused(dsh):
+    assert "needs a terminal" in dsh("chat", code=1).stderr
+
+
+def test_a_one_shot_run_shows_progress_and_its_answer_once(terminal, echo):
+    run = terminal("run", *echo, "hi", NO_COLOR="1")
+    assert run.status() == 0
+    assert run.text == "thinking\nheard 'hi' as 1\ntokens: 1,200 in (1,000 cached), 34 out"
+    assert b"\x1b" not in run.raw
+
+
+def test_progress_stays_out_of_a_redirected_stdout(dsh, terminal, echo):
+    run = terminal("run", *echo, "hi", shell='exec "$@" > answer')
+    assert (run.status(), (dsh.cwd / "answer").read_text()) == (0, "heard 'hi' as 1\n")
+    assert run.text.startswith("thinking\n")
