@@ -70,7 +70,7 @@ def test_a_conversation_streams_is_edited_and_resumes_with_its_history(dsh, term
     assert (dsh.home / "chat-history").stat().st_mode & 0o777 == 0o600
 
     chat = terminal("chat", *echo, "--resume", chat.text.split()[-1])
-    chat.see("after turn 2:\n> two lines")
+    chat.see("after turn 2:\n> two ↵ lines")
     say(chat, UP, "heard 'two\\nlines' as 5")
     leave(chat)
 

@@ -38,5 +38,5 @@ class Screen:
     def clipped(self, text: str, style: str = "") -> None:
         """As much of `text` as fits on one line."""
         width = self.size.columns
-        text = printable(text[: width + 1]).replace("\n", " ").expandtabs(4)
+        text = printable(text[: width + 1]).replace("\n", " ↵ ").expandtabs(4)
         self.line(text if len(text) <= width else f"{text[: width - 1]}…", style)

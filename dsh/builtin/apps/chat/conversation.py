@@ -3,7 +3,7 @@
 import asyncio
 import json
 
-from dsh import Agent, Context, Invocation, Session, ToolCall, report_error
+from dsh import Agent, Context, Invocation, Session, ToolCall, printable, report_error
 from dsh.builtin.apps.chat.keyboard import Keyboard
 from dsh.builtin.apps.progress import Progress
 from dsh.builtin.apps.screen import BOLD, DIM, YELLOW, Screen
@@ -61,14 +61,14 @@ class Conversation:
                 report_error(result.failure.message, result.failure.hint)
 
     async def _approve(self, call: ToolCall, reason: str) -> bool:
-        """Show every argument in full, behind a bar that no text of the model's can leave."""
+        """Show every argument in full, then ask."""
         lines = []
         for key, value in call.args.items():
             text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-            first, *rest = f"{key}: {text}".split("\n")
+            first, *rest = printable(f"{key}: {text}").expandtabs().split("\n")
             lines += [first, *(f"    {line}" for line in rest)]
         columns, height = self._screen.size
-        rows = sum(len(line) // columns + 1 for line in lines)
+        rows = sum((len(line) + 2) // columns + 1 for line in lines)
         self._screen.line(f"┌ {call.name} needs your approval", YELLOW)
         for line in lines:
             self._screen.line(f"│ {line}")
