@@ -28,9 +28,10 @@ def seen(ctx: Context, call: ToolCall) -> dict[Path, str | None]:
             for event in events
             if event.type == "tool/result" and event.data["name"] in ("read", "write", "edit")
         )
-        _SEEN[owner] = {
+        logged = {
             Path(value["path"]): value["version"]
             for value in values
             if isinstance(value, dict) and value.keys() >= {"path", "version"}
         }
+        _SEEN.setdefault(owner, logged)  # reads run side by side; the first record must stand
     return _SEEN[owner]
