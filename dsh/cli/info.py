@@ -63,7 +63,10 @@ def doctor(as_json: bool) -> int:
 @click.command(cls=Command)
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 def completion(shell: str) -> None:
-    """Print the script for tab completion: eval "$(dsh completion bash)"."""
+    """Print a shell's script for tab completion.
+
+    In ~/.bashrc: eval "$(dsh completion bash)"
+    """
     from click.shell_completion import get_completion_class
 
     kind = get_completion_class(shell)

@@ -1,5 +1,7 @@
 """The top level, where a word that is no command is a task."""
 
+from typing import Any
+
 import click
 
 from dsh import __version__
@@ -17,18 +19,26 @@ _FOREIGN = {
 
 class Root(Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        words = _positions_of_words(args)
+        words, options = _sort_arguments(args)
         if words and args[words[0]] in self.commands and "--" not in args[: words[0]]:
             first = words[0]  # options before the command are the command's
             args = [args[first], *args[:first], *args[first + 1 :]]
-        elif args and not ctx.resilient_parsing and not {"--help", "-h", "--version"} & {*args}:
-            self._refuse_mistyped([args[position] for position in words])
+        elif args and not ctx.resilient_parsing and not {"--help", "-h", "--version"} & options:
+            # After an unknown option, words cannot be told from values; `run` will report it.
+            if options <= {name for each in run.run.params for name in each.opts}:
+                self._refuse_mistyped([args[position] for position in words])
             args = ["run", *args]
         return super().parse_args(ctx, args)
 
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[Any]:
+        if incomplete.startswith("-"):
+            return run.run.shell_complete(click.Context(run.run), incomplete)
+        return super().shell_complete(ctx, incomplete)
+
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         version = [each for each in self.params if each.name == "version"]
-        records = (each.get_help_record(ctx) for each in (*run.run.get_params(ctx), *version))
+        options = [each for each in run.run.get_params(ctx) if isinstance(each, click.Option)]
+        records = (each.get_help_record(ctx) for each in (*options, *version))
         with formatter.section("Options"):
             formatter.write_dl([record for record in records if record])
         self.format_commands(ctx, formatter)
@@ -61,19 +71,21 @@ class Root(Group):
         return near or _FOREIGN.get(words[0]) or next(inner, None)
 
 
-def _positions_of_words(args: list[str]) -> list[int]:
-    """Where the arguments stand that are neither options nor their values."""
-    options = (each for each in run.run.params if isinstance(each, click.Option))
-    valued = {name for option in options if not option.is_flag for name in option.opts}
-    positions, remaining = [], iter(enumerate(args))
+def _sort_arguments(args: list[str]) -> tuple[list[int], set[str]]:
+    """Where the plain words stand, and the names of the options."""
+    known = (each for each in run.run.params if isinstance(each, click.Option))
+    valued = {name for option in known if not option.is_flag for name in option.opts}
+    words, options, remaining = [], set(), iter(enumerate(args))
     for position, argument in remaining:
         if argument == "--":
-            positions += [later for later, _ in remaining]
-        elif argument in valued:
-            next(remaining, None)
+            words += [later for later, _ in remaining]
         elif argument == "-" or not argument.startswith("-"):
-            positions.append(position)
-    return positions
+            words.append(position)
+        else:
+            options.add(argument.partition("=")[0])
+            if argument in valued:
+                next(remaining, None)
+    return words, options
 
 
 @click.group(

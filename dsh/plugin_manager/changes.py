@@ -10,7 +10,7 @@ from dsh.plugin_manager import indexes
 from dsh.plugin_manager.fitness import clashes, graph_of
 from dsh.plugin_manager.lockfile import Pins
 from dsh.plugin_manager.outcome import NOTHING, Outcome, outcome_of
-from dsh.plugin_manager.queries import known, normalized
+from dsh.plugin_manager.queries import known
 from dsh.plugin_manager.resolver import Wanted, resolve
 from dsh.plugin_manager.sources import fetch
 from dsh.plugin_manager.specs import Spec
@@ -20,6 +20,7 @@ from dsh.plugin_manager.uv import Uv, progress
 from dsh.plugin_manager.verify import verify
 from dsh.profiles.compose import Fault
 from dsh.profiles.manifest import Indexes, Manifest, Requirement
+from dsh.profiles.package import normalized
 from dsh.profiles.snapshot import Snapshot
 
 
@@ -109,7 +110,6 @@ def want(change: Change, specs: Sequence[Spec], *, disabled: bool = False) -> Wa
         else:
             built[name] = pin
         old = requirements.get(name)
-        given = change.uv.indexes
         requirements[name] = Requirement(
             name,
             spec.kind,
@@ -117,7 +117,7 @@ def want(change: Change, specs: Sequence[Spec], *, disabled: bool = False) -> Wa
             spec.specifier,
             indexes.public(spec.location) if spec.kind in ("git", "url") else spec.location,
             commit,
-            old.indexes if old and given == Indexes() else indexes.to_remember(given),
+            indexes.to_remember(change.uv.indexes, old.indexes if old else Indexes()),
             not disabled and (old is None or old.enabled),
         )
     return Wanted(requirements, built, named)

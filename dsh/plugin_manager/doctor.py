@@ -13,12 +13,12 @@ from typing import NamedTuple
 from dsh.core.errors import DshError
 from dsh.plugin_manager.lockfile import artifacts, read_lock
 from dsh.plugin_manager.opening import open_profile
-from dsh.plugin_manager.queries import normalized
 from dsh.plugin_manager.trial import run_trial
 from dsh.plugin_manager.venv import FALLBACK_PTH
 from dsh.plugin_manager.wheels import kept_file, sha256
 from dsh.profiles.fallback import fallback_directory
 from dsh.profiles.home import Profile
+from dsh.profiles.package import metadata_directories
 from dsh.profiles.plan import Plan, boot_error, make_plan
 from dsh.profiles.snapshot import Snapshot
 
@@ -74,7 +74,7 @@ def _environment(live: Snapshot) -> Iterator[Finding]:
         follows_host = name in live.host.packages or name in live.host.first_party
         if not follows_host and pins.get(name, {}).get("version") != pin.get("version"):
             yield Finding(f"{name} is not at the version that the lock has", _rebuild(live))
-    present = {normalized(i.stem.rpartition("-")[0]): i for i in site.glob("*.dist-info")}
+    present = metadata_directories(site)
     for name in sorted(present.keys() - pins.keys()):
         yield Finding(f"{name} is installed, but is not in the lock", _rebuild(live))
     for name, package in live.inventory.packages.items():

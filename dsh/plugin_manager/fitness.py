@@ -48,8 +48,8 @@ class Graph(NamedTuple):
             causes.setdefault(edge.parent or edge.name, causes.get(edge.name, cause))
         for name, package in self.packages.items():
             if name not in self.host.packages and not _runs_here(package.requires_python):
-                here = platform.python_version()
-                causes[name] = f"{name} requires Python {package.requires_python}, not {here}"
+                needs, here = package.requires_python, platform.python_version()
+                causes[name] = f"{name} requires Python {needs}, but {here} is the host's"
         return {
             name: cause
             for source, cause in causes.items()
@@ -81,7 +81,7 @@ def clashes(host: Host, installed: Mapping[str, Package]) -> list[Fault]:
             if owner != label and package.name in installed:
                 message = f"the {kind} {name!r} is claimed by both {owner} and {label}"
                 hint = "one of them must rename it; until then, keep them in separate profiles"
-                faults.append(Fault(f"{kind} {name}", message, hint, package.name))
+                faults.append(Fault(f"{kind} {name}", message, hint))
     return faults
 
 

@@ -21,14 +21,16 @@ def local_path(url: str) -> Path | None:
     return Path(unquote(parts.path, errors="surrogateescape")) if parts.scheme == "file" else None
 
 
-def to_remember(given: Indexes) -> Indexes:
-    extra = [*given.extra, *map(absolute, os.environ.get("UV_INDEX", "").split())]
+def to_remember(given: Indexes, old: Indexes) -> Indexes:
+    """Each option that was given takes the place of what was remembered for it."""
+    ambient = map(absolute, os.environ.get("UV_INDEX", "").split())
+    default = public(given.default) or old.default
     return Indexes(
-        tuple(dict.fromkeys(map(public, extra))),
-        public(given.default),
-        tuple(map(public, given.find_links)),
-        given.prerelease,
-        "" if given.default else public(absolute(ambient_default()) or given.ambient),
+        tuple(dict.fromkeys(map(public, [*(given.extra or old.extra), *ambient]))),
+        default,
+        tuple(map(public, given.find_links or old.find_links)),
+        given.prerelease or old.prerelease,
+        "" if default else public(absolute(ambient_default())) or old.ambient,
     )
 
 

@@ -6,12 +6,11 @@ import ast
 import sys
 from collections.abc import Iterator
 
-from importlib_metadata import distributions
+from importlib_metadata import PathDistribution
 
 from dsh.plugin_manager.doctor import Finding
-from dsh.plugin_manager.queries import normalized
 from dsh.profiles.graph import parse
-from dsh.profiles.package import HOST_NAME, Package
+from dsh.profiles.package import HOST_NAME, Package, metadata_directories, normalized
 from dsh.profiles.scan import installed_files
 from dsh.profiles.snapshot import Snapshot
 
@@ -46,16 +45,15 @@ def lint(staged: Snapshot, package: Package) -> Iterator[Finding]:
 
 def _imports(staged: Snapshot, package: Package) -> Iterator[tuple[str, str]]:
     site = staged.environment.site_packages
-    for distribution in distributions(name=package.name, path=[str(site)]):
-        for file in installed_files(distribution):
-            if not file.endswith(".py"):
-                continue
-            try:
-                tree = ast.parse((site / file).read_bytes())
-            except (SyntaxError, ValueError):
-                continue  # a template, perhaps; if it is imported, the trial says so
-            for module, line in _required_imports(tree):
-                yield module.partition(".")[0], f"{file}:{line}"
+    for file in installed_files(PathDistribution(metadata_directories(site)[package.name])):
+        if not file.endswith(".py"):
+            continue
+        try:
+            tree = ast.parse((site / file).read_bytes())
+        except (SyntaxError, ValueError):
+            continue  # a template, perhaps; if it is imported, the trial says so
+        for module, line in _required_imports(tree):
+            yield module.partition(".")[0], f"{file}:{line}"
 
 
 def _required_imports(node: ast.AST) -> Iterator[tuple[str, int]]:

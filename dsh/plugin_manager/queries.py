@@ -1,10 +1,9 @@
 """Answer questions about a profile's packages, without importing any of them."""
 
-import re
 from typing import Any
 
 from dsh.core.errors import DshError, did_you_mean
-from dsh.profiles.package import HOST_NAME
+from dsh.profiles.package import HOST_NAME, normalized
 from dsh.profiles.snapshot import Snapshot
 
 
@@ -24,10 +23,6 @@ def known(live: Snapshot, given: str, *, indirect: bool = False) -> str:
         + did_you_mean(name, live.manifest.requirements),
         f"see what it has: {profile.command('plugin list')}",
     )
-
-
-def normalized(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def summary(live: Snapshot, name: str) -> dict[str, Any]:

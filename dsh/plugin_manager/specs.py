@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
 
 from dsh.core.errors import DshError
 from dsh.core.secrets import without_passwords
 from dsh.plugin_manager.indexes import local_path
 from dsh.profiles.manifest import Kind
+from dsh.profiles.package import normalized
 
 ARCHIVES = (".whl", ".tar.gz", ".tgz", ".zip")
 # Names on the public index that look like ours and are not.
@@ -38,7 +38,7 @@ def parse_spec(text: str, first_party: Collection[str], *, editable: bool = Fals
     if named:
         wanted = _requirement(named[1], text)
         spec = _located(named[2], editable)
-        return spec._replace(name=canonicalize_name(wanted.name), extras=_extras(wanted.extras))
+        return spec._replace(name=normalized(wanted.name), extras=_extras(wanted.extras))
     stem = re.sub(r"\[[^\]]*\]$", "", text)
     if editable or "/" in text or text.startswith((".", "~")) or stem.endswith(ARCHIVES):
         if stem == text or os.path.exists(text):
@@ -47,7 +47,7 @@ def parse_spec(text: str, first_party: Collection[str], *, editable: bool = Fals
         return _located(stem, editable)._replace(extras=_extras(extras))
 
     wanted = _requirement(text, text)
-    name = canonicalize_name(wanted.name)
+    name = normalized(wanted.name)
     if wanted.url:
         raise DshError(f"{without_passwords(text)!r} is not a package spec", _FORMS)
     if wanted.marker and not wanted.marker.evaluate():
@@ -110,4 +110,4 @@ def _requirement(part: str, text: str) -> Requirement:
 
 
 def _extras(extras: Collection[str]) -> tuple[str, ...]:
-    return tuple(sorted(map(canonicalize_name, extras)))
+    return tuple(sorted(map(normalized, extras)))

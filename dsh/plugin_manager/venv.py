@@ -16,7 +16,7 @@ from dsh.profiles.fallback import fallback_directory
 from dsh.profiles.home import Profile
 from dsh.profiles.host import Host
 from dsh.profiles.manifest import Requirement
-from dsh.profiles.package import Package
+from dsh.profiles.package import Package, metadata_directories
 
 # Sorts first, so that the fallback comes before any editable package's source.
 FALLBACK_PTH = "00-dsh-fallback.pth"
@@ -89,17 +89,15 @@ def scan_installed(
     if not names:
         return {}
     from importlib_metadata import PathDistribution
-    from packaging.utils import canonicalize_name
 
     from dsh.profiles.scan import scan
 
     found = {}
-    for info in environment.site_packages.glob("*.dist-info"):
-        if (name := canonicalize_name(info.stem.rpartition("-")[0])) in names:
-            package = scan(PathDistribution(info))
+    for name, info in metadata_directories(environment.site_packages).items():
+        if name in names:
+            found[name] = scan(PathDistribution(info))
             if name in requirements and requirements[name].kind == "editable":
-                package = _with_source(package, Path(requirements[name].location))
-            found[str(name)] = package
+                found[name] = _with_source(found[name], Path(requirements[name].location))
     return found
 
 

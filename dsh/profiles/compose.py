@@ -48,10 +48,14 @@ class Fault(NamedTuple):
     key: str
     message: str
     hint: str | None
-    package: str | None = None
-    """The bundle to disable in order to be rid of it."""
+    layer: Layer | None = None
+    """The layer that is to blame."""
     missing: tuple[str, ...] = ()
     """The config keys that the row still needs."""
+
+    @property
+    def package(self) -> str | None:
+        return self.layer.package if self.layer else None
 
 
 class Composition(NamedTuple):
@@ -65,7 +69,7 @@ def compose(layers: Iterable[Layer], departed: Mapping[str, str]) -> Composition
     faults, warnings = [], []
     for layer in layers:
         if layer.error:
-            faults.append(Fault(layer.name, layer.error.message, layer.error.hint, layer.package))
+            faults.append(Fault(layer.name, layer.error.message, layer.error.hint, layer))
         for operation in layer.operations:
             row, touch = rows.get(operation.id), Touch(layer, operation)
             problem = _clash(row, touch) if row else None
@@ -76,7 +80,7 @@ def compose(layers: Iterable[Layer], departed: Mapping[str, str]) -> Composition
                     continue
             if problem:
                 key = f"{layer.name}: {operation.id}"
-                faults.append(Fault(key, problem.message, problem.hint, layer.package))
+                faults.append(Fault(key, problem.message, problem.hint, layer))
                 continue
             touches = (*row.touches, touch) if row else (touch,)
             if row and "name" not in operation.fields:

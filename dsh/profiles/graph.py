@@ -5,9 +5,8 @@ from functools import cache
 from typing import NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
 
-from dsh.profiles.package import Package
+from dsh.profiles.package import Package, normalized
 
 
 class Edge(NamedTuple):
@@ -38,7 +37,7 @@ def walk(roots: Iterable[str], find: Callable[[str], Package | None]) -> list[Ed
                 continue
             found = parse(line)
             if found and (found.marker is None or found.marker.evaluate({"extra": extra})):
-                edges.append(Edge(parent, canonicalize_name(found.name), line, found))
+                edges.append(Edge(parent, normalized(found.name), line, found))
 
     follow(None, roots, "")
     for edge in edges:

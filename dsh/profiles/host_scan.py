@@ -8,12 +8,11 @@ import tomllib
 from pathlib import Path
 
 from importlib_metadata import PackageNotFoundError, PathDistribution, distribution
-from packaging.utils import canonicalize_name
 
 from dsh.core.errors import DshError
 from dsh.profiles.graph import walk
 from dsh.profiles.host import SOURCE, Host, first_party_sources, source_files
-from dsh.profiles.package import HOST_NAME, Package
+from dsh.profiles.package import HOST_NAME, Package, normalized
 from dsh.profiles.scan import installed_files, scan
 
 
@@ -60,6 +59,6 @@ def _links(found: PathDistribution) -> dict[str, str]:
 
 def _name(source: Path) -> str:
     if source.is_file():
-        return canonicalize_name(source.name.partition("-")[0])
+        return normalized(source.name.partition("-")[0])
     project = tomllib.loads((source / "pyproject.toml").read_text("utf-8"))["project"]
-    return canonicalize_name(project["name"])
+    return normalized(project["name"])

@@ -63,7 +63,7 @@ def write_manifest(path: Path, manifest: Manifest, **more: object) -> None:
         _set_fields(each) | ({"indexes": i} if (i := _set_fields(each.indexes)) else {})
         for each in manifest.requirements.values()
     ]
-    write_document(path, VERSION, {**manifest._asdict(), "requirements": entries, **more})
+    write_document(path, VERSION, {**_set_fields(manifest), "requirements": entries, **more})
 
 
 def read_manifest(path: Path) -> Manifest:
@@ -75,13 +75,13 @@ def read_manifest(path: Path) -> Manifest:
             )
             for each in document["requirements"]
         ]
-        about = (document["change"], document["parent"], document["time"])
+        about = {key: document[key] for key in Manifest._field_defaults if key in document}
     except (KeyError, TypeError, AttributeError) as error:
         raise DshError(f"{path} is damaged: {error!r}", "restore it from a copy") from error
-    return Manifest({each.name: each for each in entries}, *about)
+    return Manifest({each.name: each for each in entries}, **about)
 
 
-def _set_fields(record: Indexes | Requirement) -> dict[str, Any]:
+def _set_fields(record: Indexes | Requirement | Manifest) -> dict[str, Any]:
     defaults = record._field_defaults
     return {key: each for key, each in record._asdict().items() if each != defaults.get(key)}
 

@@ -1,5 +1,7 @@
 """What dsh records of an installed distribution, so that no start has to scan for it."""
 
+import re
+from pathlib import Path
 from typing import NamedTuple
 
 HOST_NAME = "dsh-harness"
@@ -19,3 +21,13 @@ class Package(NamedTuple):
     """The outermost modules and regular packages that it ships, as dotted names."""
     paths: list[str]
     """Where an editable install's code lies."""
+
+
+def normalized(name: str) -> str:
+    """A package's name as the packaging standards compare it."""
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def metadata_directories(site_packages: Path) -> dict[str, Path]:
+    found = site_packages.glob("*.dist-info")
+    return {normalized(info.stem.rpartition("-")[0]): info for info in found}

@@ -135,7 +135,7 @@ def row_fault(
         f"the row {row.id!r} (plugin {row.name}{of}; {layer.name}, at {operation.where})"
         f" cannot mount: {cause}",
         hint or (None if layer.package else f"correct or delete the row at {operation.where}"),
-        layer.package,
+        layer,
         missing or (),
     )
 
@@ -147,7 +147,9 @@ def skipped(fault: Fault) -> DshError:
 def boot_error(snapshot: Snapshot, fault: Fault) -> DshError:
     """The fault, with the one command that gets the user going again."""
     way_out = "to boot without your plugins and stored patches: dsh --safe TASK"
-    if fault.package in snapshot.tried:
+    if fault.layer and fault.layer.name.startswith("--"):
+        way_out = ""  # it came with this command line
+    elif fault.package in snapshot.tried:
         way_out = "the profile is unchanged; run again without --with"
     elif fault.package and fault.package != HOST_NAME:
         verb = "remove" if unusable(snapshot, fault.package) else "disable"

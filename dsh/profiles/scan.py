@@ -5,9 +5,8 @@ import re
 from pathlib import Path
 
 from importlib_metadata import Distribution
-from packaging.utils import canonicalize_name
 
-from dsh.profiles.package import Package
+from dsh.profiles.package import Package, normalized
 
 
 def installed_files(distribution: Distribution) -> list[str]:
@@ -31,7 +30,7 @@ def scan(distribution: Distribution) -> Package:
         for line in Path(str(distribution.locate_file(name))).read_text("utf-8").splitlines()
     ]
     return Package(
-        name=canonicalize_name(metadata["Name"]),
+        name=normalized(metadata["Name"]),
         version=metadata["Version"],
         requires=distribution.requires or [],
         requires_python=metadata.get("Requires-Python") or "",
