@@ -1,0 +1,89 @@
+import shlex
+import subprocess
+
+import pytest
+
+from tests.support.packages import wheel
+from tests.support.profiles import plugins
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("--profile ../x tools", "not a profile name"),
+        ("plugin list --profile .safe", "not a profile name"),
+        ("plugn add x", "dsh plugin add"),
+        ("'plugin ad x'", "dsh plugin add"),
+        ("docter", "dsh doctor"),
+        ("install x", "dsh plugin add"),
+        ("rollback", "dsh profile rollback"),
+        ("fix the test", "quote a task"),
+        ("plugin lst", "No such command"),
+        ("--pach x go", "--patch"),
+        ("--model flash go", "PROVIDER/MODEL"),
+        ("--safe --permission full-access go", "read-only"),
+        ("--continue --resume x go", "one of them"),
+        ("''", "empty"),
+    ],
+)
+def test_a_usage_error_exits_2_and_touches_nothing(dsh, words, cause):
+    message = dsh(*shlex.split(words), code=2).stderr
+    assert message.startswith("dsh: error: ") and "\nhint: " in message and cause in message
+    assert not dsh.home.exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "task"),
+    [
+        (["run", "docter"], "docter"),
+        (["run", "--", "--help", "me"], "--help me"),
+        (["profile the slow test"], "profile the slow test"),
+        (["--", "--version"], "--version"),
+    ],
+)
+def test_these_are_tasks(dsh, words, task):
+    events = dsh("--json", "--patch", dsh.script(), *words).events
+    assert [e["data"]["content"][0]["text"] for e in events if e["type"] == "user/message"] == [
+        task
+    ]
+
+
+def test_the_profile_is_named_anywhere_or_by_the_environment(dsh):
+    dsh("plugin", "--profile", "p", "add", wheel(dsh.root, "a"))
+    assert "a" in plugins(dsh, "--profile=p") and plugins(dsh) == {}
+    assert "a " in dsh("--profile", "p", "plugin", "list", env={"DSH_PROFILE": "headless"}).stdout
+    assert "a " in dsh("plugin", "list", env={"DSH_PROFILE": "p"}).stdout
+
+
+def test_verbose_adds_the_traceback(dsh):
+    dsh.write("bad.py", "def apply(ctx):\n    return 1 / 0")
+    overlay = dsh.write("bad.yml", "- {id: x, name: ./bad.py}")
+    assert "return 1 / 0" in dsh("--patch", overlay, "--verbose", "go", code=1).stderr
+
+
+def test_management_commands_import_no_plugin_code(dsh):
+    code = "import os\nopen('imported', 'a').write(f'{os.getppid()} ')\ndef apply(ctx): pass"
+    with dsh.start("plugin", "add", wheel(dsh.root, "a", code=code)) as adding:
+        adding.communicate()
+    for words in ("plugin list", "plugin show a", "plugin why a", "--dump-config", "--help"):
+        dsh(*words.split())
+    assert (dsh.cwd / "imported").read_text() == f"{adding.pid} "  # once, in the trial's process
+
+
+def test_bash_completes_commands_profiles_and_plugins(dsh):
+    dsh("plugin", "add", "--profile", "work", wheel(dsh.root, "weather"))
+
+    def complete(line):
+        words = line.split(" ")
+        script = (
+            f'eval "$("$0" completion bash)"; COMP_WORDS=({shlex.join(words)}); '
+            f'COMP_CWORD={len(words) - 1}; _dsh_completion "$0"; echo "${{COMPREPLY[@]}}"'
+        )
+        command = ["bash", "-c", script, *dsh.command]
+        return subprocess.check_output(command, env=dsh.env, text=True).split()
+
+    assert complete("dsh p") == ["plugin", "profile"]
+    assert complete("dsh --pa") == ["--patch"]
+    assert complete("dsh plugin re") == ["remove"]
+    assert complete("dsh --profile w") == ["work"]
+    assert complete("dsh --profile work plugin remove w") == ["weather"]
