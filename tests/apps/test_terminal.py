@@ -7,6 +7,9 @@ import pytest
 
 from tests.core.helpers import assert_balanced
 
+# The other thread is pytest-xdist's, and the child does nothing but exec.
+pytestmark = pytest.mark.filterwarnings("ignore:.*use of forkpty:DeprecationWarning")
+
 CTRL_C, CTRL_D, UP, LEFT = "\x03", "\x04", "\x1b[A", "\x1b[D"
 QUESTION = "Allow this call? [y/N]"
 ECHO = """
