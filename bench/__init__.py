@@ -1,0 +1,1 @@
+"""dsh beside its peers, on the same work: `uv run python -m bench`."""

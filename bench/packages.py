@@ -1,0 +1,89 @@
+"""Tiny plugin packages: wheels for dsh, llm and pipx, and tarballs for upstream."""
+
+import base64
+import hashlib
+import io
+import json
+import secrets
+import tarfile
+import zipfile
+from pathlib import Path
+
+# It leaves evidence that it was mounted: a file after a trial boot, and a line after a real one.
+_PLUGIN = """\
+def apply(ctx):
+    if ctx.trial:
+        open({mark!r}, "w").close()
+    else:
+        print("mounted", __name__)
+"""
+
+
+def new_name() -> str:
+    """A name that no installer has in its cache, and that every one spells alike."""
+    return f"bench{secrets.token_hex(6)}"
+
+
+def trial_mark(directory: Path, name: str) -> Path:
+    return directory / f"{name}.tried"
+
+
+def bundle_wheel(directory: Path, name: str) -> Path:
+    files = {
+        "__init__.py": _PLUGIN.format(mark=str(trial_mark(directory, name))),
+        "patch.yml": _patch(name),
+    }
+    points = f"[dsh.plugins]\n{name} = {name}\n[dsh.bundle]\n{name} = {name}\n"
+    return _wheel(directory, name, files, points)
+
+
+def app_wheel(directory: Path, name: str) -> Path:
+    points = f"[console_scripts]\n{name} = {name}:main\n"
+    return _wheel(directory, name, {"__init__.py": "def main(): pass\n"}, points)
+
+
+def bundle_tarball(directory: Path, name: str) -> Path:
+    manifest = {
+        "name": name,
+        "version": "1.0.0",
+        "type": "module",
+        "main": "plugin.js",
+        "dsh": {"bundle": {"patch": "./patch.yml"}},
+    }
+    files = {
+        "package.json": json.dumps(manifest),
+        "plugin.js": "export const apply = () => {}\n",
+        "patch.yml": _patch(name),
+    }
+    path = directory / f"{name}.tgz"
+    with tarfile.open(path, "w:gz") as archive:
+        for file, text in files.items():
+            member = tarfile.TarInfo(f"package/{file}")
+            member.size = len(text.encode())
+            archive.addfile(member, io.BytesIO(text.encode()))
+    return path
+
+
+def is_installed(venv: Path, name: str) -> bool:
+    return any(venv.glob(f"lib/*/site-packages/{name}/__init__.py"))
+
+
+def _patch(name: str) -> str:
+    return f"- insert:\n    - id: {name}\n      name: {name}\n"
+
+
+def _wheel(directory: Path, name: str, package: dict[str, str], entry_points: str) -> Path:
+    info = f"{name}-1.0.dist-info"
+    files = {f"{name}/{file}": text for file, text in package.items()} | {
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n",
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{info}/entry_points.txt": entry_points,
+    }
+    path, record = directory / f"{name}-1.0-py3-none-any.whl", ""
+    with zipfile.ZipFile(path, "w") as archive:
+        for file, text in files.items():
+            archive.writestr(file, data := text.encode())
+            digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
+            record += f"{file},sha256={digest},{len(data)}\n"
+        archive.writestr(f"{info}/RECORD", f"{record}{info}/RECORD,,\n")
+    return path

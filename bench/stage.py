@@ -1,0 +1,90 @@
+"""Install each side in a virtual environment of its own, and hand out fresh homes."""
+
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from uv import find_uv_bin
+
+from bench.measure import Failed, environment, run
+from bench.sides import installers, upstream
+from bench.sides.base import Installer
+from bench.sides.ours import Dsh
+
+CHECKOUT = Path(__file__).parents[1]
+T = TypeVar("T")
+
+
+class Stage:
+    def __init__(self, work: Path, scratch: Path, nowhere: str, runs: int, peers: bool) -> None:
+        self._work, self._scratch, self._nowhere, self._peers = work, scratch, nowhere, peers
+        self.runs = runs
+        self.skipped: dict[str, str] = {}
+        """What was left out, and why."""
+
+    def install_dsh(self) -> None:
+        built = self._directory()
+        self._uv("build", "--wheel", "--python", sys.executable, "--out-dir", built, CHECKOUT)
+        self._venv("dsh", *map(str, built.glob("*.whl")))
+
+    def dsh(self) -> Dsh:
+        """With a home that does not exist yet."""
+        return Dsh(self._work / "venvs/dsh/bin/dsh", self._directory())
+
+    def upstream(self, doing: str, **programs: int) -> upstream.Upstream | None:
+        """`programs` are those that it needs for this work, each with its least major version."""
+
+        def make(venv: Path) -> upstream.Upstream:
+            side = upstream.Upstream(venv, self._directory(), self._nowhere)
+            for program, major in programs.items():
+                side.need(program, major)
+            return side
+
+        return self._peer("upstream", doing, upstream.REQUIREMENTS, make)
+
+    def installers(self) -> dict[str, Installer]:
+        doing = "add and remove"
+        peers: dict[str, Installer | None] = {
+            "upstream": self.upstream(doing, node=22, pnpm=0),
+            "llm": self._peer(
+                "llm", doing, installers.LLM, lambda venv: installers.Llm(venv, self._directory())
+            ),
+            "pipx": self._peer(
+                "pipx",
+                doing,
+                installers.PIPX,
+                lambda venv: installers.Pipx(venv, self._directory()),
+            ),
+        }
+        return {name: peer for name, peer in peers.items() if peer}
+
+    def _peer(
+        self, name: str, doing: str, requirements: tuple[str, ...], make: Callable[[Path], T]
+    ) -> T | None:
+        if not self._peers or name in self.skipped:
+            return None
+        venv, wanted = self._work / "venvs" / name, "\n".join([sys.version, *requirements])
+        stamp, left_out = venv / "installed.txt", name
+        try:
+            if not stamp.exists() or stamp.read_text() != wanted:
+                print(f"installing {requirements[0]}", file=sys.stderr)
+                self._venv(name, *requirements)
+                stamp.write_text(wanted)
+            left_out = f"{name} ({doing})"
+            return make(venv)
+        except Failed as error:
+            self.skipped[left_out] = str(error)
+            return None
+
+    def _venv(self, name: str, *requirements: str) -> None:
+        venv = self._work / "venvs" / name
+        self._uv("venv", "--clear", "--no-project", "--python", sys.executable, venv)
+        self._uv("pip", "install", "--compile-bytecode", "--python", venv, *requirements)
+
+    def _uv(self, *words: str | Path) -> None:
+        run(find_uv_bin(), *words, cwd=self._scratch, env=environment())
+
+    def _directory(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self._scratch))
