@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from types import GenericAlias
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, TypeAdapter, ValidationError
 
@@ -21,11 +21,14 @@ class PluginConfig(BaseModel):
 def validate_model(model: type, given: Mapping[str, Any]) -> Any:
     if not (isinstance(model, type) and issubclass(model, BaseModel)):
         raise DshError("its Config is neither a pydantic model nor a dataclass")
-    if model.model_config.get("extra") is None:  # pydantic's default would drop a typo silently
+    # pydantic's default would drop a typo silently. Overriding it reaches every nested model, so
+    # where one of them has chosen to take unknown keys, only the top level can be held to this.
+    lenient = any(each.model_config.get("extra") in ("allow", "ignore") for each in _models(model))
+    if lenient and model.model_config.get("extra") is None:
         for key in given.keys() - _keys(model):
             raise ConfigError(f"unknown key {key!r}{did_you_mean(str(key), _keys(model))}")
     try:
-        return model.model_validate(dict(given))
+        return model.model_validate(dict(given), extra=None if lenient else "forbid")
     except ValidationError as error:
         raise _explain(error, model) from None
 
@@ -50,15 +53,16 @@ def _keys(model: type[BaseModel]) -> set[str]:
     return keys
 
 
-def _keys_at_any_depth(annotation: Any, seen: set[type]) -> set[str]:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        if annotation in seen:
-            return set()
-        seen.add(annotation)
-        inner = [field.annotation for field in annotation.model_fields.values()]
-        return _keys(annotation).union(*(_keys_at_any_depth(each, seen) for each in inner))
-    arguments = getattr(annotation, "__args__", ())
-    return set[str]().union(*(_keys_at_any_depth(each, seen) for each in arguments))
+def _models(root: type[BaseModel] | None) -> list[type[BaseModel]]:
+    """`root`, and the models in its fields at any depth."""
+    found: list[type[BaseModel]] = []
+    pending: list[Any] = [root]
+    for each in pending:
+        if isinstance(each, type) and issubclass(each, BaseModel) and each not in found:
+            found.append(each)
+            pending += [field.annotation for field in each.model_fields.values()]
+        pending += get_args(each)
+    return found
 
 
 def _explain(error: ValidationError, model: type[BaseModel] | None) -> ConfigError:
@@ -68,7 +72,7 @@ def _explain(error: ValidationError, model: type[BaseModel] | None) -> ConfigErr
         where = ".".join(path if model else map(camel, path[1:]))
         if each["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
             key = str(each["loc"][-1])
-            nearest = did_you_mean(key, _keys_at_any_depth(model, set()) - {key})
+            nearest = did_you_mean(key, {k for m in _models(model) for k in _keys(m)} - {key})
             problems.append(f"unknown key {where!r}{nearest}")
         elif each["type"] == "missing":
             problems.append(f"{where!r} is required")

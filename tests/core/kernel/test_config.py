@@ -86,6 +86,12 @@ def test_a_plain_pydantic_model_drops_no_typo():
     with pytest.raises(ConfigError, match="did you mean 'size'"):
         build_config(Plain, {"szie": 2})
 
+    class Outer(PluginConfig):
+        inner: list[Plain]
+
+    with pytest.raises(ConfigError, match="did you mean 'size'"):
+        build_config(Outer, {"inner": [{"szie": 2}]})
+
 
 def test_with_no_config_class_a_plugin_gets_the_mapping_or_takes_none(harness):
     seen = []
