@@ -9,6 +9,8 @@ from dsh.core.keys import KeyStore
 class Credentials:
     def __init__(self, home: Path) -> None:
         self._store = KeyStore(home)
+        self.asked: set[str] = set()
+        """The names that were asked for: secrets, whatever they look like."""
 
     @property
     def directory(self) -> Path:
@@ -17,4 +19,5 @@ class Credentials:
 
     def get(self, name: str) -> str | None:
         """The key, without the white space that pasting adds, or None."""
+        self.asked.add(name)
         return os.environ.get(name, "").strip() or self._store.read().get(name, "").strip() or None

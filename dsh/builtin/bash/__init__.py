@@ -5,7 +5,7 @@ import math
 import os
 import re
 import signal
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from dsh import Context, TextBlock, ToolCall, ToolError, ToolOutput, define_tool, looks_secret
@@ -13,7 +13,7 @@ from dsh.builtin.bash.process import Outcome, run
 from dsh.builtin.sandbox.contract import Launch
 from dsh.builtin.sandbox.paths import find_program
 
-inject = ["permissions", "tools"]
+inject = ["credentials", "permissions", "tools"]
 
 DEFAULT_TIMEOUT_MS, MAX_TIMEOUT_MS = 120_000, 3_600_000
 
@@ -62,7 +62,8 @@ _DENIAL = (
 def apply(ctx: Context) -> None:
     async def execute(args: Mapping[str, Any], call: ToolCall) -> dict[str, Any]:
         permissions = ctx.get("permissions")
-        command, seconds = _command(args, call), args.get("timeoutMs", DEFAULT_TIMEOUT_MS) / 1000
+        command = _command(args, call, ctx.credentials.asked)
+        seconds = args.get("timeoutMs", DEFAULT_TIMEOUT_MS) / 1000
         command = command._replace(env={**command.env, "TMPDIR": str(permissions.temp)})
         if not permissions.confines(call):
             return _value(await _run(command, seconds))
@@ -88,7 +89,7 @@ def apply(ctx: Context) -> None:
     )
 
 
-def _command(args: Mapping[str, Any], call: ToolCall) -> Launch:
+def _command(args: Mapping[str, Any], call: ToolCall, keys: Collection[str]) -> Launch:
     if "\0" in args["command"]:
         raise ToolError("the command holds a NUL character; write it as $'\\0'", "INVALID_ARGS")
     cwd = call.workspace / os.path.expanduser(args.get("workdir", ""))
@@ -96,7 +97,7 @@ def _command(args: Mapping[str, Any], call: ToolCall) -> Launch:
         raise ToolError(f"the workdir {cwd} is not a directory", "INVALID_ARGS")
     if (bash := find_program("bash", call.workspace)) is None:
         raise ToolError("bash is not installed, or is not on PATH")
-    env = {name: value for name, value in os.environ.items() if not looks_secret(name, value)}
+    env = {k: v for k, v in os.environ.items() if k not in keys and not looks_secret(k, v)}
     if "GIT_CONFIG_COUNT" in env:  # its keys were withheld, and git fails on half a setting
         env = {k: v for k, v in env.items() if not re.match("GIT_CONFIG_(COUNT|VALUE_)", k)}
     return Launch([bash, "-c", "--", args["command"]], cwd, env)

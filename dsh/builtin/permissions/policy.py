@@ -79,6 +79,7 @@ class Policy:
         kinds = {
             "is part of DSH_HOME": [home, home / "patch.yml", self._ctx.credentials.directory],
             "is code or configuration that dsh loads": self._ctx.trusted_paths,
+            "is hard-linked to files outside the workspace": _linked_packages(self._workspace),
             "holds hooks or configuration for git": dict.fromkeys(self._git),
         }
         return {
@@ -88,3 +89,13 @@ class Policy:
             for step in route(path)
             if within(step, self._workspace) or within(self._workspace, step)
         }
+
+
+def _linked_packages(workspace: Path) -> list[Path]:
+    """uv hard-links environments to its cache, and so to each other, dsh's own included."""
+    return [
+        site
+        for marker in workspace.glob("*/pyvenv.cfg")
+        for site in marker.parent.glob("lib/python*/site-packages")
+        if any(file.lstat().st_nlink > 1 for file in site.glob("*.dist-info/METADATA"))
+    ]

@@ -87,12 +87,14 @@ def test_secret_variables_are_withheld(shell, monkeypatch):
     for name, value in {
         "DEEPSEEK_API_KEY": "hush",
         "DATABASE_URL": "postgres://me:hush@db/x",
+        "GROQ": "hush",
         "GIT_CONFIG_COUNT": "1",
         "GIT_CONFIG_KEY_0": "http.extraHeader",
         "GIT_CONFIG_VALUE_0": "hush",
         "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "") + ":/plain",
     }.items():
         monkeypatch.setenv(name, value)
+    shell.harness.ctx.credentials.get("GROQ")
     seen = shell.succeeds("env; git config --list")
     assert "hush" not in seen and ":/plain" in seen
 
