@@ -55,6 +55,9 @@ def build_wheel(source: Path, out: Path, uv: Uv, shown: str) -> Path:
 
 def build_editable(source: Path, out: Path, uv: Uv, shown: str) -> Path:
     """uv builds editable wheels only to install them, so install one and zip it up again."""
+    if "#" in str(source):
+        message = f"uv cannot link {source}, since its path holds a '#'"
+        raise DshError(message, "rename the directory, or add it without -e")
     words = ("pip", "install", "--no-deps", "--reinstall", "--link-mode=copy", "--target", out)
     _build(uv, shown, *words, "--editable", source.as_uri())
     info = next(out.glob("*.dist-info"))

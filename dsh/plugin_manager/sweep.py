@@ -3,10 +3,13 @@
 import os
 import re
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
+from dsh.core.errors import DshError
 from dsh.profiles import generations
 from dsh.profiles.home import Profile
+from dsh.profiles.manifest import read_manifest
 
 KEEP = 10
 
@@ -24,6 +27,10 @@ def sweep(profile: Profile, keep: int = KEEP) -> list[int]:
     pointer = generations.read_pointer(profile)
     numbers = generations.numbers(profile, pointer)
     wanted = {str(number) for number in (*numbers[-keep:], pointer.live)}
+    if keep > 1:  # so that the last change can be undone, however old its starting point
+        with suppress(DshError, OSError):
+            manifest = read_manifest(profile.generations / f"{pointer.live}/manifest.json")
+            wanted.add(str(manifest.parent))
     trash, pruned = profile.generations / "trash", []
     delete(trash)
     for name in set(os.listdir(profile.generations)) - wanted:

@@ -20,15 +20,18 @@ class Model:
     def change(self, name, entry):
         state = {key: value for key, value in (self.state | {name: entry}).items() if value}
         if state != self.state:
-            number = max(self.generations) + 1
-            self.generations[number], self.live = (state, self.live), number
-            newest = sorted(self.generations)[-10:]
-            self.generations = {key: self.generations[key] for key in newest}
+            self.generations[max(self.generations) + 1] = (state, self.live)
+            self.go_to(max(self.generations))
+
+    def go_to(self, number):
+        self.live = number
+        kept = {*sorted(self.generations)[-10:], number, self.generations[number][1]}
+        self.generations = {key: each for key, each in self.generations.items() if key in kept}
 
     def rollback(self):
         parent = self.generations[self.live][1] or 0
         earlier = [number for number in self.generations if number <= parent]
-        self.live = max(earlier, default=self.live)
+        self.go_to(max(earlier, default=self.live))
         return bool(earlier)
 
 

@@ -62,10 +62,11 @@ def test_an_sdist_a_wheel_url_and_odd_paths(dsh, index):
     url = f"http://{index.address}/files/{wheel(index.directory, 'b').name}"
     odd = "od d #1 ${HOME} [x];é%20"
     project(dsh.cwd / odd, "c")
-    project(dsh.cwd / f"{odd}-e", "d")
+    project(dsh.cwd / odd.replace("#", ""), "d")
     dsh.use_real_index()  # an sdist's build backend is fetched
     dsh("plugin", "add", "a-1.0.tar.gz", url, f"./{odd}")
-    dsh("plugin", "add", "-e", f"{odd}-e")
+    assert "without -e" in refused(dsh, "plugin", "add", "-e", odd)
+    dsh("plugin", "add", "-e", odd.replace("#", ""))
     assert {"a", "b", "c", "d"} <= tools(dsh)
 
 
