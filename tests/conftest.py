@@ -2,6 +2,7 @@ import pytest
 
 from tests.support.cli import Dsh
 from tests.support.index import Index
+from tests.support.installing import built, repository  # noqa: F401
 
 
 @pytest.fixture(scope="session")

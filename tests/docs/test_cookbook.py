@@ -1,4 +1,4 @@
-"""Run each cookbook page as a reader would, in one shell, in a scratch git repository.
+"""Run each cookbook page as a reader would, in one shell and a scratch repository, on dsh's wheel.
 
 A fence marked `file=PATH` is written to PATH, from the repository's top. In a `console` fence,
 `$ ` starts a command (`\\` continues it, and a last `# exits N` expects that status), and each
@@ -17,6 +17,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.cli import ROOT
+from tests.support.installing import install
 
 FENCE = re.compile(r"^( *)(`{3,})([^`\n]*)\n(.*?)^\1\2$", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
@@ -74,7 +75,9 @@ def follow(page, dsh):
 
 
 @pytest.mark.parametrize("page", sorted(ROOT.glob("docs/cookbook/*.md")), ids=lambda p: p.stem)
-def test_the_page_works(page, dsh):
+def test_the_page_works(page, dsh, built):
+    install(dsh, "installed", built)
+    dsh.use_real_index()
     text = page.read_text(encoding="utf-8")
     assert "```console" in text, "a cookbook page has commands to run"
     follow(text, dsh)

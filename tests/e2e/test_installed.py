@@ -1,7 +1,6 @@
 """dsh as users have it: installed outside the checkout, and then upgraded, moved or doubled."""
 
 import os
-import shutil
 import subprocess
 import sys
 import zipfile
@@ -9,45 +8,9 @@ import zipfile
 import pytest
 from uv import find_uv_bin
 
-from tests.support.cli import ROOT
-from tests.support.packages import commit_all, git, library, wheel
+from tests.support.installing import install, run
+from tests.support.packages import commit_all, library, wheel
 from tests.support.profiles import directory, plugins, tools
-
-
-def run(*words, env=None):
-    done = subprocess.run(
-        words, env=os.environ | (env or {}), capture_output=True, text=True, cwd="/"
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout.strip()
-
-
-@pytest.fixture(scope="module")
-def repository(tmp_path_factory):
-    """The working tree, as a repository of its own."""
-    copy = tmp_path_factory.mktemp("repository")
-    for name in git(ROOT, "ls-files", "--cached", "--others", "--exclude-standard").splitlines():
-        if (ROOT / name).is_file():
-            (copy / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, copy / name)
-    commit_all(copy)
-    return copy
-
-
-@pytest.fixture(scope="module")
-def built(repository, tmp_path_factory):
-    out = tmp_path_factory.mktemp("dist")
-    run(find_uv_bin(), "build", "--out-dir", out, repository)  # the wheel is made from the sdist
-    return next(out.glob("*.whl"))
-
-
-def install(dsh, name, *specs, python=sys.executable):
-    venv = dsh.root / name
-    if not venv.exists():
-        run(find_uv_bin(), "venv", "--relocatable", "--python", python, venv)
-    run(find_uv_bin(), "pip", "install", "--link-mode=copy", "--python", venv, *specs)
-    dsh.command = [str(venv / "bin/dsh")]
-    return venv
 
 
 def release(built, out, version, requires=()):

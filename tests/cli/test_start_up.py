@@ -1,0 +1,67 @@
+"""Speed is guarded by counting: what each command imports, and how many processes it starts."""
+
+import re
+
+import pytest
+
+from tests.support.crashes import sabotaged
+from tests.support.packages import wheel
+
+HEAVY = {"pydantic", "jsonschema", "httpx", "prompt_toolkit"}
+SCANNING = {"importlib_metadata", "packaging"}
+
+
+def imported(dsh, *args):
+    log = dsh(*args, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    return set(re.findall(r"^import time:.*\| +(\w+)", log, re.MULTILINE))
+
+
+def processes(dsh, *args):
+    log = sabotaged(dsh, "trace", "Popen", *args).stderr
+    return re.findall(r"^TRACE .*?(trial_child|pip \w+|venv --|build --|$)", log, re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    ("words", "needed", "spared"),
+    [
+        ("--version", "dsh", {"click", "yaml", "asyncio"}),
+        ("--help", "click", {"yaml", "asyncio", "subprocess"}),
+        ("plugin list", "click", {"yaml", "asyncio", "subprocess"}),
+        ("--dump-config", "yaml", {"asyncio", "subprocess"}),
+        ("profile rollback", "yaml", {"asyncio"}),
+    ],
+)
+def test_a_command_imports_only_what_it_needs(dsh, words, needed, spared):
+    dsh("plugin", "add", wheel(dsh.root, "a"))
+    modules = imported(dsh, *words.split())
+    assert needed in modules and not modules & (spared | HEAVY | SCANNING)
+
+
+def test_a_turn_with_a_command_imports_nothing_heavy_and_scans_nothing(dsh):
+    dsh("profile", "create")
+    script = dsh.script(("bash", {"command": "touch ran", "description": "Touch"}))
+    assert not imported(dsh, "--patch", script, "go") & (HEAVY | SCANNING)
+    assert (dsh.cwd / "ran").exists()
+
+
+def test_changes_start_few_processes(dsh):
+    dsh("profile", "create")
+    dsh("plugin", "add", wheel(dsh.root, "a"))
+    assert processes(dsh, "plugin", "add", wheel(dsh.root, "b")) == [
+        "trial_child",
+        "pip compile",
+        "pip install",
+    ]
+    assert processes(dsh, "plugin", "remove", "a") == ["trial_child", "pip uninstall"]
+    assert processes(dsh, "plugin", "disable", "b") == ["trial_child"]
+    assert processes(dsh, "profile", "rollback") == ["trial_child"]
+    assert processes(dsh, "tools") == []
+
+
+def test_a_new_generation_shares_its_files_and_bytecode_with_the_last(dsh):
+    dsh("plugin", "add", wheel(dsh.root, "a"))
+    dsh("plugin", "add", wheel(dsh.root, "b"))
+    site = "profiles/headless/generations/*/envs/*/lib/*/site-packages"
+    for file in ("a/__init__.py", "a/__pycache__/*.pyc"):
+        older, newer = dsh.home.glob(f"{site}/{file}")
+        assert older.samefile(newer)
