@@ -47,14 +47,15 @@ def begin(
     profile: Profile, *, create: bool = False, **options: Any
 ) -> Iterator[tuple[Transaction, TrialProcess]]:
     """A transaction whose uv has the command's index options, and a trial process warming up."""
+    from dsh.plugin_manager.opening import open_host
     from dsh.plugin_manager.trial_process import TrialProcess
 
-    with TrialProcess() as process:
-        from dsh.plugin_manager.opening import open_host
+    host = open_host(profile)
+    with TrialProcess(host) as process:
         from dsh.plugin_manager.transaction import transaction
         from dsh.plugin_manager.uv import with_options
 
-        with transaction(profile, open_host(profile), create=create) as opened:
+        with transaction(profile, host, create=create) as opened:
             opened.uv = with_options(opened.uv, **options)
             yield opened, process
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
 from typing import NamedTuple
 
 from dsh.core.errors import DshError
@@ -17,7 +20,6 @@ from dsh.plugin_manager.specs import Spec
 from dsh.plugin_manager.transaction import Transaction
 from dsh.plugin_manager.trial_process import TrialProcess
 from dsh.plugin_manager.uv import Uv, progress
-from dsh.plugin_manager.verify import verify
 from dsh.profiles.compose import Fault
 from dsh.profiles.manifest import Indexes, Manifest, Requirement
 from dsh.profiles.package import normalized
@@ -147,7 +149,8 @@ def _just_removed(live: Snapshot, given: str) -> bool:
 
 def _apply(change: Change, wanted: Wanted, label: str) -> Outcome:
     progress("Resolving")
-    pins = resolve(change.live, wanted, change.uv)
+    with _preloading("dsh.profiles.scan", "email.parser", "email.policy"):
+        pins = resolve(change.live, wanted, change.uv)
     return _switch_to(change, Manifest(dict(wanted.requirements), label), pins)
 
 
@@ -157,8 +160,22 @@ def _switch_to(change: Change, manifest: Manifest, pins: Pins) -> Outcome:
         if not change.dry_run:
             change.transaction.publish()
         return NOTHING
-    staged, faults = stage(change, manifest, pins)
+    with _preloading("dsh.plugin_manager.verify"):
+        staged, faults = stage(change, manifest, pins)
+    from dsh.plugin_manager.verify import verify
+
     progress("Trying a boot")
     verdict = verify(live, staged, change.process, found=faults)
     generation = None if change.dry_run else change.transaction.commit(verdict.after.snapshot)
     return outcome_of(verdict, generation)
+
+
+@contextmanager
+def _preloading(*modules: str) -> Iterator[None]:
+    """Import what the next step needs while this one waits for uv."""
+    thread = threading.Thread(target=lambda: [import_module(name) for name in modules])
+    thread.start()
+    try:
+        yield
+    finally:
+        thread.join()

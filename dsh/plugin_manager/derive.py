@@ -13,6 +13,7 @@ from dsh.plugin_manager.fitness import graph_of
 from dsh.plugin_manager.lockfile import Pins, file_name
 from dsh.plugin_manager.resolver import Wanted, compile_pins, resolve, storable
 from dsh.plugin_manager.sources import first_party_wheel
+from dsh.plugin_manager.trees import clone
 from dsh.plugin_manager.uv import Uv, UvError
 from dsh.plugin_manager.wheels import pin_wheel
 from dsh.profiles.environment import Environment, Inventory, LockEntry
@@ -36,7 +37,7 @@ def derive(target: Snapshot, pins: Pins, donors: Iterable[Environment], uv: Uv) 
     venv.create(target.environment, profile, host, uv)
     for donor in donors:
         if (inventory := donor.read()) and inventory.abi == ABI and donor.site_packages.is_dir():
-            venv.clone(donor.root, target.environment.root)
+            clone(donor.root, target.environment.root)
             target = target._replace(inventory=inventory)
             break
     failed: dict[str, str] = {}

@@ -95,7 +95,8 @@ def _changed_files(info: Path) -> Iterator[str]:
             continue
         if not path.is_file():
             yield name
-        elif algorithm in hashlib.algorithms_guaranteed:
+        # A script's first line was changed after uv had recorded it.
+        elif not name.startswith("../") and algorithm in hashlib.algorithms_guaranteed:
             with open(path, "rb") as file:
                 actual = hashlib.file_digest(file, algorithm)
             spellings = (base64.urlsafe_b64encode(actual.digest()).decode(), actual.hexdigest())

@@ -16,8 +16,8 @@ from dsh.plugin_manager.lockfile import artifacts, lock_text, read_lock
 from dsh.plugin_manager.opening import open_host
 from dsh.plugin_manager.sources import fetch
 from dsh.plugin_manager.specs import Spec
-from dsh.plugin_manager.sweep import delete
 from dsh.plugin_manager.transaction import transaction
+from dsh.plugin_manager.trees import delete
 from dsh.plugin_manager.uv import Uv
 from dsh.plugin_manager.wheels import kept_file
 from dsh.profiles.home import Profile

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from dsh.core.errors import DshError
-from dsh.plugin_manager.verify import Verdict
 from dsh.profiles.compose import Row
 from dsh.profiles.snapshot import Snapshot
-from dsh.profiles.yaml_reader import Env
+
+if TYPE_CHECKING:
+    from dsh.plugin_manager.verify import Verdict
 
 
 class Outcome(NamedTuple):
@@ -52,18 +53,9 @@ def _rows(old: dict[str, Row], new: dict[str, Row]) -> Iterator[str]:
         elif fields := [
             field
             for field in ("name", "config", "disabled", "optional")
-            if _unplaced(getattr(row, field)) != _unplaced(getattr(old[row.id], field))
+            if getattr(row, field) != getattr(old[row.id], field)
         ]:
             yield f"~ row {row.id}: {', '.join(fields)} (by {row.touches[-1].layer.name})"
-
-
-def _unplaced(value: object) -> object:
-    """A config without the line numbers that its `!env`s carry."""
-    if isinstance(value, dict):
-        return {key: _unplaced(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return list(map(_unplaced, value))
-    return value._replace(where="") if isinstance(value, Env) else value
 
 
 def _bundleless(before: Snapshot, after: Snapshot) -> Iterator[DshError]:

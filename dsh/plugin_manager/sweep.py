@@ -2,24 +2,15 @@
 
 import os
 import re
-import shutil
 from contextlib import suppress
-from pathlib import Path
 
 from dsh.core.errors import DshError
+from dsh.plugin_manager.trees import delete
 from dsh.profiles import generations
 from dsh.profiles.home import Profile
 from dsh.profiles.manifest import read_manifest
 
 KEEP = 10
-
-
-def delete(path: Path) -> None:
-    """Delete a tree, or a link to one, and never what a link points to."""
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
 
 
 def sweep(profile: Profile, keep: int = KEEP) -> list[int]:

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 from dsh.core.errors import DshError
 from dsh.core.storage import fsync_path, locked, write_atomic
-from dsh.plugin_manager.sweep import delete, sweep
+from dsh.plugin_manager.sweep import sweep
+from dsh.plugin_manager.trees import clone, delete, sync_tree
 from dsh.plugin_manager.uv import Uv
 from dsh.profiles import generations
 from dsh.profiles.environment import Environment, Inventory
@@ -52,7 +53,6 @@ def transaction(profile: Profile, host: Host, *, create: bool = False) -> Iterat
 class Transaction:
     def __init__(self, profile: Profile, host: Host, uv: Uv) -> None:
         self.profile, self.host, self.uv = profile, host, uv
-        # Always the same path, so that uv's cached answer about its interpreter applies.
         self.staging = profile.generations / "staging"
         self.pointer = Pointer(0, 0, {})
         self._is_new = False
@@ -89,7 +89,6 @@ class Transaction:
         if found and not rebuild:
             return found
         from dsh.plugin_manager.lockfile import read_lock
-        from dsh.plugin_manager.venv import sync_tree
 
         final = environment_of(directory, self.host).root
         donors = [Environment(root) for root in directory.glob("envs/*")]
@@ -122,7 +121,6 @@ class Transaction:
     def stage(self, base: Snapshot, manifest: Manifest, pins: Pins, uv: Uv) -> Snapshot:
         """Stage a generation as a clone of `base`, with the difference installed."""
         from dsh.plugin_manager.derive import apply_pins
-        from dsh.plugin_manager.venv import clone
 
         staged = self._blank(manifest)._replace(inventory=base.inventory)
         clone(base.environment.root, staged.environment.root)
@@ -157,7 +155,7 @@ class Transaction:
 
     def _blank(self, manifest: Manifest) -> Snapshot:
         delete(self.staging)
-        self.staging.mkdir(parents=True)
+        (self.staging / "envs").mkdir(parents=True)
         nothing = Inventory(ABI, {}, {}, {})
         return Snapshot(
             self.profile, self.host, self.staging, manifest, nothing, self.pointer.departed
@@ -165,7 +163,6 @@ class Transaction:
 
     def _seal(self, staged: Snapshot, final: Path) -> None:
         from dsh.plugin_manager.lockfile import lock_text
-        from dsh.plugin_manager.venv import sync_tree
 
         parent = 0 if final.name == "1" else self.pointer.live
         manifest = staged.manifest._replace(parent=parent, time=int(time.time()))

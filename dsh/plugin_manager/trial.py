@@ -28,7 +28,6 @@ def run_trial(plan: Plan, process: TrialProcess | None = None, *, sandbox: bool 
     snapshot, steps = plan.snapshot, dict(plan.steps)
     request = {
         "environment": snapshot.environment,
-        "host_entries": list(snapshot.host.links),
         "editable_paths": snapshot.editable_paths(),
         "launch": (snapshot.profile.home, Path.cwd(), plan.trusted_paths()),
         "sandbox": sandbox,
@@ -36,7 +35,7 @@ def run_trial(plan: Plan, process: TrialProcess | None = None, *, sandbox: bool 
     fatal: list[Fault] = []
     while True:
         trial = Trial([*plan.faults, *fatal], list(plan.warnings), {}, [])
-        with process if process and not process.used else TrialProcess() as child:
+        with process if process and not process.used else TrialProcess(snapshot.host) as child:
             messages = child.run(request | {"steps": list(steps.values())}, _seconds())
             stopped = _listen(plan, messages, trial)
         if stopped is None:

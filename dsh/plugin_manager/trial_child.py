@@ -1,6 +1,7 @@
 """The process in which a plan is tried: mount, dispose, run no task, and tell the parent."""
 
 import asyncio
+import importlib
 import json
 import os
 import pickle
@@ -11,30 +12,19 @@ from typing import Any, TextIO
 from dsh.core.errors import describe
 from dsh.core.kernel.mounting import Kernel, Launch
 from dsh.profiles import isolation, loading
+from dsh.profiles.host import Host
 
 
-def main() -> None:
-    report = os.fdopen(os.dup(1), "w", buffering=1)
-    orders = os.fdopen(os.dup(0), "rb")
-    os.dup2(os.open(os.devnull, os.O_RDWR), 0)
-    os.dup2(0, 1)
-    _warm_up()
-    try:
-        request = pickle.load(orders)
-    except EOFError:
-        return  # the change ended before it needed a trial
-    threading.Thread(target=_die_with_parent, args=(orders.fileno(),), daemon=True).start()
-    isolation.enter(request["environment"], request["host_entries"])
-    loading.never_cache(request["editable_paths"])
-    asyncio.run(_try(request, report))
-
-
-def _warm_up() -> None:
-    """Import the runtime while the parent is still waiting for uv."""
-    import dsh
-
-    for name in ("Agents", "Credentials", "Invocation", "Prompt", "Sessions", "Tools"):
-        getattr(dsh, name)
+def serve(host: Host, orders: int, report: int) -> None:
+    # The host's own plugins, while the parent is still waiting for uv.
+    for target in host.dsh.plugins.values():
+        importlib.import_module(target.partition(":")[0])
+    with open(orders, "rb") as incoming, open(report, "w", buffering=1) as outgoing:
+        request = pickle.load(incoming)
+        threading.Thread(target=_die_with_parent, args=(orders,), daemon=True).start()
+        isolation.enter(request["environment"], host.links)
+        loading.never_cache(request["editable_paths"])
+        asyncio.run(_try(request, outgoing))
 
 
 def _die_with_parent(orders: int) -> None:
@@ -78,7 +68,3 @@ def _facts(kernel: Kernel, with_sandbox: bool) -> dict[str, Any]:
     except Exception as error:  # a replaced service need not offer these
         facts["sandbox"] = None, [describe(error)]
     return facts
-
-
-if __name__ == "__main__":
-    main()

@@ -7,23 +7,24 @@ import json
 import os
 import select
 import signal
-import subprocess
-import sys
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any, NoReturn, Self
+
+from dsh.profiles.host import Host
 
 
 class TrialProcess:
-    """Started ahead of need: it loads Python and the runtime while the change is being built."""
+    """Forked ahead of need: it imports the runtime while the change is being built."""
 
-    def __init__(self) -> None:
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "dsh.plugin_manager.trial_child"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,  # so that whatever a plugin starts can be ended with it
-        )
+    def __init__(self, host: Host) -> None:
+        (their_orders, orders), (self._report, their_report) = os.pipe(), os.pipe()
+        self._pid = os.fork()
+        if self._pid == 0:
+            _become_child(host, their_orders, their_report)
+        os.close(their_orders)
+        os.close(their_report)
+        self._orders = open(orders, "wb")  # noqa: SIM115  (its end tells the child to die)
+        self._status: int | None = None
         self.used = False
 
     def __enter__(self) -> Self:
@@ -37,15 +38,15 @@ class TrialProcess:
         import pickle
 
         self.used = True
-        orders, report = self._process.stdin, self._process.stdout
-        assert orders and report
         with contextlib.suppress(BrokenPipeError):
-            pickle.dump(request, orders)
-            orders.flush()
+            pickle.dump(request, self._orders)
+            self._orders.flush()
         pending = b""
-        while select.select([report], [], [], seconds)[0]:
-            if not (data := os.read(report.fileno(), 65536)):
-                yield ["stopped", self._how_it_ended()]
+        while select.select([self._report], [], [], seconds)[0]:
+            if not (data := os.read(self._report, 65536)):
+                status = self.stop()
+                how = f"exit status {status}" if status >= 0 else signal.strsignal(-status)
+                yield ["stopped", f"it ended the process ({how})"]
                 return
             *lines, pending = (pending + data).split(b"\n")
             for message in map(json.loads, lines):
@@ -54,17 +55,31 @@ class TrialProcess:
                 yield message
         yield ["stopped", f"it hangs (no progress in {seconds:g} s; DSH_TRIAL_TIMEOUT sets this)"]
 
-    def _how_it_ended(self) -> str:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(1)
-        self.stop()
-        status = self._process.returncode
-        how = f"exit status {status}" if status >= 0 else signal.strsignal(-status)
-        return f"it ended the process ({how})"
+    def stop(self) -> int:
+        """End the child, and whatever its plugins started. Returns its exit status."""
+        if self._status is None:
+            for kill in (os.kill, os.killpg):  # it may not have a group of its own yet
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    kill(self._pid, signal.SIGKILL)
+            self._status = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+            os.close(self._report)
+            with contextlib.suppress(BrokenPipeError):
+                self._orders.close()
+        return self._status
 
-    def stop(self) -> None:
-        if self._process.stdout and not self._process.stdout.closed:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-            with contextlib.suppress(BrokenPipeError), self._process:
-                pass  # closes the pipes, and waits
+
+def _become_child(host: Host, orders: int, report: int) -> NoReturn:
+    try:
+        os.setsid()
+        nowhere = os.open(os.devnull, os.O_RDWR)
+        for standard in (0, 1, 2):
+            os.dup2(nowhere, standard)
+        # Above all the profile's lock, which must end with the parent.
+        for descriptor in {*map(int, os.listdir("/dev/fd"))} - {0, 1, 2, orders, report}:
+            with contextlib.suppress(OSError):
+                os.close(descriptor)
+        from dsh.plugin_manager.trial_child import serve
+
+        serve(host, orders, report)
+    finally:
+        os._exit(1)  # never into the parent's clean-up

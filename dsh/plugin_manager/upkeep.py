@@ -8,8 +8,9 @@ from typing import Any
 from dsh.core.errors import DshError
 from dsh.core.storage import locked
 from dsh.plugin_manager.opening import open_host, open_profile
-from dsh.plugin_manager.sweep import delete, sweep
+from dsh.plugin_manager.sweep import sweep
 from dsh.plugin_manager.transaction import transaction
+from dsh.plugin_manager.trees import delete
 from dsh.profiles import generations
 from dsh.profiles.home import Profile, profile_names
 from dsh.profiles.manifest import read_manifest

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import os
-import shutil
+import re
 import sys
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from dsh.core.storage import fsync_path
 from dsh.plugin_manager.lockfile import Pins, artifacts, lock_text
 from dsh.plugin_manager.uv import Uv, UvError
 from dsh.profiles.environment import Environment
@@ -20,41 +19,25 @@ from dsh.profiles.package import Package, metadata_directories
 
 # Sorts first, so that the fallback comes before any editable package's source.
 FALLBACK_PTH = "00-dsh-fallback.pth"
+_SHEBANG = rb"#!(?:/bin/sh\n'''exec' .*\n' '''|.*)\n"
+# Read by sh, this hands the file to Python; read by Python, it is a string.
+_RELOCATABLE_SHEBANG = b"""#!/bin/sh
+'''exec' "$(dirname -- "$(realpath -- "$0")")/python" "$0" "$@"
+' '''
+"""
 
 
 def create(environment: Environment, profile: Profile, host: Host, uv: Uv) -> None:
-    words = ("venv", "--relocatable", "--no-project", "--python", sys.executable, environment.root)
-    uv.run("cannot make an environment", *words, lock=True)
+    words = ["venv", "--relocatable", "--no-project", "--python", sys.executable]
+    uv.run("cannot make an environment", *words, environment.root, lock=True)
     site = environment.site_packages
     fallback = os.path.relpath(fallback_directory(profile.home, host), site.resolve())
     (site / FALLBACK_PTH).write_text(f"{fallback}\n", "utf-8")
 
 
-def clone(source: str | Path, target: str | Path) -> None:
-    """Hard-link a tree, bytecode and all, around whatever `target` has already."""
-    os.makedirs(target, exist_ok=True)
-    present = set(os.listdir(target))
-    with os.scandir(source) as entries:
-        for entry in entries:
-            to = f"{target}/{entry.name}"
-            if entry.is_dir(follow_symlinks=False):
-                clone(entry.path, to)
-            elif entry.name in present or entry.name == ".lock":
-                continue
-            elif entry.is_symlink():
-                os.symlink(os.readlink(entry), to)
-            else:
-                try:
-                    os.link(entry, to)
-                except FileNotFoundError:
-                    continue  # a running dsh's half-written bytecode
-                except OSError:  # a file system with no hard links
-                    shutil.copy2(entry, to)
-
-
 def uninstall(environment: Environment, names: Collection[str], uv: Uv) -> None:
     if names:
-        words = ("pip", "uninstall", "--python", str(environment.python), *sorted(names))
+        words = ["pip", "uninstall", *_into(environment), *sorted(names)]
         uv.run(f"cannot uninstall {', '.join(names)}", *words, lock=True)
 
 
@@ -64,10 +47,12 @@ def install(environment: Environment, pins: Pins, uv: Uv) -> None:
         return
     lock = environment.root.parents[1] / "pylock.new.toml"  # where its relative paths start
     lock.write_text(lock_text(pins), "utf-8")
+    scripts = environment.python.parent
+    before = set(scripts.iterdir())
     try:
         uv.run(
             f"cannot install {', '.join(pins)}",
-            *("pip", "install", "--python", environment.python, "--requirements", lock),
+            *("pip", "install", *_into(environment), "--requirements", str(lock)),
             # A copy, so that nothing done to uv's cache can reach a profile, or the reverse.
             *("--no-deps", "--link-mode=copy", "--preview-features=pylock"),
             *["--no-build"] * uv.no_build,
@@ -81,6 +66,26 @@ def install(environment: Environment, pins: Pins, uv: Uv) -> None:
         raise
     finally:
         lock.unlink()
+    for script in set(scripts.iterdir()) - before:
+        _point_at_own_python(script)
+
+
+def _point_at_own_python(script: Path) -> None:
+    """uv wrote the script for the host's interpreter; it must run on the one beside it."""
+    if script.is_file():
+        with open(script, "r+b") as file:
+            head = re.match(_SHEBANG, file.read(8192))
+            if head and b"python" in head[0]:
+                file.seek(head.end())
+                body = file.read()
+                file.seek(0)
+                file.write(_RELOCATABLE_SHEBANG + body)
+                file.truncate()
+
+
+def _into(environment: Environment) -> tuple[str, ...]:
+    """uv has the host's interpreter cached; a new environment's it would start, to ask about it."""
+    return "--python", sys.executable, "--prefix", str(environment.root)
 
 
 def scan_installed(
@@ -119,14 +124,3 @@ def _with_source(package: Package, project: Path) -> Package:
     }
     paths = [str(root) for root in dict.fromkeys(roots)] or [str(project)]
     return package._replace(imports=sorted(modules), paths=paths)
-
-
-def sync_tree(directory: str | Path) -> None:
-    """Make a new generation durable. A file with other links was, when its own was made."""
-    with os.scandir(directory) as entries:
-        for entry in entries:
-            if entry.is_dir(follow_symlinks=False):
-                sync_tree(entry.path)
-            elif not entry.is_symlink() and entry.stat().st_nlink == 1:
-                fsync_path(entry.path)
-    fsync_path(directory)

@@ -7,7 +7,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dsh.core.errors import DshError, did_you_mean
-from dsh.profiles.patch import Operation
+
+
+class Operation(NamedTuple):
+    id: str
+    fields: Mapping[str, Any]
+    """Those of name, config, disabled and optional that it sets."""
+    where: str
+    insert: bool = False
+    replace: bool = False
 
 
 class Layer(NamedTuple):

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dsh.core.errors import DshError
-from dsh.profiles.compose import Layer
+from dsh.profiles.compose import Layer, Operation
 from dsh.profiles.home import SAFE_PROFILE
 from dsh.profiles.host import SOURCE
 from dsh.profiles.package import HOST_NAME
-from dsh.profiles.patch import Operation, read_patch
+from dsh.profiles.patch import read_patch
 from dsh.profiles.settings import MODEL_ROW, read_settings, settings_file
 from dsh.profiles.snapshot import Snapshot
 

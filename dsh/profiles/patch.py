@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from dsh.core.errors import DshError, did_you_mean
+from dsh.profiles.compose import Operation
 from dsh.profiles.yaml_reader import Map, Seq, read_yaml
 
 VERSION = 1
@@ -19,15 +20,6 @@ _FIELDS: dict[str, tuple[type, str]] = {
     "replace": (bool, "true or false"),
 }
 _SHAPE = "a patch is a list: each entry starts with `- id: ROW` or `- insert:`"
-
-
-class Operation(NamedTuple):
-    id: str
-    fields: Mapping[str, Any]
-    """Those of name, config, disabled and optional that it sets."""
-    where: str
-    insert: bool = False
-    replace: bool = False
 
 
 def is_file_name(name: str) -> bool:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from dsh.core.errors import DshError, did_you_mean
 from dsh.core.storage import check_version, write_atomic
-from dsh.profiles.patch import Operation
+from dsh.profiles.compose import Operation
 from dsh.profiles.yaml_reader import Map, read_yaml
 
 VERSION = 1

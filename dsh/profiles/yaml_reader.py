@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,6 +30,9 @@ class Env(NamedTuple):
     name: str
     default: tuple[Any, ...]
     where: str
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Env) and self[:2] == other[:2]  # wherever each was written
 
     def read(self) -> Any:
         if self.name in os.environ:
@@ -73,6 +77,11 @@ def read_yaml(path: Path, label: str | None = None) -> Any:
         raise DshError(f"cannot read {label}: {error.strerror}", "check the path") from error
     if len(data) > MAX_BYTES:
         raise DshError(f"{label} is larger than 1 MiB", _SMALLER)
+    return _parse(data, label)
+
+
+@cache  # a change composes two generations, which have most of their patches in common
+def _parse(data: bytes, label: str) -> Any:
     try:
         events = yaml.parse(data, Loader=getattr(yaml, "CBaseLoader", yaml.BaseLoader))
         return _Builder(events, label).document()

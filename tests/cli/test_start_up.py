@@ -17,8 +17,8 @@ def imported(dsh, *args):
 
 
 def processes(dsh, *args):
-    log = sabotaged(dsh, "trace", "Popen", *args).stderr
-    return re.findall(r"^TRACE .*?(trial_child|pip \w+|venv --|build --|$)", log, re.MULTILINE)
+    log = sabotaged(dsh, "trace", "Popen|os.fork", *args).stderr
+    return re.findall(r"^TRACE .*?(fork|pip \w+|venv --|build --|$)", log, re.MULTILINE)
 
 
 @pytest.mark.parametrize(
@@ -28,7 +28,7 @@ def processes(dsh, *args):
         ("--help", "click", {"yaml", "asyncio", "subprocess"}),
         ("plugin list", "click", {"yaml", "asyncio", "subprocess"}),
         ("--dump-config", "yaml", {"asyncio", "subprocess"}),
-        ("profile rollback", "yaml", {"asyncio"}),
+        ("profile rollback", "yaml", {"asyncio", "tomllib", "zipfile"}),
     ],
 )
 def test_a_command_imports_only_what_it_needs(dsh, words, needed, spared):
@@ -48,13 +48,13 @@ def test_changes_start_few_processes(dsh):
     dsh("profile", "create")
     dsh("plugin", "add", wheel(dsh.root, "a"))
     assert processes(dsh, "plugin", "add", wheel(dsh.root, "b")) == [
-        "trial_child",
+        "fork",
         "pip compile",
         "pip install",
     ]
-    assert processes(dsh, "plugin", "remove", "a") == ["trial_child", "pip uninstall"]
-    assert processes(dsh, "plugin", "disable", "b") == ["trial_child"]
-    assert processes(dsh, "profile", "rollback") == ["trial_child"]
+    assert processes(dsh, "plugin", "remove", "a") == ["fork", "pip uninstall"]
+    assert processes(dsh, "plugin", "disable", "b") == ["fork"]
+    assert processes(dsh, "profile", "rollback") == ["fork"]
     assert processes(dsh, "tools") == []
 
 

@@ -15,13 +15,24 @@ import sys
 from dsh.cli.entry import main
 
 ACTION, PATTERN = sys.argv[1:3]
-WATCHED = ("os.rename", "os.link", "os.mkdir", "shutil.rmtree", "subprocess.Popen", "open")
+WATCHED = (
+    "os.rename",
+    "os.link",
+    "os.mkdir",
+    "shutil.rmtree",
+    "subprocess.Popen",
+    "os.fork",
+    "open",
+)
+PID = os.getpid()  # the trial process is a fork, and has this hook too
 struck = False
 
 
 def hook(event, args):
     global struck
-    if event not in WATCHED or (event == "open" and not args[2] & os.O_CREAT):
+    if os.getpid() != PID or event not in WATCHED:
+        return
+    if event == "open" and not args[2] & os.O_CREAT:
         return
     line = f"{event} {' '.join(map(str, args[1] if event == 'subprocess.Popen' else args[:2]))}"
     if "__pycache__" in line or not (struck or re.search(PATTERN, line)):

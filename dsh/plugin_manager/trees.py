@@ -1,0 +1,80 @@
+"""Clone, sync and delete directory trees."""
+
+import os
+import shutil
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from dsh.core.storage import fsync_path
+
+_PATHS_PER_THREAD = 16
+_MAX_THREADS = 8
+
+
+def clone(source: str | Path, target: str | Path) -> None:
+    """Hard-link a tree, bytecode and all, around whatever `target` has already."""
+    try:
+        os.mkdir(target)
+        present = set()
+    except FileExistsError:
+        present = set(os.listdir(target))
+    with os.scandir(source) as entries:
+        for entry in entries:
+            to = f"{target}/{entry.name}"
+            if entry.is_dir(follow_symlinks=False):
+                clone(entry.path, to)
+            elif entry.name in present or entry.name == ".lock":  # uv's, which is for one tree
+                continue
+            elif entry.is_symlink():
+                os.symlink(os.readlink(entry), to)
+            else:
+                try:
+                    os.link(entry, to)
+                except FileNotFoundError:
+                    continue  # a running dsh's half-written bytecode
+                except OSError:  # a file system with no hard links
+                    shutil.copy2(entry, to)
+
+
+def sync_tree(root: Path) -> None:
+    """Make a new generation durable. A file with other links was, when its own was made."""
+    directories, files = [str(root)], []
+    for directory in directories:
+        with os.scandir(directory) as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    directories.append(entry.path)
+                elif not entry.is_symlink() and entry.stat().st_nlink == 1:
+                    files.append(entry.path)
+    _for_each(fsync_path, [*files, *directories])
+
+
+def delete(path: str | Path) -> None:
+    """Delete a tree, or a link to one, and never what a link points to."""
+    if os.path.isdir(path) and not os.path.islink(path):
+        shutil.rmtree(path)
+    elif os.path.lexists(path):
+        os.unlink(path)
+
+
+def _for_each(work: Callable[[str], None], paths: Sequence[str]) -> None:
+    """On several threads, since the time goes in waiting for the disk."""
+    count = min(_MAX_THREADS, len(paths) // _PATHS_PER_THREAD + 1)
+    errors: list[OSError] = []
+
+    def share(first: int) -> None:
+        try:
+            for path in paths[first::count]:
+                work(path)
+        except OSError as error:
+            errors.append(error)
+
+    threads = [threading.Thread(target=share, args=(first,)) for first in range(1, count)]
+    for thread in threads:
+        thread.start()
+    share(0)
+    for thread in threads:
+        thread.join()
+    if errors:
+        raise errors[0]
