@@ -18,6 +18,8 @@ from dsh.core.terminal import show, warn
 from dsh.profiles.boot import booted
 from dsh.profiles.plan import NO_APP, Plan
 
+GRACE_SECONDS = 10
+
 
 def run_app(plan: Plan, **invocation: Any) -> int:
     async def run(ctx: Context, stdout: TextIO) -> int:
@@ -45,9 +47,14 @@ def _launch(plan: Plan, run: Callable[[Context, TextIO], Awaitable[int]]) -> int
     async def main() -> int:
         task = asyncio.current_task()
         assert task is not None
+
+        def stop(number: int, frame: object) -> None:
+            signal.alarm(GRACE_SECONDS)  # ends the process even if a plugin blocks the loop
+            task.get_loop().call_soon_threadsafe(task.cancel)
+
         for number in (signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
-                asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+                signal.signal(number, stop)
         async with booted(plan) as ctx:
             gc.freeze()
             return await run(ctx, stdout)

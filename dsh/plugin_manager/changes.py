@@ -128,7 +128,7 @@ def want(change: Change, specs: Sequence[Spec], *, disabled: bool = False) -> Wa
 def stage(change: Change, manifest: Manifest, pins: Pins) -> tuple[Snapshot, list[Fault]]:
     """Build the generation, and find the faults that show in its metadata alone."""
     live = change.live
-    fresh = [name for name, pin in pins.items() if pin != live.inventory.pins.get(name)]
+    fresh = live.differences(pins)
     # Downloads may need the credentials that came with an index.
     concerned = [each.indexes for each in manifest.requirements.values() if each.name in fresh]
     uv = change.uv._replace(indexes=indexes.combine(change.uv.indexes, concerned))
@@ -165,7 +165,7 @@ def _switch_to(change: Change, manifest: Manifest, pins: Pins) -> Outcome:
     from dsh.plugin_manager.verify import verify
 
     progress("Trying a boot")
-    verdict = verify(live, staged, change.process, found=faults)
+    verdict = verify(live, staged, change.process, found=faults, untried=live.differences(pins))
     generation = None if change.dry_run else change.transaction.commit(verdict.after.snapshot)
     return outcome_of(verdict, generation)
 

@@ -48,7 +48,7 @@ def import_profile(transaction: Transaction, directory: Path, process: TrialProc
     hint = "check the export, and that its indexes can be reached (--index gives a password)"
     faults = [Fault(why, why, hint) for why in dict.fromkeys(staged.inventory.unfit.values())]
     faults += clashes(staged.host, staged.inventory.packages)
-    verdict = verify(live, staged, process, found=faults)
+    verdict = verify(live, staged, process, found=faults, untried=live.differences(pins))
     # The packages first: they boot without the patch, and the same command completes the rest.
     number = transaction.commit(verdict.after.snapshot)
     for file in reversed(files):

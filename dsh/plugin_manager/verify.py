@@ -6,12 +6,13 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from dsh.core.errors import DshError
-from dsh.plugin_manager.trial import run_trial
+from dsh.plugin_manager.trial import Trial, run_trial
 from dsh.plugin_manager.trial_process import TrialProcess
 from dsh.profiles.compose import Fault
 from dsh.profiles.layers import layers_of
 from dsh.profiles.package import HOST_NAME
 from dsh.profiles.plan import Plan, boot_error, make_plan
+from dsh.profiles.settings import MODEL_ROW
 from dsh.profiles.snapshot import Snapshot
 
 
@@ -27,22 +28,42 @@ def verify(
     process: TrialProcess | None,
     *,
     found: Collection[Fault] = (),
+    untried: Collection[str] = (),
 ) -> Verdict:
-    """`found` are faults that the caller has already seen the change bring."""
+    """`found` are faults that the caller has already seen the change bring.
+
+    `untried` packages have new code, which must mount: if its row failed before as well, perhaps
+    only for a variable that this shell lacks, that is no reason to let it in.
+    """
     before = make_plan(live) if live else None
     after = make_plan(staged._replace(departed=_departed(before, staged)))
     known = {fault.key for fault in before.faults} if before else set()
+
+    def brought(faults: list[Fault]) -> list[Fault]:
+        new = (f for f in faults if f.key not in known or {f.runs, f.package} & {*untried})
+        return list(new) if before else []
+
     # These need no plugin code to be run, and a trial would only add their consequences.
-    if brought := [*found, *(fault for fault in after.faults if fault.key not in known)]:
-        raise _refusal(brought, after)
+    if faults := [*found, *brought(after.faults)]:
+        raise _refusal(faults, after)
     trial = run_trial(after, process)
-    if before and any(fault.key not in known for fault in trial.faults):
+    if before and brought(trial.faults):
         known |= {fault.key for fault in run_trial(before).faults}
-    if brought := [fault for fault in trial.faults if before and fault.key not in known]:
-        raise _refusal(brought, after)
+    if faults := brought(trial.faults):
+        raise _refusal(faults, after)
     errors = (boot_error(after.snapshot, fault) for fault in trial.faults)
     remaining = [DshError(f"the profile does not boot yet: {e.message}", e.hint) for e in errors]
-    return Verdict(before, after, [*trial.warnings, *remaining])
+    return Verdict(before, after, [*trial.warnings, *(remaining or _unserved(after, trial))])
+
+
+def _unserved(plan: Plan, trial: Trial) -> list[DshError]:
+    """The profile boots without an adapter for its model, but can run no task."""
+    step = plan.steps.get(MODEL_ROW)
+    route = step.config.get("provider") if step else None
+    if step is None or route in trial.facts.get("route", {}):
+        return []
+    message = f"no adapter serves the route {route!r}, which {step.layer} chooses"
+    return [DshError(message, "add one, or choose another with `dsh model PROVIDER/MODEL`")]
 
 
 def _departed(before: Plan | None, staged: Snapshot) -> dict[str, str]:

@@ -60,6 +60,8 @@ class Fault(NamedTuple):
     """The layer that is to blame."""
     missing: tuple[str, ...] = ()
     """The config keys that the row still needs."""
+    runs: str | None = None
+    """The package that the row's plugin is in."""
 
     @property
     def package(self) -> str | None:

@@ -71,10 +71,12 @@ def make_plan(snapshot: Snapshot, overlays: Overlays | None = None) -> Plan:
     for row in composition.rows.values():
         if row.disabled:
             continue
+        package = None
         try:
-            steps[row.id] = resolver.step(row)
+            package, target = resolver.find(plugin_name(row))
+            steps[row.id] = resolver.step(row, package, target)
         except DshError as error:
-            fault = row_fault(row, None, error.message, error.hint)
+            fault = row_fault(row, package, error.message, error.hint)
             if row.optional:
                 warnings.append(skipped(fault))
             else:
@@ -91,8 +93,7 @@ class _Resolver:
         self._plugins = {n: (p.name, target) for p in packages for n, target in p.plugins.items()}
         self._imports = {name.partition(".")[0]: p.name for p in packages for name in p.imports}
 
-    def step(self, row: Row) -> Step:
-        package, target = self._find(plugin_name(row))
+    def step(self, row: Row, package: str | None, target: str) -> Step:
         if package in self._unfit:
             raise DshError(f"{package} does not fit this dsh: {self._unfit[package]}")
         owner = f"row {row.id!r} ({package or target})"
@@ -101,7 +102,7 @@ class _Resolver:
             row.id, target, package, owner, resolve_env(row.config), layer.name, layer.directory
         )
 
-    def _find(self, name: str) -> tuple[str | None, str]:
+    def find(self, name: str) -> tuple[str | None, str]:
         if is_file_name(name):
             if not (name.endswith(".py") and os.path.isfile(name)):
                 hint = "name a .py file, by a path relative to the patch that names it"
@@ -137,6 +138,7 @@ def row_fault(
         hint or (None if layer.package else f"correct or delete the row at {operation.where}"),
         layer,
         missing or (),
+        package,
     )
 
 

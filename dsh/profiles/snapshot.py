@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import NamedTuple
 
-from dsh.profiles.environment import Environment, Inventory
+from dsh.profiles.environment import Environment, Inventory, LockEntry
 from dsh.profiles.home import Profile
 from dsh.profiles.host import Host
 from dsh.profiles.manifest import Manifest, read_manifest
@@ -37,6 +37,10 @@ class Snapshot(NamedTuple):
 
     def editable_paths(self) -> list[str]:
         return [path for package in self.inventory.packages.values() for path in package.paths]
+
+    def differences(self, pins: dict[str, LockEntry]) -> list[str]:
+        """The packages that `pins` would install or replace."""
+        return [name for name, pin in pins.items() if pin != self.inventory.pins.get(name)]
 
     def has_bundle(self, name: str) -> bool:
         package = self.inventory.packages.get(name)

@@ -167,6 +167,19 @@ def test_two_broken_plugins_are_each_repaired_on_their_own(dsh, breakage):
     assert plugins(dsh) == {"b": ("1.0", False)}
 
 
+def test_a_row_that_cannot_be_tried_in_this_shell_lets_no_broken_version_in(dsh):
+    dsh("plugin", "add", wheel(dsh.root, "a"))
+    write_patch(dsh, "- {id: a, config: {key: !env KEY}}")
+    assert "KEY is not set" in refused(dsh, "plugin", "add", wheel(dsh.root, "a", "2", code="1/0"))
+    dsh("plugin", "add", wheel(dsh.root, "b"))
+    assert dsh.value("a", env={"KEY": "k"})["version"] == "1.0"
+
+
+def test_removing_the_models_adapter_warns(dsh):
+    warning = dsh("plugin", "remove", "dsh-llm-deepseek").stderr
+    assert "warning: no adapter serves the route 'deepseek-official'" in warning
+
+
 def test_a_broken_user_patch_blocks_no_change_and_hides_no_fault(dsh):
     dsh("plugin", "add", wheel(dsh.root, "a"))
     write_patch(dsh, "- id: [")
