@@ -23,6 +23,8 @@ def change(ctx: Context, call: ToolCall, revise: Callable[[str | None], str]) ->
         bom = BOM if before and before.startswith(BOM) else ""
         after = revise(before and before.removeprefix(bom))
         after = bom + after.removeprefix(bom)
+        if before:
+            _keep_keys(ctx, before, after)
         data = after.encode(errors="surrogateescape")
         check_size(len(data))
         if after != before:
@@ -51,6 +53,16 @@ def _as_seen(path: Path, versions: dict[Path, str | None]) -> str | None:
     if versions[path] != version(data):
         raise ToolError(f"{path} has changed since it was read; read it again", "STALE_READ")
     return data.decode(errors="surrogateescape")
+
+
+def _keep_keys(ctx: Context, before: str, after: str) -> None:
+    """The model read a mark in the place of each key, and may write the mark back over it."""
+    mark = "[redacted: "
+    if after.count(mark) > before.count(mark) and ctx.credentials.redact(before) != before:
+        raise ToolError(
+            f"the file holds a key, which you see as {mark}NAME]; writing that would destroy it. "
+            "Use edit, and leave the key out of old_string and new_string"
+        )
 
 
 def check_size(size: int) -> None:

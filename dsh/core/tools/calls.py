@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dsh.core.errors import DshError
+from dsh.core.frozen import freeze
 from dsh.core.llm.messages import TextBlock, to_json
 
 if TYPE_CHECKING:
@@ -79,6 +80,14 @@ class ToolResult:
     def text(self) -> str:
         """What the model reads."""
         return "".join(block.text for block in self.content)
+
+    def rewritten(self, rewrite: Callable[[Any], Any]) -> ToolResult:
+        """With `rewrite`, a function from JSON to JSON, applied to all that came from the tool."""
+        texts = [block.text for block in self.content]
+        texts, value, message = rewrite([texts, self.value, self.error and self.error.message])
+        error = self.error and ToolFailure(self.error.code, message)
+        content = tuple(map(TextBlock, texts))
+        return ToolResult(self.call_id, self.name, content, freeze(value), error)
 
     def event_data(self) -> dict[str, Any]:
         outcome = {"error": to_json(self.error)} if self.error else {"value": self.value}

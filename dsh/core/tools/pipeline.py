@@ -56,6 +56,10 @@ class Passage:
             self.exclusive = True
 
     async def run(self, guards: Sequence[Guard], runner: Runner) -> ToolResult:
+        result, credentials = await self._pass(guards, runner), self.ctx.get("credentials")
+        return result.rewritten(credentials.redact) if credentials else result
+
+    async def _pass(self, guards: Sequence[Guard], runner: Runner) -> ToolResult:
         if self.refusal:
             return self.failed(self.refusal)
         try:
