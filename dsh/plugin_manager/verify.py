@@ -36,7 +36,8 @@ def verify(
     only for a variable that this shell lacks, that is no reason to let it in.
     """
     before = make_plan(live) if live else None
-    after = make_plan(staged._replace(departed=_departed(before, staged)))
+    after = make_plan(staged._replace(departed=_offered(before, staged)))
+    after = after._replace(snapshot=staged._replace(departed=_offered(after, after.snapshot)))
     known = {fault.key for fault in before.faults} if before else set()
 
     def brought(faults: list[Fault]) -> list[Fault]:
@@ -66,10 +67,10 @@ def _unserved(plan: Plan, trial: Trial) -> list[DshError]:
     return [DshError(message, "add one, or choose another with `dsh model PROVIDER/MODEL`")]
 
 
-def _departed(before: Plan | None, staged: Snapshot) -> dict[str, str]:
+def _offered(plan: Plan | None, staged: Snapshot) -> dict[str, str]:
     """Every row that a bundle has offered this profile. It matters only while the row is away."""
     departed = dict(staged.departed)
-    for row in before.rows.values() if before else ():
+    for row in plan.rows.values() if plan else ():
         if (package := row.touches[0].layer.package) not in (None, HOST_NAME):
             departed[row.id] = str(package)
     for name, requirement in staged.manifest.requirements.items():

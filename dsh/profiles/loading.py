@@ -11,7 +11,7 @@ from functools import partial, reduce
 from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
-from types import CodeType
+from types import CodeType, SimpleNamespace
 from typing import NamedTuple
 
 from dsh.core.errors import DshError, describe
@@ -36,7 +36,14 @@ async def mount(
         failed(Failure(entry.id, describe(error) + _place(error), hint, missing), error)
 
     entries = [
-        Entry(s.id, s.owner, partial(_load, s.target), s.config, s.layer, s.directory)
+        Entry(
+            s.id,
+            s.owner,
+            partial(_probe if s.probe else _load, s.target),
+            s.config,
+            s.layer,
+            s.directory,
+        )
         for s in steps
     ]
     await kernel.mount(entries, explain)
@@ -68,6 +75,10 @@ def never_cache(directories: Iterable[str]) -> None:
 class _FreshLoader(SourceFileLoader):
     def get_code(self, fullname: str) -> CodeType:
         return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)
+
+
+def _probe(target: str) -> object:
+    return SimpleNamespace(inject=getattr(_load(target), "inject", ()), apply=lambda ctx: None)
 
 
 def _load(target: str) -> object:

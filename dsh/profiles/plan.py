@@ -71,16 +71,12 @@ def make_plan(snapshot: Snapshot, overlays: Overlays | None = None) -> Plan:
     for row in composition.rows.values():
         if row.disabled:
             continue
-        package = None
-        try:
-            package, target = resolver.find(plugin_name(row))
-            steps[row.id] = resolver.step(row, package, target)
-        except DshError as error:
-            fault = row_fault(row, package, error.message, error.hint)
-            if row.optional:
-                warnings.append(skipped(fault))
-            else:
-                faults.append(fault)
+        step, fault = resolver.resolve(row)
+        if fault and row.optional:
+            warnings.append(skipped(fault))
+            continue
+        steps |= {row.id: step} if step else {}
+        faults += [fault] if fault else []
     return Plan(
         snapshot, composition, steps, faults, warnings, overlays.patches if overlays else ()
     )
@@ -93,16 +89,24 @@ class _Resolver:
         self._plugins = {n: (p.name, target) for p in packages for n, target in p.plugins.items()}
         self._imports = {name.partition(".")[0]: p.name for p in packages for name in p.imports}
 
-    def step(self, row: Row, package: str | None, target: str) -> Step:
-        if package in self._unfit:
-            raise DshError(f"{package} does not fit this dsh: {self._unfit[package]}")
-        owner = f"row {row.id!r} ({package or target})"
-        layer = row.setter("config").layer
-        return Step(
-            row.id, target, package, owner, resolve_env(row.config), layer.name, layer.directory
-        )
+    def resolve(self, row: Row) -> tuple[Step | None, Fault | None]:
+        package = None
+        try:
+            package, target = self._find(plugin_name(row))
+            if package in self._unfit:
+                raise DshError(f"{package} does not fit this dsh: {self._unfit[package]}")
+        except DshError as error:
+            return None, row_fault(row, package, error.message, error.hint)
+        owner, layer = f"row {row.id!r} ({package or target})", row.setter("config").layer
+        step = Step(row.id, target, package, owner, {}, layer.name, layer.directory)
+        try:
+            return step._replace(config=resolve_env(row.config)), None
+        except DshError as error:
+            # It may well boot in another shell, so this must hide none of the row's other faults.
+            fault = row_fault(row, package, error.message, error.hint, missing=())
+            return step._replace(probe=True), fault._replace(key=f"variable {row.id}")
 
-    def find(self, name: str) -> tuple[str | None, str]:
+    def _find(self, name: str) -> tuple[str | None, str]:
         if is_file_name(name):
             if not (name.endswith(".py") and os.path.isfile(name)):
                 hint = "name a .py file, by a path relative to the patch that names it"

@@ -14,3 +14,5 @@ class Step(NamedTuple):
     config: Mapping[str, Any]
     layer: str
     directory: Path | None
+    probe: bool = False
+    """Its config cannot be read here: a trial imports it and checks `inject`, and no more."""

@@ -76,7 +76,7 @@ def follow(page, dsh):
 
 @pytest.mark.parametrize("page", sorted(ROOT.glob("docs/cookbook/*.md")), ids=lambda p: p.stem)
 def test_the_page_works(page, dsh, built):
-    install(dsh, "installed", built)
+    install(dsh, "installed", built, "pytest")
     dsh.use_real_index()
     text = page.read_text(encoding="utf-8")
     assert "```console" in text, "a cookbook page has commands to run"

@@ -175,6 +175,15 @@ def test_a_row_that_cannot_be_tried_in_this_shell_lets_no_broken_version_in(dsh)
     assert dsh.value("a", env={"KEY": "k"})["version"] == "1.0"
 
 
+def test_a_row_that_cannot_be_tried_in_this_shell_keeps_what_it_needs(dsh):
+    provider = wheel(dsh.root, "provider", code="def apply(ctx): ctx.provide('db', 1)")
+    user = wheel(dsh.root, "user", bundle=False, code=REPORTER.replace('"tools"', '"db"'))
+    dsh("plugin", "add", provider, user)
+    write_patch(dsh, "- {id: mine, name: user, config: {key: !env KEY}}")
+    assert "named 'user'" in refused(dsh, "plugin", "remove", "user")
+    assert "service 'db'" in refused(dsh, "plugin", "disable", "provider")
+
+
 def test_removing_the_models_adapter_warns(dsh):
     warning = dsh("plugin", "remove", "dsh-llm-deepseek").stderr
     assert "warning: no adapter serves the route 'deepseek-official'" in warning

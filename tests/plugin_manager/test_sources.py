@@ -6,7 +6,7 @@ from uv import find_uv_bin
 
 from tests.support.cli import ROOT
 from tests.support.packages import commit_all, git, library, project, wheel
-from tests.support.profiles import directory, plugins, refused, tools
+from tests.support.profiles import directory, plugins, refused, tools, write_patch
 
 
 def test_the_main_job(dsh):
@@ -115,6 +115,7 @@ def test_an_editable_is_live_and_its_loss_is_repairable(dsh):
         os.utime(source / "src/a/__init__.py", (1, 1))
         assert dsh.value("a") == {"version": version, "config": {"v": version}}
 
+    write_patch(dsh, "- {id: a, config: {x: 1}}")
     shutil.rmtree(source)
     assert "dsh plugin remove a" in dsh("tools", code=1).stderr
     dsh("plugin", "add", wheel(dsh.root, "b"))
