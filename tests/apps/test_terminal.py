@@ -14,6 +14,7 @@ CTRL_C, CTRL_D, UP, LEFT = "\x03", "\x04", "\x1b[A", "\x1b[D"
 QUESTION = "Allow this call? [y/N]"
 ECHO = """
     import asyncio
+    import time
     import dsh
 
     inject = ["llm"]
@@ -32,6 +33,8 @@ ECHO = """
             yield dsh.TextDelta(1, f"heard {said!r}")
             if said == "hang":
                 await asyncio.sleep(120)
+            if said == "block":
+                time.sleep(120)
             yield dsh.BlockEnd(1, dsh.TextBlock(f"heard {said!r} as {len(options.messages)}"))
             yield dsh.Usage(1200, 34, 1000)
             yield dsh.Finish("stop")
@@ -93,6 +96,16 @@ def test_ctrl_c_errors_and_retries_leave_the_chat_running(dsh, terminal, echo):
     assert_balanced(events(dsh))
     endings = [e["data"]["reason"]["kind"] for e in events(dsh) if e["type"] == "turn/end"]
     assert endings == ["aborted", "error", "completed"]
+
+
+def test_ctrl_c_reaches_a_plugin_that_blocks_the_event_loop(dsh, terminal, echo):
+    chat = terminal("chat", *echo)
+    say(chat, "block", "heard 'block'")
+    chat.type(CTRL_C)
+    chat.see("Interrupted.")
+    say(chat, "again", "heard 'again' as 2")
+    leave(chat)
+    assert_balanced(events(dsh))
 
 
 def test_sigterm_ends_the_program_and_restores_the_terminal(dsh, terminal, echo):

@@ -14,6 +14,8 @@ from prompt_toolkit.key_binding import KeyBindings, KeyPress
 from prompt_toolkit.keys import Keys
 from prompt_toolkit.output import create_output
 
+from dsh.builtin.apps.chat.watchdog import while_blocked
+
 QUIET_SECONDS = 0.5
 
 
@@ -36,6 +38,7 @@ class Keyboard:
         )
         self._draft = ""
         self._presses = 0
+        self._interrupted = False
         self._interrupt: Callable[[], object] = lambda: None
 
     async def message(self) -> str | None:
@@ -54,8 +57,12 @@ class Keyboard:
 
         Read as a key, Ctrl-C sends no signal, which would also end the servers that plugins run.
         """
-        self._interrupt = interrupt
-        with self._input.raw_mode(), self._input.attach(self._take_keys):
+        self._interrupt, self._interrupted = interrupt, False
+        with (
+            self._input.raw_mode(),
+            self._input.attach(self._take_keys),
+            while_blocked(self._break_in),
+        ):
             self._take_keys()
             yield
 
@@ -75,6 +82,14 @@ class Keyboard:
             return False
         return answer.strip().lower() in ("y", "yes")
 
+    def _break_in(self) -> None:
+        """Runs inside the code that blocks the loop, and on Ctrl-C cancels it there."""
+        self._take_keys()
+        if self._interrupted and (task := asyncio.current_task()):
+            self._interrupted = False
+            task.cancel()
+            raise asyncio.CancelledError
+
     def _take_keys(self) -> None:
         # prompt_toolkit holds back the keys that came after an Enter, for whatever prompt is next.
         for press in get_typeahead(self._input) + self._input.read_keys():
@@ -83,6 +98,7 @@ class Keyboard:
 
     def _take(self, press: KeyPress) -> None:
         if press.key == Keys.ControlC:
+            self._interrupted = True
             self._interrupt()
         elif press.key == Keys.Backspace:
             self._draft = self._draft[:-1]
