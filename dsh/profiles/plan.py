@@ -67,7 +67,7 @@ def make_plan(snapshot: Snapshot, overlays: Overlays | None = None) -> Plan:
     composition = compose(all_layers(snapshot, overlays), snapshot.departed)
     faults, warnings = list(composition.faults), list(composition.warnings)
     resolver = _Resolver(snapshot)
-    steps = {}
+    steps: dict[str, Step] = {}
     for row in composition.rows.values():
         if row.disabled:
             continue

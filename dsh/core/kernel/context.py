@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, Self, TypeVar, overload
 
@@ -38,6 +39,8 @@ _SIGNATURES = {
     "agent/request-error": ("error", "next"),
 }
 _OWN_NAMESPACES = ("tools/", "session/", "llm/", "agent/")
+_NEAR_MISS = r"(?i)(tools?[\W_]?)?(pre|post)[\W_]?execute|tools?[\W_]execute"
+_LOGGED = r"(turn|step)/(start|end)|tool/(call|result)|user/message|assistant/(chunk|message)"
 
 
 class Next(Protocol[T_co]):
@@ -210,12 +213,17 @@ def _check_listener(event: str, listener: Callable[..., object]) -> None:
     if not callable(listener):
         raise DshError(f"a listener for {event} must be a function")
     arguments = _SIGNATURES.get(event)
-    if arguments is None:
-        # A policy on a misspelled gate would never run, and so would allow everything.
-        if event.startswith(_OWN_NAMESPACES) and not isinstance(event, CustomEvent):
-            raise DshError(f"there is no event {event!r}{did_you_mean(event, _SIGNATURES)}")
+    if arguments is not None:
+        check_signature(listener, f"a listener for {event}", *arguments)
+    elif isinstance(event, CustomEvent):
         return
-    check_signature(listener, f"a listener for {event}", *arguments)
+    # A policy on a misspelled gate would never run, and so would allow everything.
+    elif event.startswith(_OWN_NAMESPACES) or re.fullmatch(_NEAR_MISS, event):
+        raise DshError(f"there is no event {event!r}{did_you_mean(event, _SIGNATURES)}")
+    elif re.fullmatch(_LOGGED, event):
+        raise DshError(
+            f"{event!r} is a type in the log: listen to 'session/event', and test event.type"
+        )
 
 
 def check_signature(function: Callable[..., object], what: str, *arguments: str) -> None:

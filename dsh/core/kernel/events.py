@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator
 from typing import Any, NamedTuple
 
-from dsh.core.errors import describe
+from dsh.core.errors import DshError, describe
 from dsh.core.terminal import warn
 
 # A plugin that calls sys.exit has failed like any other; it does not get to end the process.
@@ -31,6 +31,20 @@ class Listener(NamedTuple):
     call: Callable[..., Any]
 
 
+class _Stream:
+    """The rest of a waterfall that ends in a stream: await it first, or iterate it at once."""
+
+    def __init__(self, rest: Awaitable[Any]) -> None:
+        self._rest = rest
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        return self._rest.__await__()
+
+    async def __aiter__(self) -> AsyncIterator[Any]:
+        async for chunk in await self._rest:
+            yield chunk
+
+
 class Events:
     def __init__(self) -> None:
         # Tuples, so that a listener may add or remove others while an event is under way.
@@ -49,7 +63,7 @@ class Events:
         for owner, call in self._listeners.get(event, ()):
             try:
                 outcome = call(*args)
-            except PLUGIN_ERRORS as error:
+            except (*PLUGIN_ERRORS, asyncio.CancelledError) as error:  # sync code: none is ours
                 warn(f"{owner} failed on {event}: {describe(error)}")
             else:
                 if outcome is not None and inspect.isawaitable(outcome):
@@ -63,9 +77,17 @@ class Events:
                 return await resolved(last(*values))
 
             def proceed(*replaced: Any) -> Awaitable[Any]:
-                return step(index + 1, replaced or values)
+                if replaced and len(replaced) != len(values):
+                    raise DshError(
+                        f"{owner} must give next() nothing, or all {len(values)} of the "
+                        f"arguments of {event}"
+                    )
+                rest = step(index + 1, replaced or values)
+                return _Stream(rest) if event == "llm/stream" else rest
 
-            return await resolved(listeners[index].call(*values, proceed))
+            owner, call = listeners[index]
+            outcome = await resolved(call(*values, proceed))
+            return await resolved(outcome)  # an async listener may end with `return next()`
 
         return await step(0, args)
 

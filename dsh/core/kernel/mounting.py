@@ -47,8 +47,14 @@ class Mount:
     """One plugin, waiting or mounted."""
 
     def __init__(self, kernel: Kernel, entry: Entry, plugin: Any, parent: Mount | None) -> None:
-        if not callable(getattr(plugin, "apply", None)):
+        if not callable(apply := getattr(plugin, "apply", None)):
             raise DshError("it has no apply(ctx) function, so it is not a plugin")
+        if inspect.isgeneratorfunction(apply) or inspect.isasyncgenfunction(apply):
+            raise DshError(
+                'its apply yields, so would never run; clean up in ctx.on("dispose", fn)'
+            )
+        if isinstance(plugin, type) and "self" in inspect.signature(apply).parameters:
+            raise DshError("it is a class: name an instance of it, or make apply a staticmethod")
         self.inject = getattr(plugin, "inject", ())
         if not isinstance(self.inject, (list, tuple, set, frozenset)):
             raise DshError('its `inject` must be a list of service names, such as ["tools"]')

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -40,8 +41,11 @@ class Llm(Service):
         self._routes: dict[str, tuple[str, LlmAdapter]] = {}
 
     def register_adapter(self, routes: Sequence[str], adapter: LlmAdapter) -> Disposer:
-        if isinstance(routes, str) or not callable(getattr(adapter, "stream", None)):
+        stream = None if isinstance(adapter, type) else getattr(adapter, "stream", None)
+        if isinstance(routes, str) or not callable(stream):
             raise DshError('register_adapter takes (["route", ...], an LlmAdapter instance)')
+        if inspect.isgeneratorfunction(stream):
+            raise DshError("an adapter's stream must be an `async def` that yields chunks")
         claims: list[Disposer] = []
 
         def release() -> None:

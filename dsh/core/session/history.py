@@ -18,6 +18,9 @@ class Prefix(Sequence[Message]):
     def __len__(self) -> int:
         return self._length
 
+    def __repr__(self) -> str:
+        return repr(list(self))
+
     def __iter__(self) -> Iterator[Message]:
         return itertools.islice(self._messages, self._length)
 

@@ -73,7 +73,11 @@ def define_tool(
         raise DshError(f"the tool {name!r} has both parameters and input_schema")
     if timeout is not None and not timeout > 0:
         raise DshError(f"the timeout of the tool {name!r} must be above 0 seconds")
+    if isinstance(parameters, type) and not hasattr(parameters, "model_json_schema"):
+        raise DshError(f"`parameters` of the tool {name!r} must be a mapping or a pydantic model")
     output = output or ToolOutput()
+    if not isinstance(output, ToolOutput):
+        raise DshError(f"`output` of the tool {name!r} must be ToolOutput(schema, render)")
     check_signature(execute, f"execute of the tool {name!r}", "args", "call")
     check_signature(output.render, f"render of the tool {name!r}", "args", "value")
 

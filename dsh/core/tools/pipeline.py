@@ -81,8 +81,13 @@ class Passage:
                 "tools/post-execute", self.call, result, last=lambda _call, result: result
             )
             return result if final is result else self._rechecked(result, final)
-        except PLUGIN_ERRORS as error:  # it may have been a redactor, so the result is withheld
+        except ToolError as error:
             return self.failed(error)
+        except (*PLUGIN_ERRORS, asyncio.CancelledError) as error:
+            reraise_interrupt(error)
+            # It may have been a redactor. The model must not take this for a call with no effect.
+            withheld = "the call is over, but its result is withheld: a tools/post-execute listener"
+            return self.failed(ToolError(f"{withheld} failed: {describe(error)}"))
 
     def failed(self, error: BaseException) -> ToolResult:
         code = error.code if isinstance(error, ToolError) else "TOOL_ERROR"
@@ -97,14 +102,16 @@ class Passage:
                 raise ToolError(decision.reason if isinstance(decision, Deny) else unclear)
             for guard in guards:  # before the question: nobody is asked about a doomed call
                 if (reason := await resolved(guard(self.call))) is not None:
-                    raise ToolError(str(reason))
+                    unclear = f"a guard returned {reason!r}; it must return a reason or None"
+                    raise ToolError(reason if reason and isinstance(reason, str) else unclear)
             if isinstance(decision, Ask):
                 if self.ctx.get("approval") is None:
                     raise nobody_to_ask(decision.reason)
                 await self.ctx.approval.require(self.call, decision.reason)
         except ToolError as error:
             raise ToolError(error.message, "DENIED") from error
-        except PLUGIN_ERRORS as error:
+        except (*PLUGIN_ERRORS, asyncio.CancelledError) as error:
+            reraise_interrupt(error)
             raise ToolError(f"a policy failed: {describe(error)}", "DENIED") from error
 
     def _allow(self, call: ToolCall) -> Allow:
