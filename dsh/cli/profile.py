@@ -85,9 +85,11 @@ def export(directory: str) -> None:
     """Write what a team would commit to have this profile."""
     from pathlib import Path
 
+    from dsh.core.terminal import warn
     from dsh.plugin_manager.export import export_profile
 
-    export_profile(common.profile(), Path(directory).absolute())
+    for warning in export_profile(common.profile(), Path(directory).absolute()):
+        warn(warning.message, warning.hint)
     click.echo(f"Exported to {directory}; use it with `dsh profile import`", err=True)
 
 

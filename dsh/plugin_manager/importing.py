@@ -8,10 +8,11 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from dsh.core.errors import DshError
 from dsh.core.storage import read_document, write_atomic
-from dsh.plugin_manager.export import MANIFEST, patch_files
+from dsh.plugin_manager.export import MANIFEST
 from dsh.plugin_manager.fitness import clashes
 from dsh.plugin_manager.lockfile import Pins, artifacts, read_lock
 from dsh.plugin_manager.outcome import NOTHING, Outcome, outcome_of
+from dsh.plugin_manager.shared_patch import patch_files
 from dsh.plugin_manager.transaction import PATCH_TEMPLATE, Transaction
 from dsh.plugin_manager.trial_process import TrialProcess
 from dsh.plugin_manager.verify import verify

@@ -3,6 +3,8 @@ import tomllib
 
 import pytest
 
+from dsh.plugin_manager.private_text import ABSOLUTE, SECRET, config_values, problem_in_value
+from dsh.profiles.yaml_reader import read_yaml
 from tests.support.packages import REPORTER, library, project, wheel
 from tests.support.profiles import directory, plugins, refused, tools, write_patch
 
@@ -66,29 +68,77 @@ def test_an_import_refuses_a_wrong_hash_and_keeps_the_users_patch(dsh, exported)
     assert not directory(dsh, "new").exists()
 
 
-def test_an_export_refuses_secrets_and_paths_in_the_patch(dsh):
+@pytest.mark.parametrize(
+    ("config", "problem"),
+    [
+        ("{apiKey: swordfish}", SECRET),
+        ("{password: 123456}", SECRET),
+        ("{key: Zq81x}", SECRET),
+        ("{secretKey: swordfish}", SECRET),
+        ("{credentials: {value: swordfish}}", SECRET),
+        ("{env: {GITHUB_TOKEN: !env [T, swordfish]}}", SECRET),
+        ("{args: [--token, swordfish]}", SECRET),
+        ("{args: [--header, 'Authorization: Bearer hunter2']}", SECRET),
+        ("{args: [--header, 'X-Api-Key: swordfish']}", SECRET),
+        ("{command: server --token swordfish}", SECRET),
+        ("{db: host=db password=swordfish}", SECRET),
+        ("{url: 'https://example.invalid/?a=1&api_key=swordfish'}", SECRET),
+        ("{args: ['--to=https://example.invalid/?token=swordfish']}", SECRET),
+        ("{tokenUrl: 'https://u:swordfish@example.invalid'}", SECRET),
+        ("{anything: sk-0123456789abcdef0123}", SECRET),
+        ("{dir: /usr}", ABSOLUTE),
+        ("{dir: /usr/not/there/yet}", ABSOLUTE),
+        ("{args: [--root=/usr/x]}", ABSOLUTE),
+        ("{url: 'file:///usr/x'}", ABSOLUTE),
+        ("{apiKey: !env KEY, apiKeyEnv: MY_KEY, maxTokens: 9, tokenLimit: 90000}", None),
+        ("{sortKey: name, auth: none, useToken: true, route: /v1/chat}", None),
+        ("{auth: {type: bearer, tokenEnv: T}, args: [--token, $T, --verbose, x]}", None),
+        ("{prompt: 'The key: keep it short. Basic English, and/or no token.'}", None),
+    ],
+)
+def test_what_is_private_in_a_config(tmp_path, config, problem):
+    (tmp_path / "config.yml").write_text(config)
+    values = config_values(read_yaml(tmp_path / "config.yml"))
+    assert next(filter(None, (problem_in_value(*each) for each in values)), None) == problem
+
+
+def test_an_export_refuses_what_is_private_wherever_it_stands(dsh):
     dsh("profile", "create")
-    for config, cause in {
-        "{apiKey: hunter2}": "secret",
-        "{env: {GITHUB_TOKEN: !env [T, hunter2]}}": "secret",
-        "{args: [--token, hunter2]}": "secret",
-        "{baseURL: 'https://u:hunter2@example.invalid'}": "secret",
-        f"{{root: {dsh.cwd}}}": "absolute path",
+    dsh("keys", "set", "MINE", input="stored-hunter2")
+    dsh.write(directory(dsh) / "mine.py", "\nx = 1\ny = 'stored-hunter2'")
+    for patch, cause in {
+        "- {id: llm-deepseek, config: {apiKey: hunter2}}": "patch.yml:1: `apiKey`",
+        f"- {{id: llm-deepseek, config: {{root: {dsh.cwd}}}}}": "absolute path",
+        "#\n# - {id: llm-deepseek, config: {apiKey: hunter2}}": "patch.yml:2: this comment",
+        "- id: agents  # password=hunter2": "patch.yml:1: this comment",
+        "- {id: mine, name: ./mine.py}": "mine.py:2: this line holds one of your keys",
     }.items():
-        write_patch(dsh, f"- {{id: llm-deepseek, config: {config}}}")
+        write_patch(dsh, patch)
         message = refused(dsh, "profile", "export", "team")
         assert cause in message and "hunter2" not in message
+    (directory(dsh) / "patch.yml").write_text("# apiKey: hunter2\r\n", "utf-16")
+    assert "this comment" in refused(dsh, "profile", "export", "team")
     assert not (dsh.cwd / "team").exists()
-    write_patch(dsh, "- {id: llm-deepseek, config: {apiKeyEnv: MY_KEY, maxTokens: 9}}")
-    dsh("profile", "export", "team")
+
+
+def test_an_export_says_which_files_stay_behind(dsh):
+    dsh("profile", "create")
+    dsh.write(directory(dsh) / "rules.txt", "be brief")
+    write_patch(dsh, "# the token: ask an admin\n- {id: agents, config: {rules: ./rules.txt}}")
+    assert "./rules.txt, which may be private" in dsh("profile", "export", "team").stderr
+    assert not (dsh.cwd / "team/rules.txt").exists()
 
 
 def test_an_export_replaces_an_earlier_one_and_nothing_else(dsh):
     dsh("plugin", "add", wheel(dsh.root, "a", "1.0"))
+    dsh.write(directory(dsh) / "mine.py", "def apply(ctx): pass")
+    patch = write_patch(dsh, "- {id: mine, name: ./mine.py}")
     dsh("profile", "export", "team")
+    patch.unlink()
     (dsh.cwd / "team/README").touch()
     dsh("plugin", "add", wheel(dsh.root, "a", "2.0"))
     dsh("profile", "export", "team")
     assert [each.name[:5] for each in dsh.cwd.glob("team/wheels/a-*")] == ["a-2.0"]
-    assert (dsh.cwd / "team/README").exists()
+    kept = {each.name for each in (dsh.cwd / "team").iterdir()}
+    assert kept == {"README", "dsh-profile.json", "pylock.toml", "wheels"}
     assert "not empty" in refused(dsh, "profile", "export", ".")
