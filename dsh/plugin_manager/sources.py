@@ -48,6 +48,11 @@ def fetch(spec: Spec, profile: Profile, host: Host, uv: Uv) -> tuple[LockEntry, 
 
 
 def build_wheel(source: Path, out: Path, uv: Uv, shown: str) -> Path:
+    # setuptools would pack whatever an earlier build left in the project's build/.
+    out.mkdir(exist_ok=True)
+    settings, base = out / "setuptools.cfg", str(out / "build").replace("%", "%%")
+    settings.write_text(f"[build]\nbuild_base = {base}\n", "utf-8")
+    uv = uv._replace(variables={"DIST_EXTRA_CONFIG": str(settings)})
     # `uv build` always builds anew; a directory named as a requirement would reuse an old build.
     _build(uv, shown, "build", "--wheel", "--out-dir", out, source)
     return next(out.glob("*.whl"))

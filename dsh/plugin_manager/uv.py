@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,6 +50,8 @@ class Uv(NamedTuple):
     no_build: bool = False
     lock: int | None = None
     """The profile's lock, which an installing uv shares, lest it outlive a killed dsh."""
+    variables: Mapping[str, str] = {}
+    """For the build backends that uv starts."""
 
     def run(self, doing: str, *words: str | Path, watch: bool = False, lock: bool = False) -> None:
         """`doing` opens the error. With `watch`, a terminal sees uv's own progress."""
@@ -80,7 +82,7 @@ class Uv(NamedTuple):
             if name.startswith(_PASSED) or not name.startswith(_DROPPED)
         }
         # The same source then gives the same wheel, so adding it again changes nothing.
-        variables |= {"SOURCE_DATE_EPOCH": "315532800", "UV_NO_WRAP": "1"}
+        variables |= {"SOURCE_DATE_EPOCH": "315532800", "UV_NO_WRAP": "1", **self.variables}
 
         # Through the environment, which keeps passwords out of the process list.
         def put(name: str, separator: str, ours: Sequence[str]) -> None:
