@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from dsh.plugin_manager.doctor import Report
     from dsh.profiles.home import Profile
 
+# What other tools call our commands.
+SYNONYMS = {"install": "add", "uninstall": "remove", "upgrade": "update", "rm": "remove"}
+
 
 class Usage(click.UsageError):
     def __init__(self, message: str, hint: str) -> None:
@@ -92,6 +95,12 @@ class Command(click.Command):
 
 class Group(Command, click.Group):
     command_class = Command
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if (ours := SYNONYMS.get(args[0])) in self.commands and not ctx.resilient_parsing:
+            message = f"there is no command {args[0]!r}"
+            raise Usage(message, f"did you mean `{ctx.command_path} {ours}`?")
+        return super().resolve_command(ctx, args)
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

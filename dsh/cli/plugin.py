@@ -38,9 +38,7 @@ def add(
         from dsh.plugin_manager import changes
         from dsh.plugin_manager.specs import parse_spec
 
-        parsed = [
-            parse_spec(text, change.live.host.first_party, editable=editable) for text in specs
-        ]
+        parsed = [parse_spec(text, change.live.host, editable=editable) for text in specs]
         report(changes.add(change, parsed, disabled=disabled), dry_run)
 
 

@@ -6,23 +6,16 @@ import click
 
 from dsh import __version__
 from dsh.cli import info, keys, plugin, profile, run, session
-from dsh.cli.common import Group, Usage
-
-# Words that other tools take as commands.
-_FOREIGN = {
-    "install": "plugin add",
-    "uninstall": "plugin remove",
-    "help": "--help",
-    "version": "--version",
-}
+from dsh.cli.common import SYNONYMS, Group, Usage
 
 
 class Root(Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         words, options = _sort_arguments(args)
         if words and args[words[0]] in self.commands and "--" not in args[: words[0]]:
-            first = words[0]  # options before the command are the command's
-            args = [args[first], *args[:first], *args[first + 1 :]]
+            # Options before the command, or between its two words, are the command's.
+            own = words[: 2 if isinstance(self.commands[args[words[0]]], Group) else 1]
+            args = [*(args[at] for at in own), *(x for at, x in enumerate(args) if at not in own)]
         elif args and not ctx.resilient_parsing and not {"--help", "-h", "--version"} & options:
             # After an unknown option, words cannot be told from values; `run` will report it.
             if options <= {name for each in run.run.params for name in each.opts}:
@@ -67,8 +60,11 @@ class Root(Group):
             return f"{near} {second[0]}"
         if len(words) > 1 and not several:
             return None
-        inner = (f"{name} {words[0]}" for name, commands in groups.items() if words[0] in commands)
-        return near or _FOREIGN.get(words[0]) or next(inner, None)
+        if words[0] in ("help", "version"):
+            return f"--{words[0]}"
+        word = SYNONYMS.get(words[0], words[0])
+        inner = (f"{name} {word}" for name, commands in groups.items() if word in commands)
+        return near or next(inner, None)
 
 
 def _sort_arguments(args: list[str]) -> tuple[list[int], set[str]]:

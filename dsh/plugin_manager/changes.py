@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from typing import NamedTuple
+
+from packaging.specifiers import SpecifierSet
 
 from dsh.core.errors import DshError
 from dsh.plugin_manager import indexes
@@ -48,17 +51,17 @@ def update(change: Change, names: Sequence[str]) -> Outcome:
     live = change.live
     chosen = [known(live, name, indirect=True) for name in names]
     direct = [each for n, each in live.manifest.requirements.items() if n in chosen or not names]
-    specs = [Spec(r.kind, r.name, tuple(r.extras), r.specifier, r.location) for r in direct]
-    for spec in specs:
-        if spec.kind == "path" and not spec.location and names:
-            message = (
-                f"{spec.name} came as a wheel in an import, so it has no source to update from"
-            )
-            raise DshError(message, live.profile.command("plugin add SPEC"))
-    wanted = want(change, [spec for spec in specs if spec.kind != "path" or spec.location])
+    lost = {each.name: error for each in direct if (error := _lost_source(live, each))}
+    if lost and names:
+        raise next(iter(lost.values()))
+    found = (each for each in direct if each.name not in lost)
+    wanted = want(
+        change, [Spec(r.kind, r.name, tuple(r.extras), r.specifier, r.location) for r in found]
+    )
     everything = live.inventory.pins.keys() - live.manifest.requirements.keys()
     upgrade = {*wanted.named, *(everything & {*chosen} if names else everything)}
-    return _apply(change, wanted._replace(upgrade=upgrade), " ".join(["update", *chosen]))
+    outcome = _apply(change, wanted._replace(upgrade=upgrade), " ".join(["update", *chosen]))
+    return outcome._replace(warnings=[*lost.values(), *outcome.warnings])
 
 
 def remove(change: Change, names: Sequence[str]) -> Outcome:
@@ -105,6 +108,10 @@ def want(change: Change, specs: Sequence[Spec], *, disabled: bool = False) -> Wa
             if name in live.host.packages:
                 message = f"{name} is part of the host, and a profile cannot have another copy"
                 raise DshError(message, "to change it, reinstall dsh")
+            fits = SpecifierSet(spec.specifier).contains(pin["version"], prereleases=True)
+            if spec.kind == "host" and not fits:
+                message = f"this dsh carries {name} {pin['version']}, not {spec.specifier}"
+                raise DshError(message, "leave the version out, or add another build by its path")
         if name in built or name in named:
             raise DshError(f"{name} is given twice", "name each package once")
         if spec.kind == "index":
@@ -139,6 +146,14 @@ def stage(change: Change, manifest: Manifest, pins: Pins) -> tuple[Snapshot, lis
         why for name, why in staged.inventory.unfit.items() if name not in live.inventory.unfit
     }
     return staged, faults + [Fault(why, why, "use a version that fits") for why in sorted(unfit)]
+
+
+def _lost_source(live: Snapshot, each: Requirement) -> DshError | None:
+    if each.kind not in ("path", "editable") or os.path.exists(each.location):
+        return None
+    why = f"{each.location} is gone" if each.location else "it came as a wheel in an import"
+    hint = f"to give it one: {live.profile.command('plugin add SPEC')}"
+    return DshError(f"{each.name} has no source to update from: {why}", hint)
 
 
 def _just_removed(live: Snapshot, given: str) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -24,6 +25,7 @@ from dsh.plugin_manager.uv import with_options
 from dsh.profiles.home import Profile
 from dsh.profiles.layers import Overlays
 from dsh.profiles.manifest import Manifest
+from dsh.profiles.package import HOST_NAME
 from dsh.profiles.plan import Plan, make_plan
 from dsh.profiles.snapshot import Snapshot
 from dsh.profiles.yaml_writer import to_yaml
@@ -39,7 +41,7 @@ def check(text: str, patches: list[Path], test: bool, **options: Any) -> Check:
     with tempfile.TemporaryDirectory(prefix="dsh-check-") as home:
         profile = Profile(Path(home).resolve(), "check")
         host = open_host(profile)
-        spec = parse_spec(text, host.first_party)
+        spec = parse_spec(text, host)
         if test and not (spec.kind == "path" and os.path.isdir(spec.location)):
             raise DshError("--test needs the project's directory", "give it as ./DIR")
         with transaction(profile, host, create=True) as opened:
@@ -124,4 +126,5 @@ def _test_requirements(project: Path, live: Snapshot) -> list[Spec]:
     document = tomllib.loads(pyproject.read_text("utf-8-sig")) if pyproject.exists() else {}
     groups = document.get("dependency-groups", {})
     lines = ["pytest>=8.2", *groups.get("dev", []), *groups.get("test", [])]
-    return [parse_spec(line, live.host.first_party) for line in lines if isinstance(line, str)]
+    host = re.compile(rf"{HOST_NAME}(?![\w.-])")  # it is there already
+    return [parse_spec(x, live.host) for x in lines if isinstance(x, str) and not host.match(x)]

@@ -17,6 +17,7 @@ from dsh.plugin_manager.trial import run_trial
 from dsh.plugin_manager.venv import FALLBACK_PTH
 from dsh.plugin_manager.wheels import kept_file, sha256
 from dsh.profiles.fallback import fallback_directory
+from dsh.profiles.generations import read_pointer
 from dsh.profiles.home import Profile
 from dsh.profiles.package import metadata_directories
 from dsh.profiles.plan import Plan, boot_error, make_plan
@@ -40,6 +41,7 @@ def examine(profile: Profile) -> Report:
     except (DshError, FileNotFoundError) as error:
         if not profile.exists():
             raise
+        read_pointer(profile)  # without it there is no way back, and its own error says what to do
         back = f"go back to an earlier generation: {profile.command('profile rollback')}"
         return Report([], [Finding(str(error), back)])
     plan = make_plan(live)

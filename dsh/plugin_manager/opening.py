@@ -39,4 +39,9 @@ def open_profile(profile: Profile) -> Snapshot:
 
 def _lease(profile: Profile, host: Host) -> Snapshot | None:
     pointer = lease_live(profile)
-    return load_snapshot(profile, host, profile.generations / str(pointer.live), pointer.departed)
+    directory = profile.generations / str(pointer.live)
+    try:
+        return load_snapshot(profile, host, directory, pointer.departed)
+    except DshError as error:
+        error.hint = f"{error.hint}; or go back: {profile.command('profile rollback')}"
+        raise

@@ -13,8 +13,9 @@ from packaging.requirements import InvalidRequirement, Requirement
 from dsh.core.errors import DshError
 from dsh.core.secrets import without_passwords
 from dsh.plugin_manager.indexes import local_path
+from dsh.profiles.host import Host
 from dsh.profiles.manifest import Kind
-from dsh.profiles.package import normalized
+from dsh.profiles.package import HOST_NAME, normalized
 
 ARCHIVES = (".whl", ".tar.gz", ".tgz", ".zip")
 # Names on the public index that look like ours and are not.
@@ -32,13 +33,16 @@ class Spec(NamedTuple):
     """A path or URL, credentials and all."""
 
 
-def parse_spec(text: str, first_party: Collection[str], *, editable: bool = False) -> Spec:
+def parse_spec(text: str, host: Host, *, editable: bool = False) -> Spec:
     text = text.strip()
     named = re.fullmatch(r"([\w.-]+(?:\[.*?\])?)\s*@\s*([a-z+]+://\S+|[./~].*)", text)
     if named:
         wanted = _requirement(named[1], text)
         spec = _located(named[2], editable)
         return spec._replace(name=normalized(wanted.name), extras=_extras(wanted.extras))
+    if scp := re.fullmatch(r"(?:git\+)?(git@[\w.-]+):(.+)", text):
+        message = f"{text} is git's short form, and not a URL"
+        raise DshError(message, f"write git+ssh://{scp[1]}/{scp[2]}")
     stem = re.sub(r"\[[^\]]*\]$", "", text)
     if editable or "/" in text or text.startswith((".", "~")) or stem.endswith(ARCHIVES):
         if stem == text or os.path.exists(text):
@@ -54,12 +58,14 @@ def parse_spec(text: str, first_party: Collection[str], *, editable: bool = Fals
         raise DshError(f"the marker of {text!r} rules out this machine", "leave the marker out")
     if name in UNRELATED:
         raise unrelated(name)
-    if name not in first_party and _is_project(Path(stem)):
+    if name == HOST_NAME or name in host.dsh.bundles:
+        raise DshError(f"{name} is part of dsh itself", "every profile has it; add nothing")
+    if name not in host.first_party and _is_project(Path(stem)):
         raise DshError(
             f"{stem!r} could be the directory here, or a package on an index",
             f"write ./{stem} for the directory, or '{stem}>=0' for the index",
         )
-    kind: Kind = "host" if name in first_party else "index"
+    kind: Kind = "host" if name in host.first_party else "index"
     return Spec(kind, name, _extras(wanted.extras), str(wanted.specifier))
 
 

@@ -20,7 +20,7 @@ from dsh.profiles.snapshot import Snapshot
 
 def open_with(profile: Profile, texts: Sequence[str]) -> Snapshot:
     host = open_host(profile)
-    specs = [parse_spec(text, host.first_party) for text in texts]
+    specs = [parse_spec(text, host) for text in texts]
     with transaction(profile, host) as open_transaction:
         change = Change(open_transaction, open_transaction.live())
         wanted = want(change, specs)

@@ -46,7 +46,7 @@ def verify(
 
     # These need no plugin code to be run, and a trial would only add their consequences.
     if faults := [*found, *brought(after.faults)]:
-        raise _refusal(faults, after)
+        raise _refusal(faults, after, _still_named(faults[0], before))
     trial = run_trial(after, process)
     if before and brought(trial.faults):
         known |= {fault.key for fault in run_trial(before).faults}
@@ -79,9 +79,17 @@ def _offered(plan: Plan | None, staged: Snapshot) -> dict[str, str]:
     return departed
 
 
-def _refusal(faults: list[Fault], plan: Plan) -> DshError:
+def _still_named(fault: Fault, before: Plan | None) -> str | None:
+    """The hint for a row of the user's whose plugin the change would take away."""
+    step = before.steps.get(fault.key.removeprefix("row ")) if before else None
+    if step and step.package and not (fault.package or fault.runs):
+        return f"that row needs {step.package}: first delete it, or give it `disabled: true`"
+    return None
+
+
+def _refusal(faults: list[Fault], plan: Plan, hint: str | None = None) -> DshError:
     first, more = faults[0], [f"\n  and {fault.message}" for fault in faults[1:4]]
-    hint = first.hint or "this needs a fix in the plugin; tell its author, or try another version"
+    hint = hint or first.hint or "the plugin needs a fix: tell its author, or try another version"
     if first.missing and first.package in plan.snapshot.manifest.requirements:
         hint = _how_to_configure(first, plan)
     name = plan.snapshot.profile.name

@@ -13,6 +13,7 @@ SCANNING = {"importlib_metadata", "packaging"}
 
 def imported(dsh, *args):
     log = dsh(*args, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    log = log.partition("| site\n")[2]  # what .pth files import before dsh starts is not dsh's
     return set(re.findall(r"^import time:.*\| +(\w+)", log, re.MULTILINE))
 
 

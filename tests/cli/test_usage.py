@@ -16,6 +16,7 @@ from tests.support.profiles import plugins
         ("'plugin ad x'", "dsh plugin add"),
         ("docter", "dsh doctor"),
         ("install x", "dsh plugin add"),
+        ("plugin install x", "dsh plugin add"),
         ("rollback", "dsh profile rollback"),
         ("fix the test", "quote a task"),
         ("plugin lst", "No such command"),
@@ -52,6 +53,7 @@ def test_the_profile_is_named_anywhere_or_by_the_environment(dsh):
     dsh("plugin", "--profile", "p", "add", wheel(dsh.root, "a"))
     assert "a" in plugins(dsh, "--profile=p") and plugins(dsh) == {}
     assert "a " in dsh("--profile", "p", "plugin", "list", env={"DSH_PROFILE": "headless"}).stdout
+    assert dsh("--json", "--profile", "p", "plugin", "list").json()[-1]["name"] == "a"
     assert "a " in dsh("plugin", "list", env={"DSH_PROFILE": "p"}).stdout
 
 

@@ -45,6 +45,16 @@ def test_update_builds_a_path_again(dsh):
     assert dsh.value("a")["version"] == "2.0"
 
 
+def test_a_source_that_is_gone_holds_up_no_other_update(dsh):
+    gone = wheel(dsh.root, "gone")
+    dsh("plugin", "add", gone, project(dsh.cwd / "p", "a", "1.0"))
+    gone.unlink()
+    project(dsh.cwd / "p", "a", "2.0")
+    assert f"{gone} is gone" in dsh("plugin", "update", "gone", "a", code=1).stderr
+    assert f"{gone} is gone" in dsh("plugin", "update").stderr
+    assert plugins(dsh) == {"gone": ("1.0", True), "a": ("2.0", True)}
+
+
 def test_removing_a_configured_bundle_warns_and_takes_its_orphans(dsh, index):
     library(index.directory, "only-a")
     library(index.directory, "both")

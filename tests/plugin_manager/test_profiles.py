@@ -27,6 +27,8 @@ def test_rollback_undoes_the_last_change_or_goes_to_a_number(dsh):
 
 def test_rollback_leaves_a_generation_that_is_damaged(dsh):
     dsh("plugin", "add", wheel(dsh.root, "a"))
+    (directory(dsh) / "generations/2/manifest.json").write_text("{")
+    assert "dsh profile rollback" in dsh("tools", code=1).stderr
     shutil.rmtree(directory(dsh) / "generations/2")
     assert "dsh profile rollback" in dsh("tools", code=1).stderr
     dsh("profile", "rollback")

@@ -149,7 +149,8 @@ def test_removing_what_the_users_patch_mounts_or_a_plugin_needs_is_refused(dsh):
     user = wheel(dsh.root, "user", code="inject = ['db']" + NOOP)
     dsh("plugin", "add", user, provider, wheel(dsh.root, "plain", bundle=False))
     patch = write_patch(dsh, "# mine\n- {id: mine, name: plain}\n")
-    assert f"{patch}:2" in refused(dsh, "plugin", "remove", "plain")
+    message = refused(dsh, "plugin", "remove", "plain")
+    assert f"{patch}:2" in message and "first delete it" in message
     for verb in ("remove", "disable"):
         assert "row 'user'" in refused(dsh, "plugin", verb, "provider")
     dsh("plugin", "remove", "provider", "user")

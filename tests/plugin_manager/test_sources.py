@@ -132,9 +132,19 @@ def test_an_editable_setuptools_project_with_a_flat_layout(dsh):
     metadata = (source / "pyproject.toml").read_text().partition("[build-system]")[0]
     (source / "pyproject.toml").write_text(metadata)
     assert "package-data" in dsh("plugin", "add", "./p", code=1).stderr  # setuptools drops YAML
-    shutil.rmtree(source / "build")
     dsh("plugin", "add", "-e", "./p")
     assert dsh.value("flat")["version"] == "1.0"
+
+
+def test_a_setuptools_project_is_not_built_from_its_earlier_build(dsh):
+    dsh.use_real_index()
+    source = project(dsh.cwd / "100% p", "a")
+    metadata = (source / "pyproject.toml").read_text().partition("[build-system]")[0]
+    data = '[tool.setuptools.package-data]\na = ["*.yml"]\n'
+    (source / "pyproject.toml").write_text(metadata + data)
+    dsh.write(source / "build/lib/a/deleted.py", "")
+    dsh("plugin", "add", source)
+    assert dsh.value("a", {"module": "a.deleted"}) is None
 
 
 def test_what_is_no_package_is_refused_and_never_looked_up(dsh, index):
@@ -153,6 +163,10 @@ def test_what_is_no_package_is_refused_and_never_looked_up(dsh, index):
         "a\n--no-index": "not a package spec",
         "a b": "not a package spec",
         "dsh": "unrelated project",
+        "dsh-base": "part of dsh itself",
+        "dsh-harness": "part of dsh itself",
+        "lab-hello==9": "this dsh carries",
+        "git@example.invalid:a/b.git": "git+ssh://git@example.invalid/a/b.git",
     }.items():
         assert cause in refused(dsh, "plugin", "add", spec)
     assert index.requests == []
