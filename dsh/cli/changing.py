@@ -51,7 +51,7 @@ def begin(
     from dsh.plugin_manager.trial_process import TrialProcess
 
     host = open_host(profile)
-    with TrialProcess(host) as process:
+    with TrialProcess.of(host) as process:
         from dsh.plugin_manager.transaction import transaction
         from dsh.plugin_manager.uv import with_options
 

@@ -12,6 +12,11 @@ def main() -> None:
     import gc
 
     gc.set_threshold(50_000)  # starting up makes many objects and next to no garbage
+    # These run no uv, so all that they would wait for is the trial's imports.
+    if {"rollback", "enable", "disable"} & {*sys.argv} and {"profile", "plugin"} & {*sys.argv}:
+        from dsh.plugin_manager.trial_process import TrialProcess
+
+        TrialProcess.spare = TrialProcess()
     status = _run()
     gc.freeze()  # nor need they be searched for cycles on the way out
     sys.exit(status)

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import os
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from importlib import import_module
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
@@ -139,6 +136,7 @@ def stage(change: Change, manifest: Manifest, pins: Pins) -> tuple[Snapshot, lis
     # Downloads may need the credentials that came with an index.
     concerned = [each.indexes for each in manifest.requirements.values() if each.name in fresh]
     uv = change.uv._replace(indexes=indexes.combine(change.uv.indexes, concerned))
+    uv = uv._replace(preload=("dsh.plugin_manager.verify",))
     staged = change.transaction.stage(live, manifest, pins, uv)
     old = {fault.key for fault in clashes(live.host, live.inventory.packages)}
     faults = [each for each in clashes(live.host, staged.inventory.packages) if each.key not in old]
@@ -164,8 +162,8 @@ def _just_removed(live: Snapshot, given: str) -> bool:
 
 def _apply(change: Change, wanted: Wanted, label: str) -> Outcome:
     progress("Resolving")
-    with _preloading("dsh.profiles.scan", "email.parser", "email.policy"):
-        pins = resolve(change.live, wanted, change.uv)
+    uv = change.uv._replace(preload=("dsh.profiles.scan", "email.parser", "email.policy"))
+    pins = resolve(change.live, wanted, uv)
     return _switch_to(change, Manifest(dict(wanted.requirements), label), pins)
 
 
@@ -175,22 +173,10 @@ def _switch_to(change: Change, manifest: Manifest, pins: Pins) -> Outcome:
         if not change.dry_run:
             change.transaction.publish()
         return NOTHING
-    with _preloading("dsh.plugin_manager.verify"):
-        staged, faults = stage(change, manifest, pins)
+    staged, faults = stage(change, manifest, pins)
     from dsh.plugin_manager.verify import verify
 
     progress("Trying a boot")
     verdict = verify(live, staged, change.process, found=faults, untried=live.differences(pins))
     generation = None if change.dry_run else change.transaction.commit(verdict.after.snapshot)
     return outcome_of(verdict, generation)
-
-
-@contextmanager
-def _preloading(*modules: str) -> Iterator[None]:
-    """Import what the next step needs while this one waits for uv."""
-    thread = threading.Thread(target=lambda: [import_module(name) for name in modules])
-    thread.start()
-    try:
-        yield
-    finally:
-        thread.join()

@@ -35,7 +35,7 @@ def run_trial(plan: Plan, process: TrialProcess | None = None, *, sandbox: bool 
     fatal: list[Fault] = []
     while True:
         trial = Trial([*plan.faults, *fatal], list(plan.warnings), {}, [])
-        with process if process and not process.used else TrialProcess(snapshot.host) as child:
+        with process if process and not process.used else TrialProcess.of(snapshot.host) as child:
             messages = child.run(request | {"steps": list(steps.values())}, _seconds())
             stopped = _listen(plan, messages, trial)
         if stopped is None:

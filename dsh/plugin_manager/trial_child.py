@@ -15,11 +15,12 @@ from dsh.profiles import isolation, loading
 from dsh.profiles.host import Host
 
 
-def serve(host: Host, orders: int, report: int) -> None:
-    # The host's own plugins, while the parent is still waiting for uv.
-    for target in host.dsh.plugins.values():
-        importlib.import_module(target.partition(":")[0])
+def serve(orders: int, report: int) -> None:
     with open(orders, "rb") as incoming, open(report, "w", buffering=1) as outgoing:
+        host: Host = pickle.load(incoming)
+        # The host's own plugins, while the parent is still waiting for uv.
+        for target in host.dsh.plugins.values():
+            importlib.import_module(target.partition(":")[0])
         request = pickle.load(incoming)
         threading.Thread(target=_die_with_parent, args=(orders,), daemon=True).start()
         isolation.enter(request["environment"], host.links)

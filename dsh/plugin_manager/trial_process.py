@@ -8,24 +8,34 @@ import os
 import select
 import signal
 from collections.abc import Iterator
-from typing import Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
-from dsh.profiles.host import Host
+if TYPE_CHECKING:
+    from dsh.profiles.host import Host
 
 
 class TrialProcess:
     """Forked ahead of need: it imports the runtime while the change is being built."""
 
-    def __init__(self, host: Host) -> None:
+    spare: ClassVar[TrialProcess | None] = None
+    """One that was forked before the command line was parsed. Left unused, it ends with dsh."""
+
+    def __init__(self) -> None:
         (their_orders, orders), (self._report, their_report) = os.pipe(), os.pipe()
         self._pid = os.fork()
         if self._pid == 0:
-            _become_child(host, their_orders, their_report)
+            _become_child(their_orders, their_report)
         os.close(their_orders)
         os.close(their_report)
         self._orders = open(orders, "wb")  # noqa: SIM115  (its end tells the child to die)
         self._status: int | None = None
         self.used = False
+
+    @classmethod
+    def of(cls, host: Host) -> TrialProcess:
+        process, cls.spare = cls.spare or cls(), None
+        process._send(host)
+        return process
 
     def __enter__(self) -> Self:
         return self
@@ -35,12 +45,8 @@ class TrialProcess:
 
     def run(self, request: dict[str, Any], seconds: float) -> Iterator[list[Any]]:
         """The child's messages; then, unless it was done, `["stopped", why]`."""
-        import pickle
-
         self.used = True
-        with contextlib.suppress(BrokenPipeError):
-            pickle.dump(request, self._orders)
-            self._orders.flush()
+        self._send(request)
         pending = b""
         while select.select([self._report], [], [], seconds)[0]:
             if not (data := os.read(self._report, 65536)):
@@ -67,8 +73,15 @@ class TrialProcess:
                 self._orders.close()
         return self._status
 
+    def _send(self, message: object) -> None:
+        import pickle
 
-def _become_child(host: Host, orders: int, report: int) -> NoReturn:
+        with contextlib.suppress(BrokenPipeError):
+            pickle.dump(message, self._orders)
+            self._orders.flush()
+
+
+def _become_child(orders: int, report: int) -> NoReturn:
     try:
         os.setsid()
         nowhere = os.open(os.devnull, os.O_RDWR)
@@ -80,6 +93,6 @@ def _become_child(host: Host, orders: int, report: int) -> NoReturn:
                 os.close(descriptor)
         from dsh.plugin_manager.trial_child import serve
 
-        serve(host, orders, report)
+        serve(orders, report)
     finally:
         os._exit(1)  # never into the parent's clean-up

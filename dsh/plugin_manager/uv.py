@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
@@ -52,6 +53,8 @@ class Uv(NamedTuple):
     """The profile's lock, which an installing uv shares, lest it outlive a killed dsh."""
     variables: Mapping[str, str] = {}
     """For the build backends that uv starts."""
+    preload: Sequence[str] = ()
+    """Modules that the next step needs, to import while waiting for uv."""
 
     def run(self, doing: str, *words: str | Path, watch: bool = False, lock: bool = False) -> None:
         """`doing` opens the error. With `watch`, a terminal sees uv's own progress."""
@@ -61,7 +64,7 @@ class Uv(NamedTuple):
         (self.directory / "uv.toml").touch()  # ends uv's search through the parent directories
         flags = ["--no-python-downloads", *["--offline"] * self.offline]
         live = watch and sys.stderr.isatty()
-        done = subprocess.run(
+        with subprocess.Popen(
             [find_uv_bin(), *flags, *([] if live else ["--color=never"]), *words],
             cwd=self.directory,
             env=self._environment(),
@@ -71,9 +74,15 @@ class Uv(NamedTuple):
             encoding="utf-8",
             errors="replace",
             pass_fds=[self.lock] if lock and self.lock is not None else [],
-        )
-        if done.returncode:
-            raise UvError(doing, without_passwords(done.stderr or ""))
+        ) as process:
+            try:
+                for module in self.preload:
+                    import_module(module)
+                output = process.communicate()[1]
+            finally:
+                process.kill()
+        if process.returncode:
+            raise UvError(doing, without_passwords(output or ""))
 
     def _environment(self) -> dict[str, str]:
         variables = {

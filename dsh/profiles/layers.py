@@ -50,22 +50,22 @@ def bundle_layers(snapshot: Snapshot) -> list[Layer]:
         _bundle(f"bundle {name}", HOST_NAME, module, [str(SOURCE.parent)])
         for name, module in sorted(snapshot.host.dsh.bundles.items())
     ]
-    for name, requirement in snapshot.manifest.requirements.items():
-        if requirement.enabled:
-            layers += layers_of(snapshot, name)
+    enabled = (name for name, each in snapshot.manifest.requirements.items() if each.enabled)
+    return layers + layers_of(snapshot, *enabled)
+
+
+def layers_of(snapshot: Snapshot, *names: str) -> list[Layer]:
+    """The layers that direct requirements bring when they are enabled."""
+    site, layers = str(snapshot.environment.site_packages), []
+    for name in names:
+        package, label = snapshot.inventory.packages.get(name), f"bundle {name}"
+        if (package is None or package.bundles) and (problem := unusable(snapshot, name)):
+            error = DshError(f"the package {name} cannot be used: {problem}")
+            layers.append(Layer(label, [], package=name, error=error))
+        elif package:
+            roots = [site, *package.paths]
+            layers += [_bundle(label, name, module, roots) for module in package.bundles.values()]
     return layers
-
-
-def layers_of(snapshot: Snapshot, name: str) -> list[Layer]:
-    """The layers that a direct requirement brings when it is enabled."""
-    package = snapshot.inventory.packages.get(name)
-    if (package is None or package.bundles) and (problem := unusable(snapshot, name)):
-        error = DshError(f"the package {name} cannot be used: {problem}")
-        return [Layer(f"bundle {name}", [], package=name, error=error)]
-    if package is None:
-        return []
-    roots = [str(snapshot.environment.site_packages), *package.paths]
-    return [_bundle(f"bundle {name}", name, module, roots) for module in package.bundles.values()]
 
 
 def unusable(snapshot: Snapshot, name: str) -> str | None:
