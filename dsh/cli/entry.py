@@ -1,6 +1,7 @@
 """The `dsh` executable: turn whatever happens into a message and an exit status."""
 
 import sys
+from io import TextIOWrapper
 
 from dsh import __version__
 
@@ -11,6 +12,8 @@ def main() -> None:
         return
     import gc
 
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # results, whatever the locale
     gc.set_threshold(50_000)  # starting up makes many objects and next to no garbage
     # These run no uv, so all that they would wait for is the trial's imports.
     if {"rollback", "enable", "disable"} & {*sys.argv} and {"profile", "plugin"} & {*sys.argv}:

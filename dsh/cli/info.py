@@ -31,8 +31,9 @@ def model(choice: tuple[str, str] | None, patches: tuple[str, ...], as_json: boo
     if plan.composition.faults:
         raise boot_error(live, plan.composition.faults[0])
     step = plan.steps.get(MODEL_ROW)
-    if step is None or not {"provider", "model"} <= step.config.keys():
-        raise DshError(f"the row {MODEL_ROW} names no model", "see it with `dsh --dump-config`")
+    if step is None or not (step.config.get("provider") and step.config.get("model")):
+        message = f"{step.layer if step else 'the profile'} gives the row {MODEL_ROW} no model"
+        raise DshError(message, "it needs both `provider` and `model`; see `dsh --dump-config`")
     current = (step.config["provider"], step.config["model"])
     if choice and choice != current:
         warn(f"the choice is saved, but {step.layer} overrides it", "change the model there")

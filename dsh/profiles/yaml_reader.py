@@ -22,6 +22,11 @@ FLOAT = r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?"
 _NOT_FINITE = r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)"
 _CORE = "tag:yaml.org,2002:"
 _SMALLER = "keep large data in a file of its own, and name that file in the config"
+_SLIPS = (
+    (rb"[ -]*\t", "the line is indented with a tab", "YAML indents with spaces only"),
+    (rb"```", "this is a Markdown code fence", "delete the lines that start with ```"),
+    (rb"[\w :-]*\xc2\xa0", "the line has a no-break space", "retype its spaces"),
+)
 
 
 class Env(NamedTuple):
@@ -86,20 +91,23 @@ def _parse(data: bytes, label: str) -> Any:
         events = yaml.parse(data, Loader=getattr(yaml, "CBaseLoader", yaml.BaseLoader))
         return _Builder(events, label).document()
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line if error.problem_mark else 0
-        problem, hint = (
-            error.problem,
-            "check the indentation, and quote text that holds ': ' or '#'",
-        )
-        if re.match(rb"[ -]*\t", b"".join(data.splitlines()[line : line + 1])):
-            problem, hint = "the line is indented with a tab", "YAML indents with spaces only"
-        elif error.context and error.context_mark:
-            problem = f"{problem} ({error.context} from line {error.context_mark.line + 1})"
-        raise DshError(f"{label}:{line + 1}: invalid YAML: {problem}", hint) from error
+        raise _explained(error, data.splitlines(), label) from error
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
         message = f"{label}:{line}: this is not valid text ({error.reason})"
         raise DshError(message, "save the file as UTF-8") from error
+
+
+def _explained(error: yaml.MarkedYAMLError, lines: list[bytes], label: str) -> DshError:
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    for number in (line, line - 1):  # a slip may show only on the line after it
+        for pattern, problem, hint in _SLIPS:
+            if 0 < number <= len(lines) and re.match(pattern, lines[number - 1]):
+                return DshError(f"{label}:{number}: invalid YAML: {problem}", hint)
+    mark = error.context and error.context_mark
+    context = f" ({error.context} from line {mark.line + 1})" if mark else ""
+    hint = "check the indentation, and quote text that holds ': ' or '#'"
+    return DshError(f"{label}:{line}: invalid YAML: {error.problem}{context}", hint)
 
 
 class _Builder:

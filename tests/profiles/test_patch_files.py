@@ -39,6 +39,12 @@ def test_a_patch_reads_the_same_however_it_was_saved(dsh, encode):
     assert dsh("--patch", patch, *MODEL, "go", env={"LC_ALL": "C"}).stdout == "héllo 世界\n"
 
 
+def test_a_dump_is_utf_8_under_an_ascii_locale(dsh):
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    patch = dsh.write("x.yml", ROW.format("世界"))
+    assert "世界" in dsh("--patch", patch, "--dump-config", env=locale).stdout
+
+
 def test_scalars_are_those_of_yaml_1_2(dsh):
     path = dsh.write(
         "x.yml", "[off, no, yes, 2026-01-02, 1:30, 010, 0x10, 1e3, true, ~, '1', !!str 2]"
@@ -59,6 +65,8 @@ BOMB = "- id: a\n  config:\n    k0: &k0 [xxxxxxxx]\n" + "".join(
 BAD = {
     "twice": ("- id: tools\n  disabled: true\n  disabled: false\n", "bad.yml:3", "given twice"),
     "tab": ("- id: tools\n\tdisabled: true\n", "bad.yml:2", "tab"),
+    "fence": ("```yaml\n- id: tools\n```", "bad.yml:1", "code fence"),
+    "space": ("- insert:\n  - id:\xa0a\n    name: a", "bad.yml:2", "no-break space"),
     "mapping": ("id: tools\n", "bad.yml:1", "not a list"),
     "field": ("- id: tools\n  disabeld: true\n", "bad.yml:2", "did you mean 'disabled'"),
     "key": ("- id: agents\n  config: {maxStep: 3}\n", "bad.yml:1", "did you mean 'maxSteps'"),
