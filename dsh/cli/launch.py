@@ -42,7 +42,8 @@ def _launch(plan: Plan, run: Callable[[Context, TextIO], Awaitable[int]]) -> int
     # Whatever plugins and their children print goes to stderr, so that stdout stays the result.
     stdout = os.fdopen(os.dup(1), "w", encoding="utf-8")
     os.dup2(2, 1)
-    sys.stdout = sys.stderr
+    # A stream apart from sys.stderr, so that a plugin that closes or rewraps it spares ours.
+    sys.stdout = os.fdopen(1, "w", 1, "utf-8", "backslashreplace", closefd=False)
 
     async def main() -> int:
         task = asyncio.current_task()

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from dsh.core.errors import DshError
 from dsh.profiles.compose import Row
+from dsh.profiles.package import normalized
 from dsh.profiles.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -28,7 +29,9 @@ def outcome_of(verdict: Verdict, generation: int | None) -> Outcome:
     if before is None:
         return Outcome([], warnings, generation)
     lines = [*_packages(before.snapshot, after.snapshot), *_rows(before.rows, after.rows)]
-    return Outcome(lines, [*_bundleless(before.snapshot, after.snapshot), *warnings], generation)
+    old, new = before.snapshot, after.snapshot
+    surprises = [*_bundleless(old, new), *_unknown_extras(old, new)]
+    return Outcome(lines, [*surprises, *warnings], generation)
 
 
 def _packages(before: Snapshot, after: Snapshot) -> Iterator[str]:
@@ -71,3 +74,13 @@ def _bundleless(before: Snapshot, after: Snapshot) -> Iterator[DshError]:
                 if plugin
                 else "plugins in this profile can import it; it adds no rows",
             )
+
+
+def _unknown_extras(before: Snapshot, after: Snapshot) -> Iterator[DshError]:
+    for name, requirement in after.manifest.requirements.items():
+        package = after.package(name)
+        if package and requirement != before.manifest.requirements.get(name):
+            offered = [normalized(extra) for extra in package.extras]
+            for extra in sorted({*requirement.extras} - {*offered}):
+                hint = f"its extras: {', '.join(offered) or 'none'}"
+                yield DshError(f"{name} has no extra {extra!r}, so that added nothing", hint)

@@ -8,6 +8,7 @@ from tests.core.helpers import assert_balanced
 REPORTER = """
     import json
     import os
+    import sys
     import dsh
 
     inject = ["llm"]
@@ -15,6 +16,7 @@ REPORTER = """
     class Reporter(dsh.LlmAdapter):
         async def stream(self, options):
             print("from print")
+            sys.stdout.close()
             os.write(1, b"from the descriptor\\n")
             seen = [options.model, [message.text for message in options.messages], options.tools]
             yield dsh.BlockEnd(0, dsh.TextBlock(json.dumps(seen)))

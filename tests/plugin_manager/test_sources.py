@@ -53,6 +53,7 @@ def test_an_index_requirement_takes_extras_and_a_version(dsh, index):
     }
     assert dsh("plugin", "list", "--json").json()[-1] == listed
     assert dsh("plugin", "add", "my-tool").stdout == "- dep==1.0\n"
+    assert "no extra 'mroe'" in dsh("plugin", "add", "my-tool[mroe]").stderr
 
 
 def test_an_sdist_a_wheel_url_and_odd_paths(dsh, index):
