@@ -23,3 +23,14 @@ def test_the_sdk_goes_into_the_profile_and_a_model_calls_a_servers_tool(dsh):
     assert (added["value"], denied["error"]["code"]) == ("5", "DENIED")
     seen = json.loads(about["value"])
     assert seen["cwd"] == str(profile.resolve()) and "DEEPSEEK_API_KEY" not in seen["env"]
+
+    # A server that lies in the workspace would run the model's edits unconfined.
+    dsh.write(dsh.cwd / "server.py", SERVER.read_text())
+    dsh.write(dsh.cwd / "mcp.py", "raise SystemExit('a file that a model left')")
+    server |= {"args": ["server.py"], "env": {"DEBUG": True}}
+    overlay = dsh.write(dsh.cwd / "servers.yml", json.dumps([row]))
+    writes = [("write", {"file_path": name, "content": ""}) for name in ("server.py", "other")]
+    edit, other, about = dsh.turn(*writes, calls[2], args=["--patch", overlay]).results
+    assert (edit["error"]["code"], other["is_error"]) == ("DENIED", False)
+    seen = json.loads(about["value"])
+    assert (seen["cwd"], seen["env"]["DEBUG"]) == (str(dsh.home.resolve()), "true")

@@ -12,6 +12,8 @@ from dsh.core.errors import DshError, describe, did_you_mean
 from dsh.core.kernel.events import PLUGIN_ERRORS, Listener, resolved
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from dsh.core.agent.loop import Agents, RequestError, Retry
     from dsh.core.agent.prompt import Prompt
     from dsh.core.credentials import Credentials
@@ -105,8 +107,21 @@ class Context:
         self.directory = entry.directory or kernel.launch.workspace
         self.home = kernel.launch.home
         self.workspace = kernel.launch.workspace
-        self.trusted_paths = kernel.launch.trusted_paths
         self.trial = kernel.launch.trial
+
+    @property
+    def trusted_paths(self) -> tuple[Path, ...]:
+        return tuple(self._kernel.trusted_paths)
+
+    def protect(self, path: Path) -> Disposer:
+        """Keep tools from writing to `path`, since this plugin runs or obeys what is there."""
+        paths, path = self._kernel.trusted_paths, self.directory / path
+
+        def add() -> Disposer:
+            paths.append(path)
+            return lambda: paths.remove(path)
+
+        return self.effect(add)
 
     def effect(self, setup: Callable[[], Disposer]) -> Disposer:
         """Run `setup` now, and the function that it returns on unload. Returns an early undo."""

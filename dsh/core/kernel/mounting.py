@@ -102,6 +102,7 @@ class Mount:
 class Kernel:
     def __init__(self, launch: Launch) -> None:
         self.launch = launch
+        self.trusted_paths = list(launch.trusted_paths)
         self.events = Events()
         self.services: dict[str, tuple[str, object]] = {}
         self.waiting: dict[Mount, None] = {}

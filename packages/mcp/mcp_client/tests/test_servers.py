@@ -175,7 +175,7 @@ def test_servers_that_cannot_start_are_reported_and_the_rest_work(harness, url, 
 
 
 def test_a_mute_server_does_not_hang_the_boot_and_is_killed(harness, capsys):
-    mute = {"command": "sh", "args": ["-c", "echo $$ >pid; exec sleep 600"]}
+    mute = {"command": "sh", "cwd": ".", "args": ["-c", "echo $$ >pid; exec sleep 600"]}
     row = mount(harness, t=mute | {"startTimeoutSeconds": 0.5})
     assert "no list of tools in 0.5 s" in capsys.readouterr().err
     harness.unmount(row)
@@ -184,7 +184,7 @@ def test_a_mute_server_does_not_hang_the_boot_and_is_killed(harness, capsys):
 
 def test_an_interrupt_during_the_start_stops_the_server(harness):
     pid = harness.workspace / "pid"
-    mute = {"command": "sh", "args": ["-c", "echo $$ >new; mv new pid; cat >/dev/null"]}
+    mute = {"command": "sh", "cwd": ".", "args": ["-c", "echo $$ >new; mv new pid; cat >/dev/null"]}
 
     async def interrupted():
         starting = asyncio.current_task()
@@ -229,6 +229,7 @@ with Harness(pathlib.Path(), pathlib.Path()) as harness:
         ({"t": {"url": "http://127.0.0.1", "env": {}}}, "go with command"),
         ({"t": {"command": "x", "alow": True}}, "did you mean 'allow'"),
         ({"t": {"command": "x", "keys": [SECRET]}}, "servers.t.keys"),
+        ({"t": {"command": "x", "env": {"V": 1.10}}}, "put quotes"),
         ({"a__b": {"command": "x"}}, "a__b"),
     ],
 )

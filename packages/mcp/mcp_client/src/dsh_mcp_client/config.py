@@ -2,10 +2,18 @@
 
 from typing import Annotated, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from dsh import PluginConfig
 
+
+def _as_typed(value: object) -> object:
+    if isinstance(value, float):  # 1.10 has become 1.1 by now
+        raise ValueError("put quotes around a number that has a point")
+    return str(value).lower() if isinstance(value, int) else value
+
+
+Text = Annotated[str, BeforeValidator(_as_typed)]
 # With no `__` in a server's name, the tools of two servers cannot get the same name.
 ServerName = Annotated[str, Field(pattern=r"^[A-Za-z0-9-]+(_[A-Za-z0-9-]+)*$", max_length=32)]
 KeyName = Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")]
@@ -16,16 +24,14 @@ _HTTP_ONLY = {"headers", "api_key_env"}
 
 
 class ServerConfig(PluginConfig):
-    model_config = ConfigDict(coerce_numbers_to_str=True)
-
     command: str | None = Field(default=None, min_length=1)
-    args: list[str] = []
+    args: list[Text] = []
     cwd: str = "."
-    env: dict[str, str] = {}
+    env: dict[str, Text] = {}
     keys: list[KeyName] = []
 
     url: str | None = Field(default=None, pattern=r"^https?://[^/\s]\S*$")
-    headers: dict[str, str] = {}
+    headers: dict[str, Text] = {}
     api_key_env: KeyName | None = None
 
     allow: bool | list[str] = False

@@ -1,6 +1,5 @@
 """Reaching one server, with the secrets that its row names and no others."""
 
-import os
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -13,6 +12,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from dsh import Context, DshError, looks_secret, without_passwords
 from dsh_mcp_client.config import ServerConfig
+from dsh_mcp_client.process import expand, parameters
 
 # Anything shorter is more likely a switch, such as AUTH=true, and hiding it would garble results.
 MIN_SECRET_LENGTH = 8
@@ -49,20 +49,10 @@ class Endpoint:
             yield pair
 
     def _process(self) -> StdioServerParameters:
-        config, directory = self._config, self._ctx.directory
-        env = {name: self._expand(value) for name, value in config.env.items()}
+        ctx, config = self._ctx, self._config
+        env = {name: expand(ctx, value) for name, value in config.env.items()}
         self._remember(env)
-        command = self._path(config.command or "")
-        # Not the workspace, where a model can leave a module or an .npmrc for the server to load.
-        cwd = directory / self._path(config.cwd)
-        if not cwd.is_dir():
-            raise DshError(f"its cwd {cwd} is not a directory")
-        return StdioServerParameters(
-            command=str(directory / command) if os.path.dirname(command) else command,
-            args=[self._expand(arg) for arg in config.args],
-            env=env | {name: self._key(name) for name in config.keys},  # over HOME, PATH and such
-            cwd=cwd,
-        )
+        return parameters(ctx, config, env | {name: self._key(name) for name in config.keys})
 
     def _http_client(self, url: str) -> httpx2.AsyncClient:
         parts = urlsplit(url)
@@ -97,9 +87,3 @@ class Endpoint:
         for name, value in values.items():
             if looks_secret(name, value):
                 self._secrets |= {value, value.rpartition(" ")[2]}  # the token of `Bearer token`
-
-    def _expand(self, text: str) -> str:
-        return text.replace("${workspace}", str(self._ctx.workspace))
-
-    def _path(self, text: str) -> str:
-        return self._expand(os.path.expanduser(text))
