@@ -48,6 +48,8 @@ def _as_seen(path: Path, versions: dict[Path, str | None]) -> str | None:
     except FileNotFoundError:
         return None
     check_size(len(data))
+    if path not in versions and b"\0" in data:
+        raise ToolError(f"{path} is binary or UTF-16, and this tool takes UTF-8 text; use bash")
     if path not in versions:
         raise ToolError(f"{path} exists and has not been read; read it first", "NOT_READ")
     if versions[path] != version(data):

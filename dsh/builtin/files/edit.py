@@ -33,6 +33,8 @@ def apply(ctx: Context) -> None:
                 raise ToolError(f"there is no file {args['file_path']}; create it with write")
             if not new.isascii() and not is_utf8(before):
                 raise ToolError("the file is not UTF-8, so only ASCII text can be put into it")
+            if re.search(r"\\x[89a-f][0-9a-f]", old + new) and not is_utf8(before):
+                raise ToolError(r"\xNN stands for a byte that is not UTF-8; edit around it")
             starts.extend(_find(_as_read(before), old, args.get("replace_all", False)))
             check_size(len(starts) * len(new))
             return _spliced(before, starts, len(old), new)

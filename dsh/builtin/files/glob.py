@@ -20,7 +20,7 @@ def apply(ctx: Context, config: Config) -> None:
         define_tool(
             name="glob",
             description="List the files that match a pattern such as src/**/*.{ts,tsx}. One with "
-            "no slash matches names at any depth. Leaves out what .gitignore names.",
+            "no slash matches names at any depth. Leaves out directories and ignored files.",
             parameters={
                 "pattern": {"type": "string", "minLength": 1, "required": True},
                 "path": PATH,

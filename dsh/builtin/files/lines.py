@@ -5,7 +5,8 @@ import io
 from collections.abc import Iterator
 from typing import BinaryIO
 
-MAX_OUTPUT_CHARS = 50_000
+MAX_OUTPUT_CHARS, MAX_LINE_CHARS = 50_000, 2000
+CUT = f"[line cut at {MAX_LINE_CHARS} characters]"
 
 
 def numbered_lines(file: BinaryIO, width: int) -> Iterator[tuple[int, str, bool]]:

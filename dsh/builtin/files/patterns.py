@@ -40,7 +40,9 @@ def _piece(token: str, pattern: str) -> str:
 
 def compile_glob(pattern: str) -> re.Pattern[str]:
     """As `translate`, with `{a,b}` for alternatives."""
-    done, pending = [], [pattern]
+    # Models also copy a name such as app/[id], and list patterns with commas.
+    listed = re.split(r", ?", pattern) if "{" not in pattern and "[" not in pattern else []
+    done, pending = [], [*{pattern, re.sub(r"(?<!\\)\[", r"\\[", pattern), *listed}]
     for each in pending:
         if group := re.search(r"(?<!\\)\{([^{}]*,[^{}]*)\}", each):
             pending += [

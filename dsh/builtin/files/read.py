@@ -6,12 +6,12 @@ from typing import Any, BinaryIO
 
 from dsh import Context, TextBlock, ToolCall, ToolError, ToolOutput, define_tool
 from dsh.builtin.files.disk import open_regular
-from dsh.builtin.files.lines import MAX_OUTPUT_CHARS, numbered_lines
+from dsh.builtin.files.lines import CUT, MAX_LINE_CHARS, MAX_OUTPUT_CHARS, numbered_lines
 from dsh.builtin.files.seen import MAX_CHANGED_BYTES, seen, version
 
 inject = ["permissions", "tools"]
 
-DEFAULT_LINES, MAX_LINE_CHARS = 2000, 2000
+DEFAULT_LINES = 2000
 
 
 def apply(ctx: Context) -> None:
@@ -63,7 +63,7 @@ def _window(file: BinaryIO, call: ToolCall) -> dict[str, Any]:
         if len(lines) >= limit or size > MAX_OUTPUT_CHARS:
             following = number
             break
-        lines.append(f"{text}[line cut at {MAX_LINE_CHARS} characters]" if goes_on else text)
+        lines.append(text + CUT if goes_on else text)
         any_cut |= goes_on
     if not lines and offset > 1:
         raise ToolError(f"the offset {offset} is past the end: the file has {number} lines")

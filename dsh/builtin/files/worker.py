@@ -47,7 +47,7 @@ def _finds(request: dict[str, Any]) -> Iterator[dict[str, Any]]:
         return
     os.scandir(root).close()  # the walk passes over what it cannot list; of the root, say so
     base = len(str(root).rstrip("/")) + 1
-    for path in walk(root, request["skipped"]):
+    for path in walk(root, Path(request["workspace"]), request["skipped"]):
         # Models write a pattern from the workspace as often as from the directory they name.
         if names.fullmatch(path, base) or (regex and names.fullmatch(path.removeprefix(inside))):
             if regex:

@@ -5,6 +5,7 @@ from typing import Any
 
 from dsh import Context, TextBlock, ToolCall, ToolError, ToolOutput, define_tool
 from dsh.builtin.files.change import SCHEMA, change, is_utf8, usual_line_end, with_line_ends
+from dsh.builtin.files.lines import CUT, MAX_LINE_CHARS
 
 inject = ["permissions", "tools"]
 
@@ -33,6 +34,10 @@ def apply(ctx: Context) -> None:
 def _revised(before: str, content: str) -> str:
     if not is_utf8(before):
         raise ToolError("the file is not UTF-8, and rewriting it would garble it; use edit")
+    old, new = set(before.splitlines()), set(content.splitlines())
+    shown = (line[:MAX_LINE_CHARS] for line in old - new if len(line) > MAX_LINE_CHARS)
+    if any(new & {start, start + CUT} for start in shown):
+        raise ToolError("read cut a long line, and writing that would lose its end; use edit")
     usual = usual_line_end(before)
     return with_line_ends(content, before, usual) if usual else content
 

@@ -102,9 +102,20 @@ def test_replace_all_takes_text_literally(files):
 def test_a_file_that_is_not_utf8_is_never_garbled(files):
     path = known(files, b"caf\xe9 = 1\n")
     assert not edit(files, "1", "2").is_error
-    assert "not UTF-8" in edit(files, "2", "é").error.message
+    for new in ("é", r"\xe9"):
+        assert "not UTF-8" in edit(files, "2", new).error.message
     assert "not UTF-8" in files.call("write", file_path="f", content="x").error.message
     assert path.read_bytes() == b"caf\xe9 = 2\n"
+
+
+def test_a_line_that_read_cut_is_never_written_back_short(files):
+    long = "z" * 5000
+    path = known(files, f"a\n{long}\n")
+    shown = files.value("read", file_path="f")["lines"][1]
+    for line in (shown, shown.partition("[")[0]):
+        assert "lose its end" in files.call("write", file_path="f", content=f"b\n{line}\n").text
+    assert path.read_text() == f"a\n{long}\n"
+    assert not files.call("write", file_path="f", content=f"b\n{long}!\n").is_error
 
 
 def test_a_failed_write_leaves_the_old_file_and_no_draft(files, monkeypatch):

@@ -25,11 +25,35 @@ def tree(files):
         ({"pattern": "**/*.{ts,yml}"}, [".ci/d.yml", "src/deep/c.ts"]),
         ({"pattern": "[!a].p?"}, ["src/b.py"]),
         ({"pattern": "**", "path": "src"}, ["src/b.py", "src/deep/c.ts"]),
+        ({"pattern": "*.ts, *.yml"}, [".ci/d.yml", "src/deep/c.ts"]),
         ({"pattern": "*", "path": "build"}, ["build/e.py"]),
     ],
 )
 def test_glob(tree, args, paths):
     assert tree.value("glob", **args)["paths"] == paths
+
+
+def test_glob_takes_a_name_as_it_prints_it(files):
+    put(files.workspace / "app/[id]/page.tsx", "")
+    assert files.value("glob", pattern="app/[id]/*.tsx")["paths"] == ["app/[id]/page.tsx"]
+
+
+def test_a_directory_that_ignores_itself_is_searched_only_when_named(files):
+    put(files.workspace / ".venv/.gitignore", "*")
+    put(files.workspace / ".venv/lib/a.py", "")
+    assert files.value("glob", pattern="*.py")["paths"] == []
+    assert files.value("glob", pattern="*.py", path=".venv")["paths"] == [".venv/lib/a.py"]
+
+
+def test_rules_apply_with_no_repository_and_in_a_worktree(files):
+    for name in ("src/a.log", "src/b.local"):
+        put(files.workspace / name, "")
+    put(files.workspace / ".gitignore", "*.log")
+    assert files.value("glob", pattern="*", path="src")["paths"] == ["src/b.local"]
+    put(files.workspace / ".git", f"gitdir: {files.outside}/worktrees/w\n")
+    put(files.outside / "worktrees/w/commondir", "../..\n")
+    put(files.outside / "info/exclude", "*.local")
+    assert files.value("glob", pattern="*", path="src")["paths"] == []
 
 
 def test_glob_takes_an_absolute_pattern_below_its_path(tree):
@@ -102,7 +126,7 @@ def test_the_walk_ignores_what_git_ignores(machine):
         for name, text in rules.items():
             put(work / name, text)
         listed = git(work, "ls-files", "-oz", "--exclude-standard").split("\0")[:-1]
-        assert set(walk(work, ())) == {f"{work}/{name}" for name in listed}, rules
+        assert set(walk(work, work, ())) == {f"{work}/{name}" for name in listed}, rules
 
 
 def test_the_command_searches_without_importing_from_the_workspace(dsh):
