@@ -52,6 +52,8 @@ _VALUE = {
     "sandbox": {"type": ["string", "null"]},
     "note": {"type": ["string", "null"]},
 }
+# These tools run no test unless they can write to their cache.
+_CACHES = ("UV_CACHE_DIR", "GOCACHE")
 _DENIAL = (
     r"(?i)read-only file system|permission denied|operation not permitted|resource busy"
     r"|network is unreachable|name resolution|could not resolve|connection refused"
@@ -69,9 +71,13 @@ def apply(ctx: Context) -> None:
             return _value(await _run(command, seconds))
         backend = ctx.get("sandbox").backend
         grant, why_read_only = permissions.grant()
+        caches = {name: str(permissions.temp / f".{name.lower()}") for name in _CACHES}
+        command = command._replace(env={**command.env, **caches})
         with backend.confine(command, grant) as confined:
             value = _value(await _run(confined, seconds)) | {"sandbox": backend.name}
-        if re.search(_DENIAL, value["stderr"] + (value["stdout"] if value["exitCode"] else "")):
+        output = value["stderr"] + (value["stdout"] if value["exitCode"] else "")
+        fails_mutely = value["exitCode"] and "git stash" in args["command"]
+        if fails_mutely or re.search(_DENIAL, output):
             value["note"] = _denial(why_read_only, backend.advice)
         return value
 
@@ -96,7 +102,7 @@ def _command(args: Mapping[str, Any], call: ToolCall, keys: Collection[str]) -> 
     if not os.path.isdir(cwd):
         raise ToolError(f"the workdir {cwd} is not a directory", "INVALID_ARGS")
     if (bash := find_program("bash", call.workspace)) is None:
-        raise ToolError("bash is not installed, or is not on PATH")
+        raise ToolError("PATH has no bash outside the workspace")
     env = {k: v for k, v in os.environ.items() if k not in keys and not looks_secret(k, v)}
     if "GIT_CONFIG_COUNT" in env:  # its keys were withheld, and git fails on half a setting
         env = {k: v for k, v in env.items() if not re.match("GIT_CONFIG_(COUNT|VALUE_)", k)}

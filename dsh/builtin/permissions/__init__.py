@@ -83,7 +83,11 @@ class Permissions(Policy):
 
 
 def apply(ctx: Context, config: Config) -> None:
+    def prompt() -> str:
+        why = config.mode == "workspace-write" and permissions.why_read_only()
+        return f"{_PROMPTS['read-only']} The cause: {why}." if why else _PROMPTS[config.mode]
+
     permissions = Permissions(ctx, config.mode)
     ctx.on("tools/pre-execute", permissions.decide)
-    ctx.prompt.add("permissions", _PROMPTS[config.mode])
+    ctx.prompt.add("permissions", prompt)
     ctx.provide("permissions", permissions)

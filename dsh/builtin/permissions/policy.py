@@ -8,6 +8,8 @@ from dsh.builtin.permissions.git import GitPaths
 from dsh.builtin.sandbox.contract import Grant
 from dsh.builtin.sandbox.paths import holds_home, route, within
 
+_LOADED = "is code or configuration that dsh loads"
+
 
 class Policy:
     def __init__(self, ctx: Context, mode: str) -> None:
@@ -61,6 +63,11 @@ class Policy:
         outermost = [path for path in protected if protected.keys().isdisjoint(path.parents)]
         return Grant(self.temp, self._workspace, outermost, keys.resolve()), None
 
+    def why_read_only(self) -> str | None:
+        """What keeps the whole workspace from being written, as far as dsh's own paths tell."""
+        paths = (each.resolve() for each in (self._ctx.home, *self._ctx.trusted_paths))
+        return self._against_workspace({x: f"{x} {_LOADED}" for x in paths})
+
     def _against_workspace(self, protected: dict[Path, str]) -> str | None:
         if self.mode == "read-only":
             return "the permission mode is read-only"
@@ -78,7 +85,7 @@ class Policy:
         home = self._ctx.home
         kinds = {
             "is part of DSH_HOME": [home, home / "patch.yml", self._ctx.credentials.directory],
-            "is code or configuration that dsh loads": self._ctx.trusted_paths,
+            _LOADED: self._ctx.trusted_paths,
             "is hard-linked to files outside the workspace": _linked_packages(self._workspace),
             "holds hooks or configuration for git": dict.fromkeys(self._git),
         }

@@ -1,9 +1,12 @@
 import fcntl
 import os
 import signal
+import subprocess
+import sys
 import tracemalloc
 
 import pytest
+from uv import find_uv_bin
 
 from tests.builtin.sandbox.support import BACKENDS, eventually, need, put, python
 
@@ -87,6 +90,10 @@ def test_secret_variables_are_withheld(shell, monkeypatch):
     for name, value in {
         "DEEPSEEK_API_KEY": "hush",
         "DATABASE_URL": "postgres://me:hush@db/x",
+        "MYSQL_PWD": "hush",
+        "DB_PW": "hush",
+        "MY_PRIVATEKEY": "hush",
+        "DB_CONN": "Server=x;Password=hush",
         "GROQ": "hush",
         "GIT_CONFIG_COUNT": "1",
         "GIT_CONFIG_KEY_0": "http.extraHeader",
@@ -97,6 +104,13 @@ def test_secret_variables_are_withheld(shell, monkeypatch):
     shell.harness.ctx.credentials.get("GROQ")
     seen = shell.succeeds("env; git config --list")
     assert "hush" not in seen and ":/plain" in seen
+
+
+def test_uv_runs_in_a_project_with_no_writable_cache_of_its_own(shell):
+    put(shell.workspace / "pyproject.toml", '[project]\nname = "p"\nversion = "1"\n')
+    uv, options = find_uv_bin(), ["--offline", "--python", sys.executable]
+    subprocess.run([uv, "sync", "--no-cache", *options], cwd=shell.workspace, check=True)
+    assert shell.succeeds(f"{uv} run --offline python -c 'print(6 * 7)'") == "42\n"
 
 
 def test_calls_leak_no_descriptors(shell):

@@ -128,3 +128,13 @@ def test_with_no_backend_each_command_asks(machine):
 @pytest.mark.parametrize("mode", ["workspace-write", "full-access"])
 def test_a_path_with_a_nul_is_an_error(machine, mode):
     assert "null" in machine.boot(mode).call("read", file_path="a\0b").error.message
+
+
+def test_the_model_is_told_when_the_whole_workspace_is_read_only(machine):
+    ctx = machine.boot().harness.ctx
+    assert "you can write in the workspace" in ctx.prompt.render()
+    undo = ctx.protect(machine.workspace)
+    assert "read-only" in ctx.prompt.render() and "that dsh loads" in ctx.prompt.render()
+    assert machine.call("write", file_path="f", content="").error.code == "DENIED"
+    undo()
+    assert machine.value("write", file_path="f", content="")["created"]
