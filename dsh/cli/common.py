@@ -31,6 +31,10 @@ def home() -> Path:
 
     from dsh.profiles.home import open_home
 
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        raise Usage("the current directory has been deleted", "change to one that exists") from None
     return open_home(Path(os.environ.get("DSH_HOME") or click.get_app_dir("dsh")))
 
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
+import fcntl
 import gc
 import json
 import os
 import signal
 import sys
+import termios
 import threading
 from collections.abc import Awaitable, Callable
 from typing import Any, TextIO
@@ -28,6 +31,13 @@ def run_app(plan: Plan, **invocation: Any) -> int:
         return int(await app.run(Invocation(stdout, **invocation)) or 0)
 
     return _launch(plan, run)
+
+
+def warn_of_unread_input() -> None:
+    with contextlib.suppress(OSError):
+        if not os.isatty(0) and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4))):
+            hint = "to send it, pipe it in with the task: { echo TASK; COMMAND; } | dsh -"
+            warn("standard input is not part of the task", hint)
 
 
 def print_tools(plan: Plan, compact: bool) -> int:

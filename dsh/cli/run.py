@@ -92,8 +92,10 @@ def run(
     if text is not None and not text.strip():
         raise Usage("the task is empty", 'say what to do: dsh "fix the failing test"')
     plan = _plan(**boot)
-    from dsh.cli.launch import run_app
+    from dsh.cli.launch import run_app, warn_of_unread_input
 
+    if text is not None:
+        warn_of_unread_input()
     return run_app(plan, task=text, json=as_json, resume=resume, continue_latest=latest)
 
 

@@ -109,8 +109,11 @@ def _run_tests(change: Change, project: Path) -> Iterator[Finding]:
     # Left to itself, pytest would take settings from whatever project lies above this one.
     own = ("pytest.toml", "pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg")
     config = next((str(project / name) for name in own if (project / name).exists()), os.devnull)
-    words = ["-q", "-p", "no:cacheprovider", "--import-mode=importlib", f"--rootdir={project}"]
-    words += ["-c", config, f"--confcutdir={project}"]
+    words = ["-q", "-p", "no:cacheprovider", "-c", config]
+    words += [f"--rootdir={project}", f"--confcutdir={project}"]
+    # With the tests' directories last on the path, or not on it, the wheel is what they import.
+    if not re.search(rb"import-mode\W+importlib", Path(config).read_bytes()):
+        words.append("--import-mode=append")
     command = [str(python), "-P", "-m", "pytest", *words]
     status = subprocess.run(command, cwd=project, env=environment, stdout=sys.stderr).returncode
     if status == 5:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 import sys
 from collections.abc import Iterator
 
@@ -14,9 +15,12 @@ from dsh.profiles.package import HOST_NAME, Package, metadata_directories, norma
 from dsh.profiles.scan import installed_files
 from dsh.profiles.snapshot import Snapshot
 
+_AUTHORS_EXTRA = r"""extra\s*==\s*["'](dev|develop|tests?|testing|docs?|lint|typing)["']"""
+
 
 def lint(staged: Snapshot, package: Package) -> Iterator[Finding]:
-    declared = {normalized(each.name): each for each in map(parse, package.requires) if each}
+    lines = (line for line in package.requires if not re.search(_AUTHORS_EXTRA, line))
+    declared = {normalized(each.name): each for each in map(parse, lines) if each}
     if HOST_NAME not in declared or not declared[HOST_NAME].specifier:
         series = ".".join(staged.host.dsh.version.split(".")[:2])
         fix = f'add "{HOST_NAME}>={series}" to `dependencies` in pyproject.toml'

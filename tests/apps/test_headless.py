@@ -38,6 +38,7 @@ def test_stdout_is_the_answer_alone_and_the_task_may_come_from_stdin(dsh):
     run = dsh(*reporter(dsh), "-", input="two\nlines 好\n")
     assert run.json()[:2] == ["org/name", ["two\nlines 好"]]
     assert run.stderr == "from print\nfrom the descriptor\n"
+    assert "not part of the task" in dsh(*reporter(dsh), "review", input="a diff").stderr
 
 
 def test_dsh_tools_prints_exactly_what_a_model_is_sent(dsh):

@@ -71,6 +71,10 @@ FINDINGS = {
     "patch": ({"patch": "- {id: nope, disabled: true}"}, "no row has the id 'nope'"),
     "host's library": ({"files": {"a/x.py": "def f():\n import httpx"}}, "a/x.py:2 imports httpx"),
     "transitive": ({"files": {"a/x.py": "import leaf"}, "requires": [*HOST, "dep"]}, "add leaf"),
+    "dev extra": (
+        {"files": {"a/x.py": "import leaf"}, "requires": [*HOST, "leaf; extra == 'dev'"]},
+        "imports leaf",
+    ),
     "thread": ({"code": THREAD}, "still runs after unload"),
     "task": ({"code": TASK}, "the task sleep still runs"),
     "dispose": ({"code": "def apply(ctx): ctx.on('dispose', lambda: 1 / 0)"}, "failed to clean up"),
@@ -91,9 +95,8 @@ def test_check_tests_the_wheel_and_not_the_source_tree(dsh):
     dsh.use_real_index()
     dsh("plugin", "new", "p")
     dsh.write(dsh.cwd / "p/src/p/data.txt", "x")
-    dsh.write(
-        dsh.cwd / "p/tests/test_data.py", "import p\ndef test(): open(p.__path__[0] + '/data.txt')"
-    )
+    dsh.write(dsh.cwd / "p/tests/helpers.py", "import p\nDATA = p.__path__[0] + '/data.txt'")
+    dsh.write(dsh.cwd / "p/tests/test_data.py", "import helpers\ndef test(): open(helpers.DATA)")
     with open(dsh.cwd / "p/pyproject.toml", "a") as file:
         file.write('[tool.uv.build-backend]\nwheel-exclude = ["*.txt"]\n')
     checked = dsh("plugin", "check", "--test", "./p", code=1)

@@ -3,7 +3,8 @@
 import inspect
 import re
 from collections.abc import Callable
-from typing import Annotated, Any, get_type_hints, overload
+from types import NoneType, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints, overload
 
 from pydantic import ConfigDict, Field, TypeAdapter, create_model
 
@@ -12,6 +13,7 @@ from dsh.core.tools.calls import ToolCall
 from dsh.core.tools.definition import ToolDefinition, ToolOutput, define_tool
 
 Function = Callable[..., Any]
+_JSON = (Any, object, str, int, float, bool, NoneType, list, dict, Union, UnionType)
 
 
 @overload
@@ -69,7 +71,7 @@ def _define(function: Function, name: str, safe: bool, timeout: float | None) ->
         return as_json(await function(**arguments(args, call)))
 
     schema = returns.json_schema(mode="serialization", by_alias=False)
-    converts = any(mark in repr(schema) for mark in ("'title'", "'format'", "'enum'"))
+    converts = not _is_json(hints.get("return", Any))
     return define_tool(
         name=name,
         description=description,
@@ -79,6 +81,15 @@ def _define(function: Function, name: str, safe: bool, timeout: float | None) ->
         is_concurrency_safe=lambda args: safe,
         timeout=timeout,
     )
+
+
+def _is_json(hint: Any) -> bool:
+    origin, inner = get_origin(hint) or hint, get_args(hint)
+    if origin is Annotated:
+        return _is_json(inner[0])
+    if origin is dict and inner and inner[0] is not str:
+        return False
+    return origin in _JSON and all(map(_is_json, inner))
 
 
 def _read_docstring(text: str) -> tuple[str, dict[str, str]]:

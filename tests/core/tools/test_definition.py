@@ -102,6 +102,20 @@ def test_a_typed_function_becomes_a_tool(harness):
     assert harness.call("repeat", {"json": "a", "times": 0}).error.code == "INVALID_ARGS"
 
 
+@pytest.mark.parametrize(
+    ("hint", "value", "expected"),
+    [(dict[int, str], {1: "a"}, {"1": "a"}), (set[str], {"a"}, ["a"])],
+)
+def test_a_declared_container_is_converted(harness, hint, value, expected):
+    @tool
+    def get() -> hint:
+        """Give the value."""
+        return value
+
+    harness.ctx.tools.register(get)
+    assert json.loads(harness.call("get").text) == expected
+
+
 def test_a_declared_return_type_is_converted_and_enforced(harness):
     @tool(name="weather", concurrency_safe=True)
     async def read(day: datetime.date, degrees: str) -> Reading:

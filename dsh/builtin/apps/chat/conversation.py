@@ -8,6 +8,8 @@ from dsh.builtin.apps.chat.keyboard import Keyboard
 from dsh.builtin.apps.progress import Progress
 from dsh.builtin.apps.screen import BOLD, DIM, YELLOW, Screen
 
+_KEYS = "Ctrl-C ends a turn, Ctrl-D the chat. Alt-Enter starts a new line."
+
 
 class Conversation:
     def __init__(self, ctx: Context, invocation: Invocation) -> None:
@@ -25,13 +27,15 @@ class Conversation:
         resuming = invocation.resume is not None or invocation.continue_latest
         session = invocation.open_session(ctx.sessions) if resuming else None
         screen.line(f"dsh chat with {model.provider}/{model.model} in {ctx.workspace}", BOLD)
-        screen.line("Ctrl-C ends a turn, Ctrl-D the chat. Alt-Enter starts a new line.", DIM)
+        screen.line(_KEYS, DIM)
         if session:
             self._recap(session)
 
         message: str | None = invocation.task or ""
-        while message is not None and message.strip() != "/exit":
-            if message.strip():
+        while message is not None and message.strip() not in ("/exit", "/quit"):
+            if message.strip() == "/help":
+                screen.line(_KEYS, DIM)
+            elif message.strip():
                 session = session or ctx.sessions.create()
                 await self._turn(ctx.agents.create(session, model), message)
             screen.line("")
