@@ -1,13 +1,12 @@
 """Tiny plugin packages: wheels for dsh, llm and pipx, and tarballs for upstream."""
 
-import base64
-import hashlib
 import io
 import json
 import secrets
 import tarfile
-import zipfile
 from pathlib import Path
+
+from dsh.plugin_manager.wheels import write_wheel
 
 # It leaves evidence that it was mounted: a file after a trial boot, and a line after a real one.
 _PLUGIN = """\
@@ -79,11 +78,6 @@ def _wheel(directory: Path, name: str, package: dict[str, str], entry_points: st
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         f"{info}/entry_points.txt": entry_points,
     }
-    path, record = directory / f"{name}-1.0-py3-none-any.whl", ""
-    with zipfile.ZipFile(path, "w") as archive:
-        for file, text in files.items():
-            archive.writestr(file, data := text.encode())
-            digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
-            record += f"{file},sha256={digest},{len(data)}\n"
-        archive.writestr(f"{info}/RECORD", f"{record}{info}/RECORD,,\n")
+    path = directory / f"{name}-1.0-py3-none-any.whl"
+    write_wheel(path, info, {file: text.encode() for file, text in files.items()})
     return path

@@ -108,6 +108,9 @@ class Group(Command, click.Group):
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+patch_option = click.option(
+    "--patch", "patches", type=click.Path(), multiple=True, help="Apply a patch file on top."
+)
 
 
 def out(text: str, end: str = "\n") -> None:

@@ -9,9 +9,7 @@ from dsh.cli.run import parse_model
 
 @click.command(cls=Command)
 @click.argument("choice", metavar="[PROVIDER/MODEL]", required=False, callback=parse_model)
-@click.option(
-    "--patch", "patches", type=click.Path(), multiple=True, help="Apply a patch file on top."
-)
+@common.patch_option
 @common.json_option
 def model(choice: tuple[str, str] | None, patches: tuple[str, ...], as_json: bool) -> None:
     """Show the model in use, or save one as the default."""

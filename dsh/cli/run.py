@@ -46,13 +46,7 @@ def boot_options(command: F) -> F:
             multiple=True,
             help="Add a package for this run only.",
         ),
-        click.option(
-            "--patch",
-            "patches",
-            type=click.Path(),
-            multiple=True,
-            help="Apply a patch file on top.",
-        ),
+        common.patch_option,
     ):
         command = option(command)
     return command

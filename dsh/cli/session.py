@@ -15,11 +15,10 @@ def session() -> None:
 @common.json_option
 def list_(as_json: bool) -> None:
     """List the sessions, the newest first."""
-    import time
 
     from dsh.core.errors import DshError
     from dsh.core.session import catalog
-    from dsh.core.terminal import warn
+    from dsh.core.terminal import local_time, warn
 
     records = []
     for path in catalog.newest_first(common.home() / "sessions"):
@@ -28,9 +27,8 @@ def list_(as_json: bool) -> None:
         except DshError as error:
             warn(error.message, error.hint)
             continue
-        updated = time.strftime("%Y-%m-%dT%H:%M:%S%z", time.localtime(found.updated))
         task = found.task if as_json else " ".join(found.task.split())[:60]
-        records.append({**found._asdict(), "updated": updated, "task": task})
+        records.append({**found._asdict(), "updated": local_time(found.updated), "task": task})
     common.listing(records, as_json, "No sessions yet")
 
 

@@ -2,6 +2,7 @@
 
 import re
 import sys
+import time
 from typing import TextIO
 
 # C0 and C1 controls but tab and newline, and the overrides that reorder a line.
@@ -17,6 +18,10 @@ def printable(text: str) -> str:
     """`text` with control characters spelled out, so that a terminal obeys none."""
     text = well_formed(text).replace("\r\n", "\n")
     return re.sub(_CONTROL, lambda match: ascii(match[0])[1:-1], text)
+
+
+def local_time(seconds: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S%z", time.localtime(seconds))
 
 
 def show(text: str, stream: TextIO | None = None, *, end: str = "\n") -> None:

@@ -129,7 +129,13 @@ def want(change: Change, specs: Sequence[Spec], *, disabled: bool = False) -> Wa
     return Wanted(requirements, built, named)
 
 
-def stage(change: Change, manifest: Manifest, pins: Pins) -> tuple[Snapshot, list[Fault]]:
+def try_on(change: Change, wanted: Wanted) -> tuple[Snapshot, list[Fault]]:
+    """Resolve and build a generation that the profile will not switch to."""
+    pins = resolve(change.live, wanted, change.uv)
+    return _stage(change, Manifest(dict(wanted.requirements)), pins)
+
+
+def _stage(change: Change, manifest: Manifest, pins: Pins) -> tuple[Snapshot, list[Fault]]:
     """Build the generation, and find the faults that show in its metadata alone."""
     live = change.live
     fresh = live.differences(pins)
@@ -173,7 +179,7 @@ def _switch_to(change: Change, manifest: Manifest, pins: Pins) -> Outcome:
         if not change.dry_run:
             change.transaction.publish()
         return NOTHING
-    staged, faults = stage(change, manifest, pins)
+    staged, faults = _stage(change, manifest, pins)
     from dsh.plugin_manager.verify import verify
 
     progress("Trying a boot")

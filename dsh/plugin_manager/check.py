@@ -13,18 +13,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dsh.core.errors import DshError
-from dsh.plugin_manager.changes import Change, stage, want
+from dsh.plugin_manager.changes import Change, try_on, want
 from dsh.plugin_manager.doctor import Finding
 from dsh.plugin_manager.opening import open_host
 from dsh.plugin_manager.packaging_lint import lint
-from dsh.plugin_manager.resolver import resolve
 from dsh.plugin_manager.specs import Spec, parse_spec
 from dsh.plugin_manager.transaction import transaction
 from dsh.plugin_manager.trial import run_trial
 from dsh.plugin_manager.uv import with_options
 from dsh.profiles.home import Profile
 from dsh.profiles.layers import Overlays
-from dsh.profiles.manifest import Manifest
 from dsh.profiles.package import HOST_NAME
 from dsh.profiles.plan import Plan, make_plan
 from dsh.profiles.snapshot import Snapshot
@@ -49,8 +47,7 @@ def check(text: str, patches: list[Path], test: bool, **options: Any) -> Check:
             change = Change(opened, opened.live())
             wanted = want(change, [spec])
             [name] = [*wanted.named, *wanted.built]
-            pins = resolve(change.live, wanted, change.uv)
-            staged, faults = stage(change, Manifest(dict(wanted.requirements)), pins)
+            staged, faults = try_on(change, wanted)
             if (package := staged.inventory.packages.get(name)) is None:
                 raise DshError(f"{name} is part of the host, not a plugin", "name a plugin package")
             findings = [Finding(each.message, each.hint or "") for each in faults]
@@ -102,8 +99,7 @@ def _run_tests(change: Change, project: Path) -> Iterator[Finding]:
     live = change.live
     specs = {spec.name: spec for spec in _test_requirements(project, live)}
     wanted = want(change, [s for n, s in specs.items() if n not in live.manifest.requirements])
-    pins = resolve(live, wanted, change.uv)
-    python = stage(change, Manifest(dict(wanted.requirements)), pins)[0].environment.python
+    python = try_on(change, wanted)[0].environment.python
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     environment["DSH_HOME"] = str(live.profile.home / "tests")
     # Left to itself, pytest would take settings from whatever project lies above this one.

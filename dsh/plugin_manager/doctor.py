@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dsh.core.errors import DshError
+from dsh.core.kernel.config import folded
 from dsh.plugin_manager.lockfile import artifacts, read_lock
 from dsh.plugin_manager.opening import open_profile
 from dsh.plugin_manager.trial import run_trial
 from dsh.plugin_manager.venv import FALLBACK_PTH
-from dsh.plugin_manager.wheels import kept_file, sha256
+from dsh.plugin_manager.wheels import is_kept, kept_file, sha256
 from dsh.profiles.fallback import fallback_directory
 from dsh.profiles.generations import read_pointer
 from dsh.profiles.home import Profile
@@ -114,7 +115,7 @@ def _packages(live: Snapshot) -> Iterator[Finding]:
             yield Finding(f"{name} does not fit this dsh: {why}", fix)
     for name, pin in live.inventory.pins.items():
         for table in artifacts(pin):
-            if table.get("path", "").startswith("../../wheels/"):
+            if is_kept(table):
                 file = kept_file(live.profile, table)
                 if not file.is_file() or sha256(file) != table["hashes"]["sha256"]:
                     problem = f"the kept copy of {name} is missing or damaged"
@@ -125,22 +126,18 @@ def _dropped_keys(plan: Plan) -> Iterator[Finding]:
     """Config is replaced whole, so an override loses the keys that it does not repeat."""
     defaults = plan.snapshot.profile.command("--dump-default-config")
     for row in plan.rows.values():
-        final, kept = row.setter("config"), {_folded(key) for key in row.config}
+        final, kept = row.setter("config"), {folded(key) for key in row.config}
         # Keys that were meant for another plugin are rightly gone.
         swaps = (i for i, t in enumerate(row.touches) if t.operation.fields.get("name") == row.name)
         for touch in row.touches[next(swaps) :]:
             earlier = touch.operation.fields.get("config", {})
-            dropped = [key for key in earlier if _folded(key) not in kept]
+            dropped = [key for key in earlier if folded(key) not in kept]
             if dropped and not row.disabled:
                 yield Finding(
                     f"{final.operation.where} replaces the config of the row {row.id!r}, and so "
                     f"drops {', '.join(dropped)}, which {touch.layer.name} sets",
                     f"repeat those keys there; `{defaults}` shows them",
                 )
-
-
-def _folded(key: str) -> str:
-    return key.replace("_", "").lower()
 
 
 def _rebuild(live: Snapshot) -> str:

@@ -17,7 +17,7 @@ from dsh.plugin_manager.specs import Spec
 from dsh.plugin_manager.transaction import transaction
 from dsh.plugin_manager.trees import delete
 from dsh.plugin_manager.uv import Uv
-from dsh.plugin_manager.wheels import kept_file
+from dsh.plugin_manager.wheels import is_kept, kept_file
 from dsh.profiles.home import Profile
 from dsh.profiles.manifest import Indexes, Manifest, Requirement, write_manifest
 from dsh.profiles.snapshot import Snapshot
@@ -62,7 +62,7 @@ def _write(live: Snapshot, files: list[str], out: Path, uv: Uv) -> None:
     for name, pin in pins.items():
         for table in artifacts(pin):
             place = table.get("path") or table["url"]
-            if place.startswith("../../wheels/"):
+            if is_kept(table):
                 wheel = kept_file(profile, table)
                 (out / "wheels").mkdir(exist_ok=True)
                 shutil.copyfile(wheel, out / "wheels" / wheel.name)

@@ -28,8 +28,8 @@ def outcome_of(verdict: Verdict, generation: int | None) -> Outcome:
     before, after, warnings = verdict
     if before is None:
         return Outcome([], warnings, generation)
-    lines = [*_packages(before.snapshot, after.snapshot), *_rows(before.rows, after.rows)]
     old, new = before.snapshot, after.snapshot
+    lines = [*_packages(old, new), *_rows(before.rows, after.rows)]
     surprises = [*_bundleless(old, new), *_unknown_extras(old, new)]
     return Outcome(lines, [*surprises, *warnings], generation)
 

@@ -7,14 +7,12 @@ from collections.abc import Sequence
 
 from dsh.core.errors import DshError
 from dsh.core.terminal import warn
-from dsh.plugin_manager.changes import Change, stage, want
+from dsh.plugin_manager.changes import Change, try_on, want
 from dsh.plugin_manager.opening import open_host
-from dsh.plugin_manager.resolver import resolve
 from dsh.plugin_manager.specs import parse_spec
 from dsh.plugin_manager.transaction import transaction
 from dsh.profiles.generations import lease
 from dsh.profiles.home import Profile
-from dsh.profiles.manifest import Manifest
 from dsh.profiles.snapshot import Snapshot
 
 
@@ -26,8 +24,8 @@ def open_with(profile: Profile, texts: Sequence[str]) -> Snapshot:
         wanted = want(change, specs)
         tried = [*wanted.named, *wanted.built]
         enabled = {name: wanted.requirements[name]._replace(enabled=True) for name in tried}
-        manifest = Manifest({**wanted.requirements, **enabled})
-        staged, faults = stage(change, manifest, resolve(change.live, wanted, change.uv))
+        wanted = wanted._replace(requirements={**wanted.requirements, **enabled})
+        staged, faults = try_on(change, wanted)
         if faults:
             raise DshError(faults[0].message, faults[0].hint)
         directory = staged.directory.rename(profile.generations / f"with-{os.urandom(4).hex()}")

@@ -2,11 +2,11 @@
 
 import json
 import os
-import time
 from typing import Any
 
 from dsh.core.errors import DshError
 from dsh.core.storage import locked
+from dsh.core.terminal import local_time
 from dsh.plugin_manager.opening import open_host, open_profile
 from dsh.plugin_manager.sweep import sweep
 from dsh.plugin_manager.transaction import transaction
@@ -37,7 +37,7 @@ def history_of(profile: Profile) -> list[dict[str, Any]]:
     for number in generations.numbers(profile, pointer):
         try:
             manifest = read_manifest(profile.generations / f"{number}/manifest.json")
-            made = time.strftime("%Y-%m-%dT%H:%M:%S%z", time.localtime(manifest.time))
+            made = local_time(manifest.time)
             about: dict[str, Any] = {"time": made, "change": manifest.change}
         except (DshError, OSError):
             about = {"time": None, "change": "(unreadable)"}

@@ -20,6 +20,8 @@ from dsh.profiles.environment import LockEntry
 from dsh.profiles.home import Profile
 from dsh.profiles.package import Package
 
+_KEPT = "../../wheels/"  # the profile's wheels, as a generation's lock names them
+
 
 def write_wheel(path: Path, dist_info: str, files: Mapping[str, bytes]) -> None:
     """Zip `files` with a RECORD, the same bytes for the same files."""
@@ -68,11 +70,15 @@ def keep(profile: Profile, archive: Path) -> dict[str, object]:
         os.replace(shutil.copyfile(archive, kept.with_name("draft")), kept)
         for path in (kept, kept.parent, profile.wheels):
             fsync_path(path)
-    return {"path": f"../../wheels/{digest[:16]}/{archive.name}", "hashes": {"sha256": digest}}
+    return {"path": f"{_KEPT}{digest[:16]}/{archive.name}", "hashes": {"sha256": digest}}
+
+
+def is_kept(table: Mapping[str, str]) -> bool:
+    return table.get("path", "").startswith(_KEPT)
 
 
 def kept_file(profile: Profile, table: Mapping[str, str]) -> Path:
-    return profile.wheels / table["path"].removeprefix("../../wheels/")
+    return profile.wheels / table["path"].removeprefix(_KEPT)
 
 
 def pin_wheel(profile: Profile, wheel: Path) -> LockEntry:

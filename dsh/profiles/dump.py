@@ -1,21 +1,12 @@
 """Rows as YAML, with the layer behind each one."""
 
-import os
 from collections.abc import Iterable
 from typing import Any
 
 from dsh.core.terminal import printable
 from dsh.profiles.compose import Row
-from dsh.profiles.patch import is_file_name
+from dsh.profiles.patch import plugin_name
 from dsh.profiles.yaml_writer import to_yaml
-
-
-def plugin_name(row: Row) -> str:
-    """The row's `name`, with a file's path made absolute."""
-    if not is_file_name(row.name):
-        return row.name
-    directory = row.setter("name").layer.directory or ""
-    return os.path.abspath(os.path.join(directory, os.path.expanduser(row.name)))
 
 
 def as_mapping(row: Row) -> dict[str, Any]:

@@ -13,7 +13,7 @@ def fallback_directory(home: Path, host: Host) -> Path:
     return host.directory(home) / "fallback"
 
 
-def wrong_links(home: Path, host: Host) -> list[str]:
+def _wrong_links(home: Path, host: Host) -> list[str]:
     """The entries that are missing, stray, or point somewhere else."""
     found: dict[str, str | None] = {}
     with suppress(FileNotFoundError), os.scandir(fallback_directory(home, host)) as entries:
@@ -22,19 +22,17 @@ def wrong_links(home: Path, host: Host) -> list[str]:
     return sorted({name for name, _ in found.items() ^ host.links.items()})
 
 
-def heal(home: Path, host: Host) -> list[str]:
-    """Put the links right, and return those that were not."""
-    if not wrong_links(home, host):
-        return []
+def heal(home: Path, host: Host) -> None:
+    """Put the links right."""
+    if not _wrong_links(home, host):
+        return
     directory = fallback_directory(home, host)
     with locked(host.directory(home) / "lock"):
         directory.mkdir(exist_ok=True)
-        wrong = wrong_links(home, host)
-        for name in wrong:
+        for name in _wrong_links(home, host):
             link = directory / name
             if link.is_dir() and not link.is_symlink():  # a copy of the home that followed links
                 shutil.rmtree(link)
             link.unlink(missing_ok=True)
             if name in host.links:
                 link.symlink_to(host.links[name])
-    return wrong

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from dsh.core.errors import DshError, did_you_mean
-from dsh.profiles.compose import Operation
+from dsh.profiles.compose import Operation, Row
 from dsh.profiles.yaml_reader import Map, Seq, read_yaml
 
 VERSION = 1
@@ -24,6 +25,14 @@ _SHAPE = "a patch is a list: each entry starts with `- id: ROW` or `- insert:`"
 
 def is_file_name(name: str) -> bool:
     return name.endswith(".py") or "/" in name
+
+
+def plugin_name(row: Row) -> str:
+    """The row's `name`, with a file's path made absolute."""
+    if not is_file_name(row.name):
+        return row.name
+    directory = row.setter("name").layer.directory or ""
+    return os.path.abspath(os.path.join(directory, os.path.expanduser(row.name)))
 
 
 def read_patch(path: Path, label: str | None = None) -> Sequence[Operation]:

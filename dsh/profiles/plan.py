@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 
 from dsh.core.errors import DshError, did_you_mean
 from dsh.profiles.compose import Composition, Fault, Row, compose
-from dsh.profiles.dump import plugin_name
 from dsh.profiles.host import SOURCE
 from dsh.profiles.layers import Overlays, all_layers, unusable
 from dsh.profiles.package import HOST_NAME
-from dsh.profiles.patch import is_file_name
+from dsh.profiles.patch import is_file_name, plugin_name
 from dsh.profiles.settings import settings_file
 from dsh.profiles.snapshot import Snapshot
 from dsh.profiles.step import Step

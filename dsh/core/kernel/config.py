@@ -32,10 +32,10 @@ def build_config(schema: type | None, given: Mapping[str, Any]) -> Any:
         return validate_model(schema, given)
 
     fields = {field.name: field for field in dataclasses.fields(schema) if field.init}
-    names = {_folded(name): name for name in fields}
+    names = {folded(name): name for name in fields}
     values: dict[str, Any] = {}
     for key, value in given.items():
-        name = names.get(_folded(str(key)))
+        name = names.get(folded(str(key)))
         if name is None:
             raise ConfigError(f"unknown key {key!r}{did_you_mean(str(key), map(camel, fields))}")
         if name in values:
@@ -56,7 +56,7 @@ def build_config(schema: type | None, given: Mapping[str, Any]) -> Any:
         raise ConfigError(str(error)) from error
 
 
-def _folded(key: str) -> str:
+def folded(key: str) -> str:
     return key.replace("_", "").lower()
 
 
