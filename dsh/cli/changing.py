@@ -11,7 +11,7 @@ import click
 from dsh.cli import common
 
 if TYPE_CHECKING:
-    from dsh.plugin_manager.changes import Change
+    from dsh.plugin_manager.apply import Change
     from dsh.plugin_manager.outcome import Outcome
     from dsh.plugin_manager.transaction import Transaction
     from dsh.plugin_manager.trial_process import TrialProcess
@@ -63,7 +63,7 @@ def begin(
 @contextmanager
 def changing(*, create: bool = False, dry_run: bool = False, **options: Any) -> Iterator[Change]:
     with begin(common.profile(), create=create, **options) as (transaction, process):
-        from dsh.plugin_manager.changes import Change
+        from dsh.plugin_manager.apply import Change
 
         yield Change(transaction, transaction.live(), process, dry_run)
 

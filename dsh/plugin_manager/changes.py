@@ -1,42 +1,27 @@
-"""The changes that `dsh plugin` makes: each says what is wanted, and shares one way to get it."""
+"""The changes that `dsh plugin` makes: each says which packages are wanted."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
 
 from dsh.core.errors import DshError
 from dsh.plugin_manager import indexes
-from dsh.plugin_manager.fitness import clashes, graph_of
+from dsh.plugin_manager.apply import Change, switch_to
+from dsh.plugin_manager.fitness import graph_of
 from dsh.plugin_manager.lockfile import Pins
-from dsh.plugin_manager.outcome import NOTHING, Outcome, outcome_of
+from dsh.plugin_manager.outcome import Outcome
 from dsh.plugin_manager.queries import known
 from dsh.plugin_manager.resolver import Wanted, resolve
 from dsh.plugin_manager.sources import fetch
 from dsh.plugin_manager.specs import Spec
-from dsh.plugin_manager.transaction import Transaction
-from dsh.plugin_manager.trial_process import TrialProcess
-from dsh.plugin_manager.uv import Uv, progress
-from dsh.profiles.compose import Fault
+from dsh.plugin_manager.staging import stage
+from dsh.plugin_manager.uv import progress
 from dsh.profiles.manifest import Indexes, Manifest, Requirement
 from dsh.profiles.package import normalized
 from dsh.profiles.snapshot import Snapshot
-
-
-class Change(NamedTuple):
-    """What a change has to work with."""
-
-    transaction: Transaction
-    live: Snapshot
-    process: TrialProcess | None = None
-    dry_run: bool = False
-
-    @property
-    def uv(self) -> Uv:
-        return self.transaction.uv
 
 
 def add(change: Change, specs: Sequence[Spec], *, disabled: bool = False) -> Outcome:
@@ -69,7 +54,7 @@ def remove(change: Change, names: Sequence[str]) -> Outcome:
         e.name for e in graph_of(remaining.values(), live.host, live.inventory.packages).edges
     }
     pins = {name: pin for name, pin in live.inventory.pins.items() if name in needed}
-    outcome = _switch_to(change, Manifest(remaining, f"remove {' '.join(chosen)}"), pins)
+    outcome = switch_to(change, Manifest(remaining, f"remove {' '.join(chosen)}"), pins)
     stays = [f"~ {name} stays as a dependency, with no rows" for name in chosen if name in pins]
     return outcome._replace(lines=[*outcome.lines, *stays])
 
@@ -86,7 +71,7 @@ def set_enabled(change: Change, names: Sequence[str], enabled: bool) -> Outcome:
             )
         requirements[name] = requirements[name]._replace(enabled=enabled)
     label = f"{'enable' if enabled else 'disable'} {' '.join(chosen)}"
-    return _switch_to(change, Manifest(requirements, label), live.inventory.pins)
+    return switch_to(change, Manifest(requirements, label), live.inventory.pins)
 
 
 def want(change: Change, specs: Sequence[Spec], *, disabled: bool = False) -> Wanted:
@@ -129,27 +114,10 @@ def want(change: Change, specs: Sequence[Spec], *, disabled: bool = False) -> Wa
     return Wanted(requirements, built, named)
 
 
-def try_on(change: Change, wanted: Wanted) -> tuple[Snapshot, list[Fault]]:
+def try_on(change: Change, wanted: Wanted) -> tuple[Snapshot, list[DshError]]:
     """Resolve and build a generation that the profile will not switch to."""
     pins = resolve(change.live, wanted, change.uv)
-    return _stage(change, Manifest(dict(wanted.requirements)), pins)
-
-
-def _stage(change: Change, manifest: Manifest, pins: Pins) -> tuple[Snapshot, list[Fault]]:
-    """Build the generation, and find the faults that show in its metadata alone."""
-    live = change.live
-    fresh = live.differences(pins)
-    # Downloads may need the credentials that came with an index.
-    concerned = [each.indexes for each in manifest.requirements.values() if each.name in fresh]
-    uv = change.uv._replace(indexes=indexes.combine(change.uv.indexes, concerned))
-    uv = uv._replace(preload=("dsh.plugin_manager.verify",))
-    staged = change.transaction.stage(live, manifest, pins, uv)
-    old = {fault.key for fault in clashes(live.host, live.inventory.packages)}
-    faults = [each for each in clashes(live.host, staged.inventory.packages) if each.key not in old]
-    unfit = {
-        why for name, why in staged.inventory.unfit.items() if name not in live.inventory.unfit
-    }
-    return staged, faults + [Fault(why, why, "use a version that fits") for why in sorted(unfit)]
+    return stage(change.transaction, change.live, Manifest(dict(wanted.requirements)), pins)
 
 
 def _lost_source(live: Snapshot, each: Requirement) -> DshError | None:
@@ -170,19 +138,4 @@ def _apply(change: Change, wanted: Wanted, label: str) -> Outcome:
     progress("Resolving")
     uv = change.uv._replace(preload=("dsh.profiles.scan", "email.parser", "email.policy"))
     pins = resolve(change.live, wanted, uv)
-    return _switch_to(change, Manifest(dict(wanted.requirements), label), pins)
-
-
-def _switch_to(change: Change, manifest: Manifest, pins: Pins) -> Outcome:
-    live = change.live
-    if (manifest.requirements, pins) == (live.manifest.requirements, live.inventory.pins):
-        if not change.dry_run:
-            change.transaction.publish()
-        return NOTHING
-    staged, faults = _stage(change, manifest, pins)
-    from dsh.plugin_manager.verify import verify
-
-    progress("Trying a boot")
-    verdict = verify(live, staged, change.process, found=faults, untried=live.differences(pins))
-    generation = None if change.dry_run else change.transaction.commit(verdict.after.snapshot)
-    return outcome_of(verdict, generation)
+    return switch_to(change, Manifest(dict(wanted.requirements), label), pins)

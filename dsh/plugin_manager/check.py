@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dsh.core.errors import DshError
-from dsh.plugin_manager.changes import Change, try_on, want
-from dsh.plugin_manager.doctor import Finding
+from dsh.plugin_manager.apply import Change
+from dsh.plugin_manager.changes import try_on, want
+from dsh.plugin_manager.integrity import Finding
 from dsh.plugin_manager.opening import open_host
 from dsh.plugin_manager.packaging_lint import lint
 from dsh.plugin_manager.specs import Spec, parse_spec

@@ -2,32 +2,18 @@
 
 from __future__ import annotations
 
-import base64
-import csv
-import hashlib
 import platform
 from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 from dsh.core.errors import DshError
 from dsh.core.kernel.config import folded
-from dsh.plugin_manager.lockfile import artifacts, read_lock
+from dsh.plugin_manager.integrity import Finding, examine_files
 from dsh.plugin_manager.opening import open_profile
 from dsh.plugin_manager.trial import run_trial
-from dsh.plugin_manager.venv import FALLBACK_PTH
-from dsh.plugin_manager.wheels import is_kept, kept_file, sha256
-from dsh.profiles.fallback import fallback_directory
 from dsh.profiles.generations import read_pointer
 from dsh.profiles.home import Profile
-from dsh.profiles.package import metadata_directories
 from dsh.profiles.plan import Plan, boot_error, make_plan
-from dsh.profiles.snapshot import Snapshot
-
-
-class Finding(NamedTuple):
-    problem: str
-    fix: str
 
 
 class Report(NamedTuple):
@@ -38,7 +24,7 @@ class Report(NamedTuple):
 def examine(profile: Profile) -> Report:
     try:
         live = open_profile(profile)
-        findings = [*_links(live), *_environment(live), *_packages(live)]
+        findings = examine_files(live)
     except (DshError, FileNotFoundError) as error:
         if not profile.exists():
             raise
@@ -60,68 +46,6 @@ def examine(profile: Profile) -> Report:
     return Report(notes, findings)
 
 
-def _links(live: Snapshot) -> Iterator[Finding]:
-    """Wrong links were healed on opening, as at any start. What is left is beyond healing."""
-    fallback = fallback_directory(live.profile.home, live.host)
-    for name, target in live.host.links.items():
-        if not (fallback / name).exists():
-            yield Finding(f"the host's {target} is missing", "reinstall dsh")
-    pth = live.environment.site_packages / FALLBACK_PTH
-    if not pth.is_file() or (pth.parent / pth.read_text("utf-8").strip()).resolve() != fallback:
-        yield Finding("the environment does not lead to the host's packages", _rebuild(live))
-
-
-def _environment(live: Snapshot) -> Iterator[Finding]:
-    site, pins = live.environment.site_packages, live.inventory.pins
-    for name, pin in read_lock(live.directory / "pylock.toml").items():
-        follows_host = name in live.host.packages or name in live.host.first_party
-        if not follows_host and pins.get(name, {}).get("version") != pin.get("version"):
-            yield Finding(f"{name} is not at the version that the lock has", _rebuild(live))
-    present = metadata_directories(site)
-    for name in sorted(present.keys() - pins.keys()):
-        yield Finding(f"{name} is installed, but is not in the lock", _rebuild(live))
-    for name, package in live.inventory.packages.items():
-        if name not in present or present[name].stem.rpartition("-")[2] != package.version:
-            yield Finding(
-                f"{name}=={package.version} is in the lock, but not installed", _rebuild(live)
-            )
-        elif changed := next(_changed_files(present[name]), None):
-            yield Finding(f"{changed} of {name} is missing or was changed", _rebuild(live))
-
-
-def _changed_files(info: Path) -> Iterator[str]:
-    record = (info / "RECORD").read_text("utf-8") if (info / "RECORD").exists() else "RECORD,?="
-    for name, digest, *_ in filter(None, csv.reader(record.splitlines())):
-        algorithm, _, expected = digest.partition("=")
-        path = info.parent / name
-        if not digest or name.endswith(".pyc"):
-            continue
-        if not path.is_file():
-            yield name
-        # A script's first line was changed after uv had recorded it.
-        elif not name.startswith("../") and algorithm in hashlib.algorithms_guaranteed:
-            with open(path, "rb") as file:
-                actual = hashlib.file_digest(file, algorithm)
-            spellings = (base64.urlsafe_b64encode(actual.digest()).decode(), actual.hexdigest())
-            if expected.rstrip("=") not in (each.rstrip("=") for each in spellings):
-                yield name
-
-
-def _packages(live: Snapshot) -> Iterator[Finding]:
-    command = live.profile.command
-    for name in live.manifest.requirements:
-        if why := live.inventory.unfit.get(name):
-            fix = f"{command(f'plugin update {name}')}, or {command(f'plugin remove {name}')}"
-            yield Finding(f"{name} does not fit this dsh: {why}", fix)
-    for name, pin in live.inventory.pins.items():
-        for table in artifacts(pin):
-            if is_kept(table):
-                file = kept_file(live.profile, table)
-                if not file.is_file() or sha256(file) != table["hashes"]["sha256"]:
-                    problem = f"the kept copy of {name} is missing or damaged"
-                    yield Finding(problem, command(f"plugin update {name}"))
-
-
 def _dropped_keys(plan: Plan) -> Iterator[Finding]:
     """Config is replaced whole, so an override loses the keys that it does not repeat."""
     defaults = plan.snapshot.profile.command("--dump-default-config")
@@ -138,7 +62,3 @@ def _dropped_keys(plan: Plan) -> Iterator[Finding]:
                     f"drops {', '.join(dropped)}, which {touch.layer.name} sets",
                     f"repeat those keys there; `{defaults}` shows them",
                 )
-
-
-def _rebuild(live: Snapshot) -> str:
-    return live.profile.command("profile rebuild")

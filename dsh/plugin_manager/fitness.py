@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from dsh.profiles.compose import Fault
+from dsh.core.errors import DshError
 from dsh.profiles.graph import Edge, walk
 from dsh.profiles.host import Host
 from dsh.profiles.manifest import Requirement
@@ -66,9 +66,9 @@ def graph_of(
     return Graph(host, packages, walk((each.line for each in requirements), packages.get))
 
 
-def clashes(host: Host, installed: Mapping[str, Package]) -> list[Fault]:
+def clashes(host: Host, installed: Mapping[str, Package]) -> dict[tuple[str, str], DshError]:
     """Import packages and entry-point names that two distributions both claim."""
-    faults = []
+    found = {}
     owners: dict[tuple[str, str], str] = {}
     for package in (*host.packages.values(), *installed.values()):
         label = f"{package.name} (the host's)" if package.name in host.packages else package.name
@@ -81,8 +81,8 @@ def clashes(host: Host, installed: Mapping[str, Package]) -> list[Fault]:
             if owner != label and package.name in installed:
                 message = f"the {kind} {name!r} is claimed by both {owner} and {label}"
                 hint = "one of them must rename it; until then, keep them in separate profiles"
-                faults.append(Fault(f"{kind} {name}", message, hint))
-    return faults
+                found[kind, name] = DshError(message, hint)
+    return found
 
 
 def _runs_here(requires_python: str) -> bool:

@@ -17,7 +17,6 @@ from dsh.plugin_manager.transaction import PATCH_TEMPLATE, Transaction
 from dsh.plugin_manager.trial_process import TrialProcess
 from dsh.plugin_manager.verify import verify
 from dsh.plugin_manager.wheels import keep, sha256
-from dsh.profiles.compose import Fault
 from dsh.profiles.home import Profile
 from dsh.profiles.manifest import VERSION, Manifest, read_manifest
 from dsh.profiles.patch import read_patch
@@ -47,9 +46,9 @@ def import_profile(transaction: Transaction, directory: Path, process: TrialProc
     patch = directory / "patch.yml" if "patch.yml" in files else None
     staged = staged._replace(departed=staged.departed | departed, patch=patch)
     hint = "check the export, and that its indexes can be reached (--index gives a password)"
-    faults = [Fault(why, why, hint) for why in dict.fromkeys(staged.inventory.unfit.values())]
-    faults += clashes(staged.host, staged.inventory.packages)
-    verdict = verify(live, staged, process, found=faults, untried=live.differences(pins))
+    problems = [DshError(why, hint) for why in dict.fromkeys(staged.inventory.unfit.values())]
+    problems += clashes(staged.host, staged.inventory.packages).values()
+    verdict = verify(live, staged, process, found=problems, untried=live.differences(pins))
     # The packages first: they boot without the patch, and the same command completes the rest.
     number = transaction.commit(verdict.after.snapshot)
     for file in reversed(files):

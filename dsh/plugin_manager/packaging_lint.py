@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from importlib_metadata import PathDistribution
 
-from dsh.plugin_manager.doctor import Finding
+from dsh.plugin_manager.integrity import Finding
 from dsh.profiles.graph import parse
 from dsh.profiles.package import HOST_NAME, Package, metadata_directories, normalized
 from dsh.profiles.scan import installed_files

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 from dsh.core.errors import DshError
 from dsh.core.terminal import warn
-from dsh.plugin_manager.changes import Change, try_on, want
+from dsh.plugin_manager.apply import Change
+from dsh.plugin_manager.changes import try_on, want
 from dsh.plugin_manager.opening import open_host
 from dsh.plugin_manager.specs import parse_spec
 from dsh.plugin_manager.transaction import transaction

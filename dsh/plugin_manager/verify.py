@@ -27,10 +27,10 @@ def verify(
     staged: Snapshot,
     process: TrialProcess | None,
     *,
-    found: Collection[Fault] = (),
+    found: Collection[DshError] = (),
     untried: Collection[str] = (),
 ) -> Verdict:
-    """`found` are faults that the caller has already seen the change bring.
+    """`found` are problems that the caller has already seen the change bring.
 
     `untried` packages have new code, which must mount: if its row failed before as well, perhaps
     only for a variable that this shell lacks, that is no reason to let it in.
@@ -45,7 +45,8 @@ def verify(
         return list(new) if before else []
 
     # These need no plugin code to be run, and a trial would only add their consequences.
-    if faults := [*found, *brought(after.faults)]:
+    seen = [Fault(each.message, each.message, each.hint) for each in found]
+    if faults := [*seen, *brought(after.faults)]:
         raise _refusal(faults, after, _still_named(faults[0], before))
     trial = run_trial(after, process)
     if before and brought(trial.faults):
