@@ -6,11 +6,35 @@ from contextlib import suppress
 from pathlib import Path
 
 from dsh.core.storage import locked
+from dsh.profiles.environment import Environment
 from dsh.profiles.host import Host
+
+# Sorts first, so that the fallback comes before any editable package's source.
+FALLBACK_PTH = "00-dsh-fallback.pth"
 
 
 def fallback_directory(home: Path, host: Host) -> Path:
     return host.directory(home) / "fallback"
+
+
+def link_to(environment: Environment, home: Path, host: Host) -> None:
+    """Put the fallback on the environment's path, relatively, so that the home can be moved.
+
+    Python takes `..` off the path as it was spelled. Where a profile is a symbolic link, dsh spells
+    it through the link and a console script does not, so each spelling gets its own line.
+    """
+    site, fallback = environment.site_packages, fallback_directory(home, host)
+    lines = dict.fromkeys(os.path.relpath(fallback, start) for start in (site, site.resolve()))
+    (site / FALLBACK_PTH).write_text("".join(f"{line}\n" for line in lines), "utf-8")
+
+
+def leads_to_host(environment: Environment, home: Path, host: Host) -> bool:
+    site = environment.site_packages
+    try:
+        lines = (site / FALLBACK_PTH).read_text("utf-8", "replace").splitlines()
+    except OSError:
+        return False
+    return str(fallback_directory(home, host)) in (os.path.abspath(site / line) for line in lines)
 
 
 def _wrong_links(home: Path, host: Host) -> list[str]:
