@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dsh.plugin_manager.lockfile import artifacts, read_lock
-from dsh.plugin_manager.venv import FALLBACK_PTH
 from dsh.plugin_manager.wheels import is_kept, kept_file, sha256
-from dsh.profiles.fallback import fallback_directory
+from dsh.profiles.fallback import fallback_directory, leads_to_host
 from dsh.profiles.package import metadata_directories
 from dsh.profiles.snapshot import Snapshot
 
@@ -32,8 +31,7 @@ def _links(live: Snapshot) -> Iterator[Finding]:
     for name, target in live.host.links.items():
         if not (fallback / name).exists():
             yield Finding(f"the host's {target} is missing", "reinstall dsh")
-    pth = live.environment.site_packages / FALLBACK_PTH
-    if not pth.is_file() or (pth.parent / pth.read_text("utf-8").strip()).resolve() != fallback:
+    if not leads_to_host(live.environment, live.profile.home, live.host):
         yield Finding("the environment does not lead to the host's packages", _rebuild(live))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import sys
 from collections.abc import Collection, Mapping
@@ -11,14 +10,12 @@ from pathlib import Path
 from dsh.plugin_manager.lockfile import Pins, artifacts, lock_text
 from dsh.plugin_manager.uv import Uv, UvError
 from dsh.profiles.environment import Environment
-from dsh.profiles.fallback import fallback_directory
+from dsh.profiles.fallback import link_to
 from dsh.profiles.home import Profile
 from dsh.profiles.host import Host
 from dsh.profiles.manifest import Requirement
 from dsh.profiles.package import Package, metadata_directories
 
-# Sorts first, so that the fallback comes before any editable package's source.
-FALLBACK_PTH = "00-dsh-fallback.pth"
 _SHEBANG = rb"#!(?:/bin/sh\n'''exec' .*\n' '''|.*)\n"
 # Read by sh, this hands the file to Python; read by Python, it is a string.
 _RELOCATABLE_SHEBANG = b"""#!/bin/sh
@@ -30,9 +27,7 @@ _RELOCATABLE_SHEBANG = b"""#!/bin/sh
 def create(environment: Environment, profile: Profile, host: Host, uv: Uv) -> None:
     words = ["venv", "--relocatable", "--no-project", "--python", sys.executable]
     uv.run("cannot make an environment", *words, environment.root, lock=True)
-    site = environment.site_packages
-    fallback = os.path.relpath(fallback_directory(profile.home, host), site.resolve())
-    (site / FALLBACK_PTH).write_text(f"{fallback}\n", "utf-8")
+    link_to(environment, profile.home, host)
 
 
 def uninstall(environment: Environment, names: Collection[str], uv: Uv) -> None:
