@@ -11,10 +11,10 @@ import os
 import signal
 import sys
 import termios
-import threading
 from collections.abc import Awaitable, Callable
 from typing import Any, TextIO
 
+from dsh.cli.leaving import leave_within
 from dsh.core.agent.app import Invocation
 from dsh.core.kernel.context import Context
 from dsh.core.terminal import show, warn
@@ -22,6 +22,8 @@ from dsh.profiles.boot import booted
 from dsh.profiles.plan import NO_APP, Plan
 
 GRACE_SECONDS = 10
+UNLOAD_SECONDS = 60
+EXIT_SECONDS = 3
 
 
 def run_app(plan: Plan, **invocation: Any) -> int:
@@ -66,28 +68,22 @@ def _launch(plan: Plan, run: Callable[[Context, TextIO], Awaitable[int]]) -> int
         for number in (signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
                 signal.signal(number, stop)
-        async with booted(plan) as ctx:
-            gc.freeze()
-            return await run(ctx, stdout)
+        status = 1
+        try:
+            async with booted(plan) as ctx:
+                gc.freeze()
+                try:
+                    status = await run(ctx, stdout)
+                finally:
+                    leave_within(UNLOAD_SECONDS, status)
+        except asyncio.CancelledError:
+            status = 130
+            raise
+        finally:
+            leave_within(EXIT_SECONDS, status)
+        return status
 
     try:
-        status = asyncio.run(main())
+        return asyncio.run(main())
     except asyncio.CancelledError:
-        status = 130
-    _leave_stragglers(status)
-    return status
-
-
-def _leave_stragglers(status: int) -> None:
-    """Python would wait for ever for a thread that a plugin did not stop."""
-    for thread in threading.enumerate():
-        if not thread.daemon and thread is not threading.current_thread():
-
-            def leave(name: str = thread.name) -> None:
-                warn(f"a plugin's thread {name!r} is still running; exiting without it")
-                os._exit(status)
-
-            timer = threading.Timer(2, leave)
-            timer.daemon = True
-            timer.start()
-            return
+        return 130
