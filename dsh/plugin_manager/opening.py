@@ -3,7 +3,7 @@
 from dsh.core.errors import DshError
 from dsh.core.terminal import show
 from dsh.profiles.fallback import heal
-from dsh.profiles.generations import lease_live
+from dsh.profiles.generations import lease_live, stored_pointer
 from dsh.profiles.home import Profile
 from dsh.profiles.host import Host, load_host
 from dsh.profiles.snapshot import Snapshot, load_snapshot
@@ -20,13 +20,14 @@ def open_profile(profile: Profile) -> Snapshot:
     if not (profile.exists() or profile.made_on_demand):
         raise profile.missing()
     host = open_host(profile)
-    snapshot = _lease(profile, host) if profile.exists() else None
+    has_pointer = stored_pointer(profile.pointer_file) is not None
+    snapshot = _lease(profile, host) if has_pointer else None
     if snapshot and not snapshot.inventory.incomplete:
         return snapshot
 
     from dsh.plugin_manager.transaction import transaction
 
-    if profile.exists():
+    if has_pointer:
         show(f"dsh: building the environment of the profile {profile.name!r} for this dsh")
     with transaction(profile, host) as change:
         change.open(change.pointer.live, rebuild=snapshot is not None)

@@ -13,6 +13,11 @@ from dsh.profiles.manifest import read_manifest
 KEEP = 10
 
 
+def remembered(pointer: generations.Pointer) -> set[str]:
+    """The generations that a plugin has saved a path into."""
+    return {str(number) for numbers in pointer.remembered.values() for number in numbers}
+
+
 def sweep(profile: Profile, keep: int = KEEP) -> list[int]:
     """Clear debris, all but the newest `keep` generations, and wheels that none refers to."""
     pointer = generations.read_pointer(profile)
@@ -22,6 +27,7 @@ def sweep(profile: Profile, keep: int = KEEP) -> list[int]:
         with suppress(DshError, OSError):
             manifest = read_manifest(profile.generations / f"{pointer.live}/manifest.json")
             wanted.add(str(manifest.parent))
+    wanted |= remembered(pointer)
     trash, pruned = profile.generations / "trash", []
     delete(trash)
     for name in set(os.listdir(profile.generations)) - wanted:
@@ -32,6 +38,7 @@ def sweep(profile: Profile, keep: int = KEEP) -> list[int]:
             pruned += [int(name)] if name.isdecimal() and int(name) in numbers else []
     for debris in (*profile.directory.glob(".profile.json.*.tmp"), *profile.cache.glob("build-*")):
         delete(debris)
+    delete(profile.creating_file)
     records = [*profile.generations.glob("*/pylock.toml")]
     records += profile.generations.glob(f"{pointer.live}/envs/*/inventory.json")
     used = {x for each in records for x in re.findall(rb"wheels/(\w+)/", each.read_bytes())}

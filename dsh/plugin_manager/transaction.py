@@ -56,19 +56,20 @@ class Transaction:
         self.staging = profile.generations / "staging"
         self.pointer = Pointer(0, 0, {})
         self._is_new = False
+        self._synced_until = 0
 
     def begin(self, create: bool) -> None:
         profile = self.profile
         if profile.exists() or not create:
+            if not generations.stored_pointer(profile.pointer_file):
+                from dsh.plugin_manager.recovery import restore_pointer
+
+                restore_pointer(profile, self.host)
             self.pointer = generations.read_pointer(profile)
             return
-        # A first change that was killed leaves generations 1 and 2 at the most.
-        if {each.name for each in profile.generations.glob("[0-9]*")} - {"1", "2"}:
-            raise DshError(
-                f"{profile.pointer_file} is missing, but the profile has generations",
-                f"restore that file, or move {profile.directory} away to start afresh",
-            )
         self._is_new = True
+        profile.directory.mkdir(parents=True, exist_ok=True)
+        profile.creating_file.touch()
         delete(profile.generations)
         starter = {STARTER: Requirement(STARTER, "host")}
         first = self.derive(Manifest(starter, "create"), {})
@@ -89,13 +90,19 @@ class Transaction:
         if found and not rebuild:
             return found
         from dsh.plugin_manager.lockfile import read_lock
+        from dsh.plugin_manager.recovery import restore_inventory
 
-        final = environment_of(directory, self.host).root
-        donors = [Environment(root) for root in directory.glob("envs/*")]
+        environment = environment_of(directory, self.host)
+        final = environment.root
+        manifest = read_manifest(directory / "manifest.json")
+        pins = read_lock(directory / "pylock.toml")
+        if final.is_dir() and environment.read() is None:
+            restore_inventory(environment, manifest, pins)
+        roots = sorted(directory.glob("envs/*"), key=lambda root: root != final)
+        donors = [Environment(root) for root in roots]
         if found and not found.inventory.incomplete:
             donors = []  # a rebuild on request trusts no installed file
-        manifest = read_manifest(directory / "manifest.json")
-        built = self.derive(manifest, read_lock(directory / "pylock.toml"), donors)
+        built = self.derive(manifest, pins, donors)
         if found and built.inventory.packages.keys() < found.inventory.packages.keys():
             causes = "; ".join(dict.fromkeys(built.inventory.unfit.values()))
             raise DshError(f"cannot rebuild: {causes}", "the old environment was kept; try again")
@@ -124,12 +131,14 @@ class Transaction:
 
         staged = self._blank(manifest)._replace(inventory=base.inventory)
         clone(base.environment.root, staged.environment.root)
+        # Its inventory was the last thing written before it was synced.
+        self._synced_until = base.environment.inventory_file.stat().st_mtime_ns
         return apply_pins(staged, pins, uv)
 
     def commit(self, staged: Snapshot) -> int:
         number = self.pointer.last + 1
         self._seal(staged, self.profile.generations / str(number))
-        self.switch(Pointer(number, number, staged.departed))
+        self.switch(self.pointer._replace(live=number, last=number, departed=staged.departed))
         return number
 
     def switch(self, pointer: Pointer) -> None:
@@ -151,9 +160,11 @@ class Transaction:
         elif self._is_new:
             delete(self.profile.generations)
             delete(self.profile.wheels)
+            delete(self.profile.creating_file)
             self.profile.directory.rmdir()
 
     def _blank(self, manifest: Manifest) -> Snapshot:
+        self._synced_until = 0
         delete(self.staging)
         (self.staging / "envs").mkdir(parents=True)
         nothing = Inventory(ABI, {}, {}, {})
@@ -169,7 +180,7 @@ class Transaction:
         write_manifest(self.staging / "manifest.json", manifest)
         (self.staging / "pylock.toml").write_text(lock_text(staged.inventory.pins), "utf-8")
         staged.environment.write(staged.inventory)
-        sync_tree(self.staging)
+        sync_tree(self.staging, self._synced_until)
         delete(final)  # a change that was killed just before its switch
         self.staging.rename(final)
         fsync_path(final.parent)

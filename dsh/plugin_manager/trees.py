@@ -37,16 +37,18 @@ def clone(source: str | Path, target: str | Path) -> None:
                     shutil.copy2(entry, to)
 
 
-def sync_tree(root: Path) -> None:
-    """Make a new generation durable. A file with other links was, when its own was made."""
+def sync_tree(root: Path, synced_until: int = 0) -> None:
+    """Make a tree durable. `synced_until` is when the tree that it was cloned from last was."""
     directories, files = [str(root)], []
     for directory in directories:
         with os.scandir(directory) as entries:
             for entry in entries:
                 if entry.is_dir(follow_symlinks=False):
                     directories.append(entry.path)
-                elif not entry.is_symlink() and entry.stat().st_nlink == 1:
-                    files.append(entry.path)
+                elif entry.is_file(follow_symlinks=False):
+                    status = entry.stat()
+                    if status.st_nlink == 1 or status.st_mtime_ns > synced_until:
+                        files.append(entry.path)
     _for_each(fsync_path, [*files, *directories])
 
 

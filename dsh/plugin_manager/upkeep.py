@@ -1,14 +1,13 @@
 """Whole profiles: list, create, delete, read the history of, and collect."""
 
-import json
-import os
 from typing import Any
 
 from dsh.core.errors import DshError
 from dsh.core.storage import locked
 from dsh.core.terminal import local_time
+from dsh.plugin_manager.hosts import collect_hosts
 from dsh.plugin_manager.opening import open_host, open_profile
-from dsh.plugin_manager.sweep import sweep
+from dsh.plugin_manager.sweep import remembered, sweep
 from dsh.plugin_manager.transaction import transaction
 from dsh.plugin_manager.trees import delete
 from dsh.profiles import generations
@@ -54,9 +53,6 @@ def create_profile(profile: Profile) -> None:
 
 def delete_profile(profile: Profile) -> None:
     """Renamed away first, so that a kill leaves the whole profile or none of it."""
-    if not profile.directory.parent.resolve().is_relative_to(profile.home):
-        message = f"{profile.directory.parent} is a link that leads out of the home"
-        raise DshError(message, "delete the profile's directory by hand")
     with locked(
         profile.lock_file, f"dsh: waiting for another dsh that is changing {profile.name!r}"
     ):
@@ -77,17 +73,12 @@ def collect(profile: Profile, keep: int) -> list[int]:
         change.publish()
         pruned = sweep(profile, keep)
         delete(profile.cache)
-        current = _current_hosts(profile)
+        living, kept = collect_hosts(profile.home), remembered(change.pointer)
         for directory in profile.generations.glob("*/"):
             # Until a generation has this host's environment, an old one is what it is made from.
-            if (directory / "envs" / host.key).exists() and not generations.in_use(directory):
+            is_current = (directory / "envs" / host.key).exists()
+            if is_current and directory.name not in kept and not generations.in_use(directory):
                 for environment in directory.glob("envs/*"):
-                    if environment.name not in current:
+                    if environment.name not in living:
                         delete(environment)
     return pruned
-
-
-def _current_hosts(profile: Profile) -> set[str]:
-    """The keys of the installations that use this home and are still there."""
-    records = (json.loads(each.read_bytes()) for each in profile.home.glob("hosts/*.json"))
-    return {record["host"][0] for record in records if os.path.isdir(record["source"])}

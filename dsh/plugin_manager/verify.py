@@ -9,7 +9,7 @@ from dsh.core.errors import DshError
 from dsh.plugin_manager.trial import Trial, run_trial
 from dsh.plugin_manager.trial_process import TrialProcess
 from dsh.profiles.compose import Fault
-from dsh.profiles.layers import layers_of
+from dsh.profiles.departed import offered_rows
 from dsh.profiles.package import HOST_NAME
 from dsh.profiles.plan import Plan, boot_error, make_plan
 from dsh.profiles.settings import MODEL_ROW
@@ -74,10 +74,7 @@ def _offered(plan: Plan | None, staged: Snapshot) -> dict[str, str]:
     for row in plan.rows.values() if plan else ():
         if (package := row.touches[0].layer.package) not in (None, HOST_NAME):
             departed[row.id] = str(package)
-    for name, requirement in staged.manifest.requirements.items():
-        for layer in () if requirement.enabled else layers_of(staged, name):
-            departed |= {each.id: name for each in layer.operations if "name" in each.fields}
-    return departed
+    return departed | offered_rows(staged, enabled=False)
 
 
 def _still_named(fault: Fault, before: Plan | None) -> str | None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dsh.core.storage import write_atomic
+from dsh.profiles.derived import read_derived
 from dsh.profiles.package import Package
 
 LockEntry = dict[str, Any]
@@ -44,12 +45,14 @@ class Environment(NamedTuple):
 
     def read(self) -> Inventory | None:
         """None if there is no sound record, in which case the environment is built again."""
+        record = read_derived(self.inventory_file, abi=str, packages=dict, pins=dict, unfit=dict)
         try:
-            inventory = Inventory(**json.loads(self.inventory_file.read_bytes()))
+            inventory = Inventory(**record or {})
             packages = {name: Package(*each) for name, each in inventory.packages.items()}
-        except (OSError, ValueError, TypeError):
+        except TypeError:
             return None
-        return inventory._replace(packages=packages)
+        whole = packages.keys() <= inventory.pins.keys()
+        return inventory._replace(packages=packages) if whole else None
 
     def write(self, inventory: Inventory) -> None:
         write_atomic(self.inventory_file, json.dumps(inventory._asdict()))

@@ -60,3 +60,7 @@ def heal(home: Path, host: Host) -> None:
             link.unlink(missing_ok=True)
             if name in host.links:
                 link.symlink_to(host.links[name])
+        import compileall
+
+        # The bytecode of a lone module goes beside its link, where no trial can leave it.
+        compileall.compile_dir(directory, maxlevels=0, quiet=2)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import os
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dsh.core.errors import DshError
-from dsh.core.storage import lock, read_document, write_document
+from dsh.core.storage import check_version, lock, write_document
 from dsh.profiles.home import Profile
 
 VERSION = 1
@@ -19,22 +21,45 @@ class Pointer(NamedTuple):
     """The highest number ever switched to. A directory above it is a killed change's debris."""
     departed: dict[str, str]
     """Row ids that left with a bundle, and that bundle: a patch that names one only warns."""
+    remembered: dict[str, list[int]] = {}
+    """For a plugin that saved a path into a generation, those generations: they are kept."""
 
 
 def read_pointer(profile: Profile) -> Pointer:
+    """If profile.json is lost, what its spare copy says; failing that, the newest generation."""
+    if pointer := stored_pointer(profile.pointer_file):
+        return pointer
+    if not profile.exists():
+        raise profile.missing()
+    if not (finished := profile.finished_generations()):
+        raise DshError(
+            f"{profile.pointer_file} is damaged, and the profile has no generation",
+            "restore it from a copy, or delete that file to start with no plugins",
+        )
+    spare = stored_pointer(profile.spare_pointer_file) or Pointer(0, 0, {})
+    live = spare.live if spare.live in finished else finished[-1]
+    return spare._replace(live=live, last=max(spare.last, finished[-1]))
+
+
+def stored_pointer(file: Path) -> Pointer | None:
+    """None if the file is missing or damaged. One that a newer dsh wrote is an error."""
     try:
-        document = read_document(profile.pointer_file, VERSION)
-        return Pointer(document["live"], document["last"], document["departed"])
-    except FileNotFoundError:
-        raise profile.missing() from None
-    except KeyError as error:
-        message = f"{profile.pointer_file} is damaged: it has no {error}"
-        raise DshError(message, "restore it from a copy") from error
+        document = json.loads(file.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
+    if not isinstance(document, dict) or type(document.get("version")) is not int:
+        return None
+    check_version(document, VERSION, file)
+    fields: list[Any] = [({"remembered": {}} | document).get(name) for name in Pointer._fields]
+    return Pointer(*fields) if list(map(type, fields)) == [int, int, dict, dict] else None
 
 
 def switch(profile: Profile, pointer: Pointer) -> None:
     """The one rename that makes a change happen."""
     write_document(profile.pointer_file, VERSION, pointer._asdict())
+    with suppress(OSError):  # the change has happened, and must not be reported as failed
+        profile.creating_file.unlink(missing_ok=True)
+        write_document(profile.spare_pointer_file, VERSION, pointer._asdict())
 
 
 def numbers(profile: Profile, pointer: Pointer) -> list[int]:

@@ -29,8 +29,8 @@ def open_home(path: Path) -> Path:
 
 
 def profile_names(home: Path) -> list[str]:
-    names = (pointer.parent.name for pointer in home.glob("profiles/*/profile.json"))
-    return sorted(filter(is_profile_name, names))
+    names = filter(is_profile_name, (each.name for each in home.glob("profiles/*")))
+    return sorted(name for name in names if Profile(home, name).exists())
 
 
 class Profile(NamedTuple):
@@ -43,8 +43,17 @@ class Profile(NamedTuple):
 
     @property
     def pointer_file(self) -> Path:
-        """Names the live generation. A profile exists from the moment that this file does."""
+        """Names the live generation."""
         return self.directory / "profile.json"
+
+    @property
+    def spare_pointer_file(self) -> Path:
+        return self.directory / "profile.json.spare"
+
+    @property
+    def creating_file(self) -> Path:
+        """Until a first switch, it tells a killed first change from a lost profile.json."""
+        return self.directory / ".creating"
 
     @property
     def patch_file(self) -> Path:
@@ -71,7 +80,14 @@ class Profile(NamedTuple):
         return self.name in (DEFAULT_PROFILE, SAFE_PROFILE)
 
     def exists(self) -> bool:
-        return self.pointer_file.exists()
+        if self.pointer_file.exists():
+            return True
+        return bool(self.finished_generations()) and not self.creating_file.exists()
+
+    def finished_generations(self) -> list[int]:
+        """A generation gets its manifest only when it has passed its trial."""
+        names = (each.parent.name for each in self.generations.glob("*/manifest.json"))
+        return sorted(int(name) for name in names if name.isdecimal())
 
     def command(self, words: str) -> str:
         """A command for a hint, aimed at this profile."""

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import dsh
 from dsh.core.storage import write_atomic
+from dsh.profiles.derived import read_derived
 from dsh.profiles.package import HOST_NAME, Package
 
 SOURCE = Path(dsh.__file__).resolve().parent
@@ -35,27 +36,39 @@ class Host(NamedTuple):
         return home / "hosts" / self.key
 
 
+class Record(NamedTuple):
+    fingerprint: list[str]
+    host: Host
+
+
+def read_record(file: Path) -> Record | None:
+    record = read_derived(file, fingerprint=list, host=list)
+    if record is None or list(map(type, record["host"])) != [str, dict, dict, dict]:
+        return None
+    host = Host(*record["host"])
+    try:
+        packages = {name: Package(*each) for name, each in host.packages.items()}
+    except TypeError:
+        return None
+    whole = host.key and HOST_NAME in packages and host.links
+    return Record(record["fingerprint"], host._replace(packages=packages)) if whole else None
+
+
 def load_host(home: Path) -> Host:
     """The host, from a record in the home that is used only while nothing in the host changed."""
     place = f"{sys.prefix}\0{SOURCE}"
     record_file = home / "hosts" / f"{zlib.crc32(os.fsencode(place)):08x}.json"
     state = _fingerprint()
-    try:
-        record = json.loads(record_file.read_bytes())
-        if record["fingerprint"] == state:
-            key, packages, links, first_party = record["host"]
-            return Host(
-                key, {n: Package(*each) for n, each in packages.items()}, links, first_party
-            )
-    except (OSError, ValueError, KeyError, TypeError):
-        pass  # derived state: whatever is wrong with it, it is made again
+    if (record := read_record(record_file)) and record.fingerprint == state:
+        return record.host
     from dsh.profiles.host_scan import scan_host
 
     host = scan_host()
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     record_file.parent.mkdir(exist_ok=True)
-    record = {"source": str(SOURCE), "fingerprint": state, "host": host}
-    write_atomic(record_file, json.dumps(record))
+    write_atomic(
+        record_file, json.dumps({"source": str(SOURCE), "fingerprint": state, "host": host})
+    )
     return host
 
 

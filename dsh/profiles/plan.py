@@ -17,6 +17,7 @@ from dsh.profiles.patch import is_file_name, plugin_name
 from dsh.profiles.settings import settings_file
 from dsh.profiles.snapshot import Snapshot
 from dsh.profiles.step import Step
+from dsh.profiles.typescript import is_npm_name, not_python
 from dsh.profiles.yaml_reader import resolve_env
 
 NO_APP = DshError(
@@ -56,9 +57,9 @@ class Plan(NamedTuple):
         paths += [each.location for each in requirements if each.kind == "editable"]
         files = [step.target for step in self.steps.values() if is_file_name(step.target)]
         paths += [file.removesuffix("/__init__.py") for file in files]
-        # A stored patch may be a link into a repository of settings.
+        # A stored patch, or a whole profile, may be a link into a repository of settings.
         stored = (profile.patch_file, profile.home / "patch.yml", settings_file(profile.home))
-        paths += [*self.patch_files, *stored]
+        paths += [*self.patch_files, *stored, profile.directory]
         return tuple(sorted({Path(os.path.abspath(p)) for p in paths if os.path.exists(p)}))
 
 
@@ -83,7 +84,7 @@ def make_plan(snapshot: Snapshot, overlays: Overlays | None = None) -> Plan:
 
 class _Resolver:
     def __init__(self, snapshot: Snapshot) -> None:
-        self._unfit = snapshot.inventory.unfit
+        self._host, self._unfit = snapshot.host, snapshot.inventory.unfit
         packages = [*snapshot.inventory.packages.values(), *snapshot.host.packages.values()]
         self._plugins = {n: (p.name, target) for p in packages for n, target in p.plugins.items()}
         self._imports = {name.partition(".")[0]: p.name for p in packages for name in p.imports}
@@ -91,6 +92,8 @@ class _Resolver:
     def resolve(self, row: Row) -> tuple[Step | None, Fault | None]:
         package = None
         try:
+            if is_npm_name(row.name):
+                raise not_python(row.name, self._host, self._plugins)
             package, target = self._find(plugin_name(row))
             if package in self._unfit:
                 raise DshError(f"{package} does not fit this dsh: {self._unfit[package]}")

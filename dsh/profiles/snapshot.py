@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dsh.profiles.environment import Environment, Inventory, LockEntry
+from dsh.profiles.fallback import leads_to_host
 from dsh.profiles.home import Profile
 from dsh.profiles.host import Host
 from dsh.profiles.manifest import Manifest, read_manifest
@@ -50,10 +51,12 @@ class Snapshot(NamedTuple):
 def load_snapshot(
     profile: Profile, host: Host, generation: Path, departed: dict[str, str]
 ) -> Snapshot | None:
-    """None if the generation has no environment for this host yet."""
+    """None if the generation has no sound environment for this host."""
     manifest = read_manifest(generation / "manifest.json")
     environment = environment_of(generation, host)
     inventory = environment.read()
     if inventory is None or not environment.python.exists():
+        return None
+    if not leads_to_host(environment, profile.home, host):
         return None
     return Snapshot(profile, host, generation, manifest, inventory, departed)

@@ -71,6 +71,21 @@ def test_a_failed_write_at_each_phase_changes_nothing(dsh, index, change):
     assert recover(dsh, change) == "old"
 
 
+def test_every_file_of_a_new_generation_is_synced_before_the_switch(dsh):
+    def change(*words):
+        said = sabotaged(dsh, "sync", str(dsh.root / "synced"), *words).stderr
+        assert "/a/__init__.py" in said and "UNSYNCED" not in said, said
+        return said
+
+    code = "def apply(ctx):\n    if not ctx.trial: open(__path__[0] + '/late', 'w').write('x')"
+    change("plugin", "add", wheel(dsh.root, "a", code=code))
+    dsh("tools")  # what a run writes into the live generation is cloned too
+    assert "/a/late" in change("plugin", "add", wheel(dsh.root, "b"))
+    change("plugin", "remove", "b")
+    dsh("profile", "export", "out")
+    change("profile", "import", "out", "--profile", "other")
+
+
 def test_a_write_that_fails_inside_uv_changes_nothing(dsh, index):
     prepare(dsh, index)
     wheel(index.directory, "c", files={"c/large": "x" * 300_000})
