@@ -34,6 +34,15 @@ if TYPE_CHECKING:
         ToolResultBlock,
     )
     from dsh.core.llm.routes import GenerateOptions, Llm, LlmAdapter
+    from dsh.core.redaction import (
+        cut_end,
+        cut_start,
+        hide_secret,
+        hide_secrets_of,
+        redact,
+        reserve_key,
+        secret_variables,
+    )
     from dsh.core.secrets import looks_secret, without_passwords
     from dsh.core.session.format import Event
     from dsh.core.session.log import Session
@@ -67,6 +76,8 @@ _MODULES = {
     "ReasoningDelta TextDelta ToolCallDelta Usage",
     "llm.messages": "Block Message ReasoningBlock TextBlock ToolCallBlock ToolResultBlock",
     "llm.routes": "GenerateOptions Llm LlmAdapter",
+    "redaction": "cut_end cut_start hide_secret hide_secrets_of redact reserve_key "
+    "secret_variables",
     "secrets": "looks_secret without_passwords",
     "session.format": "Event",
     "session.log": "Session",
@@ -132,10 +143,17 @@ __all__ = [
     "Tools",
     "TurnResult",
     "Usage",
+    "cut_end",
+    "cut_start",
     "define_tool",
+    "hide_secret",
+    "hide_secrets_of",
     "looks_secret",
     "printable",
+    "redact",
     "report_error",
+    "reserve_key",
+    "secret_variables",
     "show",
     "tool",
     "warn",

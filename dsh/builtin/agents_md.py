@@ -5,9 +5,10 @@ from pathlib import Path
 
 from dsh import Context, warn
 from dsh.builtin.files.disk import open_regular
+from dsh.builtin.permissions.stores import Stores
 from dsh.builtin.sandbox.paths import within
 
-inject = ["credentials", "prompt"]
+inject = ["prompt"]
 
 MAX_BYTES = 64 * 1024
 
@@ -22,7 +23,9 @@ def _section(ctx: Context) -> str:
         return ""
     path = Path(os.path.realpath(named))
     # Or a cloned repository could have any of the user's files sent to the model.
-    if not within(path, ctx.workspace) or within(path, ctx.credentials.directory.resolve()):
+    permissions = ctx.get("permissions")
+    stores = permissions.stores if permissions else Stores(ctx.home, ctx.workspace, (), ())
+    if not within(path, ctx.workspace) or (path != named and stores.hides(path)):
         warn(f"{named} is left out: it links to {path}", "copy the text into the workspace")
         return ""
     try:

@@ -1,7 +1,10 @@
 """The keys that `dsh keys set` stores, readable by their owner alone."""
 
+from contextlib import suppress
 from pathlib import Path
 
+from dsh.core.errors import DshError
+from dsh.core.secrets import Secret
 from dsh.core.storage import locked, read_document, write_document
 
 VERSION = 1
@@ -15,6 +18,11 @@ class KeyStore:
 
     def read(self) -> dict[str, str]:
         return dict(read_document(self._path, VERSION)["keys"]) if self._path.exists() else {}
+
+    def secrets(self) -> list[Secret]:
+        with suppress(DshError, OSError):  # whoever needs a key hears of a store that is damaged
+            return [Secret(*each) for each in self.read().items()]
+        return []
 
     def put(self, name: str, value: str | None) -> None:
         """Store a key, or with None remove it."""

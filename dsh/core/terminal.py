@@ -42,4 +42,6 @@ def report_error(message: str, hint: str | None = None) -> None:
 
 
 def _report(level: str, message: str, hint: str | None) -> None:
-    show(f"dsh: {level}: {message}" + (f"\nhint: {hint}" if hint else ""))
+    from dsh.core.redaction import redact  # few commands have anything to report
+
+    show(redact(f"dsh: {level}: {message}" + (f"\nhint: {hint}" if hint else "")))

@@ -9,9 +9,11 @@ from pathlib import Path
 
 from yaml.reader import Reader
 
-from dsh.core.credentials import Credentials
 from dsh.core.errors import DshError
-from dsh.plugin_manager.private_text import config_values, problem_in_text, problem_in_value
+from dsh.core.keys import KeyStore
+from dsh.core.redaction import REDACTOR
+from dsh.core.secrets import config_values
+from dsh.plugin_manager.private_text import as_written, problem_in_text, problem_in_value
 from dsh.profiles.home import Profile
 from dsh.profiles.patch import is_file_name, read_patch
 
@@ -49,7 +51,7 @@ def check_shareable(profile: Profile, files: list[str]) -> list[DshError]:
         return []
     warnings = []
     for operation in read_patch(profile.patch_file):
-        for keys, value in config_values(operation.fields.get("config", {})):
+        for keys, value in config_values(as_written(operation.fields.get("config", {}))):
             subject = f"{operation.where}: `{'.'.join(keys)}` of the row {operation.id!r}"
             if problem := problem_in_value(keys, value):
                 hint = "an export holds no such thing: write `!env NAME` there, and set NAME"
@@ -63,14 +65,15 @@ def check_shareable(profile: Profile, files: list[str]) -> list[DshError]:
 
 
 def _private_lines(profile: Profile, files: list[str]) -> Iterator[tuple[str, str]]:
-    patch, credentials = profile.patch_file, Credentials(profile.home)
+    patch = profile.patch_file
+    REDACTOR.learn(KeyStore(profile.home).secrets())
     for path in (profile.directory / file for file in files):
         data = path.read_bytes()
         text = Reader(data).buffer if path == patch else data.decode(errors="replace")
-        clean = credentials.redact(text).split("\n")
+        clean = REDACTOR.redact(text).split("\n")
         for number, (line, redacted) in enumerate(zip(text.split("\n"), clean, strict=False), 1):
             comment = re.search(r"(?:^\ufeff?|\s)#([^\0]*)", line) if path == patch else None
-            if line != redacted:
-                yield f"{path}:{number}: this line", "holds one of your keys"
-            elif comment and (problem := problem_in_text(comment[1])):
+            if comment and (problem := problem_in_text(comment[1])):
                 yield f"{path}:{number}: this comment", problem
+            elif line != redacted:
+                yield f"{path}:{number}: this line", "holds a secret"

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dsh.core.errors import DshError
-from dsh.profiles.compose import Layer, Operation
+from dsh.profiles.compose import Layer, Operation, compose
 from dsh.profiles.home import SAFE_PROFILE
 from dsh.profiles.host import SOURCE
 from dsh.profiles.package import HOST_NAME
@@ -39,8 +39,10 @@ def all_layers(snapshot: Snapshot, overlays: Overlays | None = None) -> list[Lay
         provider, model = overlays.model
         layers.append(_flag("--model", MODEL_ROW, config={"provider": provider, "model": model}))
     if overlays.permission:
-        mode = {"mode": overlays.permission}
-        layers.append(_flag("--permission", "permissions", config=mode, disabled=False))
+        # A config is replaced whole, and the flag must not drop the paths that the user hides.
+        row = compose(layers, {}).rows.get("permissions")
+        config = {**(row.config if row else {}), "mode": overlays.permission}
+        layers.append(_flag("--permission", "permissions", config=config, disabled=False))
     return layers
 
 

@@ -72,6 +72,18 @@ class Seq(list[Any]):
     lines: list[int]
 
 
+_TAGS = {
+    "!": object,
+    "!!str": str,
+    "!!int": int,
+    "!!float": float,
+    "!!bool": bool,
+    "!!null": type(None),
+    "!!seq": Seq,
+    "!!map": Map,
+}
+
+
 def read_yaml(path: Path, label: str | None = None) -> Any:
     """The file's one document, or None. `label` names the file in messages."""
     label = label or str(path)
@@ -138,7 +150,7 @@ class _Builder:
         size, deepest, self._deepest = self._size, self._deepest, 0
         self._grow(event, len(getattr(event, "value", "")) or 1, depth)
         if isinstance(event, yaml.ScalarEvent):
-            as_text = event.style or event.tag in ("!", "!env", f"{_CORE}str")
+            as_text = event.tag in ("!", "!env", f"{_CORE}str") or (event.style and not event.tag)
             value = event.value if as_text else _scalar(event.value)
         elif isinstance(event, yaml.SequenceStartEvent):
             value = self._sequence(depth + 1)
@@ -171,6 +183,8 @@ class _Builder:
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             if not isinstance(event, yaml.ScalarEvent):
                 raise self._error(event, "a key must be plain text", "quote it")
+            if event.tag not in (None, "!", f"{_CORE}str"):
+                raise self._error(event, "a key is text, and takes no tag", "remove the tag")
             key = event.value
             if key in mapping.lines:
                 problem = f"the key {key!r} is given twice (first on line {mapping.lines[key]})"
@@ -194,9 +208,13 @@ class _Builder:
                 raise self._error(event, "this !env is malformed", f"write {usage}")
             return Env(name, tuple(default), f"{self._label}:{_line(event)}")
         tag = (event.tag or "!").replace(_CORE, "!!")
-        if tag not in ("!", "!!str", "!!int", "!!float", "!!bool", "!!null", "!!seq", "!!map"):
+        if tag not in _TAGS:
             hint = f"a patch runs no code; to read a variable, write {usage}"
             raise self._error(event, f"the tag {tag} is not supported", hint)
+        if tag == "!!float" and type(value) is int and value.bit_length() < 1024:
+            return float(value)
+        if tag != "!" and type(value) is not _TAGS[tag]:
+            raise self._error(event, f"this value is no {tag}", "correct it, or remove the tag")
         return value
 
     def _error(self, event: Any, problem: str, hint: str) -> DshError:

@@ -16,6 +16,7 @@ from dsh.core.llm.assembler import BlockAssembler
 from dsh.core.llm.chunks import Chunk, LlmFailure
 from dsh.core.llm.messages import Message, TextBlock
 from dsh.core.llm.routes import GenerateOptions, LlmAdapter
+from dsh.core.redaction import REDACTOR
 from dsh.core.session.log import Event, Session
 from dsh.core.tools.calls import ToolCall, ToolResult
 from dsh.testing.streams import check_stream
@@ -70,6 +71,7 @@ class Harness:
     def __exit__(self, *_: object) -> None:
         with self._loop:
             self.run(self._kernel.dispose())
+        REDACTOR.forget()  # one test's secrets are not the next one's
         self._raise_cleanup_failures()
 
     def run(self, work: Awaitable[T]) -> T:

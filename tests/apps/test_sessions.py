@@ -98,3 +98,11 @@ def test_sessions_are_listed_shown_continued_by_directory_and_resumed_by_id(dsh)
 @pytest.mark.parametrize("args", [["--continue"], ["--resume", "../absent"]])
 def test_a_session_that_is_not_there_is_an_error(dsh, args):
     assert "there is no session" in dsh.turn(args=args, code=1).stderr
+
+
+def test_a_resume_keeps_the_sessions_model_unless_the_command_line_names_another(dsh):
+    adapter = reporter(dsh)[:2]
+    dsh(*adapter, "--model", "reporter/local", "go on")
+    assert dsh(*adapter, "--continue", "go on").json()[0] == "local"
+    assert dsh(*adapter, "--continue", "--model", "reporter/other", "go on").json()[0] == "other"
+    assert "used reporter/other" in dsh("--continue", "go on", code=1).stderr

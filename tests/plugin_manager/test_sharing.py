@@ -3,7 +3,8 @@ import tomllib
 
 import pytest
 
-from dsh.plugin_manager.private_text import ABSOLUTE, SECRET, config_values, problem_in_value
+from dsh.core.secrets import config_values
+from dsh.plugin_manager.private_text import ABSOLUTE, SECRET, as_written, problem_in_value
 from dsh.profiles.yaml_reader import read_yaml
 from tests.support.packages import REPORTER, library, project, wheel
 from tests.support.profiles import directory, plugins, refused, tools, write_patch
@@ -98,7 +99,7 @@ def test_an_import_refuses_a_wrong_hash_and_keeps_the_users_patch(dsh, exported)
 )
 def test_what_is_private_in_a_config(tmp_path, config, problem):
     (tmp_path / "config.yml").write_text(config)
-    values = config_values(read_yaml(tmp_path / "config.yml"))
+    values = config_values(as_written(read_yaml(tmp_path / "config.yml")))
     assert next(filter(None, (problem_in_value(*each) for each in values)), None) == problem
 
 
@@ -111,7 +112,7 @@ def test_an_export_refuses_what_is_private_wherever_it_stands(dsh):
         f"- {{id: llm-deepseek, config: {{root: {dsh.cwd}}}}}": "absolute path",
         "#\n# - {id: llm-deepseek, config: {apiKey: hunter2}}": "patch.yml:2: this comment",
         "- id: agents  # password=hunter2": "patch.yml:1: this comment",
-        "- {id: mine, name: ./mine.py}": "mine.py:2: this line holds one of your keys",
+        "- {id: mine, name: ./mine.py}": "mine.py:2: this line holds a secret",
     }.items():
         write_patch(dsh, patch)
         message = refused(dsh, "profile", "export", "team")

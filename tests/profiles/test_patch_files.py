@@ -5,6 +5,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dsh import DshError
 from dsh.profiles.yaml_reader import read_yaml
 from dsh.profiles.yaml_writer import to_yaml
 from tests.support.profiles import directory, refused
@@ -119,3 +120,19 @@ def test_what_is_dumped_reads_back_the_same_in_both_versions_of_yaml(tmp_path_fa
     path = tmp_path_factory.getbasetemp() / "round-trip.yml"
     path.write_text(to_yaml([value]), "utf-8")
     assert read_yaml(path) == yaml.safe_load(path.read_bytes()) == [value]
+
+
+def test_a_tag_is_obeyed(tmp_path):
+    (tmp_path / "t.yml").write_text(
+        "[!!int '5', !!float 1, !!bool 'true', !!null '', !!str 5, ! 5, !!seq [], {!!str 1: 2}]"
+    )
+    assert repr(read_yaml(tmp_path / "t.yml")) == "[5, 1.0, True, None, '5', '5', [], {'1': 2}]"
+
+
+@pytest.mark.parametrize(
+    "text", ["!!int five", "!!int 1.5", "!!bool 1", "!!str [a]", "!!map a", "{!!int 1: a}"]
+)
+def test_a_tag_that_cannot_be_obeyed_is_refused(tmp_path, text):
+    (tmp_path / "t.yml").write_text(f"\n{text}")
+    with pytest.raises(DshError, match=r"t\.yml:2: .*(is no|no tag)"):
+        read_yaml(tmp_path / "t.yml")

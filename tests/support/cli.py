@@ -31,12 +31,15 @@ class Dsh:
         self.home = root / "home"
         self.cwd = root / "work"
         self.cwd.mkdir(exist_ok=True)
+        self.user = root / "user"
+        self.user.mkdir(exist_ok=True)
         self.command = [str(Path(sys.executable).with_name("dsh"))]
         self.env = {
             name: value
             for name, value in os.environ.items()
             if not name.startswith(("DSH_", "UV_", "PIP_", "DEEPSEEK_", "PYTHON", "PYTEST_"))
         } | {
+            "HOME": str(self.user),
             "DSH_HOME": str(self.home),
             "DEEPSEEK_BASE_URL": NOWHERE,
             "XDG_CONFIG_HOME": str(root / "config"),
@@ -49,7 +52,7 @@ class Dsh:
         """Take packages from wherever this machine's uv takes them."""
         for name in ("UV_DEFAULT_INDEX", "UV_CACHE_DIR", "UV_HTTP_RETRIES", "XDG_CONFIG_HOME"):
             del self.env[name]
-        keep = ("UV_DEFAULT_INDEX", "UV_INDEX", "UV_CACHE_DIR", "XDG_CONFIG_HOME")
+        keep = ("HOME", "UV_DEFAULT_INDEX", "UV_INDEX", "UV_CACHE_DIR", "XDG_CONFIG_HOME")
         self.env |= {name: value for name, value in os.environ.items() if name.startswith(keep)}
 
     def start(self, *args, env=None, cwd=None, **options):

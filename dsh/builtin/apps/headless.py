@@ -38,8 +38,9 @@ class Headless:
         if invocation.json:
             ctx.on("session/event", lambda _session, event: _print(event.to_json(), stdout))
 
-        model = ctx.agents.model()  # before the session, so that a bad route leaves no empty log
-        result = await ctx.agents.create(invocation.open_session(ctx.sessions), model).run(task)
+        # A new session is made last, so that a bad route leaves no empty log.
+        session = invocation.open_session(ctx.sessions) if invocation.resumes else None
+        result = await ctx.agents.create(session).run(task)
         if result.text and not invocation.json and not one_screen:  # there it has just streamed
             _print(result.text, stdout)
         if result.failure:

@@ -5,15 +5,18 @@ import math
 import os
 import re
 import signal
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-from dsh import Context, TextBlock, ToolCall, ToolError, ToolOutput, define_tool, looks_secret
+from dsh import Context, TextBlock, ToolCall, ToolError, ToolOutput, define_tool
+from dsh.builtin.bash import variables
 from dsh.builtin.bash.process import Outcome, run
 from dsh.builtin.sandbox.contract import Launch
 from dsh.builtin.sandbox.paths import find_program
 
-inject = ["credentials", "permissions", "tools"]
+inject = ["permissions", "prompt", "tools"]
 
 DEFAULT_TIMEOUT_MS, MAX_TIMEOUT_MS = 120_000, 3_600_000
 
@@ -61,17 +64,27 @@ _DENIAL = (
 )
 
 
-def apply(ctx: Context) -> None:
+@dataclass
+class Config:
+    pass_env: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if not all(re.fullmatch(r"[A-Za-z_]\w*", name) for name in self.pass_env):
+            raise ValueError("passEnv lists the names of variables, with no values or wildcards")
+
+
+def apply(ctx: Context, config: Config) -> None:
     async def execute(args: Mapping[str, Any], call: ToolCall) -> dict[str, Any]:
         permissions = ctx.get("permissions")
-        command = _command(args, call, ctx.credentials.asked)
+        policy, confines = permissions.policy(call.session), permissions.confines(call)
+        env = variables.environment(config.pass_env, confines) | {"TMPDIR": str(policy.temp)}
+        command = _command(call, permissions.path(call, args.get("workdir", "")), env)
         seconds = args.get("timeoutMs", DEFAULT_TIMEOUT_MS) / 1000
-        command = command._replace(env={**command.env, "TMPDIR": str(permissions.temp)})
-        if not permissions.confines(call):
+        if not confines:
             return _value(await _run(command, seconds))
         backend = ctx.get("sandbox").backend
-        grant, why_read_only = permissions.grant()
-        caches = {name: str(permissions.temp / f".{name.lower()}") for name in _CACHES}
+        grant, why_read_only = policy.grant()
+        caches = {name: str(policy.temp / f".{name.lower()}") for name in _CACHES}
         command = command._replace(env={**command.env, **caches})
         with backend.confine(command, grant) as confined:
             value = _value(await _run(confined, seconds)) | {"sandbox": backend.name}
@@ -81,6 +94,7 @@ def apply(ctx: Context) -> None:
             value["note"] = _denial(why_read_only, backend.advice)
         return value
 
+    ctx.prompt.add("tool-bash", lambda: variables.prompt(config.pass_env))
     ctx.tools.register(
         define_tool(
             name="bash",
@@ -95,18 +109,14 @@ def apply(ctx: Context) -> None:
     )
 
 
-def _command(args: Mapping[str, Any], call: ToolCall, keys: Collection[str]) -> Launch:
-    if "\0" in args["command"]:
+def _command(call: ToolCall, cwd: Path, env: Mapping[str, str]) -> Launch:
+    if "\0" in call.args["command"]:
         raise ToolError("the command holds a NUL character; write it as $'\\0'", "INVALID_ARGS")
-    cwd = call.workspace / os.path.expanduser(args.get("workdir", ""))
     if not os.path.isdir(cwd):
         raise ToolError(f"the workdir {cwd} is not a directory", "INVALID_ARGS")
     if (bash := find_program("bash", call.workspace)) is None:
         raise ToolError("PATH has no bash outside the workspace")
-    env = {k: v for k, v in os.environ.items() if k not in keys and not looks_secret(k, v)}
-    if "GIT_CONFIG_COUNT" in env:  # its keys were withheld, and git fails on half a setting
-        env = {k: v for k, v in env.items() if not re.match("GIT_CONFIG_(COUNT|VALUE_)", k)}
-    return Launch([bash, "-c", "--", args["command"]], cwd, env)
+    return Launch([bash, "-c", "--", call.args["command"]], cwd, env)
 
 
 async def _run(launch: Launch, seconds: float) -> Outcome:
@@ -142,7 +152,8 @@ def _denial(why_read_only: str | None, advice: str) -> str:
         else "only in $TMPDIR and the workspace, but not to .git or to what dsh itself loads"
     )
     return (
-        f"The sandbox may have denied this. Commands have no network, and write {writes}. "
+        f"The sandbox may have denied this. Commands have no network, cannot read credential "
+        f"stores, and write {writes}. "
         f"To ask the user for more, call again with outsideSandbox: true. {advice}"
     ).strip()
 

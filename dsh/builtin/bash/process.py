@@ -7,6 +7,7 @@ import subprocess
 from contextlib import suppress
 from typing import IO, Any, NamedTuple
 
+from dsh import cut_end, cut_start
 from dsh.builtin.sandbox.contract import Launch
 
 HEAD_BYTES, TAIL_BYTES = 10_000, 20_000
@@ -40,9 +41,14 @@ class Capture:
             self.closed.set_result(None)
 
     def text(self) -> str:
-        gap = f"\n[output cut: {self.omitted} bytes omitted]\n".encode() if self.omitted else b""
-        data = self._kept[:HEAD_BYTES] + gap + self._kept[HEAD_BYTES:]
-        return data.decode(errors="backslashreplace")
+        if not self.omitted:
+            return self._kept.decode(errors="backslashreplace")
+        # As Latin-1, each byte is one character.
+        head = cut_end(self._kept[:HEAD_BYTES].decode("latin-1"))
+        tail = cut_start(self._kept[HEAD_BYTES:].decode("latin-1"))
+        omitted = self.omitted + len(self._kept) - len(head) - len(tail)
+        text = f"{head}\n[output cut: {omitted} bytes omitted]\n{tail}"
+        return text.encode("latin-1").decode(errors="backslashreplace")
 
 
 class Outcome(NamedTuple):

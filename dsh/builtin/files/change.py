@@ -17,28 +17,27 @@ SCHEMA = {"type": "object", "required": ["path", "diff"]}
 
 def change(ctx: Context, call: ToolCall, revise: Callable[[str | None], str]) -> dict[str, Any]:
     """Replace the call's file with `revise(its text, or None)`, which sees no byte-order mark."""
-    path, versions = ctx.get("permissions").target(call), seen(ctx, call)
+    path, shown = ctx.get("permissions").target(call), seen(ctx, call)
     try:
-        before = _as_seen(path, versions)
+        before = _as_seen(path, shown.versions)
         bom = BOM if before and before.startswith(BOM) else ""
         after = revise(before and before.removeprefix(bom))
         after = bom + after.removeprefix(bom)
-        if before:
-            _keep_keys(ctx, before, after)
         data = after.encode(errors="surrogateescape")
         check_size(len(data))
         if after != before:
             disk.replace(path, data)
     except OSError as error:
         raise ToolError(f"cannot write {path}: {error.strerror}") from None
-    versions[path] = version(data)
     name = path.relative_to(call.workspace) if path.is_relative_to(call.workspace) else path
-    return {
+    value = {
         "path": str(path),
-        "version": versions[path],
+        "version": version(data),
         "created": before is None,
         "diff": unified_diff(str(name), before, after),
     }
+    shown.note(call.name, value, call.session)
+    return value
 
 
 def _as_seen(path: Path, versions: dict[Path, str | None]) -> str | None:
@@ -55,16 +54,6 @@ def _as_seen(path: Path, versions: dict[Path, str | None]) -> str | None:
     if versions[path] != version(data):
         raise ToolError(f"{path} has changed since it was read; read it again", "STALE_READ")
     return data.decode(errors="surrogateescape")
-
-
-def _keep_keys(ctx: Context, before: str, after: str) -> None:
-    """The model read a mark in the place of each key, and may write the mark back over it."""
-    mark = "[redacted: "
-    if after.count(mark) > before.count(mark) and ctx.credentials.redact(before) != before:
-        raise ToolError(
-            f"the file holds a key, which you see as {mark}NAME]; writing that would destroy it. "
-            "Use edit, and leave the key out of old_string and new_string"
-        )
 
 
 def check_size(size: int) -> None:

@@ -66,8 +66,6 @@ def _as_read(text: str) -> str:
 
 def _find(text: str, old: str, every: bool) -> list[int]:
     starts, at = [], text.find(old)
-    if at < 0 and "[redacted: " in old:
-        raise ToolError("[redacted: NAME] stands for a key; leave it out of old_string")
     if at < 0:
         raise ToolError("old_string is not in the file; copy it exactly, white space included")
     if not every and (second := text.find(old, at + 1)) >= 0:  # which may overlap the first

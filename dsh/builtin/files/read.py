@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any, BinaryIO
 
-from dsh import Context, TextBlock, ToolCall, ToolError, ToolOutput, define_tool
+from dsh import Context, TextBlock, ToolCall, ToolError, ToolOutput, cut_end, define_tool
 from dsh.builtin.files.disk import open_regular
 from dsh.builtin.files.lines import CUT, MAX_LINE_CHARS, MAX_OUTPUT_CHARS, numbered_lines
 from dsh.builtin.files.seen import MAX_CHANGED_BYTES, seen, version
@@ -26,8 +26,9 @@ def apply(ctx: Context) -> None:
                 window = _window(file, call)
         except OSError as error:
             raise ToolError(f"cannot read {path}: {error.strerror}") from None
-        seen(ctx, call)[path] = current
-        return {"path": str(path), "version": current, **window}
+        value = {"path": str(path), "version": current, **window}
+        seen(ctx, call).note("read", value, call.session)
+        return value
 
     ctx.tools.register(
         define_tool(
@@ -63,7 +64,7 @@ def _window(file: BinaryIO, call: ToolCall) -> dict[str, Any]:
         if len(lines) >= limit or size > MAX_OUTPUT_CHARS:
             following = number
             break
-        lines.append(text + CUT if goes_on else text)
+        lines.append(cut_end(text) + CUT if goes_on else text)
         any_cut |= goes_on
     if not lines and offset > 1:
         raise ToolError(f"the offset {offset} is past the end: the file has {number} lines")

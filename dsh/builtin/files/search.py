@@ -3,9 +3,9 @@
 import asyncio
 import json
 import signal
+import subprocess
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -45,24 +45,28 @@ async def search(
     request = {
         "root": str(root),
         "workspace": str(call.workspace),
-        "skipped": [str(path) for path in permissions.unreadable()],
+        "skipped": [str(path) for path in permissions.policy(call.session).unreadable()],
         "seconds": config.timeout_seconds,
         "names": names,
         "regex": regex,
         "limit": limit,
     }
-    pipe = asyncio.subprocess.PIPE
-    argv = [sys.executable, "-IS", "-Xutf8", "-Wignore", "-c", _START, Path(__file__).parents[3]]
-    worker = await asyncio.create_subprocess_exec(
-        *map(str, argv), stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
-    )
+    argv = [
+        sys.executable,
+        "-IS",
+        "-Xutf8",
+        "-Wignore",
+        "-c",
+        _START,
+        str(Path(__file__).parents[3]),
+    ]
+    pipe = subprocess.PIPE
+    # Not asyncio's own subprocesses, which fail once a plugin has set another event loop policy.
+    worker = subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
     try:
-        stdout, stderr = await worker.communicate(json.dumps(request).encode())
-    except asyncio.CancelledError:
-        with suppress(ProcessLookupError):
-            worker.kill()
-        await worker.wait()
-        raise
+        stdout, stderr = await asyncio.to_thread(worker.communicate, json.dumps(request).encode())
+    finally:
+        worker.kill()
     timed_out = worker.returncode == -signal.SIGALRM
     if worker.returncode and not timed_out:
         last_line = stderr.decode(errors="replace").strip().rpartition("\n")[2]

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from dsh import cut_end, cut_start
 from dsh.builtin.files.disk import open_regular
 from dsh.builtin.files.lines import MAX_OUTPUT_CHARS, numbered_lines
 from dsh.builtin.files.patterns import compile_glob
@@ -63,5 +64,10 @@ def _matches(path: str, regex: re.Pattern[str], inside: str) -> Iterator[dict[st
             if match := regex.search(text):
                 if len(text) > SHOWN_CHARS:
                     start = max(0, match.start() - SHOWN_CHARS // 3)
-                    text = f"{text[start : start + SHOWN_CHARS]} [line cut]"
+                    text = f"{_window(text, start, start + SHOWN_CHARS)} [line cut]"
                 yield {"path": path.removeprefix(inside), "line": number, "text": text}
+
+
+def _window(text: str, start: int, end: int) -> str:
+    shown = cut_start(text[start:end]) if start else text[:end]
+    return cut_end(shown) if end < len(text) else shown

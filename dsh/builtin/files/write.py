@@ -1,11 +1,13 @@
 """`tool-write`: create a file, or replace one that was read."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
-from dsh import Context, TextBlock, ToolCall, ToolError, ToolOutput, define_tool
+from dsh import Context, TextBlock, ToolCall, ToolError, ToolOutput, define_tool, redact
 from dsh.builtin.files.change import SCHEMA, change, is_utf8, usual_line_end, with_line_ends
-from dsh.builtin.files.lines import CUT, MAX_LINE_CHARS
+from dsh.builtin.files.lines import MAX_LINE_CHARS
+from dsh.builtin.files.seen import seen
 
 inject = ["permissions", "tools"]
 
@@ -14,13 +16,19 @@ def apply(ctx: Context) -> None:
     def execute(args: Mapping[str, Any], call: ToolCall) -> dict[str, Any]:
         if args["file_path"].endswith("/"):
             raise ToolError("file_path ends with /, so it names no file", "INVALID_ARGS")
-        return change(ctx, call, lambda before: _revised(before or "", args["content"]))
+
+        def revise(before: str | None) -> str:
+            path = ctx.get("permissions").target(call)
+            unseen = seen(ctx, call).first_unseen(path, call.session)
+            return _revised(before, args["content"], unseen) if before else str(args["content"])
+
+        return change(ctx, call, revise)
 
     ctx.tools.register(
         define_tool(
             name="write",
             description="Create a file, with any missing directories, or replace the whole of one "
-            "that you have read. To change part of a file, use edit.",
+            "that you have read in full. To change part of a file, use edit.",
             parameters={
                 "file_path": {"type": "string", "minLength": 1, "required": True},
                 "content": {"type": "string", "required": True},
@@ -31,13 +39,21 @@ def apply(ctx: Context) -> None:
     )
 
 
-def _revised(before: str, content: str) -> str:
+def _revised(before: str, content: str, unseen: int | None) -> str:
+    """Whatever the model has not seen of a file would be missing from what it writes."""
     if not is_utf8(before):
         raise ToolError("the file is not UTF-8, and rewriting it would garble it; use edit")
-    old, new = set(before.splitlines()), set(content.splitlines())
-    shown = (line[:MAX_LINE_CHARS] for line in old - new if len(line) > MAX_LINE_CHARS)
-    if any(new & {start, start + CUT} for start in shown):
+    if unseen is not None:
+        raise ToolError(
+            "you have not seen all of this file, and writing would lose the rest; read on with "
+            f"offset {unseen} and look at the result first, or use edit",
+            "NOT_READ",
+        )
+    long = (line for line in re.split(r"[\r\n]", before) if len(line) > MAX_LINE_CHARS)
+    if any(line not in content for line in long):
         raise ToolError("read cut a long line, and writing that would lose its end; use edit")
+    if redact(before) != before:
+        raise ToolError("the file holds a secret, and writing would destroy it; use edit")
     usual = usual_line_end(before)
     return with_line_ends(content, before, usual) if usual else content
 

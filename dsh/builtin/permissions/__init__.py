@@ -1,15 +1,30 @@
-"""`permissions`: the pre-execute policy for the shell and the file tools."""
+"""`permissions`: what the shell and the file tools may do without asking."""
 
+import functools
 import os
+import re
 import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
-from dsh import Allow, Ask, Context, Decision, Deny, Next, ToolCall
+from dsh import Ask, Context, Event, Next, Session, ToolCall, ToolError, show
+from dsh.builtin.permissions.git import GitPaths
+from dsh.builtin.permissions.modes import (
+    DEFAULT,
+    PROMPTS,
+    STRICTEST_FIRST,
+    Mode,
+    last_mode,
+    record_mode,
+)
 from dsh.builtin.permissions.policy import Policy
+from dsh.builtin.permissions.secret_files import SecretFiles
+from dsh.builtin.permissions.stores import Stores
+from dsh.builtin.permissions.survey import survey
+from dsh.builtin.permissions.temp import make_temp
 
-inject = ["credentials", "prompt"]
+inject = ["prompt", "tools"]
 
 _PATH_PARAMETERS = {
     "read": "file_path",
@@ -18,56 +33,103 @@ _PATH_PARAMETERS = {
     "glob": "path",
     "grep": "path",
 }
-_PROMPTS = {
-    "read-only": "Permissions: read-only. Commands have no network and can write only in "
-    "$TMPDIR. Any other change needs the user's approval.",
-    "workspace-write": "Permissions: you can write in the workspace and $TMPDIR. Commands have no "
-    "network, and .git is read-only to them. Anything more needs the user's approval.",
-    "full-access": "Permissions: full access. Nothing confines your commands, so take care.",
-}
 
 
 @dataclass
 class Config:
-    mode: Literal["read-only", "workspace-write", "full-access"] = "workspace-write"
+    mode: Mode = DEFAULT
+    hide: list[str] = field(default_factory=list)
+    allow_read: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if not all(path.strip() and "\0" not in path for path in (*self.hide, *self.allow_read)):
+            raise ValueError("hide and allowRead are lists of paths, and one of these is none")
+        if any(re.search(r"[*?]", path) for path in (*self.hide, *self.allow_read)):
+            raise ValueError("hide and allowRead take no wildcards: name each file or directory")
 
 
-class Permissions(Policy):
-    def __init__(self, ctx: Context, mode: str) -> None:
-        super().__init__(ctx, mode)
+class Permissions:
+    def __init__(self, ctx: Context, config: Config) -> None:
+        self._ctx, self._mode = ctx, config.mode
+        workspace = ctx.workspace.resolve()
+        below = functools.cache(lambda: survey(workspace))
+        self._git = GitPaths(workspace, below)
+        self.stores = Stores(ctx.home, workspace, config.hide, config.allow_read)
+        self.secret_files = SecretFiles(workspace, self.stores, below)
+        self._policies: dict[Session | None, Policy] = {}
+        self._starting: Session | None = None
         self._targets: dict[int, Path] = {}
         self._unconfined: set[int] = set()
+
+    def policy(self, session: Session | None) -> Policy:
+        if session not in self._policies:
+            temp = make_temp(self._ctx, session.id if session else os.urandom(6).hex())
+            mode = self._mode_for(session)
+            self._policies[session] = Policy(self._ctx, mode, temp, self._git, self.stores)
+        return self._policies[session]
+
+    def _mode_for(self, session: Session | None) -> Mode:
+        """A session goes on in no looser a mode than it had, unless the command line says so."""
+        last = last_mode(session) if session and self._ctx.layer != "--permission" else None
+        mode = min(self._mode, last or self._mode, key=STRICTEST_FIRST.index)
+        if mode != self._mode:
+            show(f"dsh: this session was {mode}, and stays so; --permission changes that")
+        return mode
+
+    def begin_turn(self, session: Session, event: Event) -> None:
+        if event.type == "turn/start":
+            self._starting = session
+            record_mode(session, self.policy(session).mode)
+            self.secret_files.read_changed()
+
+    def prompt(self) -> str:
+        """For the session whose turn is starting."""
+        policy = self.policy(self._starting)
+        why = policy.mode == "workspace-write" and policy.why_read_only()
+        text = f"{PROMPTS['read-only']} The cause: {why}." if why else PROMPTS[policy.mode]
+        return f"{text} $TMPDIR, for scratch files, is {policy.temp}"
+
+    def path(self, call: ToolCall, given: str) -> Path:
+        """A path as a model writes it, which may start as it would in a shell."""
+        starts = {"TMPDIR": self.policy(call.session).temp, "HOME": "~", "PWD": call.workspace}
+        variable = re.match(r"\$\{?([A-Z][A-Z0-9_]*)\}?(?=/|$)", given)
+        if variable and variable[1] in starts:
+            given = f"{starts[variable[1]]}{given[variable.end() :]}"
+        elif variable and not os.path.lexists(call.workspace / variable[0]):
+            raise ToolError(f"{variable[0]} is not expanded here; give the path", "INVALID_ARGS")
+        return call.workspace / os.path.expanduser(given)
 
     def target(self, call: ToolCall) -> Path:
         """The resolved path of a file tool's call. The tool must use this, the one that was
         judged: a link may have changed since, while the user was being asked."""
         if id(call) not in self._targets:
-            given = os.path.expanduser(str(call.args.get(_PATH_PARAMETERS[call.name], "")))
-            self._targets[id(call)] = Path(os.path.realpath(call.workspace / given))
+            given = str(call.args.get(_PATH_PARAMETERS[call.name], ""))
+            self._targets[id(call)] = Path(os.path.realpath(self.path(call, given)))
             weakref.finalize(call, self._targets.pop, id(call))
         return self._targets[id(call)]
 
     def confines(self, call: ToolCall) -> bool:
         """Whether a `bash` call runs in the sandbox. If not, it was asked about, or all may."""
-        return self.mode != "full-access" and id(call) not in self._unconfined
+        return self.policy(call.session).mode != "full-access" and id(call) not in self._unconfined
 
-    async def decide(self, call: ToolCall, next: Next[Decision]) -> Decision:
-        # Others may tighten this policy, but cannot loosen it.
-        decision = await next()
-        if self.mode == "full-access" or not isinstance(decision, (Allow, Ask)):
-            return decision
-        try:
-            question = self._question(call)
-        except ValueError as error:
-            return Deny(f"that is not a valid path: {error}")
-        if question is None:
-            return decision
+    def only_reads(self, call: ToolCall) -> bool:
+        """Whether a call that was let through is sure to leave the workspace as it is."""
         if call.name == "bash":
+            return self.confines(call) and self.policy(call.session).why_read_only() is not None
+        return call.name in ("read", "glob", "grep")
+
+    def guard(self, call: ToolCall) -> str | Ask | None:
+        policy = self.policy(call.session)
+        try:
+            question = None if policy.mode == "full-access" else self._question(policy, call)
+        except ValueError as error:
+            return f"that is not a valid path: {error}"
+        if question and call.name == "bash":
             self._unconfined.add(id(call))
             weakref.finalize(call, self._unconfined.discard, id(call))
-        return Ask(f"{question}; {decision.reason}" if isinstance(decision, Ask) else question)
+        return Ask(question) if question else None
 
-    def _question(self, call: ToolCall) -> str | None:
+    def _question(self, policy: Policy, call: ToolCall) -> str | None:
         if call.name == "bash":
             if call.args.get("outsideSandbox"):
                 return "the command asks to run outside the sandbox"
@@ -77,17 +139,23 @@ class Permissions(Policy):
                 return f"the command would run unconfined: {why}"
         elif call.name in _PATH_PARAMETERS:
             path, writes = self.target(call), call.name in ("write", "edit")
-            if reason := self.against_writing(path) if writes else self.against_reading(path):
+            if reason := policy.against_writing(path) if writes else policy.against_reading(path):
                 return f"{'writing' if writes else 'reading'} {path} is restricted: {reason}"
         return None
 
 
 def apply(ctx: Context, config: Config) -> None:
-    def prompt() -> str:
-        why = config.mode == "workspace-write" and permissions.why_read_only()
-        return f"{_PROMPTS['read-only']} The cause: {why}." if why else _PROMPTS[config.mode]
+    async def learn_secrets(call: ToolCall, next: Next[Any]) -> Any:
+        permissions.secret_files.read_changed()  # the call may print a file, then delete it
+        try:
+            return await next()
+        finally:
+            permissions.secret_files.read_changed()  # or make one, then print it
 
-    permissions = Permissions(ctx, config.mode)
-    ctx.on("tools/pre-execute", permissions.decide)
-    ctx.prompt.add("permissions", prompt)
+    permissions = Permissions(ctx, config)
+    # A guard, since those always run: a listener that was added earlier can skip a later one.
+    ctx.tools.guard(permissions.guard)
+    ctx.on("session/event", permissions.begin_turn)
+    ctx.on("tools/execute", learn_secrets)
+    ctx.prompt.add("permissions", permissions.prompt)
     ctx.provide("permissions", permissions)

@@ -1,31 +1,27 @@
 """What git would later read as configuration, or run, for the repositories in a workspace."""
 
-import itertools
 import os
 import re
 import subprocess
-from collections.abc import Iterator
-from contextlib import suppress
-from functools import cached_property
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from dsh import ToolError
-from dsh.builtin.sandbox.paths import entries, find_program, within
-
-MAX_DIRECTORIES = 2000
-_NOT_SEARCHED = {".git", "node_modules", "site-packages", "__pycache__"}
+from dsh.builtin.permissions.survey import Survey
+from dsh.builtin.sandbox.git import ask_git
+from dsh.builtin.sandbox.paths import entries, within
 
 
 class GitPaths:
-    def __init__(self, workspace: Path) -> None:
-        self._workspace = workspace
+    def __init__(self, workspace: Path, below: Callable[[], Survey]) -> None:
+        self._workspace, self._below = workspace, below
         self._answers: dict[tuple[Path, str], tuple[object, str]] = {}
 
     def __iter__(self) -> Iterator[Path]:
         config_home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
         yield from (Path(os.path.expanduser("~/.gitconfig")), Path(config_home, "git", "config"))
         above = [self._workspace, *self._workspace.parents]
-        nested, bare = self._below
+        nested, bare, _ = self._below()
         yield from bare
         trees = [tree for tree in [*above, *nested] if os.path.lexists(tree / ".git")]
         seen = set()
@@ -47,22 +43,6 @@ class GitPaths:
                     trees.append(module)
                 else:  # `git status` would obey a repository that appeared here
                     yield module
-
-    @cached_property
-    def _below(self) -> tuple[list[Path], list[Path]]:
-        """The working trees and the bare repositories in the shallowest directories."""
-        trees, bare, pending = [], [], [str(self._workspace)]
-        for directory in itertools.islice(pending, MAX_DIRECTORIES):
-            with suppress(OSError), os.scandir(directory) as listing:
-                found = {entry.name: entry for entry in listing}
-                if ".git" in found:
-                    trees.append(Path(directory))
-                elif found.keys() >= {"HEAD", "objects", "refs"}:
-                    bare.append(Path(directory))
-                    continue
-                searched = (found[name] for name in sorted(found.keys() - _NOT_SEARCHED))
-                pending += [each.path for each in searched if each.is_dir(follow_symlinks=False)]
-        return trees, bare
 
     def _configured(self, tree: Path, own: Path, common: Path) -> Iterator[Path]:
         """Each file of configuration, included ones too, and the hooks that they point to."""
@@ -100,18 +80,10 @@ class GitPaths:
         return self._answers[key][1]
 
     def _run(self, tree: Path, own: Path, args: tuple[str, ...]) -> str:
-        if (git := find_program("git", self._workspace)) is None:
-            return ""
-        # This git is unconfined: it must run no monitor, fetch nothing and load no library.
-        kept = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG")
-        env = {name: value for name, value in os.environ.items() if name.startswith(kept)}
-        env |= {"GIT_DIR": str(own), "GIT_WORK_TREE": str(tree), "GIT_ALLOW_PROTOCOL": ""}
-        argv = [git, "-c", "core.fsmonitor=", *args, "-z"]
         try:
-            done = subprocess.run(argv, cwd=tree, env=env, capture_output=True, timeout=20)
+            return ask_git(tree, own, self._workspace, *args) or ""
         except subprocess.TimeoutExpired:
             raise ToolError(f"git did not answer in {tree}, so its hooks are unknown") from None
-        return os.fsdecode(done.stdout)
 
 
 def _pointer(file: Path, prefix: str) -> Path | None:

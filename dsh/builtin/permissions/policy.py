@@ -1,49 +1,41 @@
 """What each mode lets a call read and write without asking."""
 
-from functools import cached_property
 from pathlib import Path
 
 from dsh import Context
 from dsh.builtin.permissions.git import GitPaths
+from dsh.builtin.permissions.modes import Mode
+from dsh.builtin.permissions.stores import Stores
 from dsh.builtin.sandbox.contract import Grant
 from dsh.builtin.sandbox.paths import holds_home, route, within
 
 _LOADED = "is code or configuration that dsh loads"
+_PROC = Path("/proc")
 
 
 class Policy:
-    def __init__(self, ctx: Context, mode: str) -> None:
-        self._ctx, self.mode = ctx, mode
+    """The rules of one session."""
+
+    def __init__(self, ctx: Context, mode: Mode, temp: Path, git: GitPaths, stores: Stores) -> None:
+        self._ctx, self._git, self._stores = ctx, git, stores
         self._workspace = ctx.workspace.resolve()
-        self._git = GitPaths(self._workspace)
+        self.mode, self.temp = mode, temp
 
-    @cached_property
-    def temp(self) -> Path:
-        """The private temporary directory, which lasts as long as this process."""
-        import shutil
-        import tempfile
-
-        path = Path(tempfile.mkdtemp(prefix="dsh-")).resolve()
-        self._ctx.on("dispose", lambda: shutil.rmtree(path, ignore_errors=True))
-        return path
-
-    def unreadable(self) -> dict[Path, str]:
-        """What dsh's own process must not read for a model, and why."""
-        if self.mode == "full-access":
-            return {}
-        return {
-            self._ctx.credentials.directory.resolve(): "it holds stored keys",
-            Path("/proc"): "/proc shows the secrets in the environment of processes",
-        }
+    def unreadable(self) -> list[Path]:
+        """What a search must pass over."""
+        return [] if self.mode == "full-access" else [*self._stores.hidden(), _PROC]
 
     def against_reading(self, path: Path) -> str | None:
-        return next((why for root, why in self.unreadable().items() if within(path, root)), None)
+        if within(path, _PROC):
+            return "/proc shows the secrets in the environment of processes"
+        store = self._stores.hides(path)
+        return store and f"{store} is hidden, as it may hold secrets (`allowRead` opens a path)"
 
     def against_writing(self, path: Path) -> str | None:
+        if within(path, self.temp):
+            return None
         if self.mode == "read-only":
             return "the permission mode is read-only"
-        if "temp" in vars(self) and within(path, self.temp):
-            return None
         if not within(path, self._workspace):
             return f"it is outside the workspace, {self._workspace}"
         if ".git" in map(str.casefold, path.relative_to(self._workspace).parts):
@@ -55,13 +47,14 @@ class Policy:
 
     def grant(self) -> tuple[Grant, str | None]:
         """What a command may touch now, and the reason if that leaves out the workspace."""
-        keys = self._ctx.credentials.directory
-        keys.mkdir(mode=0o700, parents=True, exist_ok=True)  # only what exists can be hidden
-        protected = self._protected()
+        for name in ("keys", "sessions", "checkpoints"):  # only what exists can be hidden
+            (self._ctx.home / name).mkdir(mode=0o700, parents=True, exist_ok=True)
+        hidden, protected = list(self._stores.hidden()), self._protected()
+        opened = [x for x in self._stores.opened() if any(within(x, each) for each in hidden)]
         if why := self._against_workspace(protected):
-            return Grant(self.temp, None, (), keys.resolve()), why
+            return Grant(self.temp, None, (), hidden, opened), why
         outermost = [path for path in protected if protected.keys().isdisjoint(path.parents)]
-        return Grant(self.temp, self._workspace, outermost, keys.resolve()), None
+        return Grant(self.temp, self._workspace, outermost, hidden, opened), None
 
     def why_read_only(self) -> str | None:
         """What keeps the whole workspace from being written, as far as dsh's own paths tell."""
@@ -84,7 +77,8 @@ class Policy:
             return {}
         home = self._ctx.home
         kinds = {
-            "is part of DSH_HOME": [home, home / "patch.yml", self._ctx.credentials.directory],
+            "is part of DSH_HOME": [home, home / "patch.yml", home / "keys"],
+            "is hidden, as it may hold secrets": self._stores.hidden(),
             _LOADED: self._ctx.trusted_paths,
             "is hard-linked to files outside the workspace": _linked_packages(self._workspace),
             "holds hooks or configuration for git": dict.fromkeys(self._git),

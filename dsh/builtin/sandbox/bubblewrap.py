@@ -60,7 +60,6 @@ class Bubblewrap:
         mounts = _mounts(grant.workspace, grant.protected) if grant.workspace else {}
         for path, writable in [*sorted(mounts.items()), (grant.temp, True)]:
             argv += ["--bind" if writable else "--ro-bind", str(path), str(path)]
-        argv += ["--tmpfs", str(grant.keys), "--remount-ro", str(grant.keys)]
         # bwrap itself runs unconfined, so it must load no library from the workspace.
         env = dict(command.env)
         for name in [name for name in env if name.startswith("LD_")]:
@@ -75,16 +74,33 @@ class Bubblewrap:
             except (BlockingIOError, ValueError):
                 return returncode if returncode < 0 else None
 
+        passed = [program, report_in]
         try:
+            argv += _hiding(grant, passed)
             with open(program_in, "wb") as pipe:
                 pipe.write(seccomp.compile_filter(rules))
             os.set_blocking(report, False)
             argv += ["--seccomp", str(program), "--chdir", str(command.cwd), "--"]
             argv += [sys.executable, "-ISc", _INIT, str(report_in), *command.argv]
-            yield Launch(argv, Path("/"), env, (program, report_in), status=status)
+            yield Launch(argv, Path("/"), env, passed, status=status)
         finally:
-            for descriptor in (program, report, report_in):
+            for descriptor in (report, *passed):
                 os.close(descriptor)
+
+
+def _hiding(grant: Grant, passed: list[int]) -> list[str]:
+    """Put an empty directory or file over each hidden one: tools take those in their stride."""
+    words, covers = [], []
+    for path, readable in grant.reading():
+        if readable:
+            words += ["--ro-bind", str(path), str(path)]
+        elif path.is_dir():
+            words += ["--tmpfs", str(path)]
+            covers += ["--remount-ro", str(path)]  # last, so that mount points can be made in it
+        else:
+            passed.append(os.open(os.devnull, os.O_RDONLY))
+            words += ["--ro-bind-data", str(passed[-1]), str(path)]
+    return words + covers
 
 
 def _mounts(workspace: Path, protected: Sequence[Path]) -> dict[Path, bool]:

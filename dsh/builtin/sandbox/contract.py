@@ -14,8 +14,19 @@ class Grant(NamedTuple):
     """None where the workspace too is read-only."""
     protected: Sequence[Path]
     """Inside the workspace, and to stay as they are. One may be a symbolic link, or missing."""
-    keys: Path
-    """A directory that may not be read."""
+    hidden: Sequence[Path]
+    """Files and directories that may not be read. They exist, and are resolved."""
+    opened: Sequence[Path] = ()
+    """Inside those, and readable all the same."""
+
+    def reading(self) -> list[tuple[Path, bool]]:
+        """Each path that differs from what is above it, outermost first, and if it is readable."""
+        rules: dict[Path, bool] = {}
+        for path in sorted({*self.hidden, *filter(Path.exists, self.opened)}):
+            above = next((rules[parent] for parent in path.parents if parent in rules), True)
+            if (path in self.opened) != above:
+                rules[path] = not above
+        return list(rules.items())
 
 
 class Launch(NamedTuple):
@@ -42,5 +53,5 @@ class Backend(Protocol):
 GUARANTEES = [
     "Commands write only in the workspace and a private temporary directory.",
     "They cannot change DSH_HOME, dsh, plugin sources, patch files, or git's hooks and config.",
-    "They cannot read stored keys.",
+    "They cannot read credential stores, such as ~/.ssh, nor dsh's keys, logs and checkpoints.",
 ]

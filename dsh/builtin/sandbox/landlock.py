@@ -60,7 +60,7 @@ class Landlock:
         # Root often works in a checkout that another user owns. Landlock binds it all the same.
         kept = _DAC_OVERRIDE if os.geteuid() == 0 else 0
 
-        with self._ruleset(writable, grant.keys) as ruleset, metadata.broker(writable) as channel:
+        with self._ruleset(writable, grant) as ruleset, metadata.broker(writable) as channel:
 
             def restrict() -> None:
                 _checked(_libc.prctl(_NO_NEW_PRIVS, *map(ctypes.c_long, (1, 0, 0, 0))))
@@ -91,17 +91,25 @@ class Landlock:
         return rules
 
     @contextmanager
-    def _ruleset(self, writable: list[Path], keys: Path) -> Iterator[int]:
+    def _ruleset(self, writable: list[Path], grant: Grant) -> Iterator[int]:
         attributes = struct.pack("QQQ", self._rights, 0, _SCOPE_SIGNAL if self._abi >= 6 else 0)
         ruleset = _syscall(_CREATE_RULESET, attributes, len(attributes), 0)
         try:
-            for path in [*carve(Path("/"), {keys, Path("/dev")}), *carve(Path("/dev/shm"), {keys})]:
+            for path in _readable(grant):
                 _allow(ruleset, path, _READ_FILE)
             for path in [*writable, *(Path("/dev", name) for name in _DEVICES)]:
                 _allow(ruleset, path, self._rights & ~_MAKE_DEVICE)
             yield ruleset
         finally:
             os.close(ruleset)
+
+
+def _readable(grant: Grant) -> Iterator[Path]:
+    hidden = {path for path, readable in grant.reading() if not readable}
+    yield from carve(Path("/"), hidden | {Path("/dev")})
+    yield from carve(Path("/dev/shm"), hidden)
+    for path in grant.opened:
+        yield from carve(path, {each for each in hidden if path in each.parents})
 
 
 def _allow(ruleset: int, path: Path, rights: int) -> None:

@@ -36,7 +36,9 @@ class Seatbelt:
             rules += [("deny file-write*", "subpath", path) for path in grant.protected]
             rules += [("deny file-write-unlink", "literal", path) for path in sorted(leading)]
         rules.append(("allow file-write*", "subpath", grant.temp))
-        rules.append(("deny file-read* file-write*", "subpath", grant.keys))
+        for path, readable in grant.reading():
+            verb = "allow file-read*" if readable else "deny file-read* file-write*"
+            rules.append((verb, "subpath", path))
 
         # Paths go in as parameters, so no name can be read as part of the profile.
         lines = [f'({verb} ({kind} (param "P{n}")))' for n, (verb, kind, _) in enumerate(rules)]

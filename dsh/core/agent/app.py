@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TextIO
 
+from dsh.core.terminal import warn
+
 if TYPE_CHECKING:
     from dsh.core.session.log import Session
     from dsh.core.session.store import Sessions
@@ -17,10 +19,17 @@ class Invocation(NamedTuple):
     resume: str | None = None
     continue_latest: bool = False
 
+    @property
+    def resumes(self) -> bool:
+        return self.resume is not None or self.continue_latest
+
     def open_session(self, sessions: Sessions) -> Session:
-        if self.resume is not None:
-            return sessions.resume(self.resume)
-        return sessions.resume_latest() if self.continue_latest else sessions.create()
+        if not self.resumes:
+            return sessions.create()
+        session = sessions.resume_latest() if self.resume is None else sessions.resume(self.resume)
+        if (began := session.began_in) != (here := sessions.ctx.workspace):
+            warn(f"the session {session.id} began in {began}; its tools now work in {here}")
+        return session
 
 
 class App(Protocol):

@@ -14,7 +14,15 @@ from dsh.core.llm.assembler import BlockAssembler
 from dsh.core.llm.chunks import Finish, LlmFailure
 from dsh.core.llm.messages import Block, Message, TextBlock, ToolCallBlock, to_json
 from dsh.core.llm.routes import GenerateOptions
+from dsh.core.redaction import marks_in, redact
 from dsh.core.session.log import Session
+from dsh.core.terminal import warn
+
+_EMPTY = LlmFailure(
+    "EMPTY_ANSWER",
+    "the model ended its answer with no text and no call",
+    hint="ask again with --continue, or choose another model",
+)
 
 
 class ModelChoice(NamedTuple):
@@ -65,20 +73,20 @@ class Agent:
             )
         finally:
             failure = {"failure": to_json(result.failure)} if result.failure else {}
-            self.session.end_turn({"kind": result.kind, **failure})
+            self.session.end_turn({"kind": result.kind, **failure}, result.text)
         return result
 
     async def _steps(self, task: str) -> TurnResult:
         session, tools, (provider, model, _) = self.session, self._ctx.tools, self.model
-        header: dict[str, Any] = {}
+        before: dict[str, Any] = {}
         for step in range(1, self._max_steps + 1):
             session.append("step/start", {"turn": session.history.turns, "step": step})
             if step == 1:
-                session.append("user/message", {"content": to_json([TextBlock(task)])})
+                session.append("user/message", {"content": to_json([TextBlock(_redacted(task))])})
                 system = self._ctx.prompt.render()
             now = {"provider": provider, "model": model, "system": system, "tools": tools.schemas()}
-            if now != header:
-                header = dict(session.append("request/header", now).data)
+            if now != before:  # the request is made of what was logged, which holds no secret
+                before, header = now, session.append("request/header", now).data
             message, finish = await self._ask(GenerateOptions(**header, messages=session.messages))
             calls = list(session.history.unanswered.values())
             if not calls:
@@ -101,6 +109,8 @@ class Agent:
                     assembler.push(chunk)
             finish = assembler.finish
             assert finish is not None  # Llm.stream sees to it
+            if finish.kind in ("stop", "tool-calls") and _is_empty(assembler.message()):
+                finish = Finish("error", _EMPTY)
             if finish.kind not in ("error", "aborted"):
                 message = _for_history(assembler.message(), finish)
                 data = {"content": to_json(message.content), "finish": finish.kind}
@@ -116,6 +126,18 @@ class Agent:
             data = {"attempt": attempt, "delay": retry.delay, "failure": to_json(finish.failure)}
             self.session.append("request/retry", data)
             await asyncio.sleep(retry.delay)
+
+
+def _redacted(task: str) -> str:
+    clean: str = redact(task)
+    if names := ", ".join(sorted(marks_in(clean) - marks_in(task))):
+        hint = "put it in a file or a variable, and tell the model where it is"
+        warn(f"the message holds a secret ({names}), which the model is not sent", hint)
+    return clean
+
+
+def _is_empty(message: Message) -> bool:
+    return not message.text.strip() and all(each.type != "tool-call" for each in message.content)
 
 
 def _for_history(message: Message, finish: Finish) -> Message:
@@ -149,12 +171,23 @@ class Agents(Service):
         super().__init__(ctx)
         self._max_steps = max_steps
 
-    def model(self, model: ModelChoice | None = None) -> ModelChoice:
-        """`model`, else the default one. A route that nothing serves is an error."""
-        choice: ModelChoice = model or self.ctx.get("agent-default-model")
+    def model(self, session: Session | None = None) -> ModelChoice:
+        """The command line's model, else the one that `session` last used, else the default."""
+        choice: ModelChoice = self.ctx.get("agent-default-model")
+        last = session and session.latest("request/header")
+        # Or a conversation that was kept on this machine could go on with a remote provider.
+        if session and last and not choice.chosen_by.startswith("--"):
+            choice = ModelChoice(last["provider"], last["model"], f"the session {session.id}")
+            if choice.provider not in self.ctx.llm.routes():
+                raise DshError(
+                    f"the session {session.id} used {choice.provider}/{choice.model}, and no "
+                    "adapter here serves that route",
+                    "give the --patch or --with that it had, or choose a model with --model",
+                )
         self.ctx.llm.require(choice.provider, choice.chosen_by)
         return choice
 
     def create(self, session: Session | None = None, model: ModelChoice | None = None) -> Agent:
-        choice = self.model(model)
+        choice = model or self.model(session)
+        self.ctx.llm.require(choice.provider, choice.chosen_by)
         return Agent(self.ctx, session or self.ctx.sessions.create(), choice, self._max_steps)

@@ -33,31 +33,44 @@ def build_config(schema: type | None, given: Mapping[str, Any]) -> Any:
 
     fields = {field.name: field for field in dataclasses.fields(schema) if field.init}
     names = {folded(name): name for name in fields}
+    is_plain = _has_no_rules(schema)
     values: dict[str, Any] = {}
     for key, value in given.items():
-        name = names.get(folded(str(key)))
+        name = names.get(folded(str(key)), None if is_plain else key)  # it may be an alias
         if name is None:
             raise ConfigError(f"unknown key {key!r}{did_you_mean(str(key), map(camel, fields))}")
         if name in values:
             raise ConfigError(f"{camel(name)!r} is given twice, in two spellings")
         values[name] = value
-    # pydantic costs more to import than the rest of a boot, so it is called on only when a value
-    # needs converting or explaining.
-    hints = get_type_hints(schema, include_extras=True) if values else {}
+    # pydantic costs more to import than the rest of a boot, so it is called on only when there is
+    # a rule to check, or a value needs converting or explaining.
     absent = (field for name, field in fields.items() if name not in values)
     complete = all(field.default is not field.default_factory for field in absent)
-    if not complete or not all(_is_exactly(hints[name], value) for name, value in values.items()):
+    hints = get_type_hints(schema, include_extras=True) if values else {}
+    if not (is_plain and complete and all(_is_exactly(hints[x], values[x]) for x in values)):
         from dsh.core.kernel.config_model import validate_dataclass
 
         return validate_dataclass(schema, values)
     try:
         return schema(**values)
-    except ValueError as error:
+    except (ValueError, AssertionError) as error:  # the two that pydantic takes for a refusal
         raise ConfigError(str(error)) from error
 
 
 def folded(key: str) -> str:
     return key.replace("_", "").lower()
+
+
+def _has_no_rules(schema: Any) -> bool:
+    """Whether its types say it all: no `Field(...)`, validator or setting of pydantic's."""
+    attributes = [each for base in schema.__mro__ for each in vars(base).items()]
+    fields = dataclasses.fields(schema)
+    values = [*(value for _, value in attributes), *(field.default for field in fields)]
+    return not (
+        any(name.startswith("__pydantic") for name, _ in attributes)
+        or any(type(value).__module__.startswith("pydantic") for value in values)
+        or any(field.metadata or "Annotated" in str(field.type) for field in fields)
+    )
 
 
 def _is_exactly(hint: Any, value: object) -> bool:

@@ -40,6 +40,7 @@ _SIGNATURES = {
     "llm/stream": ("options", "next"),
     "agent/request-error": ("error", "next"),
 }
+_SECONDS_TO_STOP = 1
 _OWN_NAMESPACES = ("tools/", "session/", "llm/", "agent/")
 _NEAR_MISS = r"(?i)(tools?[\W_]?)?(pre|post)[\W_]?execute|tools?[\W_]execute"
 _LOGGED = r"(turn|step)/(start|end)|tool/(call|result)|user/message|assistant/(chunk|message)"
@@ -169,7 +170,8 @@ class Context:
         _check_listener(event, listener)
         if event == "dispose":
             return self.effect(lambda: listener)
-        return self.effect(lambda: self._kernel.events.add(event, Listener(self.owner, listener)))
+        added = Listener(self.owner, listener, self)
+        return self.effect(lambda: self._kernel.events.add(event, added))
 
     def emit(self, event: str, *args: Any) -> None:
         """Tell every listener. One that fails is reported, and the others still hear."""
@@ -216,11 +218,13 @@ class Context:
         """Undo every effect, the newest first, going on after a failure. Returns the failures."""
         self._unloaded = True
         failures = []
+        await self._kernel.events.stop(self, _SECONDS_TO_STOP)  # before what it uses is closed
         while self._undo:
             try:
                 await resolved(self._undo.popitem()[1]())
             except PLUGIN_ERRORS as error:
                 failures.append(f"{self.owner} failed to clean up: {describe(error)}")
+        await self._kernel.events.stop(self, _SECONDS_TO_STOP)  # it heard events until just now
         return failures
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator
 from typing import Any, NamedTuple
 
@@ -29,6 +30,8 @@ def reraise_interrupt(error: BaseException) -> None:
 class Listener(NamedTuple):
     owner: str
     call: Callable[..., Any]
+    context: object
+    """What it was added through, and what its background work ends with."""
 
 
 class _Stream:
@@ -49,7 +52,16 @@ class Events:
     def __init__(self) -> None:
         # Tuples, so that a listener may add or remove others while an event is under way.
         self._listeners: dict[str, tuple[Listener, ...]] = {}
-        self._running: set[asyncio.Task[None]] = set()
+        self._running: dict[asyncio.Task[None], object] = {}
+        self._thread = threading.get_ident()
+        self.loop: asyncio.AbstractEventLoop | None = None
+
+    def on_loop(self, work: Callable[[], object]) -> None:
+        """Call `work` where plugins expect to be called: now, or from another thread, soon."""
+        if self.loop is None or threading.get_ident() == self._thread:
+            work()
+        elif not self.loop.is_closed():
+            self.loop.call_soon_threadsafe(work)
 
     def add(self, event: str, listener: Listener) -> Callable[[], None]:
         self._listeners[event] = (*self._listeners.get(event, ()), listener)
@@ -60,14 +72,14 @@ class Events:
         return remove
 
     def emit(self, event: str, *args: Any) -> None:
-        for owner, call in self._listeners.get(event, ()):
+        for owner, call, context in self._listeners.get(event, ()):
             try:
                 outcome = call(*args)
             except (*PLUGIN_ERRORS, asyncio.CancelledError) as error:  # sync code: none is ours
                 warn(f"{owner} failed on {event}: {describe(error)}")
             else:
                 if outcome is not None and inspect.isawaitable(outcome):
-                    self.spawn(outcome, f"{owner} failed on {event}")
+                    self.spawn(outcome, f"{owner} failed on {event}", context)
 
     async def waterfall(self, event: str, *args: Any, last: Callable[..., Any]) -> Any:
         listeners = self._listeners.get(event, ())
@@ -85,13 +97,13 @@ class Events:
                 rest = step(index + 1, replaced or values)
                 return _Stream(rest) if event == "llm/stream" else rest
 
-            owner, call = listeners[index]
+            owner, call, _ = listeners[index]
             outcome = await resolved(call(*values, proceed))
             return await resolved(outcome)  # an async listener may end with `return next()`
 
         return await step(0, args)
 
-    def spawn(self, work: Awaitable[object], failure: str) -> None:
+    def spawn(self, work: Awaitable[object], failure: str, context: object) -> None:
         """Run `work` in the background, reporting rather than losing its error."""
 
         async def watched() -> None:
@@ -100,13 +112,25 @@ class Events:
             except PLUGIN_ERRORS as error:
                 warn(f"{failure}: {describe(error)}")
 
-        task = asyncio.create_task(watched())
-        self._running.add(task)
-        task.add_done_callback(self._running.discard)
+        def start() -> None:
+            task = asyncio.create_task(watched())
+            self._running[task] = context
+            task.add_done_callback(self._running.pop)
+            if inspect.iscoroutine(work):  # cancelled before its first step, it was never awaited
+                task.add_done_callback(lambda _: work.close())
+
+        self.on_loop(start)
+
+    async def stop(self, context: object, seconds: float) -> None:
+        """Cancel the background work of one context, and wait for it to end."""
+        tasks = {task for task, of in self._running.items() if of is context}
+        tasks.discard(asyncio.current_task())  # an observer may unload its own plugin
+        for task in tasks:
+            task.cancel()
+        if tasks:
+            await asyncio.wait(tasks, timeout=seconds)
 
     async def drain(self, seconds: float) -> None:
-        """Give async observers time to finish, then cancel the rest."""
+        """Give async observers time to finish."""
         if self._running:
-            _, late = await asyncio.wait(self._running, timeout=seconds)
-            for task in late:
-                task.cancel()
+            await asyncio.wait(self._running, timeout=seconds)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import inspect
 from collections.abc import Callable, Generator, Iterable, Mapping
 from pathlib import Path
@@ -11,6 +12,9 @@ from dsh.core.errors import DshError, did_you_mean
 from dsh.core.kernel.config import ConfigError, build_config
 from dsh.core.kernel.context import Context
 from dsh.core.kernel.events import Events, reraise_interrupt, resolved
+from dsh.core.keys import KeyStore
+from dsh.core.redaction import REDACTOR
+from dsh.core.secrets import in_config
 from dsh.core.terminal import warn
 
 OBSERVER_GRACE_SECONDS = 5
@@ -111,12 +115,15 @@ class Kernel:
         self.report: Callable[[str], None] = warn
         self.ctx = Context(self, Entry("dsh", "dsh", object, {}))
         self._booting = False
+        REDACTOR.sources[launch.home] = KeyStore(launch.home).secrets
 
     async def mount(self, entries: Iterable[Entry], failed: Failed) -> None:
         """Mount what can be mounted. `failed` hears of the rest, and may raise to stop the boot."""
         self._booting = True
+        self.events.loop = asyncio.get_running_loop()
         try:
             for entry in entries:
+                REDACTOR.learn(in_config(dict(entry.config)))
                 self.progress("import", entry)
                 try:
                     self.waiting[Mount(self, entry, entry.load(), None)] = None
@@ -167,11 +174,12 @@ class Kernel:
 
     def add_child(self, parent: Context, plugin: object, config: Mapping[str, Any]) -> Mount:
         entry = parent._entry._replace(load=lambda: plugin, config=config)
+        REDACTOR.learn(in_config(dict(config)))
         child = Mount(self, entry, plugin, self.mounted.get(parent))
         parent.effect(lambda: child.dispose)
         self.waiting[child] = None
         if not self._booting:
-            self.events.spawn(child, f"a child of {entry.owner} failed to mount")
+            self.events.spawn(child, f"a child of {entry.owner} failed to mount", parent)
         return child
 
     async def dispose(self) -> None:

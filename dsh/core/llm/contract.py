@@ -31,3 +31,9 @@ def chunk_problem(chunk: object) -> str | None:
         case Finish(kind, None | LlmFailure(str(), str())) if kind in get_args(FinishKind):
             return None
     return f"{repr(chunk)[:200]} is not one of the seven chunks, with fields of the right types"
+
+
+def chunk_size(chunk: object) -> int:
+    """How many characters a well-formed chunk carries."""
+    fields = vars(chunk.block if isinstance(chunk, BlockEnd) else chunk)
+    return sum(len(value) for value in fields.values() if isinstance(value, str))

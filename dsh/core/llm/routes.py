@@ -6,15 +6,19 @@ import asyncio
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dsh.core.errors import DshError, describe, did_you_mean
 from dsh.core.kernel.context import Context, Disposer, Service
 from dsh.core.kernel.events import PLUGIN_ERRORS, reraise_interrupt
 from dsh.core.llm.chunks import Chunk, Finish, LlmFailure
-from dsh.core.llm.contract import chunk_problem
+from dsh.core.llm.contract import chunk_problem, chunk_size
 from dsh.core.llm.messages import Message
+from dsh.core.redaction import redact
+
+# Above the longest answer that a model can give, which comes once in deltas and once whole.
+MAX_CHUNKS, MAX_CHARS = 500_000, 8_000_000
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,7 @@ class Llm(Service):
             return opened[-1]  # type: ignore[no-any-return]
 
         finish = _failed("NO_FINISH", "the stream ended with no finish", retryable=True)
+        chunks = chars = 0
         try:
             opened.append(await self.ctx.waterfall("llm/stream", options, last=request))
             async for chunk in opened[-1]:
@@ -92,6 +97,11 @@ class Llm(Service):
                     break
                 if isinstance(chunk, Finish):
                     finish = chunk
+                    break
+                chunks, chars = chunks + 1, chars + chunk_size(chunk)
+                if chunks > MAX_CHUNKS or chars > MAX_CHARS:
+                    limit = f"{MAX_CHUNKS:,} chunks or {MAX_CHARS:,} characters"
+                    finish = _failed("STREAM_LIMIT", f"the answer was ended after {limit}")
                     break
                 yield chunk
         except (*PLUGIN_ERRORS, asyncio.CancelledError) as error:
@@ -106,6 +116,9 @@ class Llm(Service):
                     continue  # not a generator, or it failed after its finish, where nothing counts
         if finish.kind == "error" and finish.failure is None:
             finish = _failed("ADAPTER_ERROR", "the adapter reported an error and gave no cause")
+        if failure := finish.failure:
+            message, hint = redact([failure.message, failure.hint])
+            finish = Finish(finish.kind, replace(failure, message=message, hint=hint))
         yield finish
 
 

@@ -37,16 +37,18 @@ class Prefix(Sequence[Message]):
 class History:
     def __init__(self) -> None:
         self.messages: list[Message] = []
-        self.turns = self.steps = 0
+        self.turns = self.steps = self.denied = 0
+        self.latest: dict[str, Mapping[str, Any]] = {}
         self.in_turn = self.in_step = False
         self.unanswered: dict[str, ToolCallBlock] = {}
         self.started: set[str] = set()
 
     def apply(self, kind: str, data: Mapping[str, Any]) -> None:
-        """Take one event into account. A type that is not ours changes nothing."""
+        """Take one event into account."""
         match kind:
             case "turn/start":
                 self.in_turn, self.turns, self.steps = True, self.turns + 1, 0
+                self.denied = 0
             case "turn/end":
                 self.in_turn = False
             case "step/start":
@@ -67,3 +69,5 @@ class History:
                 self.messages.append(Message("tool", (result,)))
                 self.unanswered.pop(call_id, None)
                 self.started.discard(call_id)
+                self.denied += result.is_error and data.get("error", {}).get("code") == "DENIED"
+        self.latest[kind] = data

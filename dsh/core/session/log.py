@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,26 +13,35 @@ from typing import Any
 from dsh.core.errors import DshError
 from dsh.core.frozen import freeze
 from dsh.core.llm.messages import Message, ToolCallBlock
+from dsh.core.redaction import redact
 from dsh.core.session.format import VERSION, Reader, to_line
 from dsh.core.session.format import Event as Event
 from dsh.core.session.history import History, Prefix
 from dsh.core.storage import fsync_path, lock
-from dsh.core.terminal import warn
 from dsh.core.tools.calls import ToolResult
 
 _UNKNOWN = "outcome unknown: dsh stopped while this call ran, and has not run it again"
 _NOT_RUN = "not run: the turn ended first"
+# These hold nothing but numbers and a model's own words, or were redacted at a tool's last gate.
+_CLEAN = ("step/", "assistant/", "tool/", "turn/start")
 
 
 class Session:
     def __init__(
-        self, path: Path, workspace: Path, notify: Callable[[Session, Event], None]
+        self,
+        path: Path,
+        workspace: Path,
+        notify: Callable[[Session, Event], None],
+        on_loop: Callable[[Callable[[], None]], None],
     ) -> None:
         """Open or create the log at `path`, and close whatever a crash left open in it."""
         self.id, self.path = path.stem, path
         self.history = History()
-        self._notify = notify
-        self._untold: list[Event] = []
+        self.began_in = workspace
+        self._notify, self._on_loop = notify, on_loop
+        self._writing = threading.RLock()
+        self._untold: deque[Event] = deque()
+        self._telling = False
         self._seq = self._size = 0
         self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
         try:
@@ -40,6 +51,8 @@ class Session:
                     "wait for that process to end, or start a new session",
                 )
             self._replay(workspace)
+            self.inherited = len(self.history.messages)
+            """How many of the messages an earlier process logged."""
             self.end_turn({"kind": "interrupted"})
         except BaseException:
             self.close()
@@ -59,13 +72,17 @@ class Session:
             header = {"type": "session", "version": VERSION, "id": self.id, "time": _now()}
             self._write(to_line({**header, "workspace": str(workspace)}))
             fsync_path(self.path.parent)
-        elif (began := reader.header.get("workspace")) != str(workspace):
-            warn(f"the session {self.id} began in {began}; its tools now work in {workspace}")
+        else:
+            self.began_in = Path(str(reader.header.get("workspace")))
 
     @property
     def messages(self) -> Sequence[Message]:
         """What a model sees of this session."""
         return Prefix(self.history.messages)
+
+    def latest(self, type: str) -> Mapping[str, Any] | None:
+        """The data of the last event of this type, without reading the file."""
+        return self.history.latest.get(type)
 
     def events(self) -> Iterator[Event]:
         """Every event so far, read back from the file."""
@@ -73,25 +90,34 @@ class Session:
             yield from Reader(file, self.path)
 
     def append(self, type: str, data: Mapping[str, Any]) -> Event:
-        """Log an event, then tell the observers. `data` must be JSON, and is copied."""
+        """Log an event, then tell the observers. `data` is JSON, and is copied. Thread-safe."""
         if not isinstance(type, str) or not isinstance(data, dict):
             raise DshError("session.append takes an event type and a dict")
-        event, before = Event(self._seq, _now(), type, freeze(data)), self._size
-        self._write(event.to_json())
-        try:
-            self.history.apply(type, event.data)
-        except (KeyError, TypeError):
-            self._cut(before)  # with this line in it, the log would never open again
-            raise DshError(f"the data does not fit dsh's own event {type}") from None
-        self._seq += 1
-        self._untold.append(event)
-        if len(self._untold) == 1:  # else an observer is appending, and its event waits its turn
+        frozen = freeze(data)
+        if not type.startswith(_CLEAN):
+            frozen = freeze(redact(frozen))
+        with self._writing:
+            event, before = Event(self._seq, _now(), type, frozen), self._size
+            self._write(event.to_json())
             try:
-                for each in self._untold:
-                    self._notify(self, each)
-            finally:
-                self._untold.clear()
+                self.history.apply(type, event.data)
+            except (KeyError, TypeError):
+                self._cut(before)  # with this line in it, the log would never open again
+                raise DshError(f"the data does not fit dsh's own event {type}") from None
+            self._seq += 1
+            self._untold.append(event)
+        self._on_loop(self._tell)
         return event
+
+    def _tell(self) -> None:
+        if self._telling:  # an observer is appending, and its event waits its turn
+            return
+        self._telling = True
+        try:
+            while self._untold:
+                self._notify(self, self._untold.popleft())
+        finally:
+            self._telling = False
 
     def record_call(self, call: ToolCallBlock) -> None:
         self.append(
@@ -111,20 +137,23 @@ class Session:
         if history.in_step:
             self.append("step/end", {"turn": history.turns, "step": history.steps})
 
-    def end_turn(self, reason: Mapping[str, Any]) -> None:
+    def end_turn(self, reason: Mapping[str, Any], text: str = "") -> None:
         """End the open turn, if any, and make it durable."""
-        if self.history.in_turn:
+        history = self.history
+        if history.in_turn:
             self.end_step()
-            self.append("turn/end", {"turn": self.history.turns, "reason": reason})
+            summary = {"session": self.id, "text": text, "denied": history.denied}
+            self.append("turn/end", {"turn": history.turns, "reason": reason, **summary})
             self.sync()
 
     def sync(self) -> None:
         os.fsync(self._descriptor)
 
     def close(self) -> None:
-        if self._descriptor >= 0:
-            os.close(self._descriptor)
-            self._descriptor = -1
+        with self._writing:
+            if self._descriptor >= 0:
+                os.close(self._descriptor)
+                self._descriptor = -1
 
     def _cut(self, size: int) -> None:
         self._size = size

@@ -27,7 +27,7 @@ class Sessions(Service):
         return self._open(catalog.latest(self.directory, self.ctx.workspace))
 
     def _open(self, path: Path) -> Session:
-        session = Session(path, self.ctx.workspace, self._notify)
+        session = Session(path, self.ctx.workspace, self._notify, self.ctx._kernel.events.on_loop)
         self.ctx.on("dispose", session.close)
         return session
 

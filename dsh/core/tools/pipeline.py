@@ -8,21 +8,24 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from dsh.core.credentials import Credentials
 from dsh.core.errors import describe, did_you_mean
 from dsh.core.frozen import NotJson, freeze
 from dsh.core.kernel.context import Context
 from dsh.core.kernel.events import PLUGIN_ERRORS, reraise_interrupt, resolved
-from dsh.core.llm.messages import TextBlock, ToolCallBlock
+from dsh.core.llm.messages import TextBlock, ToolCallBlock, to_json
+from dsh.core.redaction import REDACTOR, marks_in
 from dsh.core.terminal import warn, well_formed
 from dsh.core.tools.approval import nobody_to_ask
 from dsh.core.tools.calls import Allow, Ask, Deny, ToolCall, ToolError, ToolFailure, ToolResult
 from dsh.core.tools.definition import ToolDefinition
+from dsh.core.tools.limits import bounded
 from dsh.core.tools.runner import Runner
 
 if TYPE_CHECKING:
     from dsh.core.session.log import Session
 
-Guard = Callable[[ToolCall], str | None]
+Guard = Callable[[ToolCall], str | Ask | None]
 
 
 class Passage:
@@ -45,6 +48,7 @@ class Passage:
                 raise ToolError(message, "UNKNOWN_TOOL")
             self.tool = tools[block.name][1]
             given, self.args = _parse(self.tool, block.arguments)
+            _refuse_marks(given, session)
         except ToolError as error:
             self.refusal = error
             return
@@ -56,12 +60,18 @@ class Passage:
             self.exclusive = True
 
     async def run(self, guards: Sequence[Guard], runner: Runner) -> ToolResult:
-        result, credentials = await self._pass(guards, runner), self.ctx.get("credentials")
-        return result.rewritten(credentials.redact) if credentials else result
+        result = bounded(await self._pass(guards, runner)).rewritten(REDACTOR.redact)
+        # A service that has taken the place of dsh's own may know of more.
+        theirs = self.ctx.get("credentials")
+        if type(theirs) is not Credentials and hasattr(theirs, "redact"):
+            return result.rewritten(theirs.redact)
+        return result
 
     async def _pass(self, guards: Sequence[Guard], runner: Runner) -> ToolResult:
         if self.refusal:
             return self.failed(self.refusal)
+        if self.call.session:  # a direct call comes from a plugin, which may pass a real secret
+            REDACTOR.excuse(self.call.args)
         try:
             await self._authorize(guards)
             value = await self.ctx.waterfall(
@@ -100,14 +110,21 @@ class Passage:
             if not isinstance(decision, (Allow, Ask)):
                 unclear = "a tools/pre-execute listener returned no Allow, Deny or Ask"
                 raise ToolError(decision.reason if isinstance(decision, Deny) else unclear)
+            questions = []
             for guard in guards:  # before the question: nobody is asked about a doomed call
-                if (reason := await resolved(guard(self.call))) is not None:
-                    unclear = f"a guard returned {reason!r}; it must return a reason or None"
+                if isinstance(reason := await resolved(guard(self.call)), Ask):
+                    questions.append(reason.reason)
+                elif reason is not None:
+                    unclear = (
+                        f"a guard returned {reason!r}; it must return a reason or None, or Ask"
+                    )
                     raise ToolError(reason if reason and isinstance(reason, str) else unclear)
-            if isinstance(decision, Ask):
+            questions += [decision.reason] if isinstance(decision, Ask) else []
+            if questions:
+                question = REDACTOR.redact("; ".join(questions))
                 if self.ctx.get("approval") is None:
-                    raise nobody_to_ask(decision.reason)
-                await self.ctx.approval.require(self.call, decision.reason)
+                    raise nobody_to_ask(question)
+                await self.ctx.approval.require(self.call, question)
         except ToolError as error:
             raise ToolError(error.message, "DENIED") from error
         except (*PLUGIN_ERRORS, asyncio.CancelledError) as error:
@@ -166,6 +183,21 @@ class Passage:
         message = f"the tool {self.block.name!r} broke its output contract: {problem}"
         warn(f"INVALID_TOOL_OUTPUT: {message}")
         return ToolError(message, "INVALID_TOOL_OUTPUT")
+
+
+def _refuse_marks(args: Mapping[str, Any], session: Session | None) -> None:
+    """A mark that is written back takes the place of the secret that it stood for."""
+    if not (names := marks_in(args)):
+        return
+    # Which marks an earlier process made is not recorded, so any in its messages counts.
+    earlier = to_json(session.messages[: session.inherited]) if session else []
+    if ours := names & (REDACTOR.marked | marks_in(earlier)):
+        raise ToolError(
+            f"[redacted: {min(ours)}] stands for a secret that you have not seen, and passing it "
+            "on would destroy that. Leave it out: edit the text around it, or have a command "
+            "read the secret from where it is",
+            "INVALID_ARGS",
+        )
 
 
 def _parse(tool: ToolDefinition, text: str) -> tuple[Mapping[str, Any], Any]:

@@ -37,7 +37,7 @@ class Tools(Service):
         return self.ctx.claim(self._tools, "tool name", tool.name, tool)
 
     def guard(self, guard: Guard) -> Disposer:
-        """Add `guard(call)`, which returns a reason to deny the call, or None."""
+        """Add `guard(call)`, which returns a reason to deny the call, an `Ask`, or None."""
         check_signature(guard, "a guard", "call")
 
         def add() -> Disposer:

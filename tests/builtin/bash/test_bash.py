@@ -1,4 +1,5 @@
 import fcntl
+import json
 import os
 import signal
 import subprocess
@@ -86,7 +87,8 @@ def test_output_is_bounded_in_memory_and_keeps_both_ends(machine):
     assert value["stdout"].startswith("first\n") and value["stdout"].endswith("last\n")
 
 
-def test_secret_variables_are_withheld(shell, monkeypatch):
+def test_secret_variables_are_withheld_in_the_sandbox_and_named(confined, monkeypatch):
+    shell = confined.boot()
     for name, value in {
         "DEEPSEEK_API_KEY": "hush",
         "DATABASE_URL": "postgres://me:hush@db/x",
@@ -103,7 +105,31 @@ def test_secret_variables_are_withheld(shell, monkeypatch):
         monkeypatch.setenv(name, value)
     shell.harness.ctx.credentials.get("GROQ")
     seen = shell.succeeds("env; git config --list")
-    assert "hush" not in seen and ":/plain" in seen
+    assert "hush" not in seen and "redacted" not in seen and ":/plain" in seen
+    assert "DATABASE_URL, DB_CONN, DB_PW" in shell.harness.ctx.prompt.render()
+
+
+@pytest.mark.parametrize(
+    ("config", "args", "expected"),
+    [
+        ({}, [], ""),
+        ({"passEnv": ["DATABASE_URL"]}, [], "DATABASE_URL"),
+        ({}, ["--permission", "full-access"], "DATABASE_URL SSH_AUTH_SOCK"),
+    ],
+)
+def test_which_variables_a_command_gets(dsh, config, args, expected):
+    need("landlock")
+    env = {
+        "DATABASE_URL": "postgres://me:Xk29fjs83Hq@db/x",
+        "SSH_AUTH_SOCK": "/run/agent",
+    }
+    patch = dsh.write("pass.yml", json.dumps([{"id": "tool-bash", "config": config}]))
+    command = f"for x in {' '.join(env)}; do printenv $x >/dev/null && echo $x; done; true"
+    call = ("bash", {"command": command, "description": "x"})
+    run = dsh.turn(call, args=["--patch", patch, *args], env=env)
+    assert run.results[0]["value"]["stdout"].split() == expected.split()
+    [header] = [event["data"] for event in run.events if event["type"] == "request/header"]
+    assert ("DATABASE_URL" in header["system"]) == (not config)
 
 
 def test_uv_runs_in_a_project_with_no_writable_cache_of_its_own(shell):

@@ -5,8 +5,10 @@ import subprocess
 
 import pytest
 
+from dsh import BlockEnd, Finish, ToolCallBlock
 from dsh.builtin.files.diff import unified_diff
 from tests.builtin.sandbox.support import put
+from tests.core.helpers import play, says
 
 READ = ("read", {"file_path": "f"})
 
@@ -174,3 +176,40 @@ def test_an_edited_line_keeps_its_own_end_in_a_mixed_file(files):
     path = known(files, "a\nb\r\nc\nd\n")
     assert not edit(files, "b\nc", "B\nc").is_error
     assert path.read_bytes() == b"a\nB\r\nc\nd\n"
+
+
+def test_a_file_is_written_anew_only_once_all_of_it_was_seen(files):
+    path = put(files.workspace / "f", "".join(f"line {n} {'x' * 40}\n" for n in range(1537)))
+
+    def refusal():
+        return files.call("write", file_path="f", content="short").error
+
+    following = files.value("read", file_path="f")["nextOffset"]
+    assert refusal().code == "NOT_READ" and f"offset {following} " in refusal().message
+    files.value("read", file_path="f", offset=following + 1)
+    assert f"offset {following} " in refusal().message
+    assert not edit(files, "line 1536 ", "last ").is_error and refusal().code == "NOT_READ"
+    assert len(path.read_text().splitlines()) == 1537
+    files.value("read", file_path="f", offset=800)
+    files.value("read", file_path="f", limit=799)
+    assert not edit(files, "line 0 ", "first ").is_error
+    assert refusal() is None and path.read_text() == "short"
+
+
+def test_a_read_does_not_count_for_a_write_that_was_sent_along_with_it(files):
+    path = put(files.workspace / "f")
+    read = ToolCallBlock("r", "read", '{"file_path": "f"}')
+    write = ToolCallBlock("w", "write", '{"file_path": "f", "content": "new"}')
+    both = [BlockEnd(0, read), BlockEnd(1, write), Finish("tool-calls")]
+    turn = play(files.harness, both, [BlockEnd(0, write), Finish("tool-calls")], says("done"))
+    assert [result["is_error"] for result in turn.results] == [False, True, False]
+    assert path.read_text() == "new"
+
+
+def test_a_resumed_session_knows_which_lines_it_has_seen(dsh):
+    dsh.write("work/f", "a\nb\n")
+    write = ("write", {"file_path": "f", "content": "new"})
+    dsh.turn(("read", {"file_path": "f", "limit": 1}))
+    assert dsh.turn(write, args=["--continue"]).results[0]["error"]["code"] == "NOT_READ"
+    dsh.turn(("read", {"file_path": "f", "offset": 2}), args=["--continue"])
+    assert dsh.value(*write, args=["--continue"])["diff"]

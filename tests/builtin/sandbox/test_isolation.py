@@ -109,7 +109,7 @@ def test_a_sandbox_that_fails_to_start_is_an_error_not_an_exit_code(machine, mon
 
 def test_the_macos_profile_takes_paths_as_parameters_and_denies_last(tmp_path):
     work = tmp_path / '") (allow default'
-    grant = Grant(tmp_path / "temp", work, [work / ".git"], tmp_path / "keys")
+    grant = Grant(tmp_path / "temp", work, [work / ".git"], [tmp_path / "keys"])
     with Seatbelt().confine(Launch(["bash"], work, {}), grant) as launch:
         _, _, profile, *parameters = launch.argv
     assert "allow default" not in profile

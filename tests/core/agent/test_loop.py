@@ -2,7 +2,19 @@ import os
 import sys
 import tracemalloc
 
-from dsh import BlockEnd, Finish, LlmFailure, ReasoningBlock, Retry, TextBlock, ToolCallBlock
+import pytest
+
+from dsh import (
+    BlockEnd,
+    DshError,
+    Finish,
+    LlmFailure,
+    ModelChoice,
+    ReasoningBlock,
+    Retry,
+    TextBlock,
+    ToolCallBlock,
+)
 from dsh.testing import Harness
 from tests.core.helpers import add_tool, assert_balanced, calls, play, says, serve
 
@@ -122,3 +134,30 @@ def test_a_steps_cost_does_not_grow_with_the_history(harness):
     later_lines, later_peak = cost_of_a_turn(harness, long)
     assert later_lines < lines + 1_000  # a pass over the history would be 10,000 more
     assert later_peak < peak + 40_000  # and a copy of it, 80,000 bytes
+
+
+def test_a_turns_end_has_its_session_its_text_and_its_denials(harness):
+    add_tool(harness)
+    harness.ctx.tools.guard(lambda call: "no")
+    first = harness.turn(calls=[("probe", {}), ("absent", {}), ("probe", {})], final_text="sorry")
+    second = harness.turn(session=first.session)
+    ends = [
+        (x["session"], x["text"], x["denied"]) for t in (first, second) for x in t.data("turn/end")
+    ]
+    assert ends == [(first.session.id, "sorry", 2), (first.session.id, "done", 0)]
+
+
+@pytest.mark.parametrize("blocks", [[], [TextBlock(" \n")], [ReasoningBlock("hmm")]])
+@pytest.mark.parametrize("finish", ["stop", "tool-calls"])
+def test_an_answer_with_no_text_and_no_call_completes_no_turn(harness, blocks, finish):
+    turn = play(harness, [*(BlockEnd(0, block) for block in blocks), Finish(finish)])
+    assert (turn.kind, turn.failure.code) == ("error", "EMPTY_ANSWER")
+    assert [message.role for message in turn.session.messages] == ["user"]
+
+
+def test_a_resumed_session_keeps_its_model_or_says_that_it_cannot(harness):
+    session = play(harness, says("one")).session
+    assert harness.ctx.agents.create(session).model[:2] == ("canned", "1")
+    assert harness.ctx.agents.create(session, ModelChoice("canned", "2")).model.model == "2"
+    with pytest.raises(DshError, match="used lab-scripted/lab-echo-1, and no adapter"):
+        harness.ctx.agents.create(harness.turn().session)

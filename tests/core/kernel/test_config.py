@@ -1,7 +1,8 @@
 from dataclasses import dataclass, field
+from typing import Annotated
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, field_validator
 
 from dsh import PluginConfig
 from dsh.core.kernel.config import ConfigError, build_config
@@ -99,3 +100,44 @@ def test_with_no_config_class_a_plugin_gets_the_mapping_or_takes_none(harness):
     assert seen == [{"any": 1}]
     with pytest.raises(ConfigError, match="'any': the plugin takes none"):
         harness.mount(plugin(lambda ctx: None), {"any": 1})
+
+
+@dataclass
+class AsDefault:
+    count: int = Field(default=1, gt=0)
+
+
+@dataclass
+class AsAnnotation:
+    count: Annotated[int, Field(gt=0)] = 1
+
+
+@dataclass
+class AsMetadata:
+    count: int = field(default=1, metadata={"gt": 0})
+
+
+@dataclass
+class AsValidator:
+    count: int = 1
+
+    @field_validator("count")
+    @classmethod
+    def positive(cls, count):
+        assert count > 0
+        return count
+
+
+@dataclass
+class Inherited(AsValidator):
+    pass
+
+
+@pytest.mark.parametrize("schema", [AsDefault, AsAnnotation, AsMetadata, AsValidator, Inherited])
+def test_a_dataclasss_rules_hold_whether_or_not_a_value_needs_converting(schema):
+    assert [build_config(schema, given).count for given in ({}, {"count": 2})] == [1, 2]
+    for wrong in (-1, "-1"):
+        with pytest.raises(ConfigError, match="count"):
+            build_config(schema, {"count": wrong})
+    with pytest.raises(ConfigError, match="unknown key 'cuont'"):
+        build_config(schema, {"cuont": 1})

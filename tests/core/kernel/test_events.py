@@ -75,3 +75,26 @@ def test_importing_dsh_loads_nothing_and_every_export_resolves():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
     assert sorted(dsh.__all__) == sorted(" ".join(dsh._MODULES.values()).split())
     assert all(getattr(dsh, name) for name in dsh.__all__)
+
+
+def test_an_async_observer_ends_with_its_plugin_and_before_its_clean_up(harness):
+    steps = []
+
+    async def observe():
+        try:
+            await asyncio.sleep(300)
+        finally:
+            steps.append("ended")
+
+    def apply(ctx):
+        ctx.on("my/event", observe)
+        ctx.on("dispose", lambda: steps.append("cleaned up"))
+
+    async def emit():
+        harness.ctx.emit("my/event")
+        await asyncio.sleep(0)
+
+    mine, _ = harness.mount(plugin(apply)), harness.ctx.on("my/event", lambda: asyncio.sleep(0.1))
+    harness.run(emit())
+    harness.unmount(mine)
+    assert steps == ["ended", "cleaned up"]

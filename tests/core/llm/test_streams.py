@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 from dataclasses import replace
 
 import pytest
@@ -19,6 +20,7 @@ from dsh import (
     ToolCallDelta,
     Usage,
 )
+from dsh.core.llm import routes
 from tests.core.helpers import Canned, assert_balanced, play, plugin, says, serve
 
 TEXT = st.text('a "\n好😀', max_size=12)
@@ -116,3 +118,11 @@ def test_a_taken_route_names_both_owners_and_registers_none(harness):
     with pytest.raises(DshError, match="'a' is taken by plugin 'one'; dsh wants it"):
         harness.ctx.llm.register_adapter(["b", "a"], Canned())
     assert list(harness.ctx.llm.routes()) == ["a"]
+
+
+@pytest.mark.parametrize("text", ["", "again " * 2000])
+def test_a_stream_that_never_ends_is_ended(harness, monkeypatch, text):
+    monkeypatch.setattr(routes, "MAX_CHUNKS", 1000)
+    turn = play(harness, itertools.repeat(TextDelta(0, text)))
+    assert (turn.kind, turn.failure.code) == ("error", "STREAM_LIMIT")
+    assert turn.session.path.stat().st_size < 8_200_000

@@ -1,5 +1,6 @@
 import json
 import os
+import threading
 
 import pytest
 
@@ -100,3 +101,23 @@ def test_a_full_disk_leaves_no_half_line(harness, stored, monkeypatch):
         patch.setattr(os, "write", half)
         session.append("notes/seen", {})
     assert stored.path.read_bytes() == before
+
+
+def test_tools_on_several_threads_can_append_at_once(harness):
+    heard, together = [], threading.Barrier(4)
+
+    def execute(args, call):
+        together.wait(30)
+        for number in range(200):
+            call.session.append("mine/count", {"number": number})
+
+    async def observe(session, event):
+        heard.append((event.seq, threading.current_thread()))
+
+    add_tool(harness, execute, is_concurrency_safe=lambda args: True)
+    harness.ctx.on("session/event", observe)
+    turn = play(harness, calls(*["probe"] * 4), says("done"))
+    assert len(turn.data("mine/count")) == 800
+    assert_balanced(turn.session.events())
+    assert_balanced(turn.events)
+    assert heard[:810] == [(seq, threading.main_thread()) for seq in range(810)]

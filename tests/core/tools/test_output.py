@@ -1,6 +1,8 @@
+import tracemalloc
+
 import pytest
 
-from dsh import TextBlock, ToolOutput
+from dsh import TextBlock, ToolError, ToolOutput
 from tests.core.helpers import add_tool
 
 CYCLE = []
@@ -68,3 +70,30 @@ def test_lone_surrogates_and_escapes_are_logged_as_text(harness):
     assert turn.results[0]["value"] == "\\udcff \\ud800 \x1b[2J 好"
     assert b"\x1b" not in turn.session.path.read_bytes()
     assert list(turn.session.events()) == turn.events
+
+
+def test_a_huge_text_is_cut_without_being_copied(harness):
+    huge = "word " * 20_000_000
+    add_tool(harness, lambda args, call: huge)
+    tracemalloc.start()
+    try:
+        turn = harness.turn(calls=[("probe", {})])
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    note = "[output cut: the first 500,000 of 100,000,000 characters are shown]"
+    assert turn.results[0]["content"][0]["text"].endswith(note)
+    assert peak < 20_000_000 and turn.session.path.stat().st_size < 1_100_000
+
+
+def test_a_huge_value_or_error_does_not_fill_the_log(harness):
+    def fail(args, call):
+        raise ToolError("no " * 2_000_000)
+
+    brief = ToolOutput(render=lambda args, value: [TextBlock("many rows")])
+    add_tool(harness, lambda args, call: [{"row": "x" * 100}] * 50_000, output=brief)
+    add_tool(harness, fail, name="fail")
+    turn = harness.turn(calls=[("probe", {}), ("fail", {})])
+    assert turn.results[0]["value"] == "many rows"
+    assert "[output cut" in turn.results[1]["error"]["message"]
+    assert turn.session.path.stat().st_size < 1_100_000

@@ -20,12 +20,11 @@ class Conversation:
 
     async def run(self) -> None:
         ctx, invocation, screen = self._ctx, self._invocation, self._screen
-        model = ctx.agents.model()
         ctx.on("session/event", Progress(screen))
         ctx.approval.answer_with(self._approve)
         # A new session waits for its first message, or --continue would find an empty one.
-        resuming = invocation.resume is not None or invocation.continue_latest
-        session = invocation.open_session(ctx.sessions) if resuming else None
+        session = invocation.open_session(ctx.sessions) if invocation.resumes else None
+        model = ctx.agents.model(session)
         screen.line(f"dsh chat with {model.provider}/{model.model} in {ctx.workspace}", BOLD)
         screen.line(_KEYS, DIM)
         if session:
@@ -47,7 +46,7 @@ class Conversation:
         messages = session.messages
         asked = [index for index, message in enumerate(messages) if message.role == "user"]
         if asked:
-            self._screen.line(f"\nResumed {session.id} after turn {len(asked)}:", DIM)
+            self._screen.line(f"\nResumed {session.id} after turn {session.history.turns}:", DIM)
             self._screen.clipped(f"> {messages[asked[-1]].text}", DIM)
             if messages[-1].role == "assistant":
                 self._screen.line(messages[-1].text, DIM)

@@ -14,6 +14,7 @@ from prompt_toolkit.key_binding import KeyBindings, KeyPress
 from prompt_toolkit.keys import Keys
 from prompt_toolkit.output import create_output
 
+from dsh import redact
 from dsh.builtin.apps.chat.watchdog import while_blocked
 
 QUIET_SECONDS = 0.5
@@ -22,7 +23,7 @@ QUIET_SECONDS = 0.5
 class PrivateHistory(FileHistory):
     def store_string(self, string: str) -> None:
         Path(str(self.filename)).touch(mode=0o600)
-        super().store_string(string.encode(errors="backslashreplace").decode())
+        super().store_string(redact(string.encode(errors="backslashreplace").decode()))
 
 
 class Keyboard:

@@ -151,3 +151,9 @@ def test_an_interrupt_hangs_up(harness, server):
 
     agent = harness.ctx.agents.create(model=ModelChoice("deepseek-official", "m"))
     assert harness.run(interrupted()) == (True, True)
+
+
+def test_a_refusal_is_a_failure_with_the_models_words(ask):
+    pieces = [event({"content": None, "refusal": words}) for words in ("I can't ", "help.")]
+    failure = ask(streams(*pieces, event({}, "stop"), DONE)).finish.failure
+    assert (failure.code, failure.message) == ("REFUSED", "the model refused: I can't help.")

@@ -132,7 +132,11 @@ def test_a_process_gets_only_what_its_row_names_and_stops_on_unload(harness, mon
     row = mount(harness, t=python(SERVER, "${workspace}/x", allow=True, cwd=str(tmp_path), **given))
     seen = about(harness)
     assert "DEEPSEEK_API_KEY" not in seen["env"]
-    assert [seen["env"][x] for x in ("PORT", "NAMED", "MY_TOKEN")] == ["80", *["[redacted]"] * 2]
+    assert [seen["env"][x] for x in ("PORT", "NAMED", "MY_TOKEN")] == [
+        "80",
+        "[redacted: NAMED]",
+        "[redacted: MY_TOKEN]",
+    ]
     assert (seen["cwd"], seen["argv"]) == (str(tmp_path.resolve()), [f"{harness.workspace}/x"])
     harness.unmount(row)
     assert not is_running(seen["pid"]) and not harness.ctx.tools.owners()
@@ -142,7 +146,7 @@ def test_http_sends_the_named_key_and_headers(harness, url, monkeypatch):
     monkeypatch.setenv("NAMED", SECRET)
     mount(harness, t={"url": url, "allow": True, "apiKeyEnv": "NAMED", "headers": {"X-Team": "a"}})
     headers = about(harness)["headers"]
-    assert (headers["authorization"], headers["x-team"]) == ("[redacted]", "a")
+    assert (headers["authorization"], headers["x-team"]) == ("Bearer [redacted: NAMED]", "a")
 
 
 def test_an_http_refusal_names_its_status(harness, url, capsys):
@@ -159,7 +163,7 @@ def test_servers_that_cannot_start_are_reported_and_the_rest_work(harness, url, 
         broken = {
             "missing": ({"command": "no-such-program"}, "no-such-program"),
             "lost": (python(SERVER, cwd="nowhere"), "is not a directory"),
-            "crash": (python("-c", crash, keys=["NAMED"]), "bad token [redacted]"),
+            "crash": (python("-c", crash, keys=["NAMED"]), "bad token [redacted: "),
             "keyless": (python(SERVER, keys=["NOT_SET"]), "there is no key NOT_SET"),
             "circle": (python(SERVER, "circle"), "go round in a circle"),
             "closed": ({"url": closed}, "onnect"),

@@ -19,7 +19,7 @@ from dsh import (
     ToolCallDelta,
     Usage,
 )
-from dsh_llm_deepseek.failures import Failed, from_finish_reason, from_stream
+from dsh_llm_deepseek.failures import MAX_MESSAGE_LENGTH, Failed, from_finish_reason, from_stream
 
 
 class _Draft:
@@ -39,6 +39,7 @@ class Answer:
     def __init__(self) -> None:
         self.finish_reason = ""
         self.usage: Usage | None = None
+        self._refusal = ""
         self._indexes = itertools.count()
         self._prose: _Draft | None = None
         self._calls: list[_Draft] = []
@@ -62,6 +63,7 @@ class Answer:
             thought = _field(delta, "reasoning_content", str) or _field(delta, "reasoning", str)
             yield from self._write("reasoning", thought)
             yield from self._write("text", _field(delta, "content", str))
+            self._refusal = (self._refusal + _field(delta, "refusal", str))[:MAX_MESSAGE_LENGTH]
             for fragment in _field(delta, "tool_calls", list):
                 yield from self._call(fragment)
             self.finish_reason = self.finish_reason or _field(choice, "finish_reason", str)
@@ -73,6 +75,9 @@ class Answer:
             yield from (call.end() for call in self._calls)
 
     def finish(self) -> Finish:
+        if self._refusal or self.finish_reason == "refusal":
+            refused = f"the model refused: {self._refusal}".removesuffix(": ")
+            return Finish("error", LlmFailure("REFUSED", refused))
         if self.finish_reason == "length":
             return Finish("max-tokens")
         if self.finish_reason not in ("stop", "tool_calls"):

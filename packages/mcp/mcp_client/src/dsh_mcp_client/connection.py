@@ -10,7 +10,7 @@ import anyio
 from mcp import Client, MCPError
 from mcp.types import CONNECTION_CLOSED, CallToolResult, Tool
 
-from dsh import Context, DshError, ToolError, without_passwords
+from dsh import Context, DshError, ToolError, redact, without_passwords
 from dsh_mcp_client.config import ServerConfig
 from dsh_mcp_client.transports import Endpoint
 
@@ -97,7 +97,7 @@ class Connection:
             return text
         log = self._stderr.fileno()
         os.lseek(log, max(0, os.fstat(log).st_size - STDERR_BYTES_READ), os.SEEK_SET)
-        said = self.endpoint.redact(os.read(log, STDERR_BYTES_READ).decode(errors="replace"))
+        said = redact(os.read(log, STDERR_BYTES_READ).decode(errors="replace"))
         last = " | ".join(said.strip().splitlines()[-STDERR_LINES_SHOWN:])[-1000:]
         return f"{text}; its last output: {without_passwords(last)}" if last else text
 

@@ -17,16 +17,14 @@ from mcp.types import (
 )
 
 from dsh import (
-    Allow,
     Ask,
     Context,
-    Decision,
     DshError,
-    Next,
     ToolCall,
     ToolDefinition,
     ToolError,
     define_tool,
+    redact,
     warn,
 )
 from dsh_mcp_client.connection import Connection
@@ -38,17 +36,11 @@ MAX_RESULT_LENGTH = 50_000
 def register(ctx: Context, server: Connection, tools: list[Tool]) -> None:
     asking: set[str] = set()
 
-    async def ask_first(call: ToolCall, next: Next[Decision]) -> Decision:
-        decision = await next()
-        if call.name not in asking or not isinstance(decision, (Allow, Ask)):
-            return decision
-        reason = (
-            f"the MCP server {server.name!r} runs outside the sandbox, "
-            "and its `allow` setting does not cover this tool"
-        )
-        return Ask(f"{reason}; {decision.reason}" if isinstance(decision, Ask) else reason)
-
-    ctx.on("tools/pre-execute", ask_first)
+    reason = (
+        f"the MCP server {server.name!r} runs outside the sandbox, "
+        "and its `allow` setting does not cover this tool"
+    )
+    ctx.tools.guard(lambda call: Ask(reason) if call.name in asking else None)
     for tool in tools:
         try:
             definition = _define(server, tool)
@@ -78,7 +70,7 @@ def prefixed(server: str, tool: str) -> str:
 def _define(server: Connection, tool: Tool) -> ToolDefinition:
     async def execute(args: Mapping[str, Any], call: ToolCall) -> str:
         result = await server.call(tool.name, args)
-        text = server.endpoint.redact(_text(result))
+        text: str = redact(_text(result))  # before the cut, which could leave half of a key
         if len(text) > MAX_RESULT_LENGTH:
             text = f"{text[:MAX_RESULT_LENGTH]}\n[cut: {len(text):,} characters in all]"
         if result.is_error:

@@ -4,35 +4,24 @@ import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, TextIO
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import urlsplit
 
 import httpx2
 from mcp import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
-from dsh import Context, DshError, looks_secret, without_passwords
+from dsh import Context, DshError, redact, without_passwords
 from dsh_mcp_client.config import ServerConfig
 from dsh_mcp_client.process import expand, parameters
-
-# Anything shorter is more likely a switch, such as AUTH=true, and hiding it would garble results.
-MIN_SECRET_LENGTH = 8
 
 
 class Endpoint:
     def __init__(self, ctx: Context, config: ServerConfig) -> None:
         self._ctx, self._config = ctx, config
-        self._secrets: set[str] = set()
         self._refusal = ""
 
-    def redact(self, text: str) -> str:
-        """`text` without the secrets that the server was given, which it may echo."""
-        for secret in sorted(self._secrets, key=len, reverse=True):
-            if len(secret) >= MIN_SECRET_LENGTH:
-                text = text.replace(secret, "[redacted]")
-        return text
-
     def explain(self, text: str) -> str:
-        return without_passwords(self.redact(text)) + self._refusal
+        return without_passwords(redact(text)) + self._refusal
 
     @asynccontextmanager
     async def open(self, stderr: TextIO) -> AsyncIterator[Any]:
@@ -51,7 +40,6 @@ class Endpoint:
     def _process(self) -> StdioServerParameters:
         ctx, config = self._ctx, self._config
         env = {name: expand(ctx, value) for name, value in config.env.items()}
-        self._remember(env)
         return parameters(ctx, config, env | {name: self._key(name) for name in config.keys})
 
     def _http_client(self, url: str) -> httpx2.AsyncClient:
@@ -59,7 +47,6 @@ class Endpoint:
         headers = {name: value.strip() for name, value in self._config.headers.items()}
         if self._config.api_key_env:
             headers["Authorization"] = f"Bearer {self._key(self._config.api_key_env)}"
-        self._remember(headers | dict(parse_qsl(parts.query)) | {"password": parts.password or ""})
         for name, value in headers.items():
             if not re.fullmatch(r"[ -~]*", value):  # the HTTP library's error would quote it
                 raise DshError(f"its header {name} holds a line break or a non-ASCII character")
@@ -75,15 +62,9 @@ class Endpoint:
         """The SDK's error is the same for a wrong key as for a crash."""
         if response.request.method == "POST":
             status = f" (HTTP {response.status_code} {response.reason_phrase})"
-            self._refusal = self.redact(status) if response.is_error else ""
+            self._refusal = redact(status) if response.is_error else ""
 
     def _key(self, name: str) -> str:
         if (key := self._ctx.credentials.get(name)) is None:
             raise DshError(f"there is no key {name}", f"run `dsh keys set {name}`, or export it")
-        self._secrets.add(key)
         return key
-
-    def _remember(self, values: dict[str, str]) -> None:
-        for name, value in values.items():
-            if looks_secret(name, value):
-                self._secrets |= {value, value.rpartition(" ")[2]}  # the token of `Bearer token`
