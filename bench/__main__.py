@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from bench import growth, versus
+from bench import checkpoints, growth, versus
 from bench.measure import Failed
 from bench.report import METHOD, Row, table
 from bench.sides import installers, upstream
@@ -33,6 +33,7 @@ SECTIONS: dict[str, dict[str, Callable[[Stage], Iterator[Row]]]] = {
         "long-turn": growth.long_turn,
         "resume": growth.resume,
     },
+    "Checkpoints": {"checkpoint": checkpoints.checkpoint},
 }
 
 

@@ -31,6 +31,8 @@ class Row(NamedTuple):
     time: float | None = None
     """The greatest ratio of times that meets the target; `memory` likewise."""
     memory: float | None = None
+    added_ms: float | None = None
+    """The greatest difference of times that meets the target."""
 
 
 def per_step(long: Sequence[Sample], short: Sequence[Sample], steps: int) -> list[Sample]:
@@ -56,6 +58,10 @@ def _lines(row: Row) -> Iterator[tuple[str, ...]]:
             for what, value, limit in (("", ratio, row.time), ("memory ", size, row.memory))
             if limit and sound
         ]
+        if row.added_ms:
+            added = _ms(row.ours) - _ms(other)
+            verdict = "met" if added <= row.added_ms else "**missed**"
+            targets.append(f"adds {added:,.0f} ms: {row.added_ms:g} ms {verdict}")
         yield (
             *(work, time, name, _time(other), f"{ratio:.2f}x" if sound else "lost in noise"),
             *(", ".join(targets), memory, f"{_mib(other):.0f}", f"{size:.2f}x"),

@@ -8,7 +8,7 @@ from dsh.cli.common import Group
 
 @click.group(cls=Group)
 def session() -> None:
-    """Read stored sessions."""
+    """Read stored sessions, and undo their turns."""
 
 
 @session.command("list")
@@ -46,3 +46,24 @@ def show(session_id: str, as_json: bool) -> None:
         for event in Reader(file, path):
             if line := event.to_json() if as_json else transcript_line(event):
                 common.out(line)
+
+
+@session.command()
+@click.argument("session_id", metavar="[ID]", required=False)
+@click.option("--force", is_flag=True, help="Also put back files that were changed since.")
+def undo(session_id: str | None, force: bool) -> None:
+    """Put back the files that the last turn changed. Repeat it to go further back.
+
+    With no ID, that is the last turn of any session in this directory.
+    """
+    from dsh.cli.undoing import undo_last_turn
+    from dsh.core.session import catalog
+    from dsh.core.terminal import show
+
+    home = common.home()
+    if session_id is not None:
+        session_id = catalog.find(home / "sessions", session_id).stem
+    files, notes = undo_last_turn(home, session_id, force)
+    if files:
+        common.out("\n".join(files))
+    show("\n".join(notes))

@@ -11,9 +11,9 @@
     - {id: agents, name: agents}
     - {id: llm-retry, name: llm-retry}
     - {id: system-prompt, name: system-prompt}
-    # Before any other policy, so that it is the outermost and none can overrule it.
     - {id: permissions, name: permissions}
     - {id: sandbox, name: sandbox}
+    - {id: checkpoints, name: checkpoints}
     - {id: tool-bash, name: tool-bash}
     - {id: tool-read, name: tool-read}
     - {id: tool-write, name: tool-write}

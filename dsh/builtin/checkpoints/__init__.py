@@ -1,0 +1,58 @@
+"""`checkpoints`: record what each turn does to the workspace, so that it can be undone."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from dsh import Context, Event, Next, Session, ToolCall
+from dsh.builtin.checkpoints.limits import Config
+
+if TYPE_CHECKING:
+    from dsh.builtin.checkpoints.recording import Recording
+    from dsh.builtin.checkpoints.undo import Undone
+
+__all__ = ["Config", "apply", "inject"]
+
+inject = ["sessions"]
+
+
+class Checkpoints:
+    """Its work is imported when it is first needed, so a turn that only reads pays nothing."""
+
+    def __init__(self, ctx: Context, config: Config) -> None:
+        self._ctx, self._config = ctx, config
+        self._recordings: dict[Session, Recording] = {}
+
+    def undo(self, session: str | Session | None = None, force: bool = False) -> Undone:
+        """Undo the last turn of a session, given open or by its id; or else of the workspace."""
+        from dsh.builtin.checkpoints.undo import undo
+
+        return undo(self._ctx, session, force)
+
+    async def around_call(self, call: ToolCall, next: Next[Any]) -> Any:
+        ctx, permissions = self._ctx, self._ctx.get("permissions")
+        # Any tool that is not known to only read may write: a plugin's, or an MCP server's.
+        only_reads = getattr(permissions, "only_reads", lambda call: False)
+        if call.session is None or only_reads(call):
+            return await next()
+        if call.session not in self._recordings:
+            from dsh.builtin.checkpoints.recording import Recording
+
+            workspace = ctx.workspace.resolve()
+            new = Recording(ctx.home, workspace, self._config, call.session)
+            self._recordings[call.session] = new
+        recording = self._recordings[call.session]
+        await recording.ready()
+        with recording.during_call():
+            return await next()
+
+    def after_event(self, session: Session, event: Event) -> None:
+        if event.type == "turn/end" and session in self._recordings:
+            self._recordings.pop(session).end()
+
+
+def apply(ctx: Context, config: Config) -> None:
+    checkpoints = Checkpoints(ctx, config)
+    ctx.on("tools/execute", checkpoints.around_call)
+    ctx.on("session/event", checkpoints.after_event)
+    ctx.provide("checkpoints", checkpoints)

@@ -1,0 +1,16 @@
+"""How much a checkpoint covers, and how long it is kept."""
+
+from dataclasses import dataclass
+
+MAX_FILES = 500_000
+KEPT_DAYS = 30
+
+
+@dataclass
+class Config:
+    max_file_mib: int = 32
+    max_store_mib: int = 2048
+
+    def __post_init__(self) -> None:
+        if not 0 < self.max_file_mib <= min(self.max_store_mib, 900):  # SQLite's longest value
+            raise ValueError("maxFileMib must be from 1 to 900, and no more than maxStoreMib")

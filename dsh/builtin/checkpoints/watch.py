@@ -1,0 +1,67 @@
+"""The watch list: have git say which files were touched, three times as fast as Python can.
+
+It is an index of dsh's own, in a git directory of dsh's own. The user's index and settings play no
+part, so this works outside a repository too. Without git, every file is looked at.
+"""
+
+import hashlib
+import os
+import shutil
+import stat
+import struct
+from collections.abc import Mapping
+from pathlib import Path
+
+from dsh.builtin.checkpoints.entries import Entry
+from dsh.builtin.checkpoints.store import Store
+from dsh.builtin.sandbox.git import ask_git
+from dsh.builtin.sandbox.paths import find_program
+
+_EMPTY_BLOB = hashlib.sha1(b"blob 0\0", usedforsecurity=False).digest()
+# No filter or other program of the user's settings may run.
+_NO_SETTINGS = {
+    "HOME": os.devnull,
+    "XDG_CONFIG_HOME": os.devnull,
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_CONFIG_COUNT": "0",
+    "GIT_CONFIG_PARAMETERS": "",
+}
+
+
+def works(workspace: Path) -> bool:
+    return find_program("git", workspace) is not None
+
+
+def touched_directories(store: Store, workspace: Path) -> set[str] | None:
+    """Those with a listed file that is no longer as it was. None if git cannot tell."""
+    name = store.fact("watch")
+    if name is None or not (store.place / "watch" / name / "index").exists():
+        return None
+    words = ("diff-files", "--name-only")
+    files = ask_git(workspace, store.place / "watch" / name, workspace, *words, **_NO_SETTINGS)
+    return None if files is None else set(map(os.path.dirname, files.split("\0")[:-1]))
+
+
+def write(store: Store, files: Mapping[str, Entry]) -> None:
+    """Under a new name, so that a list never counts unless the store's transaction does."""
+    shutil.rmtree(store.place / "watch", ignore_errors=True)
+    git = store.place / "watch" / os.urandom(4).hex()
+    for name in ("objects", "refs"):
+        (git / name).mkdir(parents=True)
+    (git / "HEAD").write_text("ref: refs/heads/none\n")
+    rows = sorted((os.fsencode(path), entry) for path, entry in files.items())
+    # Version 2 of the format in git's gitformat-index(5).
+    index = struct.pack(">4sII", b"DIRC", 2, len(rows)) + b"".join(_row(*each) for each in rows)
+    (git / "draft").write_bytes(index + hashlib.sha1(index, usedforsecurity=False).digest())
+    (git / "draft").rename(git / "index")
+    store.set_fact("watch", git.name)
+
+
+def _row(path: bytes, entry: Entry) -> bytes:
+    plain = 0o100755 if entry.mode & stat.S_IXUSR else 0o100644
+    mode = stat.S_IFLNK if stat.S_ISLNK(entry.mode) else plain
+    times = (*divmod(entry.ctime, 10**9), *divmod(entry.mtime, 10**9))
+    facts = (*times, 0, entry.inode, mode, entry.uid, entry.gid, entry.size)
+    head = struct.pack(">10I20sH", *(x % 2**32 for x in facts), _EMPTY_BLOB, min(len(path), 0xFFF))
+    return head + path + bytes(8 - (len(head) + len(path)) % 8)

@@ -1,0 +1,32 @@
+"""Mount just what an undo needs, from the host, so that it works whatever state a profile is in."""
+
+import asyncio
+from functools import partial
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import NoReturn
+
+from dsh.core.kernel.mounting import Entry, Kernel, Launch
+from dsh.profiles.host import load_host
+
+
+def undo_last_turn(home: Path, session_id: str | None, force: bool) -> tuple[list[str], list[str]]:
+    """A line for each file, and the notes."""
+    targets = load_host(home).dsh.plugins
+    names = ("sessions", "checkpoints")
+    entries = [Entry(name, name, partial(resolve_name, targets[name]), {}) for name in names]
+
+    async def run() -> tuple[list[str], list[str]]:
+        kernel = Kernel(Launch(home, Path.cwd()))
+        try:
+            await kernel.mount(entries, _fail)
+            files, notes = kernel.ctx.get("checkpoints").undo(session_id, force)
+            return files, notes
+        finally:
+            await kernel.dispose()
+
+    return asyncio.run(run())
+
+
+def _fail(entry: Entry, error: BaseException) -> NoReturn:
+    raise error

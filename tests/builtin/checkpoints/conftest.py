@@ -1,0 +1,3 @@
+from tests.builtin.sandbox.support import machine
+
+__all__ = ["machine"]
