@@ -43,7 +43,7 @@ def steps(page, top):
                 yield command, [line.strip() for line in expected.splitlines() if line.strip()]
 
 
-def follow(page, dsh):
+def follow(page, dsh, checkout=ROOT):
     todo, records = list(steps(page, dsh.cwd)), dsh.root / "records"
     records.mkdir()
     script = records / "page.sh"
@@ -53,7 +53,7 @@ def follow(page, dsh):
             print(f"{{ {command}\n}} > {record}.out 2>&1; echo $? > {record}.status", file=file)
     env = {name: value for name, value in dsh.env.items() if not name.startswith("GIT_")} | AUTHOR
     env["PATH"] = f"{Path(dsh.command[0]).parent}{os.pathsep}{env['PATH']}"
-    env |= {"DSH_CHECKOUT": str(ROOT), "GIT_CONFIG_GLOBAL": os.devnull}
+    env |= {"DSH_CHECKOUT": str(checkout), "GIT_CONFIG_GLOBAL": os.devnull}
     options = {"cwd": dsh.cwd, "env": env, "stdin": subprocess.DEVNULL, "start_new_session": True}
     with subprocess.Popen(["bash", script], **options) as shell:
         try:

@@ -1,0 +1,13 @@
+"""Programs that follow the released manual keep working: its own pages run on this dsh."""
+
+import pytest
+
+from tests.docs.test_cookbook import follow
+from tests.support.installing import install
+
+
+@pytest.mark.parametrize("page", ["adding-a-tool", "adding-an-llm-adapter", "writing-a-policy"])
+def test_a_page_of_the_released_cookbook(page, dsh, built, released_source):
+    install(dsh, "installed", built, "pytest")
+    dsh.use_real_index()
+    follow((released_source / f"docs/cookbook/{page}.md").read_text("utf-8"), dsh, released_source)
