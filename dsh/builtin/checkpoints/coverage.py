@@ -4,14 +4,13 @@ import os
 from functools import cached_property
 from pathlib import Path
 
+from dsh.builtin.checkpoints.repository import Repository
 from dsh.builtin.files import ignoring
-from dsh.builtin.sandbox.git import ask_git
 
 
 class Coverage:
-    def __init__(self, workspace: Path) -> None:
-        self._workspace = workspace
-        self._tree = ignoring.tree_above(workspace)
+    def __init__(self, workspace: Path, repository: Repository) -> None:
+        self._workspace, self._repository = workspace, repository
         self._rules: dict[str, list[ignoring.Rule]] = {}
         self._ignored = {"": False}
 
@@ -20,11 +19,6 @@ class Coverage:
 
     def is_tracked(self, directory: str) -> bool:
         return directory in self._tracked
-
-    def index_stamp(self) -> int | None:
-        """Changes whenever `is_tracked` may."""
-        index = self._tree and ignoring.git_directory(self._tree) / "index"
-        return index.stat().st_ctime_ns if index and index.exists() else None
 
     def _is_ignored(self, directory: str) -> bool:
         if directory not in self._ignored:
@@ -51,16 +45,10 @@ class Coverage:
                 above = self._rules_in(os.path.dirname(directory))
             else:
                 above = ignoring.inherited_rules(path, path)
-            self._rules[directory] = above + ignoring.rules_of(path)
+            has_own = any(os.path.lexists(f"{path}/{name}") for name in (".git", ".gitignore"))
+            self._rules[directory] = above + ignoring.rules_of(path) if has_own else above
         return self._rules[directory]
 
     @cached_property
     def _tracked(self) -> set[str]:
-        """The directories that hold a tracked file, at any depth."""
-        if self._tree is None:
-            return set()
-        git = ignoring.git_directory(self._tree)
-        files = (ask_git(self._tree, git, self._workspace, "ls-files") or "").split("\0")
-        inside = f"{self._workspace.relative_to(self._tree)}/".removeprefix("./")
-        found = {x[len(inside) :].rpartition("/")[0] for x in files if x.startswith(inside)}
-        return found | {str(parent) for each in found for parent in Path(each).parents}
+        return self._repository.tracked_directories()

@@ -43,7 +43,8 @@ def same(one: Entry | None, other: Entry | None) -> bool:
 
 
 def digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:32]
+    """The name that git would give it, so that a committed file needs no copy."""
+    return hashlib.sha1(b"blob %d\0" % len(data) + data, usedforsecurity=False).hexdigest()
 
 
 def read(path: str, entry: Entry, limit: int) -> bytes | None:

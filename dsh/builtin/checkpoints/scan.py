@@ -14,11 +14,14 @@ from dsh.builtin.checkpoints.collect import make_room
 from dsh.builtin.checkpoints.coverage import Coverage
 from dsh.builtin.checkpoints.entries import DRAFT, Entry, same
 from dsh.builtin.checkpoints.limits import MAX_FILES, Config
+from dsh.builtin.checkpoints.repository import Repository
 from dsh.builtin.checkpoints.store import Change, Listing, Store
 
 # Some file systems, and git, keep times in whole seconds, or in twos.
 SETTLED_AFTER = 2 * 10**9
-WORTH_WATCHING, WORTH_A_NOTICE = 1000, 5000
+WORTH_WATCHING = 1000
+# Below these, everything is copied, and so outlives even the loss of .git.
+MANY_FILES, MANY_BYTES = 5000, 64 << 20
 
 
 class Scan:
@@ -32,19 +35,27 @@ class Scan:
         self, store: Store, workspace: Path, config: Config, opening: bool, stop: threading.Event
     ) -> None:
         self._store, self._workspace, self._config = store, workspace, config
-        self._opening, self._stop = opening, stop
+        self._top, self._opening, self._stop = f"{workspace}/", opening, stop
         self._settled = time.time_ns() - SETTLED_AFTER
         self._known = store.directories()
-        self._coverage = Coverage(workspace)
+        self._repository = Repository(workspace)
+        self._coverage = Coverage(workspace, self._repository)
         self._own = {str(each) for each in store.place.parents[:2]}  # DSH_HOME may lie inside
-        self._index = self._coverage.index_stamp()
+        self._index = self._repository.index_stamp()
         self._index_changed = self._index != store.fact("index")
         self._rules_changed = bool(store.fact("rules changed"))
+        # What was left to a repository that has since been replaced must be read again.
+        self._distrusts = opening and store.fact("lender") not in (
+            None,
+            self._repository.identity(),
+        )
         self._before: dict[str, Listing] = {}
         self._found: dict[str, tuple[Entry, Listing]] = {}
         """The directories that may have changed, as they were and as they are."""
 
     def run(self) -> None:
+        if self._distrusts:
+            self._store.set_fact("lender", None)
         present = self._walk()
         self._read_contents()
         self._save(gone=self._known.keys() - present)
@@ -54,7 +65,9 @@ class Scan:
             self._store.set_fact("index", self._index)
 
     def _walk(self) -> set[str]:
-        touched = watch.touched_directories(self._store, self._workspace)
+        touched = (
+            None if self._distrusts else watch.touched_directories(self._store, self._workspace)
+        )
         inside = defaultdict(list)
         for path in filter(None, self._known):
             inside[path.rpartition("/")[0]].append(path)
@@ -62,7 +75,7 @@ class Scan:
         for path in pending:
             self._check_stop()
             try:
-                entry = Entry.of(os.lstat(f"{self._workspace}/{path}"))
+                entry = Entry.of(os.lstat(self._top + path))
             except OSError:
                 continue
             present.add(path)
@@ -81,7 +94,7 @@ class Scan:
         return present
 
     def _covers(self, path: str, entry: Entry) -> bool:
-        if f"{self._workspace}/{path}" in self._own:
+        if self._top + path in self._own:
             return False
         if path not in self._known or (self._opening and self._rules_changed):
             return self._coverage.covers(path)
@@ -97,18 +110,19 @@ class Scan:
         before = self._before[path] = self._store.listing(path)
         files, directories = {}, []
         try:
-            names = os.listdir(f"{self._workspace}/{path}") if covered else []
+            names = os.listdir(self._top + path) if covered else []
         except OSError:
             names, covered = [], False
         for name in set(names) - {".git", DRAFT}:
             try:
-                file = Entry.of(os.lstat(f"{self._workspace}/{path}/{name}"))
+                file = Entry.of(os.lstat(f"{self._top}{path}/{name}"))
             except OSError:
                 continue
             if file.is_directory:
                 directories.append(os.path.join(path, name))
             elif stat.S_ISREG(file.mode) or stat.S_ISLNK(file.mode):
-                files[name] = before[name] if file.is_untouched_since(before.get(name)) else file
+                is_known = not self._distrusts and file.is_untouched_since(before.get(name))
+                files[name] = before[name] if is_known else file
         rules = [(each.get(".gitignore") or ())[:7] for each in (before, files)]
         self._rules_changed |= rules[0] != rules[1]
         entry = entry._replace(content="" if covered else None, settled=entry.ctime < self._settled)
@@ -117,13 +131,12 @@ class Scan:
 
     def _read_contents(self) -> None:
         limit = self._config.max_file_mib << 20
-        unread = [
-            (path, name, files)
-            for path, (_, files) in self._found.items()
-            for name, file in files.items()
-            if not file.settled
-        ]
-        size = sum(files[name].size for _, name, files in unread if files[name].size <= limit)
+        unread, size = self._unread(limit)
+        if len(unread) > MANY_FILES:
+            show(f"dsh: making a checkpoint of {len(unread):,} files; later ones are quick")
+        if len(unread) > MANY_FILES or size > MANY_BYTES:
+            self._leave_to_git(unread, limit)
+            unread, size = self._unread(limit)
         if not make_room(self._store, size, self._config):
             if self._opening:
                 raise DshError(
@@ -132,13 +145,31 @@ class Scan:
                     "on the row 'checkpoints'",
                 )
             return  # what the turn made is left out, but what it destroyed can be put back
-        if len(unread) > WORTH_A_NOTICE:
-            show(f"dsh: copying {len(unread):,} files for undo; later turns copy only what changed")
         for path, name, files in unread:
             self._check_stop()
-            data = entries.read(f"{self._workspace}/{path}/{name}", files[name], limit)
+            data = entries.read(f"{self._top}{path}/{name}", files[name], limit)
             content = None if data is None else self._store.keep(data)
             files[name] = Entry(*files[name][:7], content, files[name].ctime < self._settled)
+
+    def _unread(self, limit: int) -> tuple[list[tuple[str, str, Listing]], int]:
+        """Each with its directory, its name and its listing; and the size of their copies."""
+        unread = [
+            (path, name, files)
+            for path, (_, files) in self._found.items()
+            for name, file in files.items()
+            if not file.settled
+        ]
+        sizes = (files[name].size for _, name, files in unread)
+        return unread, sum(size for size in sizes if size <= limit)
+
+    def _leave_to_git(self, unread: list[tuple[str, str, Listing]], limit: int) -> None:
+        committed = self._repository.committed(self._store)
+        for path, name, files in unread:
+            content, size = committed.get(f"{path}/{name}" if path else name, (None, None))
+            if (file := files[name]).size == size and size <= limit and file.ctime < self._settled:
+                files[name] = Entry(*file[:7], content, True)
+        if committed:
+            self._store.set_fact("lender", self._repository.identity())
 
     def _save(self, gone: set[str]) -> None:
         old: dict[str, Entry] = {}

@@ -125,6 +125,9 @@ class Store:
         self._run("INSERT OR IGNORE INTO contents VALUES (?, ?)", (name := digest(data), data))
         return name
 
+    def has(self, name: str) -> bool:
+        return bool(self._one("SELECT 1 FROM contents WHERE hash = ?", name))
+
     def content(self, name: str) -> bytes:
         data: bytes | None = self._one("SELECT data FROM contents WHERE hash = ?", name)
         if data is None or digest(data) != name:
@@ -162,15 +165,17 @@ class Store:
         rows = self._run("SELECT path, old, new FROM changes WHERE turn = ?", (turn.id,))
         return {os.fsdecode(path): Change(_entry(old), _entry(new)) for path, old, new in rows}
 
+    def needed(self, turn: Turn) -> set[str]:
+        """The contents that it takes to undo a turn."""
+        return {old.content for old, _ in self.changes(turn).values() if old and old.content}
+
     def size(self) -> int:
         pages = self._one("PRAGMA page_count") - self._one("PRAGMA freelist_count")
         return int(pages * self._one("PRAGMA page_size"))
 
     def drop_unused_contents(self) -> None:
         used = {each.content for path in self.directories() for each in self.listing(path).values()}
-        used |= {
-            old.content for turn in self.turns() for old, _ in self.changes(turn).values() if old
-        }
+        used = used.union(*map(self.needed, self.turns()))
         unused = [row for row in self._run("SELECT hash FROM contents") if row[0] not in used]
         self._run_many("DELETE FROM contents WHERE hash = ?", unused)
 

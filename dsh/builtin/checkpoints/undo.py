@@ -12,9 +12,10 @@ from dsh.builtin.checkpoints.collect import UNDONE
 from dsh.builtin.checkpoints.limits import KEPT_DAYS, Config
 from dsh.builtin.checkpoints.plan import Plan, make_plan
 from dsh.builtin.checkpoints.recording import FAILURES, close_killed_turns, killed_turns
+from dsh.builtin.checkpoints.repository import Repository
 from dsh.builtin.checkpoints.restore import Tree, restore
 from dsh.builtin.checkpoints.scan import Scan
-from dsh.builtin.checkpoints.store import DATABASE, Store, Turn, opened, place_of
+from dsh.builtin.checkpoints.store import DATABASE, Change, Store, Turn, opened, place_of
 
 _MOST_NAMED = 20
 
@@ -85,7 +86,9 @@ def _undo(place: Path, turn: Turn, session: Session | None, force: bool) -> Undo
 
     tree = Tree(workspace, config.max_file_mib << 20)
     with opened(place) as store:
-        plan = make_plan(turn, store.changes(turn), tree.look, tree.names_in, force)
+        plan = make_plan(
+            turn, _changes(store, turn, workspace, force), tree.look, tree.names_in, force
+        )
         if plan.conflicts and not force:
             raise DshError(
                 f"nothing was undone, since these changed after {title}: {_some(plan.conflicts)}",
@@ -105,6 +108,20 @@ def _undo(place: Path, turn: Turn, session: Session | None, force: bool) -> Undo
         notes.append(f"What was replaced or removed is kept in {aside / 'files'}")
     outcome = f"Undid {title}" if files else f"Nothing to put back for {title}"
     return Undone(files, [f"{outcome} in {workspace}", *notes])
+
+
+def _changes(store: Store, turn: Turn, workspace: Path, force: bool) -> dict[str, Change]:
+    """The turn's changes, with the old content of each in the store."""
+    needed, changes = store.needed(turn), store.changes(turn)
+    Repository(workspace).copy_into(store, needed)
+    lost = {name for name in needed if not store.has(name)}
+    paths = {path for path, (old, _) in changes.items() if old and old.content in lost}
+    if paths and not force:
+        raise DshError(
+            f"nothing was undone, since the repository no longer has these: {_some([*paths])}",
+            "restore .git, or pass --force to put back the rest",
+        )
+    return {path: change for path, change in changes.items() if path not in paths}
 
 
 def _tell_model(session: Session, turn: Turn, plan: Plan) -> None:

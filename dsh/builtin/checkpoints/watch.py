@@ -12,12 +12,12 @@ import struct
 from collections.abc import Mapping
 from pathlib import Path
 
-from dsh.builtin.checkpoints.entries import Entry
+from dsh.builtin.checkpoints.entries import Entry, digest
 from dsh.builtin.checkpoints.store import Store
 from dsh.builtin.sandbox.git import ask_git
 from dsh.builtin.sandbox.paths import find_program
 
-_EMPTY_BLOB = hashlib.sha1(b"blob 0\0", usedforsecurity=False).digest()
+_EMPTY_BLOB = bytes.fromhex(digest(b""))
 # No filter or other program of the user's settings may run.
 _NO_SETTINGS = {
     "HOME": os.devnull,
@@ -36,26 +36,35 @@ def works(workspace: Path) -> bool:
 def touched_directories(store: Store, workspace: Path) -> set[str] | None:
     """Those with a listed file that is no longer as it was. None if git cannot tell."""
     name = store.fact("watch")
-    if name is None or not (store.place / "watch" / name / "index").exists():
+    if name is None or not (store.place / "watch" / name).exists():
         return None
-    words = ("diff-files", "--name-only")
-    files = ask_git(workspace, store.place / "watch" / name, workspace, *words, **_NO_SETTINGS)
-    return None if files is None else set(map(os.path.dirname, files.split("\0")[:-1]))
+    files = touched(store.place / "watch" / name, workspace, workspace, store)
+    return None if files is None else set(map(os.path.dirname, files))
+
+
+def touched(index: Path, tree: Path, workspace: Path, store: Store) -> list[str] | None:
+    """The files of an index whose size, mode or times differ from what it says."""
+    git = store.place / "git"
+    if not (git / "HEAD").exists():
+        for name in ("objects", "refs"):
+            (git / name).mkdir(parents=True, exist_ok=True)
+        (git / "HEAD").write_text("ref: refs/heads/none\n")
+    variables = {**_NO_SETTINGS, "GIT_INDEX_FILE": str(index)}
+    files = ask_git(tree, git, workspace, "diff-files", "--name-only", **variables)
+    return None if files is None else files.split("\0")[:-1]
 
 
 def write(store: Store, files: Mapping[str, Entry]) -> None:
     """Under a new name, so that a list never counts unless the store's transaction does."""
     shutil.rmtree(store.place / "watch", ignore_errors=True)
-    git = store.place / "watch" / os.urandom(4).hex()
-    for name in ("objects", "refs"):
-        (git / name).mkdir(parents=True)
-    (git / "HEAD").write_text("ref: refs/heads/none\n")
+    (store.place / "watch").mkdir()
+    name = os.urandom(4).hex()
     rows = sorted((os.fsencode(path), entry) for path, entry in files.items())
     # Version 2 of the format in git's gitformat-index(5).
     index = struct.pack(">4sII", b"DIRC", 2, len(rows)) + b"".join(_row(*each) for each in rows)
-    (git / "draft").write_bytes(index + hashlib.sha1(index, usedforsecurity=False).digest())
-    (git / "draft").rename(git / "index")
-    store.set_fact("watch", git.name)
+    checksum = hashlib.sha1(index, usedforsecurity=False).digest()
+    (store.place / "watch" / name).write_bytes(index + checksum)
+    store.set_fact("watch", name)
 
 
 def _row(path: bytes, entry: Entry) -> bytes:

@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 MAX_DIRECTORIES = 2000
 _NOT_SEARCHED = {".git", "node_modules", "site-packages", "__pycache__"}
-_SECRET_FILE = (
-    r"(?im)^(?!.*\.(?:example|sample|template|dist|tmpl|md|py|[jt]s)$)"
-    r"(?:\.env(?:rc|[._-].*)?|.*\.(?:env|pem|key|tfvars)|\.(?:npmrc|pypirc|netrc|dev\.vars)"
-    r"|\.?(?:secrets?|credentials)(?:\.(?:ya?ml|json|toml|ini))?|id_(?:rsa|ecdsa|ed25519))$"
+_SECRET_FILE = re.compile(
+    r"\.env(rc|[._-].*)?|\.(npmrc|pypirc|netrc|dev\.vars)|id_(rsa|ecdsa|ed25519)"
+    r"|\.?(secrets?|credentials)(\.(ya?ml|json|toml|ini))?"
 )
+_ENDINGS = (".env", ".pem", ".key", ".tfvars")
+_EXAMPLES = (".example", ".sample", ".template", ".dist", ".tmpl", ".md")
 
 
 class Survey(NamedTuple):
@@ -24,7 +25,8 @@ class Survey(NamedTuple):
 
 
 def secret_files(directory: str | Path, names: list[str]) -> list[Path]:
-    return [Path(directory, name) for name in re.findall(_SECRET_FILE, "\n".join(names))]
+    found = (name for name in names if name.endswith(_ENDINGS) or _SECRET_FILE.fullmatch(name))
+    return [Path(directory, name) for name in found if not name.endswith(_EXAMPLES)]
 
 
 def survey(workspace: Path) -> Survey:
@@ -38,6 +40,6 @@ def survey(workspace: Path) -> Survey:
                 found.bare.append(Path(directory))
                 continue
             found.secret_files.extend(secret_files(directory, list(entries)))
-            searched = (entries[name] for name in sorted(entries.keys() - _NOT_SEARCHED))
-            pending += [each.path for each in searched if each.is_dir(follow_symlinks=False)]
+            inside = (x for x in entries.values() if x.is_dir(follow_symlinks=False))
+            pending += sorted(each.path for each in inside if each.name not in _NOT_SEARCHED)
     return found

@@ -7,16 +7,35 @@ from pathlib import Path
 from dsh.builtin.sandbox.paths import find_program
 
 
-def ask_git(
+def start_git(
     tree: Path, git_directory: Path, workspace: Path, *args: str, **variables: str
-) -> str | None:
-    """Its output, with -z, or None if there is no git or it fails. Raises TimeoutExpired."""
+) -> subprocess.Popen[bytes] | None:
+    """With a pipe each way; None if there is no git."""
     if (git := find_program("git", workspace)) is None:
         return None
     # It must run no monitor, fetch nothing and load no library.
     kept = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG")
     env = {name: value for name, value in os.environ.items() if name.startswith(kept)}
     env |= {"GIT_DIR": str(git_directory), "GIT_WORK_TREE": str(tree), "GIT_ALLOW_PROTOCOL": ""}
-    argv = [git, "-c", "core.fsmonitor=", *args, "-z"]
-    done = subprocess.run(argv, cwd=tree, env=env | variables, capture_output=True, timeout=20)
-    return None if done.returncode else os.fsdecode(done.stdout)
+    return subprocess.Popen(
+        [git, "-c", "core.fsmonitor=", *args],
+        cwd=tree,
+        env=env | variables,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+    )
+
+
+def ask_git(
+    tree: Path, git_directory: Path, workspace: Path, *args: str, **variables: str
+) -> str | None:
+    """Its output, with -z, or None if there is no git or it fails. Raises TimeoutExpired."""
+    if (git := start_git(tree, git_directory, workspace, *args, "-z", **variables)) is None:
+        return None
+    with git:
+        try:
+            output, _ = git.communicate(timeout=20)
+        finally:
+            git.kill()
+    return None if git.returncode else os.fsdecode(output)

@@ -45,7 +45,7 @@ def random_calls(chance):
     )
 
 
-@pytest.mark.parametrize("kind", ["plain", "git", "watched"])
+@pytest.mark.parametrize("kind", ["plain", "git", "large"])
 @pytest.mark.parametrize("seed", range(3))
 def test_undoing_gives_the_same_tree_back(machine, monkeypatch, kind, seed):
     chance, work = random.Random(f"{kind} {seed}"), machine.workspace
@@ -54,10 +54,11 @@ def test_undoing_gives_the_same_tree_back(machine, monkeypatch, kind, seed):
         for path in (work / random_path(chance) for _ in range(15)):
             if path.name != "d":
                 put(path).chmod(chance.choice([0o600, 0o644, 0o755]))
-        if kind == "git" and not (work / ".git").exists():
+        if kind != "plain" and not (work / ".git").exists():
             git(repository(work), "status")
-    if kind == "watched":  # as in a large workspace, where git says which files were touched
+    if kind == "large":  # git then says which files were touched, and holds the committed ones
         monkeypatch.setattr(scan, "WORTH_WATCHING", 1)
+        monkeypatch.setattr(scan, "MANY_BYTES", 0)
         time.sleep(2.1)
 
     harness = machine.boot("full-access").harness
@@ -71,7 +72,7 @@ def test_undoing_gives_the_same_tree_back(machine, monkeypatch, kind, seed):
             harness.ctx.get("checkpoints").undo(session)
             assert tree(work) == trees.pop()
     assert len({str(each) for each in trees}) > 3
-    assert any(machine.home.glob("checkpoints/*/watch")) == (kind == "watched")
+    assert any(machine.home.glob("checkpoints/*/watch")) == (kind == "large")
     while trees:
         harness.ctx.get("checkpoints").undo(session)
         assert tree(work) == trees.pop()

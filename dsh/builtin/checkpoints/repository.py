@@ -1,0 +1,83 @@
+"""What the user's repository has already. It is only ever read."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from dsh.builtin.checkpoints import watch
+from dsh.builtin.checkpoints.store import Store
+from dsh.builtin.files.ignoring import git_directory, tree_above
+from dsh.builtin.sandbox.git import ask_git, start_git
+
+
+class Repository:
+    """With no repository around the workspace, or no git, it has nothing."""
+
+    def __init__(self, workspace: Path) -> None:
+        self._workspace = workspace
+        self._tree = tree_above(workspace) or workspace
+        self._git = git_directory(self._tree)
+        self._inside = f"{workspace.relative_to(self._tree)}/".removeprefix("./")
+
+    def index_stamp(self) -> int | None:
+        """Changes whenever the set of tracked files may."""
+        index = self._git / "index"
+        return index.stat().st_ctime_ns if index.exists() else None
+
+    def identity(self) -> list[int] | None:
+        """Changes if the repository is deleted and made again."""
+        made_once = (self._git / name for name in ("description", "commondir", "config"))
+        facts = next((path.stat() for path in made_once if path.exists()), None)
+        return facts and [facts.st_ino, facts.st_mtime_ns]
+
+    def tracked_directories(self) -> set[str]:
+        """Those that hold a tracked file, at any depth."""
+        found = {path.rpartition("/")[0] for path in self._listed("ls-files", "--stage")}
+        return found | {str(parent) for each in found for parent in Path(each).parents}
+
+    def committed(self, store: Store) -> dict[str, tuple[str, int]]:
+        """The hash and size of each file that was not touched since it was committed.
+
+        A file whose size differs from this went through a filter, such as LFS or a change of line
+        ends. One that is only staged is left out, since `git gc` may drop it.
+        """
+        touched = watch.touched(self._git / "index", self._tree, self._workspace, store)
+        if touched is None:
+            return {}
+        index = self._listed("ls-files", "--stage", "-v")
+        for path in touched:
+            if path.startswith(self._inside):
+                index.pop(path[len(self._inside) :], None)
+        return {
+            path: (name, int(size))
+            for path, (mode, kind, name, size) in self._listed("ls-tree", "-rl", "HEAD").items()
+            # H: git is not told to assume that it is unchanged.
+            if kind == "blob" and index.get(path) == ["H", mode, name, "0"]
+        }
+
+    def copy_into(self, store: Store, names: Iterable[str]) -> None:
+        """Those of these contents that the store lacks, as far as the repository has them."""
+        lacking = {name for name in names if not store.has(name)}
+        words = ("cat-file", "--batch")
+        if not lacking or not (git := start_git(self._tree, self._git, self._workspace, *words)):
+            return
+        assert git.stdin and git.stdout
+        with suppress(BrokenPipeError), git:  # it ends at once where there is no repository
+            for name in lacking:
+                git.stdin.write(f"{name}\n".encode())
+                git.stdin.flush()
+                if len(found := git.stdout.readline().split()) == 3:
+                    store.keep(git.stdout.read(int(found[2]) + 1)[:-1])
+
+    def _listed(self, *words: str) -> dict[str, list[str]]:
+        """Each file in the workspace that a command lists, with the columns before its path."""
+        if not os.path.exists(self._git):
+            return {}
+        output = ask_git(self._tree, self._git, self._workspace, *words) or ""
+        rows = (row.partition("\t") for row in output.split("\0"))
+        return {
+            path[len(self._inside) :]: columns.split()
+            for columns, _, path in rows
+            if path and path.startswith(self._inside)
+        }
