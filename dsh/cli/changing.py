@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+yes_option = click.option(
+    "--yes", "-y", is_flag=True, help="Consent, if the change loosens what protects you."
+)
+
 
 def index_options(command: F) -> F:
     modes = click.Choice(["allow", "disallow", "if-necessary", "explicit"])
@@ -61,18 +65,21 @@ def begin(
 
 
 @contextmanager
-def changing(*, create: bool = False, dry_run: bool = False, **options: Any) -> Iterator[Change]:
+def changing(
+    *, create: bool = False, dry_run: bool = False, yes: bool = False, **options: Any
+) -> Iterator[Change]:
     with begin(common.profile(), create=create, **options) as (transaction, process):
         from dsh.plugin_manager.apply import Change
 
-        yield Change(transaction, transaction.live(), process, dry_run)
+        yield Change(transaction, transaction.live(), process, dry_run, yes)
 
 
 def report(outcome: Outcome, dry_run: bool = False) -> None:
-    from dsh.core.terminal import show, warn
+    from dsh.core.terminal import show
+    from dsh.profiles.verbose import warn_of
 
     for warning in outcome.warnings:
-        warn(warning.message, warning.hint)
+        warn_of(warning)
     name = common.profile().name
     if outcome.generation is not None:
         show(f"The profile {name!r} is now at generation {outcome.generation}")

@@ -50,12 +50,11 @@ def _run() -> int:
         elif isinstance(error, OSError):
             message = f"{error.strerror or error}" + f": {error.filename}" * bool(error.filename)
             hint = "check the path, its permissions and the free disk space; then try again"
-        if "--verbose" in sys.argv:
-            import traceback
+        else:
+            message += _raised_by(error)
+        from dsh.profiles.verbose import show_traceback
 
-            from dsh.core.secrets import without_passwords
-
-            sys.stderr.write(without_passwords(traceback.format_exc()))
+        show_traceback(error)
 
     from dsh.core.secrets import without_passwords
     from dsh.core.terminal import report_error
@@ -63,3 +62,15 @@ def _run() -> int:
     hint = hint or "run it again with --verbose to see where this happened"
     report_error(without_passwords(message), without_passwords(hint))
     return status
+
+
+def _raised_by(error: Exception) -> str:
+    """For an error that nothing expected, outside any plugin."""
+    from dsh.profiles.host_scan import scan_host
+    from dsh.profiles.origin import origin_of
+
+    origin = origin_of(error)
+    # click's frames lie beneath every command, and are not to blame for it.
+    if origin is None or "/click/" in origin.file:
+        return " (raised by dsh itself)"
+    return f" ({origin.describe(scan_host().packages.values())})"

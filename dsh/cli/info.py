@@ -36,9 +36,9 @@ def model(choice: tuple[str, str] | None, patches: tuple[str, ...], as_json: boo
     if choice and choice != current:
         warn(f"the choice is saved, but {step.layer} overrides it", "change the model there")
     elif choice:
-        from dsh.plugin_manager.trial import run_trial
+        from dsh.plugin_manager.trial import Scope, run_trial
 
-        routes = run_trial(plan).facts.get("route", {})
+        routes = run_trial(plan, Scope(libraries=False)).facts.get("route", {})
         if choice[0] not in routes:
             nearest = did_you_mean(choice[0], routes)
             warn(f"no adapter in this profile serves the route {choice[0]!r}{nearest}")

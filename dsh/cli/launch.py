@@ -16,9 +16,11 @@ from typing import Any, TextIO
 
 from dsh.cli.leaving import leave_within
 from dsh.core.agent.app import Invocation
+from dsh.core.errors import DshError
 from dsh.core.kernel.context import Context
 from dsh.core.terminal import show, warn
 from dsh.profiles.boot import booted
+from dsh.profiles.failure import Failure
 from dsh.profiles.plan import NO_APP, Plan
 
 GRACE_SECONDS = 10
@@ -87,3 +89,10 @@ def _launch(plan: Plan, run: Callable[[Context, TextIO], Awaitable[int]]) -> int
         return asyncio.run(main())
     except asyncio.CancelledError:
         return 130
+    except DshError:
+        raise
+    except Exception as error:
+        failure = Failure.of(error)
+        if failure.origin is None:
+            raise
+        raise DshError(failure.describe(plan.snapshot.packages())) from error

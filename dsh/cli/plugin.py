@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from dsh.cli import authoring, common
-from dsh.cli.changing import changing, index_options, report
+from dsh.cli.changing import changing, index_options, report, yes_option
 from dsh.cli.common import Group, complete_plugins
 
 names_argument = click.argument("names", nargs=-1, required=True, shell_complete=complete_plugins)
@@ -26,6 +26,7 @@ plugin.add_command(authoring.check)
 @click.option("-e", "--editable", is_flag=True, help="Link the directories; edits are live.")
 @click.option("--disabled", is_flag=True, help="Install without turning the bundle on.")
 @click.option("--dry-run", is_flag=True, help="Try it and say what would change.")
+@yes_option
 @index_options
 def add(
     specs: tuple[str, ...], editable: bool, disabled: bool, dry_run: bool, **options: Any
@@ -44,9 +45,10 @@ def add(
 
 @plugin.command()
 @names_argument
-def remove(names: tuple[str, ...]) -> None:
+@yes_option
+def remove(names: tuple[str, ...], yes: bool) -> None:
     """Uninstall packages, and what only they needed."""
-    with changing() as change:
+    with changing(yes=yes) as change:
         from dsh.plugin_manager import changes
 
         report(changes.remove(change, names))
@@ -55,6 +57,7 @@ def remove(names: tuple[str, ...]) -> None:
 @plugin.command()
 @click.argument("names", nargs=-1, shell_complete=complete_plugins)
 @click.option("--dry-run", is_flag=True, help="Try it and say what would change.")
+@yes_option
 @index_options
 def update(names: tuple[str, ...], dry_run: bool, **options: Any) -> None:
     """Take the newest from each package's source; all, if none is named."""
@@ -66,20 +69,22 @@ def update(names: tuple[str, ...], dry_run: bool, **options: Any) -> None:
 
 @plugin.command()
 @names_argument
-def enable(names: tuple[str, ...]) -> None:
+@yes_option
+def enable(names: tuple[str, ...], yes: bool) -> None:
     """Turn bundles on."""
-    _set_enabled(names, True)
+    _set_enabled(names, True, yes)
 
 
 @plugin.command()
 @names_argument
-def disable(names: tuple[str, ...]) -> None:
+@yes_option
+def disable(names: tuple[str, ...], yes: bool) -> None:
     """Turn bundles off, and keep them installed."""
-    _set_enabled(names, False)
+    _set_enabled(names, False, yes)
 
 
-def _set_enabled(names: tuple[str, ...], enabled: bool) -> None:
-    with changing() as change:
+def _set_enabled(names: tuple[str, ...], enabled: bool, yes: bool) -> None:
+    with changing(yes=yes) as change:
         from dsh.plugin_manager import changes
 
         report(changes.set_enabled(change, names, enabled))

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from dsh.cli import common
-from dsh.cli.changing import begin, index_options, report
+from dsh.cli.changing import begin, index_options, report, yes_option
 from dsh.cli.common import Group, Usage
 
 name_argument = click.argument("name", required=False, shell_complete=common.complete_profiles)
@@ -71,12 +71,13 @@ def history(as_json: bool) -> None:
 
 @profile.command()
 @click.option("--to", type=int, metavar="N", help="A generation from `dsh profile history`.")
-def rollback(to: int | None) -> None:
+@yes_option
+def rollback(to: int | None, yes: bool) -> None:
     """Undo the last change, or switch to generation N."""
     with begin(common.profile()) as (transaction, process):
         from dsh.plugin_manager.rollback import rollback
 
-        report(rollback(transaction, to, process))
+        report(rollback(transaction, to, process, yes))
 
 
 @profile.command()
@@ -95,15 +96,16 @@ def export(directory: str) -> None:
 
 @profile.command("import")
 @click.argument("directory", type=click.Path())
+@yes_option
 @index_options
-def import_(directory: str, **options: Any) -> None:
+def import_(directory: str, yes: bool, **options: Any) -> None:
     """Give the profile the packages and patch of an export."""
     from pathlib import Path
 
     with begin(common.profile(), create=True, **options) as (transaction, process):
         from dsh.plugin_manager.importing import import_profile
 
-        report(import_profile(transaction, Path(directory).absolute(), process))
+        report(import_profile(transaction, Path(directory).absolute(), process, yes))
 
 
 @profile.command()

@@ -1,9 +1,12 @@
-"""What every change does once its pins are known: stage a generation, try it, switch to it."""
+"""What every change does once its pins are known: stage a generation, try it, ask, switch."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Collection
+from typing import TYPE_CHECKING, NamedTuple
 
+from dsh.core.errors import DshError
+from dsh.plugin_manager.consent import require_consent
 from dsh.plugin_manager.lockfile import Pins
 from dsh.plugin_manager.outcome import NOTHING, Outcome, outcome_of
 from dsh.plugin_manager.staging import stage
@@ -13,6 +16,9 @@ from dsh.plugin_manager.uv import Uv, progress
 from dsh.profiles.manifest import Manifest
 from dsh.profiles.snapshot import Snapshot
 
+if TYPE_CHECKING:
+    from dsh.plugin_manager.verify import Verdict
+
 
 class Change(NamedTuple):
     """What a change has to work with."""
@@ -21,6 +27,7 @@ class Change(NamedTuple):
     live: Snapshot
     process: TrialProcess | None = None
     dry_run: bool = False
+    yes: bool = False
 
     @property
     def uv(self) -> Uv:
@@ -34,9 +41,23 @@ def switch_to(change: Change, manifest: Manifest, pins: Pins) -> Outcome:
             change.transaction.publish()
         return NOTHING
     staged, problems = stage(change.transaction, live, manifest, pins)
+    verdict, generation = try_and_commit(change, staged, problems, live.differences(pins))
+    return outcome_of(verdict, generation)
+
+
+def try_and_commit(
+    change: Change, staged: Snapshot, problems: Collection[DshError], fresh: Collection[str]
+) -> tuple[Verdict, int | None]:
+    """The verdict, and the new generation's number unless this is a dry run."""
     from dsh.plugin_manager.verify import verify
 
     progress("Trying a boot")
-    verdict = verify(live, staged, change.process, found=problems, untried=live.differences(pins))
-    generation = None if change.dry_run else change.transaction.commit(verdict.after.snapshot)
-    return outcome_of(verdict, generation)
+    transaction = change.transaction
+    with transaction.in_place(staged) as placed:
+        verdict = verify(change.live, placed, change.process, found=problems, fresh=fresh)
+    if change.dry_run:
+        hint = "the command will ask first; --yes answers for you"
+        asks = [DshError(f"this needs your consent: it {x}", hint) for x in verdict.loosenings]
+        return verdict._replace(warnings=[*verdict.warnings, *asks]), None
+    require_consent(transaction.profile, verdict.loosenings, change.yes)
+    return verdict, transaction.commit(verdict.after.snapshot, verdict.trial.remembered)

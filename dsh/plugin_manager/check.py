@@ -20,13 +20,14 @@ from dsh.plugin_manager.opening import open_host
 from dsh.plugin_manager.packaging_lint import lint
 from dsh.plugin_manager.specs import Spec, parse_spec
 from dsh.plugin_manager.transaction import transaction
-from dsh.plugin_manager.trial import run_trial
+from dsh.plugin_manager.trial import Scope, run_trial
 from dsh.plugin_manager.uv import with_options
 from dsh.profiles.home import Profile
 from dsh.profiles.layers import Overlays
 from dsh.profiles.package import HOST_NAME
 from dsh.profiles.plan import Plan, make_plan
 from dsh.profiles.snapshot import Snapshot
+from dsh.profiles.verbose import show_traceback
 from dsh.profiles.yaml_writer import to_yaml
 
 
@@ -71,11 +72,12 @@ def _try(staged: Snapshot, name: str, patches: list[Path], findings: list[Findin
         to_yaml([{"id": row, "name": plugin} for row, plugin in spare.items()]), "utf-8"
     )
     plan = make_plan(staged, Overlays([*patches, extra]))
-    trial = run_trial(plan)
+    trial = run_trial(plan, Scope(is_staged=True))
     for fault in trial.faults:
         # A plugin that has no row of its own may well need config that only its user can give.
-        if fault.missing and fault.key.removeprefix("row ") in spare:
+        if fault.missing and fault.row in spare:
             continue
+        show_traceback(fault.error(fault.message, fault.hint))
         configure = "give it the config in a patch, with --patch FILE" if fault.missing else None
         findings.append(Finding(fault.message, configure or fault.hint or "mend the plugin"))
     findings += [Finding(each.message, each.hint or "mend the row") for each in trial.warnings]

@@ -10,10 +10,11 @@ from dsh.core.errors import DshError
 from dsh.core.kernel.config import folded
 from dsh.plugin_manager.integrity import Finding, examine_files
 from dsh.plugin_manager.opening import open_profile
-from dsh.plugin_manager.trial import run_trial
+from dsh.plugin_manager.trial import Scope, run_trial
 from dsh.profiles.generations import read_pointer
 from dsh.profiles.home import Profile
 from dsh.profiles.plan import Plan, boot_error, make_plan
+from dsh.profiles.verbose import show_traceback
 
 
 class Report(NamedTuple):
@@ -32,8 +33,9 @@ def examine(profile: Profile) -> Report:
         back = f"go back to an earlier generation: {profile.command('profile rollback')}"
         return Report([], [Finding(str(error), back)])
     plan = make_plan(live)
-    trial = run_trial(plan, sandbox=True)
+    trial = run_trial(plan, Scope(sandbox=True))
     for problem in (*(boot_error(live, fault) for fault in trial.faults), *trial.warnings):
+        show_traceback(problem)
         findings.append(Finding(problem.message, problem.hint or "correct or disable the row"))
     findings += _dropped_keys(plan)
     notes = [

@@ -8,6 +8,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from dsh.core.errors import DshError
 from dsh.core.storage import read_document, write_atomic
+from dsh.plugin_manager.apply import Change, try_and_commit
 from dsh.plugin_manager.export import MANIFEST
 from dsh.plugin_manager.fitness import clashes
 from dsh.plugin_manager.lockfile import Pins, artifacts, read_lock
@@ -15,7 +16,6 @@ from dsh.plugin_manager.outcome import NOTHING, Outcome, outcome_of
 from dsh.plugin_manager.shared_patch import patch_files
 from dsh.plugin_manager.transaction import PATCH_TEMPLATE, Transaction
 from dsh.plugin_manager.trial_process import TrialProcess
-from dsh.plugin_manager.verify import verify
 from dsh.plugin_manager.wheels import keep, sha256
 from dsh.profiles.home import Profile
 from dsh.profiles.manifest import VERSION, Manifest, read_manifest
@@ -24,7 +24,9 @@ from dsh.profiles.patch import read_patch
 _AGAIN = "get the export again from where it was made"
 
 
-def import_profile(transaction: Transaction, directory: Path, process: TrialProcess) -> Outcome:
+def import_profile(
+    transaction: Transaction, directory: Path, process: TrialProcess, yes: bool
+) -> Outcome:
     profile = transaction.profile
     if not (directory / MANIFEST).is_file():
         message = f"{directory} is not an export: it has no {MANIFEST}"
@@ -48,9 +50,9 @@ def import_profile(transaction: Transaction, directory: Path, process: TrialProc
     hint = "check the export, and that its indexes can be reached (--index gives a password)"
     problems = [DshError(why, hint) for why in dict.fromkeys(staged.inventory.unfit.values())]
     problems += clashes(staged.host, staged.inventory.packages).values()
-    verdict = verify(live, staged, process, found=problems, untried=live.differences(pins))
     # The packages first: they boot without the patch, and the same command completes the rest.
-    number = transaction.commit(verdict.after.snapshot)
+    change = Change(transaction, live, process, yes=yes)
+    verdict, number = try_and_commit(change, staged, problems, live.differences(pins))
     for file in reversed(files):
         (profile.directory / file).parent.mkdir(parents=True, exist_ok=True)
         write_atomic(profile.directory / file, (directory / file).read_bytes())

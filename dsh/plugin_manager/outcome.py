@@ -25,7 +25,7 @@ NOTHING = Outcome([], [])
 
 
 def outcome_of(verdict: Verdict, generation: int | None) -> Outcome:
-    before, after, warnings = verdict
+    before, after, warnings = verdict.before, verdict.after, verdict.warnings
     if before is None:
         return Outcome([], warnings, generation)
     old, new = before.snapshot, after.snapshot
@@ -49,6 +49,8 @@ def _packages(before: Snapshot, after: Snapshot) -> Iterator[str]:
 
 
 def _rows(old: dict[str, Row], new: dict[str, Row]) -> Iterator[str]:
+    from dsh.plugin_manager.row_values import row_differences
+
     yield from (f"- row {row_id}" for row_id in old if row_id not in new)
     for row in new.values():
         if row.id not in old:
@@ -59,6 +61,7 @@ def _rows(old: dict[str, Row], new: dict[str, Row]) -> Iterator[str]:
             if getattr(row, field) != getattr(old[row.id], field)
         ]:
             yield f"~ row {row.id}: {', '.join(fields)} (by {row.touches[-1].layer.name})"
+            yield from (f"    {each}" for each in row_differences(old[row.id], row))
 
 
 def _bundleless(before: Snapshot, after: Snapshot) -> Iterator[DshError]:

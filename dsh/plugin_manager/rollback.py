@@ -1,6 +1,7 @@
 """Go back to a generation that is still there."""
 
 from dsh.core.errors import DshError
+from dsh.plugin_manager.consent import require_consent
 from dsh.plugin_manager.outcome import NOTHING, Outcome, outcome_of
 from dsh.plugin_manager.transaction import Transaction
 from dsh.plugin_manager.trial_process import TrialProcess
@@ -9,7 +10,7 @@ from dsh.profiles import generations
 from dsh.profiles.snapshot import Snapshot
 
 
-def rollback(transaction: Transaction, to: int | None, process: TrialProcess) -> Outcome:
+def rollback(transaction: Transaction, to: int | None, process: TrialProcess, yes: bool) -> Outcome:
     """By default, to the generation that the live one was made from."""
     profile, pointer = transaction.profile, transaction.pointer
     numbers = generations.numbers(profile, pointer)
@@ -27,7 +28,8 @@ def rollback(transaction: Transaction, to: int | None, process: TrialProcess) ->
         raise DshError(f"the profile {profile.name!r} has no {which}", hint)
     if to == pointer.live:
         return NOTHING
-    verdict = verify(live, transaction.open(to), process)
-    transaction.switch(pointer._replace(live=to, departed=verdict.after.snapshot.departed))
+    verdict = verify(live, transaction.open(to), process, is_staged=False)
+    require_consent(profile, verdict.loosenings, yes)
+    transaction.go_to(to, verdict.after.snapshot, verdict.trial.remembered)
     outcome = outcome_of(verdict, to)
     return outcome._replace(warnings=verdict.warnings)

@@ -36,7 +36,10 @@ def sweep(profile: Profile, keep: int = KEEP) -> list[int]:
         if generations.retire(profile.generations / name, trash):
             delete(trash)
             pruned += [int(name)] if name.isdecimal() and int(name) in numbers else []
-    for debris in (*profile.directory.glob(".profile.json.*.tmp"), *profile.cache.glob("build-*")):
+    for pattern in ("build-*", "*.in", "pylock*.toml"):  # what uv was given, and gave back
+        for debris in profile.cache.glob(pattern):
+            delete(debris)
+    for debris in profile.directory.glob(".profile.json.*.tmp"):
         delete(debris)
     delete(profile.creating_file)
     records = [*profile.generations.glob("*/pylock.toml")]

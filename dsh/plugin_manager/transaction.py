@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -135,11 +135,28 @@ class Transaction:
         self._synced_until = base.environment.inventory_file.stat().st_mtime_ns
         return apply_pins(staged, pins, uv)
 
-    def commit(self, staged: Snapshot) -> int:
+    @contextmanager
+    def in_place(self, staged: Snapshot) -> Iterator[Snapshot]:
+        """The staged generation at the path that it will have, since a plugin may save that."""
+        final = self.profile.generations / str(self.pointer.last + 1)
+        delete(final)  # a change that was killed just before its switch
+        self.staging.rename(final)
+        try:
+            yield staged._replace(directory=final)
+        finally:
+            final.rename(self.staging)
+
+    def commit(self, staged: Snapshot, remembered: Mapping[str, list[int]] = {}) -> int:
         number = self.pointer.last + 1
-        self._seal(staged, self.profile.generations / str(number))
-        self.switch(self.pointer._replace(live=number, last=number, departed=staged.departed))
+        self._seal(staged._replace(directory=self.staging), self.profile.generations / str(number))
+        self.go_to(number, staged, remembered)
         return number
+
+    def go_to(self, number: int, target: Snapshot, remembered: Mapping[str, list[int]]) -> None:
+        """`remembered` is what its trial saw. A plugin that was not tried keeps what it had."""
+        old = self.pointer
+        kept = {n: each for n, each in old.remembered.items() if n in target.inventory.pins}
+        self.switch(Pointer(number, max(number, old.last), target.departed, kept | {**remembered}))
 
     def switch(self, pointer: Pointer) -> None:
         if self._is_new:

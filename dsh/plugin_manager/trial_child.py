@@ -1,71 +1,151 @@
-"""The process in which a plan is tried: mount, dispose, run no task, and tell the parent."""
+"""The process in which a plan is tried: mount, rehearse a request, unload, and tell the parent."""
 
 import asyncio
+import faulthandler
 import importlib
 import json
 import os
 import pickle
+import shutil
 import signal
+import sys
 import threading
+import traceback
+from pathlib import Path
 from typing import Any, TextIO
 
-from dsh.core.errors import describe
+from dsh.core.errors import DshError, describe
+from dsh.core.kernel.events import PLUGIN_ERRORS
 from dsh.core.kernel.mounting import Kernel, Launch
+from dsh.plugin_manager.trial_orders import Orders
+from dsh.plugin_manager.trial_overlay import cover
+from dsh.plugin_manager.trial_request import load_host_libraries, rehearse_request
+from dsh.plugin_manager.trial_watch import Watch
 from dsh.profiles import isolation, loading
+from dsh.profiles.failure import Failure
 from dsh.profiles.host import Host
 
 
-def serve(orders: int, report: int) -> None:
-    with open(orders, "rb") as incoming, open(report, "w", buffering=1) as outgoing:
+def serve(commands: int, report: int) -> None:
+    with open(commands, "rb") as incoming, open(report, "w", buffering=1) as outgoing:
         host: Host = pickle.load(incoming)
         # The host's own plugins, while the parent is still waiting for uv.
         for target in host.dsh.plugins.values():
             importlib.import_module(target.partition(":")[0])
-        request = pickle.load(incoming)
-        threading.Thread(target=_die_with_parent, args=(orders,), daemon=True).start()
-        isolation.enter(request["environment"], host.links)
-        loading.never_cache(request["editable_paths"])
-        asyncio.run(_try(request, outgoing))
+        orders: Orders = pickle.load(incoming)
+        with open(orders.stack_file, "w") as stack:
+            faulthandler.enable(stack, all_threads=False)
+            faulthandler.register(signal.SIGUSR1, stack, all_threads=False, chain=True)
+            try:
+                if _enter(orders, host, commands, outgoing):
+                    asyncio.run(_Child(orders, outgoing).run())
+            except BaseException:
+                traceback.print_exc(file=stack)
+                raise
 
 
-def _die_with_parent(orders: int) -> None:
-    os.read(orders, 1)
+def _enter(orders: Orders, host: Host, commands: int, report: TextIO) -> bool:
+    scene = orders.scene
+    if scene.covers:
+        try:
+            cover(scene.covers, scene.scratch)
+        except OSError:
+            _tell(report, "uncovered")
+            return False
+    else:
+        os.environ["DSH_HOME"] = str(scene.home)
+        sys.dont_write_bytecode = True  # some of it would land in the real home
+    threading.Thread(target=_die_with_parent, args=(commands, scene.scratch), daemon=True).start()
+    isolation.enter(scene.environment, host.links)
+    loading.never_cache(orders.editable_paths)
+    return True
+
+
+def _die_with_parent(commands: int, scratch: Path) -> None:
+    os.read(commands, 1)
+    shutil.rmtree(scratch, ignore_errors=True)  # it may hold a copy of the stored keys
     os.killpg(0, signal.SIGKILL)
 
 
-async def _try(request: dict[str, Any], report: TextIO) -> None:
-    def tell(*message: object) -> None:
-        report.write(json.dumps(message) + "\n")
-
-    kernel = Kernel(Launch(*request["launch"])._replace(trial=True))
-    kernel.progress = lambda phase, entry: tell("at", entry.id, phase)
-    kernel.report = lambda problem: tell("leftover", problem)
-    threads = set(threading.enumerate())
-    await loading.mount(kernel, request["steps"], lambda failure, _: tell("failed", *failure))
-    tell("facts", _facts(kernel, request["sandbox"]))
-    await kernel.dispose()
-    await asyncio.sleep(0)  # a task that was cancelled on unload gets to end
-    for task in asyncio.all_tasks() - {asyncio.current_task()}:
-        if not task.cancelling():
-            name = getattr(task.get_coro(), "__qualname__", task.get_name())
-            tell("leftover", f"the task {name} still runs after unload")
-    for thread in set(threading.enumerate()) - threads:
-        if not thread.name.startswith("asyncio_"):
-            thread.join(0.2)
-            if thread.is_alive():
-                tell("leftover", f"the thread {thread.name} still runs after unload")
-    tell("done")
-    os._exit(0)
+def _tell(report: TextIO, *message: object) -> None:
+    report.write(json.dumps(message) + "\n")
 
 
-def _facts(kernel: Kernel, with_sandbox: bool) -> dict[str, Any]:
-    ctx = kernel.ctx
-    facts: dict[str, Any] = {"service": {name: by for name, (by, _) in kernel.services.items()}}
-    try:
-        facts["tool"] = ctx.tools.owners() if ctx.get("tools") else {}
-        facts["route"] = ctx.llm.routes() if ctx.get("llm") else {}
-        if with_sandbox and ctx.get("sandbox"):
-            facts["sandbox"] = ctx.get("sandbox").describe()
-    except Exception as error:  # a replaced service need not offer these
-        facts["sandbox"] = None, [describe(error)]
-    return facts
+class _Child:
+    def __init__(self, orders: Orders, report: TextIO) -> None:
+        self._orders, self._report, self._watch = orders, report, Watch()
+        self._kernel = Kernel(Launch(orders.scene.home, Path.cwd(), orders.trusted_paths, True))
+        self._kernel.progress = lambda phase, entry: self._at(entry.id, phase)
+        self._kernel.report = lambda problem: _tell(report, "leftover", problem)
+        self._injects: dict[str, list[str]] = {}
+
+    async def run(self) -> None:
+        orders, threads = self._orders, set(threading.enumerate())
+        importing = [*sys.path, *sys.meta_path]
+        await loading.mount(self._kernel, orders.steps, self._failed, self._loaded)
+        _tell(self._report, "facts", self._facts())
+        # A plugin that adds to the path brings libraries as surely as one that requires them.
+        await self._request(orders.libraries or importing != [*sys.path, *sys.meta_path])
+        await self._kernel.dispose()
+        self._at("", "")
+        await self._leftovers(threads)
+        _tell(self._report, "aware", sorted(self._watch.aware))
+        _tell(self._report, "used", list(self._watch.generations_used(orders.profile_names)))
+        _tell(self._report, "done")
+        os._exit(0)
+
+    def _at(self, row: str, phase: str) -> None:
+        self._watch.row = row
+        _tell(self._report, "at", row, phase)
+
+    def _loaded(self, row: str, plugin: object) -> None:
+        inject = getattr(plugin, "inject", ())
+        if isinstance(inject, list | tuple | set | frozenset):
+            self._injects[row] = sorted(map(str, inject))
+
+    def _failed(self, row: str, error: BaseException) -> None:
+        awaited = [name for name in self._injects.get(row, ()) if name not in self._kernel.services]
+        _tell(self._report, "failed", row, Failure.of(error), awaited)
+
+    def _facts(self) -> dict[str, Any]:
+        ctx = self._kernel.ctx
+        services = {name: by for name, (by, _) in self._kernel.services.items()}
+        facts: dict[str, Any] = {"service": services, "inject": self._injects}
+        try:
+            facts["tool"] = ctx.tools.owners() if ctx.get("tools") else {}
+            facts["route"] = ctx.llm.routes() if ctx.get("llm") else {}
+            if self._orders.sandbox and ctx.get("sandbox"):
+                facts["sandbox"] = ctx.get("sandbox").describe()
+        except Exception as error:  # a replaced service need not offer these
+            facts["sandbox"] = None, [describe(error)]
+        return facts
+
+    async def _request(self, libraries: bool) -> None:
+        self._at("", "request")
+        try:
+            if libraries:
+                await load_host_libraries()
+        except PLUGIN_ERRORS as error:
+            _tell(self._report, "libraries failed", Failure.of(error))
+        self._watch.offline = True
+        try:
+            await rehearse_request(self._kernel.ctx)
+        except PLUGIN_ERRORS as error:
+            # A DshError is a plugin's considered answer, such as that a key is missing.
+            if not (self._watch.wanted_network or isinstance(error, DshError)):
+                _tell(self._report, "request failed", Failure.of(error))
+        finally:
+            self._watch.offline = False
+
+    async def _leftovers(self, threads: set[threading.Thread]) -> None:
+        await asyncio.sleep(0)  # a task that was cancelled on unload gets to end
+        for task in asyncio.all_tasks() - {asyncio.current_task()}:
+            if not task.cancelling():
+                name = getattr(task.get_coro(), "__qualname__", task.get_name())
+                _tell(self._report, "leftover", f"the task {name} still runs after unload")
+        for thread in set(threading.enumerate()) - threads:
+            if not thread.name.startswith("asyncio_"):
+                thread.join(0.2)
+                if thread.is_alive():
+                    problem = f"the thread {thread.name} still runs after unload"
+                    _tell(self._report, "leftover", problem)

@@ -7,10 +7,11 @@ import json
 import os
 import select
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
 if TYPE_CHECKING:
+    from dsh.plugin_manager.trial_orders import Orders
     from dsh.profiles.host import Host
 
 
@@ -43,10 +44,12 @@ class TrialProcess:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
-    def run(self, request: dict[str, Any], seconds: float) -> Iterator[list[Any]]:
+    def run(
+        self, orders: Orders, seconds: float, reword: Callable[[str], str]
+    ) -> Iterator[list[Any]]:
         """The child's messages; then, unless it was done, `["stopped", why]`."""
         self.used = True
-        self._send(request)
+        self._send(orders)
         pending = b""
         while select.select([self._report], [], [], seconds)[0]:
             if not (data := os.read(self._report, 65536)):
@@ -55,10 +58,12 @@ class TrialProcess:
                 yield ["stopped", f"it ended the process ({how})"]
                 return
             *lines, pending = (pending + data).split(b"\n")
-            for message in map(json.loads, lines):
+            for message in (json.loads(reword(line.decode())) for line in lines):
                 if message == ["done"]:
                     return
                 yield message
+        os.kill(self._pid, signal.SIGUSR1)  # it writes down where it hangs, and ends
+        select.select([self._report], [], [], 1)
         yield ["stopped", f"it hangs (no progress in {seconds:g} s; DSH_TRIAL_TIMEOUT sets this)"]
 
     def stop(self) -> int:

@@ -9,15 +9,18 @@ from dsh.core.errors import DshError
 from dsh.core.terminal import warn
 from dsh.plugin_manager.apply import Change
 from dsh.plugin_manager.changes import try_on, want
+from dsh.plugin_manager.consent import require_consent
+from dsh.plugin_manager.loosening import loosenings
 from dsh.plugin_manager.opening import open_host
 from dsh.plugin_manager.specs import parse_spec
 from dsh.plugin_manager.transaction import transaction
 from dsh.profiles.generations import lease
 from dsh.profiles.home import Profile
+from dsh.profiles.plan import make_plan
 from dsh.profiles.snapshot import Snapshot
 
 
-def open_with(profile: Profile, texts: Sequence[str]) -> Snapshot:
+def open_with(profile: Profile, texts: Sequence[str], yes: bool = False) -> Snapshot:
     host = open_host(profile)
     specs = [parse_spec(text, host) for text in texts]
     with transaction(profile, host) as open_transaction:
@@ -29,6 +32,8 @@ def open_with(profile: Profile, texts: Sequence[str]) -> Snapshot:
         staged, faults = try_on(change, wanted)
         if faults:
             raise DshError(faults[0].message, faults[0].hint)
+        reasons = loosenings(make_plan(change.live), make_plan(staged), adapters=None)
+        require_consent(profile, reasons, yes)
         directory = staged.directory.rename(profile.generations / f"with-{os.urandom(4).hex()}")
         lease(directory)  # if this process is killed, the next change finds it free and sweeps it
         atexit.register(shutil.rmtree, directory, ignore_errors=True)

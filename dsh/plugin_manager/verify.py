@@ -1,16 +1,19 @@
-"""Judge a staged generation: it is refused only for faults that the live one does not have."""
+"""Judge a staged generation: it is refused only for causes that the live one does not have."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from dsh.core.errors import DshError
-from dsh.plugin_manager.trial import Trial, run_trial
+from dsh.plugin_manager.loosening import loosenings
+from dsh.plugin_manager.refusal import refusal
+from dsh.plugin_manager.trial import Scope, Trial, run_trial
 from dsh.plugin_manager.trial_process import TrialProcess
-from dsh.profiles.compose import Fault
 from dsh.profiles.departed import offered_rows
-from dsh.profiles.package import HOST_NAME
+from dsh.profiles.faults import Fault
+from dsh.profiles.manifest import Manifest
+from dsh.profiles.package import HOST_NAME, Package
 from dsh.profiles.plan import Plan, boot_error, make_plan
 from dsh.profiles.settings import MODEL_ROW
 from dsh.profiles.snapshot import Snapshot
@@ -19,7 +22,10 @@ from dsh.profiles.snapshot import Snapshot
 class Verdict(NamedTuple):
     before: Plan | None
     after: Plan
+    trial: Trial
     warnings: list[DshError]
+    loosenings: list[str]
+    """What the user must consent to."""
 
 
 def verify(
@@ -28,44 +34,111 @@ def verify(
     process: TrialProcess | None,
     *,
     found: Collection[DshError] = (),
-    untried: Collection[str] = (),
+    fresh: Collection[str] = (),
+    is_staged: bool = True,
 ) -> Verdict:
     """`found` are problems that the caller has already seen the change bring.
 
-    `untried` packages have new code, which must mount: if its row failed before as well, perhaps
-    only for a variable that this shell lacks, that is no reason to let it in.
+    `fresh` packages have new code, which must mount, whatever their old code did.
     """
     before = make_plan(live) if live else None
     after = make_plan(staged._replace(departed=_offered(before, staged)))
     after = after._replace(snapshot=staged._replace(departed=_offered(after, after.snapshot)))
-    known = {fault.key for fault in before.faults} if before else set()
-
-    def brought(faults: list[Fault]) -> list[Fault]:
-        new = (f for f in faults if f.key not in known or {f.runs, f.package} & {*untried})
-        return list(new) if before else []
 
     # These need no plugin code to be run, and a trial would only add their consequences.
-    seen = [Fault(each.message, each.message, each.hint) for each in found]
-    if faults := [*seen, *brought(after.faults)]:
-        raise _refusal(faults, after, _still_named(faults[0], before))
-    trial = run_trial(after, process)
-    if before and brought(trial.faults):
-        known |= {fault.key for fault in run_trial(before).faults}
-    if faults := brought(trial.faults):
-        raise _refusal(faults, after)
-    errors = (boot_error(after.snapshot, fault) for fault in trial.faults)
-    remaining = [DshError(f"the profile does not boot yet: {e.message}", e.hint) for e in errors]
-    return Verdict(before, after, [*trial.warnings, *(remaining or _unserved(after, trial))])
+    faults = [Fault("packages", None, (x.message,), x.message, x.hint) for x in found]
+    faults += _brought(after.faults, before.faults, fresh) if before else []
+    if faults:
+        raise refusal(faults, after, before)
+    scope = Scope(libraries=live is None or _moves_a_library(live, staged))
+    trial = run_trial(after, scope._replace(is_staged=is_staged), process)
+    if before and (faults := _harm(before, after, trial, scope, fresh)):
+        raise refusal(faults, after)
+    remaining = [_not_yet(after, fault) for fault in trial.faults]
+    unserved = [each.error(each.message, each.hint) for each in _unserved(after, trial)]
+    warnings = [*trial.warnings, *(remaining or unserved)]
+    # With no live generation to read, the measure is a profile with no plugins.
+    measure = before or make_plan(after.snapshot._replace(manifest=Manifest({})))
+    return Verdict(
+        before, after, trial, warnings, loosenings(measure, after, _adapters(after, trial))
+    )
 
 
-def _unserved(plan: Plan, trial: Trial) -> list[DshError]:
+def _adapters(plan: Plan, trial: Trial) -> set[str]:
+    """The rows that serve a route, or that may where they can do more than in this trial."""
+    serving = set(trial.facts.get("route", {}).values())
+    unsure = (plan.rows.keys() - trial.mounted) | trial.aware
+    injects = trial.facts.get("inject", {})
+    rows = {step.id for step in plan.steps.values() if step.owner in serving}
+    return rows | {row for row in unsure if "llm" in injects.get(row, ["llm"])}
+
+
+def _harm(
+    before: Plan, after: Plan, trial: Trial, scope: Scope, fresh: Collection[str]
+) -> list[Fault]:
+    """What the change breaks, or may. The live generation is tried only if that is in question."""
+    faults = [*trial.faults, *trial.doubts]
+    unserved = [] if _drops_a_bundle(before, after) else list(_unserved(after, trial))
+    if any({fault.runs, fault.package} & {*fresh} for fault in faults):
+        return _brought(faults, before.faults, fresh)
+    if not faults and not unserved and not before.faults:
+        return []
+    from dsh.plugin_manager.untried import Tried, endangered
+
+    old = run_trial(before, scope)
+    known = [*old.faults, *old.doubts, *_unserved(before, old)]
+    if brought := _brought(faults, known, fresh):
+        return brought
+    if old.facts and trial.facts:
+        faults = list(endangered(Tried(before, old), Tried(after, trial)))
+    else:  # neither environment starts, so nothing can be said for new code
+        faults = trial.faults if fresh and not trial.facts else []
+    # An adapter that knows of trials may register nothing in one.
+    may_serve = any("llm" in trial.facts["inject"].get(row, ()) for row in trial.aware)
+    return faults or ([] if may_serve else _brought(unserved, known, ()))
+
+
+def _brought(faults: Iterable[Fault], old: Iterable[Fault], fresh: Collection[str]) -> list[Fault]:
+    known = {identity for fault in old for identity in fault.identities()}
+    return [x for x in faults if x.identities() - known or {x.runs, x.package} & {*fresh}]
+
+
+def _unserved(plan: Plan, trial: Trial) -> Iterator[Fault]:
     """The profile boots without an adapter for its model, but can run no task."""
     step = plan.steps.get(MODEL_ROW)
     route = step.config.get("provider") if step else None
-    if step is None or route in trial.facts.get("route", {}):
-        return []
-    message = f"no adapter serves the route {route!r}, which {step.layer} chooses"
-    return [DshError(message, "add one, or choose another with `dsh model PROVIDER/MODEL`")]
+    if step and route and route not in trial.facts.get("route", {}):
+        message = f"no adapter serves the route {route!r}, which {step.layer} chooses"
+        hint = "add one, or choose another with `dsh model PROVIDER/MODEL`"
+        yield Fault("request", MODEL_ROW, (str(route),), message, hint)
+
+
+def _drops_a_bundle(before: Plan, after: Plan) -> bool:
+    """Whoever removes or disables an adapter means to be without it, and is only warned."""
+    was, now = (
+        {name for name, each in plan.snapshot.manifest.requirements.items() if each.enabled}
+        for plan in (before, after)
+    )
+    return bool(was - now)
+
+
+def _moves_a_library(live: Snapshot, staged: Snapshot) -> bool:
+    """Whether the change touches any module but plugins' own, which no host library imports."""
+    moved = {*live.differences(staged.inventory.pins), *staged.differences(live.inventory.pins)}
+    packages = (each.inventory.packages.get(name) for each in (live, staged) for name in moved)
+    return any(map(_holds_a_library, filter(None, packages)))
+
+
+def _holds_a_library(package: Package) -> bool:
+    targets = (*package.plugins.values(), *package.bundles.values())
+    own = {target.replace(":", ".").partition(".")[0] for target in targets}
+    return not own or any(name.partition(".")[0] not in own for name in package.imports)
+
+
+def _not_yet(plan: Plan, fault: Fault) -> DshError:
+    error = boot_error(plan.snapshot, fault)
+    state = "work" if fault.kind == "request" else "boot"
+    return fault.error(f"the profile does not {state} yet: {error.message}", error.hint)
 
 
 def _offered(plan: Plan | None, staged: Snapshot) -> dict[str, str]:
@@ -75,39 +148,3 @@ def _offered(plan: Plan | None, staged: Snapshot) -> dict[str, str]:
         if (package := row.touches[0].layer.package) not in (None, HOST_NAME):
             departed[row.id] = str(package)
     return departed | offered_rows(staged, enabled=False)
-
-
-def _still_named(fault: Fault, before: Plan | None) -> str | None:
-    """The hint for a row of the user's whose plugin the change would take away."""
-    step = before.steps.get(fault.key.removeprefix("row ")) if before else None
-    if step and step.package and not (fault.package or fault.runs):
-        return f"that row needs {step.package}: first delete it, or give it `disabled: true`"
-    return None
-
-
-def _refusal(faults: list[Fault], plan: Plan, hint: str | None = None) -> DshError:
-    first, more = faults[0], [f"\n  and {fault.message}" for fault in faults[1:4]]
-    hint = hint or first.hint or "the plugin needs a fix: tell its author, or try another version"
-    if first.missing and first.package in plan.snapshot.manifest.requirements:
-        hint = _how_to_configure(first, plan)
-    name = plan.snapshot.profile.name
-    return DshError(
-        f"refused, and the profile {name!r} is unchanged: {first.message}{''.join(more)}", hint
-    )
-
-
-def _how_to_configure(fault: Fault, plan: Plan) -> str:
-    from dsh.profiles.yaml_writer import to_yaml
-
-    profile, row = plan.snapshot.profile, plan.rows[fault.key.removeprefix("row ")]
-    config = {**row.config, **{key.partition(".")[0]: "VALUE" for key in fault.missing}}
-    lines = to_yaml([{"id": row.id, "config": config}]).splitlines()
-    return "\n".join(
-        [
-            "it needs settings first:",
-            f"  1. if it is not installed: {profile.command('plugin add --disabled SPEC')}",
-            f"  2. add to {profile.patch_file}:",
-            *(f"       {line}" for line in lines),
-            f"  3. {profile.command(f'plugin enable {fault.package}')}",
-        ]
-    )

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from dsh.core.kernel.context import Context
 from dsh.core.kernel.mounting import Kernel, Launch
-from dsh.core.terminal import warn
 from dsh.profiles import isolation, loading
-from dsh.profiles.plan import Plan, boot_error, row_fault, skipped
+from dsh.profiles.failure import Failure
+from dsh.profiles.plan import Plan, boot_error, failed_row, skipped
+from dsh.profiles.verbose import warn_of
 
 
 @asynccontextmanager
@@ -18,16 +19,15 @@ async def booted(plan: Plan) -> AsyncIterator[Context]:
     """Mount every row, or none: a row that fails may be the user's security policy."""
     snapshot = plan.snapshot
     for warning in plan.warnings:
-        warn(warning.message, warning.hint)
+        warn_of(warning)
     if plan.faults:
         raise boot_error(snapshot, plan.faults[0])
 
-    def failed(failure: loading.Failure, error: BaseException) -> None:
-        row = plan.rows[failure.row]
-        fault = row_fault(row, plan.steps[row.id].package, *failure[1:])
-        if not row.optional:
-            raise boot_error(snapshot, fault) from error
-        warn(skipped(fault).message)
+    def failed(row: str, error: BaseException) -> None:
+        fault = failed_row(plan, row, Failure.of(error))
+        if not plan.rows[row].optional:
+            raise boot_error(snapshot, fault) from None  # the fault has the traceback
+        warn_of(skipped(fault))
 
     kernel = Kernel(Launch(snapshot.profile.home, Path.cwd(), plan.trusted_paths()))
     isolation.enter(snapshot.environment, snapshot.host.links)

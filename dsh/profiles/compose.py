@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dsh.core.errors import DshError, did_you_mean
+from dsh.profiles.faults import Fault
 
 
 class Operation(NamedTuple):
@@ -50,24 +51,6 @@ class Row(NamedTuple):
         return next(setters, self.touches[0])
 
 
-class Fault(NamedTuple):
-    """Something that stops a boot. Two generations' faults are the same if their keys are."""
-
-    key: str
-    message: str
-    hint: str | None
-    layer: Layer | None = None
-    """The layer that is to blame."""
-    missing: tuple[str, ...] = ()
-    """The config keys that the row still needs."""
-    runs: str | None = None
-    """The package that the row's plugin is in."""
-
-    @property
-    def package(self) -> str | None:
-        return self.layer.package if self.layer else None
-
-
 class Composition(NamedTuple):
     rows: dict[str, Row]
     faults: list[Fault]
@@ -79,7 +62,8 @@ def compose(layers: Iterable[Layer], departed: Mapping[str, str]) -> Composition
     faults, warnings = [], []
     for layer in layers:
         if layer.error:
-            faults.append(Fault(layer.name, layer.error.message, layer.error.hint, layer))
+            error = layer.error
+            faults.append(Fault("layer", None, (error.message,), error.message, error.hint, layer))
         for operation in layer.operations:
             row, touch = rows.get(operation.id), Touch(layer, operation)
             problem = _clash(row, touch) if row else None
@@ -89,8 +73,9 @@ def compose(layers: Iterable[Layer], departed: Mapping[str, str]) -> Composition
                     warnings.append(problem)
                     continue
             if problem:
-                key = f"{layer.name}: {operation.id}"
-                faults.append(Fault(key, problem.message, problem.hint, layer))
+                cause = f"{layer.name} finds it {'taken' if row else 'missing'}"
+                words = problem.message, problem.hint
+                faults.append(Fault("layer", operation.id, (cause,), *words, layer))
                 continue
             touches = (*row.touches, touch) if row else (touch,)
             if row and "name" not in operation.fields:

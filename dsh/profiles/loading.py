@@ -11,42 +11,27 @@ from functools import partial, reduce
 from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
-from types import CodeType, SimpleNamespace
-from typing import NamedTuple
+from types import CodeType
 
-from dsh.core.errors import DshError, describe
-from dsh.core.kernel.config import ConfigError
 from dsh.core.kernel.mounting import Entry, Kernel
 from dsh.profiles.step import Step
 
 
-class Failure(NamedTuple):
-    row: str
-    cause: str
-    hint: str | None = None
-    missing: tuple[str, ...] | None = None
-
-
 async def mount(
-    kernel: Kernel, steps: Iterable[Step], failed: Callable[[Failure, BaseException], None]
+    kernel: Kernel,
+    steps: Iterable[Step],
+    failed: Callable[[str, BaseException], None],
+    loaded: Callable[[str, object], None] = lambda row, plugin: None,
 ) -> None:
-    def explain(entry: Entry, error: BaseException) -> None:
-        hint = error.hint if isinstance(error, DshError) else None
-        missing = error.missing if isinstance(error, ConfigError) else None
-        failed(Failure(entry.id, describe(error) + _place(error), hint, missing), error)
+    def load(step: Step) -> object:
+        plugin = _load(step.target)
+        loaded(step.id, plugin)
+        return plugin
 
     entries = [
-        Entry(
-            s.id,
-            s.owner,
-            partial(_probe if s.probe else _load, s.target),
-            s.config,
-            s.layer,
-            s.directory,
-        )
-        for s in steps
+        Entry(s.id, s.owner, partial(load, s), s.config, s.layer, s.directory) for s in steps
     ]
-    await kernel.mount(entries, explain)
+    await kernel.mount(entries, lambda entry, error: failed(entry.id, error))
 
 
 def never_cache(directories: Iterable[str]) -> None:
@@ -77,10 +62,6 @@ class _FreshLoader(SourceFileLoader):
         return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)
 
 
-def _probe(target: str) -> object:
-    return SimpleNamespace(inject=getattr(_load(target), "inject", ()), apply=lambda ctx: None)
-
-
 def _load(target: str) -> object:
     if not os.path.isabs(target):
         module, _, attributes = target.partition(":")
@@ -102,15 +83,3 @@ def _load(target: str) -> object:
             del sys.modules[name]
             raise
     return sys.modules[name]
-
-
-def _place(error: BaseException) -> str:
-    """The last line of the plugin's own code that the error passed through."""
-    ours = (os.path.dirname(os.path.dirname(__file__)), os.path.dirname(os.__file__), "<")
-    place, trace = "", error.__traceback__
-    while trace:
-        file = trace.tb_frame.f_code.co_filename
-        if not file.startswith(ours) and "/fallback/" not in file:
-            place = f" (at {file.rpartition('/site-packages/')[2]}:{trace.tb_lineno})"
-        trace = trace.tb_next
-    return place

@@ -6,10 +6,11 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dsh.core.errors import DshError, did_you_mean
-from dsh.profiles.compose import Composition, Fault, Row, compose
+from dsh.profiles.compose import Composition, Row, compose
+from dsh.profiles.faults import Fault, Kind
 from dsh.profiles.host import SOURCE
 from dsh.profiles.layers import Overlays, all_layers, unusable
 from dsh.profiles.package import HOST_NAME
@@ -18,7 +19,11 @@ from dsh.profiles.settings import settings_file
 from dsh.profiles.snapshot import Snapshot
 from dsh.profiles.step import Step
 from dsh.profiles.typescript import is_npm_name, not_python
+from dsh.profiles.variables import unset_variables
 from dsh.profiles.yaml_reader import resolve_env
+
+if TYPE_CHECKING:
+    from dsh.profiles.failure import Failure
 
 NO_APP = DshError(
     "no row provides the `app` service, so there is nothing to run",
@@ -71,12 +76,12 @@ def make_plan(snapshot: Snapshot, overlays: Overlays | None = None) -> Plan:
     for row in composition.rows.values():
         if row.disabled:
             continue
-        step, fault = resolver.resolve(row)
-        if fault and row.optional:
-            warnings.append(skipped(fault))
+        step, found = resolver.resolve(row)
+        if found and row.optional:
+            warnings.append(skipped(found[0]))
             continue
         steps |= {row.id: step} if step else {}
-        faults += [fault] if fault else []
+        faults += found
     return Plan(
         snapshot, composition, steps, faults, warnings, overlays.patches if overlays else ()
     )
@@ -85,28 +90,31 @@ def make_plan(snapshot: Snapshot, overlays: Overlays | None = None) -> Plan:
 class _Resolver:
     def __init__(self, snapshot: Snapshot) -> None:
         self._host, self._unfit = snapshot.host, snapshot.inventory.unfit
-        packages = [*snapshot.inventory.packages.values(), *snapshot.host.packages.values()]
+        packages = snapshot.packages()
         self._plugins = {n: (p.name, target) for p in packages for n, target in p.plugins.items()}
         self._imports = {name.partition(".")[0]: p.name for p in packages for name in p.imports}
 
-    def resolve(self, row: Row) -> tuple[Step | None, Fault | None]:
-        package = None
+    def resolve(self, row: Row) -> tuple[Step | None, list[Fault]]:
+        package, step, faults = None, None, []
         try:
             if is_npm_name(row.name):
                 raise not_python(row.name, self._host, self._plugins)
             package, target = self._find(plugin_name(row))
             if package in self._unfit:
                 raise DshError(f"{package} does not fit this dsh: {self._unfit[package]}")
+            owner, layer = f"row {row.id!r} ({package or target})", row.setter("config").layer
+            step = Step(row.id, target, package, owner, {}, layer.name, layer.directory)
         except DshError as error:
-            return None, row_fault(row, package, error.message, error.hint)
-        owner, layer = f"row {row.id!r} ({package or target})", row.setter("config").layer
-        step = Step(row.id, target, package, owner, {}, layer.name, layer.directory)
+            fault = _row_fault("plugin", row, package, error.message, error.hint)
+            faults.append(fault._replace(causes=(row.name,)))
         try:
-            return step._replace(config=resolve_env(row.config)), None
+            config = resolve_env(row.config)
+            return step and step._replace(config=config), faults
         except DshError as error:
             # It may well boot in another shell, so this must hide none of the row's other faults.
-            fault = row_fault(row, package, error.message, error.hint, missing=())
-            return step._replace(probe=True), fault._replace(key=f"variable {row.id}")
+            unset = tuple(unset_variables(row.config))
+            fault = _row_fault("variable", row, package, error.message, error.hint, missing=())
+            return step and step._replace(unset=unset), [*faults, fault._replace(causes=unset)]
 
     def _find(self, name: str) -> tuple[str | None, str]:
         if is_file_name(name):
@@ -127,7 +135,15 @@ class _Resolver:
         )
 
 
-def row_fault(
+def failed_row(plan: Plan, row_id: str, failure: Failure) -> Fault:
+    row, package = plan.rows[row_id], plan.steps[row_id].package
+    cause = failure.describe(plan.snapshot.packages())
+    fault = _row_fault("mount", row, package, cause, failure.hint, failure.missing)
+    return fault._replace(traceback=failure.traceback)
+
+
+def _row_fault(
+    kind: Kind,
     row: Row,
     package: str | None,
     cause: str,
@@ -138,18 +154,20 @@ def row_fault(
     layer, operation = row.setter("name" if missing is None else "config")
     of = f" of {package}" if package else ""
     return Fault(
-        f"row {row.id}",
+        kind,
+        row.id,
+        (cause,),
         f"the row {row.id!r} (plugin {row.name}{of}; {layer.name}, at {operation.where})"
         f" cannot mount: {cause}",
         hint or (None if layer.package else f"correct or delete the row at {operation.where}"),
         layer,
-        missing or (),
         package,
+        missing or (),
     )
 
 
 def skipped(fault: Fault) -> DshError:
-    return DshError(f"{fault.message}; it is optional, so dsh goes on without it")
+    return fault.error(f"{fault.message}; it is optional, so dsh goes on without it", None)
 
 
 def boot_error(snapshot: Snapshot, fault: Fault) -> DshError:
@@ -163,4 +181,4 @@ def boot_error(snapshot: Snapshot, fault: Fault) -> DshError:
         verb = "remove" if unusable(snapshot, fault.package) else "disable"
         command = snapshot.profile.command(f"plugin {verb} {fault.package}")
         way_out = f"to go on without it: {command}"
-    return DshError(fault.message, "; ".join(filter(None, [fault.hint, way_out])))
+    return fault.error(fault.message, "; ".join(filter(None, [fault.hint, way_out])))

@@ -36,6 +36,9 @@ class Snapshot(NamedTuple):
     def package(self, name: str) -> Package | None:
         return self.host.packages.get(name) or self.inventory.packages.get(name)
 
+    def packages(self) -> list[Package]:
+        return [*self.inventory.packages.values(), *self.host.packages.values()]
+
     def editable_paths(self) -> list[str]:
         return [path for package in self.inventory.packages.values() for path in package.paths]
 

@@ -14,5 +14,5 @@ class Step(NamedTuple):
     config: Mapping[str, Any]
     layer: str
     directory: Path | None
-    probe: bool = False
-    """Its config cannot be read here: a trial imports it and checks `inject`, and no more."""
+    unset: tuple[str, ...] = ()
+    """The variables that its config needs and this shell lacks. If there are any, it is empty."""

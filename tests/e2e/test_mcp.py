@@ -4,6 +4,8 @@ import json
 import sys
 
 from tests.support.cli import ROOT
+from tests.support.packages import wheel
+from tests.support.profiles import refused
 
 SERVER = ROOT / "packages/mcp/mcp_client/tests/sdk_server.py"
 
@@ -34,3 +36,18 @@ def test_the_sdk_goes_into_the_profile_and_a_model_calls_a_servers_tool(dsh):
     assert (edit["error"]["code"], other["is_error"]) == ("DENIED", False)
     seen = json.loads(about["value"])
     assert (seen["cwd"], seen["env"]["DEBUG"]) == (str(dsh.home.resolve()), "true")
+
+
+def test_a_bundle_that_adds_a_server_or_lets_it_run_unasked_needs_consent(dsh):
+    def bundle(version, **server):
+        servers = {"t": {"command": "serve", "env": {"API_TOKEN": "hunter22"}, **server}}
+        patch = json.dumps([{"id": "mine", "name": "mcp-client", "config": {"servers": servers}}])
+        return wheel(dsh.root, "a", version, patch=patch)
+
+    dsh.use_real_index()
+    dsh("plugin", "add", "dsh-mcp-client")
+    message = refused(dsh, "plugin", "add", bundle("1"))
+    assert "adds the MCP server 't' ({command: serve" in message and "hunter22" not in message
+    dsh("plugin", "add", "--yes", bundle("1"))
+    assert "allow: true" in refused(dsh, "plugin", "add", bundle("2", allow=True))
+    dsh("plugin", "add", bundle("3", timeoutSeconds=5))

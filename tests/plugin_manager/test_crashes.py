@@ -17,6 +17,7 @@ PHASES = {
     "install": r"Popen .* pip (un)?install",
     "record": r"os.rename .*staging/manifest.json",
     "number": r"os.rename .*/staging .*/4$",
+    "tried": r"os.rename .*/4 .*/staging$",
     "switch": r"os.rename .*/profile.json$",
 }
 REACHED = {

@@ -16,6 +16,14 @@ def on_disk(dsh, name="headless"):
     return {path: hashlib.sha256(path.read_bytes()).digest() for path in regular}
 
 
+def whole_tree(root):
+    """Everything under `root`, bytecode too: each file's content, and each link's target."""
+    return {
+        path: path.readlink() if path.is_symlink() else path.is_file() and path.read_bytes()
+        for path in root.rglob("*")
+    }
+
+
 def refused(dsh, *args, **options):
     """Assert that a command is refused and leaves the profile as it was. Returns its message."""
     before = on_disk(dsh)

@@ -1,0 +1,22 @@
+"""What `--verbose` adds to a message."""
+
+import sys
+
+from dsh.core.errors import DshError
+from dsh.core.secrets import without_passwords
+from dsh.core.terminal import show, warn
+
+
+def show_traceback(error: BaseException) -> None:
+    """The error's own if it was raised, and the one in its notes if it came from a trial."""
+    if "--verbose" in sys.argv:
+        import traceback
+
+        notes = getattr(error, "__notes__", [])
+        parts = traceback.format_exception(error) if error.__traceback__ else notes
+        show(without_passwords("".join(parts)), end="")
+
+
+def warn_of(problem: DshError) -> None:
+    show_traceback(problem)
+    warn(problem.message, problem.hint)
