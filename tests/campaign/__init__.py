@@ -1,0 +1,1 @@
+"""Seeded random sequences of changes, over plugins with bad habits."""
