@@ -87,3 +87,5 @@ def report(outcome: Outcome, dry_run: bool = False) -> None:
         show("Dry run: nothing was changed" if dry_run and outcome.lines else "Nothing to change")
     if outcome.lines:
         common.out("\n".join(outcome.lines))
+    for line in outcome.values:  # for people, so not among the lines that scripts read
+        show(f"  {line}")

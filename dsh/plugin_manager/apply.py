@@ -49,6 +49,7 @@ def try_and_commit(
     change: Change, staged: Snapshot, problems: Collection[DshError], fresh: Collection[str]
 ) -> tuple[Verdict, int | None]:
     """The verdict, and the new generation's number unless this is a dry run."""
+    from dsh.plugin_manager.claims import write_claims
     from dsh.plugin_manager.verify import verify
 
     progress("Trying a boot")
@@ -60,4 +61,5 @@ def try_and_commit(
         asks = [DshError(f"this needs your consent: it {x}", hint) for x in verdict.loosenings]
         return verdict._replace(warnings=[*verdict.warnings, *asks]), None
     require_consent(transaction.profile, verdict.loosenings, change.yes)
-    return verdict, transaction.commit(verdict.after.snapshot, verdict.trial.remembered)
+    write_claims(staged.directory, verdict.claims)
+    return verdict, transaction.commit(verdict.after.snapshot, verdict.remembered)

@@ -26,7 +26,7 @@ def loosenings(before: Plan, after: Plan, adapters: Collection[str] | None) -> l
         *_guards(before, after),
         *_permissions(before, after),
         *_passed_variables(before, after),
-        *_default_model(before, after),
+        *_default_model(before, after, adapters),
         *_endpoints(before, after, adapters),
         *_servers(before, after),
     ]
@@ -71,10 +71,12 @@ def _passed_variables(before: Plan, after: Plan) -> Iterator[str]:
             yield f"gives commands more variables ({difference(('passEnv',), was, now)})"
 
 
-def _default_model(before: Plan, after: Plan) -> Iterator[str]:
+def _default_model(before: Plan, after: Plan, adapters: Collection[str] | None) -> Iterator[str]:
     was, now = (_value(_enabled(plan, MODEL_ROW), "provider") for plan in (before, after))
     is_scripted = now == "lab-scripted" and any(_mounting(after, _SCRIPTED))
-    if now not in (was, UNSET) and not is_scripted:
+    others = {*after.rows} if adapters is None else {*adapters}
+    others -= {row.id for route, row in _routes(after).items() if route != shown(now)}
+    if now not in (was, UNSET) and others and not is_scripted:
         yield f"sends conversations to another provider ({difference(('provider',), was, now)})"
 
 

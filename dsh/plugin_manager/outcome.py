@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from dsh.core.errors import DshError
@@ -19,6 +19,8 @@ class Outcome(NamedTuple):
     warnings: list[DshError]
     generation: int | None = None
     """None if nothing was switched."""
+    values: Sequence[str] = ()
+    """The old and new values of the rows that it alters."""
 
 
 NOTHING = Outcome([], [])
@@ -31,7 +33,14 @@ def outcome_of(verdict: Verdict, generation: int | None) -> Outcome:
     old, new = before.snapshot, after.snapshot
     lines = [*_packages(old, new), *_rows(before.rows, after.rows)]
     surprises = [*_bundleless(old, new), *_unknown_extras(old, new)]
-    return Outcome(lines, [*surprises, *warnings], generation)
+    return Outcome(lines, [*surprises, *warnings], generation, [*_values(before.rows, after.rows)])
+
+
+def _values(old: dict[str, Row], new: dict[str, Row]) -> Iterator[str]:
+    from dsh.plugin_manager.row_values import row_differences
+
+    for row in (each for each in new.values() if each.id in old):
+        yield from (f"row {row.id}: {each}" for each in row_differences(old[row.id], row))
 
 
 def _packages(before: Snapshot, after: Snapshot) -> Iterator[str]:
@@ -49,8 +58,6 @@ def _packages(before: Snapshot, after: Snapshot) -> Iterator[str]:
 
 
 def _rows(old: dict[str, Row], new: dict[str, Row]) -> Iterator[str]:
-    from dsh.plugin_manager.row_values import row_differences
-
     yield from (f"- row {row_id}" for row_id in old if row_id not in new)
     for row in new.values():
         if row.id not in old:
@@ -61,7 +68,6 @@ def _rows(old: dict[str, Row], new: dict[str, Row]) -> Iterator[str]:
             if getattr(row, field) != getattr(old[row.id], field)
         ]:
             yield f"~ row {row.id}: {', '.join(fields)} (by {row.touches[-1].layer.name})"
-            yield from (f"    {each}" for each in row_differences(old[row.id], row))
 
 
 def _bundleless(before: Snapshot, after: Snapshot) -> Iterator[DshError]:

@@ -30,6 +30,7 @@ def rollback(transaction: Transaction, to: int | None, process: TrialProcess, ye
         return NOTHING
     verdict = verify(live, transaction.open(to), process, is_staged=False)
     require_consent(profile, verdict.loosenings, yes)
-    transaction.go_to(to, verdict.after.snapshot, verdict.trial.remembered)
+    departed = verdict.after.snapshot.departed
+    transaction.switch(pointer._replace(live=to, departed=departed, remembered=verdict.remembered))
     outcome = outcome_of(verdict, to)
     return outcome._replace(warnings=verdict.warnings)

@@ -55,7 +55,8 @@ class Transaction:
         self.profile, self.host, self.uv = profile, host, uv
         self.staging = profile.generations / "staging"
         self.pointer = Pointer(0, 0, {})
-        self._is_new = False
+        self._is_new = self._has_switched = False
+        self._cached = set(profile.cache.rglob("*"))
         self._synced_until = 0
 
     def begin(self, create: bool) -> None:
@@ -149,14 +150,8 @@ class Transaction:
     def commit(self, staged: Snapshot, remembered: Mapping[str, list[int]] = {}) -> int:
         number = self.pointer.last + 1
         self._seal(staged._replace(directory=self.staging), self.profile.generations / str(number))
-        self.go_to(number, staged, remembered)
+        self.switch(Pointer(number, number, staged.departed, dict(remembered)))
         return number
-
-    def go_to(self, number: int, target: Snapshot, remembered: Mapping[str, list[int]]) -> None:
-        """`remembered` is what its trial saw. A plugin that was not tried keeps what it had."""
-        old = self.pointer
-        kept = {n: each for n, each in old.remembered.items() if n in target.inventory.pins}
-        self.switch(Pointer(number, max(number, old.last), target.departed, kept | {**remembered}))
 
     def switch(self, pointer: Pointer) -> None:
         if self._is_new:
@@ -164,7 +159,7 @@ class Transaction:
                 write_atomic(self.profile.patch_file, PATCH_TEMPLATE)
             fsync_path(self.profile.directory.parent)
         generations.switch(self.profile, pointer)
-        self.pointer = pointer
+        self.pointer, self._has_switched = pointer, True
 
     def publish(self) -> None:
         """Let a new profile exist, even though nothing in it was changed."""
@@ -172,6 +167,9 @@ class Transaction:
             self.switch(self.pointer)
 
     def tidy(self) -> None:
+        if not self._has_switched:  # a dry run or a refusal leaves nothing behind
+            for path in set(self.profile.cache.rglob("*")) - self._cached:
+                delete(path)
         if self.profile.exists():
             sweep(self.profile)
         elif self._is_new:

@@ -17,6 +17,7 @@ from typing import Any, TextIO
 from dsh.core.errors import DshError, describe
 from dsh.core.kernel.events import PLUGIN_ERRORS
 from dsh.core.kernel.mounting import Kernel, Launch
+from dsh.core.redaction import redact
 from dsh.plugin_manager.trial_orders import Orders
 from dsh.plugin_manager.trial_overlay import cover
 from dsh.plugin_manager.trial_request import load_host_libraries, rehearse_request
@@ -76,7 +77,7 @@ class _Child:
         self._orders, self._report, self._watch = orders, report, Watch()
         self._kernel = Kernel(Launch(orders.scene.home, Path.cwd(), orders.trusted_paths, True))
         self._kernel.progress = lambda phase, entry: self._at(entry.id, phase)
-        self._kernel.report = lambda problem: _tell(report, "leftover", problem)
+        self._kernel.report = lambda problem: _tell(report, "leftover", redact(problem))
         self._injects: dict[str, list[str]] = {}
 
     async def run(self) -> None:

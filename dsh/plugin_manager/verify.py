@@ -6,12 +6,14 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from dsh.core.errors import DshError
+from dsh.plugin_manager.claims import Claims, claims_of, taken_meanwhile
 from dsh.plugin_manager.loosening import loosenings
 from dsh.plugin_manager.refusal import refusal
 from dsh.plugin_manager.trial import Scope, Trial, run_trial
 from dsh.plugin_manager.trial_process import TrialProcess
 from dsh.profiles.departed import offered_rows
 from dsh.profiles.faults import Fault
+from dsh.profiles.generations import read_pointer
 from dsh.profiles.manifest import Manifest
 from dsh.profiles.package import HOST_NAME, Package
 from dsh.profiles.plan import Plan, boot_error, make_plan
@@ -26,6 +28,9 @@ class Verdict(NamedTuple):
     warnings: list[DshError]
     loosenings: list[str]
     """What the user must consent to."""
+    claims: Claims
+    remembered: dict[str, list[int]]
+    """For each plugin that has or may have saved a path into a generation, those generations."""
 
 
 def verify(
@@ -52,16 +57,34 @@ def verify(
         raise refusal(faults, after, before)
     scope = Scope(libraries=live is None or _moves_a_library(live, staged))
     trial = run_trial(after, scope._replace(is_staged=is_staged), process)
-    if before and (faults := _harm(before, after, trial, scope, fresh)):
+    claims = claims_of(before, after, trial)
+    if before and (faults := _harm(before, after, trial, scope, fresh, claims)):
         raise refusal(faults, after)
     remaining = [_not_yet(after, fault) for fault in trial.faults]
     unserved = [each.error(each.message, each.hint) for each in _unserved(after, trial)]
     warnings = [*trial.warnings, *(remaining or unserved)]
     # With no live generation to read, the measure is a profile with no plugins.
     measure = before or make_plan(after.snapshot._replace(manifest=Manifest({})))
-    return Verdict(
-        before, after, trial, warnings, loosenings(measure, after, _adapters(after, trial))
-    )
+    reasons = loosenings(measure, after, _adapters(after, trial))
+    return Verdict(before, after, trial, warnings, reasons, claims, _remembered(after, trial))
+
+
+def _remembered(plan: Plan, trial: Trial) -> dict[str, list[int]]:
+    """A plugin that did not mount keeps what it had, and may have saved the live generation."""
+    snapshot = plan.snapshot
+    if not snapshot.profile.exists():
+        return trial.remembered
+    pointer = read_pointer(snapshot.profile)
+    theirs = [step for step in plan.steps.values() if step.package not in snapshot.host.packages]
+    tried = {step.package or step.target for step in theirs}
+    kept = {
+        name: numbers
+        for name, numbers in pointer.remembered.items()
+        if name in snapshot.inventory.pins and name not in tried
+    }
+    for name in (step.package or step.target for step in theirs if step.id not in trial.mounted):
+        kept[name] = sorted({*pointer.remembered.get(name, ()), pointer.live})
+    return kept | {n: sorted({*each, *kept.get(n, ())}) for n, each in trial.remembered.items()}
 
 
 def _adapters(plan: Plan, trial: Trial) -> set[str]:
@@ -74,11 +97,12 @@ def _adapters(plan: Plan, trial: Trial) -> set[str]:
 
 
 def _harm(
-    before: Plan, after: Plan, trial: Trial, scope: Scope, fresh: Collection[str]
+    before: Plan, after: Plan, trial: Trial, scope: Scope, fresh: Collection[str], claims: Claims
 ) -> list[Fault]:
     """What the change breaks, or may. The live generation is tried only if that is in question."""
     faults = [*trial.faults, *trial.doubts]
-    unserved = [] if _drops_a_bundle(before, after) else list(_unserved(after, trial))
+    is_meant = _drops_a_bundle(before, after) or _route(before) != _route(after)
+    unserved = [] if is_meant else list(_unserved(after, trial))
     if any({fault.runs, fault.package} & {*fresh} for fault in faults):
         return _brought(faults, before.faults, fresh)
     if not faults and not unserved and not before.faults:
@@ -91,6 +115,9 @@ def _harm(
         return brought
     if old.facts and trial.facts:
         faults = list(endangered(Tried(before, old), Tried(after, trial)))
+        faults += _brought(
+            taken_meanwhile(claims, trial), taken_meanwhile(claims_of(before, before, old), old), ()
+        )
     else:  # neither environment starts, so nothing can be said for new code
         faults = trial.faults if fresh and not trial.facts else []
     # An adapter that knows of trials may register nothing in one.
@@ -105,12 +132,16 @@ def _brought(faults: Iterable[Fault], old: Iterable[Fault], fresh: Collection[st
 
 def _unserved(plan: Plan, trial: Trial) -> Iterator[Fault]:
     """The profile boots without an adapter for its model, but can run no task."""
-    step = plan.steps.get(MODEL_ROW)
-    route = step.config.get("provider") if step else None
-    if step and route and route not in trial.facts.get("route", {}):
-        message = f"no adapter serves the route {route!r}, which {step.layer} chooses"
+    if (route := _route(plan)) and route not in trial.facts.get("route", {}):
+        chooser = plan.steps[MODEL_ROW].layer
+        message = f"no adapter serves the route {route!r}, which {chooser} chooses"
         hint = "add one, or choose another with `dsh model PROVIDER/MODEL`"
         yield Fault("request", MODEL_ROW, (str(route),), message, hint)
+
+
+def _route(plan: Plan) -> object:
+    step = plan.steps.get(MODEL_ROW)
+    return step.config.get("provider") if step else None
 
 
 def _drops_a_bundle(before: Plan, after: Plan) -> bool:

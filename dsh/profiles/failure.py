@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from dsh.core.errors import DshError, describe
 from dsh.core.kernel.config import ConfigError
+from dsh.core.redaction import redact
 from dsh.profiles.origin import Origin, origin_of
 from dsh.profiles.package import Package
 
@@ -25,7 +26,9 @@ class Failure(NamedTuple):
         hint = error.hint if isinstance(error, DshError) else None
         missing = error.missing if isinstance(error, ConfigError) else None
         trace = "".join(traceback.format_exception(error))
-        return cls(describe(error), hint, missing, origin_of(error), trace)
+        # Here, since only the process that ran the plugin knows its secrets.
+        what, hint, trace = redact([describe(error), hint, trace])
+        return cls(what, hint, missing, origin_of(error), trace)
 
     @classmethod
     def from_json(cls, fields: list[Any]) -> Failure:

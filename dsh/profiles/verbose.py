@@ -12,9 +12,11 @@ def show_traceback(error: BaseException) -> None:
     if "--verbose" in sys.argv:
         import traceback
 
+        from dsh.core.redaction import redact
+
         notes = getattr(error, "__notes__", [])
         parts = traceback.format_exception(error) if error.__traceback__ else notes
-        show(without_passwords("".join(parts)), end="")
+        show(redact(without_passwords("".join(parts))), end="")
 
 
 def warn_of(problem: DshError) -> None:

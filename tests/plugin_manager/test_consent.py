@@ -16,6 +16,9 @@ LOOSER = {
         "- {id: permissions, config: {mode: !env [MODE, read-only]}}",
         "-> !env [MODE, read-only]",
     ),
+    "readable": ("- {id: permissions, config: {allowRead: [~/.ssh]}}", "[] -> [~/.ssh]"),
+    "variables": ("- {id: tool-bash, config: {passEnv: [GH_TOKEN]}}", "[] -> [GH_TOKEN]"),
+    "undo off": ("- {id: checkpoints, disabled: true}", "turns off the row 'checkpoints'"),
     "sandbox off": ("- {id: sandbox, disabled: true}", "turns off the row 'sandbox'"),
     "weaker sandbox": ("- {id: sandbox, config: {backend: landlock}}", "auto -> landlock"),
     "optional guard": ("- {id: permissions, optional: true}", "go on without"),
@@ -44,7 +47,7 @@ def test_a_bundle_that_loosens_is_refused_with_the_values(dsh, case):
 def test_a_change_that_loosens_nothing_asks_nothing_and_prints_its_values(dsh):
     patch = OWN_ROUTE + "- {id: permissions, config: {mode: read-only}}"
     added = dsh("plugin", "add", wheel(dsh.root, "a", patch=patch))
-    assert "~ row permissions: config (by bundle a)\n    mode: (unset) -> read-only" in added.stdout
+    assert "row permissions: mode: (unset) -> read-only" in added.stderr
 
 
 def test_every_verb_that_loosens_needs_a_yes(dsh, index):
@@ -68,6 +71,11 @@ def test_every_verb_that_loosens_needs_a_yes(dsh, index):
     needs_yes("plugin", "enable", "a")
     dsh("plugin", "remove", "a")
     needs_yes("profile", "import", "out")
+
+
+def test_hiding_less_needs_a_yes(dsh):
+    dsh("plugin", "add", wheel(dsh.root, "a", patch="- {id: permissions, config: {hide: [~/x]}}"))
+    assert "hide: [~/x] -> []" in refused(dsh, "plugin", "remove", "a")
 
 
 def test_a_package_for_one_run_needs_consent_too(dsh):
@@ -102,4 +110,4 @@ def test_no_secret_is_shown_and_no_variable_is_read(dsh):
     said = dsh("plugin", "add", changer, env={"PLAIN": "hunter22"})
     assert "hunter22" not in said.stdout + said.stderr
     for line in ("size: (unset) -> 3", "-> !env PLAIN", "-> https://host/x", "-> (hidden)"):
-        assert line in said.stdout
+        assert line in said.stderr

@@ -58,6 +58,22 @@ def test_a_row_with_an_unset_variable_keeps_its_tool_name_and_its_place(dsh):
     assert "with URL set" in refused(dsh, "plugin", "add", "--yes", off)
 
 
+def test_a_row_that_fails_in_this_shell_keeps_the_names_that_it_had(dsh):
+    code = "import os\ndef apply(ctx): ctx.provide('db', os.environ['TOKEN'])"
+    dsh("plugin", "add", wheel(dsh.root, "store", code=code), env={"TOKEN": "t"})
+    dsh("plugin", "add", wheel(dsh.root, "other"))
+    rival = wheel(dsh.root, "rival", code=PROVIDER)
+    assert "takes the service 'db' from the row 'store'" in refused(dsh, "plugin", "add", rival)
+
+
+def test_a_trials_error_shows_no_secret(dsh):
+    dsh("profile", "create")
+    code = "def apply(ctx, config): raise ValueError(f'cannot log in with {config}')"
+    bad = wheel(dsh.root, "a", code=code, patch="- {id: a, name: a, config: {password: !env X}}")
+    message = refused(dsh, "plugin", "add", bad, "--verbose", env={"X": "q8Zr2LmP0x"})
+    assert "cannot log in" in message and "q8Zr2LmP0x" not in message
+
+
 def test_a_plugin_file_that_cannot_be_tried_keeps_the_libraries_that_it_names(dsh):
     dsh("plugin", "add", library(dsh.root, "lib"), library(dsh.root, "spare"))
     dsh.write(
@@ -96,7 +112,6 @@ NO_TURN = {
     "prompt": ({"code": SECTION.format("1/0")}, "raised by the package a"),
     "listener": ({"code": "def apply(c): c.on('llm/stream', lambda o, n: 1/0)"}, "ZeroDivision"),
     "adapter": ({"patch": "- {id: llm-deepseek, disabled: true}"}, "no adapter serves"),
-    "route": ({"patch": "- {id: agent-default-model, config: {provider: x, model: y}}"}, "'x'"),
 }
 
 
