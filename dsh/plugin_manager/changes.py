@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from typing import TypeVar
 
 from packaging.specifiers import SpecifierSet
 
@@ -11,17 +11,24 @@ from dsh.core.errors import DshError
 from dsh.plugin_manager import indexes
 from dsh.plugin_manager.apply import Change, switch_to
 from dsh.plugin_manager.fitness import graph_of
+from dsh.plugin_manager.held_back import held_back
 from dsh.plugin_manager.lockfile import Pins
+from dsh.plugin_manager.origins import recorded_origin
 from dsh.plugin_manager.outcome import Outcome
+from dsh.plugin_manager.provenance import Provenance
 from dsh.plugin_manager.queries import known
-from dsh.plugin_manager.resolver import Wanted, resolve
+from dsh.plugin_manager.resolver import Step, Wanted, resolve
 from dsh.plugin_manager.sources import fetch
 from dsh.plugin_manager.specs import Spec
-from dsh.plugin_manager.staging import stage
+from dsh.plugin_manager.staging import PythonIsCapped, stage
 from dsh.plugin_manager.uv import progress
 from dsh.profiles.manifest import Indexes, Manifest, Requirement
 from dsh.profiles.package import normalized
 from dsh.profiles.snapshot import Snapshot
+
+T = TypeVar("T")
+_OLDER_VERSIONS = 30
+"""How often to go back a release in search of one that runs on this Python."""
 
 
 def add(change: Change, specs: Sequence[Spec], *, disabled: bool = False) -> Outcome:
@@ -33,16 +40,22 @@ def update(change: Change, names: Sequence[str]) -> Outcome:
     live = change.live
     chosen = [known(live, name, indirect=True) for name in names]
     direct = [each for n, each in live.manifest.requirements.items() if n in chosen or not names]
-    lost = {each.name: error for each in direct if (error := _lost_source(live, each))}
+    indirect = live.inventory.pins.keys() - live.manifest.requirements.keys()
+    indirect = indirect & {*chosen} if names else indirect
+    given = indexes.without_reminders(change.uv.given, [each.indexes for each in direct])
+    provenance = Provenance(live)
+    if not names:
+        provenance.check_is_for_all(given)
+    moved = provenance.moved_by(given, chosen or [each.name for each in direct])
+    concerned = [*(each.name for each in direct), *sorted(indirect)]
+    lost = {n: e for n in concerned if n not in moved and (e := provenance.lost_source(n))}
     if lost and names:
         raise next(iter(lost.values()))
     found = (each for each in direct if each.name not in lost)
-    wanted = want(
-        change, [Spec(r.kind, r.name, tuple(r.extras), r.specifier, r.location) for r in found]
-    )
-    everything = live.inventory.pins.keys() - live.manifest.requirements.keys()
-    upgrade = {*wanted.named, *(everything & {*chosen} if names else everything)}
-    outcome = _apply(change, wanted._replace(upgrade=upgrade), " ".join(["update", *chosen]))
+    specs = [Spec(r.kind, r.name, tuple(r.extras), r.specifier, r.location) for r in found]
+    wanted = want(change, specs, given=given)
+    wanted = wanted._replace(upgrade={*wanted.named, *indirect}, moved=moved)
+    outcome = _apply(change, wanted, " ".join(["update", *chosen]), chosen)
     return outcome._replace(warnings=[*lost.values(), *outcome.warnings])
 
 
@@ -74,18 +87,23 @@ def set_enabled(change: Change, names: Sequence[str], enabled: bool) -> Outcome:
     return switch_to(change, Manifest(requirements, label), live.inventory.pins)
 
 
-def want(change: Change, specs: Sequence[Spec], *, disabled: bool = False) -> Wanted:
+def want(
+    change: Change, specs: Sequence[Spec], *, disabled: bool = False, given: Indexes | None = None
+) -> Wanted:
     """Build what the specs name, and put them among the profile's requirements."""
-    live = change.live
-    requirements = dict(live.manifest.requirements)
+    live, given = change.live, given or change.uv.given
+    requirements, provenance = dict(live.manifest.requirements), Provenance(live)
+
+    def source(name: str) -> Indexes:
+        return indexes.overridden(provenance.source(name), given)
+
     built: Pins = {}
     named: list[str] = []
     for spec in specs:
         name, commit = spec.name, ""
         if spec.kind != "index":
-            old = requirements.get(name)
-            recalled = indexes.combine(change.uv.indexes, [old.indexes] if old else [])
-            pin, commit = fetch(spec, live.profile, live.host, change.uv._replace(indexes=recalled))
+            uv = change.uv._replace(indexes=source(name))
+            pin, commit = fetch(spec, live.profile, live.host, uv)
             name = pin["name"]
             if name in live.host.packages:
                 message = f"{name} is part of the host, and a profile cannot have another copy"
@@ -108,24 +126,25 @@ def want(change: Change, specs: Sequence[Spec], *, disabled: bool = False) -> Wa
             spec.specifier,
             indexes.public(spec.location) if spec.kind in ("git", "url") else spec.location,
             commit,
-            indexes.to_remember(change.uv.indexes, old.indexes if old else Indexes()),
+            source(name),
             not disabled and (old is None or old.enabled),
         )
-    return Wanted(requirements, built, named)
+    # One that was added by its path or URL is now asked of an index.
+    was_built = [n for n in named if (x := live.manifest.requirements.get(n)) and x.kind != "index"]
+    moved = {
+        name: source(name)
+        for name in (*was_built, *provenance.moved_by(given, named))
+        if name in named
+    }
+    return Wanted(requirements, built, named, moved=moved)
 
 
 def try_on(change: Change, wanted: Wanted) -> tuple[Snapshot, list[DshError]]:
     """Resolve and build a generation that the profile will not switch to."""
-    pins = resolve(change.live, wanted, change.uv)
-    return stage(change.transaction, change.live, Manifest(dict(wanted.requirements)), pins)
-
-
-def _lost_source(live: Snapshot, each: Requirement) -> DshError | None:
-    if each.kind not in ("path", "editable") or os.path.exists(each.location):
-        return None
-    why = f"{each.location} is gone" if each.location else "it came as a wheel in an import"
-    hint = f"to give it one: {live.profile.command('plugin add SPEC')}"
-    return DshError(f"{each.name} has no source to update from: {why}", hint)
+    live, manifest = change.live, Manifest(dict(wanted.requirements))
+    return _resolved(change, wanted, lambda pins: stage(change.transaction, live, manifest, pins))[
+        0
+    ]
 
 
 def _just_removed(live: Snapshot, given: str) -> bool:
@@ -134,8 +153,40 @@ def _just_removed(live: Snapshot, given: str) -> bool:
     return verb == "remove" and normalized(given) in names
 
 
-def _apply(change: Change, wanted: Wanted, label: str) -> Outcome:
+def _apply(change: Change, wanted: Wanted, label: str, asked: Collection[str] = ()) -> Outcome:
     progress("Resolving")
+    manifest = Manifest(dict(wanted.requirements), label)
+    outcome, steps, warnings = _resolved(change, wanted, lambda x: switch_to(change, manifest, x))
+    for step in steps:
+        warnings += [*step.warnings, *held_back(step, change.live, wanted, {*wanted.named, *asked})]
+    before = Provenance(change.live)
+    moves = [
+        f"~ {name} now comes from {origin}"
+        for name, pin in {n: pin for step in steps for n, pin in step.chosen.items()}.items()
+        if name in wanted.moved and (origin := recorded_origin(pin)) != before.origin(name)
+    ]
+    return outcome._replace(lines=[*outcome.lines, *moves], warnings=[*warnings, *outcome.warnings])
+
+
+def _resolved(
+    change: Change, wanted: Wanted, build: Callable[[Pins], T]
+) -> tuple[T, list[Step], list[DshError]]:
+    """Resolve and `build`, going back from any version that turns out not to run on this Python."""
     uv = change.uv._replace(preload=("dsh.profiles.scan", "email.parser", "email.policy"))
-    pins = resolve(change.live, wanted, uv)
-    return switch_to(change, Manifest(dict(wanted.requirements), label), pins)
+    caps: list[PythonIsCapped] = []
+    for _ in range(_OLDER_VERSIONS):
+        excluded = [f"{each.name}!={each.version}" for cap in caps for each in cap.packages]
+        try:
+            pins, steps = resolve(change.live, wanted._replace(excluded=excluded), uv)
+        except DshError:
+            if not caps:
+                raise
+            break
+        try:
+            result = build(pins)
+        except PythonIsCapped as cap:
+            caps.append(cap)
+        else:
+            notes = [DshError(f"an older release was taken: {x.message}") for x in caps[:1]]
+            return result, steps, notes
+    raise caps[0]

@@ -18,6 +18,7 @@ from dsh.plugin_manager.transaction import transaction
 from dsh.plugin_manager.trees import delete
 from dsh.plugin_manager.uv import Uv
 from dsh.plugin_manager.wheels import is_kept, kept_file
+from dsh.profiles.environment import LockEntry
 from dsh.profiles.home import Profile
 from dsh.profiles.manifest import Indexes, Manifest, Requirement, write_manifest
 from dsh.profiles.snapshot import Snapshot
@@ -67,24 +68,27 @@ def _write(live: Snapshot, files: list[str], out: Path, uv: Uv) -> None:
                 (out / "wheels").mkdir(exist_ok=True)
                 shutil.copyfile(wheel, out / "wheels" / wheel.name)
                 table["path"] = f"wheels/{wheel.name}"
+                pin.pop("tool", None)  # its origin is a directory of this machine
             elif "path" in table or _is_local(place):
                 message = f"a plugin requires {name} from {place}, which others cannot reach"
                 raise DshError(message, f"add it yourself: {profile.command('plugin add PATH')}")
     (out / "pylock.toml").write_text(lock_text(pins), "utf-8")
-    portable = {name: _portable(each) for name, each in requirements.items()}
+    portable = {name: _portable(each, pins.get(name, {})) for name, each in requirements.items()}
     write_manifest(out / MANIFEST, Manifest(portable), departed=live.departed)
 
 
-def _portable(requirement: Requirement) -> Requirement:
-    extra, default, links, prerelease, _ = requirement.indexes
+def _portable(requirement: Requirement, pin: LockEntry) -> Requirement:
+    extra, default, links, prerelease, ambient = requirement.indexes
     remote = Indexes(
         tuple(url for url in extra if not _is_local(url)),
         "" if _is_local(default) else default,
         tuple(url for url in links if not _is_local(url)),
         prerelease,
+        "" if _is_local(ambient) else ambient,
     )
     # With its local index gone, the name could be taken from a stranger on a public one.
-    from_here = any(map(_is_local, [requirement.location, default, *extra, *links]))
+    is_copied = requirement.kind == "index" and any("path" in table for table in artifacts(pin))
+    from_here = is_copied or _is_local(requirement.location)
     if requirement.kind != "host" and from_here:
         return requirement._replace(kind="path", location="", commit="", indexes=remote)
     return requirement._replace(indexes=remote)

@@ -1,8 +1,9 @@
 """Whether installed packages fit the host and each other. Pure."""
 
 import platform
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -12,6 +13,14 @@ from dsh.profiles.graph import Edge, walk
 from dsh.profiles.host import Host
 from dsh.profiles.manifest import Requirement
 from dsh.profiles.package import Package
+
+# What gets into wheels by mistake, or is only there to be read.
+_STRAY_PACKAGES = ("test", "tests", "doc", "docs", "example", "examples", "benchmark", "benchmarks")
+_PAPERWORK = re.compile(
+    r"(?i)(.*/)?((readme|licen[sc]e|copying|notice|authors|change(s|log)|history|contributing)"
+    r"([-_][\w-]*)?(\.(md|rst|txt))?|py\.typed|\.DS_Store|\.gitignore)"
+    r"|(\.\./)*(pyproject\.toml|setup\.cfg|MANIFEST\.in|requirements[\w-]*\.txt|share/(doc|man)/.*)"
+)
 
 
 class Graph(NamedTuple):
@@ -29,13 +38,22 @@ class Graph(NamedTuple):
 
         return [edge for edge in self.edges if not is_met(edge)]
 
+    def lacking(self, pinned: Collection[str]) -> set[str]:
+        """The dependencies that this host needs and the profile has not, or not in that version.
+
+        What is `pinned` and absent could not be installed, which resolving does not mend.
+        """
+        direct = {edge.name for edge in self.edges if edge.parent is None}
+        unmet = {edge.name for edge in self.unmet()} - self.host.packages.keys()
+        return {n for n in unmet if n not in pinned or (n in self.packages and n not in direct)}
+
     def above(self, names: Iterable[str]) -> set[str]:
         """These packages, and all that need one of them."""
-        return _reach(names, ((edge.name, edge.parent) for edge in self.edges))
+        return reach(names, ((edge.name, edge.parent) for edge in self.edges))
 
     def below(self, names: Iterable[str]) -> set[str]:
         """These packages, and all that one of them needs."""
-        return _reach(names, ((edge.parent, edge.name) for edge in self.edges))
+        return reach(names, ((edge.parent, edge.name) for edge in self.edges))
 
     def unfit(self, failed: Mapping[str, str]) -> dict[str, str]:
         """Each of the profile's packages that cannot run, and why. `failed` were not installed."""
@@ -47,7 +65,7 @@ class Graph(NamedTuple):
             cause = f"{edge.parent or 'the profile'} requires {edge.line}, but {has}"
             causes.setdefault(edge.parent or edge.name, causes.get(edge.name, cause))
         for name, package in self.packages.items():
-            if name not in self.host.packages and not _runs_here(package.requires_python):
+            if name not in self.host.packages and not runs_here(package.requires_python):
                 needs, here = package.requires_python, platform.python_version()
                 causes[name] = f"{name} requires Python {needs}, but {here} is the host's"
         return {
@@ -67,32 +85,74 @@ def graph_of(
 
 
 def clashes(host: Host, installed: Mapping[str, Package]) -> dict[tuple[str, str], DshError]:
-    """Import packages and entry-point names that two distributions both claim."""
-    found = {}
-    owners: dict[tuple[str, str], str] = {}
+    """Import packages, entry-point names and files that two distributions contend for."""
+    used = {top for package in installed.values() for top in _own_tops(package)}
+    strays = {*_STRAY_PACKAGES} - used
+    found: dict[tuple[str, str], DshError] = {}
+    owners: dict[tuple[str, str], Package] = {}
+    reported = set()
     for package in (*host.packages.values(), *installed.values()):
-        label = f"{package.name} (the host's)" if package.name in host.packages else package.name
-        tops = {name.partition(".")[0] for name in package.imports}
-        # The host's packages are linked whole, so nobody can add a module inside one.
-        imports = {*package.imports, *(tops & host.links.keys())}
-        claims = [("import package", name) for name in sorted(imports)]
-        for kind, name in (*claims, *(("entry-point name", name) for name in package.plugins)):
-            owner = owners.setdefault((kind, name), label)
-            if owner != label and package.name in installed:
-                message = f"the {kind} {name!r} is claimed by both {owner} and {label}"
-                hint = "one of them must rename it; until then, keep them in separate profiles"
-                found[kind, name] = DshError(message, hint)
+        for kind, name in _claims(package, host, strays):
+            owner = owners.setdefault((kind, name), package)
+            if (
+                owner is package
+                or package.name not in installed
+                or _agree(owner, package, kind, name)
+            ):
+                continue
+            if (kind, owner.name, package.name) in reported and kind == "file":
+                continue  # two builds of one library differ in hundreds
+            reported.add((kind, owner.name, package.name))
+            first = f"{owner.name} (the host's)" if owner.name in host.packages else owner.name
+            what = f"{kind} {name.replace('../', '')!r}"
+            message = f"the {what} is claimed by both {first} and {package.name}"
+            hint = "one of them must rename it; until then, keep them in separate profiles"
+            found[kind, name] = DshError(
+                message + ", with different content" * (kind == "file"), hint
+            )
     return found
 
 
-def _runs_here(requires_python: str) -> bool:
+def _claims(package: Package, host: Host, strays: Collection[str]) -> Iterator[tuple[str, str]]:
+    tops = {name.partition(".")[0] for name in package.imports}
+    # The host's packages are linked whole, so nobody can add a module inside one.
+    for name in sorted({*package.imports, *(tops & host.links.keys())}):
+        if name.partition(".")[0] not in strays:
+            yield "import package", name
+    yield from (("entry-point name", name) for name in package.plugins)
+    for path, digest in package.shared.items():
+        if digest and path.partition("/")[0] not in strays and not _PAPERWORK.fullmatch(path):
+            yield "file", path
+
+
+def _agree(one: Package, other: Package, kind: str, name: str) -> bool:
+    """An import package is shared if its own file is the same in both, or idle in one."""
+    if kind == "entry-point name":
+        return False
+    stem = name.replace(".", "/")
+    paths = [name] if kind == "file" else [f"{stem}/__init__.py", f"{stem}.py"]
+    if kind != "file":  # an extension module
+        paths += [path for path in one.shared if re.fullmatch(rf"{stem}(\.[\w-]+)?\.so", path)]
+    pairs = [
+        {one.shared[x], other.shared[x]} for x in paths if x in one.shared and x in other.shared
+    ]
+    return any(len(pair - {""}) <= 1 for pair in pairs)
+
+
+def _own_tops(package: Package) -> set[str]:
+    """The import packages that it certainly means to ship."""
+    targets = [*package.plugins.values(), *package.bundles.values(), package.name]
+    return {re.split("[.:]", target)[0] for target in targets}
+
+
+def runs_here(requires_python: str) -> bool:
     try:
         return SpecifierSet(requires_python).contains(platform.python_version(), prereleases=True)
     except InvalidSpecifier:
         return True
 
 
-def _reach(start: Iterable[str], links: Iterable[tuple[str | None, str | None]]) -> set[str]:
+def reach(start: Iterable[str], links: Iterable[tuple[str | None, str | None]]) -> set[str]:
     neighbours = defaultdict(list)
     for source, target in links:
         if source and target:

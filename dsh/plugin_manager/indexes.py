@@ -1,19 +1,34 @@
-"""Remember where a package came from, and look there again."""
+"""Remember the places that a package was added with, and never their credentials."""
 
-import os
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from dsh.core.secrets import without_passwords
-from dsh.plugin_manager.uv import absolute, ambient_default
+from dsh.plugin_manager.uv_settings import user_settings
 from dsh.profiles.manifest import Indexes
 
 
 def public(url: str) -> str:
     """A URL fit to store: no user information, and no query, which may be a signature."""
-    address, mark, fragment = without_passwords(url).partition("#")
-    return address.partition("?")[0] + mark + fragment
+    start, mark, fragment = without_passwords(url).partition("#")
+    return start.partition("?")[0] + mark + fragment
+
+
+def without_secrets(text: str) -> str:
+    """`text` with every URL in it made public."""
+    return re.sub(r"(://[^\s?#`]*)\?[^\s#`)]*", r"\1", without_passwords(text))
+
+
+def address(location: str) -> str:
+    """The one spelling by which indexes are compared. uv also takes NAME=URL."""
+    return re.sub(r"^[\w-]+=", "", public(location)).rstrip("/")
+
+
+def locations(indexes: Indexes) -> list[str]:
+    default = indexes.default or indexes.ambient
+    return [*indexes.extra, *indexes.find_links, *filter(None, [default])]
 
 
 def local_path(url: str) -> Path | None:
@@ -21,36 +36,40 @@ def local_path(url: str) -> Path | None:
     return Path(unquote(parts.path, errors="surrogateescape")) if parts.scheme == "file" else None
 
 
-def to_remember(given: Indexes, old: Indexes) -> Indexes:
+def is_gone(location: str) -> bool:
+    path = local_path(address(location))
+    return path is not None and not path.exists()
+
+
+def of_environment() -> Indexes:
+    """What a new package remembers of the variables, so that a later shell need not have them."""
+    settings = user_settings()
+    extra = settings.variables.get("UV_INDEX", "").split()
+    return Indexes(tuple(map(public, extra)), ambient=public(settings.ambient))
+
+
+def overridden(old: Indexes, given: Indexes) -> Indexes:
     """Each option that was given takes the place of what was remembered for it."""
-    ambient = map(absolute, os.environ.get("UV_INDEX", "").split())
     default = public(given.default) or old.default
     return Indexes(
-        tuple(dict.fromkeys(map(public, [*(given.extra or old.extra), *ambient]))),
+        tuple(dict.fromkeys(map(public, given.extra or old.extra))),
         default,
         tuple(map(public, given.find_links or old.find_links)),
         given.prerelease or old.prerelease,
-        "" if default else public(absolute(ambient_default())) or old.ambient,
+        "" if default else old.ambient,
     )
 
 
-def combine(given: Indexes, remembered: Sequence[Indexes]) -> Indexes:
-    """The command's options, then those of the packages concerned."""
-    extra = [url for each in remembered for url in each.extra]
-    defaults = list(dict.fromkeys(each.default for each in remembered))
-    # One package's default index must not hide the usual one from the others.
-    shared = defaults[0] if len(defaults) == 1 else ""
-    if not shared and not given.default:
-        extra += filter(None, defaults)
-    links = (url for each in remembered for url in each.find_links)
+def without_reminders(given: Indexes, remembered: Iterable[Indexes]) -> Indexes:
+    """An option that repeats one package's URL, to give its password, is not for the others."""
+    known = {address(url) for each in remembered for url in locations(each)}
+
+    def is_news(*urls: str) -> bool:
+        return not known.issuperset(map(address, urls))
+
     return Indexes(
-        (*given.extra, *_reachable(extra)),
-        given.default or shared,
-        (*given.find_links, *_reachable(links)),
-        given.prerelease or next((each.prerelease for each in remembered if each.prerelease), ""),
-        next((each.ambient for each in remembered if each.ambient), ""),
+        given.extra if is_news(*given.extra) else (),
+        given.default if is_news(given.default) else "",
+        given.find_links if is_news(*given.find_links) else (),
+        given.prerelease,
     )
-
-
-def _reachable(urls: Iterable[str]) -> list[str]:
-    return [url for url in urls if (path := local_path(url)) is None or path.exists()]

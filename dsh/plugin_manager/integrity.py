@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import base64
-import csv
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from dsh.plugin_manager.fitness import graph_of
 from dsh.plugin_manager.lockfile import artifacts, read_lock
+from dsh.plugin_manager.shared_files import misplaced, recorded_files
 from dsh.plugin_manager.wheels import is_kept, kept_file, sha256
 from dsh.profiles.fallback import fallback_directory, leads_to_host
 from dsh.profiles.package import metadata_directories
@@ -37,9 +38,14 @@ def _links(live: Snapshot) -> Iterator[Finding]:
 
 def _environment(live: Snapshot) -> Iterator[Finding]:
     site, pins = live.environment.site_packages, live.inventory.pins
+    graph = graph_of(live.manifest.requirements.values(), live.host, live.inventory.packages)
     for name, pin in read_lock(live.directory / "pylock.toml").items():
         follows_host = name in live.host.packages or name in live.host.first_party
-        if not follows_host and pins.get(name, {}).get("version") != pin.get("version"):
+        version = pin.get("version")
+        # The lock may be from a Python whose markers ask for another version, or for this package.
+        demands = [edge.requirement.specifier for edge in graph.edges if edge.name == name]
+        applies = demands and all(not version or x.contains(version, True) for x in demands)
+        if applies and not follows_host and pins.get(name, {}).get("version") != version:
             yield Finding(f"{name} is not at the version that the lock has", _rebuild(live))
     present = metadata_directories(site)
     for name in sorted(present.keys() - pins.keys()):
@@ -49,16 +55,18 @@ def _environment(live: Snapshot) -> Iterator[Finding]:
             yield Finding(
                 f"{name}=={package.version} is in the lock, but not installed", _rebuild(live)
             )
-        elif changed := next(_changed_files(present[name]), None):
+        elif changed := next(_changed_files(present[name], package.shared), None):
             yield Finding(f"{changed} of {name} is missing or was changed", _rebuild(live))
+    for path in misplaced(live.environment):
+        yield Finding(f"{path}, which packages share, is missing or was changed", _rebuild(live))
 
 
-def _changed_files(info: Path) -> Iterator[str]:
-    record = (info / "RECORD").read_text("utf-8") if (info / "RECORD").exists() else "RECORD,?="
-    for name, digest, *_ in filter(None, csv.reader(record.splitlines())):
+def _changed_files(info: Path, shared: Collection[str]) -> Iterator[str]:
+    for name, digest in recorded_files(info) if (info / "RECORD").exists() else [("RECORD", "?")]:
         algorithm, _, expected = digest.partition("=")
         path = info.parent / name
-        if not digest or name.endswith(".pyc"):
+        # setuptools ships one of uv's lock files, which a clone may have left behind.
+        if not digest or name in shared or path.name == ".lock":
             continue
         if not path.is_file():
             yield name

@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 import tomli_w
 
@@ -41,5 +41,11 @@ def artifacts(entry: LockEntry) -> Iterator[dict[str, Any]]:
     yield from (entry[key] for key in ("sdist", "archive", "vcs", "directory") if key in entry)
 
 
+def is_from_index(entry: LockEntry) -> bool:
+    """As opposed to a URL or a directory that another package's requirement names."""
+    return "wheels" in entry or "sdist" in entry
+
+
 def file_name(table: Mapping[str, Any]) -> str:
-    return str(table.get("name") or unquote(table.get("url", "")) or table["path"]).split("/")[-1]
+    in_url = unquote(urlsplit(table.get("url", "")).path)
+    return str(table.get("name") or in_url or table["path"]).split("/")[-1]

@@ -50,12 +50,31 @@ def details(live: Snapshot, given: str) -> dict[str, Any]:
     }
     return {
         **summary(live, name),
+        **_source(live, name),
         "rows": [each.id for each in operations if "name" in each.fields and not each.replace],
         "changes": [each.id for each in operations if "name" not in each.fields or each.replace],
         "plugins": list(package.plugins) if package else [],
         "requires": package.requires if package else [],
         **{key: value for key, value in optional.items() if value},
     }
+
+
+def _source(live: Snapshot, name: str) -> dict[str, Any]:
+    """The very place, where a listing only says "index", and what a dependency is there for."""
+    from dsh.plugin_manager.indexes import public
+    from dsh.plugin_manager.lockfile import artifacts
+    from dsh.plugin_manager.provenance import Provenance
+
+    provenance, requirement = Provenance(live), live.manifest.requirements.get(name)
+    file = next(artifacts(live.inventory.pins.get(name, {})), {})
+    if requirement and requirement.kind != "index":
+        source = requirement.source
+    elif name in live.host.first_party:
+        source = "bundled with dsh"
+    else:
+        source = str(provenance.origin(name) or public(file.get("url", "")) or "a kept wheel")
+    users = {} if requirement else {"needed_by": [each.name for each in provenance.owners(name)]}
+    return {"source": source, **users}
 
 
 def reasons(live: Snapshot, given: str) -> dict[str, Any]:

@@ -1,77 +1,92 @@
-"""Fetch a source that is named by URL. Each returns its path, and the commit if it has one."""
+"""Get the wheel of a URL or a repository. uv fetches, logs in, checks hashes and builds."""
 
-import os
-import subprocess
+from __future__ import annotations
+
+import hashlib
+import json
+import string
+import sys
 from pathlib import Path
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from dsh.core.errors import DshError
-from dsh.core.secrets import without_passwords
 from dsh.plugin_manager.indexes import public
-from dsh.plugin_manager.uv import indent
-from dsh.plugin_manager.wheels import sha256
+from dsh.plugin_manager.uv import Uv, UvError
+from dsh.plugin_manager.uv_settings import user_settings
+from dsh.plugin_manager.wheels import wheel_name, write_wheel
 
-_ACCESS = "check the URL; dsh stores no password, so give it again or use a credential helper"
+_UV_CHECKS = ("md5", "sha256", "sha384", "sha512", "blake2b")
+_ACCESS = (
+    "check the URL, and that the project builds. dsh stores no password: give it again, or put it "
+    "in ~/.netrc or a git credential helper"
+)
 
 
-def check_out(location: str, scratch: Path, offline: bool) -> tuple[Path, str]:
+def download(location: str, scratch: Path, uv: Uv) -> tuple[Path, str]:
+    """The wheel and, for a repository, the commit that it was built from."""
     url = urlsplit(location.removeprefix("git+"))
-    path, _, ref = url.path.rpartition("@") if "@" in url.path else (url.path, "", "HEAD")
-    ref, tree = unquote(ref), scratch / "repository"
-    if offline and url.scheme != "file":
-        raise _needs_network(location)
-    if ref.startswith("-") or not ref:
-        raise DshError(f"{ref!r} is not a git ref", "write git+URL@BRANCH, @TAG or @COMMIT")
-    # Inside a git hook these name the user's own repository, which must not be touched.
-    local = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
-    environment = {name: value for name, value in os.environ.items() if name not in local}
+    if uv.is_offline and url.scheme != "file":
+        hint = "leave out --offline, and uv's `offline` setting"
+        raise DshError(f"{public(location)} cannot be fetched offline", hint)
+    # uv has no command to download a wheel. But it installs one as links into its cache, where the
+    # wheel lies unpacked and unchanged.
+    links = scratch / "links"
+    for option in _hash_options(location) or [""]:  # given together, any one would do for uv
+        _install_as_links(location, option, links, uv)
+    [info] = links.glob("*.dist-info")
+    unpacked = (info / "METADATA").resolve().parents[1]
+    files = {
+        file.relative_to(unpacked).as_posix(): file
+        for file in unpacked.rglob("*")
+        if file.is_file() and file != unpacked / info.name / "RECORD"
+    }
+    published = Path(unquote(url.path)).name
+    wheel = scratch / (published if published.endswith(".whl") else wheel_name(info))
+    write_wheel(wheel, info.name, files)
+    record = info / "direct_url.json"
+    about = json.loads(record.read_bytes()) if record.exists() else {}
+    return wheel, about.get("vcs_info", {}).get("commit_id", "")
 
-    def git(*words: str) -> str:
-        done = subprocess.run(
-            ["git", *words], cwd=tree, env=environment, capture_output=True, errors="replace"
+
+def stated_hashes(url: str) -> list[tuple[str, str]]:
+    """Each algorithm and digest in a URL's fragment."""
+    pairs = parse_qsl(urlsplit(url).fragment.lower(), keep_blank_values=True)
+    return [(name, digest) for name, digest in pairs if name in hashlib.algorithms_guaranteed]
+
+
+def _hash_options(location: str) -> list[str]:
+    """uv passes over some hashes in a fragment, but never one that is given as an option."""
+    hashes = stated_hashes(location)
+    for name, _ in hashes:
+        if name not in _UV_CHECKS:
+            message = f"the {name} hash of {public(location)} cannot be checked"
+            raise DshError(message, "give its #sha256= or #sha512= instead")
+    return [f"--hash={name}:{quote(digest)}" for name, digest in hashes]
+
+
+def _install_as_links(location: str, option: str, target: Path, uv: Uv) -> None:
+    # In a file, which keeps a password out of the process list. There, a space would end the URL
+    # and ${NAME} would be expanded.
+    line = quote(location, safe=string.punctuation.replace("{", "").replace("}", ""))
+    wanted = target.with_name("wanted.txt")
+    wanted.write_text(f"{line} {option}\n", "utf-8")
+    words = ["--no-deps", "--no-sources", "--reinstall", "--link-mode=symlink"]
+    words += [] if uv.is_offline else ["--refresh"]
+    variables = {"UV_NO_INSTALLER_METADATA": "0"}
+    if user_settings().is_on("no-cache"):
+        variables |= {"UV_NO_CACHE": "0", "UV_CACHE_DIR": str(target.with_name("cache"))}
+    try:
+        uv._replace(variables=variables).run(
+            f"cannot fetch {public(location)}",
+            *("pip", "install", "--requirements", wanted, "--target", target),
+            *("--python", sys.executable, *words),
         )
-        if done.returncode:
-            output = indent(without_passwords(done.stderr))
-            raise DshError(f"cannot fetch {public(location)}:\n{output}", _ACCESS)
-        return done.stdout.strip()
-
-    tree.mkdir()
-    git("clone", "--quiet", "--no-checkout", "--", f"{url.scheme}://{url.netloc}{path}", ".")
-    try:
-        commit = git("rev-parse", "--verify", f"{ref}^{{commit}}")
-    except DshError:  # a branch, or a ref that a clone leaves behind
-        git("fetch", "--quiet", "origin", ref)
-        commit = git("rev-parse", "FETCH_HEAD^{commit}")
-    git("checkout", "--quiet", "--detach", commit)
-    if (tree / ".gitmodules").exists():
-        git("submodule", "update", "--quiet", "--init", "--recursive")
-    subdirectory = parse_qs(url.fragment).get("subdirectory", ["."])[0]
-    project = (tree / subdirectory).resolve()
-    if not project.is_relative_to(tree.resolve()) or not project.is_dir():
-        message = f"the repository has no directory {subdirectory!r} at {ref}"
-        raise DshError(message, "check the #subdirectory= part of the URL")
-    return project, commit
+    except UvError as error:
+        if "Hash mismatch" in error.output:
+            raise wrong_hash(location) from error
+        error.hint = _ACCESS
+        raise
 
 
-def download(location: str, scratch: Path, offline: bool) -> tuple[Path, str]:
-    import httpx
-
-    if offline:
-        raise _needs_network(location)
-    url = urlsplit(location)
-    path = scratch / Path(unquote(url.path)).name
-    try:
-        with httpx.stream("GET", location, follow_redirects=True, timeout=30) as response:
-            if not response.is_success:
-                raise DshError(f"{public(location)} answered {response.status_code}", _ACCESS)
-            with open(path, "wb") as file:
-                file.writelines(response.iter_bytes())
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
-        raise DshError(f"cannot fetch {public(location)}: {error}", _ACCESS) from None
-    if any(digest != sha256(path) for digest in parse_qs(url.fragment).get("sha256", [])):
-        raise DshError(f"{public(location)} does not match its hash", "check where it came from")
-    return path, ""
-
-
-def _needs_network(location: str) -> DshError:
-    return DshError(f"{public(location)} cannot be fetched offline", "leave out --offline")
+def wrong_hash(location: str) -> DshError:
+    return DshError(f"{public(location)} does not match its hash", "check where it came from")

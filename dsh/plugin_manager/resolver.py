@@ -1,34 +1,38 @@
-"""Resolve a profile's requirements together, against the host, keeping the pins it has."""
+"""Resolve a profile's requirements against the host, one source at a time, keeping its pins.
+
+uv searches all of its indexes for any name. So each run is given the indexes of one source, and may
+move only the packages that belong to that source.
+"""
 
 from __future__ import annotations
 
-import os
 import re
-import sys
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from dsh.core.errors import DshError
-from dsh.plugin_manager import indexes
-from dsh.plugin_manager.fitness import Graph, graph_of
-from dsh.plugin_manager.lockfile import Pins, artifacts, lock_text, read_lock
+from dsh.plugin_manager.conflicts import explain, is_unreachable
+from dsh.plugin_manager.lockfile import Pins, is_from_index
+from dsh.plugin_manager.origins import (
+    Origin,
+    file_host,
+    including,
+    owners_of,
+    recorded_origin,
+    source_of,
+)
+from dsh.plugin_manager.provenance import Provenance
+from dsh.plugin_manager.solver import Problem, solve, trace
 from dsh.plugin_manager.sources import first_party_wheel
 from dsh.plugin_manager.specs import UNRELATED, unrelated
-from dsh.plugin_manager.uv import Uv, UvError, indent
-from dsh.plugin_manager.wheels import keep, kept_file, pin_wheel, stub
+from dsh.plugin_manager.storing import storable
+from dsh.plugin_manager.uv import Uv, UvError
+from dsh.plugin_manager.wheels import bare, kept_file, pin_wheel, stub
 from dsh.profiles.environment import LockEntry
-from dsh.profiles.manifest import Requirement
-from dsh.profiles.package import Package
+from dsh.profiles.manifest import Indexes, Requirement
 from dsh.profiles.snapshot import Snapshot
-
-_UNREACHABLE = r"not found in the|Failed to fetch|could not be queried|no versions of|were needed"
-_INDEX_HINT = (
-    "check the name and the index. dsh follows uv's index settings, not pip's: for a mirror or a "
-    "private index pass --default-index URL or --index URL, or set UV_DEFAULT_INDEX. Passwords are "
-    "never stored, so give the URL with its password again"
-)
 
 
 class Wanted(NamedTuple):
@@ -39,149 +43,210 @@ class Wanted(NamedTuple):
     """The index requirements that this change is about."""
     upgrade: Collection[str] = ()
     """The packages whose pins are given up."""
+    moved: Mapping[str, Indexes] = {}
+    """The packages that the user has given another source."""
+    excluded: Sequence[str] = ()
+    """Constraints that rule out versions."""
     repair: bool = False
     """Fetch what the installed packages require and lack, instead of overlooking it."""
 
 
-def resolve(base: Snapshot, wanted: Wanted, uv: Uv) -> Pins:
+class Step(NamedTuple):
+    """What uv was asked for one source, and what it chose from indexes."""
+
+    uv: Uv
+    problem: Problem
+    chosen: Pins
+    warnings: list[DshError]
+
+
+class Resolution(NamedTuple):
+    pins: Pins
+    steps: list[Step]
+
+
+def resolve(base: Snapshot, wanted: Wanted, uv: Uv) -> Resolution:
     """First with everything else held still, which asks no index about it; then more freely."""
-    pins = base.inventory.pins
-    graph = graph_of(base.manifest.requirements.values(), base.host, base.inventory.packages)
-    indirect = pins.keys() - wanted.requirements.keys()
-    free = {*wanted.upgrade, *(graph.below(wanted.upgrade) & indirect)}
+    resolver = _Resolver(base, wanted, uv)
+    indirect = base.inventory.pins.keys() - wanted.requirements.keys()
+    below = resolver.graph.below(wanted.upgrade) & indirect
+    free = resolver.movable({*wanted.upgrade, *wanted.moved, *below, *resolver.lacking})
     try:
-        return _attempt(base, graph, wanted, free, uv)
+        return resolver.attempt(free)
     except UvError as error:
         failure = error
-    everything = {*free, *wanted.named, *indirect} & pins.keys()
-    if not everything <= free and (wanted.named or wanted.built):
+    everything = resolver.movable({*free, *wanted.named, *indirect} & base.inventory.pins.keys())
+    if not everything <= free and resolver.subjects:
         try:
-            return _attempt(base, graph, wanted, everything, uv)
+            return resolver.attempt(everything)
         except UvError as error:  # a clash is told best where the fewest pins were held
-            failure = failure if re.search(_UNREACHABLE, error.output) and not free else error
-    raise _explain(failure, base) from failure
+            failure = failure if is_unreachable(error) and not free else error
+    raise explain(failure, base.host) from failure
 
 
-def _attempt(base: Snapshot, graph: Graph, wanted: Wanted, free: set[str], uv: Uv) -> Pins:
-    profile, host, inventory = base.profile, base.host, base.inventory
-    stubs = uv.directory / "stubs"
-    # A change is refused only for the faults that it brings, so present ones are hidden from uv.
-    overlooked = defaultdict(set)
-    for edge in graph.unmet():
-        if not (
-            wanted.repair and edge.name not in graph.packages and edge.name not in inventory.pins
-        ):
-            overlooked[edge.parent].add(edge.line)
+class _Resolver:
+    def __init__(self, base: Snapshot, wanted: Wanted, uv: Uv) -> None:
+        self.base, self.wanted, self.uv, self.pins = base, wanted, uv, base.inventory.pins
+        self.provenance = Provenance(base)
+        self.graph = self.provenance.graph
+        self.subjects = [n for n in wanted.requirements if n in wanted.named or n in wanted.built]
+        self.lacking = self.graph.lacking(self.pins) if wanted.repair else set()
+        # A change is refused only for the faults that it brings, so uv is not shown present ones.
+        self.overlooked: dict[str | None, set[str]] = defaultdict(set)
+        for edge in self.graph.unmet():
+            if edge.name not in self.lacking:
+                self.overlooked[edge.parent].add(edge.line)
 
-    held = {name: pin for name, pin in inventory.pins.items() if name not in free}
-    for name in wanted.named:  # it stays as it is, unless the user now asks for another source
-        before = base.manifest.requirements.get(name)
-        if before and before.kind != "index":
-            held.pop(name, None)
-    files = {name: stub(stubs, _bare(name, "0")) for name in UNRELATED}
-    files |= {n: first_party_wheel(n, profile.home, host, uv) for n in host.first_party}
-    for name, pin in held.items():
-        package = inventory.packages.get(name) or _bare(name, pin.get("version", "0"))
-        files[name] = stub(stubs, package, overlooked[name])
-    files |= {name: kept_file(profile, pin["wheels"][0]) for name, pin in wanted.built.items()}
-    for name, package in host.packages.items():  # only its extras can still need anything
-        always = [line for line in package.requires if "extra" not in line.partition(";")[2]]
-        files[name] = stub(stubs, package, always)
+    def movable(self, names: set[str]) -> set[str]:
+        return {n for n in names if n in self.wanted.moved or not self.provenance.is_stranded(n)}
 
-    lines = [
-        each.name if each.line in overlooked[None] and name not in wanted.named else each.line
-        for name, each in wanted.requirements.items()
-    ]
-    concerned = graph.above(free) | {*wanted.named, *wanted.built}
-    remembered = [each.indexes for name, each in wanted.requirements.items() if name in concerned]
-    uv = uv._replace(indexes=indexes.combine(uv.indexes, remembered))
-    preferred = {
-        n: pin for n, pin in inventory.pins.items() if n in free and n not in wanted.upgrade
-    }
-    refresh = (
-        [] if uv.offline else [f"--refresh-package={n}" for n in {*wanted.named, *wanted.upgrade}]
-    )
-    found = compile_pins(uv, lines, files, preferred, *refresh)
+    def attempt(self, free: set[str]) -> Resolution:
+        """Each source chooses as if the later ones could follow. Failing that, it fits them."""
+        turns = self._turns(free)
+        try:
+            return self._take_turns(turns, free, hopeful=True)
+        except UvError as error:
+            if len(turns) == 1 or is_unreachable(error):
+                raise
+        return self._take_turns(turns, free, hopeful=False)
 
-    pins: Pins = {}
-    for name, entry in found.items():
-        if name in UNRELATED and name not in {*wanted.built, *held}:
-            raise unrelated(name, " or ".join([*wanted.named, *wanted.built]) or "a dependency")
-        if name in host.packages:
-            continue
-        if name in wanted.built or name in held:
-            pins[name] = wanted.built.get(name) or held[name]
-        elif name in host.first_party:
-            pins[name] = pin_wheel(profile, files[name])
-        elif name in preferred and preferred[name].get("version") == entry.get("version"):
-            pins[name] = preferred[name]
-        else:
-            pins[name] = storable(entry, base, uv)
-    return pins
+    def _turns(self, free: set[str]) -> list[tuple[Indexes, set[str]]]:
+        """The subjects of each source with their own dependencies; then what sources share."""
+        first: dict[Indexes, set[str]] = defaultdict(set)
+        last: dict[Indexes, set[str]] = defaultdict(set)
+        for name in self.subjects:
+            first[self._source(name)].add(name)
+        for name in sorted(free - {*self.subjects}):
+            source = self._source(name)
+            users = {self._source(each) for each in self.graph.above([name]) & {*self.subjects}}
+            (first if source in first and users <= {source} else last)[source].add(name)
+        return [*first.items(), *last.items()] or [(Indexes(), set())]
+
+    def _take_turns(
+        self, turns: list[tuple[Indexes, set[str]]], free: set[str], *, hopeful: bool
+    ) -> Resolution:
+        settled: Pins = {}
+        steps = []
+        for number, (source, names) in enumerate(turns, 1):
+            later = {name for _, each in turns[number:] for name in each}
+            if not hopeful:
+                can_wait = later & self.pins.keys() & free - self.wanted.built.keys()
+                later -= can_wait
+            # Where a source's packages will do as they are, its index is not contacted.
+            may_rest = names.isdisjoint([*self.subjects, *self.wanted.upgrade, *self.lacking])
+            try:
+                pins, step = self._turn(source, set() if may_rest else names & free, later, settled)
+            except UvError:
+                if not (may_rest and names):
+                    raise
+                pins, step = self._turn(source, names, later, settled)
+            settled |= {name: pin for name, pin in pins.items() if pin != self.pins.get(name)}
+            steps.append(step)
+        return Resolution(pins, steps)
+
+    def _turn(
+        self, source: Indexes, free: set[str], later: set[str], settled: Pins
+    ) -> tuple[Pins, Step]:
+        wanted, host = self.wanted, self.base.host
+        held = {name: self.pins[name] for name in self.pins.keys() - free - later - settled.keys()}
+        origins = {name: origin for name in free if (origin := self._origin(name))}
+        uv = self.uv._replace(indexes=including(source, origins.values()))
+        fixed = {n: o for n, pin in settled.items() if (o := recorded_origin(pin))}
+        asked = free & {*wanted.upgrade} | {*wanted.named} - held.keys() - later - settled.keys()
+        problem = Problem(
+            {n: self._line(each) for n, each in wanted.requirements.items() if n not in later},
+            self._files(held, uv),
+            {name: stub(self._stubs, bare(name, "0")) for name in later},
+            {n: self.pins[n] for n in free - {*wanted.upgrade} if n in self.pins}
+            | {name: settled[name] for name in fixed},
+            origins | fixed,
+            [*wanted.excluded, *(f"{name}=={settled[name]['version']}" for name in fixed)],
+            [] if uv.is_offline else [f"--refresh-package={name}" for name in asked],
+            {n for n in free if n in self.pins and "wheels" not in self.pins[n]}
+            | {name for name in fixed if "wheels" not in settled[name]},
+        )
+        solution = solve(uv, problem)
+        found, came_from = trace(uv, problem, solution)
+        if strays := {n for n in free & found.keys() if self._has_strayed(n, found[n])}:
+            rest, step = self._turn(source, free - strays, later, settled)
+            return rest, step._replace(warnings=[*map(self._stray, sorted(strays)), *step.warnings])
+
+        pins: Pins = {}
+        chosen: Pins = {}
+        for name, entry in found.items():
+            if name in UNRELATED and name not in {*wanted.built, *held}:
+                raise unrelated(name, " or ".join(self.subjects) or "a dependency")
+            if name in host.packages or name in later:
+                continue
+            if decided := wanted.built.get(name) or held.get(name) or settled.get(name):
+                pins[name] = decided
+            elif name in host.first_party:
+                pins[name] = pin_wheel(self.base.profile, problem.files[name])
+            else:
+                pins[name] = self._pin(entry, came_from.get(name), uv)
+                chosen |= {name: pins[name]} if is_from_index(entry) else {}
+        return pins, Step(uv, problem, chosen, _yanked(solution.messages, chosen))
+
+    def _line(self, each: Requirement) -> str:
+        is_overlooked = each.line in self.overlooked[None] and each.name not in self.wanted.named
+        return each.name if is_overlooked else each.line
+
+    def _files(self, held: Pins, uv: Uv) -> dict[str, Path]:
+        """The wheel, or the stand-in, of each package that no index is asked about."""
+        profile, host, built = self.base.profile, self.base.host, self.wanted.built
+        files = {name: stub(self._stubs, bare(name, "0")) for name in UNRELATED}
+        files |= {n: first_party_wheel(n, profile.home, host, uv) for n in host.first_party}
+        answered = {*held, *built}
+        for name, pin in held.items():
+            package = self.base.inventory.packages.get(name) or bare(name, pin.get("version", "0"))
+            files[name] = stub(self._stubs, package, self.overlooked[name], answered)
+        files |= {name: kept_file(profile, pin["wheels"][0]) for name, pin in built.items()}
+        for name, package in host.packages.items():  # only its extras can still need anything
+            always = [line for line in package.requires if "extra" not in line.partition(";")[2]]
+            files[name] = stub(self._stubs, package, always)
+        return files
+
+    def _pin(self, entry: LockEntry, origin: Origin | None, uv: Uv) -> LockEntry:
+        """The pin that the profile has, if nothing about it is new."""
+        name = entry["name"]
+        old = {} if name in self.wanted.moved else self.pins.get(name, {})
+        is_same_version = is_from_index(entry) and old.get("version") == entry.get("version")
+        if is_same_version and name not in self.wanted.upgrade:
+            return old
+        new = storable(entry, origin, self.base.profile, uv)
+        return old if {**old, "tool": None} == {**new, "tool": None} else new
+
+    def _origin(self, name: str) -> Origin | None:
+        is_anew = name in self.wanted.moved or name in self.wanted.built
+        return None if is_anew else self.provenance.origin(name)
+
+    def _source(self, name: str) -> Indexes:
+        if name in self.wanted.moved:
+            return self.wanted.moved[name]
+        owners = owners_of(name, self.graph.above([name]), self.wanted.requirements)
+        return source_of(self._origin(name), owners)
+
+    def _has_strayed(self, name: str, entry: LockEntry) -> bool:
+        """Where the origin is not known, the server of the files is all that there is to go by."""
+        old = self.pins.get(name, {})
+        if name in self.wanted.moved or not (is_from_index(old) and is_from_index(entry)):
+            return False
+        return self._origin(name) is None and file_host(entry) != file_host(old)
+
+    def _stray(self, name: str) -> DshError:
+        command = self.base.profile.command(f"plugin update {name} --default-index URL")
+        return DshError(
+            f"{name} was left as it is: its files came from {file_host(self.pins[name])}, and "
+            "would now come from somewhere else",
+            f"name its source: {command}",
+        )
+
+    @property
+    def _stubs(self) -> Path:
+        return self.uv.directory / "stubs"
 
 
-def compile_pins(
-    uv: Uv, lines: Iterable[str], files: Mapping[str, Path], preferred: Pins, *flags: str
-) -> Pins:
-    """Run the resolver. `files` answer for their names; `preferred` stay where they can."""
-    work = uv.directory
-    work.mkdir(parents=True, exist_ok=True)
-    (work / "requirements.in").write_text("".join(f"{line}\n" for line in lines), "utf-8")
-    constraints = "".join(f"{name} @ {path.as_uri()}\n" for name, path in files.items())
-    (work / "constraints.in").write_text(constraints, "utf-8")
-    (work / "pylock.toml").write_text(lock_text(preferred), "utf-8")
-    uv.run(
-        "cannot resolve the requirements",
-        *("pip", "compile", "requirements.in", "--constraints=constraints.in", "--quiet"),
-        *("--output-file=pylock.toml", "--no-sources", "--python", sys.executable),
-        *["--no-build"] * uv.no_build,
-        *flags,
-    )
-    return read_lock(work / "pylock.toml")
-
-
-def storable(entry: LockEntry, base: Snapshot, uv: Uv) -> LockEntry:
-    """uv's entry with no credentials in it, and with local files copied into the profile."""
-    entry.pop("index", None)
-    entry.pop("marker", None)
-    for table in artifacts(entry):
-        table.pop("upload-time", None)
-        path = uv.directory / table["path"] if "path" in table else indexes.local_path(table["url"])
-        if path and path.is_file():
-            table.pop("url", None)
-            table.update(keep(base.profile, path))
-        elif "url" in table:
-            table["url"] = indexes.public(table["url"])
-        else:
-            table["path"] = os.path.abspath(uv.directory / table["path"])
-    return entry
-
-
-def _bare(name: str, version: str) -> Package:
-    return Package(name, version, [], "", [], {}, {}, [], [])
-
-
-def _explain(error: UvError, base: Snapshot) -> DshError:
-    text = re.sub(r" \(from file://\S+\)| @ file://\S+", "", error.output)
-    named = set(re.findall(r"[a-z0-9][a-z0-9-]*", text))
-    for name in UNRELATED:
-        if match := re.search(rf"(\S+) depends on {name}(?![\w-])", text):
-            return unrelated(name, match[1])
-    notes = [
-        f"{name}=={package.version} is the host's pin"
-        for name, package in base.host.packages.items()
-        if name in named and re.search(rf"(?<![\w-]){name}[<>=!~\[]", text)
-    ]
-    if "Python" in text and "depends on Python" in text:
-        notes.append(f"Python {sys.version.split()[0]} is the host's")
-    if notes:
-        hint = "plugins share the host's copy; use a version of the plugin that accepts it"
-    elif re.search(_UNREACHABLE, text):
-        hint = _INDEX_HINT
-    elif "No solution" in text:
-        hint = "choose other versions, or give it a profile of its own with --profile NAME"
-    else:
-        hint = "check that the file is a whole, valid package"
-    return DshError(
-        f"cannot resolve the requirements:\n{indent(chr(10).join([text.strip(), *notes]))}", hint
-    )
+def _yanked(messages: str, chosen: Pins) -> list[DshError]:
+    found = re.finditer(r"(?m)^warning: (`([\w-]+)==.*` is yanked.*)", messages)
+    hint = "its author has withdrawn this version; choose another"
+    return [DshError(match[1], hint) for match in found if match[2] in chosen]

@@ -5,16 +5,21 @@ from __future__ import annotations
 import os
 import sys
 import tempfile
+import tomllib
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from dsh.core.errors import DshError
 from dsh.plugin_manager.indexes import public
+from dsh.plugin_manager.remote import download
 from dsh.plugin_manager.specs import Spec
 from dsh.plugin_manager.uv import Uv, UvError, progress
-from dsh.plugin_manager.wheels import pin_wheel, write_wheel
+from dsh.plugin_manager.uv_settings import user_settings
+from dsh.plugin_manager.wheels import pin_wheel, wheel_name, write_wheel
 from dsh.profiles.environment import LockEntry
 from dsh.profiles.home import Profile
 from dsh.profiles.host import Host
+from dsh.profiles.package import normalized
 
 _INSTALLER_FILES = ("RECORD", "INSTALLER", "REQUESTED", "direct_url.json", "uv_cache.json")
 _BUILD_HINT = "mend the project so that `uv build --wheel` succeeds in it"
@@ -24,19 +29,19 @@ def fetch(spec: Spec, profile: Profile, host: Host, uv: Uv) -> tuple[LockEntry, 
     """The spec's pin, and for a repository the commit that it was built from."""
     if spec.kind == "host":
         return pin_wheel(profile, first_party_wheel(spec.name, profile.home, host, uv)), ""
-    shown, commit = public(spec.location) if "://" in spec.location else spec.location, ""
-    uv.directory.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="build-", dir=uv.directory) as directory:
-        scratch, source = Path(directory), Path(spec.location)
+    shown = public(spec.location) if "://" in spec.location else spec.location
+    source, commit = Path(spec.location), ""
+    if spec.kind == "url":
+        is_wheel = urlsplit(spec.location).path.endswith(".whl")
+    else:
+        is_wheel = source.suffix == ".whl" and source.is_file()
+    if not is_wheel and (rule := _rule_against_building(spec, uv)):
+        raise DshError(f"{shown} must be built, which {rule} forbids", "add a wheel")
+    with uv.scratch() as scratch:
         if spec.kind in ("git", "url"):
-            from dsh.plugin_manager import remote
-
             progress(f"Fetching {shown}")
-            get = remote.check_out if spec.kind == "git" else remote.download
-            source, commit = get(spec.location, scratch, uv.offline)
-        if source.suffix != ".whl" or source.is_dir():
-            if uv.no_build:
-                raise DshError(f"{shown} must be built, which --no-build forbids", "add a wheel")
+            source, commit = download(spec.location, scratch, uv)
+        elif not is_wheel:
             progress(f"Building {shown}")
             build = build_editable if spec.kind == "editable" else build_wheel
             source = build(source, scratch / "out", uv, shown)
@@ -45,6 +50,30 @@ def fetch(spec: Spec, profile: Profile, host: Host, uv: Uv) -> tuple[LockEntry, 
         message = f"{shown} holds the package {pin['name']}, not {spec.name}"
         raise DshError(message, "add it by its location alone")
     return pin, commit
+
+
+def _rule_against_building(spec: Spec, uv: Uv) -> str:
+    """`uv build` builds what it is told to, so here the settings are applied in its stead."""
+    settings = user_settings()
+    named = {*settings.listed("no-build-package"), *settings.listed("only-binary")}
+    if uv.no_build:
+        return "--no-build"
+    if settings.is_on("no-build") or ":all:" in named:
+        return "uv's no-build setting (UV_NO_BUILD, or uv.toml)"
+    if named and (spec.name or _project_name(Path(spec.location))) in map(normalized, named):
+        return "uv's no-build-package or only-binary setting"
+    return ""
+
+
+def _project_name(source: Path) -> str:
+    """As far as it can be told without building."""
+    if source.is_file():
+        return normalized(source.name.rpartition("-")[0])
+    try:
+        document = tomllib.loads((source / "pyproject.toml").read_text("utf-8-sig"))
+        return normalized(document["project"]["name"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return ""
 
 
 def build_wheel(source: Path, out: Path, uv: Uv, shown: str) -> Path:
@@ -67,15 +96,13 @@ def build_editable(source: Path, out: Path, uv: Uv, shown: str) -> Path:
     _build(uv, shown, *words, "--editable", source.as_uri())
     info = next(out.glob("*.dist-info"))
     files = {
-        file.relative_to(out).as_posix(): file.read_bytes()
+        file.relative_to(out).as_posix(): file
         for file in out.rglob("*")
         if file.is_file()
         and not (file.parent == info and file.name in _INSTALLER_FILES)
         and file.relative_to(out).parts[0] not in ("bin", ".lock")  # scripts are made anew
     }
-    about = (info / "WHEEL").read_text("utf-8").splitlines()
-    tag = [line.removeprefix("Tag:").strip() for line in about if line.startswith("Tag:")][-1]
-    wheel = out.with_name(f"{info.stem}-{tag}.whl")
+    wheel = out.with_name(wheel_name(info))
     write_wheel(wheel, info.name, files)
     return wheel
 

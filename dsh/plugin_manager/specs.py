@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 from collections.abc import Collection
@@ -13,6 +14,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from dsh.core.errors import DshError
 from dsh.core.secrets import without_passwords
 from dsh.plugin_manager.indexes import local_path
+from dsh.plugin_manager.remote import stated_hashes, wrong_hash
 from dsh.profiles.host import Host
 from dsh.profiles.manifest import Kind
 from dsh.profiles.package import HOST_NAME, normalized
@@ -35,10 +37,13 @@ class Spec(NamedTuple):
 
 def parse_spec(text: str, host: Host, *, editable: bool = False) -> Spec:
     text = text.strip()
+    npm = re.fullmatch(r"(?:npm:(?:@[\w.-]+/)?|@[\w.-]+/)([\w.-]+)(?:@[^/]*)?", text)
+    if npm and not os.path.exists(text):
+        raise _typescript(text, npm[1], host)
     named = re.fullmatch(r"([\w.-]+(?:\[.*?\])?)\s*@\s*([a-z+]+://\S+|[./~].*)", text)
     if named:
         wanted = _requirement(named[1], text)
-        spec = _located(named[2], editable)
+        spec = _located(named[2], editable, host)
         return spec._replace(name=normalized(wanted.name), extras=_extras(wanted.extras))
     if scp := re.fullmatch(r"(?:git\+)?(git@[\w.-]+):(.+)", text):
         message = f"{text} is git's short form, and not a URL"
@@ -46,9 +51,9 @@ def parse_spec(text: str, host: Host, *, editable: bool = False) -> Spec:
     stem = re.sub(r"\[[^\]]*\]$", "", text)
     if editable or "/" in text or text.startswith((".", "~")) or stem.endswith(ARCHIVES):
         if stem == text or os.path.exists(text):
-            return _located(text, editable)
+            return _located(text, editable, host)
         extras = _requirement(f"x{text[len(stem) :]}", text).extras
-        return _located(stem, editable)._replace(extras=_extras(extras))
+        return _located(stem, editable, host)._replace(extras=_extras(extras))
 
     wanted = _requirement(text, text)
     name = normalized(wanted.name)
@@ -75,7 +80,20 @@ def unrelated(name: str, required_by: str | None = None) -> DshError:
     return DshError(f"{subject} is an unrelated project's name", f"{verb} {UNRELATED[name]}")
 
 
-def _located(location: str, editable: bool) -> Spec:
+def _typescript(given: str, name: str, host: Host) -> DshError:
+    stem = normalized(name).removeprefix("dsh-")
+    if package := next((x for x in (stem, f"dsh-{stem}") if x in host.first_party), None):
+        hint = f"ours is {package}: dsh plugin add {package}"
+    elif stem in host.dsh.plugins or f"dsh-{stem}" in host.dsh.bundles:
+        hint = (
+            f"ours is {stem if stem in host.dsh.plugins else f'dsh-{stem}'}, which comes with dsh"
+        )
+    else:
+        hint = "look for a Python package that does its job, or port it: dsh plugin new DIR"
+    return DshError(f"{given} is a TypeScript plugin, and this dsh runs Python ones", hint)
+
+
+def _located(location: str, editable: bool, host: Host) -> Spec:
     remote = "://" in location and not location.startswith("file://")
     if remote and not editable:
         if location.startswith("git+"):
@@ -96,11 +114,20 @@ def _located(location: str, editable: bool) -> Spec:
             else f"there is no file or directory {path}",
             f"check the path; {_FORMS}",
         )
+    if not _is_project(path) and (path / "package.json").is_file():
+        raise _typescript(str(path), path.name, host)
     if not (_is_project(path) or (path.is_file() and path.name.endswith(ARCHIVES))):
         raise DshError(
             f"{path} holds no Python project: it is no wheel or sdist, and has no pyproject.toml",
             "name the directory that has pyproject.toml; mount a single .py file from a patch",
         )
+    if local_path(location) and path.is_file():
+        for algorithm, digest in stated_hashes(location):
+            if (
+                "shake" in algorithm
+                or hashlib.new(algorithm, path.read_bytes()).hexdigest() != digest
+            ):
+                raise wrong_hash(location)
     return Spec("editable" if editable else "path", location=str(path))
 
 

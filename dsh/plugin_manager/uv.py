@@ -1,31 +1,22 @@
-"""Run the bundled uv, with the user's network settings and none of their project's."""
+"""Run the bundled uv, with the user's own settings and none of their project's."""
 
 from __future__ import annotations
 
-import os
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from importlib import import_module
+from itertools import filterfalse
 from pathlib import Path
 from typing import NamedTuple
 
 from dsh.core.errors import DshError
-from dsh.core.secrets import without_passwords
 from dsh.core.terminal import show
+from dsh.plugin_manager.indexes import address, is_gone, locations, without_secrets
+from dsh.plugin_manager.uv_settings import absolute, user_settings
 from dsh.profiles.manifest import Indexes
-
-# Which uv variables pass: how to reach an index, and where to cache. The rest (UV_PYTHON,
-# UV_OVERRIDE, UV_LINK_MODE, ...) are about the user's own projects.
-_PASSED = (
-    *("UV_INDEX", "UV_DEFAULT_INDEX", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS", "UV_NO_INDEX"),
-    *("UV_HTTP_", "UV_REQUEST_TIMEOUT", "UV_CONCURRENT_", "UV_OFFLINE", "UV_EXCLUDE_NEWER"),
-    *("UV_NATIVE_TLS", "UV_SYSTEM_CERTS", "UV_TLS_", "UV_INSECURE_HOST", "UV_NO_PROGRESS"),
-    *("UV_KEYRING_PROVIDER", "UV_CREDENTIALS_DIR", "UV_NO_BUILD_PACKAGE"),
-    *("UV_CACHE_DIR", "UV_NO_CACHE", "UV_CONFIG_FILE", "UV_NO_CONFIG"),
-)
-_DROPPED = ("UV_", "VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "PYTHONHOME")
-_PATHS = ("UV_CACHE_DIR", "UV_CONFIG_FILE", "SSL_CERT_FILE", "SSL_CLIENT_CERT")
 
 
 class UvError(DshError):
@@ -45,69 +36,106 @@ def progress(text: str) -> None:
 
 class Uv(NamedTuple):
     directory: Path
-    """Where uv runs: not in the user's project, whose settings it would obey."""
-    indexes: Indexes = Indexes()
+    """Where uv runs."""
+    given: Indexes = Indexes()
+    """The command's index options, with any credentials."""
     offline: bool = False
     no_build: bool = False
     lock: int | None = None
     """The profile's lock, which an installing uv shares, lest it outlive a killed dsh."""
+    indexes: Indexes = Indexes()
+    """Where this uv looks, besides the places in the user's settings."""
     variables: Mapping[str, str] = {}
-    """For the build backends that uv starts."""
     preload: Sequence[str] = ()
     """Modules that the next step needs, to import while waiting for uv."""
 
-    def run(self, doing: str, *words: str | Path, watch: bool = False, lock: bool = False) -> None:
-        """`doing` opens the error. With `watch`, a terminal sees uv's own progress."""
+    @property
+    def is_offline(self) -> bool:
+        return self.offline or user_settings().is_on("offline")
+
+    def run(self, doing: str, *words: str | Path, watch: bool = False, lock: bool = False) -> str:
+        """Returns uv's messages. `doing` opens an error. With `watch`, a terminal gets them."""
         from uv import find_uv_bin
 
         self.directory.mkdir(parents=True, exist_ok=True)
-        (self.directory / "uv.toml").touch()  # ends uv's search through the parent directories
-        flags = ["--no-python-downloads", *["--offline"] * self.offline]
         live = watch and sys.stderr.isatty()
-        with subprocess.Popen(
-            [find_uv_bin(), *flags, *([] if live else ["--color=never"]), *words],
-            cwd=self.directory,
-            env=self._environment(),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=None if live else subprocess.PIPE,
-            encoding="utf-8",
-            errors="replace",
-            pass_fds=[self.lock] if lock and self.lock is not None else [],
-        ) as process:
+        flags = ["--no-python-downloads", *["--offline"] * self.offline]
+        with (
+            self._config() as config,
+            subprocess.Popen(
+                [find_uv_bin(), config, *flags, *([] if live else ["--color=never"]), *words],
+                cwd=self.directory,
+                env=self._environment(),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=None if live else subprocess.PIPE,
+                encoding="utf-8",
+                errors="replace",
+                pass_fds=[self.lock] if lock and self.lock is not None else [],
+            ) as process,
+        ):
             try:
                 for module in self.preload:
                     import_module(module)
-                output = process.communicate()[1]
+                output = without_secrets(process.communicate()[1] or "")
             finally:
                 process.kill()
         if process.returncode:
-            raise UvError(doing, without_passwords(output or ""))
+            raise UvError(doing, output)
+        return output
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A private directory, which may hold secrets. After a kill, the next change sweeps it."""
+        self.directory.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix="build-", dir=self.directory) as directory:
+            yield Path(directory)
+
+    def with_login(self, location: str) -> str:
+        """A remembered URL with its credentials, if the command or the settings have them."""
+        known = [location, *locations(self.given), *locations(user_settings().indexes)]
+        spellings = [each for each in known if address(each) == address(location)]
+        return next((each for each in spellings if each != without_secrets(each)), location)
+
+    @contextmanager
+    def _config(self) -> Iterator[str]:
+        """The flag that gives uv the user's settings, and keeps it from looking for others."""
+        if not (config := user_settings().config):
+            yield "--no-config"
+            return
+        import tomli_w
+
+        with self.scratch() as scratch:
+            (scratch / "uv.toml").write_text(tomli_w.dumps(config), "utf-8")
+            yield f"--config-file={scratch / 'uv.toml'}"
 
     def _environment(self) -> dict[str, str]:
-        variables = {
-            name: os.path.abspath(value) if name in _PATHS and value else value
-            for name, value in os.environ.items()
-            if name.startswith(_PASSED) or not name.startswith(_DROPPED)
+        settings, indexes = user_settings(), self.indexes
+        variables = dict(settings.variables)
+        for name in ("UV_INDEX_URL", "UV_CONSTRAINT"):  # passed on below, and by the solver
+            variables.pop(name, None)
+
+        def joined(name: str, separator: str, ours: Iterable[str]) -> str:
+            theirs = map(absolute, filter(None, variables.get(name, "").split(separator)))
+            return separator.join(dict.fromkeys(map(self.with_login, [*ours, *theirs])))
+
+        extra, links = (filterfalse(is_gone, x) for x in (indexes.extra, indexes.find_links))
+        ours = {
+            # Through the environment, which keeps passwords out of the process list.
+            "UV_INDEX": joined("UV_INDEX", " ", extra),
+            "UV_FIND_LINKS": joined("UV_FIND_LINKS", ",", links),
+            "UV_DEFAULT_INDEX": self.with_login(
+                indexes.default or indexes.ambient or settings.ambient
+            ),
+            "UV_PRERELEASE": indexes.prerelease,
+            "UV_NO_BUILD": "1" * self.no_build,
+            # The same source then gives the same wheel, so adding it again changes nothing.
+            "SOURCE_DATE_EPOCH": "315532800",
+            "UV_NO_WRAP": "1",
         }
-        # The same source then gives the same wheel, so adding it again changes nothing.
-        variables |= {"SOURCE_DATE_EPOCH": "315532800", "UV_NO_WRAP": "1", **self.variables}
-
-        # Through the environment, which keeps passwords out of the process list.
-        def put(name: str, separator: str, ours: Sequence[str]) -> None:
-            theirs = map(absolute, filter(None, variables.pop(name, "").split(separator)))
-            if locations := _distinct([*ours, *theirs]):
-                variables[name] = separator.join(locations)
-
-        put("UV_INDEX", " ", self.indexes.extra)
-        put("UV_FIND_LINKS", ",", self.indexes.find_links)
-        theirs = absolute(ambient_default())
-        if chosen := self.indexes.default or theirs or self.indexes.ambient:
-            variables.pop("UV_INDEX_URL", None)
-            variables["UV_DEFAULT_INDEX"] = _distinct([chosen, theirs])[0]
-        if self.indexes.prerelease:
-            variables["UV_PRERELEASE"] = self.indexes.prerelease
-        return variables
+        return (
+            variables | {name: value for name, value in ours.items() if value} | {**self.variables}
+        )
 
 
 def with_options(
@@ -121,30 +149,5 @@ def with_options(
 ) -> Uv:
     """`uv` with the index options of a command line."""
     extra, links = tuple(map(absolute, index)), tuple(map(absolute, find_links))
-    indexes = Indexes(extra, absolute(default_index or ""), links, prerelease or "")
-    return uv._replace(
-        indexes=indexes,
-        offline=offline or os.environ.get("UV_OFFLINE") in ("1", "true"),
-        no_build=no_build,
-    )
-
-
-def ambient_default() -> str:
-    return os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL") or ""
-
-
-def absolute(location: str) -> str:
-    """An index as a URL, since uv does not run where the user's relative paths start."""
-    if not location or "://" in location:
-        return location
-    return Path(location).expanduser().resolve().as_uri()
-
-
-def _distinct(locations: Sequence[str]) -> list[str]:
-    """One of each, in order, in the spelling that carries credentials if any does."""
-    found: dict[str, str] = {}
-    for location in locations:
-        bare = without_passwords(location)
-        if bare != location or bare.rstrip("/") not in found:
-            found[bare.rstrip("/")] = location
-    return list(found.values())
+    given = Indexes(extra, absolute(default_index), links, prerelease or "")
+    return uv._replace(given=given, offline=offline, no_build=no_build)

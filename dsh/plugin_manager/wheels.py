@@ -8,6 +8,7 @@ import hashlib
 import io
 import os
 import shutil
+import stat
 import zipfile
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -17,30 +18,63 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from dsh.core.errors import DshError
 from dsh.core.storage import fsync_path
 from dsh.profiles.environment import LockEntry
+from dsh.profiles.graph import parse
 from dsh.profiles.home import Profile
-from dsh.profiles.package import Package
+from dsh.profiles.package import Package, normalized
 
 _KEPT = "../../wheels/"  # the profile's wheels, as a generation's lock names them
 
 
-def write_wheel(path: Path, dist_info: str, files: Mapping[str, bytes]) -> None:
+def write_wheel(path: Path, dist_info: str, files: Mapping[str, bytes | Path]) -> None:
     """Zip `files` with a RECORD, the same bytes for the same files."""
     record = io.StringIO()
     rows = csv.writer(record, lineterminator="\n")
     with zipfile.ZipFile(path, "w") as archive:
-        for name, data in sorted(files.items()):
-            archive.writestr(zipfile.ZipInfo(name), data)
+        for name, content in sorted(files.items()):
+            member = zipfile.ZipInfo(name)
+            if isinstance(content, Path) and content.stat().st_mode & stat.S_IXUSR:
+                member.external_attr = (stat.S_IFREG | 0o755) << 16
+            data = content.read_bytes() if isinstance(content, Path) else content
+            archive.writestr(member, data, zipfile.ZIP_DEFLATED)
             digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
             rows.writerow([name, f"sha256={digest}", len(data)])
         rows.writerow([f"{dist_info}/RECORD", "", ""])
         archive.writestr(zipfile.ZipInfo(f"{dist_info}/RECORD"), record.getvalue())
 
 
-def stub(directory: Path, package: Package, leave_out: Collection[str] = ()) -> Path:
-    """A metadata-only wheel: uv resolves against it with no index, and never installs it."""
+def wheel_name(dist_info: Path) -> str:
+    """The file name of the wheel that this metadata came in."""
+    about = (dist_info / "WHEEL").read_text("utf-8").splitlines()
+    tags = [line[4:].strip().split("-") for line in about if line.startswith("Tag:")]
+    parts = (".".join(dict.fromkeys(part)) for part in zip(*tags, strict=True))
+    return f"{dist_info.stem}-{'-'.join(parts)}.whl"
+
+
+def bare(name: str, version: str) -> Package:
+    return Package(name, version, [], "", [], {}, {}, [], [])
+
+
+def stub(
+    directory: Path,
+    package: Package,
+    leave_out: Collection[str] = (),
+    answered: Collection[str] = (),
+) -> Path:
+    """A metadata-only wheel: uv resolves against it with no index, and never installs it.
+
+    Other wheels answer for the `answered` names, and uv allows a name only one URL.
+    """
+
+    def without_url(line: str) -> str:
+        found = parse(line) if "@" in line else None
+        if not (found and found.url and normalized(found.name) in answered):
+            return line
+        return line.partition("@")[0] + (f"; {found.marker}" if found.marker else "")
+
+    requires = [without_url(line) for line in package.requires if line not in leave_out]
     lines = [f"Name: {package.name}", f"Version: {package.version}"]
     lines += [f"Provides-Extra: {extra}" for extra in package.extras]
-    lines += [f"Requires-Dist: {line}" for line in package.requires if line not in leave_out]
+    lines += [f"Requires-Dist: {line}" for line in requires]
     metadata = "\n".join(["Metadata-Version: 2.1", *lines, ""]).encode()
     stem = f"{package.name.replace('-', '_')}-{package.version.replace('-', '_')}"
     # The digest is the wheel's build tag, so that other metadata gets another file.

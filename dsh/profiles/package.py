@@ -21,6 +21,8 @@ class Package(NamedTuple):
     """The outermost modules and regular packages that it ships, as dotted names."""
     paths: list[str]
     """Where an editable install's code lies."""
+    shared: dict[str, str] = {}
+    """Its files that another package has too, with digests. An idle `__init__.py` has none."""
 
 
 def normalized(name: str) -> str:

@@ -153,6 +153,7 @@ def test_what_is_no_package_is_refused_and_never_looked_up(dsh, index):
     (dsh.cwd / "empty").mkdir()
     (dsh.cwd / "x-1-py3-none-any.whl").write_text("not a zip")
     project(dsh.cwd / "here", "here")
+    dsh.write(dsh.cwd / "node/package.json", "{}")
     (project(dsh.cwd / "broken", "broken") / "pyproject.toml").write_text("[project")
     for spec, cause in {
         "./gone": "no file or directory",
@@ -164,6 +165,10 @@ def test_what_is_no_package_is_refused_and_never_looked_up(dsh, index):
         "a\n--no-index": "not a package spec",
         "a b": "not a package spec",
         "dsh": "unrelated project",
+        "@deepseek-ai/dsh-mcp-client@1.2": "Python ones\nhint: ours is dsh-mcp-client: dsh plugin",
+        "@deepseek-ai/dsh-tool-bash": "ours is tool-bash",
+        "@scope/name": "is a TypeScript plugin",
+        "./node": "is a TypeScript plugin",
         "dsh-base": "part of dsh itself",
         "dsh-harness": "part of dsh itself",
         "lab-hello==9": "this dsh carries",

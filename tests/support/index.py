@@ -7,12 +7,18 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class Index:
-    """Serves the wheels and sdists in `directory`. Set `login` to `user:password` to ask for it."""
+    """Serves the wheels and sdists in `directory`.
+
+    Set `login` to `user:password` to ask for it, `signature` to serve files only with that query,
+    and `yanked[file name]` to a reason.
+    """
 
     def __init__(self, directory):
         self.directory = directory
         directory.mkdir(parents=True, exist_ok=True)
         self.login = None
+        self.signature = ""
+        self.yanked = {}
         self.requests = []
         index = self
 
@@ -43,15 +49,19 @@ class Index:
             and authorization != "Basic " + base64.b64encode(self.login.encode()).decode()
         ):
             return 401, b""
+        path, _, query = path.partition("?")
         kind, _, name = path.strip("/").partition("/")
         if kind == "files" and (self.directory / name).is_file():
-            return 200, (self.directory / name).read_bytes()
-        links = [
-            f'<a href="/files/{file.name}#sha256={hashlib.sha256(file.read_bytes()).hexdigest()}">'
-            f"{file.name}</a>"
-            for file in self.directory.glob(f"{name.replace('-', '_')}-*")
-        ]
+            is_signed = query == self.signature
+            return (200, (self.directory / name).read_bytes()) if is_signed else (403, b"")
+        links = [self._link(file) for file in self.directory.glob(f"{name.replace('-', '_')}-*")]
         return 200 if links else 404, "\n".join(links).encode()
+
+    def _link(self, file):
+        query = f"?{self.signature}" if self.signature else ""
+        digest = hashlib.sha256(file.read_bytes()).hexdigest()
+        yanked = f' data-yanked="{self.yanked[file.name]}"' if file.name in self.yanked else ""
+        return f'<a href="/files/{file.name}{query}#sha256={digest}"{yanked}>{file.name}</a>'
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()

@@ -1,6 +1,8 @@
 """Generate plugin packages: wheels written with zipfile, and projects for uv to build."""
 
+import io
 import subprocess
+import tarfile
 import textwrap
 import zipfile
 
@@ -48,6 +50,7 @@ def wheel(
     requires=(),
     metadata=(),
     files=None,
+    scripts=(),
 ):
     """A bundle with one row, unless told otherwise. `patch=False` leaves patch.yml out."""
     module, contents = _contents(name, version, code, patch, files)
@@ -58,6 +61,7 @@ def wheel(
     )
     contents[f"{info}/WHEEL"] = "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
     points = "" if plugin is False else f"[dsh.plugins]\n{plugin or name} = {module}\n"
+    points += "".join(["[console_scripts]\n" * bool(scripts), *(f"{x}\n" for x in scripts)])
     contents[f"{info}/entry_points.txt"] = points + f"[dsh.bundle]\n{name} = {module}\n" * bundle
     contents[f"{info}/RECORD"] = "".join(f"{file},,\n" for file in [*contents, f"{info}/RECORD"])
     directory.mkdir(parents=True, exist_ok=True)
@@ -73,6 +77,26 @@ def library(directory, name, version="1.0", **options):
     return wheel(
         directory, name, version, code="", bundle=False, patch=False, plugin=False, **options
     )
+
+
+def sdist(directory, name, version="1.0", *, mark):
+    """A library's source, with its own build backend, which makes the file `mark` when it runs."""
+    built = library(directory.with_name(f"{directory.name}-built"), name, version)
+    files = {
+        "pyproject.toml": '[build-system]\nrequires = []\nbuild-backend = "backend"\n'
+        'backend-path = ["."]\n',
+        "backend.py": f"import shutil\nopen({str(mark)!r}, 'w').close()\n"
+        f"def build_wheel(out, *_, **__):\n    shutil.copy({str(built)!r}, out)\n"
+        f"    return {built.name!r}\n",
+    }
+    directory.mkdir(parents=True, exist_ok=True)
+    stem = f"{name.replace('-', '_')}-{version}"
+    with tarfile.open(directory / f"{stem}.tar.gz", "w:gz") as archive:
+        for file, text in files.items():
+            member = tarfile.TarInfo(f"{stem}/{file}")
+            member.size = len(text.encode())
+            archive.addfile(member, io.BytesIO(text.encode()))
+    return directory / f"{stem}.tar.gz"
 
 
 def project(directory, name, version="1.0", *, code=REPORTER, patch=None, requires=()):
