@@ -40,6 +40,8 @@ def serve(commands: int, report: int) -> None:
             try:
                 if _enter(orders, host, commands, outgoing):
                     asyncio.run(_Child(orders, outgoing).run())
+            except BrokenPipeError:
+                _die_with_parent(commands, orders.scene.scratch)
             except BaseException:
                 traceback.print_exc(file=stack)
                 raise
@@ -93,7 +95,7 @@ class _Child:
         _tell(self._report, "aware", sorted(self._watch.aware))
         _tell(self._report, "used", list(self._watch.generations_used(orders.profile_names)))
         _tell(self._report, "done")
-        os._exit(0)
+        threading.Event().wait()  # for the parent to end this process, or to die
 
     def _at(self, row: str, phase: str) -> None:
         self._watch.row = row
