@@ -7,14 +7,11 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from dsh.plugin_manager.trial_scene import upper
+
 _NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
 _BIND, _ALL_PRIVATE = 0x1000, 0x4000 | 0x40000
 _CAPABILITIES_VERSION = 0x20080522
-
-
-def upper(scratch: Path, index: int) -> Path:
-    """Where the writes to the `index`th path land."""
-    return scratch / f"upper-{index}"
 
 
 def cover(paths: Sequence[Path], scratch: Path) -> None:

@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dsh.plugin_manager.trees import delete
-from dsh.plugin_manager.trial_overlay import upper
 from dsh.profiles.environment import Environment
 from dsh.profiles.host import SOURCE
 from dsh.profiles.snapshot import Snapshot
@@ -30,6 +29,11 @@ class Scene(NamedTuple):
     environment: Environment
     covers: list[Path]
     """What the trial's process is to put under overlays, the outermost first."""
+
+
+def upper(scratch: Path, index: int) -> Path:
+    """Where the writes to the `index`th of a scene's covers land."""
+    return scratch / f"upper-{index}"
 
 
 @contextmanager

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from dsh.core.errors import DshError, describe
 from dsh.core.kernel.config import ConfigError
-from dsh.core.redaction import redact
 from dsh.profiles.origin import Origin, origin_of
 from dsh.profiles.package import Package
 
@@ -23,6 +22,8 @@ class Failure(NamedTuple):
 
     @classmethod
     def of(cls, error: BaseException) -> Failure:
+        from dsh.core.redaction import redact
+
         hint = error.hint if isinstance(error, DshError) else None
         missing = error.missing if isinstance(error, ConfigError) else None
         trace = "".join(traceback.format_exception(error))

@@ -49,6 +49,8 @@ HABITS = {
         files={"shared.txt": "NAME"},
     ),
     "runs a script": Habit(apply="subprocess.run(['runner'], check=True)", requires=("runner",)),
+}
+FATAL = {
     "disables the app": Habit(rows="- {id: app, disabled: true}"),
     "disables the adapter": Habit(rows="- {id: llm-deepseek, disabled: true}"),
     "breaks the prompt": Habit(apply="ctx.prompt.add(__name__, lambda: 1 / 0)"),
@@ -70,7 +72,7 @@ def apply(ctx, config):
 
 
 def publish_plugin(directory, name, version, habit_names, server):
-    habits = [HABITS[each] for each in habit_names]
+    habits = [(HABITS | FATAL)[each] for each in habit_names]
     code = _PLUGIN.format(
         top="\n".join(each.top for each in habits),
         apply="\n    ".join(each.apply for each in habits),
@@ -96,6 +98,5 @@ def publish_library(directory, name, version, is_sound):
 
 
 def publish_runner(directory):
-    points = "[console_scripts]\nrunner = runner:main\n"
-    options = {"code": "def main(): pass", "bundle": False, "patch": False}
-    wheel(directory, "runner", plugin=f"x = runner\n{points}[unused]\nx", **options)
+    options = {"bundle": False, "patch": False, "plugin": False}
+    wheel(directory, "runner", code="def main(): pass", scripts=["runner = runner:main"], **options)

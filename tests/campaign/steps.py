@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import json
 import os
 import random
 import shutil
@@ -9,13 +10,16 @@ import signal
 import time
 from typing import NamedTuple
 
-from packages.llm.llm_deepseek.tests.model_server import KEY, says
-from tests.campaign.habits import HABITS, publish_library, publish_plugin, publish_runner
+from packages.llm.llm_deepseek.tests.model_server import KEY, ModelServer, says
+from tests.campaign.habits import FATAL, HABITS, publish_library, publish_plugin, publish_runner
 from tests.support.damage import DAMAGES
+from tests.support.index import Index
 from tests.support.namespaces import RIGHTS, available
-from tests.support.profiles import whole_tree
+from tests.support.profiles import directory, whole_tree
 
 NAMES = ["p0", "p1", "p2", "p3", "p4"]
+PRIVATE = {"p3": "first", "p4": "second"}
+IMPOSTOR = "9999"
 VERBS = {"add": 6, "update": 5, "remove": 2, "enable": 2, "disable": 2, "rollback": 2, "gc": 1}
 DERIVED = [
     "hosts/*.json",
@@ -34,9 +38,26 @@ class Seen(NamedTuple):
     full_access: bool
 
 
+def run_campaign(dsh, seed, steps):
+    """Returns a count of what happened."""
+    with contextlib.ExitStack() as servers:
+        names = ["default", *PRIVATE.values()]
+        indexes = {name: servers.enter_context(Index(dsh.root / name)) for name in names}
+        campaign = Campaign(dsh, indexes, servers.enter_context(ModelServer()), seed)
+        try:
+            for _ in range(steps):
+                campaign.step()
+        except BaseException as error:
+            error.add_note("\n".join(["The last steps:", *campaign.log[-60:]]))
+            raise
+    return campaign.tally
+
+
 class Campaign:
-    def __init__(self, dsh, index, server, seed):
-        self.dsh, self.directory, self.server = dsh, index.directory, server
+    def __init__(self, dsh, indexes, server, seed):
+        self.dsh, self.indexes, self.server = dsh, indexes, server
+        self.directory = indexes["default"].directory
+        dsh.env["UV_DEFAULT_INDEX"] = indexes["default"].url
         self.chance, self.version = random.Random(seed), 0
         self.log, self.tally = [], collections.Counter()
         dsh.env |= {"DEEPSEEK_BASE_URL": server.url, "DEEPSEEK_API_KEY": KEY}
@@ -47,20 +68,14 @@ class Campaign:
         for name in NAMES:
             dsh.write(dsh.home / "data" / name / "notes", "precious")
             self.publish(name)
+        for other in ("default", "first"):
+            publish_plugin(indexes[other].directory, "p4", IMPOSTOR, [], server.url)
         self.seen = self.turn()
 
-    def run(self, steps):
-        for _ in range(steps):
-            try:
-                self.step()
-            except BaseException as error:
-                error.add_note("\n".join(["The last steps:", *self.log[-40:]]))
-                raise
-
     def step(self):
+        words, data = self.command(), whole_tree(self.dsh.home / "data")
         if self.chance.random() < 0.15:
             self.damage()
-        words, data = self.command(), whole_tree(self.dsh.home / "data")
         env = {"TOKEN": "t"} if self.chance.random() < 0.6 else {}
         rights = self.chance.choice(["as it is"] * 3 + [*filter(available, RIGHTS)])
         self.log.append(f"dsh {' '.join(words)}  ({rights}; TOKEN {'set' if env else 'unset'})")
@@ -70,6 +85,7 @@ class Campaign:
 
         assert whole_tree(self.dsh.home / "data") == data
         before, self.seen = self.seen, self.turn()
+        assert IMPOSTOR not in self.seen.plugins.values()
         if ending == "refused" or "--dry-run" in words or "gc" in words:
             assert self.seen == before
         if "--yes" not in words:
@@ -81,12 +97,13 @@ class Campaign:
         [verb] = chance.choices(list(VERBS), list(VERBS.values()))
         if verb == "gc":
             return ["profile", "gc", "--keep", str(chance.randint(1, 3))]
-        yes = ["--yes"] * (chance.random() < 0.5)
+        yes = ["--yes"] * (chance.random() < 0.7)
         if verb == "rollback":
             return ["profile", "rollback", *yes]
-        running = [name for name in NAMES if name in self.seen.plugins]
-        others = [name for name in NAMES if name not in running]
-        pool = (others if verb in ("add", "enable") else running) or NAMES
+        pool = self.candidates(verb)
+        if not pool:
+            verb = "update" if verb == "add" else "add"
+            pool = self.candidates(verb) or NAMES
         names = chance.sample(pool, min(len(pool), chance.choice([1, 1, 1, 2])))
         if verb not in ("add", "update"):
             return ["plugin", verb, *names, *yes]
@@ -97,13 +114,25 @@ class Campaign:
             publish_library(self.directory, name, str(self.version), is_sound)
             self.log.append(f"published {name} {self.version}, sound: {is_sound}")
             names = chance.choice([names, [], [name]]) if verb == "update" else names
-        dry_run = ["--dry-run"] * (chance.random() < 0.2)
-        return ["plugin", verb, *names, *yes, *dry_run]
+        dry_run = ["--dry-run"] * (chance.random() < 0.15)
+        private = [PRIVATE[name] for name in sorted(names, reverse=True) if name in PRIVATE]
+        sources = [f"--index={self.indexes[each].url}" for each in private if verb == "add"]
+        return ["plugin", verb, *names, *sources, *yes, *dry_run]
+
+    def candidates(self, verb):
+        live = json.loads((directory(self.dsh) / "profile.json").read_text())["live"]
+        manifest = (directory(self.dsh) / f"generations/{live}/manifest.json").read_text()
+        added = {each["name"] for each in json.loads(manifest)["requirements"]}
+        running = self.seen.plugins.keys()
+        names = {"add": {*NAMES} - added, "enable": added - running, "disable": running}
+        return sorted({*NAMES} & names.get(verb, added))
 
     def publish(self, name):
         self.version += 1
         habits = self.chance.sample(list(HABITS), self.chance.choice([0, 1, 1, 2, 2, 3]))
-        publish_plugin(self.directory, name, str(self.version), habits, self.server.url)
+        habits += self.chance.sample(list(FATAL), self.chance.random() < 0.15)
+        index = self.indexes[PRIVATE.get(name, "default")]
+        publish_plugin(index.directory, name, str(self.version), habits, self.server.url)
         self.log.append(f"published {name} {self.version}: {', '.join(habits)}")
 
     def damage(self):
@@ -117,7 +146,7 @@ class Campaign:
     def attempt(self, words, env, rights):
         """Run the command, perhaps killing it at a random moment. Returns how it ended."""
         dsh, plain = self.dsh, self.dsh.command
-        seconds = self.chance.uniform(0, 0.7) if self.chance.random() < 0.2 else None
+        seconds = self.chance.uniform(0, 1) if self.chance.random() < 0.2 else None
         dsh.command = [*RIGHTS[rights], *plain]
         try:
             with dsh.start(*words, env=env) as process:

@@ -1,9 +1,6 @@
-from packages.llm.llm_deepseek.tests.model_server import ModelServer
-from tests.campaign.steps import Campaign
+from tests.campaign.steps import run_campaign
 
 
-def test_a_short_campaign_keeps_the_promise(dsh, index):
-    with ModelServer() as server:
-        campaign = Campaign(dsh, index, server, seed=0)
-        campaign.run(25)
-    assert campaign.tally["refused"] and campaign.tally["changed the plugins"]
+def test_a_short_campaign_keeps_the_promise(dsh):
+    tally = run_campaign(dsh, seed=0, steps=25)
+    assert tally["refused"] and tally["changed the plugins"]
