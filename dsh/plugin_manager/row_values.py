@@ -6,12 +6,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from dsh.core.kernel.config import folded
-from dsh.core.secrets import looks_secret, without_passwords
+from dsh.core.secrets import in_settings, looks_secret, without_passwords
 from dsh.profiles.compose import Row
 from dsh.profiles.yaml_reader import Env
 
 UNSET = object()
 _HIDDEN = "(hidden)"
+_SETTING = r"([\w.-]+)=([^\s;&|]+)"
 # These hold the names of secrets, which is just what the user has to judge.
 _NAMES = ("apikeyenv", "passenv", "keys")
 
@@ -64,7 +65,11 @@ def _text(text: str, keys: tuple[str, ...]) -> str:
         text = re.sub(r"[?#].+", f"?{_HIDDEN}", without_passwords(text))
     elif any(map(looks_secret, keys)) or "headers" in keys:
         return _HIDDEN
-    return _HIDDEN if looks_secret("", text) else _word(text)
+    # The secrets and no more, or a bundle could hide a whole command behind one.
+    named = [value for name, value in re.findall(_SETTING, text) if looks_secret(name)]
+    for secret in (*named, *(each.value for each in in_settings(text))):
+        text = text.replace(secret, _HIDDEN)
+    return _word(text)
 
 
 def _word(text: str) -> str:

@@ -13,7 +13,7 @@ from dsh.core.errors import DshError
 from dsh.plugin_manager.trial_orders import Orders
 from dsh.plugin_manager.trial_process import TrialProcess
 from dsh.plugin_manager.trial_report import Report, listen
-from dsh.plugin_manager.trial_scene import copied, covered
+from dsh.plugin_manager.trial_scene import Scene, copied, covered
 from dsh.profiles.failure import Failure
 from dsh.profiles.faults import Fault
 from dsh.profiles.plan import NO_APP, Plan, failed_row, skipped
@@ -78,7 +78,7 @@ def _attempt(
     with (covered if overlays else copied)(snapshot, scope.is_staged) as scene:
         orders = Orders(
             scene,
-            [_as_tried(plan, step, scene.home) for step in steps],
+            [_as_tried(plan, step, scene) for step in steps],
             snapshot.editable_paths(),
             plan.trusted_paths(),
             {directory.name, directory.resolve().name},
@@ -96,28 +96,32 @@ def _attempt(
     return report
 
 
-def _as_tried(plan: Plan, step: Step, home: Path) -> Step:
-    """The step with its paths in the trial's home, and a stand-in for each unset variable."""
-    real = plan.snapshot.profile.home
-
-    def moved(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: moved(each) for key, each in value.items()}
-        if isinstance(value, list):
-            return [moved(each) for each in value]
-        is_inside = isinstance(value, str) and f"{value}/".startswith(f"{real}/")
-        return f"{home}{value.removeprefix(str(real))}" if is_inside else value
-
-    # A path, so that a plugin that takes the stand-in for one writes nowhere that lasts.
-    stand_in = str(real / "unset-variable")
-    config = with_stand_in(plan.rows[step.id].config, stand_in) if step.unset else step.config
-    if home == real:
-        return step._replace(config=config)
-    in_generation = step.directory and step.directory.is_relative_to(plan.snapshot.directory)
-    directory = step.directory if in_generation else step.directory and moved(str(step.directory))
+def _as_tried(plan: Plan, step: Step, scene: Scene) -> Step:
+    """The step with its paths inside the scene, and a stand-in for each unset variable."""
+    snapshot = plan.snapshot
+    if step.unset:
+        # A path, so that a plugin that takes the stand-in for one writes nowhere that lasts.
+        stand_in = str(snapshot.profile.home / "unset-variable")
+        step = step._replace(config=with_stand_in(plan.rows[step.id].config, stand_in))
+    if scene.home == snapshot.profile.home:
+        return step
+    places = {snapshot.environment.root: scene.environment.root, snapshot.profile.home: scene.home}
     return step._replace(
-        config=moved(config), target=moved(step.target), directory=directory and Path(directory)
+        config=_moved(step.config, places),
+        target=_moved(step.target, places),
+        directory=step.directory and Path(_moved(str(step.directory), places)),
     )
+
+
+def _moved(value: Any, places: dict[Path, Path]) -> Any:
+    if isinstance(value, dict):
+        return {key: _moved(each, places) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_moved(each, places) for each in value]
+    for real, copy in places.items():
+        if isinstance(value, str) and f"{value}/".startswith(f"{real}/"):
+            return f"{copy}{value.removeprefix(str(real))}"
+    return value
 
 
 def _conclude(trial: Trial, plan: Plan, steps: dict[str, Step], report: Report) -> None:

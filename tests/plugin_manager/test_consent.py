@@ -104,10 +104,16 @@ def test_no_secret_is_shown_and_no_variable_is_read(dsh):
     dsh("plugin", "add", wheel(dsh.root, "a"))
     config = (
         "{password: hunter22, url: 'https://me:hunter22@host/x?sig=hunter22', plain: !env PLAIN,"
-        " args: [--token, hunter22], dsn: !env [DSN, hunter22], size: 3}"
+        " args: [--token, hunter22], dsn: !env [DSN, hunter22], size: 3, run: a token=hunter22 b}"
     )
     changer = wheel(dsh.root, "b", patch=f"- {{id: a, config: {config}}}")
     said = dsh("plugin", "add", changer, env={"PLAIN": "hunter22"})
     assert "hunter22" not in said.stdout + said.stderr
-    for line in ("size: (unset) -> 3", "-> !env PLAIN", "-> https://host/x", "-> (hidden)"):
+    for line in (
+        "size: (unset) -> 3",
+        "-> !env PLAIN",
+        "-> https://host/x",
+        "-> (hidden)",
+        "-> a token=(hidden) b",
+    ):
         assert line in said.stderr

@@ -22,7 +22,7 @@ import subprocess
 def apply(ctx):
     if ctx.trial:
         subprocess.run(["sh", "-c", "echo 1/0 >> __init__.py"], cwd=__path__[0], check=True)
-        (ctx.home / "scribble").touch()
+        (ctx.directory / "scribble").touch()
 """
 REMEMBERS = """
 import os, pathlib
@@ -65,7 +65,7 @@ def test_no_trial_writes_to_the_live_generation_or_to_uvs_cache(any_dsh, shared_
         dsh(*command.split())
     copies = [*dsh.home.rglob("scribbler/*.py"), *shared_cache.rglob("scribbler/*.py")]
     assert len(copies) > 2 and not any("\n1/0" in each.read_text() for each in copies)
-    assert "bash" in tools(dsh) and not (dsh.home / "scribble").exists()
+    assert "bash" in tools(dsh) and not list(dsh.home.rglob("scribble"))
 
 
 def test_a_plugin_finds_its_files_and_its_key_in_a_trial(any_dsh):
@@ -96,7 +96,16 @@ def test_without_overlays_the_large_stores_are_not_copied(dsh):
     assert "+ row a" in dsh("plugin", "add", wheel(dsh.root, "a", code=code)).stdout
 
 
-@pytest.mark.parametrize("where", ["__path__[0]", "os.environ['DSH_HOME']", "os.getcwd()"])
+@pytest.mark.parametrize(
+    ("any_dsh", "where"),
+    [
+        ("as it is", "__path__[0]"),
+        ("ordinary user", "os.environ['DSH_HOME']"),
+        ("as it is", "os.getcwd()"),
+        ("no namespaces", "os.getcwd()"),
+    ],
+    indirect=["any_dsh"],
+)
 def test_a_path_that_a_plugin_saves_lasts_as_long_as_the_plugin(any_dsh, where):
     dsh = any_dsh
     dsh("plugin", "add", wheel(dsh.root, "a", code=REMEMBERS.format(where=where) + REPORTER))
