@@ -9,11 +9,11 @@ from dsh.core.errors import DshError
 from dsh.plugin_manager.claims import Claims, claims_of, taken_meanwhile
 from dsh.plugin_manager.loosening import loosenings
 from dsh.plugin_manager.refusal import refusal
+from dsh.plugin_manager.remembered import remembered_by
 from dsh.plugin_manager.trial import Scope, Trial, run_trial
 from dsh.plugin_manager.trial_process import TrialProcess
 from dsh.profiles.departed import offered_rows
 from dsh.profiles.faults import Fault
-from dsh.profiles.generations import read_pointer
 from dsh.profiles.manifest import Manifest
 from dsh.profiles.package import HOST_NAME, Package
 from dsh.profiles.plan import Plan, boot_error, make_plan
@@ -66,25 +66,7 @@ def verify(
     # With no live generation to read, the measure is a profile with no plugins.
     measure = before or make_plan(after.snapshot._replace(manifest=Manifest({})))
     reasons = loosenings(measure, after, _adapters(after, trial))
-    return Verdict(before, after, trial, warnings, reasons, claims, _remembered(after, trial))
-
-
-def _remembered(plan: Plan, trial: Trial) -> dict[str, list[int]]:
-    """A plugin that did not mount keeps what it had, and may have saved the live generation."""
-    snapshot = plan.snapshot
-    if not snapshot.profile.exists():
-        return trial.remembered
-    pointer = read_pointer(snapshot.profile)
-    theirs = [step for step in plan.steps.values() if step.package not in snapshot.host.packages]
-    tried = {step.package or step.target for step in theirs}
-    kept = {
-        name: numbers
-        for name, numbers in pointer.remembered.items()
-        if name in snapshot.inventory.pins and name not in tried
-    }
-    for name in (step.package or step.target for step in theirs if step.id not in trial.mounted):
-        kept[name] = sorted({*pointer.remembered.get(name, ()), pointer.live})
-    return kept | {n: sorted({*each, *kept.get(n, ())}) for n, each in trial.remembered.items()}
+    return Verdict(before, after, trial, warnings, reasons, claims, remembered_by(after, trial))
 
 
 def _adapters(plan: Plan, trial: Trial) -> set[str]:
@@ -113,13 +95,16 @@ def _harm(
     known = [*old.faults, *old.doubts, *_unserved(before, old)]
     if brought := _brought(faults, known, fresh):
         return brought
-    if old.facts and trial.facts:
-        faults = list(endangered(Tried(before, old), Tried(after, trial)))
-        faults += _brought(
-            taken_meanwhile(claims, trial), taken_meanwhile(claims_of(before, before, old), old), ()
-        )
-    else:  # neither environment starts, so nothing can be said for new code
-        faults = trial.faults if fresh and not trial.facts else []
+    # These end a trial at their first error, so they would hide what new code does after it.
+    blinding = [fault for fault in trial.faults if fault.kind in ("environment", "request")]
+    if blinding and (fresh or after.steps.keys() - before.steps.keys()):
+        hint = "nothing new can be tried until that is mended; `dsh doctor` says how"
+        return [fault._replace(hint=hint) for fault in blinding]
+    if not (old.facts and trial.facts):
+        return []
+    taken = taken_meanwhile(claims_of(before, before, old), old)
+    faults = list(endangered(Tried(before, old), Tried(after, trial)))
+    faults += _brought(taken_meanwhile(claims, trial), taken, ())
     # An adapter that knows of trials may register nothing in one.
     may_serve = any("llm" in trial.facts["inject"].get(row, ()) for row in trial.aware)
     return faults or ([] if may_serve else _brought(unserved, known, ()))

@@ -122,6 +122,14 @@ def test_a_bundle_that_mounts_and_lets_no_turn_run_is_refused(dsh, case):
     assert cause in refused(dsh, "plugin", "add", "--yes", wheel(dsh.root, "a", **options))
 
 
+def test_a_request_that_fails_in_this_shell_lets_nothing_new_in(dsh):
+    code = "import os\n" + SECTION.format("os.environ['TOKEN']")
+    dsh("plugin", "add", wheel(dsh.root, "a", code=code), env={"TOKEN": "t"})
+    hidden = wheel(dsh.root, "b", code=SECTION.format("1/0").replace("mine", "other"))
+    assert "nothing new can be tried" in refused(dsh, "plugin", "add", hidden)
+    dsh("plugin", "disable", "a")
+
+
 def test_a_section_that_needs_a_connection_passes_and_makes_none(dsh, index):
     fetches = SECTION.format(f"urllib.request.urlopen({index.url + '/section'!r}).read()")
     waits = "inject = ['prompt']\ndef apply(ctx):\n    client = None if ctx.trial else 'ready'\n"
