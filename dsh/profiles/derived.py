@@ -11,12 +11,12 @@ def read_derived(path: Path, **fields: type) -> dict[str, Any] | None:
         record = json.loads(path.read_bytes())
     except (OSError, ValueError):
         return None
-    if not isinstance(record, dict) or _holds_null(record):
+    if not isinstance(record, dict) or holds_null(record):
         return None
     return record if all(type(record.get(name)) is kind for name, kind in fields.items()) else None
 
 
-def _holds_null(record: dict[str, Any]) -> bool:
+def holds_null(record: dict[str, Any]) -> bool:
     values: list[Any] = [record]
     for value in values:
         if isinstance(value, dict | list):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from dsh.core.errors import DshError
 from dsh.core.storage import check_version, lock, write_document
+from dsh.profiles.derived import holds_null
 from dsh.profiles.home import Profile
 
 VERSION = 1
@@ -36,7 +37,8 @@ def read_pointer(profile: Profile) -> Pointer:
             f"{profile.pointer_file} is damaged, and the profile has no generation",
             "restore it from a copy, or delete that file to start with no plugins",
         )
-    spare = stored_pointer(profile.spare_pointer_file) or Pointer(0, 0, {})
+    # Without it, any generation may be remembered, until the next change's trial shows which are.
+    spare = stored_pointer(profile.spare_pointer_file) or Pointer(0, 0, {}, {"": finished})
     live = spare.live if spare.live in finished else finished[-1]
     return spare._replace(live=live, last=max(spare.last, finished[-1]))
 
@@ -51,7 +53,8 @@ def stored_pointer(file: Path) -> Pointer | None:
         return None
     check_version(document, VERSION, file)
     fields: list[Any] = [({"remembered": {}} | document).get(name) for name in Pointer._fields]
-    return Pointer(*fields) if list(map(type, fields)) == [int, int, dict, dict] else None
+    is_sound = list(map(type, fields)) == [int, int, dict, dict] and not holds_null(document)
+    return Pointer(*fields) if is_sound else None
 
 
 def switch(profile: Profile, pointer: Pointer) -> None:

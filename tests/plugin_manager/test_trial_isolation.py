@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.damage import DAMAGES
 from tests.support.namespaces import RIGHTS, available
 from tests.support.packages import REPORTER, wheel
 from tests.support.profiles import directory, refused, tools, whole_tree, write_patch
@@ -115,3 +116,15 @@ def test_a_path_that_a_plugin_saves_lasts_as_long_as_the_plugin(any_dsh, where):
     assert "a" in tools(dsh)
     dsh("plugin", "remove", "a")
     assert dsh("profile", "gc", "--keep", "1").stdout == "Deleted generations: 2, 3\n"
+
+
+@pytest.mark.parametrize("files", ["profile.json", "profile.json*"])
+def test_a_saved_path_outlasts_damage_to_the_pointer(dsh, files):
+    code = REMEMBERS.format(where="__path__[0]") + REPORTER
+    dsh("plugin", "add", wheel(dsh.root, "a", code=code))
+    tools(dsh)
+    dsh("plugin", "add", wheel(dsh.root, "b"))
+    for file in directory(dsh).glob(files):
+        DAMAGES["nulls further in"](file)
+    dsh("profile", "gc", "--keep", "1")
+    assert "a" in tools(dsh)
