@@ -2,33 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
-from typing import TypeVar
+from collections.abc import Collection, Sequence
 
 from packaging.specifiers import SpecifierSet
 
 from dsh.core.errors import DshError
+from dsh.core.terminal import warn
 from dsh.plugin_manager import indexes
 from dsh.plugin_manager.apply import Change, switch_to
+from dsh.plugin_manager.choosing import resolve_and_build
 from dsh.plugin_manager.fitness import graph_of
-from dsh.plugin_manager.held_back import held_back
 from dsh.plugin_manager.lockfile import Pins
 from dsh.plugin_manager.origins import recorded_origin
 from dsh.plugin_manager.outcome import Outcome
 from dsh.plugin_manager.provenance import Provenance
 from dsh.plugin_manager.queries import known
-from dsh.plugin_manager.resolver import Step, Wanted, resolve
+from dsh.plugin_manager.resolver import Wanted
 from dsh.plugin_manager.sources import fetch
 from dsh.plugin_manager.specs import Spec
-from dsh.plugin_manager.staging import PythonIsCapped, stage
+from dsh.plugin_manager.staging import stage
 from dsh.plugin_manager.uv import progress
 from dsh.profiles.manifest import Indexes, Manifest, Requirement
 from dsh.profiles.package import normalized
 from dsh.profiles.snapshot import Snapshot
-
-T = TypeVar("T")
-_OLDER_VERSIONS = 30
-"""How often to go back a release in search of one that runs on this Python."""
 
 
 def add(change: Change, specs: Sequence[Spec], *, disabled: bool = False) -> Outcome:
@@ -42,10 +38,11 @@ def update(change: Change, names: Sequence[str]) -> Outcome:
     direct = [each for n, each in live.manifest.requirements.items() if n in chosen or not names]
     indirect = live.inventory.pins.keys() - live.manifest.requirements.keys()
     indirect = indirect & {*chosen} if names else indirect
-    given = indexes.without_reminders(change.uv.given, [each.indexes for each in direct])
     provenance = Provenance(live)
-    if not names:
-        provenance.check_is_for_all(given)
+    if names:
+        given = indexes.without_reminders(change.uv.given, [each.indexes for each in direct])
+    else:
+        given = provenance.for_all(change.uv.given)
     moved = provenance.moved_by(given, chosen or [each.name for each in direct])
     concerned = [*(each.name for each in direct), *sorted(indirect)]
     lost = {n: e for n in concerned if n not in moved and (e := provenance.lost_source(n))}
@@ -55,7 +52,7 @@ def update(change: Change, names: Sequence[str]) -> Outcome:
     specs = [Spec(r.kind, r.name, tuple(r.extras), r.specifier, r.location) for r in found]
     wanted = want(change, specs, given=given)
     wanted = wanted._replace(upgrade={*wanted.named, *indirect}, moved=moved)
-    outcome = _apply(change, wanted, " ".join(["update", *chosen]), chosen)
+    outcome = _apply(change, wanted, " ".join(["update", *chosen]), asked=chosen)
     return outcome._replace(warnings=[*lost.values(), *outcome.warnings])
 
 
@@ -142,9 +139,12 @@ def want(
 def try_on(change: Change, wanted: Wanted) -> tuple[Snapshot, list[DshError]]:
     """Resolve and build a generation that the profile will not switch to."""
     live, manifest = change.live, Manifest(dict(wanted.requirements))
-    return _resolved(change, wanted, lambda pins: stage(change.transaction, live, manifest, pins))[
-        0
-    ]
+    built, _, warnings = resolve_and_build(
+        live, wanted, change.uv, lambda pins: stage(change.transaction, live, manifest, pins)
+    )
+    for warning in warnings:
+        warn(warning.message, warning.hint)
+    return built
 
 
 def _just_removed(live: Snapshot, given: str) -> bool:
@@ -156,37 +156,13 @@ def _just_removed(live: Snapshot, given: str) -> bool:
 def _apply(change: Change, wanted: Wanted, label: str, asked: Collection[str] = ()) -> Outcome:
     progress("Resolving")
     manifest = Manifest(dict(wanted.requirements), label)
-    outcome, steps, warnings = _resolved(change, wanted, lambda x: switch_to(change, manifest, x))
-    for step in steps:
-        warnings += [*step.warnings, *held_back(step, change.live, wanted, {*wanted.named, *asked})]
+    outcome, chosen, warnings = resolve_and_build(
+        change.live, wanted, change.uv, lambda pins: switch_to(change, manifest, pins), asked
+    )
     before = Provenance(change.live)
     moves = [
         f"~ {name} now comes from {origin}"
-        for name, pin in {n: pin for step in steps for n, pin in step.chosen.items()}.items()
-        if name in wanted.moved and (origin := recorded_origin(pin)) != before.origin(name)
+        for name in sorted(chosen.keys() & wanted.moved.keys())
+        if (origin := recorded_origin(chosen[name])) != before.origin(name)
     ]
     return outcome._replace(lines=[*outcome.lines, *moves], warnings=[*warnings, *outcome.warnings])
-
-
-def _resolved(
-    change: Change, wanted: Wanted, build: Callable[[Pins], T]
-) -> tuple[T, list[Step], list[DshError]]:
-    """Resolve and `build`, going back from any version that turns out not to run on this Python."""
-    uv = change.uv._replace(preload=("dsh.profiles.scan", "email.parser", "email.policy"))
-    caps: list[PythonIsCapped] = []
-    for _ in range(_OLDER_VERSIONS):
-        excluded = [f"{each.name}!={each.version}" for cap in caps for each in cap.packages]
-        try:
-            pins, steps = resolve(change.live, wanted._replace(excluded=excluded), uv)
-        except DshError:
-            if not caps:
-                raise
-            break
-        try:
-            result = build(pins)
-        except PythonIsCapped as cap:
-            caps.append(cap)
-        else:
-            notes = [DshError(f"an older release was taken: {x.message}") for x in caps[:1]]
-            return result, steps, notes
-    raise caps[0]

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection
 
 from dsh.core.errors import DshError
+from dsh.plugin_manager.solver import PROJECT
 from dsh.plugin_manager.specs import UNRELATED, unrelated
 from dsh.plugin_manager.uv import UvError, indent
 from dsh.profiles.host import Host
@@ -34,6 +35,7 @@ def is_unreachable(error: UvError) -> bool:
 def plain(error: UvError) -> str:
     """uv's words, less the paths of the wheels that stand in for installed packages."""
     text = re.sub(r" \(from file://\S+\)| @ file://\S+", "", error.output)
+    text = re.sub(rf"{PROJECT} depends on", "you require", text)
     return re.sub(r"(?m)^(Using|warning: Requirements file) .*\n", "", text).strip()
 
 

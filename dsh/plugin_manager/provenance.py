@@ -8,9 +8,17 @@ from functools import cached_property
 
 from dsh.core.errors import DshError
 from dsh.plugin_manager.fitness import Graph, graph_of
-from dsh.plugin_manager.indexes import locations, of_environment, overridden
+from dsh.plugin_manager.indexes import locations, of_environment, overridden, without_reminders
 from dsh.plugin_manager.lockfile import is_from_index
-from dsh.plugin_manager.origins import Origin, is_stranded, origin_of, owners_of, places, source_of
+from dsh.plugin_manager.origins import (
+    Origin,
+    including,
+    is_stranded,
+    origin_of,
+    owners_of,
+    places,
+    source_of,
+)
 from dsh.profiles.manifest import Indexes, Requirement
 from dsh.profiles.snapshot import Snapshot
 
@@ -29,7 +37,7 @@ class Provenance:
         return owners_of(name, self.graph.above([name]), self._requirements)
 
     def origin(self, name: str) -> Origin | None:
-        return origin_of(self._pins[name], self.owners(name)) if self._is_from_index(name) else None
+        return origin_of(self._pins[name], self.owners(name)) if self.is_from_index(name) else None
 
     def source(self, name: str) -> Indexes:
         """The options that a package was found with. A new one takes the environment's."""
@@ -39,7 +47,7 @@ class Provenance:
         return source_of(origin, self.owners(name)) if origin else of_environment()
 
     def is_stranded(self, name: str) -> bool:
-        return self._is_from_index(name) and is_stranded(self._pins[name], self.origin(name))
+        return self.is_from_index(name) and is_stranded(self._pins[name], self.origin(name))
 
     def moved_by(self, given: Indexes, names: Collection[str]) -> dict[str, Indexes]:
         """The packages that a command's options part from their origin, with their new source.
@@ -50,7 +58,7 @@ class Provenance:
         if not locations(given):
             return {}
         moved = {}
-        for name in filter(self._is_from_index, self.graph.below(names)):
+        for name in filter(self.is_from_index, self.graph.below(names)):
             origin, owners = self.origin(name), self.owners(name)
             before = self.source(name) if origin else source_of(None, owners)
             after = overridden(before, given)
@@ -61,19 +69,29 @@ class Provenance:
                     overridden(x.indexes, given) if x.name in names else x.indexes for x in owners
                 ]
                 kept = {place for each in sources for place in places(each)}
+                dropped = {place for each in owners for place in places(each.indexes)} - kept
                 is_moved = name not in self._requirements and (
-                    origin not in kept if origin else all(x.name in names for x in owners)
+                    origin in dropped if origin else all(x.name in names for x in owners)
                 )
             if is_moved:
                 moved[name] = after
         return moved
 
-    def check_is_for_all(self, given: Indexes) -> None:
-        """One option must not take the place of several sources, unless they are named."""
+    def for_all(self, given: Indexes) -> Indexes:
+        """What a command that names no package means by its options.
+
+        A URL that some package has only gives a password. A new one must not take the place of
+        several sources.
+        """
+        if not locations(given):
+            return given
+        origins = [origin for name in self._pins if (origin := self.origin(name))]
+        known = [*(x.indexes for x in self._requirements.values()), including(Indexes(), origins)]
+        given = without_reminders(given, known)
         sources = [
             each.indexes
             for name, each in self._requirements.items()
-            if any(map(self._is_from_index, self.graph.below([name])))
+            if any(map(self.is_from_index, self.graph.below([name])))
         ]
         for option, is_given, values in (
             ("--index", given.extra, {x.extra for x in sources}),
@@ -86,6 +104,7 @@ class Provenance:
                     f"the packages have different sources, and {option} would replace them all",
                     f"name those that it is for: {command}",
                 )
+        return given
 
     def lost_source(self, name: str) -> DshError | None:
         """Why a package cannot be updated, if it cannot."""
@@ -100,7 +119,7 @@ class Provenance:
         hint = f"to give it one: {self._live.profile.command(fix)}"
         return DshError(f"{name} has no source to update from: {why}", hint)
 
-    def _is_from_index(self, name: str) -> bool:
+    def is_from_index(self, name: str) -> bool:
         if each := self._requirements.get(name):
             return each.kind == "index" and name in self._pins
         return name not in self._live.host.first_party and is_from_index(self._pins.get(name, {}))

@@ -20,6 +20,7 @@ from dsh.plugin_manager.origins import (
     file_host,
     including,
     owners_of,
+    places,
     recorded_origin,
     source_of,
 )
@@ -27,7 +28,7 @@ from dsh.plugin_manager.provenance import Provenance
 from dsh.plugin_manager.solver import Problem, solve, trace
 from dsh.plugin_manager.sources import first_party_wheel
 from dsh.plugin_manager.specs import UNRELATED, unrelated
-from dsh.plugin_manager.storing import storable
+from dsh.plugin_manager.storing import served_by, storable
 from dsh.plugin_manager.uv import Uv, UvError
 from dsh.plugin_manager.wheels import bare, kept_file, pin_wheel, stub
 from dsh.profiles.environment import LockEntry
@@ -89,6 +90,7 @@ class _Resolver:
         self.base, self.wanted, self.uv, self.pins = base, wanted, uv, base.inventory.pins
         self.provenance = Provenance(base)
         self.graph = self.provenance.graph
+        self.identified: dict[str, Origin | None] = {}
         self.subjects = [n for n in wanted.requirements if n in wanted.named or n in wanted.built]
         self.lacking = self.graph.lacking(self.pins) if wanted.repair else set()
         # A change is refused only for the faults that it brings, so uv is not shown present ones.
@@ -130,8 +132,7 @@ class _Resolver:
         for number, (source, names) in enumerate(turns, 1):
             later = {name for _, each in turns[number:] for name in each}
             if not hopeful:
-                can_wait = later & self.pins.keys() & free - self.wanted.built.keys()
-                later -= can_wait
+                later -= (free & self.pins.keys()) - self.wanted.built.keys()
             # Where a source's packages will do as they are, its index is not contacted.
             may_rest = names.isdisjoint([*self.subjects, *self.wanted.upgrade, *self.lacking])
             try:
@@ -147,23 +148,26 @@ class _Resolver:
     def _turn(
         self, source: Indexes, free: set[str], later: set[str], settled: Pins
     ) -> tuple[Pins, Step]:
+        """Only `free` may move. `later` are left to other turns; `settled` had theirs."""
         wanted, host = self.wanted, self.base.host
         held = {name: self.pins[name] for name in self.pins.keys() - free - later - settled.keys()}
+        self._identify(free)
         origins = {name: origin for name in free if (origin := self._origin(name))}
         uv = self.uv._replace(indexes=including(source, origins.values()))
-        fixed = {n: o for n, pin in settled.items() if (o := recorded_origin(pin))}
-        asked = free & {*wanted.upgrade} | {*wanted.named} - held.keys() - later - settled.keys()
+        # What an earlier turn chose is not installed yet, so uv must read its metadata again.
+        fixed = {name: origin for name, pin in settled.items() if (origin := recorded_origin(pin))}
+        known = {n: self.pins[n] for n in free & self.pins.keys()} | {n: settled[n] for n in fixed}
+        upgrade = free & {*wanted.upgrade}
+        asked = upgrade | ({*wanted.named} - held.keys() - later - settled.keys())
         problem = Problem(
-            {n: self._line(each) for n, each in wanted.requirements.items() if n not in later},
-            self._files(held, uv),
-            {name: stub(self._stubs, bare(name, "0")) for name in later},
-            {n: self.pins[n] for n in free - {*wanted.upgrade} if n in self.pins}
-            | {name: settled[name] for name in fixed},
-            origins | fixed,
-            [*wanted.excluded, *(f"{name}=={settled[name]['version']}" for name in fixed)],
-            [] if uv.is_offline else [f"--refresh-package={name}" for name in asked],
-            {n for n in free if n in self.pins and "wheels" not in self.pins[n]}
-            | {name for name in fixed if "wheels" not in settled[name]},
+            lines={n: self._line(x) for n, x in wanted.requirements.items() if n not in later},
+            files=self._files(held, uv),
+            waived={name: stub(self._stubs, bare(name, "0")) for name in later},
+            preferred={name: pin for name, pin in known.items() if name not in upgrade},
+            origins=origins | fixed,
+            constraints=[*wanted.excluded, *(f"{n}=={settled[n]['version']}" for n in fixed)],
+            flags=[] if uv.is_offline else [f"--refresh-package={name}" for name in asked],
+            without_wheels={name for name, pin in known.items() if "wheels" not in pin},
         )
         solution = solve(uv, problem)
         found, came_from = trace(uv, problem, solution)
@@ -218,7 +222,22 @@ class _Resolver:
 
     def _origin(self, name: str) -> Origin | None:
         is_anew = name in self.wanted.moved or name in self.wanted.built
-        return None if is_anew else self.provenance.origin(name)
+        return None if is_anew else self.identified.get(name) or self.provenance.origin(name)
+
+    def _identify(self, names: set[str]) -> None:
+        """Where a pin does not tell its origin, ask each place whether it has those very files."""
+        unknown = {
+            name: self.pins[name]
+            for name in names - self.identified.keys() - self.wanted.moved.keys()
+            if self.provenance.is_from_index(name) and not self._origin(name)
+        }
+        self.identified |= dict.fromkeys(unknown)
+        sources = (each.indexes for name in unknown for each in self.provenance.owners(name))
+        for source in dict.fromkeys(sources):
+            for place in reversed(places(source)):  # the default index has most of them
+                for name in served_by(place, unknown, self.uv._replace(indexes=source)):
+                    self.identified[name] = place
+                    del unknown[name]
 
     def _source(self, name: str) -> Indexes:
         if name in self.wanted.moved:

@@ -20,6 +20,7 @@ from dsh.plugin_manager.uv import Uv, UvError
 from dsh.plugin_manager.uv_settings import user_settings
 from dsh.profiles.manifest import Indexes
 
+PROJECT = "dsh-profile"  # what uv is told that it resolves for, where it needs a project
 _ANNOTATED = r"(?m)^([a-z0-9-]+)(?:==| @ )\S+ *(?:# via (.*))?\n(?: +# from (\S+))?"
 
 
@@ -37,6 +38,7 @@ class Problem(NamedTuple):
     constraints: Sequence[str] = ()
     flags: Sequence[str] = ()
     without_wheels: Collection[str] = ()
+    """Those among `origins` that can only be had by building."""
 
 
 class Solution(NamedTuple):
@@ -70,9 +72,21 @@ def solve(uv: Uv, problem: Problem) -> Solution:
                 raise
             routes = dict(origins)
             continue
-        if unrouted.isdisjoint(solution.pins):
+        # uv may have gone back to a release that does without a package, for want of its real one.
+        more = unrouted & solution.pins.keys() or _shadowed(uv, {n: origins[n] for n in unrouted})
+        if not more:
             return solution
-        routes |= {name: origins[name] for name in unrouted & solution.pins.keys()}
+        routes |= {name: origins[name] for name in more}
+
+
+def _shadowed(uv: Uv, origins: Mapping[str, Origin]) -> set[str]:
+    """Those that a search would find in another place than their origin."""
+    flags = ["--no-deps", *(f"--only-binary={name}" for name in origins)]
+    try:
+        listed = _listing(uv, Problem({n: n for n in origins}, flags=flags), {}) if origins else {}
+    except UvError:
+        return set()
+    return {name for name, (_, origin) in listed.items() if origin != origins[name]}
 
 
 def trace(uv: Uv, problem: Problem, solution: Solution) -> tuple[Pins, dict[str, Origin]]:
@@ -90,14 +104,25 @@ def trace(uv: Uv, problem: Problem, solution: Solution) -> tuple[Pins, dict[str,
     same = problem._replace(
         constraints=[f"{n}=={pins[n]['version']}" for n in from_index], flags=()
     )
-    words = ["--annotation-style=line", "--emit-index-annotation"]
-    with _compiled(uv, same, routes, "listing.txt", words) as (listing, _):
-        rows = re.findall(_ANNOTATED, listing.read_text("utf-8"))
-    links = ((parent, name) for name, via, _ in rows for parent in via.split(", "))
+    listed = _listing(uv, same, routes)
+    links = ((parent, name) for name, (parents, _) in listed.items() for parent in parents)
     needed = reach(problem.lines, links)
-    known = {address(each.url or _default_index(uv)): each for each in reversed(searched)}
-    origins = {name: known.get(address(url), Origin(address(url))) for name, _, url in rows if url}
+    origins = {name: origin for name, (_, origin) in listed.items() if origin}
     return {name: pin for name, pin in pins.items() if name in needed}, origins | routes
+
+
+def _listing(
+    uv: Uv, problem: Problem, routes: Mapping[str, Origin]
+) -> dict[str, tuple[list[str], Origin | None]]:
+    """For each package of the solution, what requires it and where it was found."""
+    words = ["--annotation-style=line", "--emit-index-annotation"]
+    with _compiled(uv, problem, routes, "listing.txt", words) as (listing, _):
+        rows = re.findall(_ANNOTATED, listing.read_text("utf-8"))
+    known = {address(each.url or _default_index(uv)): each for each in reversed(places(uv.indexes))}
+    return {
+        name: (via.split(", "), known.get(address(url), Origin(address(url))) if url else None)
+        for name, via, url in rows
+    }
 
 
 def _lock(uv: Uv, problem: Problem, routes: Mapping[str, Origin], flags: list[str]) -> Solution:
@@ -125,7 +150,7 @@ def _compiled(
             return f"{scratch.name}/{name}"  # uv would split a whole path at its spaces
 
         if routes:
-            project = {"name": "dsh-profile", "version": "0", "dependencies": [*lines, *routes]}
+            project = {"name": PROJECT, "version": "0", "dependencies": [*lines, *routes]}
             sources = {name: {"index": tables[origin]["name"]} for name, origin in routes.items()}
             settings = {"sources": sources, "index": list(tables.values())}
             document = tomli_w.dumps({"project": project, "tool": {"uv": settings}})

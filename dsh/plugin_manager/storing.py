@@ -12,7 +12,7 @@ from dsh.plugin_manager.lockfile import Pins, artifacts, file_name
 from dsh.plugin_manager.origins import Origin, recorded_origin, with_origin
 from dsh.plugin_manager.remote import download
 from dsh.plugin_manager.solver import Problem, solve
-from dsh.plugin_manager.uv import Uv
+from dsh.plugin_manager.uv import Uv, UvError
 from dsh.plugin_manager.wheels import keep
 from dsh.profiles.environment import LockEntry
 from dsh.profiles.home import Profile
@@ -45,6 +45,23 @@ def found_again(pins: Pins, origins: dict[str, Origin], uv: Uv) -> Pins:
     lines = {name: f"{name}=={pin['version']}" for name, pin in pins.items()}
     refresh = [] if uv.is_offline else [f"--refresh-package={name}" for name in pins]
     return solve(uv, Problem(lines, origins=origins, flags=["--no-deps", *refresh])).pins
+
+
+def served_by(place: Origin, pins: Pins, uv: Uv) -> set[str]:
+    """The pins whose very files that place has."""
+    try:
+        found = found_again(pins, dict.fromkeys(pins, place), uv) if pins else {}
+    except UvError as error:
+        if len(pins) == 1 or "No solution" not in error.output:
+            return set()
+        return {name for name, pin in pins.items() if served_by(place, {name: pin}, uv)}
+    return {
+        name for name in found.keys() & pins.keys() if _hashes(found[name]) & _hashes(pins[name])
+    }
+
+
+def _hashes(pin: LockEntry) -> set[str]:
+    return {digest for table in artifacts(pin) for digest in table.get("hashes", {}).values()}
 
 
 def signed_again(pins: Pins, uv: Uv) -> Pins:

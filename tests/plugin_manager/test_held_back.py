@@ -21,6 +21,7 @@ def test_the_hosts_pins_that_hold_a_dependency_back_are_named(dsh, index):
         "telemetry needs importlib-metadata>=1,<2",
     ):
         assert part in added.stderr
+    assert "big 1.79, not 1.190" in dsh("plugin", "update").stderr
 
 
 def test_a_pin_of_the_profile_is_named_with_the_command_that_moves_it(dsh, index):

@@ -1,6 +1,7 @@
 """A package, and what came with it, moves only within its own source."""
 
 import json
+import re
 import shutil
 import sys
 import tomllib
@@ -9,6 +10,7 @@ import pytest
 
 from dsh.plugin_manager.lockfile import lock_text
 from tests.e2e.test_installed import another_python
+from tests.support.cli import NOWHERE
 from tests.support.index import Index
 from tests.support.installing import install
 from tests.support.packages import library, sdist, wheel
@@ -106,7 +108,8 @@ def test_a_new_plugin_moves_a_shared_dependency_within_that_ones_source(dsh, ind
 
     dsh("plugin", "remove", "b")  # the source outlives the plugin that named it
     library(b.directory, "shared", "3.0")
-    assert moves(dsh("plugin", "update")) == {"shared==3.0"}
+    assert moves(dsh("plugin", "update", "--index", b.url)) == {"shared==3.0"}
+    assert moves(dsh("plugin", "update", "a", "--find-links", dsh.cwd)) == set()
 
 
 def test_sources_that_cannot_both_move_stay_where_they_fit(dsh, index, vendors):
@@ -181,6 +184,25 @@ def test_a_pin_of_unknown_origin_moves_only_on_the_server_of_its_files(dsh, inde
     wheel(index.directory, "a", "9.0")
     assert "name its source" in dsh("plugin", "update").stderr
     assert plugins(dsh)["a"][0] == "1.0"
+
+
+def test_a_pin_whose_files_are_on_another_server_is_traced_by_its_hashes(dsh, index, vendors):
+    private = vendors[0]
+    library(index.directory, "leaf")
+    library(index.directory, "dep", "0.1")  # with no leaf, so a way out for uv
+    library(index.directory, "dep", requires=["leaf<3"])
+    library(private.directory, "core")
+    wheel(private.directory, "a", requires=["dep", "core"])
+    dsh("plugin", "add", "a", "--index", private.url)
+
+    def on_a_file_server(pin):
+        return json.loads(re.sub(r"http://[\d.:]+", NOWHERE, json.dumps(without_origin(pin))))
+
+    edit_pins(dsh, on_a_file_server)
+    for name, genuine, stranger in (("leaf", index, private), ("core", private, index)):
+        library(genuine.directory, name, "2.0")
+        library(stranger.directory, name, "9.0")
+    assert moves(dsh("plugin", "update")) == {"leaf==2.0", "core==2.0"}
 
 
 def test_a_wheel_for_another_python_is_sought_only_at_its_origin(dsh, index, vendors):
