@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -21,6 +22,7 @@ from dsh.profiles.snapshot import Snapshot
 
 # dsh's own stores, which may be huge, and which no plugin needs in order to mount.
 _NOT_COPIED = {"sessions", "checkpoints", "cache", "locks", "hosts", "profiles"}
+_STALE_SECONDS = 3600
 
 
 class Scene(NamedTuple):
@@ -79,6 +81,12 @@ def copied(snapshot: Snapshot, is_staged: bool) -> Iterator[Scene]:
 
 @contextmanager
 def _scratch() -> Iterator[Path]:
+    # A dsh that was killed may have left one, with a copy of the stored keys in it.
+    for left in Path(tempfile.gettempdir()).glob("dsh-trial-*"):
+        with suppress(OSError):
+            status = left.lstat()
+            if status.st_uid == os.geteuid() and status.st_mtime < time.time() - _STALE_SECONDS:
+                shutil.rmtree(left, ignore_errors=True)
     with tempfile.TemporaryDirectory(prefix="dsh-trial-", ignore_cleanup_errors=True) as directory:
         yield Path(directory).resolve()
 

@@ -1,5 +1,7 @@
 """Nothing that a trial does outlives it, and a plugin that behaves well passes all the same."""
 
+import os
+
 import pytest
 
 from tests.support.damage import DAMAGES
@@ -128,3 +130,10 @@ def test_a_saved_path_outlasts_damage_to_the_pointer(dsh, files):
         DAMAGES["nulls further in"](file)
     dsh("profile", "gc", "--keep", "1")
     assert "a" in tools(dsh)
+
+
+def test_a_trial_leaves_no_scratch_directory_and_clears_an_old_one(dsh):
+    old, recent = (dsh.write(f"tmp/dsh-trial-{each}/home/keys", "").parents[1] for each in "ab")
+    os.utime(old, (0, 0))
+    dsh("plugin", "add", wheel(dsh.root, "a"), env={"TMPDIR": str(old.parent)})
+    assert list(old.parent.glob("dsh-*")) == [recent]
