@@ -5,13 +5,17 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from dsh.core.agent.app import App, Invocation
-    from dsh.core.agent.loop import Agent, Agents, ModelChoice, RequestError, Retry, TurnResult
+    from dsh.core.agent.agents import Agents
+    from dsh.core.agent.app import App, Invocation, Reloader
+    from dsh.core.agent.commands import Commands
+    from dsh.core.agent.loop import Agent, ModelChoice, RequestError, Retry, TurnResult
     from dsh.core.agent.prompt import Prompt
+    from dsh.core.context import Context, Service
     from dsh.core.credentials import Credentials
     from dsh.core.errors import DshError
     from dsh.core.kernel.config_model import PluginConfig
-    from dsh.core.kernel.context import Context, CustomEvent, Disposer, Next, Service
+    from dsh.core.kernel.scope import Disposer, Next
+    from dsh.core.kernel.specs import CustomEvent, EventSpec
     from dsh.core.llm.assembler import BlockAssembler
     from dsh.core.llm.chunks import (
         BlockEnd,
@@ -27,6 +31,7 @@ if TYPE_CHECKING:
     )
     from dsh.core.llm.messages import (
         Block,
+        ImageBlock,
         Message,
         ReasoningBlock,
         TextBlock,
@@ -44,8 +49,10 @@ if TYPE_CHECKING:
         secret_variables,
     )
     from dsh.core.secrets import looks_secret, without_passwords
+    from dsh.core.session.catalog import SessionSummary
     from dsh.core.session.format import Event
     from dsh.core.session.log import Session
+    from dsh.core.session.results import ToolFailure, ToolResult
     from dsh.core.session.store import Sessions
     from dsh.core.terminal import printable, report_error, show, warn
     from dsh.core.tools.approval import Approval
@@ -56,38 +63,47 @@ if TYPE_CHECKING:
         Deny,
         ToolCall,
         ToolError,
-        ToolFailure,
-        ToolResult,
     )
+    from dsh.core.tools.confinement import Permissions, ProcessResult, Sandbox
     from dsh.core.tools.decorator import tool
     from dsh.core.tools.definition import ToolDefinition, ToolOutput, define_tool
     from dsh.core.tools.registry import Tools
+    from dsh.core.with_profile import with_profile
 
 _MODULES = {
-    "agent.app": "App Invocation",
-    "agent.loop": "Agent Agents ModelChoice RequestError Retry TurnResult",
+    "agent.agents": "Agents",
+    "agent.app": "App Invocation Reloader",
+    "agent.commands": "Commands",
+    "agent.loop": "Agent ModelChoice RequestError Retry TurnResult",
     "agent.prompt": "Prompt",
+    "context": "Context Service",
     "credentials": "Credentials",
     "errors": "DshError",
     "kernel.config_model": "PluginConfig",
-    "kernel.context": "Context CustomEvent Disposer Next Service",
+    "kernel.scope": "Disposer Next",
+    "kernel.specs": "CustomEvent EventSpec",
     "llm.assembler": "BlockAssembler",
     "llm.chunks": "BlockEnd BlockStart Chunk Finish FinishKind LlmFailure "
     "ReasoningDelta TextDelta ToolCallDelta Usage",
-    "llm.messages": "Block Message ReasoningBlock TextBlock ToolCallBlock ToolResultBlock",
+    "llm.messages": "Block ImageBlock Message ReasoningBlock TextBlock ToolCallBlock "
+    "ToolResultBlock",
     "llm.routes": "GenerateOptions Llm LlmAdapter",
     "redaction": "cut_end cut_start hide_secret hide_secrets_of redact reserve_key "
     "secret_variables",
     "secrets": "looks_secret without_passwords",
+    "session.catalog": "SessionSummary",
     "session.format": "Event",
     "session.log": "Session",
+    "session.results": "ToolFailure ToolResult",
     "session.store": "Sessions",
     "terminal": "printable report_error show warn",
     "tools.approval": "Approval",
-    "tools.calls": "Allow Ask Decision Deny ToolCall ToolError ToolFailure ToolResult",
+    "tools.calls": "Allow Ask Decision Deny ToolCall ToolError",
+    "tools.confinement": "Permissions ProcessResult Sandbox",
     "tools.decorator": "tool",
     "tools.definition": "ToolDefinition ToolOutput define_tool",
     "tools.registry": "Tools",
+    "with_profile": "with_profile",
 }
 
 __all__ = [
@@ -102,6 +118,7 @@ __all__ = [
     "BlockEnd",
     "BlockStart",
     "Chunk",
+    "Commands",
     "Context",
     "Credentials",
     "CustomEvent",
@@ -110,9 +127,11 @@ __all__ = [
     "Disposer",
     "DshError",
     "Event",
+    "EventSpec",
     "Finish",
     "FinishKind",
     "GenerateOptions",
+    "ImageBlock",
     "Invocation",
     "Llm",
     "LlmAdapter",
@@ -120,14 +139,19 @@ __all__ = [
     "Message",
     "ModelChoice",
     "Next",
+    "Permissions",
     "PluginConfig",
+    "ProcessResult",
     "Prompt",
     "ReasoningBlock",
     "ReasoningDelta",
+    "Reloader",
     "RequestError",
     "Retry",
+    "Sandbox",
     "Service",
     "Session",
+    "SessionSummary",
     "Sessions",
     "TextBlock",
     "TextDelta",
@@ -157,6 +181,7 @@ __all__ = [
     "show",
     "tool",
     "warn",
+    "with_profile",
     "without_passwords",
 ]
 

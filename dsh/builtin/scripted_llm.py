@@ -1,6 +1,7 @@
 """`scripted-llm`: a model that follows a script, so that everything else can be real."""
 
 import json
+import sys
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -71,8 +72,13 @@ class Scripted(LlmAdapter):
 
 def _calls_made(messages: Sequence[Message]) -> int:
     """Each turn plays the script anew. The last call's id says how far it has come."""
-    last = messages[-1].content[0] if messages else None
-    return int(last.call_id.rpartition("-")[2]) if isinstance(last, ToolResultBlock) else 0
+    for message in reversed(messages):
+        if message.role == "assistant":  # it has said its final text, and a plugin has sent more
+            return sys.maxsize
+        if not message.origin:
+            last = message.content[0]
+            return int(last.call_id.rpartition("-")[2]) if isinstance(last, ToolResultBlock) else 0
+    return 0
 
 
 def apply(ctx: Context, config: Config) -> None:

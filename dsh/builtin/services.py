@@ -2,7 +2,18 @@
 
 from dataclasses import dataclass
 
-from dsh import Agents, Approval, Context, Credentials, Llm, ModelChoice, Prompt, Sessions, Tools
+from dsh import (
+    Agents,
+    Approval,
+    Commands,
+    Context,
+    Credentials,
+    Llm,
+    ModelChoice,
+    Prompt,
+    Sessions,
+    Tools,
+)
 
 
 class ToolsPlugin:
@@ -51,6 +62,12 @@ class ApprovalPlugin:
     @staticmethod
     def apply(ctx: Context) -> None:
         ctx.provide("approval", Approval(ctx))
+
+
+class CommandsPlugin:
+    @staticmethod
+    def apply(ctx: Context) -> None:
+        ctx.provide("commands", Commands(ctx))
 
 
 class CredentialsPlugin:

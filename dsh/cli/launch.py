@@ -16,10 +16,10 @@ from typing import Any, TextIO
 
 from dsh.cli.leaving import leave_within
 from dsh.core.agent.app import Invocation
+from dsh.core.context import Context
 from dsh.core.errors import DshError
-from dsh.core.kernel.context import Context
 from dsh.core.terminal import show, warn
-from dsh.profiles.boot import booted
+from dsh.profiles.boot import booted, enter
 from dsh.profiles.failure import Failure
 from dsh.profiles.plan import NO_APP, Plan
 
@@ -86,6 +86,7 @@ def _launch(plan: Plan, run: Callable[[Context, TextIO], Awaitable[int]]) -> int
         return status
 
     try:
+        enter(plan.snapshot)
         return asyncio.run(main())
     except asyncio.CancelledError:
         return 130

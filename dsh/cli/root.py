@@ -1,12 +1,19 @@
 """The top level, where a word that is no command is a task."""
 
+import os
+import re
+import sys
 from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
 from dsh import __version__
-from dsh.cli import info, keys, plugin, profile, run, session
+from dsh.cli import common, info, keys, plugin, profile, run, session
 from dsh.cli.common import SYNONYMS, Group, Usage
+from dsh.core.errors import DshError
+from dsh.core.terminal import printable
+from dsh.profiles.home import DEFAULT_PROFILE
 
 
 class Root(Group):
@@ -16,6 +23,12 @@ class Root(Group):
             # Options before the command, or between its two words, are the command's.
             own = words[: 2 if isinstance(self.commands[args[words[0]]], Group) else 1]
             args = [*(args[at] for at in own), *(x for at, x in enumerate(args) if at not in own)]
+        elif (
+            words
+            and "--" not in args[: words[0]]
+            and args[words[0]] in _offered(args, args[words[0]])
+        ):
+            return self._hand_over(ctx, args, words[0])
         elif args and not ctx.resilient_parsing and not {"--help", "-h", "--version"} & options:
             # After an unknown option, words cannot be told from values; `run` will report it.
             if options <= {name for each in run.run.params for name in each.opts}:
@@ -23,10 +36,22 @@ class Root(Group):
             args = ["run", *args]
         return super().parse_args(ctx, args)
 
+    def _hand_over(self, ctx: click.Context, args: list[str], at: int) -> list[str]:
+        """What follows a package's command is its own, but for --profile and --verbose."""
+        ours, theirs, later = args[:at], [], iter(args[at + 1 :])
+        for word in later:
+            if word.partition("=")[0] in ("--profile", "--verbose"):
+                ours += [word, next(later, "")] if word == "--profile" else [word]
+            else:
+                theirs += [word, *later] if word == "--" else [word]
+        self.add_command(run.plugin_command, args[at])
+        return super().parse_args(ctx, [args[at], *ours, "--", args[at], *theirs])
+
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[Any]:
         if incomplete.startswith("-"):
             return run.run.shell_complete(click.Context(run.run), incomplete)
-        return super().shell_complete(ctx, incomplete)
+        added = (name for name in _offered([]) if name.startswith(incomplete))
+        return [*super().shell_complete(ctx, incomplete), *map(CompletionItem, added)]
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         version = [each for each in self.params if each.name == "version"]
@@ -35,6 +60,9 @@ class Root(Group):
         with formatter.section("Options"):
             formatter.write_dl([record for record in records if record])
         self.format_commands(ctx, formatter)
+        if added := _offered(sys.argv[1:]):
+            with formatter.section("Commands of this profile's plugins"):
+                formatter.write_dl(sorted((name, printable(text)) for name, text in added.items()))
 
     def _refuse_mistyped(self, arguments: list[str]) -> None:
         words = " ".join(arguments).lower().split()
@@ -65,6 +93,21 @@ class Root(Group):
         word = SYNONYMS.get(words[0], words[0])
         inner = (f"{name} {word}" for name, commands in groups.items() if word in commands)
         return near or next(inner, None)
+
+
+def _offered(args: list[str], word: str = "any") -> dict[str, str]:
+    """The commands of the profile that `args` choose, with their help; none for a `word` that is
+    plainly a task."""
+    if not re.fullmatch(r"[\w-]+", word):
+        return {}
+    from dsh.cli.plugin_commands import offered
+
+    chosen = re.findall(r"\0--profile[=\0]([^\0]*)", "\0".join(["", *args]))
+    name = chosen[-1] if chosen else os.environ.get("DSH_PROFILE") or DEFAULT_PROFILE
+    try:
+        return {command: offer.help for command, offer in offered(common.profile(name)).items()}
+    except (Usage, DshError):  # whichever command runs says so
+        return {}
 
 
 def _sort_arguments(args: list[str]) -> tuple[list[int], set[str]]:

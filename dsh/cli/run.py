@@ -46,6 +46,7 @@ def boot_options(command: F) -> F:
             multiple=True,
             help="Add a package for this run only.",
         ),
+        click.option("--yes", is_flag=True, help="Consent to what --with loosens."),
         common.patch_option,
     ):
         command = option(command)
@@ -96,13 +97,32 @@ def run(
 @click.command(cls=Command)
 @boot_options
 @session_options
-def chat(latest: bool, resume: str | None, **boot: Any) -> int:
+@click.option("--only-try", is_flag=True, hidden=True, help="For /reload: would it boot?")
+def chat(latest: bool, resume: str | None, only_try: bool, **boot: Any) -> int:
     """Hold a conversation in the terminal."""
+    from dsh.cli.launch import run_app
+    from dsh.cli.reloading import Restart, require_boot
+
     _one_session(latest, resume)
     plan = _plan(**boot, chat=True)
-    from dsh.cli.launch import run_app
+    if only_try:
+        require_boot(plan)
+        return 0
+    restart = Restart(plan.snapshot.profile.name, boot)
+    status = run_app(plan, resume=resume, continue_latest=latest, reloader=restart)
+    restart.if_arranged()
+    return status
 
-    return run_app(plan, resume=resume, continue_latest=latest)
+
+@click.command(cls=Command)
+@boot_options
+@click.argument("name")
+@click.argument("args", nargs=-1)
+def plugin_command(name: str, args: tuple[str, ...], **boot: Any) -> None:
+    """What `dsh NAME ARGS` comes to, where NAME is a package's command."""
+    from dsh.cli.plugin_command import run_command
+
+    run_command(_plan(**boot), name, args)
 
 
 @click.command(cls=Command)
@@ -122,6 +142,7 @@ def _plan(
     model: tuple[str, str] | None,
     permission: str | None,
     safe: bool,
+    yes: bool,
     chat: bool = False,
 ) -> Plan:
     from pathlib import Path
@@ -140,7 +161,7 @@ def _plan(
     if specs:
         from dsh.plugin_manager.trying import open_with
 
-        snapshot = open_with(profile, specs)
+        snapshot = open_with(profile, specs, yes)
     else:
         snapshot = open_profile(profile)
     return make_plan(snapshot, Overlays([Path(each) for each in patches], model, permission, chat))
@@ -154,7 +175,9 @@ def _dump(plan: Plan, defaults: bool) -> int:
     from dsh.profiles.plan import boot_error
 
     snapshot = plan.snapshot
-    rows, faults, warnings = compose(bundle_layers(snapshot), {}) if defaults else plan.composition
+    rows, faults, warnings, _ = (
+        compose(bundle_layers(snapshot), {}) if defaults else plan.composition
+    )
     for warning in warnings:
         warn(warning.message, warning.hint)
     if faults:

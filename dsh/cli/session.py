@@ -16,17 +16,11 @@ def session() -> None:
 def list_(as_json: bool) -> None:
     """List the sessions, the newest first."""
 
-    from dsh.core.errors import DshError
     from dsh.core.session import catalog
-    from dsh.core.terminal import local_time, warn
+    from dsh.core.terminal import local_time
 
     records = []
-    for path in catalog.newest_first(common.home() / "sessions"):
-        try:
-            found = catalog.summarize(path)
-        except DshError as error:
-            warn(error.message, error.hint)
-            continue
+    for found in catalog.summaries(common.home() / "sessions"):
         task = found.task if as_json else " ".join(found.task.split())[:60]
         records.append({**found._asdict(), "updated": local_time(found.updated), "task": task})
     common.listing(records, as_json, "No sessions yet")
@@ -44,7 +38,7 @@ def show(session_id: str, as_json: bool) -> None:
     path = catalog.find(common.home() / "sessions", session_id)
     with open(path, "rb") as file:
         for event in Reader(file, path):
-            if line := event.to_json() if as_json else transcript_line(event):
+            if line := event.to_json(path.stem) if as_json else transcript_line(event):
                 common.out(line)
 
 

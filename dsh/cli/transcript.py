@@ -19,6 +19,9 @@ def transcript_line(event: Event) -> str | None:
             text = f"{data['name']} {data['arguments']}"
         case "tool/result":
             text = _text(data["content"]) or "(empty)"
+        case "session/replace":
+            said = (f"{each['role']}: {_text(each['content'])}" for each in data["messages"])
+            text = "\n".join([f"messages {data['start']} up to {data['end']} give way to:", *said])
         case "turn/end":
             reason = data["reason"]
             text = ": ".join(
@@ -31,4 +34,6 @@ def transcript_line(event: Event) -> str | None:
 
 
 def _text(content: Any) -> str:
-    return "\n".join(block["text"] for block in content if block["type"] == "text")
+    return "\n".join(
+        block.get("text", "(image)") for block in content if block["type"] in ("text", "image")
+    )

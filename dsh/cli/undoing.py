@@ -6,18 +6,19 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import NoReturn
 
-from dsh.core.kernel.mounting import Entry, Kernel, Launch
+from dsh.core.context import new_kernel
+from dsh.core.kernel.state import Entry, Surroundings
 from dsh.profiles.host import load_host
 
 
 def undo_last_turn(home: Path, session_id: str | None, force: bool) -> tuple[list[str], list[str]]:
     """A line for each file, and the notes."""
     targets = load_host(home).dsh.plugins
-    names = ("sessions", "checkpoints")
+    names = ("sessions", "dsh-checkpoints")
     entries = [Entry(name, name, partial(resolve_name, targets[name]), {}) for name in names]
 
     async def run() -> tuple[list[str], list[str]]:
-        kernel = Kernel(Launch(home, Path.cwd()))
+        kernel = new_kernel(Surroundings(home, Path.cwd()))
         try:
             await kernel.mount(entries, _fail)
             files, notes = kernel.ctx.get("checkpoints").undo(session_id, force)

@@ -22,6 +22,7 @@ from dsh.plugin_manager.sources import fetch
 from dsh.plugin_manager.specs import Spec
 from dsh.plugin_manager.staging import stage
 from dsh.plugin_manager.uv import progress
+from dsh.profiles.layers import layers_of
 from dsh.profiles.manifest import Indexes, Manifest, Requirement
 from dsh.profiles.package import normalized
 from dsh.profiles.snapshot import Snapshot
@@ -65,7 +66,12 @@ def remove(change: Change, names: Sequence[str]) -> Outcome:
     }
     pins = {name: pin for name, pin in live.inventory.pins.items() if name in needed}
     outcome = switch_to(change, Manifest(remaining, f"remove {' '.join(chosen)}"), pins)
-    stays = [f"~ {name} stays as a dependency, with no rows" for name in chosen if name in pins]
+    included = _included(live, remaining)
+    stays = [
+        f"~ {name} stays as a dependency, {included.get(name, 'with no rows')}"
+        for name in chosen
+        if name in pins
+    ]
     return outcome._replace(lines=[*outcome.lines, *stays])
 
 
@@ -81,7 +87,15 @@ def set_enabled(change: Change, names: Sequence[str], enabled: bool) -> Outcome:
             )
         requirements[name] = requirements[name]._replace(enabled=enabled)
     label = f"{'enable' if enabled else 'disable'} {' '.join(chosen)}"
-    return switch_to(change, Manifest(requirements, label), live.inventory.pins)
+    outcome = switch_to(change, Manifest(requirements, label), live.inventory.pins)
+    included = {} if enabled else _included(live, requirements)
+    stays = [f"~ {name} stays in use, {included[name]}" for name in chosen if name in included]
+    return outcome._replace(lines=[*outcome.lines, *stays])
+
+
+def _included(live: Snapshot, requirements: dict[str, Requirement]) -> dict[str | None, str]:
+    layers = layers_of(live, *(name for name, each in requirements.items() if each.enabled))
+    return {layer.package: f"with its rows, since {layer.root} includes it" for layer in layers}
 
 
 def want(

@@ -30,6 +30,11 @@ from dsh.profiles.snapshot import Snapshot
 from dsh.profiles.verbose import show_traceback
 from dsh.profiles.yaml_writer import to_yaml
 
+_LOAD_COMMAND = """
+import click, pkgutil, sys
+assert isinstance(pkgutil.resolve_name(sys.argv[1]), click.Command), "it is no click command"
+"""
+
 
 class Check(NamedTuple):
     package: str
@@ -55,6 +60,7 @@ def check(text: str, patches: list[Path], test: bool, **options: Any) -> Check:
             findings = [Finding(each.message, each.hint or "") for each in faults]
             findings += lint(staged, package)
             adds = _try(staged, name, patches, findings)
+            findings += _load_commands(staged, name)
             if test:
                 opened.commit(staged)
                 findings += _run_tests(Change(opened, opened.live()), Path(spec.location))
@@ -86,14 +92,28 @@ def _try(staged: Snapshot, name: str, patches: list[Path], findings: list[Findin
     return list(_additions(plan, name, trial.facts))
 
 
+def _load_commands(staged: Snapshot, name: str) -> Iterator[Finding]:
+    """No boot imports these, so no trial does."""
+    for command, target in staged.inventory.packages[name].commands.items():
+        words = [str(staged.environment.python), "-Ic", _LOAD_COMMAND, target]
+        done = subprocess.run(
+            words, capture_output=True, errors="replace", stdin=subprocess.DEVNULL
+        )
+        if done.returncode:
+            cause = done.stderr.strip().rpartition("\n")[2]
+            fix = "name a click command in its dsh.cli entry point, as module:object"
+            yield Finding(f"`dsh {command}` cannot be loaded: {cause}", fix)
+
+
 def _additions(plan: Plan, name: str, facts: dict[str, Any]) -> Iterator[str]:
     yield from (f"plugin {each}" for each in plan.snapshot.inventory.packages[name].plugins)
+    yield from (f"command dsh {each}" for each in plan.snapshot.inventory.packages[name].commands)
     for row in plan.rows.values():
         if any(touch.layer.package == name for touch in row.touches):
             own = row.touches[0].layer.package == name
             yield f"row {row.id}" if own else f"a change to the row {row.id}"
     owners = {step.owner for step in plan.steps.values() if step.package == name}
-    for kind in ("tool", "route", "service"):
+    for kind in ("tool", "route", "service", "command"):
         yield from (f"{kind} {each}" for each, by in facts.get(kind, {}).items() if by in owners)
 
 

@@ -21,7 +21,7 @@ def claims_of(before: Plan | None, after: Plan, trial: Trial) -> Claims:
     unmounted = after.steps.keys() - trial.mounted
     claims = {row: old[row] for row in sorted(unmounted) if isinstance(old.get(row), list)}
     rows = {step.owner: step.id for step in after.steps.values()}
-    for kind in ("tool", "route", "service"):
+    for kind in ("tool", "route", "service", "command"):
         for name, owner in trial.facts.get(kind, {}).items():
             if rows.get(owner) in trial.mounted:
                 claims.setdefault(rows[owner], []).append(f"the {kind} {name!r}")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from dsh.core.errors import DshError
-from dsh.core.kernel.config import folded
+from dsh.core.kernel.config_keys import folded
 from dsh.plugin_manager.integrity import Finding, examine_files
 from dsh.plugin_manager.opening import open_profile
 from dsh.plugin_manager.trial import Scope, run_trial
@@ -42,6 +42,8 @@ def examine(profile: Profile) -> Report:
         f"dsh {live.host.dsh.version} on Python {platform.python_version()}",
         f"profile {profile.name!r}, generation {live.directory.name}, in {profile.directory}",
     ]
+    left_out = [*plan.composition.left_out, *trial.facts.get("left out", [])]
+    notes += [f"left out: {each}" for each in left_out]
     if "sandbox" in trial.facts:
         backend, guarantees = trial.facts["sandbox"]
         notes += [f"sandbox: {backend or 'none'}", *(f"  {each}" for each in guarantees)]

@@ -12,7 +12,7 @@ from dsh.core.errors import DshError
 from dsh.profiles.graph import Edge, walk
 from dsh.profiles.host import Host
 from dsh.profiles.manifest import Requirement
-from dsh.profiles.package import Package
+from dsh.profiles.package import HOST_NAME, OWN_COMMANDS, Package
 
 # What gets into wheels by mistake, or is only there to be read.
 _STRAY_PACKAGES = ("test", "tests", "doc", "docs", "example", "examples", "benchmark", "benchmarks")
@@ -120,6 +120,8 @@ def _claims(package: Package, host: Host, strays: Collection[str]) -> Iterator[t
         if name.partition(".")[0] not in strays:
             yield "import package", name
     yield from (("entry-point name", name) for name in package.plugins)
+    commands = OWN_COMMANDS if package.name == HOST_NAME else package.commands
+    yield from (("command", name) for name in commands)
     for path, digest in package.shared.items():
         if digest and path.partition("/")[0] not in strays and not _PAPERWORK.fullmatch(path):
             yield "file", path
@@ -127,7 +129,7 @@ def _claims(package: Package, host: Host, strays: Collection[str]) -> Iterator[t
 
 def _agree(one: Package, other: Package, kind: str, name: str) -> bool:
     """An import package is shared if its own file is the same in both, or idle in one."""
-    if kind == "entry-point name":
+    if kind in ("entry-point name", "command"):
         return False
     stem = name.replace(".", "/")
     paths = [name] if kind == "file" else [f"{stem}/__init__.py", f"{stem}.py"]

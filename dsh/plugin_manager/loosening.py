@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from dsh.core.kernel.config import folded
+from dsh.core.kernel.config_keys import folded
 from dsh.plugin_manager.row_values import UNSET, difference, shown
 from dsh.profiles.compose import Row
 from dsh.profiles.plan import Plan
@@ -37,7 +37,7 @@ def _guards(before: Plan, after: Plan) -> Iterator[str]:
         old, new = _enabled(before, name), _enabled(after, name)
         if old and not new:
             yield f"turns off the row {name!r}"
-        elif new and new.name != (old.name if old else name):
+        elif new and new.name not in ([old.name] if old else [name, f"dsh-{name}"]):
             was = old.name if old else UNSET
             yield f"replaces the row {name!r} ({difference(('name',), was, new.name)})"
         elif old and new and new.optional and not old.optional:

@@ -74,8 +74,8 @@ def _bundleless(before: Snapshot, after: Snapshot) -> Iterator[DshError]:
     patch = after.profile.patch_file
     for name in after.manifest.requirements:
         is_news = name not in before.manifest.requirements or before.has_bundle(name)
-        if is_news and not after.has_bundle(name):
-            package = after.package(name)
+        package = after.package(name)
+        if is_news and not after.has_bundle(name) and not (package and package.commands):
             plugin = next(iter(package.plugins), None) if package else None
             yield DshError(
                 f"{name} declares no dsh.bundle — installed as a plain dependency",

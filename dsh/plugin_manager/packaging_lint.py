@@ -25,7 +25,7 @@ def lint(staged: Snapshot, package: Package) -> Iterator[Finding]:
         series = ".".join(staged.host.dsh.version.split(".")[:2])
         fix = f'add "{HOST_NAME}>={series}" to `dependencies` in pyproject.toml'
         yield Finding("it does not declare which versions of dsh it works with", fix)
-    if not package.plugins and not package.bundles:
+    if not (package.plugins or package.bundles or package.commands):
         fix = 'add [project.entry-points."dsh.plugins"] to pyproject.toml'
         yield Finding("it declares no dsh.plugins or dsh.bundle entry point", fix)
 

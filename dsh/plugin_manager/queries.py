@@ -41,11 +41,14 @@ def details(live: Snapshot, given: str) -> dict[str, Any]:
 
     name = known(live, given, indirect=True)
     requirement, package = live.manifest.requirements.get(name), live.package(name)
-    layers = layers_of(live, name) if requirement else []
+    every = layers_of(live, name)
+    layers = [layer for layer in every if layer.package == name]
     operations = [each for layer in layers for each in layer.operations]
     errors = (layer.error.message for layer in layers if layer.error)
     optional = {
         "commit": requirement and requirement.commit,
+        "includes": [layer.package for layer in every if layer.package != name],
+        "commands": package and list(package.commands),
         "problem": live.inventory.unfit.get(name) or next(errors, None),
     }
     return {

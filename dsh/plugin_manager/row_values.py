@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from dsh.core.kernel.config import folded
+from dsh.core.kernel.config_keys import folded
 from dsh.core.secrets import in_settings, looks_secret, without_passwords
 from dsh.profiles.compose import Row
 from dsh.profiles.yaml_reader import Env
@@ -44,7 +44,7 @@ def shown(value: Any, keys: tuple[str, ...] = ()) -> str:
     if isinstance(value, Env):
         default = [shown(each, (*keys, value.name)) for each in value.default]
         name = _word(value.name)
-        return f"!env [{name}, {default[0]}]" if default else f"!env {name}"
+        return f"{value.tag} [{name}, {default[0]}]" if default else f"{value.tag} {name}"
     if isinstance(value, Mapping):
         pairs = (f"{_word(key)}: {shown(each, (*keys, key))}" for key, each in value.items())
         return f"{{{', '.join(pairs)}}}"

@@ -84,6 +84,7 @@ def _attempt(
             {directory.name, directory.resolve().name},
             scope.libraries,
             scope.sandbox,
+            snapshot.profile._replace(home=scene.home).data,
         )
 
         def at_home(text: str) -> str:

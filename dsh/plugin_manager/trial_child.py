@@ -14,9 +14,11 @@ import traceback
 from pathlib import Path
 from typing import Any, TextIO
 
+from dsh.core.agent.commands import Commands
+from dsh.core.context import new_kernel
 from dsh.core.errors import DshError, describe
 from dsh.core.kernel.events import PLUGIN_ERRORS
-from dsh.core.kernel.mounting import Kernel, Launch
+from dsh.core.kernel.state import Surroundings
 from dsh.core.redaction import redact
 from dsh.plugin_manager.trial_orders import Orders
 from dsh.plugin_manager.trial_overlay import cover
@@ -77,7 +79,9 @@ def _tell(report: TextIO, *message: object) -> None:
 class _Child:
     def __init__(self, orders: Orders, report: TextIO) -> None:
         self._orders, self._report, self._watch = orders, report, Watch()
-        self._kernel = Kernel(Launch(orders.scene.home, Path.cwd(), orders.trusted_paths, True))
+        self._kernel = new_kernel(
+            Surroundings(orders.scene.home, Path.cwd(), orders.trusted_paths, True, orders.data)
+        )
         self._kernel.progress = lambda phase, entry: self._at(entry.id, phase)
         self._kernel.report = lambda problem: _tell(report, "leftover", redact(problem))
         self._injects: dict[str, list[str]] = {}
@@ -114,6 +118,9 @@ class _Child:
         ctx = self._kernel.ctx
         services = {name: by for name, (by, _) in self._kernel.services.items()}
         facts: dict[str, Any] = {"service": services, "inject": self._injects}
+        facts["left out"] = self._kernel.left_out
+        if isinstance(commands := ctx.get("commands"), Commands):
+            facts["command"] = {f"/{name}": by for name, by in commands.owners().items()}
         try:
             facts["tool"] = ctx.tools.owners() if ctx.get("tools") else {}
             facts["route"] = ctx.llm.routes() if ctx.get("llm") else {}
@@ -132,7 +139,7 @@ class _Child:
             _tell(self._report, "libraries failed", Failure.of(error))
         self._watch.offline = True
         try:
-            await rehearse_request(self._kernel.ctx)
+            await rehearse_request(self._kernel.ctx, self._orders.scene.scratch)
         except PLUGIN_ERRORS as error:
             # A DshError is a plugin's considered answer, such as that a key is missing.
             if not (self._watch.wanted_network or isinstance(error, DshError)):

@@ -18,6 +18,7 @@ class Orders(NamedTuple):
     """Load the host's libraries too, since the profile's may have come between them."""
     sandbox: bool
     """Describe the sandbox, which starts a process."""
+    data: Path
 
     @property
     def stack_file(self) -> Path:

@@ -4,12 +4,16 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from importlib import import_module
+from pathlib import Path
 
-from dsh.core.kernel.context import Context
+from dsh.core.agent.agents import Agents
+from dsh.core.agent.loop import Agent
+from dsh.core.context import Context
 from dsh.core.llm.chunks import BlockEnd, BlockStart, Chunk, Finish, TextDelta
 from dsh.core.llm.contract import chunk_problem
 from dsh.core.llm.messages import Message, TextBlock
 from dsh.core.llm.routes import GenerateOptions
+from dsh.core.session.log import Session
 
 
 async def load_host_libraries() -> None:
@@ -25,14 +29,19 @@ async def load_host_libraries() -> None:
             await client.get("http://localhost")
 
 
-async def rehearse_request(ctx: Context) -> None:
+async def rehearse_request(ctx: Context, scratch: Path) -> None:
     """Put a request together, and pass it and an answer through the listeners.
 
-    There is no session, so no observer takes it for a real turn.
+    No observer hears of its session, so none takes it for a real turn.
     """
     model = ctx.get("agent-default-model")
     if not all(map(ctx.get, ("agent-default-model", "prompt", "tools"))):
         return
+    if isinstance(ctx.get("agents"), Agents):
+        session = Session(scratch / "trial.jsonl", ctx.workspace, lambda *_: None, lambda _: None)
+        session.append("user/message", {"content": [{"type": "text", "text": "Hello"}]})
+        agent = Agent(ctx, session, model, ctx.tools, None, None, 1)
+        await ctx.waterfall("agent/pre-step", agent, last=lambda agent: None)
     messages = [Message("user", (TextBlock("Hello"),))]
     options = GenerateOptions(
         model.provider, model.model, ctx.prompt.render(), messages, ctx.tools.schemas()

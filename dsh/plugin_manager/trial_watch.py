@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any
 
-from dsh.core.kernel.context import Context
+from dsh.core.context import Context
 
 _NETWORK = {"socket.connect", "socket.getaddrinfo", "socket.gethostbyname", "socket.sendto"}
 _MAX_BYTES_SEARCHED = 2**20

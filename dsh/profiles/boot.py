@@ -6,17 +6,28 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from dsh.core.kernel.context import Context
-from dsh.core.kernel.mounting import Kernel, Launch
+from dsh.core.context import Context, new_kernel
+from dsh.core.errors import DshError
+from dsh.core.kernel.state import Surroundings
 from dsh.profiles import isolation, loading
 from dsh.profiles.failure import Failure
 from dsh.profiles.plan import Plan, boot_error, failed_row, skipped
-from dsh.profiles.verbose import warn_of
+from dsh.profiles.snapshot import Snapshot
+from dsh.profiles.verbose import show_traceback, warn_of
+
+
+def enter(snapshot: Snapshot) -> None:
+    """Make this process one of the profile's."""
+    isolation.enter(snapshot.environment, snapshot.host.links)
+    loading.never_cache(snapshot.editable_paths())
 
 
 @asynccontextmanager
-async def booted(plan: Plan) -> AsyncIterator[Context]:
-    """Mount every row, or none: a row that fails may be the user's security policy."""
+async def booted(plan: Plan, row: str = "dsh") -> AsyncIterator[Context]:
+    """Mount every row, or none: a row that fails may be the user's security policy.
+
+    The process must have entered the profile. The context has the `data` of `row`.
+    """
     snapshot = plan.snapshot
     for warning in plan.warnings:
         warn_of(warning)
@@ -29,9 +40,15 @@ async def booted(plan: Plan) -> AsyncIterator[Context]:
             raise boot_error(snapshot, fault) from None  # the fault has the traceback
         warn_of(skipped(fault))
 
-    kernel = Kernel(Launch(snapshot.profile.home, Path.cwd(), plan.trusted_paths()))
-    isolation.enter(snapshot.environment, snapshot.host.links)
-    loading.never_cache(snapshot.editable_paths())
+    def explain(error: BaseException) -> str:
+        if isinstance(error, DshError):
+            return error.message
+        show_traceback(error)
+        return Failure.of(error).describe(snapshot.packages())
+
+    profile, trusted = snapshot.profile, plan.trusted_paths()
+    surroundings = Surroundings(profile.home, Path.cwd(), trusted, False, profile.data, explain)
+    kernel = new_kernel(surroundings, row)
     try:
         await loading.mount(kernel, plan.steps.values(), failed)
         yield kernel.ctx

@@ -13,10 +13,12 @@ from dsh.profiles.faults import Fault
 class Operation(NamedTuple):
     id: str
     fields: Mapping[str, Any]
-    """Those of name, config, disabled and optional that it sets."""
+    """Those of name, config, disabled, optional and yields that it sets."""
     where: str
     insert: bool = False
     replace: bool = False
+    include: bool = False
+    """Its id names a dependency, whose bundle comes first."""
 
 
 class Layer(NamedTuple):
@@ -29,6 +31,8 @@ class Layer(NamedTuple):
     shared: bool = False
     """It applies to profiles that it cannot know, so an id that matches nothing only warns."""
     error: DshError | None = None
+    root: str | None = None
+    """For a bundle, the added package that it is there for: its own, or one that includes it."""
 
 
 class Touch(NamedTuple):
@@ -44,6 +48,7 @@ class Row(NamedTuple):
     config: Mapping[str, Any] = {}
     disabled: bool = False
     optional: bool = False
+    yields: bool = False
 
     def setter(self, field: str) -> Touch:
         """What last set this field."""
@@ -55,17 +60,22 @@ class Composition(NamedTuple):
     rows: dict[str, Row]
     faults: list[Fault]
     warnings: list[DshError]
+    left_out: list[str]
 
 
 def compose(layers: Iterable[Layer], departed: Mapping[str, str]) -> Composition:
     rows: dict[str, Row] = {}
-    faults, warnings = [], []
+    faults, warnings, left_out = [], [], []
     for layer in layers:
         if layer.error:
             error = layer.error
             faults.append(Fault("layer", None, (error.message,), error.message, error.hint, layer))
         for operation in layer.operations:
             row, touch = rows.get(operation.id), Touch(layer, operation)
+            if row and row.yields and _is_another_row(row, operation):
+                owner = rows.pop(row.id).touches[0].layer.name
+                left_out.append(f"the row {row.id!r} of {owner} gives way to {layer.name}")
+                row = None
             problem = _clash(row, touch) if row else None
             if row is None and "name" not in operation.fields:
                 problem = _no_such_row(operation, rows, departed)
@@ -82,7 +92,13 @@ def compose(layers: Iterable[Layer], departed: Mapping[str, str]) -> Composition
                 rows[row.id] = row._replace(touches=touches, **operation.fields)
             else:
                 rows[operation.id] = Row(operation.id, touches=touches, **operation.fields)
-    return Composition(rows, faults, warnings)
+    return Composition(rows, faults, warnings, left_out)
+
+
+def _is_another_row(row: Row, operation: Operation) -> bool:
+    return operation.insert or (
+        operation.fields.get("name", row.name) != row.name and not operation.replace
+    )
 
 
 def _clash(row: Row, touch: Touch) -> DshError | None:

@@ -9,7 +9,7 @@ def offered_rows(snapshot: Snapshot, *, enabled: bool = True) -> dict[str, str]:
     requirements = snapshot.manifest.requirements
     names = [name for name, each in requirements.items() if enabled or not each.enabled]
     return {
-        operation.id: name
+        operation.id: layer.package or name
         for name in names
         for layer in layers_of(snapshot, name)
         for operation in layer.operations

@@ -10,7 +10,12 @@ from dsh.profiles.yaml_writer import to_yaml
 
 
 def as_mapping(row: Row) -> dict[str, Any]:
-    fields = {"config": row.config, "disabled": row.disabled, "optional": row.optional}
+    fields = {
+        "config": row.config,
+        "disabled": row.disabled,
+        "optional": row.optional,
+        "yields": row.yields,
+    }
     return {"id": row.id, "name": plugin_name(row), **{k: v for k, v in fields.items() if v}}
 
 

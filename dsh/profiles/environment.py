@@ -34,6 +34,11 @@ class Environment(NamedTuple):
         return self.root / "bin" / "python"
 
     @property
+    def scripts(self) -> Path:
+        """Links to its packages' programs. `bash` knows this name, and leaves it off its PATH."""
+        return self.root / "scripts"
+
+    @property
     def site_packages(self) -> Path:
         threads = "t" if "t" in sys.abiflags else ""
         version = f"python{sys.version_info.major}.{sys.version_info.minor}{threads}"

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from dsh.core.errors import DshError, describe
-from dsh.core.kernel.config import ConfigError
+from dsh.core.kernel.config_keys import ConfigError
 from dsh.profiles.origin import Origin, origin_of
 from dsh.profiles.package import Package
 

@@ -64,6 +64,11 @@ class Profile(NamedTuple):
         return self.directory / "generations"
 
     @property
+    def data(self) -> Path:
+        """Holds each row's `ctx.data`."""
+        return self.directory / "plugin-data"
+
+    @property
     def wheels(self) -> Path:
         return self.directory / "wheels"
 

@@ -4,6 +4,7 @@ import os
 import site
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 
 from dsh.profiles.environment import Environment
 
@@ -28,6 +29,21 @@ def enter(environment: Environment, host_entries: Iterable[str]) -> None:
     sys.executable = str(environment.python)
     sys.prefix = sys.exec_prefix = str(environment.root)
     site.addsitedir(str(environment.site_packages))
+    _offer_scripts(environment)
+
+
+def _offer_scripts(environment: Environment) -> None:
+    """Put the packages' programs first on PATH, without `python`, which stays the user's."""
+    own = ("python", "activate", "deactivate", "pydoc")
+    names = [name for name in os.listdir(environment.python.parent) if not name.startswith(own)]
+    for name in names:
+        with suppress(OSError):  # it is there from an earlier start
+            environment.scripts.mkdir(exist_ok=True)
+            (environment.scripts / name).symlink_to(f"../bin/{name}")
+    if names:
+        os.environ["PATH"] = (
+            f"{environment.scripts}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
+        )
 
 
 def _is_standard_library(path: str) -> bool:

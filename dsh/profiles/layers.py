@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,7 @@ from dsh.core.errors import DshError
 from dsh.profiles.compose import Layer, Operation, compose
 from dsh.profiles.home import SAFE_PROFILE
 from dsh.profiles.host import SOURCE
-from dsh.profiles.package import HOST_NAME
+from dsh.profiles.package import HOST_NAME, normalized
 from dsh.profiles.patch import read_patch
 from dsh.profiles.settings import MODEL_ROW, read_settings, settings_file
 from dsh.profiles.snapshot import Snapshot
@@ -57,23 +58,54 @@ def bundle_layers(snapshot: Snapshot) -> list[Layer]:
 
 
 def layers_of(snapshot: Snapshot, *names: str) -> list[Layer]:
-    """The layers that direct requirements bring when they are enabled."""
-    site, layers = str(snapshot.environment.site_packages), []
+    """The layers of these packages when enabled: each once, after those that it includes."""
+    layers: list[Layer] = []
+    taken: set[str] = set()
+
+    def take(name: str, root: str) -> None:
+        if name in taken:
+            return
+        taken.add(name)
+        for layer in _own_layers(snapshot, name):
+            rows, error = [each for each in layer.operations if not each.include], layer.error
+            for include in (each for each in layer.operations if each.include):
+                if not (error := error or _not_includable(snapshot, name, include)):
+                    take(include.id, root)
+            layers.append(layer._replace(operations=rows, error=error, root=root))
+
     for name in names:
-        package, label = snapshot.inventory.packages.get(name), f"bundle {name}"
-        if (package is None or package.bundles) and (problem := unusable(snapshot, name)):
-            error = DshError(f"the package {name} cannot be used: {problem}")
-            layers.append(Layer(label, [], package=name, error=error))
-        elif package:
-            roots = [site, *package.paths]
-            layers += [_bundle(label, name, module, roots) for module in package.bundles.values()]
+        take(name, name)
     return layers
 
 
+def _own_layers(snapshot: Snapshot, name: str) -> list[Layer]:
+    package, label = snapshot.inventory.packages.get(name), f"bundle {name}"
+    if (package is None or package.bundles) and (problem := unusable(snapshot, name)):
+        error = DshError(f"the package {name} cannot be used: {problem}")
+        return [Layer(label, [], package=name, error=error)]
+    if package is None:
+        return []
+    roots = [str(snapshot.environment.site_packages), *package.paths]
+    return [_bundle(label, name, module, roots) for module in package.bundles.values()]
+
+
+def _not_includable(snapshot: Snapshot, name: str, include: Operation) -> DshError | None:
+    lines = snapshot.inventory.packages[name].requires
+    required = {normalized(re.split(r"[^\w.-]", line)[0]) for line in lines}
+    subject = f"{include.where}: {name} includes {include.id}"
+    # Another plugin may have brought it, but could take it away again.
+    if include.id not in required or snapshot.package(include.id) is None:
+        hint = f"add {include.id} to `dependencies` in its pyproject.toml"
+        return DshError(f"{subject}, and does not depend on it", hint)
+    if not snapshot.has_bundle(include.id):
+        return DshError(f"{subject}, which declares no dsh.bundle", "delete that line")
+    return None
+
+
 def unusable(snapshot: Snapshot, name: str) -> str | None:
-    """Why a direct requirement's files are not there, if they are not."""
-    requirement = snapshot.manifest.requirements[name]
-    if requirement.kind == "editable" and not os.path.isdir(requirement.location):
+    """Why a package's files are not there, if they are not."""
+    requirement = snapshot.manifest.requirements.get(name)
+    if requirement and requirement.kind == "editable" and not os.path.isdir(requirement.location):
         return f"its source {requirement.location} is gone"
     return None if snapshot.package(name) else snapshot.inventory.unfit.get(name)
 
@@ -84,7 +116,7 @@ def _bundle(name: str, package: str, module: str, roots: Sequence[str]) -> Layer
     for root in roots:
         if os.path.isfile(path := f"{root}/{relative}"):
             label = relative if root == roots[0] else path  # an editable one can be edited
-            layer = _file(name, Path(path), partial(read_patch, label=label))
+            layer = _file(name, Path(path), partial(read_patch, label=label, is_bundle=True))
             return layer._replace(package=package, shared=True)
     error = DshError(
         f"{package} declares a dsh.bundle, but {relative} is not in the package",

@@ -13,24 +13,31 @@ from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import CodeType
 
-from dsh.core.kernel.mounting import Entry, Kernel
+from dsh.core.context import Context
+from dsh.core.kernel.mounting import Kernel
+from dsh.core.kernel.state import Entry
+from dsh.core.redaction import reserve_key
 from dsh.profiles.step import Step
 
 
 async def mount(
-    kernel: Kernel,
+    kernel: Kernel[Context],
     steps: Iterable[Step],
     failed: Callable[[str, BaseException], None],
     loaded: Callable[[str, object], None] = lambda row, plugin: None,
 ) -> None:
     def load(step: Step) -> object:
-        plugin = _load(step.target)
+        plugin = load_target(step.target)
         loaded(step.id, plugin)
         return plugin
 
-    entries = [
-        Entry(s.id, s.owner, partial(load, s), s.config, s.layer, s.directory) for s in steps
-    ]
+    entries = []
+    for s in steps:
+        for name in s.keys:
+            reserve_key(name)
+        entries.append(
+            Entry(s.id, s.owner, partial(load, s), s.config, s.layer, s.directory, s.yields)
+        )
     await kernel.mount(entries, lambda entry, error: failed(entry.id, error))
 
 
@@ -62,7 +69,7 @@ class _FreshLoader(SourceFileLoader):
         return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)
 
 
-def _load(target: str) -> object:
+def load_target(target: str) -> object:
     if not os.path.isabs(target):
         module, _, attributes = target.partition(":")
         return reduce(getattr, filter(None, attributes.split(".")), importlib.import_module(module))

@@ -5,6 +5,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 HOST_NAME = "dsh-harness"
+OWN_COMMANDS = (
+    *("run", "chat", "tools", "plugin", "profile", "session", "keys", "model", "doctor"),
+    "completion",
+)
 
 
 class Package(NamedTuple):
@@ -23,6 +27,9 @@ class Package(NamedTuple):
     """Where an editable install's code lies."""
     shared: dict[str, str] = {}
     """Its files that another package has too, with digests. An idle `__init__.py` has none."""
+    commands: dict[str, str] = {}
+    """Its `dsh.cli` entry points: name to `module:object`."""
+    summary: str = ""
 
 
 def normalized(name: str) -> str:

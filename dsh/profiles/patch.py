@@ -9,6 +9,7 @@ from typing import Any
 
 from dsh.core.errors import DshError, did_you_mean
 from dsh.profiles.compose import Operation, Row
+from dsh.profiles.package import normalized
 from dsh.profiles.yaml_reader import Map, Seq, read_yaml
 
 VERSION = 1
@@ -18,6 +19,7 @@ _FIELDS: dict[str, tuple[type, str]] = {
     "config": (dict, "a mapping"),
     "disabled": (bool, "true or false"),
     "optional": (bool, "true or false"),
+    "yields": (bool, "true or false"),
     "replace": (bool, "true or false"),
 }
 _SHAPE = "a patch is a list: each entry starts with `- id: ROW` or `- insert:`"
@@ -35,7 +37,9 @@ def plugin_name(row: Row) -> str:
     return os.path.abspath(os.path.join(directory, os.path.expanduser(row.name)))
 
 
-def read_patch(path: Path, label: str | None = None) -> Sequence[Operation]:
+def read_patch(
+    path: Path, label: str | None = None, is_bundle: bool = False
+) -> Sequence[Operation]:
     label = label or str(path)
     document = read_yaml(path, label)
     if document is None:
@@ -49,6 +53,8 @@ def read_patch(path: Path, label: str | None = None) -> Sequence[Operation]:
         if isinstance(entry, Map) and "insert" in entry:
             rows = _inserted(entry, label)
             operations += [_row(row, label, at, insert=True) for at, row in rows]
+        elif isinstance(entry, Map) and "include" in entry:
+            operations.append(_include(entry, f"{label}:{line}", is_bundle))
         elif isinstance(entry, Map) and list(entry) == ["version"]:
             if entry["version"] != VERSION:
                 message = f"{label}:{line}: this dsh reads patches of version {VERSION} only"
@@ -56,6 +62,16 @@ def read_patch(path: Path, label: str | None = None) -> Sequence[Operation]:
         else:
             operations.append(_row(entry, label, line, insert=False))
     return operations
+
+
+def _include(entry: Map, where: str, is_bundle: bool) -> Operation:
+    if not is_bundle:
+        message = f"{where}: only a bundle's patch can include another bundle"
+        raise DshError(message, "add the package to the profile: dsh plugin add NAME")
+    if len(entry) > 1 or not isinstance(entry["include"], str):
+        message = f"{where}: `include` takes one package's name, and has no keys beside it"
+        raise DshError(message, "write `- include: NAME` for each")
+    return Operation(normalized(entry["include"]), {}, where, include=True)
 
 
 def _inserted(entry: Map, label: str) -> list[tuple[int, Any]]:

@@ -9,21 +9,26 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dsh.core.errors import DshError, did_you_mean
+from dsh.core.keys import KeyStore
 from dsh.profiles.compose import Composition, Row, compose
 from dsh.profiles.faults import Fault, Kind
 from dsh.profiles.host import SOURCE
 from dsh.profiles.layers import Overlays, all_layers, unusable
-from dsh.profiles.package import HOST_NAME
 from dsh.profiles.patch import is_file_name, plugin_name
 from dsh.profiles.settings import settings_file
 from dsh.profiles.snapshot import Snapshot
 from dsh.profiles.step import Step
 from dsh.profiles.typescript import is_npm_name, not_python
-from dsh.profiles.variables import unset_variables
+from dsh.profiles.variables import key_names, unset_variables, with_stored_keys
 from dsh.profiles.yaml_reader import resolve_env
 
 if TYPE_CHECKING:
     from dsh.profiles.failure import Failure
+
+# Noted now, since entering a profile changes them. A prefix such as /usr is not all dsh's, and a
+# project may lie inside it.
+_HOST_PYTHON = [sys.executable, sys.argv[0], os.path.dirname(os.__file__)]
+_HOST_PYTHON += [sys.prefix] if sys.prefix != sys.base_prefix else []
 
 NO_APP = DshError(
     "no row provides the `app` service, so there is nothing to run",
@@ -47,15 +52,7 @@ class Plan(NamedTuple):
         """Everything whose content dsh runs, unconfined, on a later start."""
         snapshot = self.snapshot
         host, profile = snapshot.host, snapshot.profile
-        # A prefix such as /usr is not all dsh's, and a project may lie inside it.
-        paths: list[Any] = [sys.prefix] if sys.prefix != sys.base_prefix else []
-        paths += [
-            sys.executable,
-            sys.argv[0],
-            os.path.dirname(os.__file__),
-            SOURCE,
-            *host.dsh.paths,
-        ]
+        paths: list[Any] = [*_HOST_PYTHON, SOURCE, *host.dsh.paths]
         paths += {os.path.dirname(target) for name, target in host.links.items() if name != "dsh"}
         paths += snapshot.editable_paths()
         requirements = snapshot.manifest.requirements.values()
@@ -90,12 +87,14 @@ def make_plan(snapshot: Snapshot, overlays: Overlays | None = None) -> Plan:
 class _Resolver:
     def __init__(self, snapshot: Snapshot) -> None:
         self._host, self._unfit = snapshot.host, snapshot.inventory.unfit
-        packages = snapshot.packages()
+        self._keys, packages = KeyStore(snapshot.profile.home), snapshot.packages()
         self._plugins = {n: (p.name, target) for p in packages for n, target in p.plugins.items()}
         self._imports = {name.partition(".")[0]: p.name for p in packages for name in p.imports}
 
     def resolve(self, row: Row) -> tuple[Step | None, list[Fault]]:
         package, step, faults = None, None, []
+        keys = tuple(key_names(row.config))
+        config = with_stored_keys(row.config, dict(self._keys.secrets())) if keys else row.config
         try:
             if is_npm_name(row.name):
                 raise not_python(row.name, self._host, self._plugins)
@@ -103,16 +102,27 @@ class _Resolver:
             if package in self._unfit:
                 raise DshError(f"{package} does not fit this dsh: {self._unfit[package]}")
             owner, layer = f"row {row.id!r} ({package or target})", row.setter("config").layer
-            step = Step(row.id, target, package, owner, {}, layer.name, layer.directory)
+            step = Step(
+                row.id,
+                target,
+                package,
+                owner,
+                {},
+                layer.name,
+                layer.directory,
+                (),
+                keys,
+                row.yields,
+            )
         except DshError as error:
             fault = _row_fault("plugin", row, package, error.message, error.hint)
             faults.append(fault._replace(causes=(row.name,)))
         try:
-            config = resolve_env(row.config)
+            config = resolve_env(config)
             return step and step._replace(config=config), faults
         except DshError as error:
             # It may well boot in another shell, so this must hide none of the row's other faults.
-            unset = tuple(unset_variables(row.config))
+            unset = tuple(unset_variables(config))
             fault = _row_fault("variable", row, package, error.message, error.hint, missing=())
             return step and step._replace(unset=unset), [*faults, fault._replace(causes=unset)]
 
@@ -175,10 +185,9 @@ def boot_error(snapshot: Snapshot, fault: Fault) -> DshError:
     way_out = "to boot without your plugins and stored patches: dsh --safe TASK"
     if fault.layer and fault.layer.name.startswith("--"):
         way_out = ""  # it came with this command line
-    elif fault.package in snapshot.tried:
+    elif (added := fault.layer and fault.layer.root) in snapshot.tried:
         way_out = "the profile is unchanged; run again without --with"
-    elif fault.package and fault.package != HOST_NAME:
-        verb = "remove" if unusable(snapshot, fault.package) else "disable"
-        command = snapshot.profile.command(f"plugin {verb} {fault.package}")
-        way_out = f"to go on without it: {command}"
+    elif added:
+        verb = "remove" if unusable(snapshot, added) else "disable"
+        way_out = f"to go on without it: {snapshot.profile.command(f'plugin {verb} {added}')}"
     return fault.error(fault.message, "; ".join(filter(None, [fault.hint, way_out])))

@@ -37,6 +37,8 @@ def scan(distribution: Distribution) -> Package:
         extras=metadata.get_all("Provides-Extra") or [],
         plugins=group("dsh.plugins"),
         bundles=group("dsh.bundle"),
+        commands=group("dsh.cli"),
+        summary=metadata.get("Summary") or "",
         imports=import_names(files),
         paths=[line.rstrip() for line in lines if Path(line).is_absolute()],
     )

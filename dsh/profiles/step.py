@@ -16,3 +16,6 @@ class Step(NamedTuple):
     directory: Path | None
     unset: tuple[str, ...] = ()
     """The variables that its config needs and this shell lacks. If there are any, it is empty."""
+    keys: tuple[str, ...] = ()
+    """The names that its config reads with `!key`."""
+    yields: bool = False

@@ -30,18 +30,26 @@ _SLIPS = (
 
 
 class Env(NamedTuple):
-    """`!env NAME` or `!env [NAME, default]`, not yet read."""
+    """`!env NAME`, `!env [NAME, default]` or `!key NAME`, not yet read."""
 
     name: str
     default: tuple[Any, ...]
     where: str
+    tag: str = "!env"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Env) and self[:2] == other[:2]  # wherever each was written
+        return isinstance(other, Env) and (*self[:2], self.tag) == (*other[:2], other.tag)
+
+    def variable(self) -> str | None:
+        value = os.environ.get(self.name)
+        return value if self.tag == "!env" else (value or "").strip() or None
 
     def read(self) -> Any:
-        if self.name in os.environ:
-            return os.environ[self.name]
+        if (value := self.variable()) is not None:
+            return value
+        if self.tag == "!key":
+            message = f"there is no key {self.name}, and {self.where} needs it"
+            raise DshError(message, f"run `dsh keys set {self.name}`, or export {self.name}")
         if not self.default:
             raise DshError(
                 f"the variable {self.name} is not set, and {self.where} needs it",
@@ -150,7 +158,9 @@ class _Builder:
         size, deepest, self._deepest = self._size, self._deepest, 0
         self._grow(event, len(getattr(event, "value", "")) or 1, depth)
         if isinstance(event, yaml.ScalarEvent):
-            as_text = event.tag in ("!", "!env", f"{_CORE}str") or (event.style and not event.tag)
+            as_text = event.tag in ("!", "!env", "!key", f"{_CORE}str") or (
+                event.style and not event.tag
+            )
             value = event.value if as_text else _scalar(event.value)
         elif isinstance(event, yaml.SequenceStartEvent):
             value = self._sequence(depth + 1)
@@ -202,6 +212,13 @@ class _Builder:
 
     def _tagged(self, event: Any, value: Any) -> Any:
         usage = "`!env NAME` or `!env [NAME, default]`"
+        if event.tag == "!key":
+            if not isinstance(value, str) or not re.fullmatch(r"[A-Za-z_]\w*", value):
+                hint = (
+                    "write `!key NAME`, with the key's name, and store it with `dsh keys set NAME`"
+                )
+                raise self._error(event, "this !key is malformed", hint)
+            return Env(value, (), f"{self._label}:{_line(event)}", "!key")
         if event.tag == "!env":
             name, *default = value if isinstance(value, list) and value else [value]
             if not isinstance(name, str) or not re.fullmatch(r"\w+", name) or len(default) > 1:

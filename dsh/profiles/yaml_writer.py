@@ -16,7 +16,7 @@ class _Dumper(yaml.SafeDumper):
 def _represent_env(dumper: _Dumper, env: Env) -> yaml.Node:
     if env.default:
         return dumper.represent_sequence("!env", [env.name, *env.default], flow_style=True)
-    return dumper.represent_scalar("!env", env.name)
+    return dumper.represent_scalar(env.tag, env.name)
 
 
 _Dumper.add_representer(Env, _represent_env)

@@ -4,26 +4,34 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import inspect
 import itertools
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, TypeVar, cast
 
-from dsh.core.agent.loop import ModelChoice
+from dsh.core.agent.loop import Agent, Content, ModelChoice
+from dsh.core.context import Context, new_kernel
 from dsh.core.errors import DshError, did_you_mean
-from dsh.core.kernel.mounting import Entry, Kernel, Launch
+from dsh.core.kernel.state import Entry, Surroundings
 from dsh.core.llm.assembler import BlockAssembler
 from dsh.core.llm.chunks import Chunk, LlmFailure
 from dsh.core.llm.messages import Message, TextBlock
 from dsh.core.llm.routes import GenerateOptions, LlmAdapter
 from dsh.core.redaction import REDACTOR
 from dsh.core.session.log import Event, Session
-from dsh.core.tools.calls import ToolCall, ToolResult
+from dsh.core.session.results import ToolResult
+from dsh.core.tools.calls import ToolCall
+from dsh.core.with_profile import IN_PROFILE
 from dsh.testing.streams import check_stream
+
+if TYPE_CHECKING:
+    import click
+    from click.testing import Result
 
 T = TypeVar("T")
 
-_SERVICES = ("tools", "llm", "sessions", "prompt", "approval", "credentials")
+_SERVICES = ("tools", "llm", "sessions", "prompt", "approval", "credentials", "dsh-commands")
 
 
 class Turn(NamedTuple):
@@ -56,8 +64,11 @@ class Harness:
         """`config` holds the config of the core rows, such as `{"agents": {"maxSteps": 3}}`."""
         self.home, self.workspace = home.resolve(), workspace.resolve()
         self._loop = asyncio.Runner()
-        self._kernel = Kernel(Launch(self.home, self.workspace, tuple(trusted_paths), trial))
+        self._kernel = new_kernel(
+            Surroundings(self.home, self.workspace, tuple(trusted_paths), trial)
+        )
         self._numbers = itertools.count()
+        self._entries: dict[str, Entry] = {}
         self._failures: list[str] = []
         self._kernel.report = self._failures.append
         self.ctx = self._kernel.ctx
@@ -83,17 +94,21 @@ class Harness:
         return self._loop.run(wait())
 
     def mount(self, plugin: object, config: Mapping[str, Any] | None = None) -> str:
-        """Mount a module, an object or an entry-point name. Returns a handle for `unmount`."""
+        """Mount a module, an object or an entry-point name. Returns a handle for `unmount`.
+
+        Mounted again, a plugin has the same `ctx.data`, as it would after a restart.
+        """
         name = plugin if isinstance(plugin, str) else getattr(plugin, "__name__", "plugin")
         loaded = _load(plugin) if isinstance(plugin, str) else plugin
         handle = f"{name}#{next(self._numbers)}"
-        entry = Entry(handle, f"plugin {name!r}", lambda: loaded, config or {}, "the test")
+        entry = Entry(name, f"plugin {name!r}", lambda: loaded, config or {}, "the test")
+        self._entries[handle] = entry
         self.run(self._kernel.mount([entry], _raise))
         return handle
 
     def unmount(self, handle: str) -> None:
         for mount in list(self._kernel.mounted.values()):
-            if mount.entry.id == handle:
+            if mount.entry is self._entries.get(handle):
                 self.run(mount.dispose())
         self._raise_cleanup_failures()
 
@@ -114,26 +129,60 @@ class Harness:
 
     def turn(
         self,
-        task: str = "test",
+        task: Content = "test",
         *,
         calls: Sequence[tuple[str, Mapping[str, Any] | str]] = (),
         final_text: str = "done",
         model: str | None = None,
         session: Session | None = None,
+        agent: Agent | None = None,
     ) -> Turn:
         """Run a turn: of a script that makes `calls`, one a step, or of `model`, `route/name`."""
         script = {"toolCalls": [{"name": n, "args": a} for n, a in calls], "finalText": final_text}
         scripted = None if model else self.mount("scripted-llm", script)
         provider, _, name = (model or "lab-scripted/lab-echo-1").partition("/")
         events: list[Event] = []
-        stop = self.ctx.on("session/event", lambda _session, event: events.append(event))
+
+        def note(of: Session, event: Event) -> None:
+            if agent and of is agent.session:  # and not an agent's that it starts
+                events.append(event)
+
+        stop = self.ctx.on("session/event", note)
         try:
-            agent = self.ctx.agents.create(session, ModelChoice(provider, name, "the test"))
+            choice = ModelChoice(provider, name, "the test")
+            agent = agent or self.ctx.agents.create(session, choice)
+            agent.model = choice
             return Turn(*self.run(agent.run(task)), events, agent.session)
         finally:
             stop()
             if scripted:
                 self.unmount(scripted)
+
+    def agent(self, **options: Any) -> Agent:
+        """An agent to give to `turn` and `command`, with the options of `ctx.agents.create`."""
+        scripted = self.mount("scripted-llm")
+        try:
+            return self.ctx.agents.create(**options)
+        finally:
+            self.unmount(scripted)
+
+    def command(self, line: str, agent: Agent | None = None) -> str | None:
+        """Run a slash command, and return what it shows."""
+        return self.run(self.ctx.commands.run(line, agent or self.agent()))
+
+    def cli(self, command: click.Command, *args: str) -> Result:
+        """Run a `dsh.cli` command. `@with_profile` passes the context of the latest `mount`."""
+        from click.testing import CliRunner
+
+        def call(function: Callable[[Context], Any]) -> Any:
+            result = function(cast(Context, [*self._kernel.mounted.values()][-1].root.ctx))
+            return self.run(result) if inspect.isawaitable(result) else result
+
+        token = IN_PROFILE.set(call)
+        try:
+            return CliRunner().invoke(command, args, catch_exceptions=False)
+        finally:
+            IN_PROFILE.reset(token)
 
     def stream(
         self, adapter: LlmAdapter | str, options: GenerateOptions | None = None

@@ -93,3 +93,27 @@ def test_a_missing_route_lists_the_routes_and_names_the_layer(dsh):
     assert "settings.yaml" in error
     assert "routes: deepseek-official" in error
     assert not list(dsh.home.glob("sessions/*"))
+
+
+DELEGATE = """
+    from dsh import define_tool
+
+    inject = ["agents", "tools"]
+
+    def apply(ctx):
+        async def execute(args, call):
+            return (await ctx.agents.create(tools=[]).run("sub")).text
+
+        ctx.tools.register(define_tool(name="delegate", description="x", execute=execute))
+"""
+
+
+def test_each_event_names_its_session_when_one_agent_starts_another(dsh):
+    dsh.write("delegate.py", DELEGATE)
+    patch = dsh.write("delegate.yml", "- {id: delegate, name: ./delegate.py}")
+    events = dsh.turn(("delegate", {}), args=["--patch", patch]).events
+    parent, child = (event for event in events if event["type"] == "turn/start")
+    assert child["data"]["parent"] == parent["session"] == events[-1]["session"]
+    for session in (parent["session"], child["session"]):
+        own = [event for event in events if event["session"] == session]
+        assert own == dsh("session", "show", "--json", session).events

@@ -53,7 +53,7 @@ def assert_balanced(events):
     """Every start has its end and every call its result. Takes events or their JSON."""
     nesting, waiting = [], []
     for number, event in enumerate(events):
-        seq, _, kind, data = event.values() if isinstance(event, dict) else event
+        seq, _, kind, data = [*event.values()][:4] if isinstance(event, dict) else event
         assert seq == number
         scope, _, edge = kind.partition("/")
         if edge == "start":

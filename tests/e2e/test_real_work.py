@@ -136,3 +136,17 @@ def test_a_second_row_serves_a_keyless_local_server(dsh, server):
         assert dsh("--patch", patch, "--model", "local/org/tiny", "say hello").stdout == "hello\n"
     [request] = local.requests
     assert (request.body["model"], request.headers["Authorization"]) == ("org/tiny", None)
+
+
+@pytest.mark.parametrize("vision", [True, False])
+def test_an_image_is_sent_after_its_steps_results_where_the_row_says_vision(dsh, server, vision):
+    (dsh.cwd / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n")
+    patch = dsh.write("v.yml", json.dumps([{"id": "llm-deepseek", "config": {"vision": vision}}]))
+    server.rules = lambda body: None
+    reads = [("1", "read", {"file_path": "a.png"}), ("2", "glob", {"pattern": "*"})]
+    server.replies += [says(calls=reads), says("seen")]
+    dsh("--patch", patch, "look at it")
+    image, _, *after = server.requests[1].body["messages"][3:]
+    url = {"type": "image_url", "image_url": {"url": "data:image/png;base64,iVBORw0KGgo="}}
+    assert [(x["role"], x["content"][1]) for x in after] == [("user", url)] * vision
+    assert ("takes only text" in image["content"]) != vision

@@ -1,7 +1,5 @@
 """What the released dsh stored opens whole in this one."""
 
-import json
-
 from tests.apps.test_headless import reporter
 from tests.builtin.sandbox.support import need
 from tests.core.helpers import assert_balanced
@@ -67,4 +65,29 @@ def test_session_logs(dsh, released_wheel):
         assert sent[0] == "go" and sent.count("done") == 2
         now = dsh("session", "show", "--json", session).events
         assert_balanced(now)
-        assert json.dumps(now[: len(events) - 1]) == json.dumps(events[:-1])
+        assert now[: len(events) - 1] == [{**each, "session": session} for each in events[:-1]]
+
+
+HOLDER = """
+inject = ["tools"]
+
+def apply(ctx):
+    ctx.provide("commands", ["mine"])
+"""
+USER = REPORTER.replace('["tools"]', '["tools", "commands"]').replace(
+    "= config", '= ctx.get("commands")'
+)
+
+
+def test_a_plugin_keeps_the_names_that_this_dsh_has_begun_to_use(dsh, released_wheel):
+    today = dsh.command
+    install(dsh, "released", released_wheel)
+    holders = wheel(dsh.root, "checkpoints"), wheel(dsh.root, "mine", code=HOLDER)
+    dsh("plugin", "add", wheel(dsh.root, "user", code=USER), *holders)
+
+    dsh.command = today
+    assert dsh.value("user")["config"] == ["mine"] and dsh.value("checkpoints")["version"] == "1.0"
+    report = dsh("doctor").stdout
+    assert "left out: the row 'checkpoints' of bundle dsh-base gives way" in report
+    assert "left out: the service 'commands' of row 'commands'" in report
+    dsh("plugin", "add", wheel(dsh.root, "another"))

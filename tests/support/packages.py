@@ -51,6 +51,7 @@ def wheel(
     metadata=(),
     files=None,
     scripts=(),
+    commands=(),
 ):
     """A bundle with one row, unless told otherwise. `patch=False` leaves patch.yml out."""
     module, contents = _contents(name, version, code, patch, files)
@@ -62,6 +63,7 @@ def wheel(
     contents[f"{info}/WHEEL"] = "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
     points = "" if plugin is False else f"[dsh.plugins]\n{plugin or name} = {module}\n"
     points += "".join(["[console_scripts]\n" * bool(scripts), *(f"{x}\n" for x in scripts)])
+    points += "".join(["[dsh.cli]\n" * bool(commands), *(f"{x}\n" for x in commands)])
     contents[f"{info}/entry_points.txt"] = points + f"[dsh.bundle]\n{name} = {module}\n" * bundle
     contents[f"{info}/RECORD"] = "".join(f"{file},,\n" for file in [*contents, f"{info}/RECORD"])
     directory.mkdir(parents=True, exist_ok=True)

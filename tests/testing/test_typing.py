@@ -4,6 +4,7 @@ import sys
 
 PLUGIN = """\
 from dsh import Allow, Context, CustomEvent, Decision, LlmAdapter, Next, ToolCall, define_tool
+from dsh import Agent, ImageBlock
 from dsh import Contxt  # wrong
 
 async def policy(call: ToolCall, next: Next[Decision]) -> Decision:
@@ -27,6 +28,28 @@ def apply(ctx: Context, adapter: LlmAdapter) -> None:
     ctx.on("session/event", lambda session, event: print(event.kind))  # wrong
     ctx.on("session/event", lambda event: None)  # wrong
     ctx.on(CustomEvent("mine/changed"), print)
+
+async def seams(ctx: Context, agent: Agent, call: ToolCall) -> None:
+    async def before(agent: Agent, next: Next[None]) -> None:
+        await next()
+
+    ctx.on("agent/pre-step", before)
+    ctx.on("agent/pre-step", policy)  # wrong
+    ctx.commands.register("a", lambda text, agent: agent.session.id + text, help="b")
+    ctx.commands.register("a", lambda text, agent: len(text))  # wrong
+    (ctx.data / "notes").read_text()
+    ctx.data.upper()  # wrong
+    ctx.spawn(agent.run("a"))
+    ctx.spawn(agent.run)  # wrong
+    agent.send([ImageBlock("image/png", b"")])
+    agent.send(b"")  # wrong
+    agent.session.replace(0, 1, agent.session.messages[:1])
+    agent.session.replace(0, 1, ["a summary"])  # wrong
+    ctx.agents.create(tools=["read"], prompt="a", parent=agent)
+    ctx.agents.create(parent=call)  # wrong
+    (await ctx.sandbox.run(call, ["ls"])).stdout.upper()
+    (await ctx.permissions.writable(call, "f")).upper()  # wrong
+    ctx.sessions.list()[0].title  # wrong
 """
 
 

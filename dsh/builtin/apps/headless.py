@@ -36,7 +36,9 @@ class Headless:
         else:
             ctx.on("session/event", _report_failed_call)
         if invocation.json:
-            ctx.on("session/event", lambda _session, event: _print(event.to_json(), stdout))
+            ctx.on(
+                "session/event", lambda session, event: _print(event.to_json(session.id), stdout)
+            )
 
         # A new session is made last, so that a bad route leaves no empty log.
         session = invocation.open_session(ctx.sessions) if invocation.resumes else None

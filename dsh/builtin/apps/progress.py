@@ -23,6 +23,11 @@ class Progress:
 
     def __call__(self, session: Session, event: Event) -> None:
         screen, data = self._screen, event.data
+        if session.parent and event.type in ("assistant/chunk", "turn/end"):
+            # Of an agent's agent, the calls and the cost show. Its words are for its parent.
+            if data.get("type") == "usage":
+                self._chunk(data)
+            return
         match event.type:
             case "assistant/chunk":
                 self._chunk(data)

@@ -13,7 +13,6 @@
     - {id: system-prompt, name: system-prompt}
     - {id: permissions, name: permissions}
     - {id: sandbox, name: sandbox}
-    - {id: checkpoints, name: checkpoints}
     - {id: tool-bash, name: tool-bash}
     - {id: tool-read, name: tool-read}
     - {id: tool-write, name: tool-write}
@@ -21,3 +20,6 @@
     - {id: tool-glob, name: tool-glob}
     - {id: tool-grep, name: tool-grep}
     - {id: agents-md, name: agents-md}
+    # A user's plugin may have had these names first.
+    - {id: commands, name: dsh-commands, yields: true}
+    - {id: checkpoints, name: dsh-checkpoints, yields: true}

@@ -1,20 +1,15 @@
 """`tool-bash`: run a shell command, in the sandbox unless the user has allowed otherwise."""
 
-import errno
 import math
-import os
 import re
-import signal
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from dsh import Context, TextBlock, ToolCall, ToolError, ToolOutput, define_tool
-from dsh.builtin.bash import variables
-from dsh.builtin.bash.process import Outcome, run
-from dsh.builtin.sandbox.contract import Launch
+from dsh import Context, ProcessResult, TextBlock, ToolCall, ToolError, ToolOutput, define_tool
+from dsh.builtin.sandbox import Sandbox
 from dsh.builtin.sandbox.paths import find_program
+from dsh.builtin.sandbox.variables import withheld
 
 inject = ["permissions", "prompt", "tools"]
 
@@ -55,8 +50,6 @@ _VALUE = {
     "sandbox": {"type": ["string", "null"]},
     "note": {"type": ["string", "null"]},
 }
-# These tools run no test unless they can write to their cache.
-_CACHES = ("UV_CACHE_DIR", "GOCACHE")
 _DENIAL = (
     r"(?i)read-only file system|permission denied|operation not permitted|resource busy"
     r"|network is unreachable|name resolution|could not resolve|connection refused"
@@ -75,26 +68,25 @@ class Config:
 
 def apply(ctx: Context, config: Config) -> None:
     async def execute(args: Mapping[str, Any], call: ToolCall) -> dict[str, Any]:
-        permissions = ctx.get("permissions")
-        policy, confines = permissions.policy(call.session), permissions.confines(call)
-        env = variables.environment(config.pass_env, confines) | {"TMPDIR": str(policy.temp)}
-        command = _command(call, permissions.path(call, args.get("workdir", "")), env)
-        seconds = args.get("timeoutMs", DEFAULT_TIMEOUT_MS) / 1000
-        if not confines:
-            return _value(await _run(command, seconds))
-        backend = ctx.get("sandbox").backend
-        grant, why_read_only = policy.grant()
-        caches = {name: str(policy.temp / f".{name.lower()}") for name in _CACHES}
-        command = command._replace(env={**command.env, **caches})
-        with backend.confine(command, grant) as confined:
-            value = _value(await _run(confined, seconds)) | {"sandbox": backend.name}
-        output = value["stderr"] + (value["stdout"] if value["exitCode"] else "")
-        fails_mutely = value["exitCode"] and "git stash" in args["command"]
-        if fails_mutely or re.search(_DENIAL, output):
-            value["note"] = _denial(why_read_only, backend.advice)
-        return value
+        if "\0" in args["command"]:
+            raise ToolError("the command holds a NUL character; write it as $'\\0'", "INVALID_ARGS")
+        if (bash := find_program("bash", call.workspace)) is None:
+            raise ToolError("PATH has no bash outside the workspace")
+        sandbox = ctx.get("sandbox") or Sandbox(ctx, "none")
+        result = await sandbox.run(
+            call,
+            [bash, "-c", "--", args["command"]],
+            cwd=args.get("workdir", ""),
+            pass_env=config.pass_env,
+            timeout=args.get("timeoutMs", DEFAULT_TIMEOUT_MS) / 1000,
+        )
+        note = None
+        if result.sandbox and _looks_denied(args["command"], result):
+            _, why_read_only = ctx.get("permissions").policy(call.session).grant()
+            note = _denial(why_read_only, sandbox.backend.advice if sandbox.backend else "")
+        return dict(zip(_VALUE, (*result, note), strict=True))
 
-    ctx.prompt.add("tool-bash", lambda: variables.prompt(config.pass_env))
+    ctx.prompt.add("tool-bash", lambda: _about_variables(config.pass_env))
     ctx.tools.register(
         define_tool(
             name="bash",
@@ -109,40 +101,19 @@ def apply(ctx: Context, config: Config) -> None:
     )
 
 
-def _command(call: ToolCall, cwd: Path, env: Mapping[str, str]) -> Launch:
-    if "\0" in call.args["command"]:
-        raise ToolError("the command holds a NUL character; write it as $'\\0'", "INVALID_ARGS")
-    if not os.path.isdir(cwd):
-        raise ToolError(f"the workdir {cwd} is not a directory", "INVALID_ARGS")
-    if (bash := find_program("bash", call.workspace)) is None:
-        raise ToolError("PATH has no bash outside the workspace")
-    return Launch([bash, "-c", "--", call.args["command"]], cwd, env)
+def _about_variables(passed: Collection[str]) -> str:
+    names = ", ".join(withheld(passed, confined=True))
+    return names and (
+        f"These variables of the user's hold secrets, and are unset in the sandbox: {names}. If a "
+        "command needs one, do not let it fall back to a default: run it with outsideSandbox, or "
+        "have the user list the variable under passEnv on the row tool-bash."
+    )
 
 
-async def _run(launch: Launch, seconds: float) -> Outcome:
-    try:
-        return await run(launch, seconds)
-    except OSError as error:
-        if error.errno != errno.E2BIG:
-            raise
-        raise ToolError("the command is too long; write it to a file and run that") from None
-
-
-def _value(outcome: Outcome) -> dict[str, Any]:
-    code, timed_out, stdout, stderr = outcome
-    if code is None:
-        raise ToolError(f"the sandbox did not start, so nothing ran: {stderr.text().strip()}")
-    names = {each.value: each.name for each in signal.Signals} if code < 0 else {}
-    return {
-        "exitCode": code if code >= 0 else None,
-        "signal": names.get(-code, f"SIG{-code}") if code < 0 else None,
-        "timedOut": timed_out,
-        "stdout": stdout.text(),
-        "stderr": stderr.text(),
-        "truncated": bool(stdout.omitted or stderr.omitted),
-        "sandbox": None,
-        "note": None,
-    }
+def _looks_denied(command: str, result: ProcessResult) -> bool:
+    output = result.stderr + (result.stdout if result.exit_code else "")
+    fails_mutely = result.exit_code and "git stash" in command
+    return bool(fails_mutely or re.search(_DENIAL, output))
 
 
 def _denial(why_read_only: str | None, advice: str) -> str:

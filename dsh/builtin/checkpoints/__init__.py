@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from dsh import Context, Event, Next, Session, ToolCall
+from dsh import Agent, Commands, Context, DshError, Event, Next, Session, ToolCall
 from dsh.builtin.checkpoints.limits import Config
 
 if TYPE_CHECKING:
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 __all__ = ["Config", "apply", "inject"]
 
 inject = ["sessions"]
+wants = ["commands"]
 
 
 class Checkpoints:
@@ -29,19 +30,27 @@ class Checkpoints:
 
         return undo(self._ctx, session, force)
 
+    def command(self, text: str, agent: Agent) -> str:
+        if text not in ("", "--force"):
+            raise DshError("/undo takes nothing but --force", "repeat it to go further back")
+        files, notes = self.undo(agent.session, force=bool(text))
+        return "\n".join([*files, *notes])
+
     async def around_call(self, call: ToolCall, next: Next[Any]) -> Any:
         ctx, permissions = self._ctx, self._ctx.get("permissions")
         # Any tool that is not known to only read may write: a plugin's, or an MCP server's.
         only_reads = getattr(permissions, "only_reads", lambda call: False)
         if call.session is None or only_reads(call):
             return await next()
-        if call.session not in self._recordings:
+        # What an agent's agent does is part of the turn that started it, and is undone with that.
+        turn = [call.session, *(x for x in call.session.lineage() if x.history.in_turn)][-1]
+        if turn not in self._recordings:
             from dsh.builtin.checkpoints.recording import Recording
 
-            workspace = ctx.workspace.resolve()
-            new = Recording(ctx.home, workspace, self._config, call.session)
-            self._recordings[call.session] = new
-        recording = self._recordings[call.session]
+            self._recordings[turn] = Recording(
+                ctx.home, ctx.workspace.resolve(), self._config, turn
+            )
+        recording = self._recordings[turn]
         await recording.ready()
         with recording.during_call():
             return await next()
@@ -56,3 +65,5 @@ def apply(ctx: Context, config: Config) -> None:
     ctx.on("tools/execute", checkpoints.around_call)
     ctx.on("session/event", checkpoints.after_event)
     ctx.provide("checkpoints", checkpoints)
+    if isinstance(commands := ctx.get("commands"), Commands):  # a user's plugin may have the name
+        commands.register("undo", checkpoints.command, help="Put back what the last turn changed")

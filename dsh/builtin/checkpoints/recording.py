@@ -24,8 +24,8 @@ FAILURES = (DshError, OSError, sqlite3.Error, subprocess.TimeoutExpired)
 class Recording:
     def __init__(self, home: Path, workspace: Path, config: Config, session: Session) -> None:
         self._place, self._workspace, self._config = place_of(home, workspace), workspace, config
-        asked = (session.latest("user/message") or {}).get("content", ())
-        task = " ".join("".join(block.get("text", "") for block in asked)[:200].split())[:60]
+        asked = (x.text for x in reversed(session.messages) if x.role == "user" and not x.origin)
+        task = " ".join(next(asked, "")[:200].split())[:60]
         self._about = session.id, session.history.turns, task
         self._stop = threading.Event()
         self._open: tuple[Turn, Pulse] | None = None

@@ -9,7 +9,7 @@ from typing import Any
 from dsh import Context, ToolCall, ToolError
 from dsh.builtin.files import disk
 from dsh.builtin.files.diff import unified_diff
-from dsh.builtin.files.seen import MAX_CHANGED_BYTES, seen, version
+from dsh.builtin.files.seen import MAX_CHANGED_BYTES, now, seen, version
 
 BOM = "\ufeff"
 SCHEMA = {"type": "object", "required": ["path", "diff"]}
@@ -36,7 +36,7 @@ def change(ctx: Context, call: ToolCall, revise: Callable[[str | None], str]) ->
         "created": before is None,
         "diff": unified_diff(str(name), before, after),
     }
-    shown.note(call.name, value, call.session)
+    shown.note(call.name, value, now(call.session))
     return value
 
 

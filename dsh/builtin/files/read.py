@@ -4,10 +4,20 @@ import os
 from collections.abc import Mapping
 from typing import Any, BinaryIO
 
-from dsh import Context, TextBlock, ToolCall, ToolError, ToolOutput, cut_end, define_tool
+from dsh import (
+    Context,
+    ImageBlock,
+    TextBlock,
+    ToolCall,
+    ToolError,
+    ToolOutput,
+    cut_end,
+    define_tool,
+)
 from dsh.builtin.files.disk import open_regular
+from dsh.builtin.files.images import read_image
 from dsh.builtin.files.lines import CUT, MAX_LINE_CHARS, MAX_OUTPUT_CHARS, numbered_lines
-from dsh.builtin.files.seen import MAX_CHANGED_BYTES, seen, version
+from dsh.builtin.files.seen import MAX_CHANGED_BYTES, now, seen, version
 
 inject = ["permissions", "tools"]
 
@@ -19,6 +29,8 @@ def apply(ctx: Context) -> None:
         path = ctx.get("permissions").target(call)
         try:
             with open_regular(path) as file:
+                if image := read_image(file):
+                    return {"path": str(path), "image": image}
                 small = os.fstat(file.fileno()).st_size <= MAX_CHANGED_BYTES
                 # Taken first, so a change while the lines are read makes a later edit fail.
                 current = version(file.read(MAX_CHANGED_BYTES)) if small else None
@@ -27,13 +39,14 @@ def apply(ctx: Context) -> None:
         except OSError as error:
             raise ToolError(f"cannot read {path}: {error.strerror}") from None
         value = {"path": str(path), "version": current, **window}
-        seen(ctx, call).note("read", value, call.session)
+        seen(ctx, call).note("read", value, now(call.session))
         return value
 
     ctx.tools.register(
         define_tool(
             name="read",
-            description="Read a UTF-8 text file. Each line comes after its number and a tab.",
+            description="Read a UTF-8 text file, each line after its number and a tab; or a PNG, "
+            "JPEG, GIF or WebP image.",
             parameters={
                 "file_path": {"type": "string", "minLength": 1, "required": True},
                 "offset": {"type": "integer", "minimum": 1, "description": "First line, from 1."},
@@ -44,7 +57,7 @@ def apply(ctx: Context) -> None:
                     "description": "How many lines.",
                 },
             },
-            output=ToolOutput({"type": "object", "required": ["path", "lines"]}, _render),
+            output=ToolOutput({"type": "object", "required": ["path"]}, _render),
             is_concurrency_safe=lambda args: True,
             execute=execute,
         )
@@ -72,7 +85,9 @@ def _window(file: BinaryIO, call: ToolCall) -> dict[str, Any]:
     return {"offset": offset, "lines": lines, "nextOffset": following, "truncated": truncated}
 
 
-def _render(args: Any, value: Mapping[str, Any]) -> list[TextBlock]:
+def _render(args: Any, value: Mapping[str, Any]) -> list[TextBlock | ImageBlock]:
+    if image := value.get("image"):
+        return [TextBlock(value["path"]), ImageBlock(image["mediaType"], image["data"])]
     lines = [f"{number}\t{text}" for number, text in enumerate(value["lines"], value["offset"])]
     if value["nextOffset"]:
         lines.append(f"[output cut: the file goes on; read on with offset {value['nextOffset']}]")

@@ -2,6 +2,8 @@
 
 import math
 import threading
+import time
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,13 +14,25 @@ from dsh import Context, Session, ToolCall
 MAX_CHANGED_BYTES = 10 * 2**20
 
 
+class Moment(NamedTuple):
+    """How many answers and replacements a session has had."""
+
+    answers: int
+    replacements: int
+
+
 class Span(NamedTuple):
     """Lines that the model was shown."""
 
     first: int
     after: float
-    position: int
-    """How many messages the conversation had by then."""
+    moment: Moment
+
+
+def now(session: Session | None) -> Moment:
+    if session is None:  # each direct call is answered before the next
+        return Moment(time.monotonic_ns(), 0)
+    return Moment(session.history.answers, session.history.replacements)
 
 
 class Seen:
@@ -27,27 +41,25 @@ class Seen:
         self._spans: dict[Path, list[Span]] = {}
         self._lock = threading.Lock()  # reads run side by side
 
-    def note(self, tool: str, value: Mapping[str, Any], session: Session | None) -> None:
+    def note(self, tool: str, value: Mapping[str, Any], moment: Moment) -> None:
         """Take a result of `read`, `write` or `edit` into account."""
-        path, spans = Path(value["path"]), [Span(1, math.inf, 0)]
+        # The model needs no answer to know what it has written itself.
+        path, spans = Path(value["path"]), [Span(1, math.inf, moment._replace(answers=-1))]
         with self._lock:
             if tool == "read":
                 same = self.versions.get(path) == value["version"]
-                first, after = value.get("offset", 1), value.get("nextOffset") or math.inf
-                read = Span(first, after, len(session.messages) if session else 0)
+                read = Span(value.get("offset", 1), value.get("nextOffset") or math.inf, moment)
                 spans = [read, *(self._spans.get(path, []) if same else [])]
-            elif tool == "edit" and self.first_unseen(path, session) is not None:
+            elif tool == "edit" and self.first_unseen(path, moment) is not None:
                 spans = []  # the edit has moved the lines that were seen
             self.versions[path], self._spans[path] = value["version"], spans
 
-    def first_unseen(self, path: Path, session: Session | None) -> int | None:
-        """A read counts once the model has answered it, and so not for calls made along with it."""
-        messages = session.messages if session else ()
-        answers = (n for n in reversed(range(len(messages))) if messages[n].role == "assistant")
-        answered = next(answers, math.inf)
+    def first_unseen(self, path: Path, moment: Moment) -> int | None:
+        """A read counts once the model has answered it, and until the history is shortened."""
         line: float = 1
-        for first, after, position in sorted(self._spans.get(path, [])):
-            if first <= line and position <= answered:
+        for first, after, then in sorted(self._spans.get(path, [])):
+            counts = then.answers < moment.answers and then.replacements == moment.replacements
+            if counts and first <= line:
                 line = max(line, after)
         return None if math.isinf(line) else int(line)
 
@@ -67,11 +79,13 @@ def seen(ctx: Context, call: ToolCall) -> Seen:
     """A resumed model remembers its reads, so the log is read, once."""
     owner = call.session or ctx.get("permissions")
     if owner not in _SEEN:
-        logged = Seen()
+        logged, counts = Seen(), Counter[str]()
         for event in call.session.events() if call.session else ():
+            counts[event.type] += 1
             name, value = event.data.get("name"), event.data.get("value")
             ours = event.type == "tool/result" and name in ("read", "write", "edit")
             if ours and isinstance(value, dict) and value.keys() >= {"path", "version"}:
-                logged.note(str(name), value, None)
+                moment = Moment(counts["assistant/message"], counts["session/replace"])
+                logged.note(str(name), value, moment)
         _SEEN.setdefault(owner, logged)  # reads run side by side; the first record must stand
     return _SEEN[owner]

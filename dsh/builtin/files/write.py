@@ -7,7 +7,7 @@ from typing import Any
 from dsh import Context, TextBlock, ToolCall, ToolError, ToolOutput, define_tool, redact
 from dsh.builtin.files.change import SCHEMA, change, is_utf8, usual_line_end, with_line_ends
 from dsh.builtin.files.lines import MAX_LINE_CHARS
-from dsh.builtin.files.seen import seen
+from dsh.builtin.files.seen import now, seen
 
 inject = ["permissions", "tools"]
 
@@ -19,7 +19,7 @@ def apply(ctx: Context) -> None:
 
         def revise(before: str | None) -> str:
             path = ctx.get("permissions").target(call)
-            unseen = seen(ctx, call).first_unseen(path, call.session)
+            unseen = seen(ctx, call).first_unseen(path, now(call.session))
             return _revised(before, args["content"], unseen) if before else str(args["content"])
 
         return change(ctx, call, revise)

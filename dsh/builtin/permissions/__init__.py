@@ -23,6 +23,7 @@ from dsh.builtin.permissions.secret_files import SecretFiles
 from dsh.builtin.permissions.stores import Stores
 from dsh.builtin.permissions.survey import survey
 from dsh.builtin.permissions.temp import make_temp
+from dsh.builtin.sandbox.paths import within
 
 inject = ["prompt", "tools"]
 
@@ -68,12 +69,32 @@ class Permissions:
             self._policies[session] = Policy(self._ctx, mode, temp, self._git, self.stores)
         return self._policies[session]
 
+    def mode(self, session: Session | None) -> Mode:
+        return self.policy(session).mode
+
+    def temp(self, session: Session | None) -> Path:
+        return self.policy(session).temp
+
+    async def readable(self, call: ToolCall, path: str | Path) -> Path:
+        return await self._allowed(call, path, writes=False)
+
+    async def writable(self, call: ToolCall, path: str | Path) -> Path:
+        return await self._allowed(call, path, writes=True)
+
+    async def _allowed(self, call: ToolCall, given: str | Path, writes: bool) -> Path:
+        path = Path(os.path.realpath(self.path(call, str(given))))
+        if question := self._about_path(call, path, writes):
+            await self._ctx.approval.require(call, question)
+        return path
+
     def _mode_for(self, session: Session | None) -> Mode:
         """A session goes on in no looser a mode than it had, unless the command line says so."""
         last = last_mode(session) if session and self._ctx.layer != "--permission" else None
         mode = min(self._mode, last or self._mode, key=STRICTEST_FIRST.index)
         if mode != self._mode:
             show(f"dsh: this session was {mode}, and stays so; --permission changes that")
+        if session and session.parent:
+            return min(mode, self.mode(session.parent), key=STRICTEST_FIRST.index)
         return mode
 
     def begin_turn(self, session: Session, event: Event) -> None:
@@ -119,9 +140,8 @@ class Permissions:
         return call.name in ("read", "glob", "grep")
 
     def guard(self, call: ToolCall) -> str | Ask | None:
-        policy = self.policy(call.session)
         try:
-            question = None if policy.mode == "full-access" else self._question(policy, call)
+            question = self._question(call)
         except ValueError as error:
             return f"that is not a valid path: {error}"
         if question and call.name == "bash":
@@ -129,8 +149,8 @@ class Permissions:
             weakref.finalize(call, self._unconfined.discard, id(call))
         return Ask(question) if question else None
 
-    def _question(self, policy: Policy, call: ToolCall) -> str | None:
-        if call.name == "bash":
+    def _question(self, call: ToolCall) -> str | None:
+        if call.name == "bash" and self.mode(call.session) != "full-access":
             if call.args.get("outsideSandbox"):
                 return "the command asks to run outside the sandbox"
             sandbox = self._ctx.get("sandbox")
@@ -138,10 +158,17 @@ class Permissions:
                 why = sandbox.absence if sandbox else "the row 'sandbox' is not mounted"
                 return f"the command would run unconfined: {why}"
         elif call.name in _PATH_PARAMETERS:
-            path, writes = self.target(call), call.name in ("write", "edit")
-            if reason := policy.against_writing(path) if writes else policy.against_reading(path):
-                return f"{'writing' if writes else 'reading'} {path} is restricted: {reason}"
+            return self._about_path(call, self.target(call), call.name in ("write", "edit"))
         return None
+
+    def _about_path(self, call: ToolCall, path: Path, writes: bool) -> str | None:
+        """The question to ask, if any. Raises if nobody may allow it."""
+        if writes and within(path, self._ctx.data_root.resolve()):
+            raise ToolError(f"{path} is a plugin's data, which no tool may write", "DENIED")
+        if (policy := self.policy(call.session)).mode == "full-access":
+            return None
+        reason = policy.against_writing(path) if writes else policy.against_reading(path)
+        return reason and f"{'writing' if writes else 'reading'} {path} is restricted: {reason}"
 
 
 def apply(ctx: Context, config: Config) -> None:

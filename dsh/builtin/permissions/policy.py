@@ -78,6 +78,7 @@ class Policy:
         home = self._ctx.home
         kinds = {
             "is part of DSH_HOME": [home, home / "patch.yml", home / "keys"],
+            "holds plugins' data": [self._ctx.data_root],
             "is hidden, as it may hold secrets": self._stores.hidden(),
             _LOADED: self._ctx.trusted_paths,
             "is hard-linked to files outside the workspace": _linked_packages(self._workspace),

@@ -1,17 +1,20 @@
-"""`sandbox`: the service that confines commands, with the best backend that works here."""
+"""`sandbox`: the service that runs a program with what the session's permissions grant it."""
 
-import sys
+import errno
+import os
+import signal
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from importlib import import_module
 from pathlib import Path
 from typing import Literal
 
-from dsh import Context
-from dsh.builtin.sandbox.contract import Backend
+from dsh import Context, ProcessResult, Session, ToolCall, ToolError
+from dsh.builtin.sandbox import process, variables
+from dsh.builtin.sandbox.backends import Backends
+from dsh.builtin.sandbox.contract import Launch
 
-_MODULES = {"bubblewrap": "bubblewrap", "landlock": "landlock", "sandbox-exec": "seatbelt"}
-_BEST_FIRST = {"linux": ["bubblewrap", "landlock"], "darwin": ["sandbox-exec"]}
+# These tools run no test unless they can write to their cache.
+_CACHES = ("UV_CACHE_DIR", "GOCACHE")
 
 
 @dataclass
@@ -19,35 +22,64 @@ class Config:
     backend: Literal["auto", "bubblewrap", "landlock", "sandbox-exec", "none"] = "auto"
 
 
-class Sandbox:
-    def __init__(self, choice: str, workspace: Path) -> None:
-        self._choice, self._workspace = choice, workspace
+class Sandbox(Backends):
+    def __init__(self, ctx: Context, choice: str) -> None:
+        super().__init__(choice, ctx.workspace)
+        self._ctx = ctx
 
-    @cached_property
-    def backend(self) -> Backend | None:
-        """Looked for on first use, since that starts a process."""
-        for name in _BEST_FIRST.get(sys.platform, []):
-            if self._choice in ("auto", name):
-                module = import_module(f"{__name__}.{_MODULES[name]}")
-                found: Backend | None = module.find(self._workspace)
-                if found:
-                    return found
-        return None
+    async def run(
+        self,
+        by: ToolCall | Session,
+        argv: Sequence[str],
+        *,
+        cwd: str | Path = "",
+        env: Mapping[str, str] | None = None,
+        pass_env: Collection[str] = (),
+        timeout: float = 120,
+    ) -> ProcessResult:
+        if isinstance(argv, str) or not argv:
+            raise ToolError('argv is a list of words, such as ["git", "status"]')
+        ctx, permissions = self._ctx, self._ctx.require("permissions")
+        shown = {"argv": list(argv)}
+        call = by if isinstance(by, ToolCall) else ToolCall("", "sandbox", shown, ctx.workspace, by)
+        if not os.path.isdir(directory := permissions.path(call, str(cwd))):
+            raise ToolError(f"the workdir {directory} is not a directory", "INVALID_ARGS")
+        confined = permissions.confines(call)
+        if confined and self.backend is None:
+            await ctx.approval.require(call, f"{argv[0]} would run unconfined: {self.absence}")
+        backend = self.backend if confined else None
 
-    @property
-    def absence(self) -> str:
-        """Why there is no backend, and how to get one."""
-        if self._choice == "auto":
-            return "no sandbox works on this machine (on Linux, install bubblewrap)"
-        broken = "" if self._choice == "none" else ", which does not work on this machine"
-        return f"the row 'sandbox' sets `backend: {self._choice}`{broken}"
+        policy = permissions.policy(call.session)
+        given = variables.environment(pass_env, backend is not None) | {"TMPDIR": str(policy.temp)}
+        if backend is None:
+            return await _run(Launch(argv, directory, given | dict(env or {})), timeout, None)
+        given |= {name: str(policy.temp / f".{name.lower()}") for name in _CACHES}
+        command = Launch(argv, directory, given | dict(env or {}))
+        with backend.confine(command, policy.grant()[0]) as launch:
+            return await _run(launch, timeout, backend.name)
 
-    def describe(self) -> tuple[str | None, list[str]]:
-        """The backend in use, and what it guarantees."""
-        if self.backend is None:
-            return None, [f"Every command needs approval, since {self.absence}."]
-        return self.backend.name, self.backend.guarantees
+
+async def _run(launch: Launch, seconds: float, backend: str | None) -> ProcessResult:
+    try:
+        code, timed_out, stdout, stderr = await process.run(launch, seconds)
+    except OSError as error:
+        if error.errno == errno.E2BIG:
+            raise ToolError("the command is too long; write it to a file and run that") from None
+        raise ToolError(f"cannot run {launch.argv[0]}: {error.strerror}") from None
+    if code is None:
+        cause = stderr.text().strip().rpartition("\n")[2]
+        raise ToolError(f"the sandbox did not start, so nothing ran: {cause}")
+    names = {each.value: each.name for each in signal.Signals} if code < 0 else {}
+    return ProcessResult(
+        code if code >= 0 else None,
+        names.get(-code, f"SIG{-code}") if code < 0 else None,
+        timed_out,
+        stdout.text(),
+        stderr.text(),
+        bool(stdout.omitted or stderr.omitted),
+        backend,
+    )
 
 
 def apply(ctx: Context, config: Config) -> None:
-    ctx.provide("sandbox", Sandbox(config.backend, ctx.workspace))
+    ctx.provide("sandbox", Sandbox(ctx, config.backend))

@@ -19,7 +19,7 @@ import _signal, posix, sys
 pipe, *argv = sys.argv[1:]
 posix.set_inheritable(int(pipe), False)
 ignored = _signal.SIGPIPE, _signal.SIGXFSZ
-child = posix.posix_spawn(argv[0], argv, posix.environ, setsigdef=ignored)
+child = posix.posix_spawnp(argv[0], argv, posix.environ, setsigdef=ignored)
 _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
 while (ended := posix.wait())[0] != child: pass
 posix.write(int(pipe), b"%d" % ended[1])

@@ -11,6 +11,14 @@ if TYPE_CHECKING:
     from dsh.core.session.store import Sessions
 
 
+class Reloader(Protocol):
+    async def arrange(self, session: str | None, model: str | None) -> None:
+        """Have dsh start anew when the app returns, with the profile as it is by then.
+
+        Raises DshError, and arranges nothing, if that would not boot.
+        """
+
+
 class Invocation(NamedTuple):
     stdout: TextIO
     """The real standard output. `print` goes to stderr, so that no plugin spoils the result."""
@@ -18,6 +26,7 @@ class Invocation(NamedTuple):
     json: bool = False
     resume: str | None = None
     continue_latest: bool = False
+    reloader: Reloader | None = None
 
     @property
     def resumes(self) -> bool:

@@ -1,22 +1,31 @@
-"""The `agents` service and the loop: ask the model, run its calls, ask again."""
+"""The loop: ask the model, run its calls, ask again."""
 
 from __future__ import annotations
 
 import asyncio
 import dataclasses
+from collections import deque
+from collections.abc import Sequence
 from contextlib import aclosing
+from contextvars import ContextVar
+from functools import partial
 from typing import Any, NamedTuple
 
-from dsh.core.errors import DshError, describe
-from dsh.core.kernel.context import Context, Service
+from dsh.core.agent.rewriting import log_rewrite
+from dsh.core.errors import DshError
 from dsh.core.kernel.events import PLUGIN_ERRORS
+from dsh.core.kernel.scope import Scope
 from dsh.core.llm.assembler import BlockAssembler
 from dsh.core.llm.chunks import Finish, LlmFailure
-from dsh.core.llm.messages import Block, Message, TextBlock, ToolCallBlock, to_json
+from dsh.core.llm.messages import Block, ImageBlock, Message, TextBlock, ToolCallBlock, to_json
 from dsh.core.llm.routes import GenerateOptions
 from dsh.core.redaction import marks_in, redact
 from dsh.core.session.log import Session
 from dsh.core.terminal import warn
+from dsh.core.tools.registry import Tools
+
+Content = str | Sequence[TextBlock | ImageBlock]
+RUNNING: ContextVar[Agent] = ContextVar("RUNNING")
 
 _EMPTY = LlmFailure(
     "EMPTY_ANSWER",
@@ -54,48 +63,81 @@ class TurnResult(NamedTuple):
 
 
 class Agent:
-    def __init__(self, ctx: Context, session: Session, model: ModelChoice, max_steps: int) -> None:
-        self._ctx, self._max_steps = ctx, max_steps
-        self.session, self.model = session, model
+    def __init__(
+        self,
+        ctx: Scope,
+        session: Session,
+        model: ModelChoice,
+        tools: Tools,
+        prompt: str | None,
+        parent: Agent | None,
+        max_steps: int,
+    ) -> None:
+        self._ctx, self._prompt, self._max_steps = ctx, prompt, max_steps
+        self.session, self.model, self.tools, self.parent = session, model, tools, parent
+        self._sent: deque[Any] = deque()
 
-    async def run(self, task: str) -> TurnResult:
+    def send(self, content: Content) -> None:
+        """Give the model a message before its next request, from any thread."""
+        self._sent.append(_blocks(content))
+
+    async def run(self, task: Content) -> TurnResult:
         """Run one turn. Its failures are events and results; only cancellation is raised."""
-        if self.session.history.in_turn:
-            raise DshError(f"the session {self.session.id} is already in a turn")
-        self.session.append("turn/start", {"turn": self.session.history.turns + 1})
-        result = TurnResult("aborted")
+        session, blocks = self.session, _blocks(task)
+        if session.history.in_turn:
+            raise DshError(f"the session {session.id} is already in a turn")
+        parent = {"parent": session.parent.id} if session.parent else {}
+        session.append("turn/start", {"turn": session.history.turns + 1, **parent})
+        result, running = TurnResult("aborted"), RUNNING.set(self)
         try:
-            result = await self._steps(task)
+            result = await self._steps(blocks)
         except PLUGIN_ERRORS as error:
             hint = error.hint if isinstance(error, DshError) else None
-            result = TurnResult(
-                "error", "", LlmFailure("HARNESS_ERROR", describe(error), hint=hint)
-            )
+            failed = LlmFailure("HARNESS_ERROR", self._ctx.explain(error), hint=hint)
+            result = TurnResult("error", "", failed)
         finally:
+            RUNNING.reset(running)
             failure = {"failure": to_json(result.failure)} if result.failure else {}
-            self.session.end_turn({"kind": result.kind, **failure}, result.text)
+            session.end_turn({"kind": result.kind, **failure}, result.text)
         return result
 
-    async def _steps(self, task: str) -> TurnResult:
-        session, tools, (provider, model, _) = self.session, self._ctx.tools, self.model
+    async def _steps(self, task: Any) -> TurnResult:
+        session = self.session
         before: dict[str, Any] = {}
         for step in range(1, self._max_steps + 1):
             session.append("step/start", {"turn": session.history.turns, "step": step})
+            self._deliver()
             if step == 1:
-                session.append("user/message", {"content": to_json([TextBlock(_redacted(task))])})
-                system = self._ctx.prompt.render()
-            now = {"provider": provider, "model": model, "system": system, "tools": tools.schemas()}
+                session.append("user/message", {"content": _redacted(task)})
+                system = (
+                    self._ctx.require("prompt").render() if self._prompt is None else self._prompt
+                )
+            await self._ctx.waterfall("agent/pre-step", self, last=lambda agent: None)
+            self._deliver()
+            provider, model, _ = self.model
+            now = {
+                "provider": provider,
+                "model": model,
+                "system": system,
+                "tools": self.tools.schemas(),
+            }
             if now != before:  # the request is made of what was logged, which holds no secret
                 before, header = now, session.append("request/header", now).data
             message, finish = await self._ask(GenerateOptions(**header, messages=session.messages))
-            calls = list(session.history.unanswered.values())
-            if not calls:
+            if calls := list(session.history.unanswered.values()):
+                await self.tools.run(calls, session)
+            elif not (message and self._sent and step < self._max_steps):
                 return _ending(message, finish)
-            await tools.run(calls, session)
             session.end_step()
         reached = f"the turn reached its limit of {self._max_steps} steps"
         hint = f"go on with `dsh --resume {session.id} TASK`, or raise maxSteps on the row 'agents'"
         return TurnResult("max-steps", "", LlmFailure("MAX_STEPS", reached, hint=hint))
+
+    def _deliver(self) -> None:
+        while self._sent:
+            self.session.append(
+                "user/message", {"content": self._sent.popleft(), "origin": "plugin"}
+            )
 
     async def _ask(self, options: GenerateOptions) -> tuple[Message | None, Finish]:
         """One answer, after any retries. A failed request leaves chunks but no message."""
@@ -103,7 +145,8 @@ class Agent:
         while True:
             attempt += 1
             assembler = BlockAssembler()
-            async with aclosing(self._ctx.llm.stream(options)) as stream:
+            sending = partial(log_rewrite, self.session, options)
+            async with aclosing(self._ctx.require("llm").stream(options, sending)) as stream:
                 async for chunk in stream:
                     self.session.append("assistant/chunk", to_json(chunk))
                     assembler.push(chunk)
@@ -126,10 +169,21 @@ class Agent:
             data = {"attempt": attempt, "delay": retry.delay, "failure": to_json(finish.failure)}
             self.session.append("request/retry", data)
             await asyncio.sleep(retry.delay)
+            # A listener may have shortened the history, to make the request fit.
+            options = dataclasses.replace(options, messages=self.session.messages)
 
 
-def _redacted(task: str) -> str:
-    clean: str = redact(task)
+def _blocks(content: Content) -> Any:
+    blocks = [TextBlock(content)] if isinstance(content, str) else content
+    if not isinstance(blocks, list | tuple) or not all(
+        isinstance(block, TextBlock | ImageBlock) for block in blocks
+    ):
+        raise DshError("a message is text, or a list of TextBlock and ImageBlock")
+    return to_json(blocks)
+
+
+def _redacted(task: Any) -> Any:
+    clean = redact(task)
     if names := ", ".join(sorted(marks_in(clean) - marks_in(task))):
         hint = "put it in a file or a variable, and tell the model where it is"
         warn(f"the message holds a secret ({names}), which the model is not sent", hint)
@@ -164,30 +218,3 @@ def _ending(message: Message | None, finish: Finish) -> TurnResult:
         hint = "raise the adapter's maxTokens, or ask for less at once"
         return TurnResult("max-tokens", message.text, LlmFailure("MAX_TOKENS", cut, hint=hint))
     return TurnResult("completed", message.text)
-
-
-class Agents(Service):
-    def __init__(self, ctx: Context, max_steps: int) -> None:
-        super().__init__(ctx)
-        self._max_steps = max_steps
-
-    def model(self, session: Session | None = None) -> ModelChoice:
-        """The command line's model, else the one that `session` last used, else the default."""
-        choice: ModelChoice = self.ctx.get("agent-default-model")
-        last = session and session.latest("request/header")
-        # Or a conversation that was kept on this machine could go on with a remote provider.
-        if session and last and not choice.chosen_by.startswith("--"):
-            choice = ModelChoice(last["provider"], last["model"], f"the session {session.id}")
-            if choice.provider not in self.ctx.llm.routes():
-                raise DshError(
-                    f"the session {session.id} used {choice.provider}/{choice.model}, and no "
-                    "adapter here serves that route",
-                    "give the --patch or --with that it had, or choose a model with --model",
-                )
-        self.ctx.llm.require(choice.provider, choice.chosen_by)
-        return choice
-
-    def create(self, session: Session | None = None, model: ModelChoice | None = None) -> Agent:
-        choice = model or self.model(session)
-        self.ctx.llm.require(choice.provider, choice.chosen_by)
-        return Agent(self.ctx, session or self.ctx.sessions.create(), choice, self._max_steps)

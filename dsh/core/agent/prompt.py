@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from dsh.core.kernel.context import Context, Disposer, Service
+from dsh.core.kernel.scope import Disposer, Scope, Scoped
 
 Section = str | Callable[[], str]
 
 
-class Prompt(Service):
-    def __init__(self, ctx: Context) -> None:
+class Prompt(Scoped[Scope]):
+    def __init__(self, ctx: Scope) -> None:
         super().__init__(ctx)
         self._sections: dict[str, tuple[str, Section]] = {}
 

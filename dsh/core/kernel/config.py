@@ -3,24 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-import re
 import types
 from collections.abc import Mapping
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
-from dsh.core.errors import DshError, did_you_mean
-
-
-class ConfigError(DshError):
-    """A row's config does not fit. Values stay out of the message: they may be secrets."""
-
-    def __init__(self, message: str, missing: tuple[str, ...] = ()) -> None:
-        super().__init__(f"invalid config: {message}")
-        self.missing = missing
-
-
-def camel(name: str) -> str:
-    return re.sub(r"_([a-z0-9])", lambda match: match[1].upper(), name)
+from dsh.core.errors import did_you_mean
+from dsh.core.kernel.config_keys import ConfigError, camel, folded
 
 
 def build_config(schema: type | None, given: Mapping[str, Any]) -> Any:
@@ -55,10 +43,6 @@ def build_config(schema: type | None, given: Mapping[str, Any]) -> Any:
         return schema(**values)
     except (ValueError, AssertionError) as error:  # the two that pydantic takes for a refusal
         raise ConfigError(str(error)) from error
-
-
-def folded(key: str) -> str:
-    return key.replace("_", "").lower()
 
 
 def _has_no_rules(schema: Any) -> bool:

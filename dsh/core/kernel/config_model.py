@@ -7,7 +7,7 @@ from typing import Any, get_args
 from pydantic import AliasChoices, BaseModel, ConfigDict, TypeAdapter, ValidationError
 
 from dsh.core.errors import DshError, did_you_mean
-from dsh.core.kernel.config import ConfigError, camel
+from dsh.core.kernel.config_keys import ConfigError, camel
 
 _KEYS = ConfigDict(alias_generator=camel, validate_by_name=True, extra="forbid")
 

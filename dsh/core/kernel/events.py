@@ -8,7 +8,8 @@ import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator
 from typing import Any, NamedTuple
 
-from dsh.core.errors import DshError, describe
+from dsh.core.errors import DshError
+from dsh.core.kernel.specs import EventSpec
 from dsh.core.terminal import warn
 
 # A plugin that calls sys.exit has failed like any other; it does not get to end the process.
@@ -49,10 +50,13 @@ class _Stream:
 
 
 class Events:
-    def __init__(self) -> None:
+    def __init__(self, explain: Callable[[BaseException], str]) -> None:
+        self._explain = explain
+        self.specs: dict[str, EventSpec] = {}
         # Tuples, so that a listener may add or remove others while an event is under way.
         self._listeners: dict[str, tuple[Listener, ...]] = {}
         self._running: dict[asyncio.Task[None], object] = {}
+        self._observing: set[asyncio.Task[None]] = set()
         self._thread = threading.get_ident()
         self.loop: asyncio.AbstractEventLoop | None = None
 
@@ -71,18 +75,22 @@ class Events:
 
         return remove
 
+    def listeners(self) -> list[tuple[str, Listener]]:
+        return [(event, each) for event, added in self._listeners.items() for each in added]
+
     def emit(self, event: str, *args: Any) -> None:
         for owner, call, context in self._listeners.get(event, ()):
             try:
                 outcome = call(*args)
             except (*PLUGIN_ERRORS, asyncio.CancelledError) as error:  # sync code: none is ours
-                warn(f"{owner} failed on {event}: {describe(error)}")
+                warn(f"{owner} failed on {event}: {self._explain(error)}")
             else:
                 if outcome is not None and inspect.isawaitable(outcome):
-                    self.spawn(outcome, f"{owner} failed on {event}", context)
+                    self.spawn(outcome, f"{owner} failed on {event}", context, observes=True)
 
     async def waterfall(self, event: str, *args: Any, last: Callable[..., Any]) -> Any:
         listeners = self._listeners.get(event, ())
+        streams = event in self.specs and self.specs[event].streams
 
         async def step(index: int, values: tuple[Any, ...]) -> Any:
             if index == len(listeners):
@@ -95,7 +103,7 @@ class Events:
                         f"arguments of {event}"
                     )
                 rest = step(index + 1, replaced or values)
-                return _Stream(rest) if event == "llm/stream" else rest
+                return _Stream(rest) if streams else rest
 
             owner, call, _ = listeners[index]
             outcome = await resolved(call(*values, proceed))
@@ -103,23 +111,31 @@ class Events:
 
         return await step(0, args)
 
-    def spawn(self, work: Awaitable[object], failure: str, context: object) -> None:
-        """Run `work` in the background, reporting rather than losing its error."""
+    def spawn(
+        self, work: Awaitable[object], failure: str, context: object, observes: bool = False
+    ) -> Callable[[], None]:
+        """Run `work` in the background, and report its error. Returns a way to cancel it."""
+        tasks: list[asyncio.Task[None]] = []
 
         async def watched() -> None:
             try:
                 await work
             except PLUGIN_ERRORS as error:
-                warn(f"{failure}: {describe(error)}")
+                warn(f"{failure}: {self._explain(error)}")
 
         def start() -> None:
-            task = asyncio.create_task(watched())
+            assert self.loop is not None  # a plugin has been mounted
+            tasks.append(task := self.loop.create_task(watched()))
             self._running[task] = context
             task.add_done_callback(self._running.pop)
+            if observes:
+                self._observing.add(task)
+                task.add_done_callback(self._observing.discard)
             if inspect.iscoroutine(work):  # cancelled before its first step, it was never awaited
                 task.add_done_callback(lambda _: work.close())
 
         self.on_loop(start)
+        return lambda: self.on_loop(lambda: tasks[0].cancel())
 
     async def stop(self, context: object, seconds: float) -> None:
         """Cancel the background work of one context, and wait for it to end."""
@@ -132,5 +148,5 @@ class Events:
 
     async def drain(self, seconds: float) -> None:
         """Give async observers time to finish."""
-        if self._running:
-            await asyncio.wait(self._running, timeout=seconds)
+        if self._observing:
+            await asyncio.wait(self._observing, timeout=seconds)

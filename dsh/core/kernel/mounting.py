@@ -1,43 +1,26 @@
-"""Mount plugins in the order that `inject` asks for, and unload them in reverse."""
+"""Mount plugins in the order that `inject` and `wants` ask for, and unload them in reverse."""
 
 from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import Callable, Generator, Iterable, Mapping
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping
+from typing import Any, Generic, TypeVar
 
 from dsh.core.errors import DshError, did_you_mean
-from dsh.core.kernel.config import ConfigError, build_config
-from dsh.core.kernel.context import Context
-from dsh.core.kernel.events import Events, reraise_interrupt, resolved
+from dsh.core.kernel.config import build_config
+from dsh.core.kernel.config_keys import ConfigError
+from dsh.core.kernel.events import reraise_interrupt, resolved
+from dsh.core.kernel.scope import Scope
+from dsh.core.kernel.specs import check_listener
+from dsh.core.kernel.state import Entry, Shared, Surroundings
 from dsh.core.keys import KeyStore
 from dsh.core.redaction import REDACTOR
 from dsh.core.secrets import in_config
 from dsh.core.terminal import warn
 
+S = TypeVar("S", bound=Scope)
 OBSERVER_GRACE_SECONDS = 5
-
-
-class Launch(NamedTuple):
-    """The facts of this process that every context carries."""
-
-    home: Path
-    workspace: Path
-    trusted_paths: tuple[Path, ...] = ()
-    trial: bool = False
-
-
-class Entry(NamedTuple):
-    """A plugin to mount, and the words that name it in messages."""
-
-    id: str
-    owner: str
-    load: Callable[[], object]
-    config: Mapping[str, Any]
-    layer: str = ""
-    directory: Path | None = None
 
 
 Failed = Callable[[Entry, BaseException], None]
@@ -50,7 +33,9 @@ class MissingService(DshError):
 class Mount:
     """One plugin, waiting or mounted."""
 
-    def __init__(self, kernel: Kernel, entry: Entry, plugin: Any, parent: Mount | None) -> None:
+    def __init__(
+        self, kernel: Kernel[Any], entry: Entry, plugin: Any, parent: Mount | None
+    ) -> None:
         if not callable(apply := getattr(plugin, "apply", None)):
             raise DshError("it has no apply(ctx) function, so it is not a plugin")
         if inspect.isgeneratorfunction(apply) or inspect.isasyncgenfunction(apply):
@@ -59,15 +44,18 @@ class Mount:
             )
         if isinstance(plugin, type) and "self" in inspect.signature(apply).parameters:
             raise DshError("it is a class: name an instance of it, or make apply a staticmethod")
-        self.inject = getattr(plugin, "inject", ())
-        if not isinstance(self.inject, (list, tuple, set, frozenset)):
-            raise DshError('its `inject` must be a list of service names, such as ["tools"]')
+        self.inject, self.wants = _names(plugin, "inject"), _names(plugin, "wants")
         self.kernel, self.entry, self.plugin = kernel, entry, plugin
         self.root: Mount = parent.root if parent else self
-        self.ctx = Context(kernel, entry)
+        self.ctx: Scope = kernel.new_scope(kernel, entry)
+        self.uses: list[str] = []
+        """The services that it mounted after."""
 
     def missing(self) -> list[str]:
-        return [name for name in self.inject if name not in self.kernel.services]
+        return [name for name in [*self.inject, *self.uses] if name not in self.kernel.services]
+
+    def hoped_for(self) -> set[str]:
+        return {name for name in self.wants if name not in self.kernel.services}
 
     def __await__(self) -> Generator[Any, None, Mount]:
         if self in self.kernel.waiting:
@@ -79,6 +67,7 @@ class Mount:
         if self.missing():
             raise self.kernel.explain_wait(self)
         self.kernel.mounted[self.ctx] = self
+        self.uses = [name for name in [*self.inject, *self.wants] if name in self.kernel.services]
         try:
             config = build_config(getattr(self.plugin, "Config", None), self.entry.config)
             takes_config = len(inspect.signature(self.plugin.apply).parameters) > 1
@@ -96,26 +85,33 @@ class Mount:
         if kernel.mounted.pop(self.ctx, None) is None:
             return
         for other in reversed(list(kernel.mounted.values())):
-            if self.ctx._provided.intersection(other.inject):
+            if self.ctx._provided.intersection(other.uses):
                 await other.dispose()
         kernel.progress("dispose", self.entry)
         for failure in await self.ctx._unload():
             kernel.report(failure)
 
 
-class Kernel:
-    def __init__(self, launch: Launch) -> None:
-        self.launch = launch
-        self.trusted_paths = list(launch.trusted_paths)
-        self.events = Events()
-        self.services: dict[str, tuple[str, object]] = {}
+def _names(plugin: object, attribute: str) -> Collection[str]:
+    names = getattr(plugin, attribute, ())
+    if not isinstance(names, (list, tuple, set, frozenset)):
+        raise DshError(f'its `{attribute}` must be a list of service names, such as ["tools"]')
+    return names
+
+
+class Kernel(Shared, Generic[S]):
+    def __init__(
+        self, surroundings: Surroundings, new_scope: Callable[[Shared, Entry], S], row: str
+    ) -> None:
+        super().__init__(surroundings)
+        self.new_scope = new_scope
         self.waiting: dict[Mount, None] = {}
-        self.mounted: dict[Context, Mount] = {}
+        self.mounted: dict[Scope, Mount] = {}
         self.progress: Callable[[str, Entry], None] = lambda phase, entry: None
         self.report: Callable[[str], None] = warn
-        self.ctx = Context(self, Entry("dsh", "dsh", object, {}))
+        self.ctx = new_scope(self, Entry(row, "dsh", object, {}))
         self._booting = False
-        REDACTOR.sources[launch.home] = KeyStore(launch.home).secrets
+        REDACTOR.sources[surroundings.home] = KeyStore(surroundings.home).secrets
 
     async def mount(self, entries: Iterable[Entry], failed: Failed) -> None:
         """Mount what can be mounted. `failed` hears of the rest, and may raise to stop the boot."""
@@ -124,31 +120,53 @@ class Kernel:
         try:
             for entry in entries:
                 REDACTOR.learn(in_config(dict(entry.config)))
+                self.yielding |= {entry.owner} if entry.yields else set()
                 self.progress("import", entry)
                 try:
                     self.waiting[Mount(self, entry, entry.load(), None)] = None
                 except BaseException as error:
                     reraise_interrupt(error)
                     failed(entry, error)
-            while await self._mount_ready(failed):
-                pass
+            while ready := self._ready():
+                for mount in ready:
+                    await self._start(mount, failed)
             for mount, wait in [(mount, self.explain_wait(mount)) for mount in self.waiting]:
                 await self._fail(mount, wait, failed)
+            await self._check_listeners(failed)
         finally:
             self._booting = False
 
-    async def _mount_ready(self, failed: Failed) -> bool:
-        tried = False
-        for mount in list(self.waiting):
-            if mount in self.waiting and not mount.missing():
-                tried = True
-                self.progress("apply", mount.entry)
+    def _ready(self) -> Iterable[Mount]:
+        """What to mount next. One that gives way, or that may yet get a service, waits its turn."""
+
+        def is_sure(mount: Mount) -> bool:
+            return not (mount.missing() or mount.hoped_for() or mount.entry.yields)
+
+        if any(map(is_sure, self.waiting)):
+            return filter(is_sure, list(self.waiting))  # lazy: each may make a later one ready
+        # Nothing says what a row will provide, but a service is usually named like its row.
+        able = [mount for mount in self.waiting if not mount.missing()]
+        rows = {mount.entry.id for mount in self.waiting}
+        able.sort(key=lambda mount: (bool(mount.hoped_for() & rows), mount.entry.yields))
+        return able[:1]
+
+    async def _start(self, mount: Mount, failed: Failed) -> None:
+        if mount in self.waiting:
+            self.progress("apply", mount.entry)
+            try:
+                await mount.start()
+            except BaseException as error:
+                reraise_interrupt(error)
+                await self._fail(mount, error, failed)
+
+    async def _check_listeners(self, failed: Failed) -> None:
+        """Again, for those that were added before their event was declared."""
+        for event, listener in self.events.listeners():
+            if isinstance(listener.context, Scope) and listener.context in self.mounted:
                 try:
-                    await mount.start()
-                except BaseException as error:
-                    reraise_interrupt(error)
-                    await self._fail(mount, error, failed)
-        return tried
+                    check_listener(event, listener.call, self.events.specs)
+                except DshError as error:
+                    await self._fail(self.mounted[listener.context], error, failed)
 
     async def _fail(self, mount: Mount, error: BaseException, failed: Failed) -> None:
         """Unload the whole row. Another that goes with it has failed too: it may be a policy."""
@@ -172,14 +190,16 @@ class Kernel:
             + "".join(f"; {other}" for other in others[:3])
         )
 
-    def add_child(self, parent: Context, plugin: object, config: Mapping[str, Any]) -> Mount:
+    def add_child(self, parent: Scope, plugin: object, config: Mapping[str, Any]) -> Mount:
         entry = parent._entry._replace(load=lambda: plugin, config=config)
         REDACTOR.learn(in_config(dict(config)))
         child = Mount(self, entry, plugin, self.mounted.get(parent))
         parent.effect(lambda: child.dispose)
         self.waiting[child] = None
         if not self._booting:
-            self.events.spawn(child, f"a child of {entry.owner} failed to mount", parent)
+            self.events.spawn(
+                child, f"a child of {entry.owner} failed to mount", parent, observes=True
+            )
         return child
 
     async def dispose(self) -> None:

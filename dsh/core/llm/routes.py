@@ -5,16 +5,17 @@ from __future__ import annotations
 import asyncio
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dsh.core.errors import DshError, describe, did_you_mean
-from dsh.core.kernel.context import Context, Disposer, Service
+from dsh.core.errors import DshError, did_you_mean
 from dsh.core.kernel.events import PLUGIN_ERRORS, reraise_interrupt
+from dsh.core.kernel.scope import Disposer, Scope, Scoped
+from dsh.core.kernel.specs import EventSpec
 from dsh.core.llm.chunks import Chunk, Finish, LlmFailure
 from dsh.core.llm.contract import chunk_problem, chunk_size
-from dsh.core.llm.messages import Message
+from dsh.core.llm.messages import Message, without_images
 from dsh.core.redaction import redact
 
 # Above the longest answer that a model can give, which comes once in deltas and once whole.
@@ -34,14 +35,18 @@ class GenerateOptions:
 class LlmAdapter(ABC):
     """Transport only: retry, credentials and approval belong to other plugins."""
 
+    vision = False
+    """Whether it is sent images. If not, a note takes the place of each."""
+
     @abstractmethod
     def stream(self, options: GenerateOptions) -> AsyncIterator[Chunk]:
         """Write this as an async generator."""
 
 
-class Llm(Service):
-    def __init__(self, ctx: Context) -> None:
+class Llm(Scoped[Scope]):
+    def __init__(self, ctx: Scope) -> None:
         super().__init__(ctx)
+        ctx.declare(EventSpec("llm/stream", ("options", "next"), streams=True))
         self._routes: dict[str, tuple[str, LlmAdapter]] = {}
 
     def register_adapter(self, routes: Sequence[str], adapter: LlmAdapter) -> Disposer:
@@ -79,12 +84,22 @@ class Llm(Service):
             )
         return self._routes[route][1]
 
-    async def stream(self, options: GenerateOptions) -> AsyncGenerator[Chunk]:
-        """The model's chunks. Whatever goes wrong arrives as an error finish, never as a raise."""
+    async def stream(
+        self,
+        options: GenerateOptions,
+        sending: Callable[[GenerateOptions], GenerateOptions] = lambda options: options,
+    ) -> AsyncGenerator[Chunk]:
+        """The model's chunks. Whatever goes wrong arrives as an error finish, never as a raise.
+
+        `sending` has the last word on a request, after the `llm/stream` listeners.
+        """
         opened: list[Any] = []
 
         def request(options: GenerateOptions) -> AsyncIterator[Chunk]:
-            opened.append(self.require(options.provider).stream(options))
+            options = sending(options)
+            adapter = self.require(options.provider)
+            sees = getattr(adapter, "vision", False) is True
+            opened.append(adapter.stream(options if sees else _text_only(options)))
             return opened[-1]  # type: ignore[no-any-return]
 
         finish = _failed("NO_FINISH", "the stream ended with no finish", retryable=True)
@@ -107,7 +122,9 @@ class Llm(Service):
         except (*PLUGIN_ERRORS, asyncio.CancelledError) as error:
             reraise_interrupt(error)
             hint = error.hint if isinstance(error, DshError) else None
-            finish = Finish("error", LlmFailure("ADAPTER_ERROR", describe(error), hint=hint))
+            finish = Finish(
+                "error", LlmFailure("ADAPTER_ERROR", self.ctx.explain(error), hint=hint)
+            )
         finally:
             for stream in reversed(opened):
                 try:
@@ -120,6 +137,13 @@ class Llm(Service):
             message, hint = redact([failure.message, failure.hint])
             finish = Finish(finish.kind, replace(failure, message=message, hint=hint))
         yield finish
+
+
+def _text_only(options: GenerateOptions) -> GenerateOptions:
+    if not getattr(options.messages, "may_have_images", True):  # a session's own messages know
+        return options
+    messages = [replace(each, content=without_images(each.content)) for each in options.messages]
+    return replace(options, messages=messages)
 
 
 def _failed(code: str, message: str, retryable: bool = False) -> Finish:

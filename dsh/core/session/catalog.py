@@ -5,27 +5,47 @@ from typing import NamedTuple
 
 from dsh.core.errors import DshError, did_you_mean
 from dsh.core.session.format import Reader
+from dsh.core.terminal import warn
 
 
-class Summary(NamedTuple):
+class SessionSummary(NamedTuple):
     id: str
     updated: float
     workspace: str
     task: str
+    parent: str | None = None
+    """The session whose agent started this one's."""
 
 
 def newest_first(directory: Path) -> list[Path]:
     return sorted(directory.glob("*.jsonl"), key=lambda p: (p.stat().st_mtime_ns, p), reverse=True)
 
 
-def summarize(path: Path) -> Summary:
+def summarize(path: Path) -> SessionSummary:
     with open(path, "rb") as file:
         reader = Reader(file, path)
-        first = next((event for event in reader if event.type == "user/message"), None)
-    task = "".join(block["text"] for block in first.data["content"]) if first else ""
-    return Summary(
-        path.stem, path.stat().st_mtime, (reader.header or {}).get("workspace", ""), task
-    )
+        first = next(
+            (
+                event
+                for event in reader
+                if event.type == "user/message" and "origin" not in event.data
+            ),
+            None,
+        )
+    task = "".join(block.get("text", "") for block in first.data["content"]) if first else ""
+    header = reader.header or {}
+    workspace, parent = header.get("workspace", ""), header.get("parent")
+    return SessionSummary(path.stem, path.stat().st_mtime, workspace, task, parent)
+
+
+def summaries(directory: Path) -> list[SessionSummary]:
+    found = []
+    for path in newest_first(directory):
+        try:
+            found.append(summarize(path))
+        except DshError as error:
+            warn(error.message, error.hint)
+    return found
 
 
 def find(directory: Path, session_id: str) -> Path:
@@ -41,14 +61,19 @@ def find(directory: Path, session_id: str) -> Path:
 
 
 def latest(directory: Path, workspace: Path) -> Path:
-    """The log that was last written to from this workspace."""
+    """The log that was last written to from this workspace, other than by an agent's agent."""
     for path in newest_first(directory):
         try:
             with open(path, "rb") as file:
                 header = Reader(file, path).header
+                is_empty = not file.read(1)  # as that of a chat which waits for its first message
         except DshError:
             continue  # an unreadable header belongs to no workspace
-        if header and header.get("workspace") == str(workspace):
+        if (
+            header
+            and header.get("workspace") == str(workspace)
+            and not (is_empty or "parent" in header)
+        ):
             return path
     raise DshError(
         f"there is no session to continue in {workspace}",

@@ -8,7 +8,9 @@ from typing import Any, BinaryIO, NamedTuple
 from dsh.core.errors import DshError
 from dsh.core.storage import check_version
 
-VERSION = 1
+VERSION = 2
+# A log stays at version 1, which an older dsh can read, until it has one of these or an image.
+SINCE_VERSION_2 = ("session/replace", "request/rewritten")
 
 
 class Event(NamedTuple):
@@ -18,8 +20,9 @@ class Event(NamedTuple):
     type: str
     data: Mapping[str, Any]
 
-    def to_json(self) -> str:
-        return to_line(self._asdict())
+    def to_json(self, session: str | None = None) -> str:
+        """As the log has it; or, for a stream that may mix sessions, with its session's id."""
+        return to_line(self._asdict() | ({"session": session} if session else {}))
 
 
 def to_line(document: Mapping[str, Any]) -> str:

@@ -6,14 +6,23 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, overload
 
-from dsh.core.llm.messages import Message, ToolCallBlock, ToolResultBlock, blocks_from_json
+from dsh.core.llm.messages import (
+    Message,
+    ToolCallBlock,
+    ToolResultBlock,
+    blocks_from_json,
+    has_image,
+    messages_from_json,
+)
+from dsh.core.session.replacing import check_replacement
 
 
 class Prefix(Sequence[Message]):
     """The messages so far, without copying them: a step costs the same however long the past."""
 
-    def __init__(self, messages: list[Message]) -> None:
+    def __init__(self, messages: list[Message], may_have_images: bool) -> None:
         self._messages, self._length = messages, len(messages)
+        self.may_have_images = may_have_images
 
     def __len__(self) -> int:
         return self._length
@@ -38,6 +47,9 @@ class History:
     def __init__(self) -> None:
         self.messages: list[Message] = []
         self.turns = self.steps = self.denied = 0
+        self.answers = self.replacements = 0
+        """How many `assistant/message` and `session/replace` events there have been."""
+        self.has_had_images = False
         self.latest: dict[str, Mapping[str, Any]] = {}
         self.in_turn = self.in_step = False
         self.unanswered: dict[str, ToolCallBlock] = {}
@@ -56,18 +68,30 @@ class History:
             case "step/end":
                 self.in_step = False
             case "user/message":
-                self.messages.append(Message("user", blocks_from_json(data["content"])))
+                self._add(Message("user", blocks_from_json(data["content"]), data.get("origin")))
             case "assistant/message":
                 blocks = blocks_from_json(data["content"])
-                self.messages.append(Message("assistant", blocks))
+                self._add(Message("assistant", blocks))
+                self.answers += 1
                 self.unanswered = {x.id: x for x in blocks if isinstance(x, ToolCallBlock)}
             case "tool/call":
                 self.started.add(data["call_id"])
             case "tool/result":
                 call_id, content = data["call_id"], blocks_from_json(data["content"])
                 result = ToolResultBlock(call_id, content, data["is_error"])
-                self.messages.append(Message("tool", (result,)))
+                self._add(Message("tool", (result,)))
                 self.unanswered.pop(call_id, None)
                 self.started.discard(call_id)
                 self.denied += result.is_error and data.get("error", {}).get("code") == "DENIED"
+            case "session/replace":
+                new, start, end = messages_from_json(data["messages"]), data["start"], data["end"]
+                check_replacement(self.messages, start, end, new, set(self.unanswered))
+                # A new list, since earlier requests still look at the old one.
+                self.messages = [*self.messages[:start], *new, *self.messages[end:]]
+                self.has_had_images |= any(has_image(message.content) for message in new)
+                self.replacements += 1
         self.latest[kind] = data
+
+    def _add(self, message: Message) -> None:
+        self.messages.append(message)
+        self.has_had_images |= has_image(message.content)

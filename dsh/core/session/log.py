@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import threading
 import time
 from collections import deque
@@ -12,13 +13,14 @@ from typing import Any
 
 from dsh.core.errors import DshError
 from dsh.core.frozen import freeze
-from dsh.core.llm.messages import Message, ToolCallBlock
+from dsh.core.llm.messages import Message, ToolCallBlock, to_json
 from dsh.core.redaction import redact
-from dsh.core.session.format import VERSION, Reader, to_line
+from dsh.core.session.format import SINCE_VERSION_2, Reader, to_line
 from dsh.core.session.format import Event as Event
 from dsh.core.session.history import History, Prefix
+from dsh.core.session.replacing import check_replacement
+from dsh.core.session.results import ToolResult
 from dsh.core.storage import fsync_path, lock
-from dsh.core.tools.calls import ToolResult
 
 _UNKNOWN = "outcome unknown: dsh stopped while this call ran, and has not run it again"
 _NOT_RUN = "not run: the turn ended first"
@@ -33,11 +35,13 @@ class Session:
         workspace: Path,
         notify: Callable[[Session, Event], None],
         on_loop: Callable[[Callable[[], None]], None],
+        parent: Session | None = None,
     ) -> None:
         """Open or create the log at `path`, and close whatever a crash left open in it."""
         self.id, self.path = path.stem, path
         self.history = History()
-        self.began_in = workspace
+        self.began_in, self.parent = workspace, parent
+        self._version = 1
         self._notify, self._on_loop = notify, on_loop
         self._writing = threading.RLock()
         self._untold: deque[Event] = deque()
@@ -51,8 +55,8 @@ class Session:
                     "wait for that process to end, or start a new session",
                 )
             self._replay(workspace)
-            self.inherited = len(self.history.messages)
-            """How many of the messages an earlier process logged."""
+            self.inherited = self.messages
+            """The messages that an earlier process logged."""
             self.end_turn({"kind": "interrupted"})
         except BaseException:
             self.close()
@@ -65,20 +69,26 @@ class Session:
                 try:
                     self.history.apply(event.type, event.data)
                     self._seq = event.seq + 1
-                except (KeyError, TypeError):
+                except (KeyError, TypeError, DshError):
                     raise reader.damaged(line) from None
         self._cut(reader.whole_bytes)
         if reader.header is None:
-            header = {"type": "session", "version": VERSION, "id": self.id, "time": _now()}
+            header = {"type": "session", "version": 1, "id": self.id, "time": _now()}
+            header |= {"parent": self.parent.id} if self.parent else {}
             self._write(to_line({**header, "workspace": str(workspace)}))
             fsync_path(self.path.parent)
         else:
             self.began_in = Path(str(reader.header.get("workspace")))
+            self._version = reader.header["version"]
 
     @property
     def messages(self) -> Sequence[Message]:
         """What a model sees of this session."""
-        return Prefix(self.history.messages)
+        return Prefix(self.history.messages, self.history.has_had_images)
+
+    def lineage(self) -> list[Session]:
+        """This session, its parent's, and so on."""
+        return [self, *(self.parent.lineage() if self.parent else [])]
 
     def latest(self, type: str) -> Mapping[str, Any] | None:
         """The data of the last event of this type, without reading the file."""
@@ -98,16 +108,34 @@ class Session:
             frozen = freeze(redact(frozen))
         with self._writing:
             event, before = Event(self._seq, _now(), type, frozen), self._size
+            if self._version < 2 and _needs_version_2(type, frozen):
+                self._raise_version()
             self._write(event.to_json())
             try:
                 self.history.apply(type, event.data)
-            except (KeyError, TypeError):
+            except (KeyError, TypeError, DshError):
                 self._cut(before)  # with this line in it, the log would never open again
                 raise DshError(f"the data does not fit dsh's own event {type}") from None
             self._seq += 1
             self._untold.append(event)
         self._on_loop(self._tell)
         return event
+
+    def replace(self, start: int, end: int, messages: Sequence[Message]) -> None:
+        """Swap `self.messages[start:end]` for `messages`. The originals stay in the log."""
+        with self._writing:
+            new = list(messages)
+            check_replacement(self.history.messages, start, end, new, set(self.history.unanswered))
+            self.append("session/replace", {"start": start, "end": end, "messages": to_json(new)})
+
+    def _raise_version(self) -> None:
+        """One byte of the header, so that a dsh that would misread what follows refuses it."""
+        with open(self.path, "r+b", buffering=0) as file:
+            version = re.search(rb'"version": ?1', file.readline())
+            assert version is not None  # the reader has checked it
+            os.pwrite(file.fileno(), b"2", version.end() - 1)
+            os.fsync(file.fileno())
+        self._version = 2
 
     def _tell(self) -> None:
         if self._telling:  # an observer is appending, and its event waits its turn
@@ -149,6 +177,12 @@ class Session:
     def sync(self) -> None:
         os.fsync(self._descriptor)
 
+    def discard_if_empty(self) -> None:
+        """Delete a log that has no event, so that no list of sessions shows it."""
+        if self._seq == 0:
+            self.path.unlink(missing_ok=True)
+            self.close()
+
     def close(self) -> None:
         with self._writing:
             if self._descriptor >= 0:
@@ -174,6 +208,14 @@ class Session:
                 f"free some space, then go on with `dsh --resume {self.id} TASK`",
             ) from error
         self._size += written
+
+
+def _needs_version_2(type: str, data: Mapping[str, Any]) -> bool:
+    content = data.get("content") if type in ("user/message", "tool/result") else None
+    blocks = content if isinstance(content, list) else []
+    return type in SINCE_VERSION_2 or any(
+        isinstance(x, dict) and x.get("type") == "image" for x in blocks
+    )
 
 
 def _now() -> int:

@@ -3,21 +3,29 @@
 import os
 from pathlib import Path
 
-from dsh.core.kernel.context import Service
+from dsh.core.kernel.scope import Scope, Scoped
+from dsh.core.kernel.specs import EventSpec
 from dsh.core.session import catalog
 from dsh.core.session.log import Event, Session
 
+_LOGGED = r"(turn|step)/(start|end)|tool/(call|result)|user/message|assistant/(chunk|message)"
+_ADVICE = "is a type in the log: listen to 'session/event', and test event.type"
 
-class Sessions(Service):
+
+class Sessions(Scoped[Scope]):
     """A session stays open, and locked, until it is closed or the plugin that opened it unloads."""
+
+    def __init__(self, ctx: Scope) -> None:
+        super().__init__(ctx)
+        ctx.declare(EventSpec("session/event", ("session", "event"), mistakes={_LOGGED: _ADVICE}))
 
     @property
     def directory(self) -> Path:
         return self.ctx.home / "sessions"
 
-    def create(self) -> Session:
+    def create(self, parent: Session | None = None) -> Session:
         self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return self._open(self.directory / f"{os.urandom(6).hex()}.jsonl")
+        return self._open(self.directory / f"{os.urandom(6).hex()}.jsonl", parent)
 
     def resume(self, session_id: str) -> Session:
         return self._open(catalog.find(self.directory, session_id))
@@ -26,9 +34,15 @@ class Sessions(Service):
         """Resume this workspace's most recent session."""
         return self._open(catalog.latest(self.directory, self.ctx.workspace))
 
-    def _open(self, path: Path) -> Session:
-        session = Session(path, self.ctx.workspace, self._notify, self.ctx._kernel.events.on_loop)
-        self.ctx.on("dispose", session.close)
+    def list(self) -> list[catalog.SessionSummary]:
+        """The stored sessions that can be read, the one that was last written first."""
+        return catalog.summaries(self.directory)
+
+    def _open(self, path: Path, parent: Session | None = None) -> Session:
+        session = Session(
+            path, self.ctx.workspace, self._notify, self.ctx._kernel.events.on_loop, parent
+        )
+        self.ctx.listen("dispose", session.close)
         return session
 
     def _notify(self, session: Session, event: Event) -> None:

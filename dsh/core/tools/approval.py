@@ -3,15 +3,15 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from dsh.core.kernel.context import Context, Disposer, Service
 from dsh.core.kernel.events import resolved
+from dsh.core.kernel.scope import Disposer, Scope, Scoped
 from dsh.core.tools.calls import ToolCall, ToolError
 
 Answerer = Callable[[ToolCall, str], bool | Awaitable[bool]]
 
 
-class Approval(Service):
-    def __init__(self, ctx: Context) -> None:
+class Approval(Scoped[Scope]):
+    def __init__(self, ctx: Scope) -> None:
         super().__init__(ctx)
         self._answerers: list[Answerer] = []
         self._one_at_a_time = asyncio.Lock()

@@ -1,19 +1,15 @@
-"""A call, the decisions that a policy can make about it, and its result."""
+"""A call, and the decisions that a policy can make about it."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dsh.core.errors import DshError
-from dsh.core.frozen import freeze
-from dsh.core.llm.messages import TextBlock, to_json
-
-if TYPE_CHECKING:
-    from dsh.core.session.log import Session
+from dsh.core.session.log import Session
 
 
 class ToolError(DshError):
@@ -51,50 +47,3 @@ class Ask:
 
 
 Decision = Allow | Deny | Ask
-
-
-@dataclass(frozen=True)
-class ToolFailure:
-    code: str
-    message: str
-
-
-@dataclass(frozen=True)
-class ToolResult:
-    call_id: str
-    name: str
-    content: Sequence[TextBlock]
-    value: Any = None
-    error: ToolFailure | None = None
-
-    @classmethod
-    def failed(cls, call_id: str, name: str, code: str, message: str) -> ToolResult:
-        content = (TextBlock(f"Error ({code}): {message}"),)
-        return cls(call_id, name, content, error=ToolFailure(code, message))
-
-    @property
-    def is_error(self) -> bool:
-        return self.error is not None
-
-    @property
-    def text(self) -> str:
-        """What the model reads."""
-        return "".join(block.text for block in self.content)
-
-    def rewritten(self, rewrite: Callable[[Any], Any]) -> ToolResult:
-        """With `rewrite`, a function from JSON to JSON, applied to all that came from the tool."""
-        texts = [block.text for block in self.content]
-        texts, value, message = rewrite([texts, self.value, self.error and self.error.message])
-        error = self.error and ToolFailure(self.error.code, message)
-        content = tuple(map(TextBlock, texts))
-        return ToolResult(self.call_id, self.name, content, freeze(value), error)
-
-    def event_data(self) -> dict[str, Any]:
-        outcome = {"error": to_json(self.error)} if self.error else {"value": self.value}
-        return {
-            "call_id": self.call_id,
-            "name": self.name,
-            "is_error": self.is_error,
-            "content": to_json(self.content),
-            **outcome,
-        }

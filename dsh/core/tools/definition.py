@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from dsh.core.errors import DshError
 from dsh.core.frozen import NotJson, freeze
-from dsh.core.kernel.context import check_signature
-from dsh.core.llm.messages import TextBlock
+from dsh.core.kernel.specs import check_signature
+from dsh.core.llm.messages import ImageBlock, TextBlock
 from dsh.core.tools.calls import ToolCall
 from dsh.core.tools.schema import Schema
 
@@ -29,7 +29,7 @@ class ToolOutput:
     """The schema that a tool's value must fit, and its pure projection for the model."""
 
     schema: Mapping[str, Any] = field(default_factory=dict)
-    render: Callable[[Any, Any], Sequence[TextBlock]] = render_plainly
+    render: Callable[[Any, Any], Sequence[TextBlock | ImageBlock]] = render_plainly
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class ToolDefinition:
     parameters: Schema
     model: type[BaseModel] | None
     output: Schema
-    render: Callable[[Any, Any], Sequence[TextBlock]]
+    render: Callable[[Any, Any], Sequence[TextBlock | ImageBlock]]
     execute: Callable[[Any, ToolCall], Any]
     is_concurrency_safe: Callable[[Any], bool] | None
     timeout: float | None

@@ -2,23 +2,37 @@
 
 from typing import Any
 
-from dsh.core.llm.messages import TextBlock
+from dsh.core.frozen import freeze
+from dsh.core.llm.messages import ImageBlock, TextBlock
 from dsh.core.redaction import cut_end
-from dsh.core.tools.calls import ToolFailure, ToolResult
+from dsh.core.session.results import ToolFailure, ToolResult
 
-MAX_CHARS = 500_000
+MAX_CHARS, MAX_IMAGES = 500_000, 8
 
 
 def bounded(result: ToolResult) -> ToolResult:
     """A value that is too large gives way to the text that the model reads."""
     content, value, error = result.content, result.value, result.error
-    if sum(len(block.text) for block in content) > MAX_CHARS:
-        content = (TextBlock(_cut(result.text)),)
+    if images := [block for block in content if isinstance(block, ImageBlock)]:
+        value = freeze(_without({image.data for image in images}, value))
+    if len(text := result.text) > MAX_CHARS or len(images) > MAX_IMAGES:
+        text = _cut(text) if len(text) > MAX_CHARS else text
+        text += f"\n[output cut: the first {MAX_IMAGES} images]" * (len(images) > MAX_IMAGES)
+        content = (TextBlock(text), *images[:MAX_IMAGES])
     if error and len(error.message) > MAX_CHARS:
         error = ToolFailure(error.code, _cut(error.message))
     if _exceeds(value, 2 * MAX_CHARS):
-        value = "".join(block.text for block in content)
+        value = text
     return ToolResult(result.call_id, result.name, content, value, error)
+
+
+def _without(images: set[str], value: Any) -> Any:
+    """The content has each image, and the log need not have it twice."""
+    if isinstance(value, dict):
+        return {key: _without(images, each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_without(images, each) for each in value]
+    return "" if isinstance(value, str) and value in images else value
 
 
 def _cut(text: str) -> str:

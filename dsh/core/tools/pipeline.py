@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 from dsh.core.credentials import Credentials
 from dsh.core.errors import describe, did_you_mean
 from dsh.core.frozen import NotJson, freeze
-from dsh.core.kernel.context import Context
 from dsh.core.kernel.events import PLUGIN_ERRORS, reraise_interrupt, resolved
-from dsh.core.llm.messages import TextBlock, ToolCallBlock, to_json
+from dsh.core.kernel.scope import Scope
+from dsh.core.llm.messages import ImageBlock, TextBlock, ToolCallBlock, to_json
 from dsh.core.redaction import REDACTOR, marks_in
+from dsh.core.session.results import ToolFailure, ToolResult
 from dsh.core.terminal import warn, well_formed
 from dsh.core.tools.approval import nobody_to_ask
-from dsh.core.tools.calls import Allow, Ask, Deny, ToolCall, ToolError, ToolFailure, ToolResult
+from dsh.core.tools.calls import Allow, Ask, Deny, ToolCall, ToolError
 from dsh.core.tools.definition import ToolDefinition
 from dsh.core.tools.limits import bounded
 from dsh.core.tools.runner import Runner
@@ -33,7 +34,7 @@ class Passage:
 
     def __init__(
         self,
-        ctx: Context,
+        ctx: Scope,
         block: ToolCallBlock,
         tools: Mapping[str, tuple[str, ToolDefinition]],
         session: Session | None,
@@ -97,11 +98,13 @@ class Passage:
             reraise_interrupt(error)
             # It may have been a redactor. The model must not take this for a call with no effect.
             withheld = "the call is over, but its result is withheld: a tools/post-execute listener"
-            return self.failed(ToolError(f"{withheld} failed: {describe(error)}"))
+            return self.failed(ToolError(f"{withheld} failed: {self.ctx.explain(error)}"))
 
     def failed(self, error: BaseException) -> ToolResult:
         code = error.code if isinstance(error, ToolError) else "TOOL_ERROR"
-        return ToolResult.failed(self.block.id, self.block.name, code, well_formed(describe(error)))
+        return ToolResult.failed(
+            self.block.id, self.block.name, code, well_formed(self.ctx.explain(error))
+        )
 
     async def _authorize(self, guards: Sequence[Guard]) -> None:
         """Gates 2 and 3. Whatever is not a clear yes is a denial."""
@@ -124,12 +127,12 @@ class Passage:
                 question = REDACTOR.redact("; ".join(questions))
                 if self.ctx.get("approval") is None:
                     raise nobody_to_ask(question)
-                await self.ctx.approval.require(self.call, question)
+                await self.ctx.get("approval").require(self.call, question)
         except ToolError as error:
             raise ToolError(error.message, "DENIED") from error
         except (*PLUGIN_ERRORS, asyncio.CancelledError) as error:
             reraise_interrupt(error)
-            raise ToolError(f"a policy failed: {describe(error)}", "DENIED") from error
+            raise ToolError(f"a policy failed: {self.ctx.explain(error)}", "DENIED") from error
 
     def _allow(self, call: ToolCall) -> Allow:
         self._unchanged(call)
@@ -150,19 +153,22 @@ class Passage:
             raise self._broke_contract(f"its value does not fit output.schema: {problem}")
         return frozen
 
-    def _rendered(self, value: Any) -> tuple[TextBlock, ...]:
+    def _rendered(self, value: Any) -> tuple[TextBlock | ImageBlock, ...]:
         try:
             content = self.tool.render(self.args, value)
         except PLUGIN_ERRORS as error:
-            raise self._broke_contract(f"its render raised {describe(error)}") from None
+            raise self._broke_contract(f"its render raised {self.ctx.explain(error)}") from None
         return self._content(content)
 
-    def _content(self, content: object) -> tuple[TextBlock, ...]:
+    def _content(self, content: object) -> tuple[TextBlock | ImageBlock, ...]:
         if not isinstance(content, (list, tuple)) or not all(
-            isinstance(block, TextBlock) and isinstance(block.text, str) for block in content
+            isinstance(block, TextBlock | ImageBlock) and isinstance(block.text, str)
+            for block in content
         ):
-            raise self._broke_contract("its content is not a list of TextBlock")
-        return tuple(TextBlock(well_formed(block.text)) for block in content)
+            raise self._broke_contract("its content is not a list of TextBlock or ImageBlock")
+        return tuple(
+            x if isinstance(x, ImageBlock) else TextBlock(well_formed(x.text)) for x in content
+        )
 
     def _rechecked(self, before: ToolResult, after: object) -> ToolResult:
         match after:
@@ -190,7 +196,7 @@ def _refuse_marks(args: Mapping[str, Any], session: Session | None) -> None:
     if not (names := marks_in(args)):
         return
     # Which marks an earlier process made is not recorded, so any in its messages counts.
-    earlier = to_json(session.messages[: session.inherited]) if session else []
+    earlier = to_json(list(session.inherited)) if session else []
     if ours := names & (REDACTOR.marked | marks_in(earlier)):
         raise ToolError(
             f"[redacted: {min(ours)}] stands for a secret that you have not seen, and passing it "

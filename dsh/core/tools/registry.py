@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 import itertools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from dsh.core.errors import DshError
+from dsh.core.errors import DshError, did_you_mean
 from dsh.core.frozen import freeze
-from dsh.core.kernel.context import Context, Disposer, Service, check_signature
+from dsh.core.kernel.scope import Disposer, Scope, Scoped
+from dsh.core.kernel.specs import EventSpec, check_signature
 from dsh.core.llm.messages import ToolCallBlock
-from dsh.core.tools.calls import ToolError, ToolResult
+from dsh.core.session.results import ToolResult
+from dsh.core.tools.calls import ToolError
 from dsh.core.tools.definition import ToolDefinition
 from dsh.core.tools.pipeline import Guard, Passage
 from dsh.core.tools.runner import Runner
@@ -23,9 +26,23 @@ if TYPE_CHECKING:
 _INTERRUPTED = "the call was interrupted; it may have had part of its effect"
 
 
-class Tools(Service):
-    def __init__(self, ctx: Context, max_parallel: int, timeout: float) -> None:
+def _gate(name: str, *arguments: str) -> EventSpec:
+    without_prefix = "(?i)" + name.replace("-", r"[\W_]?")
+    advice = f"is no event (did you mean 'tools/{name}'?)"
+    return EventSpec(f"tools/{name}", (*arguments, "next"), mistakes={without_prefix: advice})
+
+
+_GATES = (
+    _gate("pre-execute", "call"),
+    EventSpec("tools/execute", ("call", "next")),
+    _gate("post-execute", "call", "result"),
+)
+
+
+class Tools(Scoped[Scope]):
+    def __init__(self, ctx: Scope, max_parallel: int, timeout: float) -> None:
         super().__init__(ctx)
+        ctx.declare(*_GATES)
         self._tools: dict[str, tuple[str, ToolDefinition]] = {}
         self._guards: list[Guard] = []
         self._max_parallel = max_parallel
@@ -45,6 +62,23 @@ class Tools(Service):
             return lambda: self._guards.remove(guard)
 
         return self.ctx.effect(add)
+
+    def only(self, tools: Iterable[str | ToolDefinition]) -> Tools:
+        """A view with just these tools, behind the same gates: names of its own, or new tools."""
+        view, chosen = copy.copy(self), {}
+        for each in tools:
+            if isinstance(each, ToolDefinition):
+                chosen[each.name] = (self.ctx.owner, each)
+            elif each in self._tools:
+                chosen[each] = self._tools[each]
+            else:
+                nearest, names = (
+                    did_you_mean(str(each), self._tools),
+                    ", ".join(sorted(self._tools)),
+                )
+                raise DshError(f"there is no tool {each!r} to give{nearest}; there are: {names}")
+        view._tools = chosen
+        return view
 
     def owners(self) -> dict[str, str]:
         """Each tool's name, with the plugin that registered it."""

@@ -122,6 +122,7 @@ def test_which_variables_a_command_gets(dsh, config, args, expected):
     env = {
         "DATABASE_URL": "postgres://me:Xk29fjs83Hq@db/x",
         "SSH_AUTH_SOCK": "/run/agent",
+        "DEEPSEEK_API_KEY": "sk-0123456789abcdef",
     }
     patch = dsh.write("pass.yml", json.dumps([{"id": "tool-bash", "config": config}]))
     command = f"for x in {' '.join(env)}; do printenv $x >/dev/null && echo $x; done; true"

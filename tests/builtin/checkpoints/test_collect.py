@@ -13,7 +13,7 @@ MONTH = 31 * 24 * 3600
 
 
 def boot(machine, **config):
-    machine.boot("full-access").harness.mount("checkpoints", config)
+    machine.boot("full-access").harness.mount("dsh-checkpoints", config)
     return machine.harness
 
 

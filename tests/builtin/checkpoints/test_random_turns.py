@@ -62,7 +62,7 @@ def test_undoing_gives_the_same_tree_back(machine, monkeypatch, kind, seed):
         time.sleep(2.1)
 
     harness = machine.boot("full-access").harness
-    harness.mount("checkpoints")
+    harness.mount("dsh-checkpoints")
     session, trees = harness.ctx.sessions.create(), []
     for step in range(8):
         trees.append(tree(work))

@@ -27,7 +27,7 @@ def large(machine, monkeypatch):
     git(top, "add", "part/staged")
     time.sleep(2.1)
     machine.workspace = work
-    machine.boot("full-access").harness.mount("checkpoints")
+    machine.boot("full-access").harness.mount("dsh-checkpoints")
 
     def turn(command):
         machine.harness.turn(calls=[bash(command)]).session.close()

@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from dsh import ImageBlock
 from tests.builtin.sandbox.support import put
 
 
@@ -57,3 +58,26 @@ def test_what_is_not_a_text_file_is_named(files):
     }.items():
         assert cause in files.call("read", file_path=path).error.message
     assert files.call("read", file_path="empty").text == "(the file is empty)"
+
+
+@pytest.mark.parametrize(
+    ("kind", "start"),
+    [
+        ("png", b"\x89PNG\r\n\x1a\n"),
+        ("jpeg", b"\xff\xd8\xff\xe0"),
+        ("gif", b"GIF89a\x01\x00\x01\x00"),
+        ("webp", b"RIFF\n\0\0\0WEBP"),
+    ],
+)
+def test_an_image_is_given_as_one_whatever_it_is_called(files, kind, start):
+    put(files.workspace / "f.txt", start + bytes(100))
+    result = files.call("read", file_path="f.txt")
+    assert result.content[1] == ImageBlock(f"image/{kind}", start + bytes(100))
+    assert files.call("write", file_path="f.txt", content="").is_error
+    put(files.workspace / "f.txt", start + bytes(5 << 20))
+    assert "over 5 MiB" in files.call("read", file_path="f.txt").error.message
+
+
+def test_a_text_that_is_named_or_starts_like_an_image_is_text(files):
+    put(files.workspace / "f.gif", "GIF89a is a format")
+    assert files.value("read", file_path="f.gif")["lines"] == ["GIF89a is a format"]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from dsh.builtin.sandbox import Sandbox
+from dsh.builtin.sandbox.backends import Backends
 from dsh.testing import Harness
 
 BACKENDS = ["bubblewrap", "landlock"]
@@ -18,7 +18,7 @@ TOOLS = ["bash", "read", "write", "edit", "glob", "grep"]
 
 
 def need(backend):
-    if backend in BACKENDS and Sandbox(backend, Path(__file__).parent).backend is None:
+    if backend in BACKENDS and Backends(backend, Path(__file__).parent).backend is None:
         pytest.skip(f"{backend} does not work on this machine")
 
 

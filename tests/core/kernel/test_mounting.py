@@ -4,7 +4,9 @@ import sys
 import pytest
 
 from dsh import DshError
-from dsh.core.kernel.mounting import Entry, Kernel, Launch, MissingService
+from dsh.core.context import new_kernel
+from dsh.core.kernel.mounting import MissingService
+from dsh.core.kernel.state import Entry, Surroundings
 from tests.core.helpers import add_tool, plugin
 
 
@@ -13,7 +15,7 @@ def boot(tmp_path):
     """Mount rows, dispose of them, and return the failures by row."""
 
     def boot(**rows):
-        kernel, failures = Kernel(Launch(tmp_path, tmp_path)), {}
+        kernel, failures = new_kernel(Surroundings(tmp_path, tmp_path)), {}
         entries = [Entry(key, f"row {key}", lambda x=row: x, {}) for key, row in rows.items()]
 
         async def run():

@@ -5,6 +5,7 @@ import sys
 from dsh import Context, DshError, Invocation
 
 inject = ["agents", "approval", "sessions"]
+wants = ["commands"]
 
 
 class Chat:

@@ -2,13 +2,14 @@
 
 import asyncio
 import json
+from collections.abc import Coroutine
+from typing import Any
 
-from dsh import Agent, Context, Invocation, Session, ToolCall, printable, report_error
+from dsh import Agent, Context, DshError, Invocation, Session, ToolCall, printable, report_error
+from dsh.builtin.apps.chat.commands import KEYS, ChatCommands
 from dsh.builtin.apps.chat.keyboard import Keyboard
 from dsh.builtin.apps.progress import Progress
 from dsh.builtin.apps.screen import BOLD, DIM, YELLOW, Screen
-
-_KEYS = "Ctrl-C ends a turn, Ctrl-D the chat. Alt-Enter starts a new line."
 
 
 class Conversation:
@@ -16,52 +17,64 @@ class Conversation:
         self._ctx, self._invocation = ctx, invocation
         self._screen = Screen(invocation.stdout)
         ctx.home.mkdir(parents=True, exist_ok=True)
-        self._keyboard = Keyboard(invocation.stdout, ctx.home / "chat-history")
+        self._commands = ChatCommands(ctx, invocation)
+        history = ctx.home / "chat-history"
+        self._keyboard = Keyboard(invocation.stdout, history, self._commands.registry.list)
 
     async def run(self) -> None:
         ctx, invocation, screen = self._ctx, self._invocation, self._screen
         ctx.on("session/event", Progress(screen))
         ctx.approval.answer_with(self._approve)
-        # A new session waits for its first message, or --continue would find an empty one.
         session = invocation.open_session(ctx.sessions) if invocation.resumes else None
-        model = ctx.agents.model(session)
-        screen.line(f"dsh chat with {model.provider}/{model.model} in {ctx.workspace}", BOLD)
-        screen.line(_KEYS, DIM)
-        if session:
-            self._recap(session)
-
-        message: str | None = invocation.task or ""
-        while message is not None and message.strip() not in ("/exit", "/quit"):
-            if message.strip() == "/help":
-                screen.line(_KEYS, DIM)
-            elif message.strip():
-                session = session or ctx.sessions.create()
-                await self._turn(ctx.agents.create(session, model), message)
-            screen.line("")
-            message = await self._keyboard.message()
-        if session:
-            screen.line(f"Go on with: dsh chat --resume {session.id}", DIM)
+        agent = ctx.agents.create(session)
+        screen.line("dsh chat with {}/{}".format(*agent.model) + f" in {ctx.workspace}", BOLD)
+        screen.line(f"{KEYS} /help lists the commands.", DIM)
+        self._recap(agent.session)
+        try:
+            message: str | None = invocation.task or ""
+            while message is not None:
+                if self._commands.registry.is_command(message):
+                    await self._interruptible(self._command(agent, message))
+                elif message.strip():
+                    await self._interruptible(self._turn(agent, message))
+                screen.line("")
+                message = None if self._commands.leaving else await self._keyboard.message()
+        finally:
+            agent.session.discard_if_empty()
+        if agent.session.messages and not self._commands.reloading:
+            screen.line(f"Go on with: dsh chat --resume {agent.session.id}", DIM)
 
     def _recap(self, session: Session) -> None:
         messages = session.messages
-        asked = [index for index, message in enumerate(messages) if message.role == "user"]
+        asked = [
+            index
+            for index, message in enumerate(messages)
+            if message.role == "user" and not message.origin
+        ]
         if asked:
             self._screen.line(f"\nResumed {session.id} after turn {session.history.turns}:", DIM)
             self._screen.clipped(f"> {messages[asked[-1]].text}", DIM)
             if messages[-1].role == "assistant":
                 self._screen.line(messages[-1].text, DIM)
 
-    async def _turn(self, agent: Agent, message: str) -> None:
-        turn = asyncio.create_task(agent.run(message))
+    async def _interruptible(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
         try:
-            with self._keyboard.during_turn(turn.cancel):
-                result = await turn
+            with self._keyboard.during_turn(task.cancel):
+                await task
         except asyncio.CancelledError:
             if (chat := asyncio.current_task()) and chat.cancelling():
                 raise  # a signal, which ends the program
-        else:
-            if result.failure:
-                report_error(result.failure.message, result.failure.hint)
+        except DshError as error:
+            report_error(error.message, error.hint)
+
+    async def _turn(self, agent: Agent, message: str) -> None:
+        if failure := (await agent.run(message)).failure:
+            report_error(failure.message, failure.hint)
+
+    async def _command(self, agent: Agent, line: str) -> None:
+        if shown := await self._commands.registry.run(line, agent):
+            self._screen.line(shown)
 
     async def _approve(self, call: ToolCall, reason: str) -> bool:
         """Show every argument in full, then ask."""

@@ -2,17 +2,20 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TextIO
 
 from prompt_toolkit import PromptSession
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion
+from prompt_toolkit.document import Document
 from prompt_toolkit.history import FileHistory
 from prompt_toolkit.input import create_input
 from prompt_toolkit.input.typeahead import get_typeahead
 from prompt_toolkit.key_binding import KeyBindings, KeyPress
 from prompt_toolkit.keys import Keys
 from prompt_toolkit.output import create_output
+from prompt_toolkit.shortcuts import CompleteStyle
 
 from dsh import redact
 from dsh.builtin.apps.chat.watchdog import while_blocked
@@ -26,14 +29,30 @@ class PrivateHistory(FileHistory):
         super().store_string(redact(string.encode(errors="backslashreplace").decode()))
 
 
+class CommandNames(Completer):
+    def __init__(self, commands: Callable[[], Mapping[str, str]]) -> None:
+        self._commands = commands
+
+    def get_completions(self, document: Document, event: CompleteEvent) -> Iterator[Completion]:
+        typed = document.text_before_cursor
+        for name in self._commands() if typed.startswith("/") else ():
+            if f"/{name}".startswith(typed):
+                yield Completion(f"/{name}", -len(typed))
+
+
 class Keyboard:
-    def __init__(self, terminal: TextIO, history: Path) -> None:
+    def __init__(
+        self, terminal: TextIO, history: Path, commands: Callable[[], Mapping[str, str]]
+    ) -> None:
         self._input, self._output = create_input(), create_output(terminal)
         bindings = KeyBindings()
         bindings.add("escape", "enter")(lambda event: event.current_buffer.newline())
         self._editor: PromptSession[str] = PromptSession(
             history=PrivateHistory(str(history)),
             key_bindings=bindings,
+            completer=CommandNames(commands),
+            complete_while_typing=False,
+            complete_style=CompleteStyle.READLINE_LIKE,
             input=self._input,
             output=self._output,
         )

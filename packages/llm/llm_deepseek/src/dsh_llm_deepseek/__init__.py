@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import TYPE_CHECKING
 
-from dsh import Chunk, Context, GenerateOptions, LlmAdapter
+from dsh import Chunk, Context, GenerateOptions, LlmAdapter, reserve_key
 from dsh_llm_deepseek.config import Config
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ inject = ["credentials", "llm"]
 class ChatCompletions(LlmAdapter):
     def __init__(self, ctx: Context, config: Config) -> None:
         self._ctx, self._config = ctx, config
+        self.vision = config.vision
         self._transport: Transport | None = None
 
     async def stream(self, options: GenerateOptions) -> AsyncIterator[Chunk]:
@@ -41,6 +42,8 @@ class ChatCompletions(LlmAdapter):
 
 
 def apply(ctx: Context, config: Config) -> None:
+    if config.key_name:
+        reserve_key(config.key_name)
     adapter = ChatCompletions(ctx, config)
     ctx.on("dispose", adapter.close)
     ctx.llm.register_adapter([config.route], adapter)

@@ -17,6 +17,7 @@ class Config:
     dialect: Literal["deepseek", "openai"] | None = None
     reasoning_effort: Literal["off", "low", "high", "max"] | None = None
     max_tokens: int | None = None
+    vision: bool = False
     # `int |` lets a whole number pass as it is, where converting it would load pydantic.
     connect_timeout_seconds: int | float = 15
     idle_timeout_seconds: int | float = 300

@@ -1,17 +1,34 @@
 """The request body: a pure function of the conversation, so each step extends the one before."""
 
+import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from dsh import GenerateOptions, Message, ReasoningBlock, ToolCallBlock, ToolResultBlock
+from dsh import (
+    Block,
+    GenerateOptions,
+    ImageBlock,
+    Message,
+    ReasoningBlock,
+    TextBlock,
+    ToolCallBlock,
+    ToolResultBlock,
+)
 from dsh_llm_deepseek.config import Config
 
 
 def request_body(config: Config, options: GenerateOptions) -> bytes:
-    messages = [{"role": "system", "content": options.system}] if options.system else []
-    for message in options.messages:
-        messages += _on_the_wire(message, config)
+    messages: list[dict[str, Any]] = []
+    if options.system:
+        messages.append({"role": "system", "content": options.system})
+    for is_result, run in itertools.groupby(options.messages, lambda each: each.role == "tool"):
+        if is_result:
+            messages += _results([block for message in run for block in message.content])
+        else:
+            messages += (
+                _user(x.content) if x.role == "user" else _assistant(x, config) for x in run
+            )
     body: dict[str, Any] = {
         "model": options.model,
         "stream": True,
@@ -35,16 +52,30 @@ def _thinking(config: Config) -> dict[str, Any]:
     return {"thinking": {"type": "enabled"}, "reasoning_effort": effort or "high"}
 
 
-def _on_the_wire(message: Message, config: Config) -> Iterator[dict[str, Any]]:
-    if message.role == "user":
-        yield {"role": "user", "content": message.text}
-    elif message.role == "assistant":
-        yield _assistant(message, config)
-    else:
-        for block in message.content:
-            if isinstance(block, ToolResultBlock):
-                text = "".join(part.text for part in block.content)
-                yield {"role": "tool", "tool_call_id": block.call_id, "content": text}
+def _user(content: Sequence[Block]) -> dict[str, Any]:
+    blocks = [block for block in content if isinstance(block, TextBlock | ImageBlock)]
+    if all(isinstance(block, TextBlock) for block in blocks):
+        return {"role": "user", "content": "".join(block.text for block in blocks)}
+    return {"role": "user", "content": list(map(_part, blocks))}
+
+
+def _part(block: TextBlock | ImageBlock) -> dict[str, Any]:
+    if isinstance(block, TextBlock):
+        return {"type": "text", "text": block.text}
+    url = f"data:{block.media_type};base64,{block.data}"
+    return {"type": "image_url", "image_url": {"url": url}}
+
+
+def _results(blocks: Sequence[Block]) -> Iterator[dict[str, Any]]:
+    """A `tool` message takes only text, so images follow a step's last one, as the user's."""
+    images: list[Block] = []
+    for result in (block for block in blocks if isinstance(block, ToolResultBlock)):
+        text = "".join(part.text for part in result.content if isinstance(part, TextBlock))
+        yield {"role": "tool", "tool_call_id": result.call_id, "content": text}
+        if own := [part for part in result.content if isinstance(part, ImageBlock)]:
+            images += [TextBlock(f"From the result of the call {result.call_id}:"), *own]
+    if images:
+        yield _user(images)
 
 
 def _assistant(message: Message, config: Config) -> dict[str, Any]:

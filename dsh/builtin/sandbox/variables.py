@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Collection
 
 from dsh import secret_variables
@@ -18,13 +19,7 @@ def withheld(passed: Collection[str], confined: bool) -> list[str]:
 
 def environment(passed: Collection[str], confined: bool) -> dict[str, str]:
     left_out = withheld(passed, confined)
-    return {name: value for name, value in os.environ.items() if name not in left_out}
-
-
-def prompt(passed: Collection[str]) -> str:
-    names = ", ".join(withheld(passed, confined=True))
-    return names and (
-        f"These variables of the user's hold secrets, and are unset in the sandbox: {names}. If a "
-        "command needs one, do not let it fall back to a default: run it with outsideSandbox, or "
-        "have the user list the variable under passEnv on the row tool-bash."
-    )
+    given = {name: value for name, value in os.environ.items() if name not in left_out}
+    if "PATH" in given:  # the programs that came with plugins are for plugins
+        given["PATH"] = given["PATH"].removeprefix(f"{sys.prefix}/scripts{os.pathsep}")
+    return given

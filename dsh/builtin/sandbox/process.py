@@ -51,14 +51,14 @@ class Capture:
         return text.encode("latin-1").decode(errors="backslashreplace")
 
 
-class Outcome(NamedTuple):
+class Ending(NamedTuple):
     returncode: int | None
     timed_out: bool
     stdout: Capture
     stderr: Capture
 
 
-async def run(launch: Launch, seconds: float) -> Outcome:
+async def run(launch: Launch, seconds: float) -> Ending:
     """However this ends, cancellation included, nothing is left of the process group."""
     process = subprocess.Popen(
         launch.argv,
@@ -85,7 +85,7 @@ async def run(launch: Launch, seconds: float) -> Outcome:
             _signal_group(process.pid, signal.SIGKILL)
             stdout.close()
             stderr.close()
-    return Outcome(launch.status(await exited), bool(late), stdout, stderr)
+    return Ending(launch.status(await exited), bool(late), stdout, stderr)
 
 
 def _signal_group(group: int, number: int) -> None:

@@ -1,0 +1,58 @@
+"""The chat's own slash commands."""
+
+from collections.abc import Callable
+from typing import Any
+
+from dsh import Agent, Commands, Context, DshError, Invocation, ModelChoice
+
+KEYS = "Ctrl-C ends a turn, Ctrl-D the chat. Alt-Enter starts a new line."
+
+
+class ChatCommands:
+    def __init__(self, ctx: Context, invocation: Invocation) -> None:
+        self._ctx, self._invocation = ctx, invocation
+        self.leaving = self.reloading = False
+        service = ctx.get("commands")
+        # The row may be off, or a plugin of the user's may have a service of its own by that name.
+        self.registry = service if isinstance(service, Commands) else Commands(ctx)
+        own: dict[str, tuple[Callable[[str, Agent], Any], str]] = {
+            "help": (self._help, "List the commands"),
+            "exit": (self._exit, "Leave the chat"),
+            "quit": (self._exit, "Leave the chat"),
+            "model": (self._model, "Show the model, or go on with PROVIDER/MODEL"),
+            "reload": (self._reload, "Take up changed plugins and patches, in this conversation"),
+        }
+        for name in own.keys() - self.registry.list().keys():  # a plugin's comes first
+            self.registry.register(name, own[name][0], help=own[name][1])
+
+    def _help(self, text: str, agent: Agent) -> str:
+        commands = self.registry.list()
+        width = max(map(len, commands))
+        lines = (f"/{name:<{width}}  {about}".rstrip() for name, about in commands.items())
+        return "\n".join([*lines, KEYS])
+
+    def _exit(self, text: str, agent: Agent) -> None:
+        self.leaving = True
+
+    def _model(self, text: str, agent: Agent) -> str:
+        routes = self._ctx.llm.routes()
+        if text:
+            provider, _, model = text.partition("/")
+            if not (provider and model) or len(text.split()) > 1:
+                message = f"{text!r} does not name a provider and a model"
+                raise DshError(message, f"write PROVIDER/MODEL; the providers: {', '.join(routes)}")
+            self._ctx.llm.require(provider)
+            agent.model = ModelChoice(provider, model, "/model")
+        return "{}/{}".format(*agent.model)
+
+    async def _reload(self, text: str, agent: Agent) -> str:
+        if self._invocation.reloader is None:
+            raise DshError(
+                "this dsh cannot start itself anew", "leave, and use dsh chat --continue"
+            )
+        session = agent.session.id if agent.session.messages else None
+        keeps_model = session or agent.model.chosen_by == "/model"
+        chosen = "{}/{}".format(*agent.model) if keeps_model else None
+        await self._invocation.reloader.arrange(session, chosen)
+        self.leaving = self.reloading = True
+        return "Reloading"

@@ -1,0 +1,67 @@
+"""Start the chat anew, on the profile as it is now, once a trial has shown that it would boot."""
+
+import asyncio
+import atexit
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from dsh.core.errors import DshError
+from dsh.plugin_manager.trial import Scope, run_trial
+from dsh.profiles.plan import Plan, boot_error
+from dsh.profiles.settings import MODEL_ROW
+
+
+class Restart:
+    """Made before the profile is entered, which changes the interpreter, PATH and stdout."""
+
+    def __init__(self, profile: str, options: Mapping[str, Any]) -> None:
+        program = [sys.executable, *sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]]
+        self._words = [*program, "chat", f"--profile={profile}"]
+        self._words += [f"--patch={each}" for each in options["patches"]]
+        self._words += [f"--with={each}" for each in options["specs"]]
+        self._words += [f"--{name}" for name in ("safe", "yes") if options[name]]
+        self._words += [f"--permission={options['permission']}"] if options["permission"] else []
+        self._words += ["--model={}/{}".format(*options["model"])] if options["model"] else []
+        self._words += ["--verbose"] if "--verbose" in sys.argv else []
+        self._environment, self._directory, self._stdout = dict(os.environ), os.getcwd(), os.dup(1)
+        self._arranged: list[str] | None = None
+
+    async def arrange(self, session: str | None, model: str | None) -> None:
+        words = [*self._words, *([f"--model={model}"] if model else [])]
+        tried = await asyncio.to_thread(
+            subprocess.run,
+            [*words, "--only-try"],
+            env=self._environment,
+            cwd=self._directory,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+        )
+        if tried.returncode:
+            said = tried.stderr.decode(errors="replace").rpartition("dsh: error: ")[2]
+            cause = said.partition("\nhint: ")[0].strip()
+            hint = "the chat goes on as it was; mend that, and /reload again"
+            raise DshError(f"nothing was reloaded: {cause}", hint)
+        self._arranged = [*words, *([f"--resume={session}"] if session else [])]
+
+    def if_arranged(self) -> None:
+        if self._arranged:
+            atexit._run_exitfuncs()
+            signal.alarm(0)  # the deadline for leaving would go off in the new program
+            os.dup2(self._stdout, 1)
+            os.chdir(self._directory)
+            os.execve(self._arranged[0], self._arranged, self._environment)
+
+
+def require_boot(plan: Plan) -> None:
+    trial = run_trial(plan, Scope())
+    for fault in trial.faults:
+        raise boot_error(plan.snapshot, fault)
+    route = plan.steps[MODEL_ROW].config.get("provider")
+    # An adapter that knows of trials may register nothing in one.
+    may_serve = any("llm" in trial.facts["inject"].get(row, ()) for row in trial.aware)
+    if route not in trial.facts["route"] and not may_serve:
+        raise DshError(f"no adapter would serve the route {route!r}")

@@ -1,0 +1,77 @@
+"""The `agents` service: make agents, and choose their model."""
+
+from collections.abc import Iterable
+from weakref import WeakValueDictionary
+
+from dsh.core.agent.loop import RUNNING, Agent, ModelChoice
+from dsh.core.errors import DshError
+from dsh.core.kernel.scope import Scope, Scoped
+from dsh.core.kernel.specs import EventSpec
+from dsh.core.llm.routes import Llm
+from dsh.core.session.log import Session
+from dsh.core.tools.definition import ToolDefinition
+from dsh.core.tools.registry import Tools
+
+MAX_DEPTH = 8
+
+
+class Agents(Scoped[Scope]):
+    def __init__(self, ctx: Scope, max_steps: int) -> None:
+        super().__init__(ctx)
+        ctx.declare(
+            EventSpec("agent/pre-step", ("agent", "next")),
+            EventSpec("agent/request-error", ("error", "next")),
+        )
+        self._max_steps = max_steps
+        self._llm: Llm = ctx.require("llm")
+        self._agents: WeakValueDictionary[Session, Agent] = WeakValueDictionary()
+
+    def model(self, session: Session | None = None) -> ModelChoice:
+        """The command line's model, else the one that `session` last used, else the default."""
+        choice: ModelChoice = self.ctx.get("agent-default-model")
+        last = session and session.latest("request/header")
+        # Or a conversation that was kept on this machine could go on with a remote provider.
+        if session and last and not choice.chosen_by.startswith("--"):
+            choice = ModelChoice(last["provider"], last["model"], f"the session {session.id}")
+            if choice.provider not in self._llm.routes():
+                raise DshError(
+                    f"the session {session.id} used {choice.provider}/{choice.model}, and no "
+                    "adapter here serves that route",
+                    "give the --patch or --with that it had, or choose a model with --model",
+                )
+        self._llm.require(choice.provider, choice.chosen_by)
+        return choice
+
+    def of(self, session: Session | None) -> Agent | None:
+        """The agent of a session, such as a tool's `call.session`."""
+        return self._agents.get(session) if session else None
+
+    def create(
+        self,
+        session: Session | None = None,
+        model: ModelChoice | None = None,
+        *,
+        tools: Iterable[str | ToolDefinition] | None = None,
+        prompt: str | None = None,
+        parent: Agent | Session | None = None,
+    ) -> Agent:
+        """An agent that is made during another's turn is its child, with no `parent` given."""
+        if isinstance(tools, str):
+            raise DshError('`tools` is a list of names or definitions, such as ["read"]')
+        above = self.of(parent) if isinstance(parent, Session) else parent or RUNNING.get(None)
+        if parent is not None and not isinstance(above, Agent):
+            raise DshError("`parent` is an agent, or the session of one")
+        if above and above.session is session:
+            above = above.parent  # a second agent on one session takes the place of the first
+        if above and len(above.session.lineage()) >= MAX_DEPTH:
+            raise DshError(f"agents may be nested {MAX_DEPTH} deep", "do this work without another")
+        choice = model or (above.model if above and not session else self.model(session))
+        self._llm.require(choice.provider, choice.chosen_by)
+        offered: Tools = above.tools if above else self.ctx.require("tools")
+        offered = offered if tools is None else offered.only(tools)
+
+        session = session or self.ctx.require("sessions").create(above and above.session)
+        session.parent = above.session if above else session.parent
+        agent = Agent(self.ctx, session, choice, offered, prompt, above, self._max_steps)
+        self._agents[session] = agent
+        return agent

@@ -1,0 +1,57 @@
+"""What a kernel's contexts have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from dsh.core.errors import describe
+from dsh.core.kernel.events import Events
+
+
+class Surroundings(NamedTuple):
+    """The facts of this process that every context carries."""
+
+    home: Path
+    workspace: Path
+    trusted_paths: tuple[Path, ...] = ()
+    trial: bool = False
+    data: Path | None = None
+    """Where each row has its `ctx.data`. Default: in the home."""
+    explain: Callable[[BaseException], str] = describe
+    """Puts an exception of a plugin's into words."""
+
+
+class Entry(NamedTuple):
+    """A plugin to mount, and the words that name it in messages."""
+
+    id: str
+    owner: str
+    load: Callable[[], object]
+    config: Mapping[str, Any]
+    layer: str = ""
+    directory: Path | None = None
+    yields: bool = False
+    """It gives up any name that another plugin wants."""
+
+
+class Child(Protocol):
+    """A plugin's child. Await it to have it mounted at once."""
+
+    def __await__(self) -> Generator[Any, None, Any]: ...
+    async def dispose(self) -> None: ...
+
+
+class Shared(ABC):
+    def __init__(self, surroundings: Surroundings) -> None:
+        self.surroundings = surroundings
+        self.trusted_paths = list(surroundings.trusted_paths)
+        self.events = Events(surroundings.explain)
+        self.services: dict[str, tuple[str, object]] = {}
+        self.yielding: set[str] = set()
+        """The owners that give way."""
+        self.left_out: list[str] = []
+        """What they gave up, and to whom."""
+
+    @abstractmethod
+    def add_child(self, parent: Any, plugin: object, config: Mapping[str, Any]) -> Child: ...

@@ -1,0 +1,77 @@
+"""Slash commands, in a real terminal."""
+
+import json
+
+from tests.apps.test_headless import reporter
+from tests.support.packages import project, wheel
+
+HELLO = """
+inject = ["commands"]
+
+def apply(ctx):
+    ctx.commands.register("hello", lambda text, agent: f"WORD to {text}", help="Greet someone")
+    ctx.commands.register("broken", lambda text, agent: 1 / 0)
+"""
+
+
+def ask(chat, line, answer):
+    chat.prompt()
+    chat.type(f"{line}\r")
+    chat.see(answer)
+
+
+def asked(dsh):
+    [log] = dsh.home.glob("sessions/*.jsonl")
+    events = map(json.loads, log.read_text().splitlines())
+    return [x["data"]["content"][0]["text"] for x in events if x["type"] == "user/message"]
+
+
+def test_help_tab_unknown_commands_paths_model_and_undo(dsh, terminal):
+    dsh("plugin", "add", wheel(dsh.root, "a", code=HELLO))
+    write = ("write", {"file_path": "f", "content": "x"})
+    chat = terminal("chat", "--patch", dsh.script(write), *reporter(dsh)[:2])
+    ask(chat, "/help", "Greet someone")
+    assert all(f"\n/{name} " in chat.text for name in ("exit", "model", "undo", "reload"))
+    chat.prompt()
+    chat.type("/hell\t")
+    chat.prompt("/hello")
+    chat.type(" you\r")
+    chat.see("WORD to you")
+    ask(chat, "/helo", "there is no command /helo")
+    ask(chat, "/broken", "/broken of row 'a' (a) failed: ZeroDivisionError")
+    ask(chat, "/etc/hosts is wrong", "tokens:")
+    assert (dsh.cwd / "f").exists()
+    ask(chat, "/undo", "Undid turn 1")
+    ask(chat, "/model nowhere/x", "no adapter serves")
+    ask(chat, "/model reporter/other", "\nreporter/other")
+    ask(chat, "who?", '["other"')
+    ask(chat, "/exit", "Go on with")
+    assert chat.status() == 0 and not (dsh.cwd / "f").exists()
+    assert asked(dsh)[::2] == ["/etc/hosts is wrong", "who?"]
+
+
+def test_reload_takes_up_changes_in_the_same_conversation_unless_they_would_not_boot(dsh, terminal):
+    source = project(dsh.root / "source", "a", code=HELLO) / "src/a/__init__.py"
+    dsh("plugin", "add", "-e", dsh.root / "source")
+    chat = terminal(
+        "chat", "--patch", dsh.script(final_text="answered"), "--permission", "read-only"
+    )
+    ask(chat, "first", "answered")
+    source.write_text("import not_there")
+    ask(chat, "/reload", "nothing was reloaded")
+    assert "not_there" in chat.text.replace("\n", "")
+    ask(chat, "/hello you", "WORD to you")
+    source.write_text(HELLO.replace("WORD", "Ahoy"))
+    dsh(
+        "plugin",
+        "add",
+        wheel(dsh.root, "b", code=HELLO.replace("hello", "new").replace("broken", "x")),
+    )
+    ask(chat, "/reload", "Resumed")
+    ask(chat, "/hello again", "Ahoy to again")
+    ask(chat, "/new friends", "WORD to friends")
+    chat.prompt()
+    chat.type("second\r")
+    chat.until(lambda: asked(dsh) == ["first", "second"])
+    ask(chat, "/exit", "Go on with")
+    assert chat.status() == 0
