@@ -83,8 +83,7 @@ def _harm(
 ) -> list[Fault]:
     """What the change breaks, or may. The live generation is tried only if that is in question."""
     faults = [*trial.faults, *trial.doubts]
-    is_meant = _drops_a_bundle(before, after) or _route(before) != _route(after)
-    unserved = [] if is_meant else list(_unserved(after, trial))
+    unserved = [] if _drops_a_bundle(before, after) else list(_unserved(after, trial))
     if any({fault.runs, fault.package} & {*fresh} for fault in faults):
         return _brought(faults, before.faults, fresh)
     if not faults and not unserved and not before.faults:

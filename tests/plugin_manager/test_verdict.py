@@ -112,6 +112,7 @@ NO_TURN = {
     "prompt": ({"code": SECTION.format("1/0")}, "raised by the package a"),
     "listener": ({"code": "def apply(c): c.on('llm/stream', lambda o, n: 1/0)"}, "ZeroDivision"),
     "adapter": ({"patch": "- {id: llm-deepseek, disabled: true}"}, "no adapter serves"),
+    "route": ({"patch": "- {id: agent-default-model, config: {provider: x, model: y}}"}, "'x'"),
 }
 
 

@@ -7,7 +7,7 @@ from tests.support.profiles import directory, refused, tools, write_patch
 
 
 def choose(name):
-    return f"- id: agent-default-model\n  config: {{provider: p, model: {name}}}\n"
+    return f"- id: agent-default-model\n  config: {{provider: deepseek-official, model: {name}}}\n"
 
 
 def test_each_layer_beats_those_before_it(dsh):
