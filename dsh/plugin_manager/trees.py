@@ -24,7 +24,7 @@ def clone(source: str | Path, target: str | Path) -> None:
             to = f"{target}/{entry.name}"
             if entry.is_dir(follow_symlinks=False):
                 clone(entry.path, to)
-            elif entry.name in present or entry.name == ".lock":  # uv's, which is for one tree
+            elif entry.name in present or _is_uv_lock(entry):
                 continue
             elif entry.is_symlink():
                 os.symlink(os.readlink(entry), to)
@@ -80,3 +80,8 @@ def _for_each(work: Callable[[str], None], paths: Sequence[str]) -> None:
         thread.join()
     if errors:
         raise errors[0]
+
+
+def _is_uv_lock(entry: os.DirEntry[str]) -> bool:
+    """It guards one environment, so no clone may share it. A package's own `.lock` is a file."""
+    return entry.name == ".lock" and Path(entry.path).with_name("pyvenv.cfg").exists()
