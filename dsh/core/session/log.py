@@ -69,7 +69,7 @@ class Session:
                 try:
                     self.history.apply(event.type, event.data)
                     self._seq = event.seq + 1
-                except (KeyError, TypeError, DshError):
+                except (AttributeError, KeyError, TypeError, DshError):
                     raise reader.damaged(line) from None
         self._cut(reader.whole_bytes)
         if reader.header is None:
@@ -113,7 +113,7 @@ class Session:
             self._write(event.to_json())
             try:
                 self.history.apply(type, event.data)
-            except (KeyError, TypeError, DshError):
+            except (AttributeError, KeyError, TypeError, DshError):
                 self._cut(before)  # with this line in it, the log would never open again
                 raise DshError(f"the data does not fit dsh's own event {type}") from None
             self._seq += 1

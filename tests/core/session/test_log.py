@@ -55,7 +55,7 @@ def test_repair_tells_a_call_that_began_from_one_that_did_not(harness, stored):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version":1', '"version":2', "format version 2"),
+        ('"version":1', '"version":3', "format version 3"),
         ('{"seq":1,', "{", ":3: this line of the session log is damaged"),
         ('"content"', '"other"', ":4: this line of the session log is damaged"),
     ],
