@@ -6,6 +6,7 @@ import stat
 import threading
 import time
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from dsh import DshError, show
@@ -15,7 +16,7 @@ from dsh.builtin.checkpoints.coverage import Coverage
 from dsh.builtin.checkpoints.entries import DRAFT, Entry, same
 from dsh.builtin.checkpoints.limits import MAX_FILES, Config
 from dsh.builtin.checkpoints.repository import Repository
-from dsh.builtin.checkpoints.store import Change, Listing, Store
+from dsh.builtin.checkpoints.store import Change, Directory, Listing, Store
 
 # Some file systems, and git, keep times in whole seconds, or in twos.
 SETTLED_AFTER = 2 * 10**9
@@ -37,7 +38,7 @@ class Scan:
         self._store, self._workspace, self._config = store, workspace, config
         self._top, self._opening, self._stop = f"{workspace}/", opening, stop
         self._settled = time.time_ns() - SETTLED_AFTER
-        self._known = store.directories()
+        self._known: dict[str, Directory] = {}
         self._repository = Repository(workspace)
         self._coverage = Coverage(workspace, self._repository)
         self._own = {str(each) for each in store.place.parents[:2]}  # DSH_HOME may lie inside
@@ -56,7 +57,12 @@ class Scan:
     def run(self) -> None:
         if self._distrusts:
             self._store.set_fact("lender", None)
-        present = self._walk()
+        index = None if self._distrusts else watch.current(self._store)
+        with ThreadPoolExecutor(1) as pool:  # git looks at the files, and we at the directories
+            touched = pool.submit(watch.touched_directories, index, self._workspace, self._store)
+            self._known = self._store.directories()
+            now = {path: self._look_at(path) for path in self._known}
+        present = self._walk(now, touched.result())
         self._read_contents()
         self._save(gone=self._known.keys() - present)
         self._watch_more(present)
@@ -64,19 +70,20 @@ class Scan:
         if self._opening:
             self._store.set_fact("index", self._index)
 
-    def _walk(self) -> set[str]:
-        touched = (
-            None if self._distrusts else watch.touched_directories(self._store, self._workspace)
-        )
+    def _look_at(self, path: str) -> Entry | None:
+        try:
+            return Entry.of(os.lstat(self._top + path))
+        except OSError:
+            return None
+
+    def _walk(self, now: dict[str, Entry | None], touched: set[str] | None) -> set[str]:
         inside = defaultdict(list)
         for path in filter(None, self._known):
             inside[path.rpartition("/")[0]].append(path)
         present, pending, count = set(), [""], 0
         for path in pending:
             self._check_stop()
-            try:
-                entry = Entry.of(os.lstat(self._top + path))
-            except OSError:
+            if (entry := now.get(path) or self._look_at(path)) is None:
                 continue
             present.add(path)
             known, covered = self._known.get(path), self._covers(path, entry)

@@ -33,12 +33,16 @@ def works(workspace: Path) -> bool:
     return find_program("git", workspace) is not None
 
 
-def touched_directories(store: Store, workspace: Path) -> set[str] | None:
-    """Those with a listed file that is no longer as it was. None if git cannot tell."""
+def current(store: Store) -> Path | None:
     name = store.fact("watch")
-    if name is None or not (store.place / "watch" / name).exists():
+    return store.place / "watch" / name if name else None
+
+
+def touched_directories(index: Path | None, workspace: Path, store: Store) -> set[str] | None:
+    """Those with a listed file that is no longer as it was. None if git cannot tell."""
+    if index is None or not index.exists():
         return None
-    files = touched(store.place / "watch" / name, workspace, workspace, store)
+    files = touched(index, workspace, workspace, store)
     return None if files is None else set(map(os.path.dirname, files))
 
 
