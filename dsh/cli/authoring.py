@@ -1,5 +1,8 @@
 """`dsh plugin new` and `dsh plugin check`."""
 
+import os
+import shlex
+from pathlib import Path
 from typing import Any
 
 import click
@@ -7,6 +10,10 @@ import click
 from dsh.cli import common
 from dsh.cli.changing import index_options
 from dsh.cli.common import Command
+from dsh.core.terminal import show
+from dsh.plugin_manager.authoring.check import check_package
+from dsh.plugin_manager.authoring.scaffold import scaffold
+from dsh.profiles.host.record import load_host
 
 
 @click.command(cls=Command)
@@ -16,14 +23,6 @@ from dsh.cli.common import Command
 )
 def new(directory: str, kind: str) -> None:
     """Write a small working plugin package."""
-    import os
-    import shlex
-    from pathlib import Path
-
-    from dsh.core.terminal import show
-    from dsh.plugin_manager.scaffold import scaffold
-    from dsh.profiles.host import load_host
-
     files = scaffold(Path(os.path.abspath(directory)), kind, load_host(common.home()))
     common.out("\n".join(map(os.path.relpath, files)))
     path = shlex.quote(directory if directory.startswith(("/", ".")) else f"./{directory}")
@@ -40,10 +39,6 @@ def new(directory: str, kind: str) -> None:
 @index_options
 def check(spec: str, test: bool, patches: tuple[str, ...], as_json: bool, **options: Any) -> int:
     """Build a package, and judge the wheel in a throwaway profile."""
-    from pathlib import Path
-
-    from dsh.plugin_manager.check import check
-
-    found = check(spec, [Path(each) for each in patches], test, **options)
+    found = check_package(spec, [Path(each) for each in patches], test, **options)
     notes = [f"{found.package} adds:", *(f"  {each}" for each in found.adds or ["nothing"])]
     return common.findings(found, notes, as_json)

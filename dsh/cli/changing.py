@@ -1,21 +1,16 @@
-"""What the commands that change a profile share: their options, their set-up, their report."""
+"""What the commands that change a profile share: their options and their report."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import click
 
 from dsh.cli import common
-
-if TYPE_CHECKING:
-    from dsh.plugin_manager.apply import Change
-    from dsh.plugin_manager.outcome import Outcome
-    from dsh.plugin_manager.transaction import Transaction
-    from dsh.plugin_manager.trial_process import TrialProcess
-    from dsh.profiles.home import Profile
+from dsh.core.terminal import show
+from dsh.plugin_manager.change.summary import Outcome
+from dsh.profiles.boot.verbose import warn_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -46,38 +41,7 @@ def index_options(command: F) -> F:
     return command
 
 
-@contextmanager
-def begin(
-    profile: Profile, *, create: bool = False, **options: Any
-) -> Iterator[tuple[Transaction, TrialProcess]]:
-    """A transaction whose uv has the command's index options, and a trial process warming up."""
-    from dsh.plugin_manager.opening import open_host
-    from dsh.plugin_manager.trial_process import TrialProcess
-
-    host = open_host(profile)
-    with TrialProcess.of(host) as process:
-        from dsh.plugin_manager.transaction import transaction
-        from dsh.plugin_manager.uv import with_options
-
-        with transaction(profile, host, create=create) as opened:
-            opened.uv = with_options(opened.uv, **options)
-            yield opened, process
-
-
-@contextmanager
-def changing(
-    *, create: bool = False, dry_run: bool = False, yes: bool = False, **options: Any
-) -> Iterator[Change]:
-    with begin(common.profile(), create=create, **options) as (transaction, process):
-        from dsh.plugin_manager.apply import Change
-
-        yield Change(transaction, transaction.live(), process, dry_run, yes)
-
-
 def report(outcome: Outcome, dry_run: bool = False) -> None:
-    from dsh.core.terminal import show
-    from dsh.profiles.verbose import warn_of
-
     for warning in outcome.warnings:
         warn_of(warning)
     name = common.profile().name

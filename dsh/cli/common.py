@@ -2,20 +2,30 @@
 
 from __future__ import annotations
 
+import json
 import os
 import sys
 from collections.abc import Iterable, Sequence
+from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from dsh.core.errors import DshError
+from dsh.core.terminal import show
+from dsh.profiles.home import (
+    DEFAULT_PROFILE,
+    NAME_RULE,
+    Profile,
+    is_profile_name,
+    open_home,
+    profile_names,
+)
+
 if TYPE_CHECKING:
-    from pathlib import Path
-
-    from dsh.plugin_manager.check import Check
-    from dsh.plugin_manager.doctor import Report
-    from dsh.profiles.home import Profile
-
+    from dsh.plugin_manager.authoring.check import Check
+    from dsh.plugin_manager.commands.doctor import Report
 # What other tools call our commands.
 SYNONYMS = {"install": "add", "uninstall": "remove", "upgrade": "update", "rm": "remove"}
 
@@ -27,10 +37,6 @@ class Usage(click.UsageError):
 
 
 def home() -> Path:
-    from pathlib import Path
-
-    from dsh.profiles.home import open_home
-
     try:
         os.getcwd()
     except FileNotFoundError:
@@ -40,8 +46,6 @@ def home() -> Path:
 
 def profile(name: str | None = None, ctx: click.Context | None = None) -> Profile:
     """The profile of this name; else the one that `--profile` or the environment chooses."""
-    from dsh.profiles.home import DEFAULT_PROFILE, NAME_RULE, Profile, is_profile_name
-
     if name is None:
         fallback = os.environ.get("DSH_PROFILE") or DEFAULT_PROFILE
         name = (ctx or click.get_current_context()).meta.get("profile", fallback)
@@ -51,9 +55,6 @@ def profile(name: str | None = None, ctx: click.Context | None = None) -> Profil
 
 
 def complete_profiles(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
-    from dsh.core.errors import DshError
-    from dsh.profiles.home import profile_names
-
     try:
         return [name for name in profile_names(home()) if name.startswith(typed)]
     except DshError:
@@ -61,14 +62,14 @@ def complete_profiles(ctx: click.Context, param: click.Parameter, typed: str) ->
 
 
 def complete_plugins(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
-    from dsh.core.errors import DshError
-    from dsh.profiles.generations import read_pointer
-    from dsh.profiles.manifest import read_manifest
+    from dsh.profiles.generation.manifest import read_manifest
+    from dsh.profiles.generation.paths import Generation
+    from dsh.profiles.generation.pointer import read_pointer
 
     try:
         chosen = profile(ctx=ctx)
-        live = chosen.generations / str(read_pointer(chosen).live)
-        names = read_manifest(live / "manifest.json").requirements
+        live = Generation.of(chosen, read_pointer(chosen).live)
+        names = read_manifest(live.manifest_file).requirements
     except (DshError, OSError, Usage):
         return []
     return [name for name in names if name.startswith(typed)]
@@ -97,14 +98,21 @@ class Command(click.Command):
         ]
 
 
-class Group(Command, click.Group):
-    command_class = Command
+class Lazy(click.Command):
+    """Stands for a command in listings. Its module is imported only when the command is chosen."""
 
+    def __init__(self, name: str, target: str, summary: str) -> None:
+        super().__init__(name, help=summary)
+        self.target = f"dsh.cli.{target}"
+
+
+class Group(Command, click.Group):
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         if (ours := SYNONYMS.get(args[0])) in self.commands and not ctx.resilient_parsing:
             message = f"there is no command {args[0]!r}"
             raise Usage(message, f"did you mean `{ctx.command_path} {ours}`?")
-        return super().resolve_command(ctx, args)
+        name, command, rest = super().resolve_command(ctx, args)
+        return name, resolve_name(command.target) if isinstance(command, Lazy) else command, rest
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -114,14 +122,10 @@ patch_option = click.option(
 
 
 def out(text: str, end: str = "\n") -> None:
-    from dsh.core.terminal import show
-
     show(text, sys.stdout, end=end)
 
 
 def out_json(value: object) -> None:
-    import json
-
     out(json.dumps(value, indent=2))
 
 

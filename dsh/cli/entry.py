@@ -1,36 +1,25 @@
 """The `dsh` executable: turn whatever happens into a message and an exit status."""
 
+import gc
 import sys
 from io import TextIOWrapper
 
-from dsh import __version__
+import click
+
+from dsh.cli.root import root
+from dsh.core.errors import DshError, describe
 
 
 def main() -> None:
-    if sys.argv[1:] == ["--version"]:  # importing click would take four times as long
-        print(f"dsh {__version__}")
-        return
-    import gc
-
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # results, whatever the locale
     gc.set_threshold(50_000)  # starting up makes many objects and next to no garbage
-    # These run no uv, so all that they would wait for is the trial's imports.
-    if {"rollback", "enable", "disable"} & {*sys.argv} and {"profile", "plugin"} & {*sys.argv}:
-        from dsh.plugin_manager.trial_process import TrialProcess
-
-        TrialProcess.spare = TrialProcess()
     status = _run()
     gc.freeze()  # nor need they be searched for cycles on the way out
     sys.exit(status)
 
 
 def _run() -> int:
-    import click
-
-    from dsh.cli.root import root
-    from dsh.core.errors import DshError, describe
-
     status, hint = 1, None
     try:
         return root.main(prog_name="dsh", standalone_mode=False) or 0
@@ -52,7 +41,7 @@ def _run() -> int:
             hint = "check the path, its permissions and the free disk space; then try again"
         else:
             message += _raised_by(error)
-        from dsh.profiles.verbose import show_traceback
+        from dsh.profiles.boot.verbose import show_traceback
 
         show_traceback(error)
 
@@ -66,8 +55,8 @@ def _run() -> int:
 
 def _raised_by(error: Exception) -> str:
     """For an error that nothing expected, outside any plugin."""
-    from dsh.profiles.host_scan import scan_host
-    from dsh.profiles.origin import origin_of
+    from dsh.profiles.boot.origin import origin_of
+    from dsh.profiles.host.scan import scan_host
 
     origin = origin_of(error)
     # click's frames lie beneath every command, and are not to blame for it.

@@ -1,10 +1,20 @@
-"""`dsh model`, `dsh doctor` and `dsh completion`."""
+"""`dsh model` and `dsh doctor`."""
+
+from pathlib import Path
 
 import click
 
 from dsh.cli import common
 from dsh.cli.common import Command
-from dsh.cli.run import parse_model
+from dsh.cli.run_options import parse_model
+from dsh.core.errors import DshError, did_you_mean
+from dsh.core.terminal import show, warn
+from dsh.plugin_manager.change.opening import open_profile
+from dsh.plugin_manager.commands.doctor import examine
+from dsh.plugin_manager.trial.run import Extent, run_trial
+from dsh.profiles.boot.plan import boot_error, make_plan
+from dsh.profiles.patches.layers import Overlays
+from dsh.profiles.patches.settings import MODEL_ROW, save_model
 
 
 @click.command(cls=Command)
@@ -13,21 +23,12 @@ from dsh.cli.run import parse_model
 @common.json_option
 def model(choice: tuple[str, str] | None, patches: tuple[str, ...], as_json: bool) -> None:
     """Show the model in use, or save one as the default."""
-    from pathlib import Path
-
-    from dsh.core.errors import DshError, did_you_mean
-    from dsh.core.terminal import show, warn
-    from dsh.plugin_manager.opening import open_profile
-    from dsh.profiles.layers import Overlays
-    from dsh.profiles.plan import boot_error, make_plan
-    from dsh.profiles.settings import MODEL_ROW, save_model
-
     live = open_profile(common.profile())
     if choice:
         save_model(live.profile.home, *choice)
     plan = make_plan(live, Overlays([Path(each) for each in patches]))
-    if plan.composition.faults:
-        raise boot_error(live, plan.composition.faults[0])
+    if plan.composition.problems:
+        raise boot_error(live, plan.faults[0])
     step = plan.steps.get(MODEL_ROW)
     if step is None or not (step.config.get("provider") and step.config.get("model")):
         message = f"{step.layer if step else 'the profile'} gives the row {MODEL_ROW} no model"
@@ -36,9 +37,7 @@ def model(choice: tuple[str, str] | None, patches: tuple[str, ...], as_json: boo
     if choice and choice != current:
         warn(f"the choice is saved, but {step.layer} overrides it", "change the model there")
     elif choice:
-        from dsh.plugin_manager.trial import Scope, run_trial
-
-        routes = run_trial(plan, Scope(libraries=False)).facts.get("route", {})
+        routes = run_trial(plan, Extent(libraries=False)).facts.get("route", {})
         if choice[0] not in routes:
             nearest = did_you_mean(choice[0], routes)
             warn(f"no adapter in this profile serves the route {choice[0]!r}{nearest}")
@@ -53,23 +52,5 @@ def model(choice: tuple[str, str] | None, patches: tuple[str, ...], as_json: boo
 @common.json_option
 def doctor(as_json: bool) -> int:
     """Check the profile, and give the fix for each finding."""
-    from dsh.plugin_manager.doctor import examine
-
     report = examine(common.profile())
     return common.findings(report, report.notes, as_json)
-
-
-@click.command(cls=Command)
-@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
-def completion(shell: str) -> None:
-    """Print a shell's script for tab completion.
-
-    In ~/.bashrc: eval "$(dsh completion bash)"
-    """
-    from click.shell_completion import get_completion_class
-
-    kind = get_completion_class(shell)
-    assert kind is not None
-    common.out(
-        kind(click.get_current_context().find_root().command, {}, "dsh", "_DSH_COMPLETE").source()
-    )

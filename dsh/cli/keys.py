@@ -1,25 +1,21 @@
 """`dsh keys`."""
 
+import os
 import re
 import sys
 
 import click
 
 from dsh.cli import common
-from dsh.cli.common import Group, Usage
+from dsh.cli.common import Command, Usage
+from dsh.core.errors import DshError
+from dsh.core.keys import KeyStore
 
 
-@click.group(cls=Group)
-def keys() -> None:
-    """Store API keys. A variable of the same name comes first."""
-
-
-@keys.command("set", context_settings={"allow_extra_args": True})
+@click.command("set", context_settings={"allow_extra_args": True}, cls=Command)
 @click.argument("name")
 def set_(name: str) -> None:
     """Store a key, from a hidden prompt or standard input."""
-    from dsh.core.keys import KeyStore
-
     # Neither message repeats what was typed, which may be the key itself.
     usage = "run `dsh keys set DEEPSEEK_API_KEY`, then paste the key or pipe it in"
     if click.get_current_context().args or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
@@ -38,14 +34,10 @@ def set_(name: str) -> None:
     click.echo(f"Stored {name}", err=True)
 
 
-@keys.command("list")
+@click.command("list", cls=Command)
 @common.json_option
 def list_(as_json: bool) -> None:
     """List the names of the stored keys."""
-    import os
-
-    from dsh.core.keys import KeyStore
-
     names = sorted(KeyStore(common.home()).read())
     records = [
         {"name": name, "overridden": bool(os.environ.get(name, "").strip())} for name in names
@@ -53,13 +45,10 @@ def list_(as_json: bool) -> None:
     common.listing(records, as_json, "No stored keys")
 
 
-@keys.command()
+@click.command(cls=Command)
 @click.argument("name")
 def remove(name: str) -> None:
     """Forget a stored key."""
-    from dsh.core.errors import DshError
-    from dsh.core.keys import KeyStore
-
     store = KeyStore(common.home())
     if name not in store.read():
         raise DshError("no stored key has that name", "see the names: dsh keys list")

@@ -19,9 +19,9 @@ from dsh.core.agent.app import Invocation
 from dsh.core.context import Context
 from dsh.core.errors import DshError
 from dsh.core.terminal import show, warn
-from dsh.profiles.boot import booted, enter
-from dsh.profiles.failure import Failure
-from dsh.profiles.plan import NO_APP, Plan
+from dsh.profiles.boot.failure import Failure
+from dsh.profiles.boot.plan import NO_APP, Plan
+from dsh.profiles.boot.run import booted, enter
 
 GRACE_SECONDS = 10
 UNLOAD_SECONDS = 60

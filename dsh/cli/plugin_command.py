@@ -15,10 +15,10 @@ from dsh.core.context import Context
 from dsh.core.errors import DshError
 from dsh.core.kernel.events import resolved
 from dsh.core.with_profile import IN_PROFILE
-from dsh.profiles.boot import booted, enter
-from dsh.profiles.failure import Failure
-from dsh.profiles.loading import load_target
-from dsh.profiles.plan import Plan
+from dsh.profiles.boot.failure import Failure
+from dsh.profiles.boot.loading import load_target
+from dsh.profiles.boot.plan import Plan
+from dsh.profiles.boot.run import booted, enter
 
 EXIT_SECONDS = 3
 

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from dsh.core.errors import DshError
-from dsh.plugin_manager.opening import open_profile
+from dsh.plugin_manager.change.opening import open_profile
+from dsh.profiles.generation.snapshot import Snapshot
 from dsh.profiles.home import Profile
-from dsh.profiles.package import OWN_COMMANDS
-from dsh.profiles.snapshot import Snapshot
+from dsh.profiles.metadata.package import OWN_COMMANDS
 
 
 class Offer(NamedTuple):
@@ -27,7 +27,7 @@ def offers_of(live: Snapshot) -> dict[str, Offer]:
     packages = [each for each in live.inventory.packages.values() if each.commands]
     in_use = {name for name, each in live.manifest.requirements.items() if each.enabled}
     if any(each.name not in in_use for each in packages):  # a bundle may include one of them
-        from dsh.profiles.layers import layers_of
+        from dsh.profiles.patches.layers import layers_of
 
         in_use |= {str(layer.package) for layer in layers_of(live, *in_use)}
     return {

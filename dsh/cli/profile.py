@@ -1,49 +1,53 @@
 """`dsh profile`."""
 
 import sys
+from pathlib import Path
 from typing import Any
 
 import click
 
 from dsh.cli import common
-from dsh.cli.changing import begin, index_options, report, yes_option
-from dsh.cli.common import Group, Usage
+from dsh.cli.changing import index_options, report, yes_option
+from dsh.cli.common import Command, Usage
+from dsh.core.errors import DshError
+from dsh.core.terminal import warn
+from dsh.plugin_manager.change.apply import begin
+from dsh.plugin_manager.change.opening import open_profile
+from dsh.plugin_manager.commands.profiles import (
+    collect,
+    create_profile,
+    delete_profile,
+    history_of,
+    profile_summaries,
+)
+from dsh.plugin_manager.commands.rollback import roll_back
+from dsh.plugin_manager.sharing.export import export_profile
+from dsh.plugin_manager.sharing.importing import import_profile
 
 name_argument = click.argument("name", required=False, shell_complete=common.complete_profiles)
 
 
-@click.group(cls=Group)
-def profile() -> None:
-    """Manage profiles: their history, sharing and clean-up."""
-
-
-@profile.command("list")
+@click.command("list", cls=Command)
 @common.json_option
 def list_(as_json: bool) -> None:
     """List the profiles."""
-    from dsh.plugin_manager.upkeep import profile_summaries
-
     common.listing(profile_summaries(common.profile()), as_json, "No profiles yet")
 
 
-@profile.command()
+@click.command(cls=Command)
 @name_argument
 def create(name: str | None) -> None:
     """Make a profile with the default bundles."""
-    from dsh.plugin_manager.upkeep import create_profile
-
     chosen = common.profile(name)
     create_profile(chosen)
     click.echo(f"Made the profile {chosen.name!r}; its own layer is {chosen.patch_file}", err=True)
 
 
-@profile.command()
+@click.command(cls=Command)
 @name_argument
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 def delete(name: str | None, yes: bool) -> None:
     """Delete a profile, with its patch and its history."""
-    from dsh.plugin_manager.upkeep import delete_profile
-
     if name is None and "profile" not in click.get_current_context().meta:
         raise Usage("no profile is named", "name it: dsh profile delete NAME")
     chosen = common.profile(name)
@@ -53,74 +57,57 @@ def delete(name: str | None, yes: bool) -> None:
     if not yes:
         click.echo(f"{question} [y/N] ", nl=False, err=True)
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            from dsh.core.errors import DshError
-
             raise DshError("nothing was deleted", "answer y, or pass --yes")
     delete_profile(chosen)
     click.echo(f"Deleted the profile {chosen.name!r}", err=True)
 
 
-@profile.command()
+@click.command(cls=Command)
 @common.json_option
 def history(as_json: bool) -> None:
     """List the generations."""
-    from dsh.plugin_manager.upkeep import history_of
-
     common.listing(history_of(common.profile()), as_json)
 
 
-@profile.command()
+@click.command(cls=Command)
 @click.option("--to", type=int, metavar="N", help="A generation from `dsh profile history`.")
 @yes_option
 def rollback(to: int | None, yes: bool) -> None:
     """Undo the last change, or switch to generation N."""
     with begin(common.profile()) as (transaction, process):
-        from dsh.plugin_manager.rollback import rollback
-
-        report(rollback(transaction, to, process, yes))
+        report(roll_back(transaction, to, process, yes))
 
 
-@profile.command()
+@click.command(cls=Command)
 @click.argument("directory", type=click.Path())
 def export(directory: str) -> None:
     """Write what a team would commit to have this profile."""
-    from pathlib import Path
-
-    from dsh.core.terminal import warn
-    from dsh.plugin_manager.export import export_profile
-
     for warning in export_profile(common.profile(), Path(directory).absolute()):
         warn(warning.message, warning.hint)
     click.echo(f"Exported to {directory}; use it with `dsh profile import`", err=True)
 
 
-@profile.command("import")
+@click.command("import", cls=Command)
 @click.argument("directory", type=click.Path())
 @yes_option
 @index_options
 def import_(directory: str, yes: bool, **options: Any) -> None:
     """Give the profile the packages and patch of an export."""
-    from pathlib import Path
-
     with begin(common.profile(), create=True, **options) as (transaction, process):
-        from dsh.plugin_manager.importing import import_profile
-
         report(import_profile(transaction, Path(directory).absolute(), process, yes))
 
 
-@profile.command()
+@click.command(cls=Command)
 @click.option(
     "--keep", type=click.IntRange(1), default=10, show_default=True, help="Generations to keep."
 )
 def gc(keep: int) -> None:
     """Delete old generations, and files that nothing needs."""
-    from dsh.plugin_manager.upkeep import collect
-
     pruned = collect(common.profile(), keep)
     common.out(f"Deleted generations: {', '.join(map(str, pruned)) or 'none'}")
 
 
-@profile.command()
+@click.command(cls=Command)
 @index_options
 def rebuild(**options: Any) -> None:
     """Install the live generation's environment again, from its lock."""
@@ -130,9 +117,7 @@ def rebuild(**options: Any) -> None:
     click.echo("Rebuilt the environment", err=True)
 
 
-@profile.command()
+@click.command(cls=Command)
 def python() -> None:
     """Print the profile's interpreter, for an IDE."""
-    from dsh.plugin_manager.opening import open_profile
-
     common.out(str(open_profile(common.profile()).environment.python))

@@ -10,9 +10,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from dsh.core.errors import DshError
-from dsh.plugin_manager.trial import Scope, run_trial
-from dsh.profiles.plan import Plan, boot_error
-from dsh.profiles.settings import MODEL_ROW
+from dsh.plugin_manager.trial.run import Extent, run_trial
+from dsh.profiles.boot.plan import Plan, boot_error
+from dsh.profiles.patches.settings import MODEL_ROW
 
 
 class Restart:
@@ -57,7 +57,7 @@ class Restart:
 
 
 def require_boot(plan: Plan) -> None:
-    trial = run_trial(plan, Scope())
+    trial = run_trial(plan, Extent())
     for fault in trial.faults:
         raise boot_error(plan.snapshot, fault)
     route = plan.steps[MODEL_ROW].config.get("provider")

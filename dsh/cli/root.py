@@ -3,17 +3,23 @@
 import os
 import re
 import sys
+from difflib import get_close_matches
 from typing import Any
 
 import click
 from click.shell_completion import CompletionItem
 
 from dsh import __version__
-from dsh.cli import common, info, keys, plugin, profile, run, session
-from dsh.cli.common import SYNONYMS, Group, Usage
+from dsh.cli import common
+from dsh.cli.common import SYNONYMS, Command, Group, Lazy, Usage
+from dsh.cli.menu import COMMANDS
+from dsh.cli.run_options import task_options
 from dsh.core.errors import DshError
 from dsh.core.terminal import printable
 from dsh.profiles.home import DEFAULT_PROFILE
+
+# The options of `dsh run`, which the top level shows, completes and sorts without importing it.
+_TASK = click.command("run", cls=Command)(task_options(lambda: None))
 
 
 class Root(Group):
@@ -31,7 +37,7 @@ class Root(Group):
             return self._hand_over(ctx, args, words[0])
         elif args and not ctx.resilient_parsing and not {"--help", "-h", "--version"} & options:
             # After an unknown option, words cannot be told from values; `run` will report it.
-            if options <= {name for each in run.run.params for name in each.opts}:
+            if options <= {name for each in _TASK.params for name in each.opts}:
                 self._refuse_mistyped([args[position] for position in words])
             args = ["run", *args]
         return super().parse_args(ctx, args)
@@ -44,18 +50,18 @@ class Root(Group):
                 ours += [word, next(later, "")] if word == "--profile" else [word]
             else:
                 theirs += [word, *later] if word == "--" else [word]
-        self.add_command(run.plugin_command, args[at])
+        self.add_command(Lazy(args[at], "booting:plugin_command", ""))
         return super().parse_args(ctx, [args[at], *ours, "--", args[at], *theirs])
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[Any]:
         if incomplete.startswith("-"):
-            return run.run.shell_complete(click.Context(run.run), incomplete)
+            return _TASK.shell_complete(click.Context(_TASK), incomplete)
         added = (name for name in _offered([]) if name.startswith(incomplete))
         return [*super().shell_complete(ctx, incomplete), *map(CompletionItem, added)]
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         version = [each for each in self.params if each.name == "version"]
-        options = [each for each in run.run.get_params(ctx) if isinstance(each, click.Option)]
+        options = [each for each in _TASK.get_params(ctx) if isinstance(each, click.Option)]
         records = (each.get_help_record(ctx) for each in (*options, *version))
         with formatter.section("Options"):
             formatter.write_dl([record for record in records if record])
@@ -75,8 +81,6 @@ class Root(Group):
             raise Usage(f"there is no command {arguments[0]!r}", 'quote a task: dsh "fix the test"')
 
     def _command_like(self, words: list[str], several: bool) -> str | None:
-        from difflib import get_close_matches
-
         groups = {n: each.commands for n, each in self.commands.items() if isinstance(each, Group)}
         near = next(iter(get_close_matches(words[0], self.commands, 1, 0.75)), None)
         second = (
@@ -112,7 +116,7 @@ def _offered(args: list[str], word: str = "any") -> dict[str, str]:
 
 def _sort_arguments(args: list[str]) -> tuple[list[int], set[str]]:
     """Where the plain words stand, and the names of the options."""
-    known = (each for each in run.run.params if isinstance(each, click.Option))
+    known = (each for each in _TASK.params if isinstance(each, click.Option))
     valued = {name for option in known if not option.is_flag for name in option.opts}
     words, options, remaining = [], set(), iter(enumerate(args))
     for position, argument in remaining:
@@ -129,6 +133,7 @@ def _sort_arguments(args: list[str]) -> tuple[list[int], set[str]]:
 
 @click.group(
     cls=Root,
+    commands=COMMANDS,
     subcommand_metavar="TASK | COMMAND [ARGS]...",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
@@ -140,10 +145,3 @@ def root() -> None:
       dsh "fix the failing test"
       dsh plugin add ./my-plugin
     """
-
-
-for command in (
-    *(run.run, run.chat, run.tools, plugin.plugin, profile.profile, session.session, keys.keys),
-    *(info.model, info.doctor, info.completion),
-):
-    root.add_command(command)

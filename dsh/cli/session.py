@@ -3,21 +3,18 @@
 import click
 
 from dsh.cli import common
-from dsh.cli.common import Group
+from dsh.cli.common import Command
+from dsh.cli.transcript import transcript_line
+from dsh.cli.undoing import undo_last_turn
+from dsh.core.session import catalog
+from dsh.core.session.format import Reader
+from dsh.core.terminal import local_time, show
 
 
-@click.group(cls=Group)
-def session() -> None:
-    """Read stored sessions, and undo their turns."""
-
-
-@session.command("list")
+@click.command("list", cls=Command)
 @common.json_option
 def list_(as_json: bool) -> None:
     """List the sessions, the newest first."""
-
-    from dsh.core.session import catalog
-    from dsh.core.terminal import local_time
 
     records = []
     for found in catalog.summaries(common.home() / "sessions"):
@@ -26,15 +23,11 @@ def list_(as_json: bool) -> None:
     common.listing(records, as_json, "No sessions yet")
 
 
-@session.command()
+@click.command("show", cls=Command)
 @click.argument("session_id", metavar="ID")
 @click.option("--json", "as_json", is_flag=True, help="Print every event, one a line.")
-def show(session_id: str, as_json: bool) -> None:
+def show_(session_id: str, as_json: bool) -> None:
     """Print a session's conversation."""
-    from dsh.cli.transcript import transcript_line
-    from dsh.core.session import catalog
-    from dsh.core.session.format import Reader
-
     path = catalog.find(common.home() / "sessions", session_id)
     with open(path, "rb") as file:
         for event in Reader(file, path):
@@ -42,7 +35,7 @@ def show(session_id: str, as_json: bool) -> None:
                 common.out(line)
 
 
-@session.command()
+@click.command(cls=Command)
 @click.argument("session_id", metavar="[ID]", required=False)
 @click.option("--force", is_flag=True, help="Also put back files that were changed since.")
 def undo(session_id: str | None, force: bool) -> None:
@@ -50,10 +43,6 @@ def undo(session_id: str | None, force: bool) -> None:
 
     With no ID, that is the last turn of any session in this directory.
     """
-    from dsh.cli.undoing import undo_last_turn
-    from dsh.core.session import catalog
-    from dsh.core.terminal import show
-
     home = common.home()
     if session_id is not None:
         session_id = catalog.find(home / "sessions", session_id).stem

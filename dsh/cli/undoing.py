@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from dsh.core.context import new_kernel
 from dsh.core.kernel.state import Entry, Surroundings
-from dsh.profiles.host import load_host
+from dsh.profiles.host.record import load_host
 
 
 def undo_last_turn(home: Path, session_id: str | None, force: bool) -> tuple[list[str], list[str]]:

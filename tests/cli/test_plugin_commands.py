@@ -3,7 +3,7 @@
 import pytest
 
 from dsh.cli.root import root
-from dsh.profiles.package import OWN_COMMANDS
+from dsh.profiles.metadata.package import OWN_COMMANDS
 from tests.support.packages import wheel
 from tests.support.profiles import refused, tools
 

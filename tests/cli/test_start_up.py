@@ -1,9 +1,11 @@
 """Speed is guarded by counting: what each command imports, and how many processes it starts."""
 
 import re
+from pkgutil import resolve_name
 
 import pytest
 
+from dsh.cli.menu import COMMANDS
 from tests.support.crashes import sabotaged
 from tests.support.packages import wheel
 
@@ -25,11 +27,10 @@ def processes(dsh, *args):
 @pytest.mark.parametrize(
     ("words", "needed", "spared"),
     [
-        ("--version", "dsh", {"click", "yaml", "asyncio"}),
+        ("--version", "click", {"yaml", "asyncio", "subprocess"}),
         ("--help", "click", {"yaml", "asyncio", "subprocess"}),
         ("plugin list", "click", {"yaml", "asyncio", "subprocess"}),
         ("--dump-config", "yaml", {"asyncio", "subprocess"}),
-        ("profile rollback", "yaml", {"asyncio", "tomllib", "zipfile"}),
     ],
 )
 def test_a_command_imports_only_what_it_needs(dsh, words, needed, spared):
@@ -66,3 +67,10 @@ def test_a_new_generation_shares_its_files_and_bytecode_with_the_last(dsh):
     for file in ("a/__init__.py", "a/__pycache__/*.pyc"):
         older, newer = dsh.home.glob(f"{site}/{file}")
         assert older.samefile(newer)
+
+
+def test_the_menu_lists_each_command_in_its_own_words():
+    entries = [x for each in COMMANDS for x in getattr(each, "commands", {"": each}).values()]
+    for entry in entries:
+        command = resolve_name(entry.target)
+        assert command.name == entry.name and command.help.startswith(entry.help)

@@ -1,0 +1,92 @@
+"""Every built-in command, and where its code is."""
+
+import click
+
+from dsh.cli.common import Group, Lazy
+
+COMMANDS: list[click.Command] = [
+    Lazy("run", "run:run", "Run one task."),
+    Lazy("chat", "booting:chat", "Hold a conversation in the terminal."),
+    Lazy("tools", "booting:tools", "Print the tool schemas that a model is sent."),
+    Lazy("model", "info:model", "Show the model in use, or save one as the default."),
+    Lazy("doctor", "info:doctor", "Check the profile, and give the fix for each finding."),
+    Lazy("completion", "completion:completion", "Print a shell's script for tab completion."),
+    Group(
+        "plugin",
+        help="Add, remove, inspect and write plugins.",
+        commands=[
+            Lazy("add", "plugin_changes:add", "Install packages into the profile, all or none."),
+            Lazy(
+                "remove", "plugin_changes:remove", "Uninstall packages, and what only they needed."
+            ),
+            Lazy(
+                "update",
+                "plugin_changes:update",
+                "Take the newest from each package's source; all, if none is named.",
+            ),
+            Lazy("enable", "plugin_changes:enable", "Turn bundles on."),
+            Lazy("disable", "plugin_changes:disable", "Turn bundles off, and keep them installed."),
+            Lazy(
+                "list", "plugin_queries:list_", "List the packages that were added to the profile."
+            ),
+            Lazy(
+                "show", "plugin_queries:show", "Show a package's version, source, rows and plugins."
+            ),
+            Lazy(
+                "why",
+                "plugin_queries:why",
+                "Show what needs a package, and whether the profile or the host supplies it.",
+            ),
+            Lazy("new", "authoring:new", "Write a small working plugin package."),
+            Lazy(
+                "check",
+                "authoring:check",
+                "Build a package, and judge the wheel in a throwaway profile.",
+            ),
+        ],
+    ),
+    Group(
+        "profile",
+        help="Manage profiles: their history, sharing and clean-up.",
+        commands=[
+            Lazy("list", "profile:list_", "List the profiles."),
+            Lazy("create", "profile:create", "Make a profile with the default bundles."),
+            Lazy("delete", "profile:delete", "Delete a profile, with its patch and its history."),
+            Lazy("history", "profile:history", "List the generations."),
+            Lazy(
+                "rollback", "profile:rollback", "Undo the last change, or switch to generation N."
+            ),
+            Lazy(
+                "export", "profile:export", "Write what a team would commit to have this profile."
+            ),
+            Lazy(
+                "import", "profile:import_", "Give the profile the packages and patch of an export."
+            ),
+            Lazy("gc", "profile:gc", "Delete old generations, and files that nothing needs."),
+            Lazy(
+                "rebuild",
+                "profile:rebuild",
+                "Install the live generation's environment again, from its lock.",
+            ),
+            Lazy("python", "profile:python", "Print the profile's interpreter, for an IDE."),
+        ],
+    ),
+    Group(
+        "session",
+        help="Read stored sessions, and undo their turns.",
+        commands=[
+            Lazy("list", "session:list_", "List the sessions, the newest first."),
+            Lazy("show", "session:show_", "Print a session's conversation."),
+            Lazy("undo", "session:undo", "Put back the files that the last turn changed."),
+        ],
+    ),
+    Group(
+        "keys",
+        help="Store API keys. A variable of the same name comes first.",
+        commands=[
+            Lazy("set", "keys:set_", "Store a key, from a hidden prompt or standard input."),
+            Lazy("list", "keys:list_", "List the names of the stored keys."),
+            Lazy("remove", "keys:remove", "Forget a stored key."),
+        ],
+    ),
+]

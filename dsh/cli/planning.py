@@ -1,0 +1,54 @@
+"""From the options of a run to the rows that would boot."""
+
+from pathlib import Path
+
+import click
+
+from dsh.cli import common
+from dsh.cli.common import Usage
+from dsh.core.terminal import warn
+from dsh.plugin_manager.change.opening import open_profile
+from dsh.profiles.boot.faults import layer_fault
+from dsh.profiles.boot.plan import Plan, boot_error, make_plan
+from dsh.profiles.home import SAFE_PROFILE
+from dsh.profiles.patches.compose import compose
+from dsh.profiles.patches.dump import dump
+from dsh.profiles.patches.layers import Overlays, bundle_layers
+
+
+def plan_run(
+    patches: tuple[str, ...],
+    specs: tuple[str, ...],
+    model: tuple[str, str] | None,
+    permission: str | None,
+    safe: bool,
+    yes: bool,
+    chat: bool = False,
+) -> Plan:
+    profile = common.profile()
+    if safe:
+        if specs or permission not in (None, "read-only"):
+            raise Usage("--safe is read-only, and adds no package", "drop --with or --permission")
+        profile, permission = profile._replace(name=SAFE_PROFILE), "read-only"
+        click.echo("dsh: safe mode: only what ships with dsh, and any --patch; read-only", err=True)
+    if specs:
+        # Only here does a run need the installer, which is much to import.
+        from dsh.plugin_manager.commands.one_run import open_with
+
+        snapshot = open_with(profile, specs, yes)
+    else:
+        snapshot = open_profile(profile)
+    return make_plan(snapshot, Overlays([Path(each) for each in patches], model, permission, chat))
+
+
+def print_rows(plan: Plan, defaults: bool) -> int:
+    snapshot = plan.snapshot
+    rows, problems, warnings, _ = (
+        compose(bundle_layers(snapshot), {}) if defaults else plan.composition
+    )
+    for warning in warnings:
+        warn(warning.message, warning.hint)
+    if problems:
+        raise boot_error(snapshot, layer_fault(problems[0]))
+    common.out(dump(rows.values()), end="")
+    return 0

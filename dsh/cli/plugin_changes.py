@@ -1,0 +1,74 @@
+"""`dsh plugin add`, `remove`, `update`, `enable` and `disable`."""
+
+from typing import Any
+
+import click
+
+from dsh.cli import common
+from dsh.cli.changing import index_options, report, yes_option
+from dsh.cli.common import Command, complete_plugins
+from dsh.plugin_manager.change.apply import changing
+from dsh.plugin_manager.commands import packages
+from dsh.plugin_manager.resolve.specs import parse_spec
+
+names_argument = click.argument("names", nargs=-1, required=True, shell_complete=complete_plugins)
+
+
+@click.command(cls=Command)
+@click.argument("specs", metavar="SPEC...", nargs=-1, required=True, type=click.Path())
+@click.option("-e", "--editable", is_flag=True, help="Link the directories; edits are live.")
+@click.option("--disabled", is_flag=True, help="Install without turning the bundle on.")
+@click.option("--dry-run", is_flag=True, help="Try it and say what would change.")
+@yes_option
+@index_options
+def add(
+    specs: tuple[str, ...], editable: bool, disabled: bool, dry_run: bool, **options: Any
+) -> None:
+    """Install packages into the profile, all or none.
+
+    SPEC is a directory, a wheel, an sdist, NAME[extra]>=1.0, or git+URL@ref#subdirectory=DIR.
+    """
+    with changing(common.profile(), create=True, dry_run=dry_run, **options) as change:
+        parsed = [parse_spec(text, change.live.host, editable=editable) for text in specs]
+        report(packages.add(change, parsed, disabled=disabled), dry_run)
+
+
+@click.command(cls=Command)
+@names_argument
+@yes_option
+def remove(names: tuple[str, ...], yes: bool) -> None:
+    """Uninstall packages, and what only they needed."""
+    with changing(common.profile(), yes=yes) as change:
+        report(packages.remove(change, names))
+
+
+@click.command(cls=Command)
+@click.argument("names", nargs=-1, shell_complete=complete_plugins)
+@click.option("--dry-run", is_flag=True, help="Try it and say what would change.")
+@yes_option
+@index_options
+def update(names: tuple[str, ...], dry_run: bool, **options: Any) -> None:
+    """Take the newest from each package's source; all, if none is named."""
+    with changing(common.profile(), dry_run=dry_run, **options) as change:
+        report(packages.update(change, names), dry_run)
+
+
+@click.command(cls=Command)
+@names_argument
+@yes_option
+def enable(names: tuple[str, ...], yes: bool) -> None:
+    """Turn bundles on."""
+    _set_enabled(names, True, yes)
+
+
+@click.command(cls=Command)
+@names_argument
+@yes_option
+def disable(names: tuple[str, ...], yes: bool) -> None:
+    """Turn bundles off, and keep them installed."""
+    _set_enabled(names, False, yes)
+
+
+def _set_enabled(names: tuple[str, ...], enabled: bool, yes: bool) -> None:
+    with changing(common.profile(), yes=yes) as change:
+        report(packages.set_enabled(change, names, enabled))

@@ -1,0 +1,46 @@
+"""`dsh plugin list`, `show` and `why`."""
+
+import click
+
+from dsh.cli import common
+from dsh.cli.common import Command, complete_plugins
+from dsh.plugin_manager.change.opening import open_profile
+from dsh.plugin_manager.commands.queries import details, reasons, summary
+
+name_argument = click.argument("name", shell_complete=complete_plugins)
+
+
+@click.command("list", cls=Command)
+@common.json_option
+def list_(as_json: bool) -> None:
+    """List the packages that were added to the profile."""
+    live = open_profile(common.profile())
+    records = [summary(live, name) for name in live.manifest.requirements]
+    common.listing(records, as_json, "No plugins; add one with `dsh plugin add SPEC`")
+
+
+@click.command(cls=Command)
+@name_argument
+@common.json_option
+def show(name: str, as_json: bool) -> None:
+    """Show a package's version, source, rows and plugins."""
+    record = details(open_profile(common.profile()), name)
+    if as_json:
+        common.out_json(record)
+    else:
+        common.table(
+            (f"{k}:", ", ".join(v) if isinstance(v, list) else v) for k, v in record.items()
+        )
+
+
+@click.command(cls=Command)
+@name_argument
+@common.json_option
+def why(name: str, as_json: bool) -> None:
+    """Show what needs a package, and whether the profile or the host supplies it."""
+    record = reasons(open_profile(common.profile()), name)
+    if as_json:
+        common.out_json(record)
+    else:
+        common.out("{name}=={version} is supplied by the {supplier}".format_map(record))
+        common.out("\n".join(f"  {' -> '.join(chain)}" for chain in record["chains"]))

@@ -1,0 +1,75 @@
+"""The options of the commands that boot a profile. The top level reads them to find a task."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from dsh.cli import common
+from dsh.cli.common import Usage
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def parse_model(ctx: click.Context, param: object, text: str | None) -> tuple[str, str] | None:
+    if text is None or ctx.resilient_parsing:
+        return None
+    provider, _, model = text.strip().partition("/")
+    if not provider or not model:
+        hint = "write PROVIDER/MODEL, such as deepseek-official/deepseek-flash"
+        raise Usage(f"{text!r} does not name a provider and a model", hint)
+    return provider, model
+
+
+def boot_options(command: F) -> F:
+    modes = click.Choice(["read-only", "workspace-write", "full-access"])
+    for option in (
+        click.option("--safe", is_flag=True, help="Boot only what ships with dsh, read-only."),
+        click.option("--permission", type=modes, help="What tools may do without asking."),
+        click.option(
+            "--model",
+            metavar="PROVIDER/MODEL",
+            callback=parse_model,
+            help="The model for this run.",
+        ),
+        click.option(
+            "--with",
+            "specs",
+            metavar="SPEC",
+            multiple=True,
+            help="Add a package for this run only.",
+        ),
+        click.option("--yes", is_flag=True, help="Consent to what --with loosens."),
+        common.patch_option,
+    ):
+        command = option(command)
+    return command
+
+
+def session_options(command: F) -> F:
+    command = click.option("--resume", metavar="ID", help="Go on with this session.")(command)
+    about = "Go on with this directory's latest session."
+    return click.option("--continue", "latest", is_flag=True, help=about)(command)
+
+
+def task_options(command: F) -> F:
+    for option in (
+        click.option(
+            "--dump-default-config", is_flag=True, help="Print the bundles' rows alone, and stop."
+        ),
+        click.option(
+            "--dump-config", is_flag=True, help="Print the rows that would boot, and stop."
+        ),
+        click.option(
+            "--json", "as_json", is_flag=True, help="Print the session's events, one a line."
+        ),
+        session_options,
+        boot_options,
+    ):
+        command = option(command)
+    return command
+
+
+def one_session(latest: bool, resume: str | None) -> None:
+    if latest and resume is not None:
+        raise Usage("--continue and --resume both choose a session", "give one of them")

@@ -1,0 +1,1 @@
+"""For a plugin's author: `plugin new` and `plugin check`."""

@@ -1,0 +1,152 @@
+"""`plugin check`: judge a built wheel in a throwaway profile."""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dsh.core.errors import DshError
+from dsh.plugin_manager.authoring.lint import lint
+from dsh.plugin_manager.change.apply import Change
+from dsh.plugin_manager.change.opening import open_host
+from dsh.plugin_manager.change.transaction import transaction
+from dsh.plugin_manager.commands.integrity import Finding
+from dsh.plugin_manager.commands.packages import try_on, want
+from dsh.plugin_manager.install.uv import with_options
+from dsh.plugin_manager.resolve.specs import Spec, parse_spec
+from dsh.plugin_manager.trial.run import Extent, run_trial
+from dsh.profiles.boot.plan import Plan, make_plan
+from dsh.profiles.boot.verbose import show_traceback
+from dsh.profiles.generation.snapshot import Snapshot
+from dsh.profiles.home import Profile
+from dsh.profiles.metadata.package import HOST_NAME
+from dsh.profiles.patches.layers import Overlays
+from dsh.profiles.patches.yaml_writer import to_yaml
+
+_LOAD_COMMAND = """
+import click, pkgutil, sys
+assert isinstance(pkgutil.resolve_name(sys.argv[1]), click.Command), "it is no click command"
+"""
+
+
+class Check(NamedTuple):
+    package: str
+    adds: list[str]
+    findings: list[Finding]
+
+
+def check_package(text: str, patches: list[Path], test: bool, **options: Any) -> Check:
+    with tempfile.TemporaryDirectory(prefix="dsh-check-") as home:
+        profile = Profile(Path(home).resolve(), "check")
+        host = open_host(profile)
+        spec = parse_spec(text, host)
+        if test and not (spec.kind == "path" and os.path.isdir(spec.location)):
+            raise DshError("--test needs the project's directory", "give it as ./DIR")
+        with transaction(profile, host, create=True) as opened:
+            opened.uv = with_options(opened.uv, **options)
+            change = Change(opened, opened.live())
+            wanted = want(change, [spec])
+            [name] = [*wanted.named, *wanted.built]
+            staged, faults = try_on(change, wanted)
+            if (package := staged.inventory.packages.get(name)) is None:
+                raise DshError(f"{name} is part of the host, not a plugin", "name a plugin package")
+            findings = [Finding(each.message, each.hint or "") for each in faults]
+            findings += lint(staged, package)
+            adds = _try(staged, name, patches, findings)
+            findings += _load_commands(staged, name)
+            if test:
+                opened.commit(staged)
+                findings += _run_tests(Change(opened, opened.live()), Path(spec.location))
+    return Check(f"{name}=={package.version}", adds, findings)
+
+
+def _try(staged: Snapshot, name: str, patches: list[Path], findings: list[Finding]) -> list[str]:
+    """Mount its rows, and each of its plugins that no row mounts. Returns what it adds."""
+    package = staged.inventory.packages[name]
+    plan = make_plan(staged, Overlays(patches))
+    used = {step.target for step in plan.steps.values()}
+    spare = {f"check-{n}": n for n, target in package.plugins.items() if target not in used}
+    extra = staged.profile.home / "plugins-with-no-row.yml"
+    extra.write_text(
+        to_yaml([{"id": row, "name": plugin} for row, plugin in spare.items()]), "utf-8"
+    )
+    plan = make_plan(staged, Overlays([*patches, extra]))
+    trial = run_trial(plan, Extent(is_staged=True))
+    for fault in trial.faults:
+        # A plugin that has no row of its own may well need config that only its user can give.
+        if fault.missing and fault.row in spare:
+            continue
+        show_traceback(fault.error(fault.message, fault.hint))
+        configure = "give it the config in a patch, with --patch FILE" if fault.missing else None
+        findings.append(Finding(fault.message, configure or fault.hint or "mend the plugin"))
+    findings += [Finding(each.message, each.hint or "mend the row") for each in trial.warnings]
+    undo = 'stop it in ctx.on("dispose", ...), or do not start it when ctx.trial is true'
+    findings += [Finding(leftover, undo) for leftover in trial.leftovers]
+    return list(_additions(plan, name, trial.facts))
+
+
+def _load_commands(staged: Snapshot, name: str) -> Iterator[Finding]:
+    """No boot imports these, so no trial does."""
+    for command, target in staged.inventory.packages[name].commands.items():
+        words = [str(staged.environment.python), "-Ic", _LOAD_COMMAND, target]
+        done = subprocess.run(
+            words, capture_output=True, errors="replace", stdin=subprocess.DEVNULL
+        )
+        if done.returncode:
+            cause = done.stderr.strip().rpartition("\n")[2]
+            fix = "name a click command in its dsh.cli entry point, as module:object"
+            yield Finding(f"`dsh {command}` cannot be loaded: {cause}", fix)
+
+
+def _additions(plan: Plan, name: str, facts: dict[str, Any]) -> Iterator[str]:
+    yield from (f"plugin {each}" for each in plan.snapshot.inventory.packages[name].plugins)
+    yield from (f"command dsh {each}" for each in plan.snapshot.inventory.packages[name].commands)
+    for row in plan.rows.values():
+        if any(touch.layer.package == name for touch in row.touches):
+            own = row.touches[0].layer.package == name
+            yield f"row {row.id}" if own else f"a change to the row {row.id}"
+    owners = {step.owner for step in plan.steps.values() if step.package == name}
+    for kind in ("tool", "route", "service", "command"):
+        yield from (f"{kind} {each}" for each, by in facts.get(kind, {}).items() if by in owners)
+
+
+def _run_tests(change: Change, project: Path) -> Iterator[Finding]:
+    """Run pytest on the installed wheel, with the project's `dev` and `test` groups added."""
+    live = change.live
+    specs = {spec.name: spec for spec in _test_requirements(project, live)}
+    wanted = want(change, [s for n, s in specs.items() if n not in live.manifest.requirements])
+    python = try_on(change, wanted)[0].environment.python
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    environment["DSH_HOME"] = str(live.profile.home / "tests")
+    # Left to itself, pytest would take settings from whatever project lies above this one.
+    own = ("pytest.toml", "pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg")
+    config = next((str(project / name) for name in own if (project / name).exists()), os.devnull)
+    words = ["-q", "-p", "no:cacheprovider", "-c", config]
+    words += [f"--rootdir={project}", f"--confcutdir={project}"]
+    # With the tests' directories last on the path, or not on it, the wheel is what they import.
+    if not re.search(rb"import-mode\W+importlib", Path(config).read_bytes()):
+        words.append("--import-mode=append")
+    command = [str(python), "-P", "-m", "pytest", *words]
+    status = subprocess.run(command, cwd=project, env=environment, stdout=sys.stderr).returncode
+    if status == 5:
+        yield Finding(
+            "the package has no tests", "add tests/test_*.py, using the `harness` fixture"
+        )
+    elif status:
+        yield Finding("its tests fail", "see pytest's output above")
+
+
+def _test_requirements(project: Path, live: Snapshot) -> list[Spec]:
+    pyproject = project / "pyproject.toml"
+    document = tomllib.loads(pyproject.read_text("utf-8-sig")) if pyproject.exists() else {}
+    groups = document.get("dependency-groups", {})
+    lines = ["pytest>=8.2", *groups.get("dev", []), *groups.get("test", [])]
+    host = re.compile(rf"{HOST_NAME}(?![\w.-])")  # it is there already
+    return [parse_spec(x, live.host) for x in lines if isinstance(x, str) and not host.match(x)]

@@ -1,0 +1,58 @@
+"""`plugin new`: write a small package that works as it is."""
+
+import keyword
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from string import Template
+
+from dsh import __version__
+from dsh.core.errors import DshError
+from dsh.plugin_manager.resolve.specs import UNRELATED
+from dsh.profiles.host.host import Host
+
+TEMPLATES = Path(__file__).with_name("templates")
+
+
+def scaffold(directory: Path, kind: str, host: Host) -> list[Path]:
+    """The package is named after the directory."""
+    if directory.exists() and (not directory.is_dir() or any(directory.iterdir())):
+        raise DshError(f"{directory} is not an empty directory", "name a new or empty one")
+    name = re.sub(r"[-_. ]+", "-", directory.name).lower()
+    module = name.replace("-", "_")
+    if not re.fullmatch(r"[a-z][a-z0-9]*(-[a-z0-9]+)*", name) or len(name) > 60:
+        hint = "use up to 60 ASCII letters, digits and -, beginning with a letter: weather-tool"
+        raise DshError(f"{directory.name!r} cannot be the name of a package", hint)
+    if {name, module} & set(_taken(host)):
+        message = f"the name {name!r} is taken by Python, or by dsh or a package of its"
+        raise DshError(message, f"choose another, such as my-{name}")
+    values = {
+        "name": name,
+        "module": module,
+        "kind": kind,
+        "dsh_series": ".".join(__version__.split(".")[:2]),
+        "uv_series": ".".join(host.packages["uv"].version.split(".")[:2]),
+    }
+    files = {
+        "pyproject.toml": "pyproject.toml.tmpl",
+        "README.md": "README.md.tmpl",
+        ".gitignore": "gitignore.tmpl",
+        f"src/{module}/__init__.py": f"{kind}/plugin.py.tmpl",
+        f"src/{module}/patch.yml": "patch.yml.tmpl",
+        f"src/{module}/py.typed": None,
+        f"tests/test_{module}.py": f"{kind}/test.py.tmpl",
+        "try.yml": f"{kind}/try.yml.tmpl",
+    }
+    for file, template in files.items():
+        text = (TEMPLATES / template).read_text("utf-8") if template else ""
+        (directory / file).parent.mkdir(parents=True, exist_ok=True)
+        (directory / file).write_text(Template(text).substitute(values), "utf-8")
+    return [directory / file for file in files]
+
+
+def _taken(host: Host) -> Iterator[str]:
+    yield from (*keyword.kwlist, *sys.stdlib_module_names, *UNRELATED, "pytest", "tests")
+    yield from (*host.packages, *host.dsh.plugins, *host.dsh.bundles, *host.first_party, "app")
+    yield from (name.partition(".")[0] for name in host.links)
+    yield from (name.removeprefix("tool-") for name in host.dsh.plugins)  # the in-box tools

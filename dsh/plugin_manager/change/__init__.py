@@ -1,0 +1,1 @@
+"""The transaction that every change to a profile goes through. Start at `apply`."""

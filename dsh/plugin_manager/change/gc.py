@@ -1,0 +1,57 @@
+"""Delete what a profile no longer needs. The caller holds the profile's lock."""
+
+import os
+import re
+from contextlib import suppress
+
+from dsh.core.errors import DshError
+from dsh.plugin_manager.install.trees import delete
+from dsh.profiles.generation.leases import retire
+from dsh.profiles.generation.manifest import read_manifest
+from dsh.profiles.generation.paths import Generation
+from dsh.profiles.generation.pointer import (
+    Pointer,
+    generation_numbers,
+    read_pointer,
+)
+from dsh.profiles.home import Profile
+
+KEEP = 10
+
+
+def remembered(pointer: Pointer) -> set[str]:
+    """The generations that a plugin has saved a path into."""
+    return {str(number) for numbers in pointer.remembered.values() for number in numbers}
+
+
+def sweep(profile: Profile, keep: int = KEEP) -> list[int]:
+    """Clear debris, all but the newest `keep` generations, and wheels that none refers to."""
+    pointer = read_pointer(profile)
+    numbers = generation_numbers(profile, pointer)
+    wanted = {str(number) for number in (*numbers[-keep:], pointer.live)}
+    if keep > 1:  # so that the last change can be undone, however old its starting point
+        with suppress(DshError, OSError):
+            manifest = read_manifest(Generation.of(profile, pointer.live).manifest_file)
+            wanted.add(str(manifest.parent))
+    wanted |= remembered(pointer)
+    trash, pruned = profile.generations / "trash", []
+    delete(trash)
+    for name in set(os.listdir(profile.generations)) - wanted:
+        if not (profile.generations / name).is_dir():
+            continue  # a file browser's, not ours
+        if retire(profile.generations / name, trash):
+            delete(trash)
+            pruned += [int(name)] if name.isdecimal() and int(name) in numbers else []
+    for pattern in ("build-*", "*.in", "pylock*.toml"):  # what uv was given, and gave back
+        for debris in profile.cache.glob(pattern):
+            delete(debris)
+    for debris in profile.directory.glob(".profile.json.*.tmp"):
+        delete(debris)
+    delete(profile.creating_file)
+    records = [*profile.generations.glob("*/pylock.toml")]
+    records += profile.generations.glob(f"{pointer.live}/envs/*/inventory.json")
+    used = {x for each in records for x in re.findall(rb"wheels/(\w+)/", each.read_bytes())}
+    for directory in profile.wheels.glob("*"):
+        if os.fsencode(directory.name) not in used:
+            delete(directory)
+    return sorted(pruned)

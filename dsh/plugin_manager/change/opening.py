@@ -1,0 +1,51 @@
+"""Open a profile to read or boot it. The usual case takes no lock and starts no process."""
+
+from dsh.core.errors import DshError
+from dsh.core.terminal import show
+from dsh.profiles.generation.fallback import heal
+from dsh.profiles.generation.leases import lease_live
+from dsh.profiles.generation.paths import Generation
+from dsh.profiles.generation.pointer import stored_pointer
+from dsh.profiles.generation.snapshot import Snapshot, load_snapshot
+from dsh.profiles.home import Profile
+from dsh.profiles.host.host import Host
+from dsh.profiles.host.record import load_host
+
+
+def open_host(profile: Profile) -> Host:
+    host = load_host(profile.home)
+    heal(profile.home, host)
+    return host
+
+
+def open_profile(profile: Profile) -> Snapshot:
+    """The live generation, held until this process ends; made or rebuilt first if need be."""
+    if not (profile.exists() or profile.made_on_demand):
+        raise profile.missing()
+    host = open_host(profile)
+    has_pointer = stored_pointer(profile.pointer_file) is not None
+    snapshot = _lease(profile, host) if has_pointer else None
+    if snapshot and not snapshot.inventory.incomplete:
+        return snapshot
+
+    from dsh.plugin_manager.change.transaction import transaction
+
+    if has_pointer:
+        show(f"dsh: building the environment of the profile {profile.name!r} for this dsh")
+    with transaction(profile, host) as change:
+        change.open(change.pointer.live, rebuild=snapshot is not None)
+        change.publish()
+        snapshot = _lease(profile, host)
+    if snapshot is None:
+        raise DshError(f"the profile {profile.name!r} has no environment", "run `dsh doctor`")
+    return snapshot
+
+
+def _lease(profile: Profile, host: Host) -> Snapshot | None:
+    pointer = lease_live(profile)
+    generation = Generation.of(profile, pointer.live)
+    try:
+        return load_snapshot(profile, host, generation, pointer.departed)
+    except DshError as error:
+        error.hint = f"{error.hint}; or go back: {profile.command('profile rollback')}"
+        raise

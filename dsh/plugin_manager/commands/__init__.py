@@ -1,0 +1,1 @@
+"""What the command line calls: a module for each verb, or family of verbs."""

@@ -1,0 +1,106 @@
+"""Answer questions about a profile's packages, without importing any of them."""
+
+from typing import Any
+
+from dsh.core.errors import DshError, did_you_mean
+from dsh.profiles.generation.snapshot import Snapshot
+from dsh.profiles.metadata.package import HOST_NAME, normalized
+
+
+def known(live: Snapshot, given: str, *, indirect: bool = False) -> str:
+    """The name of the requirement that the user means."""
+    name, profile = normalized(given), live.profile
+    if name in live.manifest.requirements or (indirect and name in live.inventory.pins):
+        return name
+    if name in live.host.dsh.bundles or name in live.host.packages:
+        hint = f"to turn off one of its rows, set `disabled: true` on it in {profile.patch_file}"
+        raise DshError(f"{name} is part of dsh itself", hint)
+    if name in live.inventory.pins:
+        message = f"{name} was not added to the profile; another package needs it"
+        raise DshError(message, f"see which: {profile.command(f'plugin why {name}')}")
+    raise DshError(
+        f"the profile {profile.name!r} has no package {given!r}"
+        + did_you_mean(name, live.manifest.requirements),
+        f"see what it has: {profile.command('plugin list')}",
+    )
+
+
+def summary(live: Snapshot, name: str) -> dict[str, Any]:
+    requirement, package = live.manifest.requirements.get(name), live.package(name)
+    return {
+        "name": name,
+        "version": package.version if package else live.inventory.pins.get(name, {}).get("version"),
+        "source": requirement.source if requirement else "a dependency",
+        "bundle": live.has_bundle(name),
+        "enabled": requirement is not None and requirement.enabled,
+    }
+
+
+def details(live: Snapshot, given: str) -> dict[str, Any]:
+    from dsh.profiles.patches.layers import layers_of
+
+    name = known(live, given, indirect=True)
+    requirement, package = live.manifest.requirements.get(name), live.package(name)
+    every = layers_of(live, name)
+    layers = [layer for layer in every if layer.package == name]
+    operations = [each for layer in layers for each in layer.operations]
+    errors = (layer.error.message for layer in layers if layer.error)
+    optional = {
+        "commit": requirement and requirement.commit,
+        "includes": [layer.package for layer in every if layer.package != name],
+        "commands": package and list(package.commands),
+        "problem": live.inventory.unfit.get(name) or next(errors, None),
+    }
+    return {
+        **summary(live, name),
+        **_source(live, name),
+        "rows": [each.id for each in operations if "name" in each.fields and not each.replace],
+        "changes": [each.id for each in operations if "name" not in each.fields or each.replace],
+        "plugins": list(package.plugins) if package else [],
+        "requires": package.requires if package else [],
+        **{key: value for key, value in optional.items() if value},
+    }
+
+
+def _source(live: Snapshot, name: str) -> dict[str, Any]:
+    """The very place, where a listing only says "index", and what a dependency is there for."""
+    from dsh.plugin_manager.install.indexes import public
+    from dsh.plugin_manager.install.lockfile import artifacts
+    from dsh.plugin_manager.resolve.provenance import Provenance
+
+    provenance, requirement = Provenance(live), live.manifest.requirements.get(name)
+    file = next(artifacts(live.inventory.pins.get(name, {})), {})
+    if requirement and requirement.kind != "index":
+        source = requirement.source
+    elif name in live.host.first_party:
+        source = "bundled with dsh"
+    else:
+        source = str(provenance.origin(name) or public(file.get("url", "")) or "a kept wheel")
+    users = {} if requirement else {"needed_by": [each.name for each in provenance.owners(name)]}
+    return {"source": source, **users}
+
+
+def reasons(live: Snapshot, given: str) -> dict[str, Any]:
+    """The shortest chain from each direct requirement, and from dsh, that leads to a package."""
+    from dsh.profiles.metadata.graph import walk
+
+    name = normalized(given)
+    package = live.package(name)
+    if package is None:
+        raise DshError(
+            f"neither the profile nor the host has a package {given!r}"
+            + did_you_mean(name, [*live.inventory.packages, *live.host.packages]),
+            f"see what was added: {live.profile.command('plugin list')}",
+        )
+    chains = []
+    # What a plugin reaches only through dsh is told once, in dsh's own chain.
+    beside_dsh = {**live.inventory.packages, **live.host.packages}
+    del beside_dsh[HOST_NAME]
+    walks = [walk([each.line], beside_dsh.get) for each in live.manifest.requirements.values()]
+    for edges in (*walks, walk([HOST_NAME], live.package)):
+        paths: dict[str | None, list[str]] = {None: []}
+        for edge in edges:
+            paths.setdefault(edge.name, [*paths[edge.parent], edge.line.partition(";")[0].strip()])
+        chains += [paths[name]] if name in paths else []
+    supplier = "host" if name in live.host.packages else "profile"
+    return {"name": name, "version": package.version, "supplier": supplier, "chains": chains}

@@ -1,0 +1,1 @@
+"""What a change does to the rows that protect the user, and the question about it."""

@@ -1,0 +1,1 @@
+"""Run uv, and put files into an environment."""

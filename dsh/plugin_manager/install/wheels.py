@@ -1,0 +1,124 @@
+"""Write wheels, and keep them in the profile, where no deleted source can take them away."""
+
+from __future__ import annotations
+
+import base64
+import csv
+import hashlib
+import io
+import os
+import shutil
+import stat
+import zipfile
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
+from dsh.core.errors import DshError
+from dsh.core.storage import fsync_path
+from dsh.profiles.generation.environment import LockEntry
+from dsh.profiles.home import Profile
+from dsh.profiles.metadata.graph import parse
+from dsh.profiles.metadata.package import Package, normalized
+
+_KEPT = "../../wheels/"  # the profile's wheels, as a generation's lock names them
+
+
+def write_wheel(path: Path, dist_info: str, files: Mapping[str, bytes | Path]) -> None:
+    """Zip `files` with a RECORD, the same bytes for the same files."""
+    record = io.StringIO()
+    rows = csv.writer(record, lineterminator="\n")
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in sorted(files.items()):
+            member = zipfile.ZipInfo(name)
+            if isinstance(content, Path) and content.stat().st_mode & stat.S_IXUSR:
+                member.external_attr = (stat.S_IFREG | 0o755) << 16
+            data = content.read_bytes() if isinstance(content, Path) else content
+            archive.writestr(member, data, zipfile.ZIP_DEFLATED)
+            digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
+            rows.writerow([name, f"sha256={digest}", len(data)])
+        rows.writerow([f"{dist_info}/RECORD", "", ""])
+        archive.writestr(zipfile.ZipInfo(f"{dist_info}/RECORD"), record.getvalue())
+
+
+def wheel_name(dist_info: Path) -> str:
+    """The file name of the wheel that this metadata came in."""
+    about = (dist_info / "WHEEL").read_text("utf-8").splitlines()
+    tags = [line[4:].strip().split("-") for line in about if line.startswith("Tag:")]
+    parts = (".".join(dict.fromkeys(part)) for part in zip(*tags, strict=True))
+    return f"{dist_info.stem}-{'-'.join(parts)}.whl"
+
+
+def bare(name: str, version: str) -> Package:
+    return Package(name, version, [], "", [], {}, {}, [], [])
+
+
+def stub(
+    directory: Path,
+    package: Package,
+    leave_out: Collection[str] = (),
+    answered: Collection[str] = (),
+) -> Path:
+    """A metadata-only wheel: uv resolves against it with no index, and never installs it.
+
+    Other wheels answer for the `answered` names, and uv allows a name only one URL.
+    """
+
+    def without_url(line: str) -> str:
+        found = parse(line) if "@" in line else None
+        if not (found and found.url and normalized(found.name) in answered):
+            return line
+        return line.partition("@")[0] + (f"; {found.marker}" if found.marker else "")
+
+    requires = [without_url(line) for line in package.requires if line not in leave_out]
+    lines = [f"Name: {package.name}", f"Version: {package.version}"]
+    lines += [f"Provides-Extra: {extra}" for extra in package.extras]
+    lines += [f"Requires-Dist: {line}" for line in requires]
+    metadata = "\n".join(["Metadata-Version: 2.1", *lines, ""]).encode()
+    stem = f"{package.name.replace('-', '_')}-{package.version.replace('-', '_')}"
+    # The digest is the wheel's build tag, so that other metadata gets another file.
+    path = directory / f"{stem}-0{hashlib.sha256(metadata).hexdigest()[:12]}-py3-none-any.whl"
+    if not (path.exists() and path.stat().st_size):
+        directory.mkdir(parents=True, exist_ok=True)
+        info = f"{stem}.dist-info"
+        about = b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+        write_wheel(
+            directory / "draft", info, {f"{info}/METADATA": metadata, f"{info}/WHEEL": about}
+        )
+        os.replace(directory / "draft", path)
+    return path
+
+
+def sha256(path: Path) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def keep(profile: Profile, archive: Path) -> dict[str, object]:
+    """Copy a wheel or sdist into the profile. Returns its table for a generation's lock."""
+    digest = sha256(archive)
+    kept = profile.wheels / digest[:16] / archive.name
+    if not kept.exists() or sha256(kept) != digest:
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        os.replace(shutil.copyfile(archive, kept.with_name("draft")), kept)
+        for path in (kept, kept.parent, profile.wheels):
+            fsync_path(path)
+    return {"path": f"{_KEPT}{digest[:16]}/{archive.name}", "hashes": {"sha256": digest}}
+
+
+def is_kept(table: Mapping[str, str]) -> bool:
+    return table.get("path", "").startswith(_KEPT)
+
+
+def kept_file(profile: Profile, table: Mapping[str, str]) -> Path:
+    return profile.wheels / table["path"].removeprefix(_KEPT)
+
+
+def pin_wheel(profile: Profile, wheel: Path) -> LockEntry:
+    try:
+        name, version, _, _ = parse_wheel_filename(wheel.name)
+    except InvalidWheelFilename as error:
+        hint = "a wheel must keep the name it was built with, such as name-1.0-py3-none-any.whl"
+        raise DshError(f"{wheel} is not named like a wheel", hint) from error
+    return {"name": str(name), "version": str(version), "wheels": [keep(profile, wheel)]}

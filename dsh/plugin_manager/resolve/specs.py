@@ -1,0 +1,146 @@
+"""What the user typed after `plugin add`."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from dsh.core.errors import DshError
+from dsh.core.secrets import without_passwords
+from dsh.plugin_manager.install.indexes import local_path
+from dsh.plugin_manager.resolve.remote import stated_hashes, wrong_hash
+from dsh.profiles.generation.manifest import Kind
+from dsh.profiles.host.host import Host
+from dsh.profiles.metadata.package import HOST_NAME, normalized
+
+ARCHIVES = (".whl", ".tar.gz", ".tgz", ".zip")
+# Names on the public index that look like ours and are not.
+UNRELATED = {"dsh": "dsh-harness", "llm-deepseek": "dsh-llm-deepseek"}
+_FORMS = "give NAME[extra]>=1.0, a ./path to a directory, wheel or sdist, or git+URL@ref"
+
+
+class Spec(NamedTuple):
+    kind: Kind
+    name: str = ""
+    """Empty until a path or URL has been built."""
+    extras: tuple[str, ...] = ()
+    specifier: str = ""
+    location: str = ""
+    """A path or URL, credentials and all."""
+
+
+def parse_spec(text: str, host: Host, *, editable: bool = False) -> Spec:
+    text = text.strip()
+    npm = re.fullmatch(r"(?:npm:(?:@[\w.-]+/)?|@[\w.-]+/)([\w.-]+)(?:@[^/]*)?", text)
+    if npm and not os.path.exists(text):
+        raise _typescript(text, npm[1], host)
+    named = re.fullmatch(r"([\w.-]+(?:\[.*?\])?)\s*@\s*([a-z+]+://\S+|[./~].*)", text)
+    if named:
+        wanted = _requirement(named[1], text)
+        spec = _located(named[2], editable, host)
+        return spec._replace(name=normalized(wanted.name), extras=_extras(wanted.extras))
+    if scp := re.fullmatch(r"(?:git\+)?(git@[\w.-]+):(.+)", text):
+        message = f"{text} is git's short form, and not a URL"
+        raise DshError(message, f"write git+ssh://{scp[1]}/{scp[2]}")
+    stem = re.sub(r"\[[^\]]*\]$", "", text)
+    if editable or "/" in text or text.startswith((".", "~")) or stem.endswith(ARCHIVES):
+        if stem == text or os.path.exists(text):
+            return _located(text, editable, host)
+        extras = _requirement(f"x{text[len(stem) :]}", text).extras
+        return _located(stem, editable, host)._replace(extras=_extras(extras))
+
+    wanted = _requirement(text, text)
+    name = normalized(wanted.name)
+    if wanted.url:
+        raise DshError(f"{without_passwords(text)!r} is not a package spec", _FORMS)
+    if wanted.marker and not wanted.marker.evaluate():
+        raise DshError(f"the marker of {text!r} rules out this machine", "leave the marker out")
+    if name in UNRELATED:
+        raise unrelated(name)
+    if name == HOST_NAME or name in host.dsh.bundles:
+        raise DshError(f"{name} is part of dsh itself", "every profile has it; add nothing")
+    if name not in host.first_party and _is_project(Path(stem)):
+        raise DshError(
+            f"{stem!r} could be the directory here, or a package on an index",
+            f"write ./{stem} for the directory, or '{stem}>=0' for the index",
+        )
+    kind: Kind = "host" if name in host.first_party else "index"
+    return Spec(kind, name, _extras(wanted.extras), str(wanted.specifier))
+
+
+def unrelated(name: str, required_by: str | None = None) -> DshError:
+    subject = f"{required_by} requires {name!r}, which" if required_by else repr(name)
+    verb = "its author should require" if required_by else "you may want"
+    return DshError(f"{subject} is an unrelated project's name", f"{verb} {UNRELATED[name]}")
+
+
+def _typescript(given: str, name: str, host: Host) -> DshError:
+    stem = normalized(name).removeprefix("dsh-")
+    if package := next((x for x in (stem, f"dsh-{stem}") if x in host.first_party), None):
+        hint = f"ours is {package}: dsh plugin add {package}"
+    elif stem in host.dsh.plugins or f"dsh-{stem}" in host.dsh.bundles:
+        hint = (
+            f"ours is {stem if stem in host.dsh.plugins else f'dsh-{stem}'}, which comes with dsh"
+        )
+    else:
+        hint = "look for a Python package that does its job, or port it: dsh plugin new DIR"
+    return DshError(f"{given} is a TypeScript plugin, and this dsh runs Python ones", hint)
+
+
+def _located(location: str, editable: bool, host: Host) -> Spec:
+    remote = "://" in location and not location.startswith("file://")
+    if remote and not editable:
+        if location.startswith("git+"):
+            return Spec("git", location=location)
+        address = re.split("[?#]", location)[0]
+        if address.startswith(("http://", "https://")) and address.endswith(ARCHIVES):
+            return Spec("url", location=location)
+        message = f"{without_passwords(address)} is neither a wheel nor an sdist"
+        raise DshError(message, "for a git repository, put git+ before the URL")
+    path = Path(os.path.abspath(local_path(location) or os.path.expanduser(location)))
+    if editable and (remote or path.is_file()):
+        message = f"-e links a directory, and {without_passwords(location)} is not one"
+        raise DshError(message, "add it in a command of its own, without -e")
+    if not path.exists():
+        raise DshError(
+            f"there is no file or directory {without_passwords(location)} in {Path.cwd()}"
+            if not os.path.isabs(location) and "://" not in location
+            else f"there is no file or directory {path}",
+            f"check the path; {_FORMS}",
+        )
+    if not _is_project(path) and (path / "package.json").is_file():
+        raise _typescript(str(path), path.name, host)
+    if not (_is_project(path) or (path.is_file() and path.name.endswith(ARCHIVES))):
+        raise DshError(
+            f"{path} holds no Python project: it is no wheel or sdist, and has no pyproject.toml",
+            "name the directory that has pyproject.toml; mount a single .py file from a patch",
+        )
+    if local_path(location) and path.is_file():
+        for algorithm, digest in stated_hashes(location):
+            if (
+                "shake" in algorithm
+                or hashlib.new(algorithm, path.read_bytes()).hexdigest() != digest
+            ):
+                raise wrong_hash(location)
+    return Spec("editable" if editable else "path", location=str(path))
+
+
+def _is_project(path: Path) -> bool:
+    return any(os.path.isfile(path / name) for name in ("pyproject.toml", "setup.py"))
+
+
+def _requirement(part: str, text: str) -> Requirement:
+    try:
+        return Requirement(part)
+    except InvalidRequirement:
+        raise DshError(f"{without_passwords(text)!r} is not a package spec", _FORMS) from None
+
+
+def _extras(extras: Collection[str]) -> tuple[str, ...]:
+    return tuple(sorted(map(normalized, extras)))

@@ -1,0 +1,1 @@
+"""Export a profile, and import one."""

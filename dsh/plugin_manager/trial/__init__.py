@@ -1,0 +1,1 @@
+"""Boot a generation in a child process, and judge it."""

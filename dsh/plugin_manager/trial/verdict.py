@@ -1,0 +1,164 @@
+"""Judge a staged generation: it is refused only for causes that the live one does not have."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
+
+from dsh.core.errors import DshError
+from dsh.plugin_manager.consent.loosening import loosenings
+from dsh.plugin_manager.trial.claims import Claims, claims_of, taken_meanwhile
+from dsh.plugin_manager.trial.process import TrialProcess
+from dsh.plugin_manager.trial.refusal import refusal
+from dsh.plugin_manager.trial.remembered import remembered_by
+from dsh.plugin_manager.trial.run import Extent, Trial, run_trial
+from dsh.plugin_manager.trial.untried import Tried, endangered
+from dsh.profiles.boot.faults import Fault
+from dsh.profiles.boot.plan import Plan, boot_error, make_plan
+from dsh.profiles.generation.manifest import Manifest
+from dsh.profiles.generation.snapshot import Snapshot
+from dsh.profiles.metadata.package import HOST_NAME, Package
+from dsh.profiles.patches.departed import offered_rows
+from dsh.profiles.patches.settings import MODEL_ROW
+
+
+class Verdict(NamedTuple):
+    before: Plan | None
+    after: Plan
+    trial: Trial
+    warnings: list[DshError]
+    loosenings: list[str]
+    """What the user must consent to."""
+    claims: Claims
+    remembered: dict[str, list[int]]
+    """For each plugin that has or may have saved a path into a generation, those generations."""
+
+
+def verify(
+    live: Snapshot | None,
+    staged: Snapshot,
+    process: TrialProcess | None,
+    *,
+    found: Collection[DshError] = (),
+    fresh: Collection[str] = (),
+    is_staged: bool = True,
+) -> Verdict:
+    """`found` are problems that the caller has already seen the change bring.
+
+    `fresh` packages have new code, which must mount, whatever their old code did.
+    """
+    before = make_plan(live) if live else None
+    after = make_plan(staged._replace(departed=_offered(before, staged)))
+    after = after._replace(snapshot=staged._replace(departed=_offered(after, after.snapshot)))
+
+    # These need no plugin code to be run, and a trial would only add their consequences.
+    faults = [Fault("packages", None, (x.message,), x.message, x.hint) for x in found]
+    faults += _brought(after.faults, before.faults, fresh) if before else []
+    if faults:
+        raise refusal(faults, after, before)
+    scope = Extent(libraries=live is None or _moves_a_library(live, staged))
+    trial = run_trial(after, scope._replace(is_staged=is_staged), process)
+    claims = claims_of(before, after, trial)
+    if before and (faults := _harm(before, after, trial, scope, fresh, claims)):
+        raise refusal(faults, after)
+    remaining = [_not_yet(after, fault) for fault in trial.faults]
+    unserved = [each.error(each.message, each.hint) for each in _unserved(after, trial)]
+    warnings = [*trial.warnings, *(remaining or unserved)]
+    # With no live generation to read, the measure is a profile with no plugins.
+    measure = before or make_plan(after.snapshot._replace(manifest=Manifest({})))
+    reasons = loosenings(measure, after, _adapters(after, trial))
+    return Verdict(before, after, trial, warnings, reasons, claims, remembered_by(after, trial))
+
+
+def _adapters(plan: Plan, trial: Trial) -> set[str]:
+    """The rows that serve a route, or that may where they can do more than in this trial."""
+    serving = set(trial.facts.get("route", {}).values())
+    unsure = (plan.rows.keys() - trial.mounted) | trial.aware
+    injects = trial.facts.get("inject", {})
+    rows = {step.id for step in plan.steps.values() if step.owner in serving}
+    return rows | {row for row in unsure if "llm" in injects.get(row, ["llm"])}
+
+
+def _harm(
+    before: Plan, after: Plan, trial: Trial, scope: Extent, fresh: Collection[str], claims: Claims
+) -> list[Fault]:
+    """What the change breaks, or may. The live generation is tried only if that is in question."""
+    faults = [*trial.faults, *trial.doubts]
+    unserved = [] if _drops_a_bundle(before, after) else list(_unserved(after, trial))
+    if any({fault.runs, fault.package} & {*fresh} for fault in faults):
+        return _brought(faults, before.faults, fresh)
+    if not faults and not unserved and not before.faults:
+        return []
+    old = run_trial(before, scope)
+    known = [*old.faults, *old.doubts, *_unserved(before, old)]
+    if brought := _brought(faults, known, fresh):
+        return brought
+    # These end a trial at their first error, so they would hide what new code does after it.
+    blinding = [fault for fault in trial.faults if fault.kind in ("environment", "request")]
+    if blinding and (fresh or after.steps.keys() - before.steps.keys()):
+        hint = "nothing new can be tried until that is mended; `dsh doctor` says how"
+        return [fault._replace(hint=hint) for fault in blinding]
+    if not (old.facts and trial.facts):
+        return []
+    taken = taken_meanwhile(claims_of(before, before, old), old)
+    faults = list(endangered(Tried(before, old), Tried(after, trial)))
+    faults += _brought(taken_meanwhile(claims, trial), taken, ())
+    # An adapter that knows of trials may register nothing in one.
+    may_serve = any("llm" in trial.facts["inject"].get(row, ()) for row in trial.aware)
+    return faults or ([] if may_serve else _brought(unserved, known, ()))
+
+
+def _brought(faults: Iterable[Fault], old: Iterable[Fault], fresh: Collection[str]) -> list[Fault]:
+    known = {identity for fault in old for identity in fault.identities()}
+    return [x for x in faults if x.identities() - known or {x.runs, x.package} & {*fresh}]
+
+
+def _unserved(plan: Plan, trial: Trial) -> Iterator[Fault]:
+    """The profile boots without an adapter for its model, but can run no task."""
+    if (route := _route(plan)) and route not in trial.facts.get("route", {}):
+        chooser = plan.steps[MODEL_ROW].layer
+        message = f"no adapter serves the route {route!r}, which {chooser} chooses"
+        hint = "add one, or choose another with `dsh model PROVIDER/MODEL`"
+        yield Fault("request", MODEL_ROW, (str(route),), message, hint)
+
+
+def _route(plan: Plan) -> object:
+    step = plan.steps.get(MODEL_ROW)
+    return step.config.get("provider") if step else None
+
+
+def _drops_a_bundle(before: Plan, after: Plan) -> bool:
+    """Whoever removes or disables an adapter means to be without it, and is only warned."""
+    was, now = (
+        {name for name, each in plan.snapshot.manifest.requirements.items() if each.enabled}
+        for plan in (before, after)
+    )
+    return bool(was - now)
+
+
+def _moves_a_library(live: Snapshot, staged: Snapshot) -> bool:
+    """Whether the change touches any module but plugins' own, which no host library imports."""
+    moved = {*live.differences(staged.inventory.pins), *staged.differences(live.inventory.pins)}
+    packages = (each.inventory.packages.get(name) for each in (live, staged) for name in moved)
+    return any(map(_holds_a_library, filter(None, packages)))
+
+
+def _holds_a_library(package: Package) -> bool:
+    targets = (*package.plugins.values(), *package.bundles.values())
+    own = {target.replace(":", ".").partition(".")[0] for target in targets}
+    return not own or any(name.partition(".")[0] not in own for name in package.imports)
+
+
+def _not_yet(plan: Plan, fault: Fault) -> DshError:
+    error = boot_error(plan.snapshot, fault)
+    state = "work" if fault.kind == "request" else "boot"
+    return fault.error(f"the profile does not {state} yet: {error.message}", error.hint)
+
+
+def _offered(plan: Plan | None, staged: Snapshot) -> dict[str, str]:
+    """Every row that a bundle has offered this profile. It matters only while the row is away."""
+    departed = dict(staged.departed)
+    for row in plan.rows.values() if plan else ():
+        if (package := row.touches[0].layer.package) not in (None, HOST_NAME):
+            departed[row.id] = str(package)
+    return departed | offered_rows(staged, enabled=False)

@@ -1,0 +1,1 @@
+"""From rows to mounted plugins, and the words for what stops that."""

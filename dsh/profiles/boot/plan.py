@@ -1,0 +1,193 @@
+"""From rows to what must be imported, with no plugin code run; and the words for a failed row."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from dsh.core.errors import DshError, did_you_mean
+from dsh.core.keys import KeyStore
+from dsh.profiles.boot.faults import Fault, Kind, layer_fault
+from dsh.profiles.boot.step import Step
+from dsh.profiles.boot.typescript import is_npm_name, not_python
+from dsh.profiles.generation.snapshot import Snapshot
+from dsh.profiles.host.host import SOURCE
+from dsh.profiles.patches.compose import Composition, Row, compose
+from dsh.profiles.patches.layers import Overlays, all_layers, unusable
+from dsh.profiles.patches.parse import is_file_name, plugin_name
+from dsh.profiles.patches.settings import settings_file
+from dsh.profiles.patches.variables import key_names, unset_variables, with_stored_keys
+from dsh.profiles.patches.yaml_reader import resolve_env
+
+if TYPE_CHECKING:
+    from dsh.profiles.boot.failure import Failure
+
+# Noted now, since entering a profile changes them. A prefix such as /usr is not all dsh's, and a
+# project may lie inside it.
+_HOST_PYTHON = [sys.executable, sys.argv[0], os.path.dirname(os.__file__)]
+_HOST_PYTHON += [sys.prefix] if sys.prefix != sys.base_prefix else []
+
+NO_APP = DshError(
+    "no row provides the `app` service, so there is nothing to run",
+    "enable the row `app`, or give it a plugin that provides one",
+)
+
+
+class Plan(NamedTuple):
+    snapshot: Snapshot
+    composition: Composition
+    steps: dict[str, Step]
+    faults: list[Fault]
+    warnings: list[DshError]
+    patch_files: Sequence[Path]
+
+    @property
+    def rows(self) -> dict[str, Row]:
+        return self.composition.rows
+
+    def trusted_paths(self) -> tuple[Path, ...]:
+        """Everything whose content dsh runs, unconfined, on a later start."""
+        snapshot = self.snapshot
+        host, profile = snapshot.host, snapshot.profile
+        paths: list[Any] = [*_HOST_PYTHON, SOURCE, *host.dsh.paths]
+        paths += {os.path.dirname(target) for name, target in host.links.items() if name != "dsh"}
+        paths += snapshot.editable_paths()
+        requirements = snapshot.manifest.requirements.values()
+        paths += [each.location for each in requirements if each.kind == "editable"]
+        files = [step.target for step in self.steps.values() if is_file_name(step.target)]
+        paths += [file.removesuffix("/__init__.py") for file in files]
+        # A stored patch, or a whole profile, may be a link into a repository of settings.
+        stored = (profile.patch_file, profile.home / "patch.yml", settings_file(profile.home))
+        paths += [*self.patch_files, *stored, profile.directory]
+        return tuple(sorted({Path(os.path.abspath(p)) for p in paths if os.path.exists(p)}))
+
+
+def make_plan(snapshot: Snapshot, overlays: Overlays | None = None) -> Plan:
+    composition = compose(all_layers(snapshot, overlays), snapshot.departed)
+    faults, warnings = list(map(layer_fault, composition.problems)), list(composition.warnings)
+    resolver = _Resolver(snapshot)
+    steps: dict[str, Step] = {}
+    for row in composition.rows.values():
+        if row.disabled:
+            continue
+        step, found = resolver.resolve(row)
+        if found and row.optional:
+            warnings.append(skipped(found[0]))
+            continue
+        steps |= {row.id: step} if step else {}
+        faults += found
+    return Plan(
+        snapshot, composition, steps, faults, warnings, overlays.patches if overlays else ()
+    )
+
+
+class _Resolver:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._host, self._unfit = snapshot.host, snapshot.inventory.unfit
+        self._keys, packages = KeyStore(snapshot.profile.home), snapshot.packages()
+        self._plugins = {n: (p.name, target) for p in packages for n, target in p.plugins.items()}
+        self._imports = {name.partition(".")[0]: p.name for p in packages for name in p.imports}
+
+    def resolve(self, row: Row) -> tuple[Step | None, list[Fault]]:
+        package, step, faults = None, None, []
+        keys = tuple(key_names(row.config))
+        config = with_stored_keys(row.config, dict(self._keys.secrets())) if keys else row.config
+        try:
+            if is_npm_name(row.name):
+                raise not_python(row.name, self._host, self._plugins)
+            package, target = self._find(plugin_name(row))
+            if package in self._unfit:
+                raise DshError(f"{package} does not fit this dsh: {self._unfit[package]}")
+            owner, layer = f"row {row.id!r} ({package or target})", row.setter("config").layer
+            step = Step(
+                row.id,
+                target,
+                package,
+                owner,
+                {},
+                layer.name,
+                layer.directory,
+                (),
+                keys,
+                row.yields,
+            )
+        except DshError as error:
+            fault = _row_fault("plugin", row, package, error.message, error.hint)
+            faults.append(fault._replace(causes=(row.name,)))
+        try:
+            config = resolve_env(config)
+            return step and step._replace(config=config), faults
+        except DshError as error:
+            # It may well boot in another shell, so this must hide none of the row's other faults.
+            unset = tuple(unset_variables(config))
+            fault = _row_fault("variable", row, package, error.message, error.hint, missing=())
+            return step and step._replace(unset=unset), [*faults, fault._replace(causes=unset)]
+
+    def _find(self, name: str) -> tuple[str | None, str]:
+        if is_file_name(name):
+            if not (name.endswith(".py") and os.path.isfile(name)):
+                hint = "name a .py file, by a path relative to the patch that names it"
+                raise DshError(f"there is no Python file {name}", hint)
+            return None, name
+        if name in self._plugins:
+            return self._plugins[name]
+        top = name.replace(":", ".").partition(".")[0]
+        if top in self._imports:
+            return self._imports[top], name
+        raise DshError(
+            f"no installed package has a plugin or module named {name!r}"
+            + did_you_mean(name, self._plugins),
+            "add its package with `dsh plugin add`; after changing an editable package's entry "
+            "points, run `dsh plugin update`",
+        )
+
+
+def failed_row(plan: Plan, row_id: str, failure: Failure) -> Fault:
+    row, package = plan.rows[row_id], plan.steps[row_id].package
+    cause = failure.describe(plan.snapshot.packages())
+    fault = _row_fault("mount", row, package, cause, failure.hint, failure.missing)
+    return fault._replace(traceback=failure.traceback)
+
+
+def _row_fault(
+    kind: Kind,
+    row: Row,
+    package: str | None,
+    cause: str,
+    hint: str | None = None,
+    missing: tuple[str, ...] | None = None,
+) -> Fault:
+    """`missing` is not None when the cause lies in the config, and so in the layer that set it."""
+    layer, operation = row.setter("name" if missing is None else "config")
+    of = f" of {package}" if package else ""
+    return Fault(
+        kind,
+        row.id,
+        (cause,),
+        f"the row {row.id!r} (plugin {row.name}{of}; {layer.name}, at {operation.where})"
+        f" cannot mount: {cause}",
+        hint or (None if layer.package else f"correct or delete the row at {operation.where}"),
+        layer,
+        package,
+        missing or (),
+    )
+
+
+def skipped(fault: Fault) -> DshError:
+    return fault.error(f"{fault.message}; it is optional, so dsh goes on without it", None)
+
+
+def boot_error(snapshot: Snapshot, fault: Fault) -> DshError:
+    """The fault, with the one command that gets the user going again."""
+    way_out = "to boot without your plugins and stored patches: dsh --safe TASK"
+    if fault.layer and fault.layer.name.startswith("--"):
+        way_out = ""  # it came with this command line
+    elif (added := fault.layer and fault.layer.root) in snapshot.tried:
+        way_out = "the profile is unchanged; run again without --with"
+    elif added:
+        verb = "remove" if unusable(snapshot, added) else "disable"
+        way_out = f"to go on without it: {snapshot.profile.command(f'plugin {verb} {added}')}"
+    return fault.error(fault.message, "; ".join(filter(None, [fault.hint, way_out])))

@@ -1,0 +1,56 @@
+"""Boot a plan in this process."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from dsh.core.context import Context, new_kernel
+from dsh.core.errors import DshError
+from dsh.core.kernel.state import Surroundings
+from dsh.profiles.boot import isolation, loading
+from dsh.profiles.boot.failure import Failure
+from dsh.profiles.boot.plan import Plan, boot_error, failed_row, skipped
+from dsh.profiles.boot.verbose import show_traceback, warn_of
+from dsh.profiles.generation.snapshot import Snapshot
+
+
+def enter(snapshot: Snapshot) -> None:
+    """Make this process one of the profile's."""
+    isolation.enter(snapshot.environment, snapshot.host.links)
+    loading.never_cache(snapshot.editable_paths())
+
+
+@asynccontextmanager
+async def booted(plan: Plan, row: str = "dsh") -> AsyncIterator[Context]:
+    """Mount every row, or none: a row that fails may be the user's security policy.
+
+    The process must have entered the profile. The context has the `data` of `row`.
+    """
+    snapshot = plan.snapshot
+    for warning in plan.warnings:
+        warn_of(warning)
+    if plan.faults:
+        raise boot_error(snapshot, plan.faults[0])
+
+    def failed(row: str, error: BaseException) -> None:
+        fault = failed_row(plan, row, Failure.of(error))
+        if not plan.rows[row].optional:
+            raise boot_error(snapshot, fault) from None  # the fault has the traceback
+        warn_of(skipped(fault))
+
+    def explain(error: BaseException) -> str:
+        if isinstance(error, DshError):
+            return error.message
+        show_traceback(error)
+        return Failure.of(error).describe(snapshot.packages())
+
+    profile, trusted = snapshot.profile, plan.trusted_paths()
+    surroundings = Surroundings(profile.home, Path.cwd(), trusted, False, profile.data, explain)
+    kernel = new_kernel(surroundings, row)
+    try:
+        await loading.mount(kernel, plan.steps.values(), failed)
+        yield kernel.ctx
+    finally:
+        await kernel.dispose()

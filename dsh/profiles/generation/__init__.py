@@ -1,0 +1,1 @@
+"""A profile's generations as they lie on disk."""

@@ -1,0 +1,90 @@
+"""A generation's manifest: what the user asked for, in the order that they asked."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from dsh.core.errors import DshError
+from dsh.core.storage import read_document, write_document
+
+VERSION = 1
+Kind = Literal["index", "path", "editable", "git", "url", "host"]
+
+
+class Indexes(NamedTuple):
+    """Where uv looks for packages. What is stored of it never holds credentials."""
+
+    extra: Sequence[str] = ()
+    default: str = ""
+    find_links: Sequence[str] = ()
+    prerelease: str = ""
+    ambient: str = ""
+    """The default index that the environment named. A later environment's takes its place."""
+
+
+class AddedPackage(NamedTuple):
+    name: str
+    kind: Kind
+    extras: Sequence[str] = ()
+    specifier: str = ""
+    location: str = ""
+    """The path or URL that it was added from."""
+    commit: str = ""
+    indexes: Indexes = Indexes()
+    enabled: bool = True
+
+    @property
+    def line(self) -> str:
+        extras = f"[{','.join(self.extras)}]" if self.extras else ""
+        return f"{self.name}{extras}{self.specifier}"
+
+    @property
+    def source(self) -> str:
+        """Where it comes from, for people."""
+        if self.kind == "host":
+            return "bundled with dsh"
+        if self.kind == "editable":
+            return f"-e {self.location}"
+        return self.location or ("index" if self.kind == "index" else "imported wheel")
+
+
+class Manifest(NamedTuple):
+    requirements: dict[str, AddedPackage]
+    change: str = ""
+    """What made this generation, for `profile history`."""
+    parent: int = 0
+    time: int = 0
+
+
+def write_manifest(path: Path, manifest: Manifest, **more: object) -> None:
+    entries = [
+        _set_fields(each) | ({"indexes": i} if (i := _set_fields(each.indexes)) else {})
+        for each in manifest.requirements.values()
+    ]
+    write_document(path, VERSION, {**_set_fields(manifest), "requirements": entries, **more})
+
+
+def read_manifest(path: Path) -> Manifest:
+    document = read_document(path, VERSION)
+    try:
+        entries = [
+            AddedPackage(**_tuples(each))._replace(
+                indexes=Indexes(**_tuples(each.get("indexes", {})))
+            )
+            for each in document["requirements"]
+        ]
+        about = {key: document[key] for key in Manifest._field_defaults if key in document}
+    except (KeyError, TypeError, AttributeError) as error:
+        raise DshError(f"{path} is damaged: {error!r}", "restore it from a copy") from error
+    return Manifest({each.name: each for each in entries}, **about)
+
+
+def _set_fields(record: Indexes | AddedPackage | Manifest) -> dict[str, Any]:
+    defaults = record._field_defaults
+    return {key: each for key, each in record._asdict().items() if each != defaults.get(key)}
+
+
+def _tuples(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(each) if isinstance(each, list) else each for key, each in fields.items()}

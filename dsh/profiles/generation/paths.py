@@ -1,0 +1,48 @@
+"""A generation on disk, and the files in it."""
+
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from dsh.profiles.generation.environment import Environment
+from dsh.profiles.home import Profile
+from dsh.profiles.host.host import Host
+
+
+class Generation(NamedTuple):
+    directory: Path
+
+    @classmethod
+    def of(cls, profile: Profile, name: int | str) -> Self:
+        """`name` is a number, unless the profile has not switched to it, or never will."""
+        return cls(profile.generations / str(name))
+
+    @property
+    def name(self) -> str:
+        return self.directory.name
+
+    @property
+    def manifest_file(self) -> Path:
+        return self.directory / "manifest.json"
+
+    @property
+    def lock_file(self) -> Path:
+        return self.directory / "pylock.toml"
+
+    @property
+    def claims_file(self) -> Path:
+        return self.directory / "claims.json"
+
+    @property
+    def environments_directory(self) -> Path:
+        return self.directory / "envs"
+
+    def environment(self, host: Host) -> Environment:
+        return Environment(self.environments_directory / host.key)
+
+    def environments(self) -> list[Environment]:
+        """One for each host that has opened this generation."""
+        return [Environment(root) for root in self.environments_directory.glob("*")]
+
+    def move_to(self, place: Self) -> Self:
+        self.directory.rename(place.directory)
+        return place

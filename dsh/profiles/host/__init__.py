@@ -1,0 +1,1 @@
+"""The installation that was run, and its dependency closure."""

@@ -1,0 +1,1 @@
+"""From patch files to rows. No plugin's code runs here."""

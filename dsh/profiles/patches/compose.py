@@ -1,0 +1,136 @@
+"""Compose layers into rows. Pure: problems are returned, so that all of them can be compared."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dsh.core.errors import DshError, did_you_mean
+
+
+class Operation(NamedTuple):
+    id: str
+    fields: Mapping[str, Any]
+    """Those of name, config, disabled, optional and yields that it sets."""
+    where: str
+    insert: bool = False
+    replace: bool = False
+    include: bool = False
+    """Its id names a dependency, whose bundle comes first."""
+
+
+class Layer(NamedTuple):
+    name: str
+    operations: Sequence[Operation]
+    directory: Path | None = None
+    """What its relative paths start from."""
+    package: str | None = None
+    """For a bundle, the package that it came in."""
+    shared: bool = False
+    """It applies to profiles that it cannot know, so an id that matches nothing only warns."""
+    error: DshError | None = None
+    root: str | None = None
+    """For a bundle, the added package that it is there for: its own, or one that includes it."""
+
+
+class Touch(NamedTuple):
+    layer: Layer
+    operation: Operation
+
+
+class Row(NamedTuple):
+    id: str
+    name: str
+    touches: tuple[Touch, ...]
+    """What supplied the row, then each change to it."""
+    config: Mapping[str, Any] = {}
+    disabled: bool = False
+    optional: bool = False
+    yields: bool = False
+
+    def setter(self, field: str) -> Touch:
+        """What last set this field."""
+        setters = (each for each in reversed(self.touches) if field in each.operation.fields)
+        return next(setters, self.touches[0])
+
+
+class Problem(NamedTuple):
+    layer: Layer
+    row: str | None
+    cause: str
+    """What went wrong, in words that stay the same when the layer's lines move."""
+    error: DshError
+
+
+class Composition(NamedTuple):
+    rows: dict[str, Row]
+    problems: list[Problem]
+    warnings: list[DshError]
+    left_out: list[str]
+
+
+def compose(layers: Iterable[Layer], departed: Mapping[str, str]) -> Composition:
+    rows: dict[str, Row] = {}
+    problems, warnings, left_out = [], [], []
+    for layer in layers:
+        if layer.error:
+            problems.append(Problem(layer, None, layer.error.message, layer.error))
+        for operation in layer.operations:
+            row, touch = rows.get(operation.id), Touch(layer, operation)
+            if row and row.yields and _is_another_row(row, operation):
+                owner = rows.pop(row.id).touches[0].layer.name
+                left_out.append(f"the row {row.id!r} of {owner} gives way to {layer.name}")
+                row = None
+            problem = _clash(row, touch) if row else None
+            if row is None and "name" not in operation.fields:
+                problem = _no_such_row(operation, rows, departed)
+                if layer.shared or operation.id in departed:
+                    warnings.append(problem)
+                    continue
+            if problem:
+                cause = f"{layer.name} finds it {'taken' if row else 'missing'}"
+                problems.append(Problem(layer, operation.id, cause, problem))
+                continue
+            touches = (*row.touches, touch) if row else (touch,)
+            if row and "name" not in operation.fields:
+                rows[row.id] = row._replace(touches=touches, **operation.fields)
+            else:
+                rows[operation.id] = Row(operation.id, touches=touches, **operation.fields)
+    return Composition(rows, problems, warnings, left_out)
+
+
+def _is_another_row(row: Row, operation: Operation) -> bool:
+    return operation.insert or (
+        operation.fields.get("name", row.name) != row.name and not operation.replace
+    )
+
+
+def _clash(row: Row, touch: Touch) -> DshError | None:
+    layer, operation = touch
+    owner = row.touches[0]
+    taken = (
+        f"{operation.where}: the row id {row.id!r} is taken by {owner.layer.name}"
+        f" ({owner.operation.where}), and {layer.name}"
+    )
+    if operation.insert:
+        hint = "choose another id; to change the row that is there, write it without `insert`"
+        return DshError(f"{taken} inserts it again", hint)
+    swaps = operation.fields.get("name", row.name) != row.name
+    if swaps and layer.package and layer.package != owner.layer.package and not operation.replace:
+        hint = "choose another id or, if the swap is meant, add `replace: true` to the row"
+        return DshError(f"{taken} swaps its plugin", hint)
+    return None
+
+
+def _no_such_row(
+    operation: Operation, rows: Iterable[str], departed: Mapping[str, str]
+) -> DshError:
+    message = f"{operation.where}: no row has the id {operation.id!r}"
+    nearest = did_you_mean(operation.id, rows)
+    if bundle := departed.get(operation.id):
+        hint = f"delete those lines, or keep them for when {bundle} is added or enabled"
+        return DshError(f"{message}{nearest}; it comes with {bundle}, which is not in use", hint)
+    return DshError(
+        message + nearest, "`dsh --dump-default-config` lists ids; a new row needs `name`"
+    )

@@ -1,0 +1,151 @@
+"""Gather the five layers of a profile from disk."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from dsh.core.errors import DshError
+from dsh.profiles.generation.snapshot import Snapshot
+from dsh.profiles.home import SAFE_PROFILE
+from dsh.profiles.host.host import SOURCE
+from dsh.profiles.metadata.package import HOST_NAME, normalized
+from dsh.profiles.patches.compose import Layer, Operation, compose
+from dsh.profiles.patches.parse import read_patch
+from dsh.profiles.patches.settings import MODEL_ROW, read_settings, settings_file
+
+
+class Overlays(NamedTuple):
+    """The fifth layer: what one command line adds."""
+
+    patches: Sequence[Path] = ()
+    model: tuple[str, str] | None = None
+    permission: str | None = None
+    chat: bool = False
+
+
+def all_layers(snapshot: Snapshot, overlays: Overlays | None = None) -> list[Layer]:
+    overlays = overlays or Overlays()
+    layers = bundle_layers(snapshot)
+    if overlays.chat:  # below the user's layers, so that they can configure the chat app
+        layers.append(_flag("dsh chat", "app", name="app-chat"))
+    if snapshot.profile.name != SAFE_PROFILE:
+        layers += _stored_layers(snapshot)
+    layers += [_file(f"--patch {path}", path, read_patch) for path in overlays.patches]
+    if overlays.model:
+        provider, model = overlays.model
+        layers.append(_flag("--model", MODEL_ROW, config={"provider": provider, "model": model}))
+    if overlays.permission:
+        # A config is replaced whole, and the flag must not drop the paths that the user hides.
+        row = compose(layers, {}).rows.get("permissions")
+        config = {**(row.config if row else {}), "mode": overlays.permission}
+        layers.append(_flag("--permission", "permissions", config=config, disabled=False))
+    return layers
+
+
+def bundle_layers(snapshot: Snapshot) -> list[Layer]:
+    """Reconcile: the layers follow from what is installed, so the two can never disagree."""
+    layers = [
+        _bundle(f"bundle {name}", HOST_NAME, module, [str(SOURCE.parent)])
+        for name, module in sorted(snapshot.host.dsh.bundles.items())
+    ]
+    enabled = (name for name, each in snapshot.manifest.requirements.items() if each.enabled)
+    return layers + layers_of(snapshot, *enabled)
+
+
+def layers_of(snapshot: Snapshot, *names: str) -> list[Layer]:
+    """The layers of these packages when enabled: each once, after those that it includes."""
+    layers: list[Layer] = []
+    taken: set[str] = set()
+
+    def take(name: str, root: str) -> None:
+        if name in taken:
+            return
+        taken.add(name)
+        for layer in _own_layers(snapshot, name):
+            rows, error = [each for each in layer.operations if not each.include], layer.error
+            for include in (each for each in layer.operations if each.include):
+                if not (error := error or _not_includable(snapshot, name, include)):
+                    take(include.id, root)
+            layers.append(layer._replace(operations=rows, error=error, root=root))
+
+    for name in names:
+        take(name, name)
+    return layers
+
+
+def _own_layers(snapshot: Snapshot, name: str) -> list[Layer]:
+    package, label = snapshot.inventory.packages.get(name), f"bundle {name}"
+    if (package is None or package.bundles) and (problem := unusable(snapshot, name)):
+        error = DshError(f"the package {name} cannot be used: {problem}")
+        return [Layer(label, [], package=name, error=error)]
+    if package is None:
+        return []
+    roots = [str(snapshot.environment.site_packages), *package.paths]
+    return [_bundle(label, name, module, roots) for module in package.bundles.values()]
+
+
+def _not_includable(snapshot: Snapshot, name: str, include: Operation) -> DshError | None:
+    lines = snapshot.inventory.packages[name].requires
+    required = {normalized(re.split(r"[^\w.-]", line)[0]) for line in lines}
+    subject = f"{include.where}: {name} includes {include.id}"
+    # Another plugin may have brought it, but could take it away again.
+    if include.id not in required or snapshot.package(include.id) is None:
+        hint = f"add {include.id} to `dependencies` in its pyproject.toml"
+        return DshError(f"{subject}, and does not depend on it", hint)
+    if not snapshot.has_bundle(include.id):
+        return DshError(f"{subject}, which declares no dsh.bundle", "delete that line")
+    return None
+
+
+def unusable(snapshot: Snapshot, name: str) -> str | None:
+    """Why a package's files are not there, if they are not."""
+    requirement = snapshot.manifest.requirements.get(name)
+    if requirement and requirement.kind == "editable" and not os.path.isdir(requirement.location):
+        return f"its source {requirement.location} is gone"
+    return None if snapshot.package(name) else snapshot.inventory.unfit.get(name)
+
+
+def _bundle(name: str, package: str, module: str, roots: Sequence[str]) -> Layer:
+    """Finds patch.yml by path: the package is not imported, since it may be broken."""
+    relative = f"{module.partition(':')[0].replace('.', '/')}/patch.yml"
+    for root in roots:
+        if os.path.isfile(path := f"{root}/{relative}"):
+            label = relative if root == roots[0] else path  # an editable one can be edited
+            layer = _file(name, Path(path), partial(read_patch, label=label, is_bundle=True))
+            return layer._replace(package=package, shared=True)
+    error = DshError(
+        f"{package} declares a dsh.bundle, but {relative} is not in the package",
+        "put patch.yml beside the package's __init__.py, and have the build include it "
+        '(with setuptools: [tool.setuptools.package-data] "*" = ["patch.yml"])',
+    )
+    return Layer(name, [], package=package, error=error)
+
+
+def _stored_layers(snapshot: Snapshot) -> list[Layer]:
+    profile = snapshot.profile
+    stored = (
+        ("home patch", profile.home / "patch.yml", read_patch, True),
+        ("settings", settings_file(profile.home), read_settings, True),
+        ("profile patch", snapshot.patch or profile.patch_file, read_patch, False),
+    )
+    return [
+        _file(f"{name} {path}", path, read)._replace(shared=shared)
+        for name, path, read, shared in stored
+        if os.path.lexists(path)  # a dangling link is an error: it may have been the policy
+    ]
+
+
+def _file(name: str, path: Path, read: Callable[[Path], Sequence[Operation]]) -> Layer:
+    try:
+        return Layer(name, read(path), path.absolute().parent)
+    except DshError as error:
+        return Layer(name, [], error=error)
+
+
+def _flag(flag: str, row: str, **fields: object) -> Layer:
+    return Layer(flag, [Operation(row, fields, flag)])

@@ -1,0 +1,43 @@
+"""The `!env` and `!key` values of a config: those that this shell cannot give, and keys."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from dsh.profiles.patches.yaml_reader import Env
+
+
+def unset_variables(value: Any) -> Iterator[str]:
+    if isinstance(value, Env):
+        if value.variable() is None:
+            yield from unset_variables(value.default[0]) if value.default else [value.name]
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from unset_variables(each)
+
+
+def with_stand_in(value: Any, stand_in: str) -> Any:
+    """A plain copy of `value` with each `!env` read, and `stand_in` for those that are not set."""
+    if isinstance(value, Env):
+        return stand_in if any(unset_variables(value)) else value.read()
+    if isinstance(value, dict):
+        return {key: with_stand_in(each, stand_in) for key, each in value.items()}
+    return [with_stand_in(each, stand_in) for each in value] if isinstance(value, list) else value
+
+
+def key_names(value: Any) -> Iterator[str]:
+    if isinstance(value, Env):
+        yield from [value.name] if value.tag == "!key" else key_names(list(value.default))
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from key_names(each)
+
+
+def with_stored_keys(value: Any, stored: Mapping[str, str]) -> Any:
+    """A copy in which the stored key stands for each `!key` that the environment does not give."""
+    if isinstance(value, Env):
+        if value.tag == "!key" and value.variable() is None:
+            return stored.get(value.name, value)
+        return value._replace(default=tuple(with_stored_keys(list(value.default), stored)))
+    if isinstance(value, dict):
+        return {key: with_stored_keys(each, stored) for key, each in value.items()}
+    return [with_stored_keys(each, stored) for each in value] if isinstance(value, list) else value
