@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import click
 
 from dsh.cli.leaving import leave_within
-from dsh.cli.plugin_commands import offers_of
+from dsh.cli.offers import offers_of
 from dsh.core.context import Context
 from dsh.core.errors import DshError
 from dsh.core.kernel.events import resolved

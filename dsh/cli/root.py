@@ -104,7 +104,7 @@ def _offered(args: list[str], word: str = "any") -> dict[str, str]:
     plainly a task."""
     if not re.fullmatch(r"[\w-]+", word):
         return {}
-    from dsh.cli.plugin_commands import offered
+    from dsh.cli.offers import offered
 
     chosen = re.findall(r"\0--profile[=\0]([^\0]*)", "\0".join(["", *args]))
     name = chosen[-1] if chosen else os.environ.get("DSH_PROFILE") or DEFAULT_PROFILE
