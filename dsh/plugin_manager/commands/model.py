@@ -1,0 +1,38 @@
+"""Save a default model, and find which one is in use."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from dsh.core.errors import DshError, did_you_mean
+from dsh.core.terminal import warn
+from dsh.plugin_manager.change.opening import open_profile
+from dsh.plugin_manager.trial.run import Extent, run_trial
+from dsh.profiles.boot.plan import boot_error, make_plan
+from dsh.profiles.home import Profile
+from dsh.profiles.patches.layers import Overlays
+from dsh.profiles.patches.settings import MODEL_ROW, save_model
+
+
+def choose_model(
+    profile: Profile, choice: tuple[str, str] | None, patches: Sequence[str]
+) -> tuple[tuple[str, str], str]:
+    """Save `choice`, if there is one. Returns the model in use, and the layer that chose it."""
+    live = open_profile(profile)
+    if choice:
+        save_model(live.profile.home, *choice)
+    plan = make_plan(live, Overlays([Path(each) for each in patches]))
+    if plan.composition.problems:
+        raise boot_error(live, plan.faults[0])
+    step = plan.steps.get(MODEL_ROW)
+    if step is None or not (step.config.get("provider") and step.config.get("model")):
+        message = f"{step.layer if step else 'the profile'} gives the row {MODEL_ROW} no model"
+        raise DshError(message, "it needs both `provider` and `model`; see `dsh --dump-config`")
+    current = (step.config["provider"], step.config["model"])
+    if choice and choice != current:
+        warn(f"the choice is saved, but {step.layer} overrides it", "change the model there")
+    elif choice:
+        routes = run_trial(plan, Extent(libraries=False)).facts.get("route", {})
+        if choice[0] not in routes:
+            nearest = did_you_mean(choice[0], routes)
+            warn(f"no adapter in this profile serves the route {choice[0]!r}{nearest}")
+    return current, step.layer
