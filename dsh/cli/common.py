@@ -106,6 +106,21 @@ class Lazy(click.Command):
         super().__init__(name, help=summary)
         self.target = f"dsh.cli.{target}"
 
+    def load(self, ctx: click.Context) -> Any:
+        return resolve_name(self.target)
+
+
+class Tried(Lazy):
+    """A command that runs a trial. The trial's process imports its half of dsh on another core,
+    while this one imports the plugin manager."""
+
+    def load(self, ctx: click.Context) -> Any:
+        if not ctx.resilient_parsing:
+            from dsh.plugin_manager.trial.process import first_process
+
+            ctx.with_resource(first_process())
+        return super().load(ctx)
+
 
 class Group(Command, click.Group):
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
@@ -113,7 +128,7 @@ class Group(Command, click.Group):
             message = f"there is no command {args[0]!r}"
             raise Usage(message, f"did you mean `{ctx.command_path} {ours}`?")
         name, command, rest = super().resolve_command(ctx, args)
-        return name, resolve_name(command.target) if isinstance(command, Lazy) else command, rest
+        return name, command.load(ctx) if isinstance(command, Lazy) else command, rest
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

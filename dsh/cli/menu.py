@@ -2,7 +2,7 @@
 
 import click
 
-from dsh.cli.common import Group, Lazy
+from dsh.cli.common import Group, Lazy, Tried
 
 COMMANDS: list[click.Command] = [
     Lazy("run", "run:run", "Run one task."),
@@ -15,19 +15,21 @@ COMMANDS: list[click.Command] = [
         "plugin",
         help="Add, remove, inspect and write plugins.",
         commands=[
-            Lazy("add", "plugin_changes:add", "Install packages into the profile, all or none."),
-            Lazy(
+            Tried("add", "plugin_changes:add", "Install packages into the profile, all or none."),
+            Tried(
                 "remove", "plugin_changes:remove", "Uninstall packages, and what only they needed."
             ),
-            Lazy(
+            Tried(
                 "update",
                 "plugin_changes:update",
                 "Take the newest from each package's source; all, if none is named.",
             ),
-            Lazy("enable", "plugin_changes:enable", "Turn bundles on."),
-            Lazy("disable", "plugin_changes:disable", "Turn bundles off, and keep them installed."),
-            Lazy("allow", "plugin_changes:allow_", "Grant an isolated plugin more."),
-            Lazy("revoke", "plugin_changes:revoke", "Take grants away from an isolated plugin."),
+            Tried("enable", "plugin_changes:enable", "Turn bundles on."),
+            Tried(
+                "disable", "plugin_changes:disable", "Turn bundles off, and keep them installed."
+            ),
+            Tried("allow", "plugin_changes:allow_", "Grant an isolated plugin more."),
+            Tried("revoke", "plugin_changes:revoke", "Take grants away from an isolated plugin."),
             Lazy(
                 "list", "plugin_queries:list_", "List the packages that were added to the profile."
             ),
@@ -74,12 +76,12 @@ COMMANDS: list[click.Command] = [
                 "config:show",
                 "Show each option's type, default, description, value and layer.",
             ),
-            Lazy(
+            Tried(
                 "set",
                 "config:set_",
                 "Set values in a row's config, and leave its other keys as they are.",
             ),
-            Lazy(
+            Tried(
                 "unset",
                 "config:unset",
                 "Take back values that were set, so that the layers beneath apply.",
@@ -102,17 +104,17 @@ COMMANDS: list[click.Command] = [
         commands=[
             Lazy("list", "profile:list_", "List the profiles."),
             Lazy("create", "profile:create", "Make a profile with the default bundles."),
-            Lazy("copy", "profile:copy", "Make a profile that starts as another is now."),
+            Lazy("copy", "sharing:copy", "Make a profile that starts as another is now."),
             Lazy("delete", "profile:delete", "Delete a profile, with its patch and its history."),
             Lazy("history", "profile:history", "List the generations."),
-            Lazy(
+            Tried(
                 "rollback", "profile:rollback", "Undo the last change, or switch to generation N."
             ),
             Lazy(
-                "export", "profile:export", "Write what a team would commit to have this profile."
+                "export", "sharing:export", "Write what a team would commit to have this profile."
             ),
-            Lazy(
-                "import", "profile:import_", "Give the profile the packages and patch of an export."
+            Tried(
+                "import", "sharing:import_", "Give the profile the packages and patch of an export."
             ),
             Lazy("gc", "profile:gc", "Delete old generations, and files that nothing needs."),
             Lazy(

@@ -1,7 +1,6 @@
-"""`dsh profile`."""
+"""`dsh profile`, apart from the commands that share one."""
 
 import sys
-from pathlib import Path
 from typing import Any
 
 import click
@@ -10,7 +9,6 @@ from dsh.cli import common
 from dsh.cli.changing import index_options, report, yes_option
 from dsh.cli.common import Command, Usage
 from dsh.core.errors import DshError
-from dsh.core.terminal import show, warn
 from dsh.plugin_manager.change.apply import begin
 from dsh.plugin_manager.change.opening import open_profile
 from dsh.plugin_manager.commands.profiles import (
@@ -21,10 +19,6 @@ from dsh.plugin_manager.commands.profiles import (
     profile_summaries,
 )
 from dsh.plugin_manager.commands.rollback import roll_back
-from dsh.plugin_manager.sharing.copying import copy_profile
-from dsh.plugin_manager.sharing.drift import drift_of
-from dsh.plugin_manager.sharing.export import export_profile
-from dsh.plugin_manager.sharing.importing import import_profile
 
 name_argument = click.argument("name", required=False, shell_complete=common.complete_profiles)
 
@@ -78,58 +72,6 @@ def rollback(to: int | None, yes: bool) -> None:
     """Undo the last change, or switch to generation N."""
     with begin(common.profile()) as (transaction, process):
         report(roll_back(transaction, to, process, yes))
-
-
-@click.command(cls=Command)
-@click.argument("directory", type=click.Path())
-@click.option("--vendor", is_flag=True, help="Write every wheel, so that no index is needed.")
-@index_options
-def export(directory: str, **options: Any) -> None:
-    """Write what a team would commit to have this profile."""
-    for warning in export_profile(common.profile(), Path(directory).absolute(), **options):
-        warn(warning.message, warning.hint)
-    click.echo(f"Exported to {directory}; use it with `dsh profile import`", err=True)
-
-
-@click.command("import", cls=Command)
-@click.argument("directory", type=click.Path())
-@click.option("--check", is_flag=True, help="Only list the differences; exit 1 if there are any.")
-@common.json_option
-@yes_option
-@index_options
-def import_(directory: str, check: bool, as_json: bool, yes: bool, **options: Any) -> int:
-    """Give the profile the packages and patch of an export."""
-    if check:
-        return _check(directory, as_json)
-    if as_json:
-        raise Usage("--json goes with --check", "add --check, or leave --json out")
-    with begin(common.profile(), create=True, **options) as (transaction, process):
-        report(import_profile(transaction, Path(directory).absolute(), process, yes))
-    return 0
-
-
-def _check(directory: str, as_json: bool) -> int:
-    chosen = common.profile()
-    drift = drift_of(chosen, Path(directory).absolute())
-    if as_json:
-        common.out_json([each._asdict() for each in drift])
-    elif drift:
-        common.out("\n".join(map(str, drift)))
-    show(
-        f"The profile {chosen.name!r} {'differs from' if drift else 'is in step with'} {directory}"
-    )
-    return 1 if drift else 0
-
-
-@click.command(cls=Command)
-@click.argument("source", metavar="FROM", shell_complete=common.complete_profiles)
-@click.argument("target", metavar="TO")
-@click.option("--with-data", is_flag=True, help="Also copy what its plugins have stored.")
-def copy(source: str, target: str, with_data: bool) -> None:
-    """Make a profile that starts as another is now."""
-    for each in copy_profile(common.profile(source), common.profile(target), with_data=with_data):
-        warn(each.message, each.hint)
-    show(f"Copied the profile {source!r} to {target!r}")
 
 
 @click.command(cls=Command)

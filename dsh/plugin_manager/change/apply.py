@@ -23,7 +23,7 @@ from dsh.plugin_manager.resolve.origins import recorded_origin
 from dsh.plugin_manager.resolve.provenance import Provenance
 from dsh.plugin_manager.resolve.wanted import Wanted
 from dsh.plugin_manager.trial.claims import write_claims
-from dsh.plugin_manager.trial.process import TrialProcess
+from dsh.plugin_manager.trial.process import TrialProcess, first_process
 from dsh.plugin_manager.trial.verdict import Verdict, verify
 from dsh.profiles.generation.manifest import Manifest, Setting
 from dsh.profiles.generation.snapshot import Snapshot
@@ -56,9 +56,11 @@ def begin(
 ) -> Iterator[tuple[Transaction, TrialProcess]]:
     """1. Lock the profile. `options` are uv's. The trial's process loads the runtime meanwhile."""
     host = open_host(profile)
-    with TrialProcess(host) as process, transaction(profile, host, create=create) as opened:
-        opened.uv = with_options(opened.uv, **options)
-        yield opened, process
+    with first_process() as process:
+        process.prepare(host)
+        with transaction(profile, host, create=create) as opened:
+            opened.uv = with_options(opened.uv, **options)
+            yield opened, process
 
 
 @contextmanager

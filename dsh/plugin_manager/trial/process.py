@@ -9,16 +9,18 @@ import pickle
 import select
 import signal
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn, Self
+from functools import cache
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from dsh.plugin_manager.trial.orders import Orders
-from dsh.profiles.host.host import Host
+if TYPE_CHECKING:  # the fork comes before these are imported
+    from dsh.plugin_manager.trial.orders import Orders
+    from dsh.profiles.host.host import Host
 
 
 class TrialProcess:
     """Forked ahead of need: it imports the runtime while the change is being built."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self) -> None:
         (their_orders, orders), (self._report, their_report) = os.pipe(), os.pipe()
         self._pid = os.fork()
         if self._pid == 0:
@@ -27,14 +29,19 @@ class TrialProcess:
         os.close(their_report)
         self._orders = open(orders, "wb")  # noqa: SIM115  (its end tells the child to die)
         self._status: int | None = None
-        self.used = False
-        self._send(host)
+        self._knows_host = self.used = False
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.stop()
+
+    def prepare(self, host: Host) -> None:
+        """Have it import the host's plugins. This must come before `run`."""
+        if not (self._knows_host or self.used):
+            self._knows_host = True
+            self._send(host)
 
     def run(
         self, orders: Orders, seconds: float, reword: Callable[[str], str]
@@ -60,6 +67,7 @@ class TrialProcess:
 
     def stop(self) -> int:
         """End the child, and whatever its plugins started. Returns its exit status."""
+        self.used = True
         if self._status is None:
             for kill in (os.kill, os.killpg):  # it may not have a group of its own yet
                 with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -74,6 +82,12 @@ class TrialProcess:
         with contextlib.suppress(BrokenPipeError):
             pickle.dump(message, self._orders)
             self._orders.flush()
+
+
+@cache
+def first_process() -> TrialProcess:
+    """The one for this command's first trial. The earlier it is asked for, the less that waits."""
+    return TrialProcess()
 
 
 def _become_child(orders: int, report: int) -> NoReturn:

@@ -101,7 +101,8 @@ def _attempt(
         def at_home(text: str) -> str:
             return text.replace(str(scene.home), str(snapshot.profile.home))
 
-        with process if process and not process.used else TrialProcess(snapshot.host) as child:
+        with process if process and not process.used else TrialProcess() as child:
+            child.prepare(snapshot.host)
             report = listen(child.run(orders, seconds, at_home))
         if report.stopped and orders.stack_file.exists():
             report.stack = orders.stack_file.read_text("utf-8", "replace")
