@@ -5,17 +5,14 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
-from packaging.tags import sys_tags
-from packaging.utils import parse_wheel_filename
-
 from dsh.core.errors import DshError
 from dsh.plugin_manager.change.mirrors import Mirrors
 from dsh.plugin_manager.install import shared_files, venv
 from dsh.plugin_manager.install.indexes import overridden, without_reminders
-from dsh.plugin_manager.install.lockfile import Pins, file_name
+from dsh.plugin_manager.install.lockfile import Pins
 from dsh.plugin_manager.install.trees import clone
 from dsh.plugin_manager.install.uv import Uv, UvError
-from dsh.plugin_manager.install.wheels import pin_wheel
+from dsh.plugin_manager.install.wheels import is_installable, pin_wheel
 from dsh.plugin_manager.resolve.origins import (
     file_host,
     including,
@@ -158,15 +155,6 @@ def _install_what_can_be(target: Snapshot, pins: Pins, uv: Uv, failed: dict[str,
             return
         for name, pin in pins.items():
             _install_what_can_be(target, {name: pin}, uv, failed)
-
-
-def is_installable(pin: LockEntry) -> bool:
-    """A lock lists only the wheels that suited the Python that it was made on."""
-    tags = {
-        tag for each in pin.get("wheels", []) for tag in parse_wheel_filename(file_name(each))[3]
-    }
-    pure = any(str(tag) == "py3-none-any" for tag in tags)
-    return not tags or pure or not tags.isdisjoint(sys_tags())
 
 
 def _is_remote(pin: LockEntry) -> bool:

@@ -13,10 +13,12 @@ import zipfile
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from packaging.tags import sys_tags
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from dsh.core.errors import DshError
 from dsh.core.storage import fsync_path
+from dsh.plugin_manager.install.lockfile import file_name
 from dsh.profiles.generation.environment import LockEntry
 from dsh.profiles.home import Profile
 from dsh.profiles.metadata.graph import parse
@@ -118,6 +120,15 @@ def is_kept(table: Mapping[str, str]) -> bool:
 
 def kept_file(profile: Profile, table: Mapping[str, str]) -> Path:
     return profile.wheels / table["path"].removeprefix(_KEPT)
+
+
+def is_installable(pin: LockEntry) -> bool:
+    """A lock lists only the wheels that suited the Python that it was made on."""
+    tags = {
+        tag for each in pin.get("wheels", []) for tag in parse_wheel_filename(file_name(each))[3]
+    }
+    pure = any(str(tag) == "py3-none-any" for tag in tags)
+    return not tags or pure or not tags.isdisjoint(sys_tags())
 
 
 def pin_wheel(profile: Profile, wheel: Path) -> LockEntry:

@@ -10,6 +10,7 @@ from collections import defaultdict
 
 from dsh.plugin_manager.install.lockfile import Pins
 from dsh.plugin_manager.install.uv import Uv, UvError
+from dsh.plugin_manager.resolve.at_hand import pins_at_hand
 from dsh.plugin_manager.resolve.conflicts import explain, is_unreachable
 from dsh.plugin_manager.resolve.sourcing import Sourcing
 from dsh.plugin_manager.resolve.turns import Turns
@@ -20,6 +21,8 @@ from dsh.profiles.generation.snapshot import Snapshot
 
 def resolve(base: Snapshot, wanted: Wanted, uv: Uv) -> Resolution:
     """First with everything else held still, which asks no index about it; then more freely."""
+    if (pins := pins_at_hand(base, wanted)) is not None:
+        return Resolution(pins, [])
     resolver = _Resolver(base, wanted, uv)
     indirect = base.inventory.pins.keys() - wanted.requirements.keys()
     below = resolver.graph.below(wanted.upgrade) & indirect

@@ -8,10 +8,10 @@ from typing import Literal, NamedTuple
 
 from dsh.plugin_manager.change.imported_files import merge, recorded
 from dsh.plugin_manager.change.own_files import PATCH, own_content
-from dsh.plugin_manager.change.sync import is_installable
 from dsh.plugin_manager.consent.row_values import shown
 from dsh.plugin_manager.install.indexes import locations
 from dsh.plugin_manager.install.lockfile import Pins, fingerprints, read_lock
+from dsh.plugin_manager.install.wheels import is_installable
 from dsh.plugin_manager.sharing.export import portable
 from dsh.plugin_manager.sharing.exported import Export, read_export
 from dsh.profiles.generation.environment import LockEntry

@@ -12,12 +12,11 @@ from dsh.plugin_manager.change.imported_files import Merge, following, merge, re
 from dsh.plugin_manager.change.isolating import derive_isolated
 from dsh.plugin_manager.change.staging import problems_of
 from dsh.plugin_manager.change.summary import NOTHING, Outcome, outcome_of
-from dsh.plugin_manager.change.sync import is_installable
 from dsh.plugin_manager.change.transaction import Transaction
 from dsh.plugin_manager.consent.ask import require_consent
 from dsh.plugin_manager.consent.grants import granting, new_grants
 from dsh.plugin_manager.install.lockfile import Pins, artifacts
-from dsh.plugin_manager.install.wheels import keep
+from dsh.plugin_manager.install.wheels import is_installable, keep
 from dsh.plugin_manager.resolve.origins import recorded_origin
 from dsh.plugin_manager.sharing.exported import exported_file, read_export
 from dsh.plugin_manager.trial.process import TrialProcess

@@ -15,20 +15,26 @@ def installed_files(distribution: Distribution) -> list[str]:
 
 
 def scan(distribution: Distribution) -> Package:
-    metadata, entry_points = distribution.metadata, distribution.entry_points
-    assert metadata is not None
     files = installed_files(distribution)
-
-    def group(name: str) -> dict[str, str]:
-        found = entry_points.select(group=name)
-        return {each.name: each.value.partition("[")[0].replace(" ", "") for each in found}
-
     lines = [
         line
         for name in files
         if name.endswith(".pth") and "/" not in name
         for line in Path(str(distribution.locate_file(name))).read_text("utf-8").splitlines()
     ]
+    paths = [line.rstrip() for line in lines if Path(line).is_absolute()]
+    return declared(distribution)._replace(imports=import_names(files), paths=paths)
+
+
+def declared(distribution: Distribution) -> Package:
+    """What its metadata says, with nothing about its files. It need not be installed."""
+    metadata, entry_points = distribution.metadata, distribution.entry_points
+    assert metadata is not None
+
+    def group(name: str) -> dict[str, str]:
+        found = entry_points.select(group=name)
+        return {each.name: each.value.partition("[")[0].replace(" ", "") for each in found}
+
     return Package(
         name=normalized(metadata["Name"]),
         version=metadata["Version"],
@@ -40,8 +46,8 @@ def scan(distribution: Distribution) -> Package:
         commands=group("dsh.cli"),
         for_llm=bool(group("llm")),
         summary=metadata.get("Summary") or "",
-        imports=import_names(files),
-        paths=[line.rstrip() for line in lines if Path(line).is_absolute()],
+        imports=[],
+        paths=[],
     )
 
 
