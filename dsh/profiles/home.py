@@ -64,6 +64,11 @@ class Profile(NamedTuple):
         return self.directory / "generations"
 
     @property
+    def trash(self) -> Path:
+        """Holds the generations that the last change pruned."""
+        return self.generations / "trash"
+
+    @property
     def data(self) -> Path:
         """Holds each row's `ctx.data`."""
         return self.directory / "plugin-data"

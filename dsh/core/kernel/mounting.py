@@ -84,7 +84,7 @@ class Mount:
         kernel.waiting.pop(self, None)
         if kernel.mounted.pop(self.ctx, None) is None:
             return
-        for other in reversed(list(kernel.mounted.values())):
+        for other in reversed(list(kernel.mounted.values())) if self.ctx._provided else ():
             if self.ctx._provided.intersection(other.uses):
                 await other.dispose()
         kernel.progress("dispose", self.entry)

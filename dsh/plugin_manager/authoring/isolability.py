@@ -28,7 +28,7 @@ def isolability(staged: Snapshot, name: str, patches: list[Path]) -> Isolability
     added = staged.manifest.added[name]._replace(isolated=True, grants=needs)
     others = {other: each for other, each in staged.inventory.packages.items() if other != name}
     isolated = staged._replace(
-        manifest=staged.manifest.with_packages(staged.manifest.added | {name: added}),
+        manifest=staged.manifest.with_packages({**staged.manifest.added, name: added}),
         inventory=staged.inventory._replace(packages=others),
         isolated={name: staged.inventory},
         arriving=[name],

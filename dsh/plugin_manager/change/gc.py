@@ -2,6 +2,8 @@
 
 import os
 import re
+import shutil
+import subprocess
 from contextlib import suppress
 
 from dsh.core.errors import DshError
@@ -25,8 +27,24 @@ def remembered(pointer: Pointer) -> set[str]:
     return {str(number) for numbers in pointer.remembered.values() for number in numbers}
 
 
+def start_emptying_trash(profile: Profile, lock: int) -> subprocess.Popen[bytes] | None:
+    """In a process, which has another core: deleting a generation takes longer than cloning one.
+
+    It shares the profile's lock, lest it outlive a killed dsh. What it leaves, `sweep` deletes.
+    """
+    if not (rm := profile.trash.exists() and shutil.which("rm", path=os.defpath)):
+        return None
+    nowhere = subprocess.DEVNULL
+    return subprocess.Popen(
+        [rm, "-rf", profile.trash], stdin=nowhere, stdout=nowhere, stderr=nowhere, pass_fds=[lock]
+    )
+
+
 def sweep(profile: Profile, keep: int = KEEP) -> list[int]:
-    """Clear debris, all but the newest `keep` generations, and wheels that none refers to."""
+    """Clear debris, all but the newest `keep` generations, and wheels that none refers to.
+
+    The generations only move to the trash, which the next change empties while it works.
+    """
     pointer = read_pointer(profile)
     numbers = generation_numbers(profile, pointer)
     wanted = {str(number) for number in (*numbers[-keep:], pointer.live)}
@@ -35,14 +53,20 @@ def sweep(profile: Profile, keep: int = KEEP) -> list[int]:
             manifest = read_manifest(Generation.of(profile, pointer.live).manifest_file)
             wanted.add(str(manifest.parent))
     wanted |= remembered(pointer)
-    trash, pruned = profile.generations / "trash", []
-    delete(trash)
+    pruned = []
+    delete(profile.trash)
     for name in set(os.listdir(profile.generations)) - wanted:
         if not (profile.generations / name).is_dir():
             continue  # a file browser's, not ours
-        if retire(profile.generations / name, trash):
-            delete(trash)
-            pruned += [int(name)] if name.isdecimal() and int(name) in numbers else []
+        profile.trash.mkdir(exist_ok=True)
+        if not retire(profile.generations / name, profile.trash / name):
+            continue
+        if name.isdecimal() and int(name) in numbers:
+            pruned.append(int(name))
+        else:
+            delete(profile.trash / name)
+    with suppress(OSError):
+        profile.trash.rmdir()
     for pattern in ("build-*", "*.in", "pylock*.toml"):  # what uv was given, and gave back
         for debris in profile.cache.glob(pattern):
             delete(debris)

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 
 from dsh.core.errors import DshError
 from dsh.core.storage import fsync_path, locked, write_atomic
-from dsh.plugin_manager.change.gc import sweep
+from dsh.plugin_manager.change.gc import KEEP, start_emptying_trash, sweep
 from dsh.plugin_manager.change.imported_files import finish_following
 from dsh.plugin_manager.change.own_files import PATCH_TEMPLATE
 from dsh.plugin_manager.change.rebuilding import rebuilt
@@ -40,7 +40,7 @@ def transaction(profile: Profile, host: Host, *, create: bool = False) -> Iterat
         raise profile.missing()
     waiting = f"dsh: waiting for another dsh that is changing the profile {profile.name!r}"
     with locked(profile.lock_file, waiting) as lock:
-        change = Transaction(profile, host, Uv(profile.cache, lock=lock))
+        change = Transaction(profile, host, lock)
         try:
             change.begin(create or profile.made_on_demand)
             yield change
@@ -50,8 +50,9 @@ def transaction(profile: Profile, host: Host, *, create: bool = False) -> Iterat
 
 
 class Transaction:
-    def __init__(self, profile: Profile, host: Host, uv: Uv) -> None:
-        self.profile, self.host, self.uv = profile, host, uv
+    def __init__(self, profile: Profile, host: Host, lock: int) -> None:
+        self.profile, self.host, self.uv = profile, host, Uv(profile.cache, lock=lock)
+        self._emptying = start_emptying_trash(profile, lock)
         self.staging = Generation.of(profile, "staging")
         self.pointer = Pointer(0, 0, {})
         self._is_new = self._has_switched = False
@@ -157,13 +158,18 @@ class Transaction:
             for path in set(self.profile.cache.rglob("*")) - self._cached:
                 delete(path)
         if self.profile.exists():
-            sweep(self.profile)
+            self.sweep()
         elif self._is_new:
             delete(self.profile.generations)
             delete(self.profile.wheels)
             delete(self.profile.imported)
             delete(self.profile.creating_file)
             self.profile.directory.rmdir()
+
+    def sweep(self, keep: int = KEEP) -> list[int]:
+        if self._emptying:
+            self._emptying.wait()
+        return sweep(self.profile, keep)
 
     def blank(self, manifest: Manifest, place: Generation) -> Snapshot:
         """Clear a place to build in. Whatever is left there goes when the transaction ends."""

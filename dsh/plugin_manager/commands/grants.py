@@ -51,5 +51,5 @@ def _isolated(change: Change, given: str) -> AddedPackage:
 
 def _with_grants(change: Change, added: AddedPackage, grants: list[str], label: str) -> Outcome:
     live, changed = change.live, added._replace(grants=tuple(dict.fromkeys(grants)))
-    manifest = live.manifest.with_packages(live.manifest.added | {added.name: changed}, label)
+    manifest = live.manifest.with_packages({**live.manifest.added, added.name: changed}, label)
     return apply(change, manifest, live.inventory.pins)

@@ -113,7 +113,7 @@ def remove(change: Change, names: Sequence[str]) -> Outcome:
 
 def set_enabled(change: Change, names: Sequence[str], enabled: bool) -> Outcome:
     live = change.live
-    added = live.manifest.added
+    added = dict(live.manifest.added)
     chosen = [known(live, name) for name in names]
     for name in chosen:
         package = live.holder(name).package(name)

@@ -40,7 +40,7 @@ def want(
 ) -> Wanted:
     """Its `requirements` are all the profile's, isolated or not: `place` parts them."""
     live, given = change.live, given or change.uv.given
-    requirements = live.manifest.added
+    requirements = dict(live.manifest.added)
 
     def source(name: str) -> Indexes:
         return indexes.overridden(Provenance(live.holder(name)).source(name), given)

@@ -2,6 +2,7 @@
 
 import zipfile
 from pathlib import Path
+from typing import cast
 
 from importlib_metadata import PathDistribution
 
@@ -47,6 +48,6 @@ def _declared_in(wheel: Path) -> Package | None:
     try:
         with zipfile.ZipFile(wheel) as archive:
             [info] = (x for x in zipfile.Path(archive).iterdir() if x.suffix == ".dist-info")
-            return declared(PathDistribution(info))
+            return declared(PathDistribution(cast(Path, info)))
     except Exception:  # a wheel can be damaged in more ways than can be listed
         return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -102,8 +103,8 @@ class Manifest(NamedTuple):
     """Kept apart, so that nothing that fills the profile's environment can come across them."""
 
     @property
-    def added(self) -> dict[str, AddedPackage]:
-        return self.requirements | self.isolated
+    def added(self) -> Mapping[str, AddedPackage]:
+        return ChainMap(self.isolated, self.requirements)
 
     def with_packages(self, added: Mapping[str, AddedPackage], change: str = "") -> Manifest:
         """The manifest of a change that leaves all but the packages as it is."""
