@@ -21,7 +21,7 @@ def proxy_for(url: str) -> str | None:
     """The proxy's URL, as httpx takes it, or None for a direct connection."""
     target = urlsplit(url)
     host = (target.hostname or "").rstrip(".")
-    if _is_loopback(host):  # a proxy's loopback would not be ours
+    if is_loopback(host):  # a proxy's loopback would not be ours
         return None
     from urllib.request import getproxies  # slow to import, and it knows macOS's own settings
 
@@ -43,6 +43,10 @@ def proxy_variables() -> dict[str, str]:
     }
 
 
+def is_loopback(host: str) -> bool:
+    return host == "localhost" or _is_within(host, "127.0.0.0/8") or _is_within(host, "::1")
+
+
 def _usable(variable: str, value: str) -> str:
     try:
         proxy = urlsplit(value if "://" in value else f"http://{value}")
@@ -56,10 +60,6 @@ def _usable(variable: str, value: str) -> str:
         ) from None
     usual_port = ":1080" if scheme == "socks5" and port is None else ""
     return f"{scheme}://{proxy.netloc.removesuffix(':')}{usual_port}"
-
-
-def _is_loopback(host: str) -> bool:
-    return host == "localhost" or _is_within(host, "127.0.0.0/8") or _is_within(host, "::1")
 
 
 def _covers(entry: str, scheme: str, host: str, port: int) -> bool:

@@ -3,12 +3,12 @@
 import os
 import re
 from collections.abc import Iterator
-from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from dsh.core.errors import DshError
+from dsh.core.proxies import is_loopback
 from dsh.plugin_manager.formats import servers
 from dsh.plugin_manager.formats.account import Omission
 from dsh.plugin_manager.formats.agent_skills import beside_index
@@ -128,12 +128,5 @@ def _check_endpoint(url: str) -> None:
     parts = urlsplit(url)
     if "@" in parts.netloc or "#" in url:
         raise DshError("its `url` has a user name or a fragment")
-    if parts.scheme != "https" and not _is_loopback(parts.hostname or ""):
+    if parts.scheme != "https" and not is_loopback(parts.hostname or ""):
         raise DshError("its `url` must be https, unless the server is on this machine")
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
