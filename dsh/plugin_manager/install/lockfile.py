@@ -30,6 +30,11 @@ def read_lock(path: Path) -> Pins:
         for name, entry in pins.items():
             if not re.fullmatch(r"[a-z0-9-]+ [\w.!+-]*", f"{name} {entry.get('version', '')}"):
                 raise ValueError(f"{name!r} has a malformed name or version")
+    except FileNotFoundError:
+        raise DshError(
+            f"the lock {path} is missing, so dsh cannot tell which packages to install",
+            "restore it from a copy; or use `profile rollback`, and make the last change again",
+        ) from None
     except (ValueError, KeyError, TypeError) as error:
         raise DshError(f"{path} is not a valid lock: {error}", "restore it from a copy") from error
     return pins

@@ -61,6 +61,17 @@ def test_derived_records_are_made_again_with_no_index(dsh, index, how):
     assert dsh.value("a")["version"] == "1.0"
 
 
+def test_a_lost_lock_is_named_with_a_fix_that_works(dsh):
+    add = ("plugin", "add", "--isolated", "--allow", "all", wheel(dsh.root, "a"))
+    dsh(*add)
+    (directory(dsh) / "generations/2/pylock.a.toml").unlink()
+    said = dsh("profile", "rebuild", code=1).stderr
+    assert "pylock.a.toml is missing" in said and "profile rollback" in said
+    dsh("profile", "rollback")
+    dsh(*add)
+    assert (directory(dsh) / "generations/3/pylock.a.toml").exists()
+
+
 def test_gc_collects_hosts_that_are_gone(dsh):
     before = sorted((dsh.home / "hosts").iterdir())
     [ours] = dsh.home.glob("hosts/*.json")
