@@ -40,7 +40,7 @@ if TYPE_CHECKING:
         ToolResultBlock,
     )
     from dsh.core.llm.routes import GenerateOptions, Llm, LlmAdapter
-    from dsh.core.proxies import proxy_for, proxy_variables
+    from dsh.core.proxies import network_variables, proxy_for, proxy_variables
     from dsh.core.redaction import (
         cut_end,
         cut_start,
@@ -100,7 +100,7 @@ _MODULES = {
     "llm.messages": "Block ImageBlock Message ProviderData ReasoningBlock TextBlock "
     "ToolCallBlock ToolResultBlock",
     "llm.routes": "GenerateOptions Llm LlmAdapter",
-    "proxies": "proxy_for proxy_variables",
+    "proxies": "network_variables proxy_for proxy_variables",
     "redaction": "cut_end cut_start hide_secret hide_secrets_of redact reserve_key "
     "secret_variables",
     "relaunching": "Relaunch relaunch",
@@ -198,6 +198,7 @@ __all__ = [
     "hide_secret",
     "hide_secrets_of",
     "looks_secret",
+    "network_variables",
     "printable",
     "proxy_for",
     "proxy_variables",

@@ -11,6 +11,13 @@ from urllib.parse import urlsplit
 from dsh.core.errors import DshError
 
 _VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
+_CERTIFICATES = (
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
+)
 # GNOME and many desktop proxies write `socks`. With either, the proxy looks up the host's name.
 _SCHEMES = {"http": "http", "https": "https"} | dict.fromkeys(
     ("socks", "socks5", "socks5h"), "socks5"
@@ -40,6 +47,18 @@ def proxy_variables() -> dict[str, str]:
         name: value.replace("socks://", "socks5h://", 1)
         for name, value in os.environ.items()
         if name.lower() in _VARIABLES and value.startswith("socks://")
+    }
+
+
+def network_variables() -> dict[str, str]:
+    """The proxies and certificates, for a program that gets no other variables of the user's.
+
+    A proxy with a login is left out: that is a secret, which the user must hand over by name.
+    """
+    return {
+        name: value
+        for name, value in (os.environ | proxy_variables()).items()
+        if name in _CERTIFICATES or (name.lower() in (*_VARIABLES, "no_proxy") and "@" not in value)
     }
 
 

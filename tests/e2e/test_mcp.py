@@ -12,6 +12,12 @@ from tests.support.packages import wheel
 from tests.support.profiles import refused
 
 SERVER = ROOT / "packages/mcp/mcp_client/tests/sdk_server.py"
+NETWORK = {
+    "https_proxy": "http://127.0.0.1:3128",
+    "http_proxy": "http://me:hunter22@127.0.0.1:3128",
+    "all_proxy": "socks://127.0.0.1:1080",
+    "NODE_EXTRA_CA_CERTS": "/etc/ours.pem",
+}
 
 
 def test_the_sdk_goes_into_the_profile_and_a_model_calls_a_servers_tool(dsh):
@@ -25,10 +31,17 @@ def test_the_sdk_goes_into_the_profile_and_a_model_calls_a_servers_tool(dsh):
     row = {"id": "mcp-client", "config": {"servers": {"t": server}}}
     dsh.write(profile / "patch.yml", json.dumps([row]))
     calls = [("mcp__t__add", {"a": 2, "b": 3}), ("mcp__t__die", {}), ("mcp__t__about", {})]
-    added, denied, about = dsh.turn(*calls, env={"DEEPSEEK_API_KEY": "sk-private"}).results
+    added, denied, about = dsh.turn(
+        *calls, env={"DEEPSEEK_API_KEY": "sk-private"} | NETWORK
+    ).results
     assert (added["value"], denied["error"]["code"]) == ("5", "DENIED")
     seen = json.loads(about["value"])
     assert seen["cwd"] == str(profile.resolve()) and "DEEPSEEK_API_KEY" not in seen["env"]
+    assert {name: seen["env"][name] for name in NETWORK if name in seen["env"]} == {
+        "https_proxy": "http://127.0.0.1:3128",
+        "all_proxy": "socks5h://127.0.0.1:1080",
+        "NODE_EXTRA_CA_CERTS": "/etc/ours.pem",
+    }
 
     odd = {"command": sys.executable, "args": [str(SERVER.with_name("odd_server.py"))]}
     pasted = {"id": "mcp-client", "config": {"servers": {"odd": odd | {"type": "stdio"}}}}
@@ -40,13 +53,14 @@ def test_the_sdk_goes_into_the_profile_and_a_model_calls_a_servers_tool(dsh):
     # A server that lies in the workspace would run the model's edits unconfined.
     dsh.write(dsh.cwd / "server.py", SERVER.read_text())
     dsh.write(dsh.cwd / "mcp.py", "raise SystemExit('a file that a model left')")
-    server |= {"args": ["server.py"], "env": {"DEBUG": True}}
+    server |= {"args": ["server.py"], "env": {"DEBUG": True, "HTTPS_PROXY": ""}}
     overlay = dsh.write(dsh.cwd / "servers.yml", json.dumps([row]))
     writes = [("write", {"file_path": name, "content": ""}) for name in ("server.py", "other")]
-    edit, other, about = dsh.turn(*writes, calls[2], args=["--patch", overlay]).results
+    edit, other, about = dsh.turn(*writes, calls[2], args=["--patch", overlay], env=NETWORK).results
     assert (edit["error"]["code"], other["is_error"]) == ("DENIED", False)
     seen = json.loads(about["value"])
     assert (seen["cwd"], seen["env"]["DEBUG"]) == (str(dsh.home.resolve()), "true")
+    assert seen["env"]["HTTPS_PROXY"] == "" and "https_proxy" not in seen["env"]
 
 
 @pytest.mark.skipif(sys.version_info >= (3, 14), reason="the pydantic that it needs has no wheel")

@@ -12,7 +12,7 @@ from anyio.abc import ObjectSendStream
 from mcp import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
-from dsh import Context, DshError, proxy_for, redact, without_passwords
+from dsh import Context, DshError, network_variables, proxy_for, redact, without_passwords
 from dsh_mcp_client.config import URL, ServerConfig
 from dsh_mcp_client.placeholders import expand
 from dsh_mcp_client.plugin_servers import PluginServer
@@ -37,7 +37,7 @@ class Endpoint:
             self.has_hung_up = False
             sender, receiver = anyio.create_memory_object_stream[Any]()
             async with (
-                stdio_client(self._process(), stderr) as (output, input),
+                stdio_client(_with_network(self._process()), stderr) as (output, input),
                 anyio.create_task_group() as tasks,
                 receiver,
             ):
@@ -107,6 +107,14 @@ class Endpoint:
         if (key := self._ctx.credentials.get(name)) is None:
             raise DshError(f"there is no key {name}", f"run `dsh keys set {name}`, or export it")
         return key
+
+
+def _with_network(process: StdioServerParameters) -> StdioServerParameters:
+    """`npx` and `uvx` download the server. The row's own variable wins, in either case."""
+    own = process.env or {}
+    taken = {name.lower() for name in own}
+    inherited = {name: x for name, x in network_variables().items() if name.lower() not in taken}
+    return process.model_copy(update={"env": inherited | own})
 
 
 async def _mend_lost_session(response: httpx2.Response) -> None:
