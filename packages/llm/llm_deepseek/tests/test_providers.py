@@ -212,3 +212,13 @@ def test_a_row_that_states_its_window_is_only_warned(harness, server, echoed, ca
     server.replies += [counted(4096), counted(4096), says("done")]
     assert harness.turn(PROSE, model="big/qwen").text == "done"
     assert capsys.readouterr().err.count("cut the conversation") == 1
+
+
+def test_an_empty_answer_and_a_made_up_name_go_back_in_a_form_that_servers_take(harness, server):
+    made_up = [("a", "multi_tool_use.parallel", {}), ("b", "", {}), ("c", "x" * 99, {})]
+    server.replies += [says(reasoning="hm", finish="length"), says(calls=made_up), says("done")]
+    harness.turn(model="one/m", session=harness.turn(model="one/m").session)
+    cut, calling = said(server)
+    assert "output limit" in cut["content"] and calling["content"] == ""
+    names = [call["function"]["name"] for call in calling["tool_calls"]]
+    assert names == ["multi_tool_use_parallel", "unnamed", "x" * 64]

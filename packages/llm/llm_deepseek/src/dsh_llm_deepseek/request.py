@@ -1,6 +1,7 @@
 """The request body: a pure function of the conversation, so each step extends the one before."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -21,6 +22,7 @@ from dsh_llm_deepseek.schemas import acceptable
 
 # It has three, and takes all the others for `high`.
 _DEEPSEEK_EFFORTS: dict[str | None, str] = {"minimal": "low", "low": "low", "max": "max"}
+_NO_ANSWER = "[cut: the output limit was reached before any answer]"
 
 
 class Bodies:
@@ -139,6 +141,8 @@ def _assistant(message: Message, config: Config, options: GenerateOptions) -> di
         _call(x) | kept_fields(x, options) for x in message.content if isinstance(x, ToolCallBlock)
     ]:
         wire["tool_calls"] = calls
+    elif not message.text.strip():  # Mistral and Kimi would refuse every later request
+        wire["content"] = _NO_ANSWER
     return wire
 
 
@@ -147,7 +151,9 @@ def _call(call: ToolCallBlock) -> dict[str, Any]:
     arguments = call.arguments if call.arguments.strip() else "{}"
     if not _is_json_object(arguments):
         arguments = json.dumps({"invalid_arguments": arguments}, ensure_ascii=False)
-    function = {"name": call.name, "arguments": arguments}
+    # OpenAI holds past names to its pattern too, and a model may make up any.
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", call.name)[:64] or "unnamed"
+    function = {"name": name, "arguments": arguments}
     return {"id": call.id, "type": "function", "function": function}
 
 
