@@ -201,6 +201,7 @@ def test_a_count_that_is_low_for_another_reason_is_no_cut(harness, server):
         (padded, counted(4096)),
         (PROSE, counted(2000, 15000)),
         (PROSE, counted(9)),
+        (f"<think>{PROSE}</think>Yes.", counted(2000)),
     ]:
         server.replies.append(reply)
         request = GenerateOptions("one", "m", "", [Message("user", [TextBlock(text)])])

@@ -74,7 +74,10 @@ def _texts_of(messages: Iterable[Message | ToolResultBlock]) -> Iterator[str]:
     """What every chat template keeps. Many leave out past reasoning, and some the tools."""
     for block in (block for each in messages for block in each.content):
         match block:
-            case TextBlock(text) | ToolCallBlock(arguments=text):
+            case TextBlock(text):
+                # A server with no reasoning parser leaves the reasoning in the answer's text.
+                yield text.rpartition("</think>")[2]
+            case ToolCallBlock(arguments=text):
                 yield text
             case ToolResultBlock():
                 yield from _texts_of([block])
