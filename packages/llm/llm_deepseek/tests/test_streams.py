@@ -57,6 +57,28 @@ def test_every_spelling_gives_the_same_calls(ask, spelling, finish):
     assert (answer.message().content, answer.finish.kind) == (CALLS, "tool-calls")
 
 
+def test_calls_with_one_index_and_no_id_stay_apart(ask):
+    pieces = ['{"n":', "{}}", "", '{"n": 2}']
+    answer = ask(streams(*(fragment(0, "", "echo", x) for x in pieces), event(finish="stop")))
+    assert [call.arguments for call in answer.message().content] == ['{"n":{}}', '{"n": 2}']
+
+
+def test_content_as_mistrals_list_of_parts(ask):
+    thought = {"type": "thinking", "thinking": [{"type": "text", "text": "hm"}]}
+    parts = event({"content": [thought, {"type": "text", "text": "h"}]})
+    answer = ask(streams(parts, event({"content": "i"}, "stop")))
+    assert answer.message().content == (ReasoningBlock("hm"), TextBlock("hi"))
+
+
+@pytest.mark.parametrize(("reason", "kind"), [("eos", "stop"), ("model_length", "max-tokens")])
+def test_a_finish_by_another_name(ask, reason, kind):
+    assert ask(says("hi", finish=reason)).finish.kind == kind
+
+
+def test_a_byte_order_mark_hides_no_event(ask):
+    assert ask(streams(b"\xef", b"\xbb\xbf", event({"content": "hi"}, "stop"))).message().text == "hi"
+
+
 @pytest.mark.parametrize("names", [["reasoning"], ["reasoning", "reasoning_content"]])
 def test_reasoning_as_vllm_and_ollama_name_it(ask, names):
     thought = event(dict.fromkeys(names, "hm") | {"tool_calls": None}, finish="")

@@ -23,6 +23,14 @@ from dsh import (
 )
 from dsh_llm_deepseek.failures import MAX_MESSAGE_LENGTH, Failed, from_finish_reason, from_stream
 from dsh_llm_deepseek.keeping import MessageFields, keep
+from dsh_llm_deepseek.request import is_json_object
+
+# As Together, Hugging Face's server, Mistral and gateways to Anthropic's models name them.
+_FINISHES = {
+    **dict.fromkeys(("eos", "eos_token", "end_turn", "stop_sequence"), "stop"),
+    **dict.fromkeys(("model_length", "max_tokens"), "length"),
+    "tool_use": "tool_calls",
+}
 
 
 class _Draft:
@@ -76,11 +84,15 @@ class Answer:
             self._fields.add(
                 _field(delta, "reasoning_details", list), _field(delta, "extra_content", dict)
             )
-            yield from self._write("text", _field(delta, "content", str))
+            if isinstance(delta.get("content"), list):
+                yield from self._write_parts("text", delta["content"])
+            else:
+                yield from self._write("text", _field(delta, "content", str))
             self._refusal = (self._refusal + _field(delta, "refusal", str))[:MAX_MESSAGE_LENGTH]
             for fragment in _field(delta, "tool_calls", list):
                 yield from self._call(fragment)
-            self.finish_reason = self.finish_reason or _field(choice, "finish_reason", str)
+            if not self.finish_reason and (reason := _field(choice, "finish_reason", str)):
+                self.finish_reason = _FINISHES.get(reason, reason)
 
     def end(self) -> Iterator[Chunk]:
         """Close the blocks of a stream that is over."""
@@ -120,6 +132,12 @@ class Answer:
         self._prose.parts.append(text)
         yield (TextDelta if kind == "text" else ReasoningDelta)(self._prose.index, text)
 
+    def _write_parts(self, kind: Literal["text", "reasoning"], parts: list[Any]) -> Iterator[Chunk]:
+        """Mistral's reasoning models send their content as a list."""
+        for part in parts:
+            yield from self._write(kind, _field(part, "text", str))
+            yield from self._write_parts("reasoning", _field(part, "thinking", list))
+
     def _end_prose(self) -> Iterator[Chunk]:
         if self._prose:
             yield self._prose.end()
@@ -129,8 +147,12 @@ class Answer:
         function = _field(fragment, "function", dict)
         id, name = _field(fragment, "id", str), _field(function, "name", str)
         slot = None if fragment.get("index") is None else _field(fragment, "index", int)
+        if isinstance(function.get("arguments"), dict):  # some llama.cpp builds
+            arguments = json.dumps(function["arguments"], ensure_ascii=False)
+        else:
+            arguments = _field(function, "arguments", str)
         call = self._slots.get(slot)
-        if call is None or _starts_another(call, slot, id, name):
+        if call is None or _starts_another(call, slot, id, name, arguments):
             yield from self._end_prose()
             call = self._slots[slot] = _Draft(next(self._indexes), "tool-call")
             self._calls.append(call)
@@ -138,18 +160,20 @@ class Answer:
         call.id, call.name = call.id or id, call.name or name
         if extra := _field(fragment, "extra_content", dict):  # Gemini's signature
             call.kept = keep(self._request, fields={"extra_content": extra})
-        if isinstance(function.get("arguments"), dict):  # some llama.cpp builds
-            call.parts.append(json.dumps(function["arguments"], ensure_ascii=False))
-        else:
-            call.parts.append(_field(function, "arguments", str))
-        yield ToolCallDelta(call.index, call.id or None, call.name or None, call.parts[-1])
+        call.parts.append(arguments)
+        yield ToolCallDelta(call.index, call.id or None, call.name or None, arguments)
 
 
-def _starts_another(call: _Draft, slot: int | None, id: str, name: str) -> bool:
+def _starts_another(call: _Draft, slot: int | None, id: str, name: str, arguments: str) -> bool:
     """Ollama gives every call the index 0, or none, so the index alone cannot tell them apart."""
     if not (name and call.name):
         return False
-    return id != call.id if id and call.id else slot is None
+    if id and call.id:
+        return id != call.id
+    if slot is None:
+        return True
+    # Gemini's calls may have no id either. Then a second object of arguments shows a second call.
+    return not (id or call.id) and arguments.startswith("{") and is_json_object("".join(call.parts))
 
 
 def _field(parent: Any, name: str, kind: type) -> Any:

@@ -149,7 +149,7 @@ def _assistant(message: Message, config: Config, options: GenerateOptions) -> di
 def _call(call: ToolCallBlock) -> dict[str, Any]:
     # Local servers parse past arguments, so one broken call would fail every later request.
     arguments = call.arguments if call.arguments.strip() else "{}"
-    if not _is_json_object(arguments):
+    if not is_json_object(arguments):
         arguments = json.dumps({"invalid_arguments": arguments}, ensure_ascii=False)
     # OpenAI holds past names to its pattern too, and a model may make up any.
     name = re.sub(r"[^A-Za-z0-9_-]", "_", call.name)[:64] or "unnamed"
@@ -157,7 +157,7 @@ def _call(call: ToolCallBlock) -> dict[str, Any]:
     return {"id": call.id, "type": "function", "function": function}
 
 
-def _is_json_object(text: str) -> bool:
+def is_json_object(text: str) -> bool:
     try:
         # A lone NaN or Infinity is Python's JSON but no server's, and int() refuses both.
         return isinstance(json.loads(text, parse_constant=int), dict)

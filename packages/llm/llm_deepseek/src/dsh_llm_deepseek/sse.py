@@ -1,6 +1,7 @@
 """Server-sent events from bytes. httpx's lines also break at U+2028, which JSON text may hold."""
 
 import re
+from codecs import BOM_UTF8
 
 MAX_EVENT_BYTES = 16 * 2**20
 
@@ -18,7 +19,7 @@ class EventReader:
         events = []
         for end in ends:
             line, self._line = self._line + end, bytearray()
-            field, _, value = line.partition(b":")
+            field, _, value = line.removeprefix(BOM_UTF8).partition(b":")
             if field == b"data":
                 self._data += value.removeprefix(b" ") + b"\n"
             elif field == b"error":  # older llama.cpp
