@@ -106,6 +106,22 @@ def test_the_output_limit_gets_the_name_that_the_server_asks_for(harness, server
     assert known == [True, True, False, False]
 
 
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        refuses(400, "'messages.2' : property 'reasoning_content' is unsupported"),
+        refuses(422, b'{"loc":[2,"reasoning_content"],"msg":"Extra inputs are not permitted"}'),
+    ],
+)
+def test_a_model_whose_server_refuses_past_reasoning_gets_none(harness, server, refusal):
+    server.replies += [says("a", "hm"), refusal, says("b"), says("c"), refusal]
+    session = harness.turn(model="one/m").session
+    turns = [harness.turn(model=x, session=session) for x in ("one/m", "one/other", "one/m")]
+    assert [turn.text for turn in turns] == ["b", "c", ""]
+    sent = [b"reasoning_content" in request.raw for request in server.requests]
+    assert sent == [False, True, False, True, False]
+
+
 def test_schemas_get_a_shape_that_openai_takes_and_calls_are_still_held_to_them(harness, server):
     either = [{"properties": {name: {"type": "string"}}, "required": [name]} for name in "ab"]
     pair = {"type": ["array", "null"], "default": {"type": "array"}}

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from dsh import (
@@ -25,16 +25,23 @@ _DEEPSEEK_EFFORTS: dict[str | None, str] = {"minimal": "low", "low": "low", "max
 _NO_ANSWER = "[cut: the output limit was reached before any answer]"
 
 
+class Form(NamedTuple):
+    """What servers disagree on, and a refusal can teach."""
+
+    limit_name: str
+    """What the server calls the output limit."""
+    takes_reasoning: bool = True
+
+
 class Bodies:
     """Writes a route's requests. Each repeats the last, so a message is encoded only once."""
 
     def __init__(self, config: Config) -> None:
         self._config = config
         # By the message's value, so it cannot be stale, and only while a history holds that.
-        self._encoded: dict[tuple[str, str], WeakKeyDictionary[Message, bytes]] = {}
+        self._encoded: dict[tuple[str, str, Form], WeakKeyDictionary[Message, bytes]] = {}
 
-    def of(self, options: GenerateOptions, limit_name: str) -> bytes:
-        """`limit_name` is what the server calls the output limit."""
+    def of(self, options: GenerateOptions, form: Form) -> bytes:
         config = self._config
         head: dict[str, Any] = {
             "model": options.model,
@@ -43,14 +50,14 @@ class Bodies:
             **_thinking(config),
         }
         if config.max_tokens:
-            head[limit_name] = config.max_tokens
+            head[form.limit_name] = config.max_tokens
         if options.tools:
             head["tools"] = list(map(_tool, options.tools))
-        messages = b",".join(filter(None, self._messages(options)))
+        messages = b",".join(filter(None, self._messages(options, form)))
         return b"".join([_json(head)[:-1], b',"messages":[', messages, b"]}"])
 
-    def _messages(self, options: GenerateOptions) -> Iterator[bytes]:
-        known = self._encoded.setdefault((options.provider, options.model), WeakKeyDictionary())
+    def _messages(self, options: GenerateOptions, form: Form) -> Iterator[bytes]:
+        known = self._encoded.setdefault((options.provider, options.model, form), WeakKeyDictionary())
         if options.system:
             yield _json({"role": "system", "content": options.system})
         # A `tool` message takes only text, so images follow a step's last one, as the user's.
@@ -60,21 +67,21 @@ class Bodies:
                 yield _json(_user(images))
                 images = []
             try:
-                yield known.get(message) or known.setdefault(message, self._one(message, options))
+                yield known.get(message) or known.setdefault(message, self._one(message, options, form))
             except TypeError:  # it holds a list or a mapping, and so has no hash
-                yield self._one(message, options)
+                yield self._one(message, options, form)
             if message.role == "tool":
                 images += _images(message.content)
         if images:
             yield _json(_user(images))
 
-    def _one(self, message: Message, options: GenerateOptions) -> bytes:
+    def _one(self, message: Message, options: GenerateOptions, form: Form) -> bytes:
         if message.role == "tool":
             results = (block for block in message.content if isinstance(block, ToolResultBlock))
             return b",".join(_json(_result(each)) for each in results)
         if message.role == "user":
             return _json(_user(message.content))
-        return _json(_assistant(message, self._config, options))
+        return _json(_assistant(message, self._config, options, form))
 
 
 def _json(value: Any) -> bytes:
@@ -126,15 +133,16 @@ def _images(blocks: Sequence[Block]) -> Iterator[Block]:
             yield from own
 
 
-def _assistant(message: Message, config: Config, options: GenerateOptions) -> dict[str, Any]:
+def _assistant(message: Message, config: Config, options: GenerateOptions, form: Form) -> dict[str, Any]:
     wire: dict[str, Any] = {"role": "assistant", "content": message.text}
     thoughts = [block for block in message.content if isinstance(block, ReasoningBlock)]
     reasoning = "".join(block.text for block in thoughts)
-    if reasoning and config.reasoning_effort != "off":
-        wire[reasoning_name(thoughts[0], options)] = reasoning
-    # DeepSeek answers 400 to a message that lacks the field, even one that had no reasoning.
-    if config.reasoning_effort != "off" and config.speaks_deepseek:
-        wire["reasoning_content"] = reasoning
+    if form.takes_reasoning and config.reasoning_effort != "off":
+        if reasoning:
+            wire[reasoning_name(thoughts[0], options)] = reasoning
+        # DeepSeek answers 400 to a message that lacks the field, even one that had no reasoning.
+        if config.speaks_deepseek:
+            wire["reasoning_content"] = reasoning
     for block in thoughts:
         wire |= kept_fields(block, options)
     if calls := [

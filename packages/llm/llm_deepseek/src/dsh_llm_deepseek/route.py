@@ -1,5 +1,6 @@
 """A route's requests, and what their answers show about its server."""
 
+import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
@@ -7,29 +8,34 @@ from dsh import Chunk, Finish, GenerateOptions, Usage, warn
 from dsh_llm_deepseek.answer import Answer
 from dsh_llm_deepseek.config import Config
 from dsh_llm_deepseek.cutting import Count, count
-from dsh_llm_deepseek.request import Bodies
+from dsh_llm_deepseek.request import Bodies, Form
 from dsh_llm_deepseek.transport import Transport
 
 # OpenAI's reasoning models refuse the first. Other servers ignore or refuse the second.
 _OLD_LIMIT, _NEW_LIMIT = "max_tokens", "max_completion_tokens"
+# In the words of Groq and Cerebras, and of Mistral.
+_NO_REASONING = r"\breasoning(_content)?\W+(is unsupported|(msg\W+)?Extra inputs are not permitted)"
 
 
 class Route:
     def __init__(self, config: Config) -> None:
         self._config, self.transport = config, Transport(config)
-        self._limit_name = _NEW_LIMIT if config.is_openai_itself else _OLD_LIMIT
+        self._usual = Form(_NEW_LIMIT if config.is_openai_itself else _OLD_LIMIT)
+        self._learnt: dict[str, Form] = {}
+        """By model, since a gateway has several providers behind it."""
         self._bodies, self._has_warned = Bodies(config), False
         self._last: Count | None = None
 
     async def stream(self, options: GenerateOptions, key: str | None) -> AsyncGenerator[Chunk]:
-        for limit_name in dict.fromkeys([self._limit_name, _NEW_LIMIT]):
-            body, answer = self._bodies.of(options, limit_name), Answer(options)
+        form = self._learnt.get(options.model, self._usual)
+        while True:
+            body, answer = self._bodies.of(options, form), Answer(options)
             async with aclosing(self.transport.stream(body, key, answer)) as chunks:
                 async for chunk in chunks:
                     if not isinstance(chunk, Finish):
                         yield chunk
-                    elif limit_name == _OLD_LIMIT and _asks_for_new_limit(chunk):
-                        self._limit_name = _NEW_LIMIT  # a gateway, with OpenAI behind it
+                    elif (wanted := _asked_for(chunk, form)) != form:
+                        form = self._learnt[options.model] = wanted
                     else:
                         yield self._unless_cut(chunk, options, len(body), answer.usage)
                         return
@@ -53,8 +59,13 @@ class Route:
         return finish
 
 
-def _asks_for_new_limit(finish: Finish) -> bool:
+def _asked_for(finish: Finish, form: Form) -> Form:
+    """`form`, less what the server has refused. Nothing is ever put back, so the asking ends."""
     failure = finish.failure
     if failure is None or failure.code != "INVALID_REQUEST":
-        return False
-    return f"Use '{_NEW_LIMIT}'" in failure.message
+        return form
+    if f"Use '{_NEW_LIMIT}'" in failure.message:
+        form = form._replace(limit_name=_NEW_LIMIT)
+    if re.search(_NO_REASONING, failure.message):
+        form = form._replace(takes_reasoning=False)
+    return form
