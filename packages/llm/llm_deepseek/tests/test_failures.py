@@ -111,6 +111,13 @@ def test_an_echoed_key_is_not_logged(harness, server, reply):
     assert KEY[:7] not in log and KEY[-7:] not in log
 
 
+def test_a_stand_in_for_a_key_spoils_no_word(ask, server, monkeypatch):
+    server.key = "x"
+    monkeypatch.setenv("DEEPSEEK_API_KEY", "x")
+    failure = ask(refuses(404, "mixtral does not exist for x")).finish.failure
+    assert failure.message.endswith("mixtral does not exist for [redacted]")
+
+
 def test_a_huge_error_is_cut(ask):
     assert len(ask(refuses(502, b"x" * 10**6)).finish.failure.message) < 1100
 

@@ -169,6 +169,9 @@ def test_a_failure_is_known_by_what_it_says_as_well_as_by_its_status(harness, se
         (whole(400, error(code="content_filter")), "CONTENT_FILTER", False),
         (whole(403, error(code="unsupported_country_region_territory")), "FORBIDDEN", False),
         (whole(403, error(message="its words: the API key is revoked")), "AUTH", False),
+        (whole(400, [error(message="its words: Please pass a valid API key.")]), "AUTH", False),
+        (inside(**error(failed_generation="context length exceeded")), "STREAM_ERROR", False),
+        (whole(400, error(message="its words: {'input': 'flagged'}")), "INVALID_REQUEST", False),
     ]
     harness.mount("llm-deepseek")
     for reply, code, retryable in cases:

@@ -13,6 +13,7 @@ from dsh import Finish, LlmFailure
 from dsh_llm_deepseek.window import is_overflow, overflow
 
 MAX_MESSAGE_LENGTH = 1000
+_SHORTEST_REAL_KEY = 6
 
 _CHECK_CONFIG = "check the model's name, and the row's maxTokens and reasoningEffort"
 _CHECK_URL = "check the model's name, and baseURL: most local servers want it to end in /v1"
@@ -29,6 +30,9 @@ _PASSING = ("RATE_LIMIT", "SERVER", "TIMEOUT")
 _SPENT = {"insufficient_quota", "exceeded_current_quota_error"}
 _MODERATED = r"(?i)moderation|flagged|guardrail|content[_ ](management[_ ])?(policy|filter)"
 _ABOUT_THE_KEY = r"(?i)^$|\bkey\b|token|credential|authenticat|unauthori"
+_BAD_KEY = r"(?i)\bapi[ _]key\b.{0,12}(invalid|not valid|expired)|(valid|incorrect) api[ _]key"
+# After these an error quotes the conversation or the model's output, which may say anything.
+_QUOTING = r"""["'](?:input|failed_generation)\\?["']: ?"""
 _NAMED_STATUSES = {
     **dict.fromkeys(("server_error", "api_error", "overloaded_error"), "500"),
     **dict.fromkeys(("rate_limit_error", "rate_limit_exceeded"), "429"),
@@ -57,20 +61,22 @@ def from_response(
     error = _read_error(body)
     if status < 300 and error.status:  # OpenRouter has sent its headers before the model fails
         status = error.status
-    if status != 429 and (status == 413 or is_overflow(body)):
-        return overflow(body, error.said)
+    words = " ".join([re.split(_QUOTING, body, maxsplit=1)[0], *sorted(error.labels)])
+    if status != 429 and (status == 413 or is_overflow(words)):
+        return overflow(words, error.said)
+    is_about_key = status in (401, 403) or (status == 400 and re.search(_BAD_KEY, words))  # Gemini
     if error.labels & _SPENT:
         code, what, hint = _STATUSES[402]
-    elif status in (400, 403) and re.search(_MODERATED, body):
+    elif status in (400, 403) and re.search(_MODERATED, words):
         code, what = "CONTENT_FILTER", "refused the conversation under its content policy"
         hint = "start a new session without what it flagged, or choose another model"
     elif status == 403 and key_name and not re.search(_ABOUT_THE_KEY, error.said):
         code, what = "FORBIDDEN", "does not allow the request"
         hint = f"check that the key {key_name} may use this model, and from this place"
-    elif status in (401, 403) and key_name:
+    elif is_about_key and key_name:
         code, what = "AUTH", f"refused the key {key_name}"
         hint = f"{how_to_set(key_name)}; the environment wins over a stored key"
-    elif status in (401, 403):
+    elif is_about_key:
         code, what, hint = "AUTH", "wants a key", "name one with apiKeyEnv in the row's config"
     elif status >= 500:
         code, what, hint = "SERVER", "failed or is overloaded", "wait, then go on with --continue"
@@ -116,7 +122,10 @@ def fit_to_show(failure: LlmFailure, secrets: Iterable[str]) -> LlmFailure:
     message = failure.message
     for secret in filter(None, secrets):
         # Inside quoted JSON, any character may have a backslash before it.
-        message = re.sub(r"\\{0,3}".join(map(re.escape, secret)), "[redacted]", message)
+        pattern = r"\\{0,3}".join(map(re.escape, secret))
+        if len(secret) < _SHORTEST_REAL_KEY:  # a local server's `x` is part of many words
+            pattern = rf"(?<!\w){pattern}(?!\w)"
+        message = re.sub(pattern, "[redacted]", message)
     if len(message) > MAX_MESSAGE_LENGTH:
         message = f"{message[:MAX_MESSAGE_LENGTH]}..."
     return dataclasses.replace(failure, message=" ".join(message.split()))
