@@ -1,8 +1,10 @@
 import json
 import socket
+import ssl
 import time
 from email.utils import formatdate
 
+import httpx
 import pytest
 
 from .model_server import KEY, event, refuses, says, streams
@@ -116,6 +118,16 @@ def test_a_stand_in_for_a_key_spoils_no_word(ask, server, monkeypatch):
     monkeypatch.setenv("DEEPSEEK_API_KEY", "x")
     failure = ask(refuses(404, "mixtral does not exist for x")).finish.failure
     assert failure.message.endswith("mixtral does not exist for [redacted]")
+
+
+def test_a_damaged_tls_record_is_a_broken_connection(ask, monkeypatch):
+    async def damaged(response):
+        yield event({"content": "half"})
+        raise ssl.SSLError("bad record mac")
+
+    monkeypatch.setattr(httpx.Response, "aiter_bytes", damaged)
+    failure = ask(says("whole")).finish.failure
+    assert (failure.code, failure.retryable) == ("CONNECTION", True)
 
 
 def test_a_huge_error_is_cut(ask):

@@ -18,6 +18,8 @@ MAX_ERROR_BYTES = 2**16
 # The answer is whole by then. Usage may follow the finish; the body's end frees the connection.
 SECONDS_AFTER_FINISH = 5.0
 SECONDS_AFTER_DONE = 0.25
+# OSError covers our own time-outs, and a damaged TLS record, which httpx does not make its own.
+_BROKEN = (httpx.RequestError, OSError)
 
 
 class Transport:
@@ -67,7 +69,7 @@ class Transport:
                     async for data in events:
                         for chunk in answer.read(data):
                             yield chunk
-        except (httpx.RequestError, TimeoutError) as error:
+        except _BROKEN as error:
             if not answer.finish_reason:
                 raise Failed(client.failure(error)) from None
         except (ValueError, RecursionError) as error:
@@ -81,7 +83,7 @@ class Transport:
         if response.is_success and not kind.startswith(("application/json", "text/html")):
             return
         body = bytearray()
-        with suppress(httpx.RequestError, TimeoutError):  # the status says enough
+        with suppress(*_BROKEN):  # the status says enough
             async with asyncio.timeout(self._config.idle_timeout_seconds):
                 async for piece in response.aiter_bytes():
                     body += piece
