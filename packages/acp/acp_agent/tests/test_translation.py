@@ -75,7 +75,7 @@ def blob(data, kind=None):
 
 def test_a_mention_keeps_its_place_and_its_lines():
     link = schema.ResourceContentBlock(name="x", uri="file:///p/caf%C3%A9.py#L3:9")
-    text, attached = prompt_of(
+    text, attached, _ = prompt_of(
         [
             schema.TextContentBlock(text="see "),
             link,
@@ -85,6 +85,13 @@ def test_a_mention_keeps_its_place_and_its_lines():
     )
     assert text == "see /p/café.py#L3:9 /p/f /p/f"
     assert "\nhi\n" in attached[0].text and attached[1].media_type == "image/png"
+
+
+def test_a_mention_at_the_start_is_no_command():
+    link = schema.ResourceContentBlock(name="app", uri="file:///app")
+    blank, typed = (schema.TextContentBlock(text=x) for x in (" ", "/tidy up"))
+    assert prompt_of([blank, typed, link]).may_be_command
+    assert not prompt_of([blank, link, typed]).may_be_command
 
 
 @pytest.mark.parametrize(

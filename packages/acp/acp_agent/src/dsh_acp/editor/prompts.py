@@ -17,6 +17,8 @@ class Prompt(NamedTuple):
     text: str
     """What was typed, with each mention of a file in its place."""
     attached: list[TextBlock | ImageBlock]
+    may_be_command: bool
+    """Not if it starts with a mention, since the path `/app` would look like one."""
 
 
 def prompt_of(blocks: Sequence[object]) -> Prompt:
@@ -44,7 +46,9 @@ def prompt_of(blocks: Sequence[object]) -> Prompt:
         raise DshError("the message is empty", "say what to do")
     if len(text) + sum(len(each.text) for each in attached) > MAX_CHARS:
         raise DshError("the message is larger than 16 MiB", "name a large file, and attach none")
-    return Prompt(text, attached)
+    texts = (each.text for each in blocks if isinstance(each, schema.TextContentBlock))
+    first_typed = next((each.split(maxsplit=1)[0] for each in texts if each.strip()), None)
+    return Prompt(text, attached, text.split(maxsplit=1)[:1] == [first_typed])
 
 
 def _place(uri: str) -> str:

@@ -104,8 +104,8 @@ class Thread:
             question.cancel()
 
     async def _run(self, prompt: Prompt) -> Any:
-        attached = [vars(block) for block in prompt.attached]
-        self._turn = turn = self.process.request("prompt", text=prompt.text, attached=attached)
+        fields = prompt._asdict() | {"attached": [vars(block) for block in prompt.attached]}
+        self._turn = turn = self.process.request("prompt", **fields)
         try:
             return await asyncio.shield(turn)
         except asyncio.CancelledError:  # the editor has withdrawn its request, or is gone

@@ -47,8 +47,8 @@ class Conversation:
                 self._start(id, self._describe(replay))
             case {"type": "mode", "id": id, "mode": mode}:
                 self._start(id, self._choose(mode))
-            case {"type": "prompt", "id": id, "text": text, "attached": attached}:
-                self._turn = self._start(id, self._prompt(text, attached))
+            case {"type": "prompt", "id": id, **fields}:
+                self._turn = self._start(id, self._prompt(**fields))
             case {"type": "cancel"} if self._turn:
                 # Later, so that a task that has not yet begun does not leave a coroutine unawaited.
                 asyncio.get_running_loop().call_soon(_cancel, self._turn)
@@ -117,9 +117,9 @@ class Conversation:
         for session in (self._agent.session, None):  # what plugins do outside it, too
             self._ctx.permissions.choose(session, mode)
 
-    async def _prompt(self, text: str, attached: Sequence[Mapping[str, str]]) -> dict[str, Any]:
+    async def _prompt(self, text: str, attached: Sequence[Mapping[str, str]], may_be_command: bool) -> dict[str, Any]:
         agent, commands = self._agent, self._commands
-        if commands.is_command(text):
+        if may_be_command and commands.is_command(text):
             if (name := text.split()[0].removeprefix("/")) not in commands.names():
                 hint = "to send this to the model, start it with another word"
                 raise DshError(f"there is no command /{name}", hint)
