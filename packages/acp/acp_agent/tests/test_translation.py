@@ -66,6 +66,13 @@ def test_text_is_sent_once_with_or_without_deltas_and_a_subagents_never():
     assert [each.content.text for each in sent] == ["Hel", "lo", " there"]
 
 
+def test_a_job_that_has_started_is_no_failure():
+    result = {"name": "bash", "is_error": False, "content": []}
+    values = [{"jobId": "1", "exitCode": None}, {"jobId": "1", "exitCode": 2}, {"exitCode": None}]
+    statuses = [calls.outcome(result | {"value": value})["status"] for value in values]
+    assert statuses == ["completed", "failed", "failed"]
+
+
 def blob(data, kind=None):
     contents = schema.BlobResourceContents(
         uri="file:///p/f", blob=base64.b64encode(data).decode(), mime_type=kind

@@ -67,6 +67,8 @@ def outcome(result: Mapping[str, Any]) -> Fields:
             fields |= changes(diff, Path(), path)
         case "read", {"path": str(path), "offset": int(line)}:
             fields["locations"] = [schema.ToolCallLocation(path=path, line=line)]
+        case "bash", {"jobId": _, "exitCode": None}:
+            pass  # the job has started, which is all that the call was for
         case "bash", {"exitCode": code} if code != 0:
             fields["status"] = "failed"
     return fields
