@@ -66,6 +66,18 @@ def test_text_is_sent_once_with_or_without_deltas_and_a_subagents_never():
     assert [each.content.text for each in sent] == ["Hel", "lo", " there"]
 
 
+def test_each_message_has_an_id_of_its_own_live_and_replayed():
+    updates = Updates(HERE)
+    updates.root = "root"
+    delta = ("assistant/chunk", {"type": "text-delta", "index": 0, "text": "a"})
+    whole = {"content": [{"type": "text", "text": "a"}]}
+    logged = [delta, delta, ("assistant/chunk", {"type": "finish"}), delta]
+    logged += [("user/message", whole), ("assistant/message", whole)] * 2
+    events = [Event(seq, 0, *each) for seq, each in enumerate(logged)]
+    ids = [x.message_id for event in events for x in updates.of("root", event)]
+    assert ids[0] == ids[1] and len(set(ids)) == 6
+
+
 def test_a_job_that_has_started_is_no_failure():
     result = {"name": "bash", "is_error": False, "content": []}
     values = [{"jobId": "1", "exitCode": None}, {"jobId": "1", "exitCode": 2}, {"exitCode": None}]

@@ -22,6 +22,8 @@ class Updates:
         self._open: dict[tuple[str, str], str] = {}
         self._subagents: dict[str, str] = {}
         self._compacting = ""
+        self._answer = ""
+        """The id of the message that is streaming. Editors join neighbours that have none."""
 
     def call_id(self, session: str, call: str) -> str | None:
         """The editor's id for a call that has no result yet."""
@@ -41,13 +43,14 @@ class Updates:
             case _ if session != self.root:
                 pass  # a subagent's words are for its parent
             case "assistant/chunk":
+                self._answer = self._answer or unique
                 yield from self._chunk(data)
             case "assistant/message":
                 for block in data["content"]:
-                    yield from _said(block["type"], block.get("text", ""))
+                    yield from _said(block["type"], block.get("text", ""), unique)
             case "user/message" if data.get("origin") in (None, "user", "shell"):
                 for block in data["content"]:
-                    yield schema.UserMessageChunk(content=calls.block_of(block))
+                    yield schema.UserMessageChunk(content=calls.block_of(block), message_id=unique)
             case "todo/write":
                 entries = [schema.PlanEntry(**each, priority="medium") for each in data["todos"]]
                 yield schema.AgentPlanUpdate(entries=entries)
@@ -63,21 +66,25 @@ class Updates:
                 yield _compacted(self._compacting, data)
 
     def new_turn(self) -> None:
-        self._streamed.clear()  # an interrupted answer has no finish
+        self._end_answer()  # an interrupted one has no finish
         self._subagents.clear()
+
+    def _end_answer(self) -> None:
+        self._streamed.clear()
+        self._answer = ""
 
     def _chunk(self, chunk: Mapping[str, Any]) -> Iterator[Update]:
         match chunk:
             case {"type": "text-delta" | "reasoning-delta" as kind, "index": index, "text": text}:
                 self._streamed.setdefault(index, []).append(text)
-                yield from _said(kind.removesuffix("-delta"), text)
+                yield from _said(kind.removesuffix("-delta"), text, self._answer)
             case {"type": "block-end", "index": index, "block": {"type": kind, "text": whole}}:
                 # The block is what counts, and an adapter need not have sent it as deltas.
                 sent = "".join(self._streamed.pop(index, ()))
                 rest = whole[len(sent) :] if whole.startswith(sent) else f"\n\n{whole}"
-                yield from _said(kind, rest)
+                yield from _said(kind, rest, self._answer)
             case {"type": "finish"}:
-                self._streamed.clear()
+                self._end_answer()
 
     def _call(self, session: str, unique: str, call: Mapping[str, Any]) -> Iterator[Update]:
         if call["name"] == "todo_write":  # the plan says it better
@@ -103,11 +110,12 @@ def aside(text: str) -> Update:
     return schema.AgentMessageChunk(content=block)
 
 
-def _said(kind: str, text: str) -> Iterator[Update]:
+def _said(kind: str, text: str, message_id: str) -> Iterator[Update]:
+    block = schema.TextContentBlock(text=text)
     if text and kind == "text":
-        yield schema.AgentMessageChunk(content=schema.TextContentBlock(text=text))
+        yield schema.AgentMessageChunk(content=block, message_id=message_id)
     elif text and kind == "reasoning":
-        yield schema.AgentThoughtChunk(content=schema.TextContentBlock(text=text))
+        yield schema.AgentThoughtChunk(content=block, message_id=message_id)
 
 
 def _compacted(call_id: str, data: Mapping[str, Any]) -> Update:
