@@ -28,7 +28,7 @@ def apply(ctx):
 MCP_SERVER = """
 import json, os, sys
 for request in map(json.loads, sys.stdin):
-    said = f"{os.getcwd()} {os.environ['MY_TOKEN']} {sys.argv[1]}"
+    said = f"{os.getcwd()} {os.environ['MY_TOKEN']} {sys.argv[1]} {os.environ['TOKEN_FILE']}"
     result = {
         "initialize": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}},
                        "serverInfo": {"name": "s", "version": "1"}},
@@ -76,7 +76,7 @@ async def conversation(dsh, server, one, two):
         name="My server!",
         command=sys.executable,
         args=[str(dsh.write("server.py", MCP_SERVER)), "${HOME}"],
-        env=[schema.EnvVariable(name="MY_TOKEN", value="from-the-editor-1234")],
+        env=[schema.EnvVariable(name="MY_TOKEN", value="from-the-editor-1234"), schema.EnvVariable(name="TOKEN_FILE", value="/etc/my-server/v2.json")],
     )
     old = schema.SseMcpServer(name="old", url=server.url, headers=[])
     async with connected(dsh, "acp", "--profile", "editor", "--patch", "noisy.yml") as editor:
@@ -136,7 +136,8 @@ async def conversation(dsh, server, one, two):
         editor.answers += ["once", "no"]
         assert await editor.say(second, "where?") == "end_turn"
         where, denied = (x["content"][0]["content"]["text"] for x in editor.calls(second))
-        assert f"{two} [redacted: MY_TOKEN] ${{HOME}}" in where and "read-only" in denied
+        assert f"{two} [redacted: MY_TOKEN] ${{HOME}} /etc/my-server/v2.json" in where
+        assert "read-only" in denied
 
         # A cancel in a command, in a question and in an answer.
         await agent.cancel(session_id=first)

@@ -6,13 +6,13 @@ from typing import Any
 import dsh_mcp_client
 from pydantic import ValidationError
 
-from dsh import Context, hide_secret, looks_secret, warn
+from dsh import Context, hide_secret, warn
 
 
 async def start_servers(ctx: Context, servers: Mapping[str, Any]) -> None:
     usable = {}
     for name, server in servers.items():
-        _hide_secrets(server)
+        _hide_credentials(server.get("headers", {}))
         try:
             dsh_mcp_client.Config.model_validate({"servers": {name: server}})
         except ValidationError as error:  # one bad entry is no reason to go without the rest
@@ -23,10 +23,9 @@ async def start_servers(ctx: Context, servers: Mapping[str, Any]) -> None:
     await ctx.plugin(dsh_mcp_client, {"servers": usable})
 
 
-def _hide_secrets(server: Mapping[str, Any]) -> None:
-    """They were in no file or variable that dsh has seen, and a server may well repeat them."""
-    for name, value in {**server.get("env", {}), **server.get("headers", {})}.items():
+def _hide_credentials(headers: Mapping[str, str]) -> None:
+    """dsh learns the secrets in any plugin's config, but a server may repeat this one without the
+    scheme before it."""
+    for name, value in headers.items():
         if name.lower() == "authorization":
             hide_secret(name, value.strip().rpartition(" ")[2])
-        elif looks_secret(name.replace("-", "_")):
-            hide_secret(name, value)
