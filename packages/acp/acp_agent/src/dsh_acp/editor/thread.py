@@ -72,6 +72,7 @@ class Thread:
         if mode not in _MODES:
             raise error(INVALID, f"there is no mode {mode!r}", f"there are: {', '.join(_MODES)}")
         await self.process.request("mode", mode=mode)
+        self._state = {**self._state, "mode": mode}
 
     async def prompt(self, prompt: Prompt) -> schema.PromptResponse:
         """One that comes during a turn waits for it, and is cancelled with it."""
@@ -87,8 +88,7 @@ class Thread:
             await self._warn()
             if self._cancelled >= number or ending["kind"] == "cancelled":
                 return schema.PromptResponse(stop_reason="cancelled")
-            await self.describe()
-            await self.announce()
+            await self._catch_up()
         if ending["kind"] not in _STOPS:
             raise from_failure(ending["failure"])
         return schema.PromptResponse(stop_reason=_STOPS[ending["kind"]])
@@ -111,6 +111,14 @@ class Thread:
         except asyncio.CancelledError:  # the editor has withdrawn its request, or is gone
             self.process.send("cancel")
             raise
+
+    async def _catch_up(self) -> None:
+        """Tell what a turn has changed. A plugin may have chosen another mode."""
+        shown = self._state["mode"]
+        await self.describe()
+        if self._state["mode"] != shown:
+            await self._send(schema.CurrentModeUpdate(current_mode_id=self._state["mode"]))
+        await self.announce()
 
     async def _warn(self) -> None:
         """Few users read the editor's log, and a weaker sandbox is something to know of."""

@@ -78,11 +78,11 @@ class Conversation:
         # A new session is made last, so that a bad route leaves no empty log.
         self._agent = ctx.agents.create(None if session_id is None else self._resume(session_id))
         self._session = session = self._agent.session
-        # --permission stands in the editor's settings for good, so it must not undo a choice.
         if self._has_modes and session.history.turns:
+            # The editor gives its --permission at every start, so that must not undo a choice.
             last = (session.latest("permissions/mode") or {"mode": "workspace-write"})["mode"]
-            if last in MODES[: MODES.index(ctx.permissions.mode(session))]:
-                await self._choose(last)
+            modes = (last, ctx.permissions.mode(session))
+            await self._choose(next(mode for mode in MODES if mode in modes))
         if trouble := getattr(ctx.get("sandbox"), "trouble", lambda: None)():
             warn(trouble.message, trouble.hint)
         if servers:
