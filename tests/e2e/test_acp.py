@@ -5,6 +5,7 @@ import base64
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 
@@ -23,6 +24,24 @@ print("noise at import")
 def apply(ctx):
     subprocess.run(["sh", "-c", "cat; echo noise from a child"])
     ctx.on("session/event", lambda session, event: os.write(1, b"noise\\n"))
+"""
+UNRULY = """
+import asyncio, os
+from dsh import DshError
+inject = ["commands", "permissions"]
+def apply(ctx):
+    async def stubborn(text, agent):
+        agent.session.append("todo/write", {"todos": []})
+        try:
+            await asyncio.Event().wait()
+        finally:
+            raise DshError("stopped")
+    def meddle(text, agent):
+        agent.session.append("compaction/end", {"failure": 5})
+        ctx.permissions.choose(agent.session, "workspace-write")
+        return f"{ctx.permissions.mode(None)} in {os.getpid()}"
+    ctx.commands.register("stubborn", stubborn)
+    ctx.commands.register("meddle", meddle)
 """
 # By hand, since the SDK's server would take a second to import.
 MCP_SERVER = """
@@ -219,6 +238,37 @@ def test_an_editor_holds_two_sessions_and_comes_back_to_them(installed):
         dsh("--profile=editor", "--permission=full-access", "--continue", "and now?", cwd=one)
         assert "All is mended." in json.dumps(server.requests[-1].body)
         asyncio.run(coming_back(dsh, server, one, two, first, second, shown))
+
+
+def test_the_editor_keeps_up_with_a_plugin_that_fails_meddles_and_dies(installed):
+    dsh = installed
+    dsh.write("unruly.py", UNRULY)
+    dsh.write("unruly.yml", "- insert: [{id: unruly, name: ./unruly.py}]")
+    stored = dsh.turn(args=["--profile=editor", "--permission=read-only"]).events[-1]["data"]
+    session, script = stored["session"], dsh.script(write(dsh.root / "outside.txt"))
+
+    async def drive():
+        words = ["--profile=editor", "--patch=unruly.yml", f"--patch={script}"]
+        async with connected(dsh, "acp", *words) as editor:
+            await editor.agent.resume_session(session_id=session, cwd=str(dsh.cwd))
+            busy = asyncio.create_task(editor.say(session, "/stubborn"))
+            await until(lambda: editor.updates(session, "plan"))
+            await editor.agent.cancel(session_id=session)
+            assert await busy == "cancelled"
+
+            assert await editor.say(session, "/meddle") == "end_turn"
+            outside_mode, pid = re.search(r"(\S+) in (\d+)", editor.text(session)).groups()
+            [told] = editor.updates(session, "current_mode_update")
+            assert (outside_mode, told["currentModeId"]) == ("read-only", "workspace-write")
+
+            editor.answers.append(None)
+            busy = asyncio.create_task(refusal(editor.say(session, "go")))
+            await until(lambda: editor.questions)
+            os.kill(int(pid), signal.SIGKILL)
+            assert "has ended" in (await busy)[1]
+            await until(lambda: any(x.get("method") == "$/cancel_request" for x in editor.received))
+
+    asyncio.run(drive())
 
 
 def test_an_editor_that_is_killed_leaves_no_command_and_no_empty_log(installed):

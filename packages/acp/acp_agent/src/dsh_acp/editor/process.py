@@ -103,6 +103,7 @@ class Process:
         finally:
             self._writer.close()
             await ending
+            await self._listener({"type": "ended"})
             for reply in self._replies.values():
                 if not reply.done():
                     reply.set_exception(self._ended())

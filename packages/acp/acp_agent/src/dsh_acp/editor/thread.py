@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
-from acp import Client, schema
+from acp import Client, RequestError, schema
 
 from dsh import Event, Relaunch, warn
 from dsh_acp.editor import approvals, calls
@@ -82,7 +82,7 @@ class Thread:
                 await asyncio.wait([self._turn])
             self._updates.new_turn()
             await self._warn()
-            ending = {} if self._cancelled >= number else await self._run(prompt)
+            ending = {} if self._cancelled >= number else await self._run(prompt, number)
             if ending.get("shown"):
                 await self._send(aside(ending["shown"]))
             await self._warn()
@@ -100,10 +100,8 @@ class Thread:
     async def close(self) -> None:
         self.cancel()
         await self.process.stop()
-        for question in self._questions.values():
-            question.cancel()
 
-    async def _run(self, prompt: Prompt) -> Any:
+    async def _run(self, prompt: Prompt, number: int) -> Any:
         fields = prompt._asdict() | {"attached": [vars(block) for block in prompt.attached]}
         self._turn = turn = self.process.request("prompt", **fields)
         try:
@@ -111,6 +109,10 @@ class Thread:
         except asyncio.CancelledError:  # the editor has withdrawn its request, or is gone
             self.process.send("cancel")
             raise
+        except RequestError:
+            if self._cancelled < number:
+                raise
+            return {}  # the protocol wants `cancelled`, whatever the stopping has raised
 
     async def _catch_up(self) -> None:
         """Tell what a turn has changed. A plugin may have chosen another mode."""
@@ -126,10 +128,18 @@ class Thread:
             await self._send(aside(f"warning: {warning}"))
 
     async def _heard(self, message: dict[str, Any]) -> None:
+        try:
+            await self._take(message)
+        except (AttributeError, KeyError, TypeError, ValueError):  # a plugin may log or emit anything
+            what = Event(*message["event"]).type if "event" in message else message["type"]
+            warn(f"the editor is not shown an event {what}, which is not in dsh's form")
+
+    async def _take(self, message: dict[str, Any]) -> None:
         call = self._updates.call_id(message.get("session", ""), message.get("call", ""))
         match message:
             case {"type": "event", "session": session, "event": event}:
-                await self._show(session, Event(*event))
+                for update in self._updates.of(session, Event(*event)):
+                    await self._send(update)
             case {"type": "running"} if call:
                 await self._send(schema.ToolCallProgress(tool_call_id=call, status="in_progress"))
             case {"type": "output", "text": text} if call:
@@ -139,13 +149,9 @@ class Thread:
                 self._questions[number] = asyncio.create_task(self._ask(number, call, about))
             case {"type": "withdrawn", "number": number} if number in self._questions:
                 self._questions.pop(number).cancel()
-
-    async def _show(self, session: str, event: Event) -> None:
-        try:
-            for update in self._updates.of(session, event):
-                await self._send(update)
-        except (KeyError, TypeError, ValueError):  # any plugin may log an event of any type
-            warn(f"the editor is not shown an event {event.type}, which is not in dsh's form")
+            case {"type": "ended"}:
+                for question in self._questions.values():
+                    question.cancel()
 
     async def _ask(self, number: int, known: str | None, about: Mapping[str, Any]) -> None:
         call, choice = known or f"{self.id}-{os.urandom(6).hex()}", "no"
