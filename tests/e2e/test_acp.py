@@ -95,7 +95,10 @@ async def conversation(dsh, server, one, two):
         name="My server!",
         command=sys.executable,
         args=[str(dsh.write("server.py", MCP_SERVER)), "${HOME}"],
-        env=[schema.EnvVariable(name="MY_TOKEN", value="from-the-editor-1234"), schema.EnvVariable(name="TOKEN_FILE", value="/etc/my-server/v2.json")],
+        env=[
+            schema.EnvVariable(name="MY_TOKEN", value="from-the-editor-1234"),
+            schema.EnvVariable(name="TOKEN_FILE", value="/etc/my-server/v2.json"),
+        ],
     )
     old = schema.SseMcpServer(name="old", url=server.url, headers=[])
     async with connected(dsh, "acp", "--profile", "editor", "--patch", "noisy.yml") as editor:

@@ -76,7 +76,9 @@ def test_a_finish_by_another_name(ask, reason, kind):
 
 
 def test_a_byte_order_mark_hides_no_event(ask):
-    assert ask(streams(b"\xef", b"\xbb\xbf", event({"content": "hi"}, "stop"))).message().text == "hi"
+    assert (
+        ask(streams(b"\xef", b"\xbb\xbf", event({"content": "hi"}, "stop"))).message().text == "hi"
+    )
 
 
 @pytest.mark.parametrize("names", [["reasoning"], ["reasoning", "reasoning_content"]])

@@ -57,7 +57,9 @@ class Bodies:
         return b"".join([_json(head)[:-1], b',"messages":[', messages, b"]}"])
 
     def _messages(self, options: GenerateOptions, form: Form) -> Iterator[bytes]:
-        known = self._encoded.setdefault((options.provider, options.model, form), WeakKeyDictionary())
+        known = self._encoded.setdefault(
+            (options.provider, options.model, form), WeakKeyDictionary()
+        )
         if options.system:
             yield _json({"role": "system", "content": options.system})
         # A `tool` message takes only text, so images follow a step's last one, as the user's.
@@ -67,7 +69,9 @@ class Bodies:
                 yield _json(_user(images))
                 images = []
             try:
-                yield known.get(message) or known.setdefault(message, self._one(message, options, form))
+                yield known.get(message) or known.setdefault(
+                    message, self._one(message, options, form)
+                )
             except TypeError:  # it holds a list or a mapping, and so has no hash
                 yield self._one(message, options, form)
             if message.role == "tool":
@@ -133,7 +137,9 @@ def _images(blocks: Sequence[Block]) -> Iterator[Block]:
             yield from own
 
 
-def _assistant(message: Message, config: Config, options: GenerateOptions, form: Form) -> dict[str, Any]:
+def _assistant(
+    message: Message, config: Config, options: GenerateOptions, form: Form
+) -> dict[str, Any]:
     wire: dict[str, Any] = {"role": "assistant", "content": message.text}
     thoughts = [block for block in message.content if isinstance(block, ReasoningBlock)]
     reasoning = "".join(block.text for block in thoughts)

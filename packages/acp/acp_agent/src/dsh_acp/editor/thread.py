@@ -130,7 +130,12 @@ class Thread:
     async def _heard(self, message: dict[str, Any]) -> None:
         try:
             await self._take(message)
-        except (AttributeError, KeyError, TypeError, ValueError):  # a plugin may log or emit anything
+        except (
+            AttributeError,
+            KeyError,
+            TypeError,
+            ValueError,
+        ):  # a plugin may log or emit anything
             what = Event(*message["event"]).type if "event" in message else message["type"]
             warn(f"the editor is not shown an event {what}, which is not in dsh's form")
 

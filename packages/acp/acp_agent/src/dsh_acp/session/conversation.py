@@ -117,7 +117,9 @@ class Conversation:
         for session in (self._agent.session, None):  # what plugins do outside it, too
             self._ctx.permissions.choose(session, mode)
 
-    async def _prompt(self, text: str, attached: Sequence[Mapping[str, str]], may_be_command: bool) -> dict[str, Any]:
+    async def _prompt(
+        self, text: str, attached: Sequence[Mapping[str, str]], may_be_command: bool
+    ) -> dict[str, Any]:
         agent, commands = self._agent, self._commands
         if may_be_command and commands.is_command(text):
             if (name := text.split()[0].removeprefix("/")) not in commands.names():
