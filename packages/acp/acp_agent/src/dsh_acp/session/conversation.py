@@ -79,10 +79,7 @@ class Conversation:
         self._agent = ctx.agents.create(None if session_id is None else self._resume(session_id))
         self._session = session = self._agent.session
         if self._has_modes and session.history.turns:
-            # The editor gives its --permission at every start, so that must not undo a choice.
-            last = (session.latest("permissions/mode") or {"mode": "workspace-write"})["mode"]
-            modes = (last, ctx.permissions.mode(session))
-            await self._choose(next(mode for mode in MODES if mode in modes))
+            self._keep_last_mode(session)
         if trouble := getattr(ctx.get("sandbox"), "trouble", lambda: None)():
             warn(trouble.message, trouble.hint)
         if servers:
@@ -90,6 +87,15 @@ class Conversation:
 
             await start_servers(ctx, servers)
         return session.id
+
+    def _keep_last_mode(self, session: Session) -> None:
+        """The editor gives its --permission at every start, so that must not undo a choice."""
+        permissions = self._ctx.permissions
+        last = (session.latest("permissions/mode") or {"mode": "workspace-write"})["mode"]
+        # Only if it is stricter: a choice is logged, and a look at a session should change nothing.
+        if last in MODES[: MODES.index(permissions.mode(session))]:
+            permissions.choose(session, last)
+        permissions.choose(None, permissions.mode(session))  # for what plugins do outside it
 
     def _resume(self, session_id: str) -> Session:
         sessions, here = self._ctx.sessions, self._ctx.workspace
