@@ -11,6 +11,9 @@ from dsh.core.storage import write_atomic
 from dsh.profiles.derived import read_derived
 from dsh.profiles.metadata.package import Package
 
+_THREADS = "t" if "t" in sys.abiflags else ""
+_SITE_PACKAGES = f"lib/python{sys.version_info[0]}.{sys.version_info[1]}{_THREADS}/site-packages"
+
 LockEntry = dict[str, Any]
 """One of the `packages` of a pylock.toml."""
 
@@ -40,9 +43,7 @@ class Environment(NamedTuple):
 
     @property
     def site_packages(self) -> Path:
-        threads = "t" if "t" in sys.abiflags else ""
-        version = f"python{sys.version_info.major}.{sys.version_info.minor}{threads}"
-        return self.root / "lib" / version / "site-packages"
+        return self.root / _SITE_PACKAGES
 
     @property
     def inventory_file(self) -> Path:
