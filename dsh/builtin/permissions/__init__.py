@@ -1,7 +1,6 @@
 """`permissions`: what the shell and the file tools may do without asking."""
 
 import dataclasses
-import functools
 import os
 import re
 import weakref
@@ -20,11 +19,11 @@ from dsh.builtin.permissions.modes import (
     last_mode,
     record_mode,
 )
-from dsh.builtin.permissions.policy import Policy
+from dsh.builtin.permissions.policy import Policy, Sources
 from dsh.builtin.permissions.rules import Extra, extra_of, question
 from dsh.builtin.permissions.secret_files import SecretFiles
 from dsh.builtin.permissions.stores import Stores
-from dsh.builtin.permissions.survey import survey
+from dsh.builtin.permissions.survey import Survey
 from dsh.builtin.permissions.temp import make_temp
 from dsh.builtin.sandbox.contract import Grant
 from dsh.builtin.sandbox.paths import within
@@ -46,11 +45,10 @@ class Permissions:
     def __init__(self, ctx: Context, config: Config) -> None:
         self._ctx, self._mode = ctx, config.mode
         workspace = ctx.workspace.resolve()
-        below = functools.cache(lambda: survey(workspace))
-        self._git = GitPaths(workspace, below)
-        self._links = HardLinks(workspace)
+        survey, links = Survey(workspace), HardLinks()
         self.stores = Stores(ctx.home, workspace, config.hide, config.allow_read)
-        self.secret_files = SecretFiles(workspace, self.stores, below)
+        self.secret_files = SecretFiles(workspace, self.stores, survey)
+        self._sources = Sources(survey, GitPaths(workspace), self.stores, links)
         self._policies: weakref.WeakKeyDictionary[object, Policy] = weakref.WeakKeyDictionary()
         # By task, since agents may start their turns side by side.
         self._starting: ContextVar[Session | None] = ContextVar("starting", default=None)
@@ -58,7 +56,7 @@ class Permissions:
         self._let_through: weakref.WeakValueDictionary[int, ToolCall]
         self._let_through = weakref.WeakValueDictionary()
         self._rules = config.rules()
-        self.unconfined_job = self._links.unconfined_job
+        self.unconfined_job = links.unconfined_job
 
     def policy(self, session: Session | None) -> Policy:
         if (key := session or self) not in self._policies:
@@ -66,9 +64,7 @@ class Permissions:
                 temp = self.temp(session.parent)
             else:
                 temp = make_temp(self._ctx, session.id if session else os.urandom(6).hex())
-            mode = self._mode_for(session)
-            policy = Policy(self._ctx, mode, temp, self._git, self.stores, self._links)
-            self._policies[key] = policy
+            self._policies[key] = Policy(self._ctx, self._mode_for(session), temp, self._sources)
         return self._policies[key]
 
     def mode(self, session: Session | None) -> Mode:
@@ -113,7 +109,7 @@ class Permissions:
             self._starting.set(session)
             record_mode(session, self.policy(session).mode)
             self.secret_files.read_changed()
-            self._links.forget()
+            self._sources.links.forget()
 
     def before_call(self, call: ToolCall) -> None:
         self._let_through[id(call)] = call
@@ -127,10 +123,9 @@ class Permissions:
 
     def after_call(self, call: ToolCall) -> None:
         """Whatever ran unconfined may have made hard links, as an installer does."""
-        if call.name in ("write", "edit"):
-            self._links.replaced(self.target(call))
-        elif not (self.confines(call) if call.name == "bash" else self.only_reads(call)):
-            self._links.forget()
+        was_confined = self.confines(call) if call.name == "bash" else self.only_reads(call)
+        if not was_confined and call.name not in _PATH_PARAMETERS:
+            self._sources.links.forget()
 
     def prompt(self) -> str:
         """For the session whose turn is starting."""

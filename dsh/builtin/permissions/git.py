@@ -3,28 +3,27 @@
 import os
 import re
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from dsh import ToolError
-from dsh.builtin.permissions.survey import Survey
+from dsh.builtin.permissions.survey import Found
 from dsh.builtin.sandbox.git import ask_git
 from dsh.builtin.sandbox.git_data import submodules
 from dsh.builtin.sandbox.paths import entries, within
 
 
 class GitPaths:
-    def __init__(self, workspace: Path, below: Callable[[], Survey]) -> None:
-        self._workspace, self._below = workspace, below
+    def __init__(self, workspace: Path) -> None:
+        self._workspace = workspace
         self._answers: dict[tuple[Path, str], tuple[object, str]] = {}
 
-    def __iter__(self) -> Iterator[Path]:
+    def protected(self, below: Found) -> Iterator[Path]:
         config_home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
         yield from (Path(os.path.expanduser("~/.gitconfig")), Path(config_home, "git", "config"))
         above = [self._workspace, *self._workspace.parents]
-        nested, bare, _ = self._below()
-        yield from bare
-        trees = [tree for tree in [*above, *nested] if os.path.lexists(tree / ".git")]
+        yield from below.bare
+        trees = [tree for tree in [*above, *below.trees] if os.path.lexists(tree / ".git")]
         seen = set()
         for tree in trees:
             if (real := os.path.realpath(tree)) in seen:
@@ -45,14 +44,14 @@ class GitPaths:
                 else:  # `git status` would obey a repository that appeared here
                     yield module
 
-    def directories(self) -> list[Path]:
+    def directories(self, nested: list[Path]) -> list[Path]:
         """Those of the workspace's repository and of the ones in it. A `.git` file may be an
         earlier command's work, so one that names a repository elsewhere counts only if that
         repository names it back."""
         above = [x for x in (self._workspace, *self._workspace.parents) if (x / ".git").exists()]
         near = [self._workspace, *(x / ".git" for x in above)]
         found = set()
-        for tree in {*above[:1], *self._below().trees}:
+        for tree in {*above[:1], *nested}:
             own = (_pointer(tree / ".git", "gitdir: ") or tree / ".git").resolve()
             back = _pointer(own / "gitdir", "")
             is_worktree = back is not None and back.resolve() == tree / ".git"

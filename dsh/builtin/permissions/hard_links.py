@@ -1,40 +1,41 @@
 """The files of a workspace that have a name elsewhere, where a write in place would show too.
 
-A confined command cannot make such a link, nor move one that it is kept from. So one look holds
-until something unconfined has run.
+A new name in the workspace changes its directory, which the survey sees. A new name elsewhere
+changes only the file, so to see that takes a sweep: a look at every file.
 """
 
 import os
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
-# Each path costs every command a mount, of a millisecond or two. Past the first number, enough
-# for a flat node_modules, directories stand in for their files until the second is reached.
-MAX_PATHS, FEW_PATHS = 500, 50
-# Where one of these is a link, an installer has linked all the packages around it to its store.
-_MANIFESTS = ("METADATA", "package.json")
+from dsh.builtin.permissions.survey import Found, Listing
+from dsh.builtin.sandbox.paths import few_enough
+
+# So many files are swept for every command. More are swept once so many times as long as the last
+# sweep took has passed.
+FEW_FILES, REST = 200, 100
 
 
 class HardLinks:
-    def __init__(self, workspace: Path) -> None:
-        self._workspace = workspace
-        self._found: set[Path] | None = None
+    def __init__(self) -> None:
+        self._shared: set[str] = set()
+        self._paths: list[Path] = []
+        self._sweep_at = 0.0
         self._unconfined_jobs = 0
 
-    def paths(self, protected: Collection[Path]) -> list[Path]:
+    def paths(self, found: Found, protected: Collection[Path]) -> list[Path]:
         """What to keep commands from. A name in a `protected` path counts as one elsewhere."""
-        if self._found is None or self._unconfined_jobs:
-            found = list(_shared(str(self._workspace), {*map(str, protected)}))
-            few = found if len(found) <= MAX_PATHS else at_most(FEW_PATHS, found)
-            self._found = {*map(Path, few)}
-        return sorted(filter(os.path.lexists, self._found))
-
-    def replaced(self, path: Path) -> None:
-        """Look again if the file was one of them: the file tools part a file from its links."""
-        if self._found and path in self._found:
-            self.forget()
+        skipped = tuple(f"{each}/" for each in protected)
+        is_due = self._unconfined_jobs or time.monotonic() >= self._sweep_at
+        # A file that seems newly shared may have its other name where the count is out of date.
+        if is_due or not (shared := {*_shared(found, skipped)}) <= self._shared:
+            shared = self._sweep(found, skipped)
+        if shared != self._shared:
+            self._shared, self._paths = shared, sorted(map(Path, few_enough(sorted(shared))))
+        return list(filter(os.path.lexists, self._paths))
 
     @contextmanager
     def unconfined_job(self) -> Iterator[None]:
@@ -46,70 +47,46 @@ class HardLinks:
             self.forget()
 
     def forget(self) -> None:
-        self._found = None
+        self._sweep_at = 0
+
+    def _sweep(self, found: Found, skipped: tuple[str, ...]) -> set[str]:
+        start = time.process_time()
+        for listing in found.listings:
+            listing.links = None
+        shared = {*_shared(found, skipped)}
+        is_small = sum(len(each.files) for each in found.listings) <= FEW_FILES
+        self._sweep_at = 0 if is_small else time.monotonic() + REST * (time.process_time() - start)
+        return shared
 
 
-def at_most(limit: int, paths: list[str]) -> list[str]:
-    """The paths, with a directory in the place of those in it where they are most crowded."""
-    if len(paths) <= limit:
-        return paths
-    top, branches = os.path.commonpath(paths), defaultdict(list)
-    for path in paths:
-        branches[path[len(top) + 1 :].partition("/")[0]].append(path)
-    if len(branches) > limit:
-        return [top]
-    kept: list[str] = []
-    for done, branch in enumerate(sorted(branches.values(), key=len)):
-        kept += at_most((limit - len(kept)) // (len(branches) - done), branch)
-    return kept
-
-
-def _shared(workspace: str, skipped: set[str]) -> Iterator[str]:
+def _shared(found: Found, skipped: tuple[str, ...]) -> Iterator[str]:
     """Each such file or, for installed packages, the directory that holds them."""
-    whole: set[str] = set()
-    names: dict[tuple[int, int, int], list[tuple[str, str]]] = defaultdict(list)
-    pending = [(workspace, "")]
-    for directory, packages in pending:
-        if packages in whole:
+    yield from found.linked_packages
+    names: dict[tuple[int, int], list[tuple[str, int]]] = defaultdict(list)
+    for listing in found.listings:
+        if listing.packages in found.linked_packages:
             continue
+        if listing.links is None and not f"{listing.path}/".startswith(skipped):
+            listing.links = list(_linked(listing))
+        if listing.is_closed:
+            yield listing.path
+        for path, facts in listing.links or ():
+            if not f"{path}/".startswith(skipped):
+                names[facts.st_dev, facts.st_ino].append((path, facts.st_nlink))
+    for here in names.values():
+        # Or else all its names are here, as in a build directory.
+        if len(here) < max(count for _, count in here):
+            yield from (path for path, _ in here)
+
+
+def _linked(listing: Listing) -> Iterator[tuple[str, os.stat_result]]:
+    for name in listing.files:
         try:
-            with os.scandir(directory) as listing:
-                entries = [each for each in listing if each.path not in skipped]
-            files = [(x, _linked(x)) for x in entries if x.is_file(follow_symlinks=False)]
-        except OSError:
-            if _may_enter(directory):
-                yield directory
+            facts = os.lstat(path := f"{listing.path}/{name}")
+        except (FileNotFoundError, NotADirectoryError):
             continue
-        inside = (each for each in entries if each.is_dir(follow_symlinks=False))
-        pending += [(each.path, packages or _as_packages(directory, each)) for each in inside]
-        for file, identity in files:
-            if identity:
-                names[identity].append((file.path, packages))
-                if packages and file.name in _MANIFESTS:
-                    whole.add(packages)
-    yield from whole
-    for (_, _, count), found in names.items():
-        if len(found) < count:  # or else all its names are here, as in a build directory
-            yield from (path for path, packages in found if packages not in whole)
-
-
-def _as_packages(parent: str, directory: os.DirEntry[str]) -> str:
-    """Not node_modules itself, since tools keep their caches in it."""
-    holds_packages = directory.name == "site-packages" or parent.endswith("/node_modules")
-    return directory.path if holds_packages else ""
-
-
-def _linked(entry: os.DirEntry[str]) -> tuple[int, int, int] | None:
-    """The device, inode and number of names of a file that has several."""
-    try:
-        status = entry.stat(follow_symlinks=False)
-    except FileNotFoundError:
-        return None
-    return (status.st_dev, status.st_ino, status.st_nlink) if status.st_nlink > 1 else None
-
-
-def _may_enter(directory: str) -> bool:
-    """Whether a command could reach into a directory that cannot be read, if only by chmod."""
-    with suppress(OSError):
-        return os.lstat(directory).st_uid == os.geteuid() or os.access(directory, os.X_OK)
-    return False
+        except OSError:  # its path is too long, or its directory was closed just now
+            listing.is_closed = True
+            return
+        if facts.st_nlink > 1:
+            yield path, facts

@@ -1,12 +1,15 @@
 """What each mode lets a call read and write without asking."""
 
+from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from dsh import Context
 from dsh.builtin.permissions.git import GitPaths
 from dsh.builtin.permissions.hard_links import HardLinks
 from dsh.builtin.permissions.modes import Mode
 from dsh.builtin.permissions.stores import Stores
+from dsh.builtin.permissions.survey import SHALLOW_DIRECTORIES, Found, Survey
 from dsh.builtin.sandbox.contract import Grant
 from dsh.builtin.sandbox.paths import holds_home, route, within
 
@@ -15,13 +18,21 @@ _LINKED = "holds files that are hard-linked to others outside the workspace"
 _PROC = Path("/proc")
 
 
+class Sources(NamedTuple):
+    """What the sessions' policies share, since it is costly to learn."""
+
+    survey: Survey
+    git: GitPaths
+    stores: Stores
+    links: HardLinks
+
+
 class Policy:
     """The rules of one session."""
 
-    def __init__(
-        self, ctx: Context, mode: Mode, temp: Path, git: GitPaths, stores: Stores, links: HardLinks
-    ) -> None:
-        self._ctx, self._git, self._stores, self._links = ctx, git, stores, links
+    def __init__(self, ctx: Context, mode: Mode, temp: Path, sources: Sources) -> None:
+        self._ctx = ctx
+        self._survey, self._git, self._stores, self._links = sources
         self._workspace = ctx.workspace.resolve()
         self.mode, self.temp = mode, temp
 
@@ -44,7 +55,9 @@ class Policy:
             return f"it is outside the workspace, {self._workspace}"
         if ".git" in map(str.casefold, path.relative_to(self._workspace).parts):
             return "git takes hooks and configuration from there"
-        protected = self._protected()
+        if why := self._against_workspace({}):
+            return why
+        protected = self._protected(self._survey.look(), self._stores.hidden())
         # A file in the place of a missing directory on the way is a change to it as well.
         touched = (root for root in protected if within(path, root) or within(root, path))
         return self._against_workspace(protected) or next(map(protected.get, touched), None)
@@ -58,10 +71,13 @@ class Policy:
 
     def grant(self) -> tuple[Grant, str | None]:
         """What a command may touch now, and the reason if that leaves out the workspace."""
-        reading, protected = self.grant_to_read(), self._protected()
+        reading = self.grant_to_read()
+        if why := self._against_workspace({}):
+            return reading, why
+        protected = self._protected(found := self._survey.look(), reading.hidden)
         if not self._against_workspace(protected):
             # Only from commands: the file tools replace a file, and so leave its other names be.
-            protected |= {x: f"{x} {_LINKED}" for x in self._links.paths(protected)}
+            protected |= {x: f"{x} {_LINKED}" for x in self._links.paths(found, protected)}
         if why := self._against_workspace(protected):
             return reading, why
         outermost = [path for path in protected if protected.keys().isdisjoint(path.parents)]
@@ -70,7 +86,10 @@ class Policy:
     def git_directories(self) -> list[Path]:
         """Those whose data a command may ask to write."""
         kept = [self._ctx.home, *self._ctx.trusted_paths, *self._stores.hidden()]
-        found = self._git.directories()
+        # A whole home would take too long to go through.
+        most = SHALLOW_DIRECTORIES if holds_home(self._workspace) else None
+        nested = [Path(x.path or "/") for x in self._survey.own_directories(most) if x.is_tree]
+        found = self._git.directories(nested)
         return [each for each in found if not any(within(each, x.resolve()) for x in kept)]
 
     def why_read_only(self) -> str | None:
@@ -88,17 +107,15 @@ class Policy:
             )
         return next((why for x, why in protected.items() if within(self._workspace, x)), None)
 
-    def _protected(self) -> dict[Path, str]:
+    def _protected(self, found: Found, hidden: Iterable[Path]) -> dict[Path, str]:
         """What later runs unconfined, as far as it meets the workspace, and why it is kept."""
-        if self._against_workspace({}):
-            return {}
         home = self._ctx.home
         kinds = {
             "is part of DSH_HOME": [home, home / "patch.yml", home / "keys"],
             "holds plugins' data": [self._ctx.data_root],
-            "is hidden, as it may hold secrets": self._stores.hidden(),
+            "is hidden, as it may hold secrets": hidden,
             _LOADED: self._ctx.trusted_paths,
-            "holds hooks or configuration for git": dict.fromkeys(self._git),
+            "holds hooks or configuration for git": dict.fromkeys(self._git.protected(found)),
         }
         return {
             step: f"{step} {kind}"

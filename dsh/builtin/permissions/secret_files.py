@@ -2,21 +2,20 @@
 
 import os
 import stat
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 from dsh import hide_secrets_of
 from dsh.builtin.permissions.stores import Stores
-from dsh.builtin.permissions.survey import Survey, secret_files
+from dsh.builtin.permissions.survey import SHALLOW_DIRECTORIES, Survey, secret_files
 
 MAX_BYTES = 256 * 1024
 
 
 class SecretFiles:
-    def __init__(self, workspace: Path, stores: Stores, below: Callable[[], Survey]) -> None:
-        self._workspace, self._stores, self._below = workspace, stores, below
+    def __init__(self, workspace: Path, stores: Stores, survey: Survey) -> None:
+        self._workspace, self._stores, self._survey = workspace, stores, survey
         self._stamps: dict[Path, tuple[int, int, int]] = {}
 
     def read_changed(self) -> None:
@@ -34,7 +33,9 @@ class SecretFiles:
     def _known(self) -> list[Path]:
         # A project's .env is often above the directory that one works in.
         above = (file for parent in self._workspace.parents for file in _named_in(parent))
-        found = (*self._below().secret_files, *above, *self._stores.text_files())
+        shallow = self._survey.own_directories(SHALLOW_DIRECTORIES)
+        below = (file for each in shallow for file in each.secret_files)
+        found = (*below, *above, *self._stores.text_files())
         return list(filter(os.path.isfile, found))
 
 

@@ -1,45 +1,125 @@
-"""One bounded look through a workspace, for the repositories and secret files near its top."""
+"""The one walk through a workspace, for its repositories, files of secrets and hard links.
+
+A directory is listed again only when it has changed, so a later walk costs a `stat` for each.
+"""
 
 import itertools
 import os
 import re
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-MAX_DIRECTORIES = 2000
-_NOT_SEARCHED = {".git", "node_modules", "site-packages", "__pycache__"}
+from dsh.builtin.sandbox.paths import stamp
+
+SHALLOW_DIRECTORIES = 2000
 _SECRET_FILE = re.compile(
     r"\.env(rc|[._-].*)?|\.(npmrc|pypirc|netrc|dev\.vars)|id_(rsa|ecdsa|ed25519)"
     r"|\.?(secrets?|credentials)(\.(ya?ml|json|toml|ini))?"
 )
+_STARTS = (".", "id_", "secret", "credentials")  # of the above, to spare most names the pattern
 _ENDINGS = (".env", ".pem", ".key", ".tfvars")
-_EXAMPLES = (".example", ".sample", ".template", ".dist", ".tmpl", ".md")
+EXAMPLES = (".example", ".sample", ".template", ".dist", ".tmpl", ".md")
+# Where one of these is a link, an installer has linked all the packages around it to its store.
+_MANIFESTS = ("METADATA", "package.json")
 
 
-class Survey(NamedTuple):
+class Listing:
+    """What a directory held when it was read."""
+
+    def __init__(self, path: str, packages: str, stamp: object) -> None:
+        self.path, self.stamp = path, stamp
+        self.packages = packages
+        """The directory of installed packages that this is, or lies in, if any."""
+        self.is_closed = False
+        """It cannot be read, and yet a command could reach into it."""
+        self.links: list[tuple[str, os.stat_result]] | None = None
+        """Its files that have several names, once somebody has looked."""
+        try:
+            with os.scandir(f"{path}/.") as found:  # the dot fails where files cannot be examined
+                entries = list(found)
+        except OSError:
+            entries, self.is_closed = [], _may_enter(path)
+        names = {each.name for each in entries}
+        self.is_tree = ".git" in names
+        self.is_bare = not self.is_tree and names >= {"HEAD", "objects", "refs"}
+        self.files = [each.name for each in entries if each.is_file(follow_symlinks=False)]
+        self.secret_files = [] if packages else secret_files(path, names)
+        manifests = (f"{path}/{x}" for x in _MANIFESTS if packages and x in names)
+        self.linked_manifests = list(filter(_has_other_names, manifests))
+        of_git = ("objects", "refs") if self.is_bare else (".git",)
+        inside = (x.name for x in entries if x.is_dir(follow_symlinks=False))
+        self.inside = [
+            (f"{path}/{name}", packages or _as_packages(path, name))
+            for name in sorted(inside)
+            if name not in of_git
+        ]
+
+
+class Found(NamedTuple):
+    listings: list[Listing]
     trees: list[Path]
     bare: list[Path]
     """Working trees of git, and bare repositories."""
-    secret_files: list[Path]
+    linked_packages: set[str]
+    """Directories of packages that are linked to a store. They are not gone through."""
 
 
-def secret_files(directory: str | Path, names: list[str]) -> list[Path]:
-    found = (name for name in names if name.endswith(_ENDINGS) or _SECRET_FILE.fullmatch(name))
-    return [Path(directory, name) for name in found if not name.endswith(_EXAMPLES)]
+class Survey:
+    def __init__(self, workspace: Path) -> None:
+        self._top = str(workspace).rstrip("/")
+        self._known: dict[str, Listing] = {}
 
+    def look(self) -> Found:
+        linked: set[str] = set()
+        listings = list(self._walk(linked, in_packages=True))
+        self._known = {each.path: each for each in listings}
+        trees = [Path(each.path) for each in listings if each.is_tree]
+        return Found(listings, trees, [Path(x.path) for x in listings if x.is_bare], linked)
 
-def survey(workspace: Path) -> Survey:
-    found, pending = Survey([], [], []), [str(workspace)]
-    for directory in itertools.islice(pending, MAX_DIRECTORIES):
-        with suppress(OSError), os.scandir(directory) as listing:
-            entries = {entry.name: entry for entry in listing}
-            if ".git" in entries:
-                found.trees.append(Path(directory))
-            elif entries.keys() >= {"HEAD", "objects", "refs"}:
-                found.bare.append(Path(directory))
+    def own_directories(self, most: int | None = None) -> Iterator[Listing]:
+        """Not those of installed packages, whose keys and certificates are public."""
+        return itertools.islice(self._walk(set(), in_packages=False), most)
+
+    def _walk(self, linked: set[str], in_packages: bool) -> Iterator[Listing]:
+        """The shallowest first. `linked` gains the packages that need no more looking at."""
+        pending = [(self._top, "")]
+        for path, packages in pending:
+            if packages and (packages in linked or not in_packages):
                 continue
-            found.secret_files.extend(secret_files(directory, list(entries)))
-            inside = (x for x in entries.values() if x.is_dir(follow_symlinks=False))
-            pending += sorted(each.path for each in inside if each.name not in _NOT_SEARCHED)
-    return found
+            listing, now = self._known.get(path), stamp(path)
+            if listing is None or now is None or now != listing.stamp:
+                listing = self._known[path] = Listing(path, packages, now)
+            if packages and any(map(_has_other_names, listing.linked_manifests)):
+                linked.add(packages)
+            pending += listing.inside
+            yield listing
+
+
+def secret_files(directory: str | Path, names: Iterable[str]) -> list[Path]:
+    found = (
+        name
+        for name in names
+        if name.endswith(_ENDINGS) or (name.startswith(_STARTS) and _SECRET_FILE.fullmatch(name))
+    )
+    return [Path(directory or "/", name) for name in sorted(found) if not name.endswith(EXAMPLES)]
+
+
+def _as_packages(parent: str, name: str) -> str:
+    """Not node_modules itself, since tools keep their caches in it."""
+    holds_packages = name == "site-packages" or parent.endswith("/node_modules")
+    return f"{parent}/{name}" if holds_packages else ""
+
+
+def _has_other_names(file: str) -> bool:
+    with suppress(OSError):
+        return os.lstat(file).st_nlink > 1 and os.path.isfile(file)
+    return False
+
+
+def _may_enter(directory: str) -> bool:
+    """Whether a command could reach into a directory that cannot be read, if only by chmod."""
+    with suppress(OSError):
+        return os.lstat(directory).st_uid == os.geteuid() or os.access(directory, os.X_OK)
+    return False

@@ -2,10 +2,17 @@
 
 import os
 import sys
+import time
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
 _MAX_LINKS = 40
+# Each path costs a mount, of up to a millisecond. Past the first number, enough for a flat
+# node_modules, directories stand in for their files until the second is reached.
+MAX_PATHS, FEW_PATHS = 500, 50
+# In nanoseconds: a tick of the kernel's clock, and of a file system that keeps whole seconds.
+_TICK, _SLOW_TICK = 20_000_000, 2_000_000_000
 
 
 def within(path: Path, directory: Path) -> bool:
@@ -40,6 +47,37 @@ def entries(directory: Path) -> list[Path]:
             return [directory / each.name for each in found if not each.is_symlink()]
     except OSError:
         return []
+
+
+def stamp(directory: str | Path) -> tuple[int, int] | None:
+    """What differs after any change to its entries. None if it is gone, or changed so lately
+    that the next change could bear the same time."""
+    try:
+        facts = os.lstat(directory)
+    except OSError:
+        return None
+    changed = facts.st_ctime_ns
+    is_settled = abs(time.time_ns() - changed) > (_TICK if changed % 10**9 else _SLOW_TICK)
+    return (facts.st_ino, changed) if is_settled else None
+
+
+def few_enough(paths: list[str]) -> list[str]:
+    return paths if len(paths) <= MAX_PATHS else at_most(FEW_PATHS, paths)
+
+
+def at_most(limit: int, paths: list[str]) -> list[str]:
+    """The paths, with a directory in the place of those in it where they are most crowded."""
+    if len(paths) <= limit:
+        return paths
+    top, branches = os.path.commonpath(paths), defaultdict(list)
+    for path in paths:
+        branches[path[len(top) + 1 :].partition("/")[0]].append(path)
+    if len(branches) > limit:
+        return [top]
+    kept: list[str] = []
+    for done, branch in enumerate(sorted(branches.values(), key=len)):
+        kept += at_most((limit - len(kept)) // (len(branches) - done), branch)
+    return kept
 
 
 def carve(root: Path, excluded: Collection[Path]) -> Iterator[Path]:

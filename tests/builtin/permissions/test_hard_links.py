@@ -1,10 +1,14 @@
 """A command changes no file outside the workspace through a hard link inside it."""
 
 import os
+import time
 
 import pytest
 
-from dsh.builtin.permissions.hard_links import FEW_PATHS, MAX_PATHS, HardLinks, at_most
+from dsh.builtin.permissions import hard_links
+from dsh.builtin.permissions.hard_links import HardLinks
+from dsh.builtin.permissions.survey import Survey
+from dsh.builtin.sandbox.paths import FEW_PATHS, MAX_PATHS, at_most
 from tests.builtin.sandbox.support import put, repository
 
 
@@ -54,7 +58,32 @@ def test_a_whole_tree_of_links_is_kept_by_its_directories(confined):
     confined.succeeds("echo x > src/own")
 
 
-def test_a_link_is_seen_after_an_approved_command_and_in_the_next_turn(machine):
+def test_a_link_that_another_program_makes_is_seen_by_the_next_command(confined):
+    own = put(confined.workspace / "src/own")
+    confined.boot().succeeds("true")
+    original = link(confined, "src/deep/brought")
+    (confined.outside / "taken").hardlink_to(own)
+    confined.denies("echo x > src/deep/brought", "echo x > src/own")
+    assert original.read_text() == own.read_text() == "original"
+
+
+@pytest.fixture
+def large(monkeypatch):
+    """A workspace whose files are too many to look at before every command."""
+    monkeypatch.setattr(hard_links, "FEW_FILES", -1)
+    monkeypatch.setattr(hard_links, "REST", 1e9)
+
+
+def test_in_a_large_workspace_a_new_name_is_seen_and_one_of_its_own_files_is_none(machine, large):
+    put(machine.workspace / "src/own"), put(machine.workspace / "out/other")
+    time.sleep(0.03)  # or the directories would be listed again for being new
+    machine.boot().succeeds("ln src/own out/own")
+    link(machine, "lib/brought")
+    machine.denies("echo x > lib/brought")
+    machine.succeeds("echo x > out/own")
+
+
+def test_a_link_is_seen_after_an_approved_command_and_in_the_next_turn(machine, large):
     first, second = put(machine.outside / "first"), put(machine.workspace / "second")
     harness = machine.boot().harness
     machine.succeeds("true")
@@ -74,7 +103,7 @@ def test_a_directory_that_cannot_be_read_hides_no_link(tmp_path, mode):
     (tmp_path / "work/closed/f").hardlink_to(put(tmp_path / "f"))
     (tmp_path / "work/closed").chmod(mode)
     kept = "work/closed" if os.geteuid() else "work/closed/f"  # root reads it all the same
-    assert HardLinks(tmp_path / "work").paths([]) == [tmp_path / kept]
+    assert HardLinks().paths(Survey(tmp_path / "work").look(), []) == [tmp_path / kept]
     (tmp_path / "work/closed").chmod(0o700)
 
 

@@ -39,6 +39,11 @@ def put(path, content="original"):
     return path
 
 
+def save(path, content):
+    """As editors and credential tools do: a new file takes the name."""
+    put(path.with_name("saving"), content).replace(path)
+
+
 def repository(directory):
     put(directory / "src" / "a.txt")
     git(directory, "init", "-q")

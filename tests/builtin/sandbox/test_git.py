@@ -88,6 +88,20 @@ def test_submodules_and_nested_repositories_are_protected(confined):
     confined.succeeds("touch node_modules/present/src/new other/project/src/new")
 
 
+def test_a_repository_is_protected_however_deep_it_lies_and_whenever_it_came(confined):
+    work = confined.workspace
+    for number in range(2000):
+        (work / f"many/{number}").mkdir(parents=True)
+    trees = ["many/7/deep", "lib/node_modules/cloned"]
+    for tree in trees:
+        git(work, "init", "-q", tree)
+    confined.boot().denies(*(f"echo x > {tree}/.git/hooks/pre-commit" for tree in trees))
+    git(work, "init", "-q", "many/8/late")
+    git(work, "init", "-q", "--bare", "many/9/late.git")
+    confined.denies("echo x >> many/8/late/.git/config", "echo x > many/9/late.git/hooks/update")
+    assert confined.call("write", file_path="many/9/late.git/hooks/update", content="").is_error
+
+
 def test_looking_for_hooks_runs_none(confined):
     work = repository(confined.workspace)
     put(work / "monitor", f"#!/bin/sh\ntouch {confined.outside}/ran\n").chmod(0o755)
