@@ -70,6 +70,7 @@ if TYPE_CHECKING:
     )
     from dsh.core.tools.confinement import (
         Background,
+        Enclosure,
         Launch,
         Permissions,
         ProcessResult,
@@ -114,7 +115,7 @@ _MODULES = {
     "terminal": "printable report_error show warn",
     "tools.approval": "Always Approval Question",
     "tools.calls": "Allow Ask Decision Deny ToolCall ToolError",
-    "tools.confinement": "Background Launch Permissions ProcessResult Reach Sandbox",
+    "tools.confinement": "Background Enclosure Launch Permissions ProcessResult Reach Sandbox",
     "tools.decorator": "tool",
     "tools.definition": "ToolDefinition ToolOutput define_tool",
     "tools.keeper": "with_keeper",
@@ -144,6 +145,7 @@ __all__ = [
     "Deny",
     "Disposer",
     "DshError",
+    "Enclosure",
     "Event",
     "EventSpec",
     "Finish",

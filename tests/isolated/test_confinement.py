@@ -2,12 +2,14 @@
 
 import socket
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from dsh import DshError
 from dsh.core.keys import KeyStore
-from tests.builtin.sandbox.support import put, repository
+from tests.builtin.sandbox.support import eventually, put, repository, save
 
 
 @pytest.fixture
@@ -101,6 +103,76 @@ def test_a_hidden_path_in_the_workspace_opens_nothing_around_it(confined, mount)
     run = mount()
     assert run(read(source)).value == "original"
     assert [path for path in private if not run(read(path)).is_error] == []
+
+
+@pytest.mark.parametrize("more", [[], ["write"]])
+def test_the_workspaces_files_of_secrets_are_hidden_unless_one_is_named(confined, mount, more):
+    work = confined.workspace
+    private = [".env", "api/deep/.env.local", "api/tls.key", "conf/linked"]
+    public = [".env.example", "api/.env", "api/a.py", "v/.env/bin/x", "v/site-packages/ca.pem"]
+    for name in private + public:
+        put(work / name)
+    (work / "prod.env").symlink_to("conf/linked")
+    run = mount(f"read={work}", f"read={work}/api/.env", *more)
+    assert [name for name in private + public if run(read(name)).is_error] == private
+    assert f"allow Runner read={work}/.env" in run(read(".env")).error.message
+    for code in (write(".env"), "os.rename('.env', 'x')", "os.link('api/tls.key', 'v/x')"):
+        assert run(code).is_error
+    assert run(write("v/new")).is_error != bool(more)
+
+
+def test_a_running_plugin_never_sees_what_replaces_a_hidden_file_or_appears_beside_it(
+    confined, mount
+):
+    work, user = confined.workspace, confined.root / "user"
+    private = [put(work / ".env"), put(user / ".netrc"), work / ".env.local", user / ".npmrc"]
+    run = mount("read=~")
+    code = f"""
+(ctx.data / 'started').touch()
+while not (ctx.data / 'go').exists(): pass
+value = subprocess.run(['cat', *{list(map(str, private))}], capture_output=True, text=True).stdout
+"""
+    data = Path(run("value = str(ctx.data)").value)
+
+    def meanwhile():
+        eventually((data / "started").exists)
+        for path in private:
+            save(path, "private")
+        put(data / "go")
+
+    with ThreadPoolExecutor() as pool:
+        pool.submit(meanwhile)
+        assert run(code).value == ""
+
+
+@pytest.mark.parametrize("more", [[], ["write"]])
+def test_each_call_sees_the_workspace_as_it_is_but_for_its_secrets(confined, mount, more):
+    work = confined.workspace
+    put(work / ".env"), put(work / "notes"), put(work / "src/a.txt")
+    run = mount(*more)
+    run("sys.kept = 'state'")
+    save(work / "src/a.txt", "saved")
+    assert run(f"{read('src/a.txt')}; value += sys.kept").value == "savedstate"
+    save(work / "notes", "saved"), put(work / "new")
+    assert [run(read(name)).value for name in ("notes", "new")] == ["saved", "original"]
+    for name in (".env", "src/.env"):
+        save(work / name, "private")
+        assert run(read(name)).is_error
+
+
+def test_a_process_that_misses_a_file_is_unloaded_before_the_next_one_mounts(machine, mount):
+    put(machine.workspace / ".env")
+    run = mount(
+        apply="sys.files = os.listdir(ctx.data); ctx.on('dispose', (ctx.data / 'left').touch)"
+    )
+    put(machine.workspace / "new")
+    assert run("value = sys.files").value == ["left"]
+
+
+def test_a_plugin_is_ended_in_a_call_when_a_secret_appears_within_its_reach(confined, mount):
+    (confined.workspace / "src").mkdir()
+    failure = mount("write")("Path('src/.env').touch(); time.sleep(30)").error.message
+    assert f"was ended, since {confined.workspace}/src/.env is now hidden" in failure
 
 
 def test_a_workspace_that_holds_the_home_is_not_given(confined, mount):

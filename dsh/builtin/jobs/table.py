@@ -36,6 +36,8 @@ class Job:
     def status(self) -> str:
         if not self.process.has_ended:
             return "running"
+        if lapse := self.process.lapse:
+            return f"stopped, since {lapse}; start it again if you need it"
         code = self.process.exit_code
         return self.stopped or ("its sandbox did not start" if code is None else f"exit {code}")
 
@@ -147,5 +149,5 @@ class Jobs:
         if (root := job.session and job.session.root) and not job.is_logged:
             job.is_logged = True
             with suppress(DshError):  # the session may have been closed
-                data = {"job_id": job.id, "status": job.status, "stopped": bool(job.stopped)}
-                root.append("job/end", data)
+                stopped = bool(job.stopped or job.process.lapse)
+                root.append("job/end", {"job_id": job.id, "status": job.status, "stopped": stopped})

@@ -3,7 +3,7 @@
 import os
 import re
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from dsh import ToolError
@@ -18,21 +18,24 @@ class GitPaths:
         self._workspace = workspace
         self._answers: dict[tuple[Path, str], tuple[object, str]] = {}
 
-    def protected(self, below: Found) -> Iterator[Path]:
+    def protected(self, below: Found, is_exempt: Callable[[Path], bool] | None) -> Iterator[Path]:
+        """`is_exempt` is asked about each git directory."""
         config_home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
         yield from (Path(os.path.expanduser("~/.gitconfig")), Path(config_home, "git", "config"))
         above = [self._workspace, *self._workspace.parents]
-        yield from below.bare
+        yield from (each for each in below.bare if not (is_exempt and is_exempt(each)))
         trees = [tree for tree in [*above, *below.trees] if os.path.lexists(tree / ".git")]
         seen = set()
         for tree in trees:
             if (real := os.path.realpath(tree)) in seen:
                 continue
             seen.add(real)
+            own = _pointer(tree / ".git", "gitdir: ") or tree / ".git"
+            if is_exempt and is_exempt(own):
+                continue
             # All of it, not only hooks/ and config: a new `commondir` file redirects both, and
             # a rebase's to-do list holds commands.
             yield tree / ".git"
-            own = _pointer(tree / ".git", "gitdir: ") or tree / ".git"
             common = _pointer(own / "commondir", "") or own
             # A worktree may lie inside its bare repository.
             yield from (x for x in (own, common) if not within(tree, x.resolve()))

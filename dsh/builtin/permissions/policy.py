@@ -1,6 +1,7 @@
 """What each mode lets a call read and write without asking."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from dsh.builtin.permissions.git import GitPaths
 from dsh.builtin.permissions.hard_links import HardLinks
 from dsh.builtin.permissions.modes import Mode
 from dsh.builtin.permissions.stores import Stores
-from dsh.builtin.permissions.survey import SHALLOW_DIRECTORIES, Found, Survey
+from dsh.builtin.permissions.survey import EXAMPLES, SHALLOW_DIRECTORIES, Found, Survey
 from dsh.builtin.sandbox.contract import Grant
 from dsh.builtin.sandbox.paths import holds_home, route, within
 
@@ -38,7 +39,7 @@ class Policy:
 
     def unreadable(self) -> list[Path]:
         """What a search must pass over."""
-        return [] if self.mode == "full-access" else [*self._stores.hidden(), _PROC]
+        return [] if self.mode == "full-access" else [*self.stores(), _PROC]
 
     def against_reading(self, path: Path) -> str | None:
         if within(path, _PROC):
@@ -65,16 +66,17 @@ class Policy:
     def grant_to_read(self) -> Grant:
         for name in ("keys", "sessions", "checkpoints"):  # only what exists can be hidden
             (self._ctx.home / name).mkdir(mode=0o700, parents=True, exist_ok=True)
-        hidden = list(self._stores.hidden())
+        hidden = self.stores()
         opened = [x for x in self._stores.opened() if any(within(x, each) for each in hidden)]
         return Grant(self.temp, None, (), hidden, opened)
 
-    def grant(self) -> tuple[Grant, str | None]:
-        """What a command may touch now, and the reason if that leaves out the workspace."""
+    def grant(self, is_own: Callable[[Path], bool] | None = None) -> tuple[Grant, str | None]:
+        """What a command may touch now, and the reason if that leaves out the workspace.
+        `is_own` tells the git directories that a running one made itself."""
         reading = self.grant_to_read()
         if why := self._against_workspace({}):
             return reading, why
-        protected = self._protected(found := self._survey.look(), reading.hidden)
+        protected = self._protected(found := self._survey.look(), reading.hidden, is_own)
         if not self._against_workspace(protected):
             # Only from commands: the file tools replace a file, and so leave its other names be.
             protected |= {x: f"{x} {_LINKED}" for x in self._links.paths(found, protected)}
@@ -82,6 +84,25 @@ class Policy:
             return reading, why
         outermost = [path for path in protected if protected.keys().isdisjoint(path.parents)]
         return reading._replace(workspace=self._workspace, protected=outermost), None
+
+    def stores(self) -> list[Path]:
+        return list(self._stores.hidden())
+
+    def store_places(self) -> list[Path]:
+        return self._stores.places()
+
+    def secret_files(self) -> list[Path]:
+        """The workspace's, resolved, and its directories that cannot be searched for them."""
+        if holds_home(self._workspace):
+            return []
+        found = []
+        for listing in self._survey.own_directories():
+            if listing.secret_files:
+                real = map(os.path.realpath, filter(os.path.isfile, listing.secret_files))
+                found += [Path(each) for each in real if not each.endswith(EXAMPLES)]
+            elif listing.is_closed:
+                found.append(Path(listing.path))
+        return found
 
     def git_directories(self) -> list[Path]:
         """Those whose data a command may ask to write."""
@@ -107,7 +128,9 @@ class Policy:
             )
         return next((why for x, why in protected.items() if within(self._workspace, x)), None)
 
-    def _protected(self, found: Found, hidden: Iterable[Path]) -> dict[Path, str]:
+    def _protected(
+        self, found: Found, hidden: Iterable[Path], is_own: Callable[[Path], bool] | None = None
+    ) -> dict[Path, str]:
         """What later runs unconfined, as far as it meets the workspace, and why it is kept."""
         home = self._ctx.home
         kinds = {
@@ -115,7 +138,9 @@ class Policy:
             "holds plugins' data": [self._ctx.data_root],
             "is hidden, as it may hold secrets": hidden,
             _LOADED: self._ctx.trusted_paths,
-            "holds hooks or configuration for git": dict.fromkeys(self._git.protected(found)),
+            "holds hooks or configuration for git": dict.fromkeys(
+                self._git.protected(found, is_own)
+            ),
         }
         return {
             step: f"{step} {kind}"

@@ -72,6 +72,11 @@ class Stores:
     def opened(self) -> list[Path]:
         return [Path(os.path.realpath(path)) for path in self._allowed]
 
+    def places(self) -> list[Path]:
+        """Where each store is, or would be if it were made, links resolved."""
+        found = {Path(os.path.realpath(x)) for x in (*self._own, *self._readable, *self._opaque)}
+        return [x for x in found.difference(self.opened()) if not within(self._user, x)]
+
     def hidden(self) -> dict[Path, str]:
         """The stores that exist now, links resolved, each with the name that it goes by."""
         places = {path: str(path) for path in self._own}

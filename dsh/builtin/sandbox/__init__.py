@@ -9,19 +9,23 @@ import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from dsh import Context, DshError, Launch, ProcessResult, Reach, Session, ToolCall, ToolError
 from dsh.builtin.sandbox import caches, process, variables
 from dsh.builtin.sandbox.backends import Backends
-from dsh.builtin.sandbox.contract import Backend
-from dsh.builtin.sandbox.enclosure import grant_of
+from dsh.builtin.sandbox.contract import Backend, Grant
 from dsh.builtin.sandbox.live import Live
+from dsh.builtin.sandbox.paths import holds_home
 
 if TYPE_CHECKING:
-    from dsh import Background
+    from dsh import Background, Enclosure
+    from dsh.builtin.sandbox.view import View
 
+# Seals take long to set up, so a command gets them only if it may run for longer than this.
+_BRIEF_SECONDS = 120
 _APART = "Later commands cannot connect to a port that it opens"
 
 
@@ -52,7 +56,8 @@ class Sandbox(Backends):
         live = self._live(lambda text: self._ctx.emit("tools/output", call, text))
         with ExitStack() as held:
             held.callback(live.stop)
-            launch = self._confine(call, backend, command, env, held)
+            grant = self._grant(call, is_lasting=timeout > _BRIEF_SECONDS) if backend else None
+            launch = _confine(backend, grant, command, env, held)
             try:
                 ending = await process.run(launch, timeout, live.add)
             except asyncio.CancelledError:
@@ -72,6 +77,8 @@ class Sandbox(Backends):
         pass_env: Collection[str] = (),
     ) -> Background:
         from dsh.builtin.sandbox.background import Running
+        from dsh.builtin.sandbox.own_repositories import OwnRepositories
+        from dsh.builtin.sandbox.view import View
 
         call, backend, command = await self._judge(by, argv, cwd, pass_env)
         backend = backend and self.backend  # a job gets no second try
@@ -79,24 +86,29 @@ class Sandbox(Backends):
         if sys.platform != "linux":
             notes.append("A process that leaves its process group will outlive dsh.")
         with ExitStack() as held:
-            launch = self._confine(call, backend, command, env, held)
-            if backend is None:
+            if backend:
+                own = OwnRepositories()
+                grant = own.observe(self._grant(call, is_lasting=True), backend)
+                launch = _confine(backend, grant, command, env, held)
+                look = partial(self._lapse, call, View(grant, backend), own.include)
+            else:
+                launch, look = _confine(None, None, command, env, held), None
                 held.enter_context(self._ctx.require("permissions").unconfined_job())
             name = backend.name if backend else None
             running = Running(launch, held, name, notes, self._live(None))
-        self._ctx.spawn(_until_unloaded(running))
+        self._ctx.spawn(running.keep(look))
         return running
 
     def enclose(
         self, command: Launch, reach: Reach, session: Session | None = None
-    ) -> AbstractContextManager[Launch]:
+    ) -> AbstractContextManager[Enclosure]:
+        from dsh.builtin.sandbox.enclosure import Enclosed
+
         if self.backend is None:
             raise DshError(self.absence)
         policy = self._ctx.require("permissions").policy(session)
-        of_commands = policy.grant()[0] if reach.writes_workspace else policy.grant_to_read()
-        grant = grant_of(reach, of_commands, self._ctx.workspace.resolve())
-        cwd = command.cwd if command.cwd.resolve() in grant.opened else reach.temp
-        return self.backend.confine(command._replace(cwd=cwd), grant)
+        workspace = self._ctx.workspace.resolve()
+        return Enclosed(command, reach, policy, workspace, self.backend).entered()
 
     async def _judge(
         self, by: ToolCall | Session, argv: Sequence[str], cwd: str | Path, passed: Collection[str]
@@ -118,23 +130,23 @@ class Sandbox(Backends):
         given["TMPDIR"] = str(permissions.temp(call.session))
         return call, backend, Launch(argv, directory, given)
 
-    def _confine(
-        self,
-        call: ToolCall,
-        backend: Backend | None,
-        command: Launch,
-        env: Mapping[str, str] | None,
-        held: ExitStack,
-    ) -> Launch:
-        if backend is None:
-            return command._replace(env={**command.env, **(env or {})})
-        grant = self._ctx.require("permissions").grant(call)
+    def _grant(self, call: ToolCall, is_lasting: bool) -> Grant:
+        permissions = self._ctx.require("permissions")
+        grant: Grant = permissions.grant(call)
         if not grant.network:
             root = call.session and call.session.root
             grant = grant._replace(join_network=self._loopbacks.get(root))
-        given = dict(command.env)
-        given |= {**caches.settings(grant, command.cwd, given), **(env or {})}
-        return held.enter_context(backend.confine(command._replace(env=given), grant))
+        if not is_lasting:
+            return grant
+        from dsh.builtin.sandbox.seals import sealed
+
+        workspace, policy = self._ctx.workspace.resolve(), permissions.policy(call.session)
+        live = [] if holds_home(workspace) else [workspace]
+        return sealed(grant, [*policy.store_places(), *grant.hidden], live)
+
+    def _lapse(self, call: ToolCall, view: View, is_own: Callable[[Path], bool]) -> str | None:
+        policy = self._ctx.require("permissions").policy(call.session)
+        return None if policy.mode == "full-access" else view.lapse(policy.grant(is_own)[0])
 
     def _open_loopback(self, call: ToolCall, backend: Backend | None) -> list[str]:
         """Have later commands share a job's network. Returns what to say where they will not."""
@@ -156,11 +168,18 @@ class Sandbox(Backends):
         return Live(show, self._ctx.require("permissions").secret_files.read_changed)
 
 
-async def _until_unloaded(running: Background) -> None:
-    try:
-        await running.wait()
-    finally:
-        running.kill()
+def _confine(
+    backend: Backend | None,
+    grant: Grant | None,
+    command: Launch,
+    env: Mapping[str, str] | None,
+    held: ExitStack,
+) -> Launch:
+    if backend is None or grant is None:
+        return command._replace(env={**command.env, **(env or {})})
+    given = dict(command.env)
+    given |= {**caches.settings(grant, command.cwd, given), **(env or {})}
+    return held.enter_context(backend.confine(command._replace(env=given), grant))
 
 
 def _result(ending: process.Ending, backend: str | None) -> ProcessResult:

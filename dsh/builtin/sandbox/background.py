@@ -3,11 +3,13 @@
 import asyncio
 import os
 import subprocess
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from dsh import Launch, with_keeper
 from dsh.builtin.sandbox.live import Live
 from dsh.builtin.sandbox.process import GRACE_SECONDS, Capture, start
+from dsh.builtin.sandbox.view import first_lapse
 
 _KILL_SECONDS = 5
 
@@ -19,6 +21,7 @@ class Running:
         """What is `held` is released when the process has ended."""
         self.sandbox, self.notes = sandbox, notes
         self.exit_code: int | None = None
+        self.lapse: str | None = None
         self._live, self._status = live, launch.status
         theirs, ours = os.pipe()
         self._lifeline = held.enter_context(open(ours, "wb", buffering=0))  # noqa: SIM115
@@ -36,6 +39,24 @@ class Running:
 
     async def wait(self) -> None:
         await self._ended.wait()
+
+    async def keep(self, look: Callable[[], str | None] | None) -> None:
+        """Kill it when `look` finds a reason to, or when this is cancelled."""
+
+        async def watch(look: Callable[[], str | None]) -> None:
+            try:
+                why = await first_lapse(look)
+                self.lapse = None if self.has_ended else why
+            finally:
+                self.kill()
+
+        watching = look and asyncio.create_task(watch(look))
+        try:
+            await self.wait()
+        finally:
+            self.kill()
+            if watching:
+                watching.cancel()
 
     def read(self) -> str:
         self._live.learn_secrets()

@@ -7,13 +7,14 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Final
 
 from dsh import DshError, Launch
 from dsh.builtin.sandbox import seccomp
 from dsh.builtin.sandbox.broker import git_service, serving
 from dsh.builtin.sandbox.contract import GUARANTEES, Grant
 from dsh.builtin.sandbox.fixes import INSTALL, fix
-from dsh.builtin.sandbox.paths import entries, find_program, within
+from dsh.builtin.sandbox.paths import entries, find_program, mount_point, within
 from dsh.builtin.sandbox.process import OfThread
 from dsh.builtin.sandbox.sockets import OwnSockets
 
@@ -34,6 +35,7 @@ posix._exit(0)
 
 class Bubblewrap:
     name = "bubblewrap"
+    means: Final = "mounts"
     guarantees = [
         *GUARANTEES,
         "They have no network but a loopback of their own, and reach none of the machine's "
@@ -84,6 +86,8 @@ class Bubblewrap:
         env = dict(command.env)
         for name in [name for name in env if name.startswith("LD_")]:
             argv += ["--setenv", name, env.pop(name)]
+        if any(within(each, self._workspace) for each in grant.sealed):
+            env["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1"  # a sealed directory is one of its own
 
         unix = grant.own_sockets and self._is_plain and self._sockets.works
         rules = seccomp.isolation(seccomp.INTERNET, unix)
@@ -113,7 +117,7 @@ class Bubblewrap:
     def _preparation(self, grant: Grant, unix: bool) -> Iterator[Callable[[], None]]:
         """What must happen before bwrap starts, which can neither join a network nor broker."""
         with ExitStack() as stack:
-            services = git_service(grant, self._workspace, stack)
+            services = [*grant.observers, *git_service(grant, self._workspace, stack)]
             services += [self._sockets.service(grant, not grant.network)] if unix else []
             install = stack.enter_context(serving(services)) if services else None
 
@@ -128,13 +132,16 @@ def _view(grant: Grant, passed: list[int]) -> list[str]:
     """The mounts, the outermost first, since each covers what was beneath it.
 
     An empty directory or file takes the place of a hidden one: tools take those in their stride.
+    A sealed directory is an empty one too, with a mount for each of its entries.
     """
-    reading = dict(grant.reading())
-    ways = {path: "--ro-bind" if readable else "hide" for path, readable in reading.items()}
+    ways = {path: "--ro-bind" if readable else "hide" for path, readable in grant.reading()}
     mounts = _mounts(grant.workspace, grant.protected) if grant.workspace else {}
-    for path, writable in mounts.items():
-        if next((reading[x] for x in (path, *path.parents) if x in reading), True):
-            ways[path] = "--bind" if writable else "--ro-bind"
+    for path in filter(grant.readable(), mounts):
+        ways[path] = "--bind" if mounts[path] else "--ro-bind"
+    for directory in grant.sealed:
+        # One that cannot be examined, such as a dead network mount, would fail the start.
+        shown = filter(os.path.lexists, directory.iterdir())
+        ways = dict.fromkeys(shown, "--ro-bind-try") | ways | {directory: "hide"}
     words, covers = [], []
     for path, way in sorted((ways | dict.fromkeys(grant.writable(), "--bind")).items()):
         if way != "hide":
@@ -144,6 +151,8 @@ def _view(grant: Grant, passed: list[int]) -> list[str]:
         elif path.is_dir():
             words += ["--tmpfs", str(path)]
             covers += ["--remount-ro", str(path)]  # last, so that mount points can be made in it
+        elif grant.hides_names:  # a device cannot be opened here, so a plugin gets an error
+            words += ["--ro-bind", os.devnull, str(path)]
         else:
             passed.append(os.open(os.devnull, os.O_RDONLY))
             words += ["--ro-bind-data", str(passed[-1]), str(path)]
@@ -154,9 +163,7 @@ def _mounts(workspace: Path, protected: Sequence[Path]) -> dict[Path, bool]:
     """The paths to mount on themselves, and whether each is writable."""
     mounts = {workspace: True}
     for path in protected:
-        held = path
-        while os.path.islink(held) or not os.path.exists(held):
-            held = held.parent
+        held = mount_point(path)
         mounts[held] = False
         # A mount point cannot be renamed, so nothing on the way can be swapped for a copy.
         writable = [parent for parent in held.parents if within(parent, workspace)]

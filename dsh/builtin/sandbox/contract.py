@@ -3,9 +3,12 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from dsh import Launch
+
+if TYPE_CHECKING:
+    from dsh.builtin.sandbox.broker import Service
 
 
 class Grant(NamedTuple):
@@ -31,6 +34,10 @@ class Grant(NamedTuple):
     """Git directories whose data it may write, and nothing else in them."""
     join_network: Callable[[], None] | None = None
     """From `Backend.loopback`."""
+    sealed: Sequence[Path] = ()
+    """Read-only directories in which it gets only the entries that are there now."""
+    observers: Sequence["Service"] = ()
+    """They hear of its system calls, and answer none. Only for a backend that `writes_git`."""
 
     def writable(self) -> list[Path]:
         """The places that are the command's own, wherever they lie."""
@@ -45,16 +52,24 @@ class Grant(NamedTuple):
                 rules[path] = not above
         return list(rules.items())
 
+    def readable(self) -> Callable[[Path], bool]:
+        """A test for resolved paths."""
+        rules = dict(self.reading())
+        return lambda path: next((rules[x] for x in (path, *path.parents) if x in rules), True)
+
 
 class Backend(Protocol):
     name: str
+    means: Literal["mounts", "rules", "names"]
+    """How it keeps a path from a process: by a mount over it, by rules for the files around it,
+    or by its name."""
     guarantees: list[str]
     enclosed: list[str]
     """What it guarantees of an isolated plugin, besides `ENCLOSED`."""
     advice: str
     """What to add to a denial."""
     writes_git: bool
-    """Whether it can honour `Grant.git`."""
+    """Whether it can honour `Grant.git`, for which dsh must hear its system calls."""
 
     def probe(self) -> None:
         """Raises, with the cause and the fix, if it is installed and yet does not work."""
@@ -69,8 +84,10 @@ GUARANTEES = [
     "Commands write only in the workspace and a private temporary directory.",
     "They cannot change DSH_HOME, dsh, plugin sources, patch files, or git's hooks and config.",
     "They cannot read credential stores, such as ~/.ssh, nor dsh's keys, logs and checkpoints.",
+    "A job is stopped if something within its reach comes to be hidden or protected.",
 ]
 ENCLOSED = [
     "Isolated plugins read only the system's files, their own, the workspace and what you allow.",
+    "They cannot read the workspace's files of secrets, such as .env, unless you name one.",
     "They write only their data and a temporary directory, and have no network unless allowed.",
 ]

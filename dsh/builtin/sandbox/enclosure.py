@@ -1,15 +1,25 @@
 """The grant of an enclosed program. A command sees all but what is hidden; this, the reverse."""
 
+from __future__ import annotations
+
 import os
 import pwd
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from dsh import Reach
-from dsh.builtin.sandbox.contract import Grant
-from dsh.builtin.sandbox.paths import entries, holds_home, route, within
+from dsh import Enclosure, Launch, Reach
+from dsh.builtin.sandbox.contract import Backend, Grant
+from dsh.builtin.sandbox.own_repositories import OwnRepositories
+from dsh.builtin.sandbox.paths import entries, few_enough, holds_home, route, within
+from dsh.builtin.sandbox.seals import sealed
+from dsh.builtin.sandbox.view import REST, Entries, View, first_lapse, fixed_directories
+
+if TYPE_CHECKING:
+    from dsh.builtin.permissions.policy import Policy
 
 # The directories under / that hold programs, libraries and their settings, and nobody's files.
 _SYSTEM = """
@@ -23,7 +33,82 @@ _ELSEWHERE = """
 """
 
 
-def grant_of(reach: Reach, of_commands: Grant, workspace: Path) -> Grant:
+class Enclosed:
+    launch: Launch
+    secret_files: Sequence[Path]
+
+    def __init__(
+        self, command: Launch, reach: Reach, policy: Policy, workspace: Path, backend: Backend
+    ) -> None:
+        self._command, self._reach, self._policy = command, reach, policy
+        self._workspace, self._backend = workspace, backend
+        self._own, self._look_at = OwnRepositories(), 0.0
+
+    @contextmanager
+    def entered(self) -> Iterator[Enclosure]:
+        grant, self.secret_files = self._grant()
+        places = [*self._policy.store_places(), *self.secret_files]
+        self._first = grant = self._own.observe(sealed(grant, places, live=[]), self._backend)
+        # Before the backend lists them, so that no change is missed.
+        fixed = fixed_directories(grant, self._backend) - {Path("/")}
+        self._entries = Entries(fixed, ignored={*grant.hidden, *places} - {*grant.opened})
+        cwd = self._command.cwd if self._command.cwd.resolve() in grant.opened else grant.temp
+        with self._backend.confine(self._command._replace(cwd=cwd), grant) as self.launch:
+            self._view = View(grant, self._backend)
+            yield self
+
+    def lapse(self, afresh: bool) -> str | None:
+        if not afresh and time.monotonic() < self._look_at:
+            return None
+        start = time.process_time()
+        why = self._look()
+        self._look_at = time.monotonic() + REST * (time.process_time() - start)
+        return why
+
+    async def lapsed(self) -> str:
+        return await first_lapse(self._look)
+
+    def is_stale(self) -> bool:
+        return self._entries.have_changed()
+
+    def _look(self) -> str | None:
+        if self._first.workspace:
+            return self._view.lapse(self._grant()[0])
+        return self._view.exposure([*self._policy.stores(), *self._secrets()], self._first.opened)
+
+    def _grant(self) -> tuple[Grant, list[Path]]:
+        policy, reach = self._policy, self._reach
+        writes = reach.writes_workspace
+        of_commands = policy.grant(self._own.include)[0] if writes else policy.grant_to_read()
+        grant = _grant_of(reach, of_commands, self._workspace)
+        secrets = [x for x in filter(grant.readable(), self._secrets()) if x not in grant.opened]
+        return _without(grant, secrets), secrets
+
+    def _secrets(self) -> list[Path]:
+        """Not one of the system's files that a link named `ca.pem` leads to."""
+        if not (found := self._policy.secret_files()):
+            return []
+        given, own = [self._workspace, *self._reach.read], [self._reach.temp, *self._reach.write]
+        inside = (path for path in found if any(within(path, x) for x in given))
+        return [path for path in inside if not any(within(path, x) for x in own)]
+
+
+def _without(grant: Grant, secrets: list[Path]) -> Grant:
+    """They are protected too, or the program could give one another name."""
+    hidden = []
+    for path in map(Path, few_enough(sorted(map(str, secrets)))):
+        # A directory cannot stand in for its files where a grant would open them again.
+        is_opened = any(within(each, path) for each in grant.opened)
+        hidden += [x for x in secrets if within(x, path)] if is_opened else [path]
+    kept = {
+        *grant.protected,
+        *(x for x in hidden if grant.workspace and within(x, grant.workspace)),
+    }
+    outermost = sorted(path for path in kept if kept.isdisjoint(path.parents))
+    return grant._replace(hidden=[*grant.hidden, *hidden], protected=outermost)
+
+
+def _grant_of(reach: Reach, of_commands: Grant, workspace: Path) -> Grant:
     """Never more than a command of the same session has, but for the places in `reach`."""
     private = [*of_commands.hidden, *_existing(reach.hide)]
     rest = (each for each in entries(Path("/")) if each.name not in _SYSTEM.split())

@@ -6,6 +6,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Final
 
 from dsh import Launch
 from dsh.builtin.sandbox import metadata, seccomp
@@ -28,6 +29,7 @@ _NODE_CACHES = (".cache", ".tmp", ".vite", ".vite-temp")
 
 class Landlock:
     name = "landlock"
+    means: Final = "rules"
     advice = (
         "Landlock cannot carve a path out, so in a directory that holds a protected one (such as "
         "a repository's top level) commands cannot create, remove or rename entries, though the "
@@ -67,7 +69,8 @@ class Landlock:
 
         with ExitStack() as stack:
             ruleset = stack.enter_context(self._ruleset(writable, grant))
-            services = [*git_service(grant, self._workspace, stack), metadata.service(writable)]
+            services = [*grant.observers, *git_service(grant, self._workspace, stack)]
+            services.append(metadata.service(writable))
             services += [self._sockets.service(grant, has_own_network=False)] if unix else []
             install_broker = stack.enter_context(serving(services))
 
@@ -129,10 +132,10 @@ def _make_node_caches(grant: Grant) -> None:
 
 def _readable(grant: Grant) -> Iterator[Path]:
     hidden = {path for path, readable in grant.reading() if not readable}
-    yield from carve(Path("/"), hidden | {Path("/dev")})
+    yield from carve(Path("/"), hidden | {Path("/dev")}, grant.sealed)
     yield from () if grant.hides_names else carve(Path("/dev/shm"), hidden)
     for path in grant.opened:
-        yield from carve(path, {each for each in hidden if path in each.parents})
+        yield from carve(path, {each for each in hidden if path in each.parents}, grant.sealed)
 
 
 def _allow(ruleset: int, path: Path, rights: int) -> None:

@@ -49,6 +49,13 @@ def entries(directory: Path) -> list[Path]:
         return []
 
 
+def mount_point(path: Path) -> Path:
+    """The path or, since nothing can be mounted on a link or a missing one, what holds it."""
+    while os.path.islink(path) or not os.path.exists(path):
+        path = path.parent
+    return path
+
+
 def stamp(directory: str | Path) -> tuple[int, int] | None:
     """What differs after any change to its entries. None if it is gone, or changed so lately
     that the next change could bear the same time."""
@@ -80,9 +87,10 @@ def at_most(limit: int, paths: list[str]) -> list[str]:
     return kept
 
 
-def carve(root: Path, excluded: Collection[Path]) -> Iterator[Path]:
-    """The fewest existing paths that cover all of `root` but `excluded` and what leads to it."""
-    leading = {parent for path in excluded for parent in path.parents}
+def carve(root: Path, excluded: Collection[Path], split: Collection[Path] = ()) -> Iterator[Path]:
+    """The fewest existing paths that cover all of `root` but `excluded` and what leads to it.
+    A directory in `split` is covered by its entries too."""
+    leading = {parent for path in (*excluded, *split) for parent in path.parents} | {*split}
     pending = [] if any(within(root, path) for path in excluded) else [root]
     for path in pending:
         if path in excluded:  # even if it leads to another that is

@@ -4,6 +4,7 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Final
 
 from dsh import Launch
 from dsh.builtin.sandbox.contract import GUARANTEES, Grant
@@ -25,6 +26,7 @@ _NETWORK = """(allow network* (remote ip) (local ip))
 
 class Seatbelt:
     name = "sandbox-exec"
+    means: Final = "names"
     guarantees = [
         *GUARANTEES,
         "They have no network, no loopback and no Unix sockets.",

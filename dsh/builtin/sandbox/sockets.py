@@ -4,7 +4,6 @@ A filter cannot read an address, and a read-only mount does not stop a connectio
 every connection itself, on the command's own socket.
 """
 
-import ctypes
 import errno
 import os
 import re
@@ -19,11 +18,10 @@ from pathlib import Path
 from dsh.builtin.sandbox import seccomp
 from dsh.builtin.sandbox.broker import AT_FDCWD, Notice, Service
 from dsh.builtin.sandbox.contract import Grant
-from dsh.builtin.sandbox.linux import checked, libc, syscall
+from dsh.builtin.sandbox.linux import birth, checked, libc, syscall
 from dsh.builtin.sandbox.paths import within
 
 _PIDFD_OPEN, _PIDFD_GETFD = 434, 438
-_ITSELF, _BIRTH, _BIRTH_AT = 0x1000, 0x800, 80
 _UNIX, _LONGEST_ADDRESS = struct.pack("H", socket.AF_UNIX), 128
 # A file's time comes from a coarser clock than dsh's, and the command may have to wait its turn.
 _EARLY, _LATE = 0.02, 2
@@ -66,7 +64,7 @@ class OwnSockets:
         """By its time of birth, which nobody can set: a command can rename a socket that a
         server of the user's has in the workspace."""
         path = Path(os.readlink(f"/proc/self/fd/{held}"))
-        if (born := _birth(held)) is None:
+        if (born := birth(held)) is None:
             return within(path, grant.temp)
         places = [grant.temp, *filter(None, [grant.workspace])]
         return any(within(path, each) for each in places) and any(
@@ -99,11 +97,3 @@ def _can_borrow() -> bool:
         os.close(syscall(_PIDFD_GETFD, process.fileno(), process.fileno(), 0))
         return True
     return False
-
-
-def _birth(descriptor: int) -> float | None:
-    facts, statx = ctypes.create_string_buffer(256), seccomp.number("statx")
-    assert statx is not None
-    syscall(statx, descriptor, b"", _ITSELF, _BIRTH, facts)
-    seconds, nanoseconds = struct.unpack_from("qI", facts, _BIRTH_AT)
-    return seconds + nanoseconds / 1e9 if struct.unpack_from("I", facts)[0] & _BIRTH else None

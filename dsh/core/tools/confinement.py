@@ -51,7 +51,10 @@ class Launch(NamedTuple):
 
 
 class Reach(NamedTuple):
-    """All that an enclosed program has, besides the system's files and the workspace to read."""
+    """All that an enclosed program has, besides the system's files and the workspace to read.
+
+    The workspace's files of secrets are hidden, but for those that `read` names.
+    """
 
     temp: Path
     read: Sequence[Path] = ()
@@ -63,6 +66,24 @@ class Reach(NamedTuple):
     network: bool = False
 
 
+class Enclosure(Protocol):
+    """A program's sandbox, which cannot follow the files that change after its start."""
+
+    launch: Launch
+    secret_files: Sequence[Path]
+    """Those of the workspace that are hidden from it."""
+
+    def lapse(self, afresh: bool) -> str | None:
+        """Why the program must end now, if it must. Unless `afresh`, a costly look that was taken
+        a moment ago is not repeated."""
+
+    async def lapsed(self) -> str:
+        """Wait until it must."""
+
+    def is_stale(self) -> bool:
+        """Whether it misses a file that it would see if it were started again."""
+
+
 class Background(Protocol):
     """A process that goes on after the call that started it."""
 
@@ -71,6 +92,8 @@ class Background(Protocol):
     """What the backend cannot do for it, in words for the model."""
     exit_code: int | None
     """As a shell gives it, once it has ended. None if its sandbox did not start, or was killed."""
+    lapse: str | None
+    """Why dsh killed it, if something within its reach came to be hidden or protected."""
 
     @property
     def has_ended(self) -> bool: ...
@@ -116,8 +139,8 @@ class Sandbox(Protocol):
 
     def enclose(
         self, command: Launch, reach: Reach, session: Session | None = None
-    ) -> AbstractContextManager[Launch]:
-        """How to start a program that sees only `reach`, in any mode. Hold this while it runs."""
+    ) -> AbstractContextManager[Enclosure]:
+        """The sandbox of a program that sees only `reach`, in any mode. Hold this while it runs."""
 
     def describe(self) -> tuple[str | None, list[str]]:
         """The backend in use, and what it guarantees."""

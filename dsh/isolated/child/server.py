@@ -78,6 +78,7 @@ class Server:
             code,
             [data, request["temp"]],
             request["workspace"],
+            request["hidden"],
             lambda grant: self._pipe.send(denied=grant),
         )
         online = allows(grants, "network")

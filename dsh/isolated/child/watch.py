@@ -23,10 +23,12 @@ class Watch:
         code: Sequence[str],
         writable: Sequence[str],
         workspace: str,
+        hidden: Collection[str],
         tell: Callable[[str], None],
     ) -> None:
-        """`writable` are its data and its temporary directory, which may lie in the workspace."""
-        self._grants, self._tell = grants, tell
+        """`writable` are its data and its temporary directory, which may lie in the workspace.
+        `hidden` are the workspace's files of secrets."""
+        self._grants, self._tell, self._hidden = grants, tell, {*hidden}
         self._code, self._writable, self._workspace = map(roots, (code, writable, [workspace]))
         self._probing = threading.local()
         self._told: set[str] = set()
@@ -65,6 +67,8 @@ class Watch:
             is_meant = "__pycache__" not in path and not inside(self._writable)
             if inside(self._workspace) and is_meant:
                 self.denied("write")
+        elif path in self._hidden:
+            self.denied(f"read={path}")
         elif not (inside((*self._code, *self._writable, *self._workspace)) or self._can_read(path)):
             self.denied(f"read={path}")  # dsh knows whether there is such a file
 

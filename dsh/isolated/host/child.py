@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, contextmanager, suppress
 from typing import Any
 
 from dsh.core.agent.loop import RUNNING
@@ -25,6 +25,7 @@ from dsh.isolated.wire import Message
 DEFAULT_SECONDS = 30.0
 UNLOAD_SECONDS = 7
 MAX_SECRETS = 1000
+_RETIRE_SECONDS = 0.05
 
 
 def patience() -> float:
@@ -54,17 +55,25 @@ class Child:
         self._is_closed = False
         # By whether it may write: a read-only session must not be served by a process that can.
         self._links: dict[bool, tuple[Link, asyncio.Task[DshError | None]]] = {}
+        self._retiring: dict[Link, asyncio.Task[None]] = {}
 
-    async def started(self, session: Session | None = None) -> Link:
+    async def started(self, session: Session | None = None, afresh: bool = False) -> Link:
+        """With `afresh`, the workspace is searched for new secrets however long that takes."""
         agent = RUNNING.get(None)
         session = session or (agent.session if agent else None)
         permissions = self._ctx.get("permissions") if "write" in self._isolation.grants else None
         writes = permissions is not None and permissions.mode(session) != "read-only"
         if self._is_closed:
             raise Down(f"the isolated plugin {self._isolation.package} has been unloaded")
-        if writes not in self._links or not self._links[writes][0].is_up:
+        old, starting = self._links.get(writes, (None, None))
+        leaving = None
+        if old and starting and old.is_up and starting.done() and old.is_outdated(afresh):
+            self._retiring[old] = asyncio.create_task(self._retire(old))
+            # One that is idle goes first, since it may save its state or hold a lock.
+            leaving = None if old.is_busy else self._retiring[old]
+        if old is None or not old.is_up or old in self._retiring:
             link = Link(self._ctx, self._isolation, session, self._hear)
-            self._links[writes] = link, asyncio.create_task(self._start(link))
+            self._links[writes] = link, asyncio.create_task(self._start(link, leaving))
         link, starting = self._links[writes]
         # Shielded, since other calls may be waiting for the same start.
         if failure := await asyncio.shield(starting):
@@ -74,7 +83,7 @@ class Child:
     async def ask(
         self, what: str, seconds: float | None, session: Session | None = None, **details: Any
     ) -> Any:
-        link = await self.started(session)
+        link = await self.started(session, afresh=what == "command")
         with self._explained():
             return await link.ask(what, seconds, session=self.shown.id_of(session), **details)
 
@@ -89,6 +98,10 @@ class Child:
 
     async def close(self) -> None:
         self._is_closed, failures = True, []
+        for link, retiring in list(self._retiring.items()):
+            if link.is_busy:
+                link.stop("has been unloaded")
+            await retiring
         for link, starting in self._links.values():
             try:
                 if link.is_up and starting.done():
@@ -101,7 +114,21 @@ class Child:
         if failures:
             raise DshError(str(failures[0]).partition("failed to clean up: ")[2][:1000])
 
-    async def _start(self, link: Link) -> DshError | None:
+    async def _retire(self, link: Link) -> None:
+        """Let it finish its calls, and unload."""
+        try:
+            while link.is_busy:
+                await asyncio.sleep(_RETIRE_SECONDS)
+            with suppress(Down, Raised):
+                await link.ask("unload", UNLOAD_SECONDS)
+        finally:
+            link.stop("was started again")
+            await link.ended()
+            del self._retiring[link]
+
+    async def _start(self, link: Link, after: asyncio.Task[None] | None) -> DshError | None:
+        if after:
+            await asyncio.wait([after])
         try:
             with self._explained(is_start=True):
                 await self._mount(link)
@@ -145,7 +172,8 @@ class Child:
     def _hear(self, link: Link, message: Message) -> None:
         match message:
             case {"offer": list(offer)}:
-                self._offered(offer)
+                if link not in self._retiring:
+                    self._offered(offer)
             case {"schema": dict() | None as schema} if self.described:
                 self.described(schema)
             case {"denied": str(grant)}:

@@ -48,10 +48,23 @@ class Link:
         self.process = Process(ctx, isolation, session, lambda: self.stop(flood))
         self._reading = asyncio.create_task(self._read())
         self._ended = asyncio.create_task(self._end())
+        self._watching = asyncio.create_task(self._watch())
 
     @property
     def is_up(self) -> bool:
         return not (self._fault or self._reading.done())
+
+    @property
+    def is_busy(self) -> bool:
+        return self.is_up and bool(self._pending)
+
+    def is_outdated(self, afresh: bool) -> bool:
+        """Whether a new process would see other files. If this one sees too much, it is ended."""
+        if (enclosure := self.process.enclosure) is None:
+            return False
+        if why := enclosure.lapse(afresh):
+            self.stop(f"was ended, since {why}")
+        return bool(why) or enclosure.is_stale()
 
     def stop(self, fault: str) -> None:
         """`fault` follows the plugin's name."""
@@ -152,8 +165,13 @@ class Link:
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
             self._fault = f"sent garbage down its pipe ({describe(error)[:100]})"
 
+    async def _watch(self) -> None:
+        if enclosure := self.process.enclosure:
+            self.stop(f"was ended, since {await enclosure.lapsed()}")
+
     async def _end(self) -> None:
         await asyncio.wait([self._reading])
+        self._watching.cancel()
         try:
             how = await self.process.end(0 if self._fault else _EXIT_SECONDS)
             said = self.process.output.last_line

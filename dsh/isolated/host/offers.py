@@ -80,7 +80,8 @@ class Offers:
         async def around(call: ToolCall, next: Next[Any]) -> Any:
             if call.name != name:
                 return await next()
-            await self._child.started(call.session)  # before the tool's own time begins
+            # Before the tool's own time begins.
+            await self._child.started(call.session, afresh=True)
             try:
                 return await next()
             except ToolError as error:

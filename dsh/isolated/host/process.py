@@ -14,7 +14,7 @@ from pathlib import Path
 from dsh.core.context import Context
 from dsh.core.errors import DshError
 from dsh.core.session.log import Session
-from dsh.core.tools.confinement import Launch, Reach
+from dsh.core.tools.confinement import Enclosure, Launch, Reach
 from dsh.core.tools.keeper import with_keeper
 from dsh.isolated.grants import values
 from dsh.isolated.host.output import Output
@@ -35,6 +35,7 @@ class Process:
         flooded: Callable[[], None],
     ) -> None:
         self.backend = backend_for(ctx, isolation)
+        self.enclosure: Enclosure | None = None
         with ExitStack() as held, ExitStack() as theirs:
             # In the home, which no other plugin can be given, whatever directory it works in.
             (ctx.home / "tmp").mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -47,7 +48,8 @@ class Process:
             launch = Launch(argv, ctx.workspace, self._variables(isolation), [their_pipe.fileno()])
             if self.backend:
                 reach = self._reach(ctx, isolation)
-                launch = held.enter_context(ctx.sandbox.enclose(launch, reach, session))
+                self.enclosure = held.enter_context(ctx.sandbox.enclose(launch, reach, session))
+                launch = self.enclosure.launch
             (lifeline, self._lifeline), (printed, their_output) = os.pipe(), os.pipe()
             theirs.callback(os.close, lifeline)
             theirs.callback(os.close, their_output)

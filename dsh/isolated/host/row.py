@@ -74,6 +74,7 @@ class IsolatedRow:
     async def _mount(self, link: Link) -> None:
         ctx, isolation = self._ctx, self._isolation
         key, before, start = self._key(), state_of([self._data]), time.time_ns()
+        enclosure = link.process.enclosure
         inputs = await link.ask(
             "mount",
             patience(),
@@ -96,6 +97,7 @@ class IsolatedRow:
             code=list(map(str, isolation.code)),
             linked=list(map(str, [*isolation.edited, *isolation.projects])),
             temp=str(link.process.temp),
+            hidden=list(map(str, enclosure.secret_files if enclosure else ())),
         )
         offer = self._offers.current
         basis = basis_of(inputs, offer, isolation.trial)
