@@ -4,6 +4,8 @@ import os
 import re
 import subprocess
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from dsh import ToolError
@@ -11,6 +13,10 @@ from dsh.builtin.permissions.survey import Found
 from dsh.builtin.sandbox.git import ask_git
 from dsh.builtin.sandbox.git_data import submodules
 from dsh.builtin.sandbox.paths import entries, within
+
+# As every version of the index spells them. A sparse one leaves out whole directories' entries.
+_SUBMODULE_MODE, _SPARSE = (0o160000).to_bytes(4), b"sdir"
+_MAX_INDEX_BYTES = 32 << 20
 
 
 class GitPaths:
@@ -66,7 +72,8 @@ class GitPaths:
 
     def _configured(self, tree: Path, own: Path, common: Path) -> Iterator[Path]:
         """Each file of configuration, included ones too, and the hooks that they point to."""
-        listing = self._git(tree, own, common / "config", "config", "--list", "--show-origin")
+        ask = partial(self._git, tree, own, "config", "--list", "--show-origin")
+        listing = self._kept(tree, common / "config", ask)
         fields = listing.split("\0")
         for origin, setting in dict.fromkeys(zip(fields[::2], fields[1::2], strict=False)):
             key, _, value = setting.partition("\n")
@@ -85,25 +92,39 @@ class GitPaths:
 
     def _submodules(self, tree: Path, own: Path) -> list[Path]:
         """By the index, which is what git goes by, and to which no command can have added one."""
-        listing = self._git(tree, own, own / "index", "ls-files", "--stage")
-        return [tree / name for name in sorted(submodules(listing))]
 
-    def _git(self, tree: Path, own: Path, source: Path, *args: str) -> str:
-        """Git's answer, which is kept until `source` changes."""
+        def ask() -> str:
+            return self._git(tree, own, "ls-files", "--stage") if _may_have_submodules(own) else ""
+
+        return [tree / name for name in sorted(submodules(self._kept(tree, own / "index", ask)))]
+
+    def _kept(self, tree: Path, source: Path, ask: Callable[[], str]) -> str:
+        """The answer, which is kept until `source` changes."""
         try:
             facts = source.stat()
         except OSError:
             return ""
-        key, stamp = (tree, args[0]), (facts.st_ino, facts.st_ctime_ns, facts.st_size)
+        key, stamp = (tree, source.name), (facts.st_ino, facts.st_ctime_ns, facts.st_size)
         if key not in self._answers or self._answers[key][0] != stamp:
-            self._answers[key] = stamp, self._run(tree, own, args)
+            self._answers[key] = stamp, ask()
         return self._answers[key][1]
 
-    def _run(self, tree: Path, own: Path, args: tuple[str, ...]) -> str:
+    def _git(self, tree: Path, own: Path, *args: str) -> str:
         try:
             return ask_git(tree, own, self._workspace, *args) or ""
         except subprocess.TimeoutExpired:
             raise ToolError(f"git did not answer in {tree}, so its hooks are unknown") from None
+
+
+def _may_have_submodules(git_directory: Path) -> bool:
+    """Most indexes show at a glance that they have none, which saves starting git."""
+    index = git_directory / "index"
+    with suppress(OSError):
+        is_split = any(name.startswith("sharedindex.") for name in os.listdir(git_directory))
+        if not is_split and index.is_file() and index.stat().st_size <= _MAX_INDEX_BYTES:
+            content = index.read_bytes()
+            return _SUBMODULE_MODE in content or _SPARSE in content
+    return True
 
 
 def _pointer(file: Path, prefix: str) -> Path | None:

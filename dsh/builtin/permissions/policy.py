@@ -35,6 +35,7 @@ class Policy:
         self._ctx = ctx
         self._survey, self._git, self._stores, self._links = sources
         self._workspace = ctx.workspace.resolve()
+        self._holds_home = holds_home(self._workspace)
         self.mode, self.temp = mode, temp
 
     def unreadable(self) -> list[Path]:
@@ -93,7 +94,7 @@ class Policy:
 
     def secret_files(self) -> list[Path]:
         """The workspace's, resolved, and its directories that cannot be searched for them."""
-        if holds_home(self._workspace):
+        if self._holds_home:
             return []
         found = []
         for listing in self._survey.own_directories():
@@ -108,7 +109,7 @@ class Policy:
         """Those whose data a command may ask to write."""
         kept = [self._ctx.home, *self._ctx.trusted_paths, *self._stores.hidden()]
         # A whole home would take too long to go through.
-        most = SHALLOW_DIRECTORIES if holds_home(self._workspace) else None
+        most = SHALLOW_DIRECTORIES if self._holds_home else None
         nested = [Path(x.path or "/") for x in self._survey.own_directories(most) if x.is_tree]
         found = self._git.directories(nested)
         return [each for each in found if not any(within(each, x.resolve()) for x in kept)]
@@ -121,7 +122,7 @@ class Policy:
     def _against_workspace(self, protected: dict[Path, str]) -> str | None:
         if self.mode == "read-only":
             return "the permission mode is read-only"
-        if holds_home(self._workspace):
+        if self._holds_home:
             return (
                 "the workspace holds the whole home directory, whose start-up files run "
                 "unconfined (start dsh in a project's directory)"

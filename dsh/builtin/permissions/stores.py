@@ -79,10 +79,10 @@ class Stores:
 
     def hidden(self) -> dict[Path, str]:
         """The stores that exist now, links resolved, each with the name that it goes by."""
-        places = {path: str(path) for path in self._own}
-        for store in filter(os.path.exists, (*self._readable, *self._opaque)):
+        places = {path: str(path) for path in filter(_exists, self._own)}
+        for store in filter(_exists, (*self._readable, *self._opaque)):
             # A dotfile manager leaves links in a store, and the real files somewhere else.
-            places |= {path: str(store) for path in (store, *filter(os.path.islink, _in(store)))}
+            places |= dict.fromkeys((store, *_links_in(store)), str(store))
         resolved = {Path(os.path.realpath(path)): name for path, name in places.items()}
         opened = self.opened()
         return {
@@ -121,6 +121,17 @@ def _places(table: str) -> Iterator[Path]:
         named = os.environ.get(variable, "").split(os.pathsep)  # KUBECONFIG is a list
         for start in filter(None, [*named, _DEFAULTS.get(variable)]):
             yield Path(start).expanduser().absolute() / rest
+
+
+def _exists(path: Path) -> bool:
+    """Most places are empty, and this raises no exception to say so."""
+    return os.access(path, os.F_OK)
+
+
+def _links_in(store: Path) -> list[Path]:
+    with suppress(OSError), os.scandir(store) as found:
+        return [store / each.name for each in found if each.is_symlink()]
+    return []
 
 
 def _in(store: Path) -> list[Path]:

@@ -61,7 +61,11 @@ class Enclosed:
         if not afresh and time.monotonic() < self._look_at:
             return None
         start = time.process_time()
-        why = self._look()
+        # The stores are under seal, and only a writer needs to be kept from what is protected.
+        is_writer = self._first.workspace is not None
+        why = (
+            self._look() if is_writer else self._view.exposure(self._secrets(), self._first.opened)
+        )
         self._look_at = time.monotonic() + REST * (time.process_time() - start)
         return why
 

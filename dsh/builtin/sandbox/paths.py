@@ -27,17 +27,19 @@ def within(path: Path, directory: Path) -> bool:
 
 def route(path: Path) -> list[Path]:
     """Each symbolic link on the way to `path`, then its end: to replace any is to replace it."""
-    links: list[Path] = []
-    here, pending = Path("/"), list(reversed(path.absolute().parts))
+    links: list[str] = []  # as text, since pathlib would take most of the time
+    here, pending = "", list(reversed(str(path.absolute()).split("/")))
     while pending:
-        name = pending.pop()
-        step = here.parent if name == ".." else here / name
+        if (name := pending.pop()) in ("", "."):
+            continue
+        step = here.rpartition("/")[0] if name == ".." else f"{here}/{name}"
         if os.path.islink(step) and len(links) < _MAX_LINKS:
             links.append(step)
-            pending += reversed(step.readlink().parts)
+            pending += reversed((target := os.readlink(step)).split("/"))
+            here = "" if target.startswith("/") else here
         else:
             here = step
-    return [*links, here]
+    return [*map(Path, links), Path(here or "/")]
 
 
 def entries(directory: Path) -> list[Path]:

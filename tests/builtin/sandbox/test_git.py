@@ -2,6 +2,8 @@
 
 import sys
 
+import pytest
+
 from tests.builtin.sandbox.support import git, put, repository
 
 
@@ -11,8 +13,8 @@ def test_status_diff_and_pytest_work_in_a_repository(confined):
     confined.boot().succeeds("echo changed > src/a.txt; touch src/new")
     assert confined.succeeds("git status --short") == " M src/a.txt\n?? src/new\n"
     assert "+changed" in confined.succeeds("git diff")
-    pytest = f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {sys.executable} -m pytest -q"
-    assert "1 passed" in confined.succeeds(pytest)
+    tests = f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {sys.executable} -m pytest -q"
+    assert "1 passed" in confined.succeeds(tests)
     confined.succeeds('cd "$TMPDIR" && git init -q scratch && git -C scratch config a.b c')
 
 
@@ -86,6 +88,15 @@ def test_submodules_and_nested_repositories_are_protected(confined):
         "echo x > remote.git/hooks/update",
     )
     confined.succeeds("touch node_modules/present/src/new other/project/src/new")
+
+
+@pytest.mark.parametrize("form", ["--index-version=4", "--split-index"])
+def test_a_submodule_is_found_in_any_form_of_the_index(machine, form):
+    work = repository(machine.workspace)
+    (work / "absent").mkdir()
+    git(work, "update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},absent")
+    git(work, "update-index", form)
+    machine.boot().denies("mkdir absent/.git")
 
 
 def test_a_repository_is_protected_however_deep_it_lies_and_whenever_it_came(confined):
