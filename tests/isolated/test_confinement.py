@@ -1,5 +1,6 @@
 """What an isolated plugin has, and what each grant adds, on both Linux backends."""
 
+import asyncio
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from dsh import DshError
+from dsh.builtin.sandbox.paths import MAX_PATHS
 from dsh.core.keys import KeyStore
 from tests.builtin.sandbox.support import eventually, put, repository, save
 
@@ -167,6 +169,34 @@ def test_a_process_that_misses_a_file_is_unloaded_before_the_next_one_mounts(mac
     )
     put(machine.workspace / "new")
     assert run("value = sys.files").value == ["left"]
+
+
+def test_a_call_in_progress_ends_in_its_own_process_when_another_has_started(machine, mount):
+    put(machine.workspace / ".env")
+    run = mount(apply="ctx.commands.register('go', lambda *_, go=ctx.data / 'go': go.touch())")
+    data = Path(run("value = str(ctx.data)").value)
+    code = "(ctx.data / 'in').touch()\nwhile not (ctx.data / 'go').exists(): time.sleep(0.01)"
+    ctx, agent = machine.harness.ctx, machine.harness.agent()
+
+    async def both():
+        call = asyncio.ensure_future(ctx.tools.call("python", {"code": f"{code}\nvalue = 'done'"}))
+        while not (data / "in").exists():
+            await asyncio.sleep(0.01)
+        put(machine.workspace / "new")
+        await ctx.commands.run("/go", agent)
+        return await call
+
+    assert machine.harness.run(both()).value == "done"
+    assert run(read("new")).value == "original"
+
+
+def test_a_crowd_of_secret_files_is_hidden_by_its_directory(confined, mount):
+    for number in range(MAX_PATHS + 1):
+        put(confined.workspace / f"tests/keys/{number}.pem")
+    put(confined.workspace / "tests/a.py"), put(confined.workspace / ".env")
+    run = mount()
+    assert run(read("tests/keys/7.pem")).is_error and run(read(".env")).is_error
+    assert run(read("tests/a.py")).value == "original"
 
 
 def test_a_plugin_is_ended_in_a_call_when_a_secret_appears_within_its_reach(confined, mount):

@@ -24,8 +24,6 @@ if TYPE_CHECKING:
     from dsh import Background, Enclosure
     from dsh.builtin.sandbox.view import View
 
-# Seals take long to set up, so a command gets them only if it may run for longer than this.
-_BRIEF_SECONDS = 120
 _APART = "Later commands cannot connect to a port that it opens"
 
 
@@ -56,7 +54,7 @@ class Sandbox(Backends):
         live = self._live(lambda text: self._ctx.emit("tools/output", call, text))
         with ExitStack() as held:
             held.callback(live.stop)
-            grant = self._grant(call, is_lasting=timeout > _BRIEF_SECONDS) if backend else None
+            grant = self._grant(call) if backend else None
             launch = _confine(backend, grant, command, env, held)
             try:
                 ending = await process.run(launch, timeout, live.add)
@@ -88,7 +86,7 @@ class Sandbox(Backends):
         with ExitStack() as held:
             if backend:
                 own = OwnRepositories()
-                grant = own.observe(self._grant(call, is_lasting=True), backend)
+                grant = own.observe(self._sealed_grant(call), backend)
                 launch = _confine(backend, grant, command, env, held)
                 look = partial(self._lapse, call, View(grant, backend), own.include)
             else:
@@ -130,17 +128,17 @@ class Sandbox(Backends):
         given["TMPDIR"] = str(permissions.temp(call.session))
         return call, backend, Launch(argv, directory, given)
 
-    def _grant(self, call: ToolCall, is_lasting: bool) -> Grant:
-        permissions = self._ctx.require("permissions")
-        grant: Grant = permissions.grant(call)
-        if not grant.network:
-            root = call.session and call.session.root
-            grant = grant._replace(join_network=self._loopbacks.get(root))
-        if not is_lasting:
-            return grant
+    def _grant(self, call: ToolCall) -> Grant:
+        grant: Grant = self._ctx.require("permissions").grant(call)
+        root = call.session and call.session.root
+        return grant if grant.network else grant._replace(join_network=self._loopbacks.get(root))
+
+    def _sealed_grant(self, call: ToolCall) -> Grant:
+        """Only for a job: under bubblewrap, a home's seals take ten times as long as a command."""
         from dsh.builtin.sandbox.seals import sealed
 
-        workspace, policy = self._ctx.workspace.resolve(), permissions.policy(call.session)
+        grant, workspace = self._grant(call), self._ctx.workspace.resolve()
+        policy = self._ctx.require("permissions").policy(call.session)
         live = [] if holds_home(workspace) else [workspace]
         return sealed(grant, [*policy.store_places(), *grant.hidden], live)
 
