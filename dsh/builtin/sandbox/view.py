@@ -106,9 +106,10 @@ def fixed_directories(grant: Grant, backend: Backend) -> set[Path]:
 
 async def first_lapse(look: Callable[[], str | None]) -> str:
     """Look again and again, until there is one."""
-    pause = PAUSE_SECONDS
+    costs = [0.0]
     while True:
-        await asyncio.sleep(pause)
+        # The cheaper of the last two, or one sweep for hard links would put the next look off.
+        await asyncio.sleep(max(PAUSE_SECONDS, REST * min(costs)))
         start = time.process_time()
         try:
             # Twice, since a look that met a build's links half made finds one of them shared.
@@ -116,7 +117,7 @@ async def first_lapse(look: Callable[[], str | None]) -> str:
                 return why
         except (DshError, OSError) as error:
             return f"dsh cannot tell what to keep from it ({error})"
-        pause = max(PAUSE_SECONDS, REST * (time.process_time() - start))
+        costs = [costs[-1], time.process_time() - start]
 
 
 def _identity(path: Path) -> object:

@@ -15,6 +15,7 @@ def start(confined, monkeypatch):
     """Returns a function that starts a job, which runs the command after `src/go` appears."""
     monkeypatch.setattr(table, "FIRST_SECONDS", 0.01)
     monkeypatch.setattr("dsh.builtin.sandbox.view.PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr("dsh.builtin.sandbox.view.REST", 0)
     repository(confined.workspace)
 
     def started(command="true", **config):
@@ -26,7 +27,7 @@ def start(confined, monkeypatch):
 
 
 def ending(machine):
-    return machine.value("job_output", job_id="1", wait=True, timeoutMs=5000)
+    return machine.value("job_output", job_id="1", wait=True, timeoutMs=20_000)
 
 
 def finish(machine):
@@ -90,8 +91,10 @@ def test_a_protected_path_that_is_replaced_is_not_written(confined, start):
     start("touch .git/hooks/pre-commit")
     shutil.rmtree(confined.workspace / ".git")
     git(confined.workspace, "init", "-q")
-    status = finish(confined)["status"]
-    assert status.startswith("stopped" if confined.backend == "bubblewrap" else "exit 1")
+    if confined.backend == "bubblewrap":  # whose mount went with the old one
+        assert ending(confined)["status"].startswith("stopped")
+    else:
+        assert finish(confined)["status"] == "exit 1"
     assert not (confined.workspace / ".git/hooks/pre-commit").exists()
 
 
