@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from dsh.core.errors import DshError
 
 _VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
-_CERTIFICATES = (
+CERTIFICATES = (
     "SSL_CERT_FILE",
     "SSL_CERT_DIR",
     "REQUESTS_CA_BUNDLE",
@@ -58,7 +58,7 @@ def network_variables() -> dict[str, str]:
     return {
         name: value
         for name, value in (os.environ | proxy_variables()).items()
-        if name in _CERTIFICATES or (name.lower() in (*_VARIABLES, "no_proxy") and "@" not in value)
+        if name in CERTIFICATES or (name.lower() in (*_VARIABLES, "no_proxy") and "@" not in value)
     }
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from dsh.core.context import Context
 from dsh.core.errors import DshError
+from dsh.core.proxies import CERTIFICATES, network_variables
 from dsh.core.session.log import Session
 from dsh.core.tools.confinement import Enclosure, Launch, Reach
 from dsh.core.tools.keeper import with_keeper
@@ -21,9 +22,6 @@ from dsh.isolated.host.output import Output
 from dsh.isolated.setting import Isolation
 
 _ALWAYS = ("LANG", "LANGUAGE", "PATH", "TZ")
-# Without these, a user behind a proxy would be granted a network that cannot be reached.
-_PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
-_CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
 class Process:
@@ -93,7 +91,7 @@ class Process:
                     link.parent.mkdir(parents=True, exist_ok=True)
                     link.symlink_to(path)
         network = "network" in grants
-        trusted = [Path(os.environ[x]) for x in _CERTIFICATES if network and os.environ.get(x)]
+        trusted = [Path(os.environ[x]) for x in CERTIFICATES if network and os.environ.get(x)]
         read = [*isolation.code, *granted, *trusted]
         data, hide = ctx.take_data(from_another=False), [ctx.home, ctx.data_root, *isolation.hide]
         return Reach(self.temp, read, [data], hide, "write" in grants, network)
@@ -112,11 +110,7 @@ def passed_variables(isolation: Isolation) -> dict[str, str]:
     if "all" in isolation.grants:
         return dict(os.environ)
     given = {n: v for n, v in os.environ.items() if n in _ALWAYS or n.startswith("LC_")}
-    for name, value in os.environ.items() if "network" in isolation.grants else ():
-        is_about_network = name.lower() in _PROXIES or name in _CERTIFICATES
-        if is_about_network and "@" not in value:  # one with a password is a key
-            given[name] = value
-    return given
+    return given | (network_variables() if "network" in isolation.grants else {})
 
 
 def backend_for(ctx: Context, isolation: Isolation) -> str:
