@@ -18,7 +18,8 @@ def list_(as_json: bool) -> None:
 
     records = []
     for found in catalog.summaries(common.home() / "sessions"):
-        task = found.task if as_json else " ".join(found.task.split())[:60]
+        opening = found.task.strip().partition("\n\n")[0]  # a skill's text follows its command
+        task = found.task if as_json else " ".join(opening.split())[:60]
         records.append({**found._asdict(), "updated": local_time(found.updated), "task": task})
     common.listing(records, as_json, "No sessions yet")
 

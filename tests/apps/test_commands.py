@@ -38,7 +38,7 @@ def test_help_tab_unknown_commands_paths_model_and_undo(dsh, terminal):
     chat.prompt("/hello")
     chat.type(" you\r")
     chat.see("WORD to you")
-    ask(chat, "/helo", "there is no command /helo")
+    ask(chat, "/helo", "there is no command /helo (did you mean '/hello'?)")
     ask(chat, "/broken", "/broken of row 'a' (a) failed: ZeroDivisionError")
     ask(chat, "/etc/hosts is wrong", "tokens:")
     assert (dsh.cwd / "f").exists()

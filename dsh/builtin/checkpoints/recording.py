@@ -25,7 +25,8 @@ class Recording:
     def __init__(self, home: Path, workspace: Path, config: Config, session: Session) -> None:
         self._place, self._workspace, self._config = place_of(home, workspace), workspace, config
         asked = (x.text for x in reversed(session.messages) if x.role == "user" and not x.origin)
-        task = " ".join(next(asked, "")[:200].split())[:60]
+        opening = next(asked, "").strip().partition("\n\n")[0]  # a skill's text follows its command
+        task = " ".join(opening[:200].split())[:60]
         self._about = session.id, session.history.turns, task
         self._stop = threading.Event()
         self._open: tuple[Turn, Pulse] | None = None

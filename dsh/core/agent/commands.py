@@ -97,8 +97,9 @@ class Commands(Scoped[Scope]):
                 raise DshError(failure.message, failure.hint)
             return None
         if name not in self._commands:
+            nearest = did_you_mean(f"/{name}", (f"/{each}" for each in self.names()))
             raise DshError(
-                f"there is no command /{name}{did_you_mean(name, self.names())}",
+                f"there is no command /{name}{nearest}",
                 "/help lists them; to send this to the model, start it with another word",
             )
         owner, command = self._commands[name]

@@ -109,11 +109,12 @@ def test_config_reaches_the_wire(ask, server, config, fields):
 def test_a_second_row_gets_neither_deepseeks_key_nor_its_fields(harness, server, echoed):
     with ModelServer(key=None, rules=lambda body: None) as local:
         harness.mount("llm-deepseek")
-        harness.mount("llm-deepseek", {"route": "local", "baseURL": f"{local.url}/v1/?version=2"})
+        url = f"{local.url}/a%2Fb/v1/?version=2"
+        harness.mount("llm-deepseek", {"route": "local", "baseURL": url})
         local.replies += [says(calls=[("a", "echo", {})]), says("done")]
         assert harness.turn(model="local/qwen").text == "done"
     last = local.requests[-1]
-    assert last.path == "/v1/chat/completions?version=2"
+    assert last.path == "/a%2Fb/v1/chat/completions?version=2"
     assert "Authorization" not in last.headers
     assert b"thinking" not in last.raw and b"reasoning" not in last.raw
     assert server.requests == []

@@ -15,7 +15,8 @@ def completions_url(config: Config) -> httpx.URL:
     try:
         base = httpx.URL(config.endpoint)
         if is_http_url(config.endpoint) and base.host and (base.port or 0) < 2**16:
-            return base.copy_with(path=f"{base.path.rstrip('/')}/chat/completions")
+            path = base.raw_path.partition(b"?")[0].decode()  # `path` would turn %2F into a slash
+            return base.copy_with(path=f"{path.rstrip('/')}/chat/completions")
     except httpx.InvalidURL:
         pass
     source = "baseURL" if config.base_url else "DEEPSEEK_BASE_URL"
