@@ -4,7 +4,8 @@ import os
 import re
 import shutil
 import subprocess
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from dsh.core.errors import DshError
 from dsh.plugin_manager.change.imported_files import sweep_records
@@ -27,23 +28,24 @@ def remembered(pointer: Pointer) -> set[str]:
     return {str(number) for numbers in pointer.remembered.values() for number in numbers}
 
 
-def start_emptying_trash(profile: Profile, lock: int) -> subprocess.Popen[bytes] | None:
-    """In a process, which has another core: deleting a generation takes longer than cloning one.
+@contextmanager
+def emptying_trash(profile: Profile, lock: int) -> Iterator[None]:
+    """On another core, since deleting a generation takes longer than cloning one.
 
-    It shares the profile's lock, lest it outlive a killed dsh. What it leaves, `sweep` deletes.
+    `rm` shares the profile's lock, lest it outlive a killed dsh. What it leaves, `sweep` deletes.
     """
     if not (rm := profile.trash.exists() and shutil.which("rm", path=os.defpath)):
-        return None
-    nowhere = subprocess.DEVNULL
-    return subprocess.Popen(
-        [rm, "-rf", profile.trash], stdin=nowhere, stdout=nowhere, stderr=nowhere, pass_fds=[lock]
-    )
+        yield
+        return
+    command, nowhere = [rm, "-rf", str(profile.trash)], subprocess.DEVNULL
+    with subprocess.Popen(command, stdin=nowhere, stdout=nowhere, stderr=nowhere, pass_fds=[lock]):
+        yield
 
 
 def sweep(profile: Profile, keep: int = KEEP) -> list[int]:
     """Clear debris, all but the newest `keep` generations, and wheels that none refers to.
 
-    The generations only move to the trash, which the next change empties while it works.
+    The generations only move to the trash, which the next change empties during its trial.
     """
     pointer = read_pointer(profile)
     numbers = generation_numbers(profile, pointer)

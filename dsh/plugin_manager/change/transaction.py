@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 
 from dsh.core.errors import DshError
 from dsh.core.storage import fsync_path, locked, write_atomic
-from dsh.plugin_manager.change.gc import KEEP, start_emptying_trash, sweep
+from dsh.plugin_manager.change.gc import emptying_trash, sweep
 from dsh.plugin_manager.change.imported_files import finish_following
 from dsh.plugin_manager.change.own_files import PATCH_TEMPLATE
 from dsh.plugin_manager.change.rebuilding import rebuilt
@@ -52,7 +52,7 @@ def transaction(profile: Profile, host: Host, *, create: bool = False) -> Iterat
 class Transaction:
     def __init__(self, profile: Profile, host: Host, lock: int) -> None:
         self.profile, self.host, self.uv = profile, host, Uv(profile.cache, lock=lock)
-        self._emptying = start_emptying_trash(profile, lock)
+        self._lock = lock
         self.staging = Generation.of(profile, "staging")
         self.pointer = Pointer(0, 0, {})
         self._is_new = self._has_switched = False
@@ -130,7 +130,8 @@ class Transaction:
         delete(final.directory)  # a change that was killed just before its switch
         self.staging.move_to(final)
         try:
-            yield staged._replace(generation=final)
+            with emptying_trash(self.profile, self._lock):  # while a trial is waited for
+                yield staged._replace(generation=final)
         finally:
             final.move_to(self.staging)
 
@@ -158,18 +159,13 @@ class Transaction:
             for path in set(self.profile.cache.rglob("*")) - self._cached:
                 delete(path)
         if self.profile.exists():
-            self.sweep()
+            sweep(self.profile)
         elif self._is_new:
             delete(self.profile.generations)
             delete(self.profile.wheels)
             delete(self.profile.imported)
             delete(self.profile.creating_file)
             self.profile.directory.rmdir()
-
-    def sweep(self, keep: int = KEEP) -> list[int]:
-        if self._emptying:
-            self._emptying.wait()
-        return sweep(self.profile, keep)
 
     def blank(self, manifest: Manifest, place: Generation) -> Snapshot:
         """Clear a place to build in. Whatever is left there goes when the transaction ends."""

@@ -6,7 +6,7 @@ from dsh.core.errors import DshError
 from dsh.core.storage import locked
 from dsh.core.terminal import local_time
 from dsh.plugin_manager.change.dead_hosts import collect_hosts
-from dsh.plugin_manager.change.gc import remembered
+from dsh.plugin_manager.change.gc import remembered, sweep
 from dsh.plugin_manager.change.opening import open_host, open_profile
 from dsh.plugin_manager.change.transaction import transaction
 from dsh.plugin_manager.install.trees import delete
@@ -78,7 +78,7 @@ def collect(profile: Profile, keep: int) -> list[int]:
     with transaction(profile, host) as change:
         change.live()
         change.publish()
-        pruned = change.sweep(keep)
+        pruned = sweep(profile, keep)
         delete(profile.trash)
         delete(profile.cache)
         living, kept = collect_hosts(profile.home), remembered(change.pointer)

@@ -9,7 +9,8 @@ from pathlib import Path
 from dsh.core.storage import fsync_path
 
 _PATHS_PER_THREAD = 16
-_MAX_THREADS = 8
+# Cloning keeps a core busy in the kernel, whereas syncing mostly waits for the disk.
+_CLONING_THREADS, _SYNCING_THREADS = min(4, os.cpu_count() or 1), 16
 
 
 def clone(source: str | Path, target: str | Path) -> None:
@@ -19,11 +20,12 @@ def clone(source: str | Path, target: str | Path) -> None:
         present = set()
     except FileExistsError:
         present = set(os.listdir(target))
+    directories = []
     with os.scandir(source) as entries:
         for entry in entries:
             to = f"{target}/{entry.name}"
             if entry.is_dir(follow_symlinks=False):
-                clone(entry.path, to)
+                directories.append(entry.name)
             elif entry.name in present or _is_uv_lock(entry):
                 continue
             elif entry.is_symlink():
@@ -35,6 +37,7 @@ def clone(source: str | Path, target: str | Path) -> None:
                     continue  # a running dsh's half-written bytecode
                 except OSError:  # a file system with no hard links
                     shutil.copy2(entry, to)
+    _for_each(lambda x: clone(f"{source}/{x}", f"{target}/{x}"), directories, _CLONING_THREADS)
 
 
 def sync_tree(root: Path, synced_until: int = 0) -> None:
@@ -49,7 +52,7 @@ def sync_tree(root: Path, synced_until: int = 0) -> None:
                     status = entry.stat()
                     if status.st_nlink == 1 or status.st_mtime_ns > synced_until:
                         files.append(entry.path)
-    _for_each(fsync_path, [*files, *directories])
+    _for_each(fsync_path, [*files, *directories], _SYNCING_THREADS)
 
 
 def delete(path: str | Path) -> None:
@@ -60,9 +63,8 @@ def delete(path: str | Path) -> None:
         os.unlink(path)
 
 
-def _for_each(work: Callable[[str], None], paths: Sequence[str]) -> None:
-    """On several threads, since the time goes in waiting for the disk."""
-    count = min(_MAX_THREADS, len(paths) // _PATHS_PER_THREAD + 1)
+def _for_each(work: Callable[[str], None], paths: Sequence[str], max_threads: int) -> None:
+    count = min(max_threads, len(paths) // _PATHS_PER_THREAD + 1)
     errors: list[OSError] = []
 
     def share(first: int) -> None:
@@ -75,9 +77,11 @@ def _for_each(work: Callable[[str], None], paths: Sequence[str]) -> None:
     threads = [threading.Thread(target=share, args=(first,)) for first in range(1, count)]
     for thread in threads:
         thread.start()
-    share(0)
-    for thread in threads:
-        thread.join()
+    try:
+        share(0)
+    finally:  # even after Ctrl-C, since the caller may go on to delete what they are writing
+        for thread in threads:
+            thread.join()
     if errors:
         raise errors[0]
 
