@@ -9,7 +9,7 @@ from bench.report import Row, per_step
 from bench.sides.ours import Dsh
 from bench.stage import Stage
 
-_PLUGINS, _CALLS = 10, 200
+_PLUGINS, _CALLS, _DIRECTORIES = 10, 200, 1000
 _MORE_ROUNDS = 3  # the differences are near the spread of a few runs
 
 
@@ -27,6 +27,17 @@ def idle(stage: Stage) -> Iterator[Row]:
 
 def calls(stage: Stage) -> Iterator[Row]:
     apart, inside = _with_tool(stage, "--isolated"), _with_tool(stage)
+    first, later = _first_and_later(stage, apart, inside)
+    yield first
+    yield later
+    for dsh in (apart, inside):
+        for number in range(_DIRECTORIES):
+            (dsh.workspace / f"{number // 40}/{number}").mkdir(parents=True)
+    _, later = _first_and_later(stage, apart, inside)
+    yield later._replace(work=f"The same, among {_DIRECTORIES:,} directories")
+
+
+def _first_and_later(stage: Stage, apart: Dsh, inside: Dsh) -> Iterator[Row]:
     jobs = {
         f"{place} {count}": partial(dsh.turn, count)
         for place, dsh in (("apart", apart), ("inside", inside))

@@ -46,8 +46,10 @@ def per_step(long: Sequence[Sample], short: Sequence[Sample], steps: int) -> lis
 
 
 def table(rows: Sequence[Row]) -> str:
-    lines = [_COLUMNS, ("---",) * len(_COLUMNS), *(line for row in rows for line in _lines(row))]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    body = [line for row in rows for line in _lines(row)]
+    width = len(_COLUMNS) - (not any(line[-1] for line in body))  # few rows measure the disk
+    lines = [_COLUMNS, ("---",) * width, *body]
+    return "\n".join(f"| {' | '.join(line[:width])} |" for line in lines)
 
 
 def _lines(row: Row) -> Iterator[tuple[str, ...]]:

@@ -76,9 +76,9 @@ class Stage:
         }
         return {name: agent for name, agent in found.items() if agent}
 
-    def floor(self) -> agents.Floor:
+    def floor(self, *libraries: str) -> agents.Floor:
         python = self._work / "venvs/dsh/bin/python"
-        return agents.Floor(python, self._directory(), self._server, self._nowhere)
+        return agents.Floor(python, self._directory(), self._server, self._nowhere, *libraries)
 
     def _peer(
         self, name: str, doing: str, requirements: tuple[str, ...], make: Callable[[Path], T]

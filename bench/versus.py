@@ -25,7 +25,7 @@ def add(stage: Stage) -> Iterator[Row]:
 
 
 def remove(stage: Stage) -> Iterator[Row]:
-    yield _change(stage, "Remove it", time_remove, 0.6)
+    yield _change(stage, "Remove one", time_remove, 0.6)
 
 
 def _change(stage: Stage, work: str, job: Callable[[Installer], Sample], target: float) -> Row:

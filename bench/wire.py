@@ -15,6 +15,7 @@ _MORE_ROUNDS = 3  # for the headline
 def turn(stage: Stage) -> Iterator[Row]:
     jobs: dict[str, Job] = {name: agent.turn for name, agent in stage.on_the_wire().items()}
     jobs["asyncio and httpx alone"] = stage.floor().turn
+    jobs["those, click and PyYAML"] = stage.floor("click", "yaml").turn
     taken = interleave(jobs, stage.runs * _MORE_ROUNDS)
     yield Row("Turn with one command", taken.pop("dsh"), taken, 0.85, memory=0.3, aimed_at="Codex")
 

@@ -104,9 +104,11 @@ class Dsh(Agent):
 
 
 class Floor(Agent):
-    def __init__(self, python: Path, directory: Path, server: ModelServer, nowhere: str) -> None:
+    def __init__(
+        self, python: Path, directory: Path, server: ModelServer, nowhere: str, *libraries: str
+    ) -> None:
         super().__init__(python, directory, server, nowhere)
-        self.words = (str(PLUGINS / "floor.py"), server.url)
+        self.words = (str(PLUGINS / "floor.py"), server.url, *libraries)
 
     def shell(self, command: str) -> Call:
         return "bash", {"command": command}

@@ -106,3 +106,12 @@ def test_a_resume_keeps_the_sessions_model_unless_the_command_line_names_another
     assert dsh(*adapter, "--continue", "go on").json()[0] == "local"
     assert dsh(*adapter, "--continue", "--model", "reporter/other", "go on").json()[0] == "other"
     assert "used reporter/other" in dsh("--continue", "go on", code=1).stderr
+
+
+def test_a_title_leaves_out_the_text_of_a_skill(dsh):
+    dsh.write(dsh.cwd / ".agents/skills/release/SKILL.md", "---\ndescription: Ship\n---\nTag it.")
+    script = dsh.script(("write", {"file_path": "f", "content": "x"}))
+    dsh("--patch", script, "/release 1.4")
+    assert "  /release 1.4  " in dsh("session", "list").stdout
+    undone = dsh("session", "undo")
+    assert "('/release 1.4')" in undone.stdout + undone.stderr

@@ -48,11 +48,8 @@ def test_a_turn_with_a_command_imports_nothing_heavy_and_scans_nothing(dsh):
 
 def test_changes_start_few_processes(dsh):
     start_with(dsh, "a")
-    assert processes(dsh, "plugin", "add", wheel(dsh.root, "b")) == [
-        "fork",
-        "pip compile",
-        "pip install",
-    ]
+    fitting = wheel(dsh.root, "b", requires=["dsh-harness", "httpx>=0.1"])
+    assert processes(dsh, "plugin", "add", fitting) == ["fork", "pip install"]
     assert processes(dsh, "plugin", "remove", "a") == ["fork", "pip uninstall"]
     assert processes(dsh, "plugin", "disable", "b") == ["fork"]
     assert processes(dsh, "profile", "rollback") == ["fork"]

@@ -43,12 +43,14 @@ def test_old_generations_are_pruned_but_never_the_live_one(dsh):
     for version in range(11):
         dsh("plugin", "add", wheel(dsh.root, "a", str(version)))
     assert [number for number, _ in history(dsh)] == list(range(3, 13))
+    trash = directory(dsh) / "generations/trash"
+    assert [each.name for each in trash.iterdir()] == ["2"]  # the last add deleted 1
     dsh("profile", "rollback", "--to", "3")
     dsh("plugin", "add", wheel(dsh.root, "b"))
     assert [number for number, _ in history(dsh)] == list(range(3, 14))  # 3 is what undoes it
     dsh("profile", "rollback", "--to", "4")
     dsh("profile", "gc", "--keep", "1")
-    assert history(dsh) == [(4, True), (13, False)]
+    assert history(dsh) == [(4, True), (13, False)] and not trash.exists()
     assert len(list(directory(dsh).glob("wheels/*/a-*"))) == 2
     assert dsh.value("a")["version"] == "2"
 
