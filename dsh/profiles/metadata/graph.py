@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from typing import NamedTuple
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 
 from dsh.profiles.metadata.package import Package, normalized
 
@@ -19,10 +19,14 @@ class Edge(NamedTuple):
 
 @cache
 def parse(line: str) -> Requirement | None:
+    """None if packaging cannot read it, or evaluate its marker. uv then has the last word."""
     try:
-        return Requirement(line)
-    except InvalidRequirement:
-        return None  # uv mends some old spellings that packaging refuses; it has the last word
+        found = Requirement(line)
+        if found.marker:
+            found.marker.evaluate({"extra": ""})
+    except (ValueError, KeyError):
+        return None
+    return found
 
 
 def walk(roots: Iterable[str], find: Callable[[str], Package | None]) -> list[Edge]:

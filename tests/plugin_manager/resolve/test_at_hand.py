@@ -21,6 +21,10 @@ def test_metadata_that_cannot_be_read_is_not_passed_over(dsh):
         assert "invalid" in refused(dsh, "plugin", "add", wheel(dsh.root, "a", metadata=[line]))
 
 
+def test_a_marker_that_means_nothing_is_left_to_uv(dsh):
+    assert "+ a==1.0" in add(dsh, wheel(dsh.root, "a", requires=["httpx; os_name ~= 'posix'"]))
+
+
 def test_the_users_constraints_hold(dsh):
     dsh.write(dsh.cwd / "banned.txt", "a>1")
     constrained = {"UV_CONSTRAINT": "banned.txt"}
