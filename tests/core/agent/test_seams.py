@@ -243,7 +243,7 @@ def test_slash_commands(harness):
     undo = commands.register("/broken", lambda text, agent: 1 / 0)
     assert commands.list() == {"broken": "", "count": "Count"}
     assert harness.command("/count  two\nlines ") == "two\nlines: 0"
-    for line, complaint in (("/broken", "of dsh failed: ZeroDiv"), ("/cuont", "mean 'count'")):
+    for line, complaint in (("/broken", "of dsh failed: ZeroDiv"), ("/cuont", "'/count'")):
         with pytest.raises(DshError, match=complaint):
             harness.command(line)
     undo()
