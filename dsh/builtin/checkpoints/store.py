@@ -64,7 +64,7 @@ def opened(place: Path) -> Iterator["Store"]:
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
     if not (place / DATABASE).exists():
         (place / DATABASE).touch(mode=0o600)
-    connection = sqlite3.connect(place / DATABASE, _SECONDS_TO_WAIT, isolation_level=None)
+    connection = sqlite3.connect(place / DATABASE, timeout=_SECONDS_TO_WAIT, isolation_level=None)
     with closing(connection):
         if not (place / DATABASE).stat().st_size:
             connection.execute("PRAGMA auto_vacuum = FULL")  # what is deleted leaves the disk
