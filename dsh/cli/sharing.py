@@ -15,8 +15,6 @@ from dsh.plugin_manager.sharing.drift import drift_of
 from dsh.plugin_manager.sharing.export import export_profile
 from dsh.plugin_manager.sharing.importing import import_profile
 
-name_argument = click.argument("name", required=False, shell_complete=common.complete_profiles)
-
 
 @click.command(cls=Command)
 @click.argument("directory", type=click.Path())

@@ -56,11 +56,10 @@ def begin(
 ) -> Iterator[tuple[Transaction, TrialProcess]]:
     """1. Lock the profile. `options` are uv's. The trial's process loads the runtime meanwhile."""
     host = open_host(profile)
-    with first_process() as process:
-        process.prepare(host)
-        with transaction(profile, host, create=create) as opened:
-            opened.uv = with_options(opened.uv, **options)
-            yield opened, process
+    process = first_process().prepare(host)
+    with process, transaction(profile, host, create=create) as opened:
+        opened.uv = with_options(opened.uv, **options)
+        yield opened, process
 
 
 @contextmanager

@@ -29,7 +29,7 @@ class TrialProcess:
         os.close(their_report)
         self._orders = open(orders, "wb")  # noqa: SIM115  (its end tells the child to die)
         self._status: int | None = None
-        self._knows_host = self.used = False
+        self.used = False
 
     def __enter__(self) -> Self:
         return self
@@ -37,11 +37,11 @@ class TrialProcess:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
-    def prepare(self, host: Host) -> None:
-        """Have it import the host's plugins. This must come before `run`."""
-        if not (self._knows_host or self.used):
-            self._knows_host = True
+    def prepare(self, host: Host) -> Self:
+        """Have it import the host's plugins. This comes once, before `run`."""
+        if not self.used:
             self._send(host)
+        return self
 
     def run(
         self, orders: Orders, seconds: float, reword: Callable[[str], str]

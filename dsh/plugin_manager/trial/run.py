@@ -101,8 +101,9 @@ def _attempt(
         def at_home(text: str) -> str:
             return text.replace(str(scene.home), str(snapshot.profile.home))
 
-        with process if process and not process.used else TrialProcess() as child:
-            child.prepare(snapshot.host)
+        if process is None or process.used:
+            process = TrialProcess().prepare(snapshot.host)
+        with process as child:
             report = listen(child.run(orders, seconds, at_home))
         if report.stopped and orders.stack_file.exists():
             report.stack = orders.stack_file.read_text("utf-8", "replace")
