@@ -69,7 +69,9 @@ class Machine(ExitStack):
         patch = self.enter_context(pytest.MonkeyPatch.context())
         patch.setenv("HOME", str(root / "user"))
         patch.setenv("LC_ALL", "C")
-        for name in [x for x in os.environ if x.startswith(("GIT_", "XDG_CONFIG_HOME"))]:
+        for name in [
+            x for x in os.environ if x.startswith(("GIT_", "XDG_CONFIG_HOME", "UV_PROJECT"))
+        ]:
             patch.delenv(name)
         self.backend = "auto"
 
