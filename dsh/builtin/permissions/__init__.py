@@ -167,6 +167,7 @@ class Permissions:
         """What a confined call's program may touch."""
         policy, extra = self.policy(call.session), self.extra(call)
         git = policy.git_directories() if extra.git else []
+        policy.forget_links()
         return policy.grant()[0]._replace(network=extra.network, git=git, own_sockets=True)
 
     def only_reads(self, call: ToolCall) -> bool:

@@ -14,8 +14,8 @@ from pathlib import Path
 from dsh.builtin.permissions.survey import Found, Listing
 from dsh.builtin.sandbox.paths import few_enough
 
-# So many files are swept for every command. More are swept once so many times as long as the last
-# sweep took has passed.
+# While a process runs, so many files are swept at every look. More are swept once so many times as
+# long as the last sweep took has passed.
 FEW_FILES, REST = 200, 100
 
 

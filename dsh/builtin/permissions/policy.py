@@ -10,7 +10,7 @@ from dsh.builtin.permissions.git import GitPaths
 from dsh.builtin.permissions.hard_links import HardLinks
 from dsh.builtin.permissions.modes import Mode
 from dsh.builtin.permissions.stores import Stores
-from dsh.builtin.permissions.survey import EXAMPLES, SHALLOW_DIRECTORIES, Found, Survey
+from dsh.builtin.permissions.survey import EXAMPLES, Found, Survey
 from dsh.builtin.sandbox.contract import Grant
 from dsh.builtin.sandbox.paths import holds_home, route, within
 
@@ -86,6 +86,10 @@ class Policy:
         outermost = [path for path in protected if protected.keys().isdisjoint(path.parents)]
         return reading._replace(workspace=self._workspace, protected=outermost), None
 
+    def forget_links(self) -> None:
+        """Have the next grant look at every file, as that of a new process must."""
+        self._links.forget()
+
     def stores(self) -> list[Path]:
         return list(self._stores.hidden())
 
@@ -108,9 +112,7 @@ class Policy:
     def git_directories(self) -> list[Path]:
         """Those whose data a command may ask to write."""
         kept = [self._ctx.home, *self._ctx.trusted_paths, *self._stores.hidden()]
-        # A whole home would take too long to go through.
-        most = SHALLOW_DIRECTORIES if self._holds_home else None
-        nested = [Path(x.path or "/") for x in self._survey.own_directories(most) if x.is_tree]
+        nested = [Path(x.path or "/") for x in self._survey.own_directories() if x.is_tree]
         found = self._git.directories(nested)
         return [each for each in found if not any(within(each, x.resolve()) for x in kept)]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from dsh import hide_secrets_of
 from dsh.builtin.permissions.stores import Stores
-from dsh.builtin.permissions.survey import SHALLOW_DIRECTORIES, Survey, secret_files
+from dsh.builtin.permissions.survey import Survey, secret_files
 
 MAX_BYTES = 256 * 1024
 
@@ -33,8 +33,7 @@ class SecretFiles:
     def _known(self) -> list[Path]:
         # A project's .env is often above the directory that one works in.
         above = (file for parent in self._workspace.parents for file in _named_in(parent))
-        shallow = self._survey.own_directories(SHALLOW_DIRECTORIES)
-        below = (file for each in shallow for file in each.secret_files)
+        below = (file for each in self._survey.own_directories() for file in each.secret_files)
         found = (*below, *above, *self._stores.text_files())
         return list(filter(os.path.isfile, found))
 

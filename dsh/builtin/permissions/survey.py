@@ -11,9 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from dsh.builtin.sandbox.paths import stamp
+from dsh.builtin.sandbox.paths import holds_home, stamp
 
-SHALLOW_DIRECTORIES = 2000
+# A whole home would take too long to go through, and commands cannot write in it.
+_DIRECTORIES_OF_A_HOME = 2000
 _SECRET_FILE = re.compile(
     r"\.env(rc|[._-].*)?|\.(npmrc|pypirc|netrc|dev\.vars)|id_(rsa|ecdsa|ed25519)"
     r"|\.?(secrets?|credentials)(\.(ya?ml|json|toml|ini))?"
@@ -69,6 +70,7 @@ class Found(NamedTuple):
 class Survey:
     def __init__(self, workspace: Path) -> None:
         self._top = str(workspace).rstrip("/")
+        self._most = _DIRECTORIES_OF_A_HOME if holds_home(workspace) else None
         self._known: dict[str, Listing] = {}
 
     def look(self) -> Found:
@@ -78,9 +80,9 @@ class Survey:
         trees = [Path(each.path) for each in listings if each.is_tree]
         return Found(listings, trees, [Path(x.path) for x in listings if x.is_bare], linked)
 
-    def own_directories(self, most: int | None = None) -> Iterator[Listing]:
+    def own_directories(self) -> Iterator[Listing]:
         """Not those of installed packages, whose keys and certificates are public."""
-        return itertools.islice(self._walk(set(), in_packages=False), most)
+        return itertools.islice(self._walk(set(), in_packages=False), self._most)
 
     def _walk(self, linked: set[str], in_packages: bool) -> Iterator[Listing]:
         """The shallowest first. `linked` gains the packages that need no more looking at."""

@@ -19,6 +19,7 @@ from dsh.builtin.sandbox.backends import Backends
 from dsh.builtin.sandbox.contract import Backend, Grant
 from dsh.builtin.sandbox.live import Live
 from dsh.builtin.sandbox.paths import holds_home
+from dsh.builtin.sandbox.seals import sealed
 
 if TYPE_CHECKING:
     from dsh import Background, Enclosure
@@ -86,7 +87,7 @@ class Sandbox(Backends):
         with ExitStack() as held:
             if backend:
                 own = OwnRepositories()
-                grant = own.observe(self._sealed_grant(call), backend)
+                grant = own.observe(self._grant(call), backend)
                 launch = _confine(backend, grant, command, env, held)
                 look = partial(self._lapse, call, View(grant, backend), own.include)
             else:
@@ -129,18 +130,13 @@ class Sandbox(Backends):
         return call, backend, Launch(argv, directory, given)
 
     def _grant(self, call: ToolCall) -> Grant:
-        grant: Grant = self._ctx.require("permissions").grant(call)
-        root = call.session and call.session.root
-        return grant if grant.network else grant._replace(join_network=self._loopbacks.get(root))
-
-    def _sealed_grant(self, call: ToolCall) -> Grant:
-        """Only for a job: under bubblewrap, a home's seals take ten times as long as a command."""
-        from dsh.builtin.sandbox.seals import sealed
-
-        grant, workspace = self._grant(call), self._ctx.workspace.resolve()
-        policy = self._ctx.require("permissions").policy(call.session)
-        live = [] if holds_home(workspace) else [workspace]
-        return sealed(grant, [*policy.store_places(), *grant.hidden], live)
+        permissions, workspace = self._ctx.require("permissions"), self._ctx.workspace.resolve()
+        grant: Grant = permissions.grant(call)
+        if not grant.network:
+            root = call.session and call.session.root
+            grant = grant._replace(join_network=self._loopbacks.get(root))
+        places = [*permissions.policy(call.session).store_places(), *grant.hidden]
+        return sealed(grant, places, live=[] if holds_home(workspace) else [workspace])
 
     def _lapse(self, call: ToolCall, view: View, is_own: Callable[[Path], bool]) -> str | None:
         policy = self._ctx.require("permissions").policy(call.session)

@@ -46,6 +46,7 @@ class Enclosed:
 
     @contextmanager
     def entered(self) -> Iterator[Enclosure]:
+        self._policy.forget_links()
         grant, self.secret_files = self._grant()
         places = [*self._policy.store_places(), *self.secret_files]
         self._first = grant = self._own.observe(sealed(grant, places, live=[]), self._backend)

@@ -1,4 +1,4 @@
-"""Directories in which a lasting process gets only the entries that are there as it starts.
+"""Directories in which a process gets only the entries that are there as it starts.
 
 A mount can cover only a file that exists, and falls off when another takes its name. In a sealed
 directory, neither a new file nor a replacement ever comes within the process's reach.

@@ -69,7 +69,7 @@ def test_a_link_that_another_program_makes_is_seen_by_the_next_command(confined)
 
 @pytest.fixture
 def large(monkeypatch):
-    """A workspace whose files are too many to look at before every command."""
+    """A workspace whose files are too many to look at all the time."""
     monkeypatch.setattr(hard_links, "FEW_FILES", -1)
     monkeypatch.setattr(hard_links, "REST", 1e9)
 
@@ -81,6 +81,15 @@ def test_in_a_large_workspace_a_new_name_is_seen_and_one_of_its_own_files_is_non
     link(machine, "lib/brought")
     machine.denies("echo x > lib/brought")
     machine.succeeds("echo x > out/own")
+
+
+def test_in_a_large_workspace_a_name_made_elsewhere_is_seen_by_the_next_command(machine, large):
+    own = put(machine.workspace / "src/own")
+    time.sleep(0.03)
+    machine.boot().succeeds("true")
+    (machine.outside / "backup").hardlink_to(own)
+    machine.denies("echo x > src/own")
+    assert own.read_text() == "original"
 
 
 def test_a_link_is_seen_after_an_approved_command_and_in_the_next_turn(machine, large):
