@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from dsh.core.agent.agents import Agents
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from dsh.core.errors import DshError
     from dsh.core.kernel.config_model import PluginConfig
     from dsh.core.kernel.scope import Disposer, Next
+    from dsh.core.kernel.sensitive import Sensitive
     from dsh.core.kernel.specs import CustomEvent, EventSpec
     from dsh.core.llm.assembler import BlockAssembler
     from dsh.core.llm.chunks import (
@@ -51,6 +52,7 @@ if TYPE_CHECKING:
         secret_variables,
     )
     from dsh.core.relaunching import Relaunch, relaunch
+    from dsh.core.secret_files import is_secret_file
     from dsh.core.secrets import looks_secret, without_passwords
     from dsh.core.session.catalog import SessionSummary
     from dsh.core.session.format import Event
@@ -94,6 +96,7 @@ _MODULES = {
     "errors": "DshError",
     "kernel.config_model": "PluginConfig",
     "kernel.scope": "Disposer Next",
+    "kernel.sensitive": "Sensitive",
     "kernel.specs": "CustomEvent EventSpec",
     "llm.assembler": "BlockAssembler",
     "llm.chunks": "BlockEnd BlockStart Chunk Finish FinishKind LlmFailure "
@@ -105,6 +108,7 @@ _MODULES = {
     "redaction": "cut_end cut_start hide_secret hide_secrets_of redact reserve_key "
     "secret_variables",
     "relaunching": "Relaunch relaunch",
+    "secret_files": "is_secret_file",
     "secrets": "looks_secret without_passwords",
     "session.catalog": "SessionSummary",
     "session.format": "Event",
@@ -175,6 +179,7 @@ __all__ = [
     "RequestError",
     "Retry",
     "Sandbox",
+    "Sensitive",
     "Service",
     "Session",
     "SessionSummary",
@@ -199,6 +204,7 @@ __all__ = [
     "define_tool",
     "hide_secret",
     "hide_secrets_of",
+    "is_secret_file",
     "looks_secret",
     "network_variables",
     "printable",

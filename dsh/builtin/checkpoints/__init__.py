@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from dsh import Agent, Commands, Context, DshError, Event, Next, Session, ToolCall
+from dsh import Agent, Commands, Context, DshError, Event, Next, Sensitive, Session, ToolCall
 from dsh.builtin.checkpoints.limits import Config
 
 if TYPE_CHECKING:
@@ -15,6 +15,7 @@ __all__ = ["Config", "apply", "inject"]
 
 inject = ["sessions"]
 wants = ["commands"]
+sensitive = Sensitive("turns can no longer be undone")
 
 
 class Checkpoints:

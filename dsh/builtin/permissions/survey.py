@@ -5,22 +5,16 @@ A directory is listed again only when it has changed, so a later walk costs a `s
 
 import itertools
 import os
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from dsh import is_secret_file
 from dsh.builtin.sandbox.paths import holds_home, stamp
 
 # A whole home would take too long to go through, and commands cannot write in it.
 _DIRECTORIES_OF_A_HOME = 2000
-_SECRET_FILE = re.compile(
-    r"\.env(rc|[._-].*)?|\.(npmrc|pypirc|netrc|dev\.vars)|id_(rsa|ecdsa|ed25519)"
-    r"|\.?(secrets?|credentials)(\.(ya?ml|json|toml|ini))?"
-)
-_STARTS = (".", "id_", "secret", "credentials")  # of the above, to spare most names the pattern
-_ENDINGS = (".env", ".pem", ".key", ".tfvars")
 EXAMPLES = (".example", ".sample", ".template", ".dist", ".tmpl", ".md")
 # Where one of these is a link, an installer has linked all the packages around it to its store.
 _MANIFESTS = ("METADATA", "package.json")
@@ -100,12 +94,8 @@ class Survey:
 
 
 def secret_files(directory: str | Path, names: Iterable[str]) -> list[Path]:
-    found = (
-        name
-        for name in names
-        if name.endswith(_ENDINGS) or (name.startswith(_STARTS) and _SECRET_FILE.fullmatch(name))
-    )
-    return [Path(directory or "/", name) for name in sorted(found) if not name.endswith(EXAMPLES)]
+    found = (name for name in names if is_secret_file(f"{directory}/{name}"))
+    return [Path(directory or "/", name) for name in sorted(found)]
 
 
 def _as_packages(parent: str, name: str) -> str:

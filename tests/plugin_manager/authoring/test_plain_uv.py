@@ -34,7 +34,7 @@ def test_a_clone_works_with_plain_uv_and_asks_no_index_for_our_names(dsh):
 
     # As an older dsh left it: another build, and a first-party package that it did not have.
     [current] = clone.glob("dsh-wheels/dsh_harness-*")
-    older = current.rename(current.with_name("dsh_harness-0.1.0-0-py3-none-any.whl"))
+    older = current.rename(current.with_name("dsh_harness-0.3.0-0-py3-none-any.whl"))
     lines = (clone / "pyproject.toml").read_text().replace(current.name, older.name).splitlines()
     typed = "".join(f"{line}\r\n" for line in lines if "lab-hello" not in line)
     (clone / "pyproject.toml").write_bytes(typed.encode("utf-8-sig"))
