@@ -52,7 +52,7 @@ if TYPE_CHECKING:
         secret_variables,
     )
     from dsh.core.relaunching import Relaunch, relaunch
-    from dsh.core.secret_files import is_secret_file
+    from dsh.core.secret_files import is_private_key, is_secret_file
     from dsh.core.secrets import looks_secret, without_passwords
     from dsh.core.session.catalog import SessionSummary
     from dsh.core.session.format import Event
@@ -108,7 +108,7 @@ _MODULES = {
     "redaction": "cut_end cut_start hide_secret hide_secrets_of redact reserve_key "
     "secret_variables",
     "relaunching": "Relaunch relaunch",
-    "secret_files": "is_secret_file",
+    "secret_files": "is_private_key is_secret_file",
     "secrets": "looks_secret without_passwords",
     "session.catalog": "SessionSummary",
     "session.format": "Event",
@@ -204,6 +204,7 @@ __all__ = [
     "define_tool",
     "hide_secret",
     "hide_secrets_of",
+    "is_private_key",
     "is_secret_file",
     "looks_secret",
     "network_variables",

@@ -5,12 +5,14 @@ A directory is listed again only when it has changed, so a later walk costs a `s
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Collection, Iterator
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from dsh import is_secret_file
+from dsh import is_private_key, is_secret_file
 from dsh.builtin.sandbox.paths import holds_home, stamp
 
 # A whole home would take too long to go through, and commands cannot write in it.
@@ -18,12 +20,14 @@ _DIRECTORIES_OF_A_HOME = 2000
 EXAMPLES = (".example", ".sample", ".template", ".dist", ".tmpl", ".md")
 # Where one of these is a link, an installer has linked all the packages around it to its store.
 _MANIFESTS = ("METADATA", "package.json")
+# Opening every file would slow the walk. It looks for a key's header under these names only.
+_MAY_BE_KEY = re.compile(r"key|rsa|ed25519|ssh|deploy|priv|id_|\.pem")
 
 
 class Listing:
     """What a directory held when it was read."""
 
-    def __init__(self, path: str, packages: str, stamp: object) -> None:
+    def __init__(self, top: str, path: str, packages: str, stamp: object) -> None:
         self.path, self.stamp = path, stamp
         self.packages = packages
         """The directory of installed packages that this is, or lies in, if any."""
@@ -40,7 +44,7 @@ class Listing:
         self.is_tree = ".git" in names
         self.is_bare = not self.is_tree and names >= {"HEAD", "objects", "refs"}
         self.files = [each.name for each in entries if each.is_file(follow_symlinks=False)]
-        self.secret_files = [] if packages else secret_files(path, names)
+        self.secret_files = [] if packages else secret_files(path, names, top)
         manifests = (f"{path}/{x}" for x in _MANIFESTS if packages and x in names)
         self.linked_manifests = list(filter(_has_other_names, manifests))
         of_git = ("objects", "refs") if self.is_bare else (".git",)
@@ -50,6 +54,12 @@ class Listing:
             for name in sorted(inside)
             if name not in of_git
         ]
+
+    @cached_property
+    def private_keys(self) -> list[Path]:
+        """Under any name. Unlike `secret_files`, this opens each file that is not source code."""
+        paths = (f"{self.path}/{name}" for name in self.files if not self.packages)
+        return sorted(map(Path, filter(is_private_key, paths)))
 
 
 class Found(NamedTuple):
@@ -86,15 +96,22 @@ class Survey:
                 continue
             listing, now = self._known.get(path), stamp(path)
             if listing is None or now is None or now != listing.stamp:
-                listing = self._known[path] = Listing(path, packages, now)
+                listing = self._known[path] = Listing(self._top, path, packages, now)
             if packages and any(map(_has_other_names, listing.linked_manifests)):
                 linked.add(packages)
             pending += listing.inside
             yield listing
 
 
-def secret_files(directory: str | Path, names: Iterable[str]) -> list[Path]:
-    found = (name for name in names if is_secret_file(f"{directory}/{name}"))
+def secret_files(
+    directory: str | Path, names: Collection[str], top: str | None = None
+) -> list[Path]:
+    """Those of `names` in `directory`, which lies in the project at `top`, or else is its root."""
+    place = "" if top is None else f"{directory}/"[len(top) + 1 :]
+    found = {name for name in names if is_secret_file(place + name)}
+    if _MAY_BE_KEY.search("/".join(names)):
+        suspects = filter(_MAY_BE_KEY.search, names)
+        found.update(name for name in suspects if is_private_key(f"{directory}/{name}"))
     return [Path(directory or "/", name) for name in sorted(found)]
 
 
