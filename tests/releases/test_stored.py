@@ -1,11 +1,16 @@
-"""What the released dsh stored opens whole in this one."""
+"""What a released dsh stored opens whole in this one."""
 
+import pytest
+
+from dsh import __version__
 from tests.apps.test_headless import reporter
+from tests.apps.test_long_session import playing
 from tests.builtin.sandbox.support import need
 from tests.core.helpers import assert_balanced
 from tests.support.installing import use_installed
-from tests.support.packages import REPORTER, library, project, wheel
-from tests.support.profiles import directory, plugins, write_patch
+from tests.support.other_agents import CLAUDE, MARKETPLACE, publish, skill
+from tests.support.packages import REPORTER, commit_all, library, project, wheel
+from tests.support.profiles import STARTER, directory, plugins, tools, whole_tree, write_patch
 
 
 def test_a_home_and_an_export(dsh, index, released_wheel):
@@ -68,6 +73,113 @@ def test_session_logs(dsh, released_wheel):
         assert now[: len(events) - 1] == [{**each, "session": session} for each in events[:-1]]
 
 
+@pytest.mark.parametrize("release", ["0.2.0"])
+def test_isolated_and_converted_plugins_set_values_and_a_catalog(dsh, index, released_wheel):
+    def state():
+        calls = ("apart", {}), ("apart", {"module": "dep"}), ("near", {})
+        *reports, loaded = dsh.turn(*calls, ("skill", {"name": "review"})).results
+        assert "Look twice." in loaded["content"][0]["text"], loaded
+        listed = dsh("plugin", "list", "--json").json()
+        kept = [(x["name"], x["version"], x["isolated"], x["grants"]) for x in listed]
+        return [x for x in kept if x[0] != STARTER], [report["value"] for report in reports]
+
+    need("landlock")
+    today = dsh.command
+    use_installed(dsh, released_wheel)
+    shop = {MARKETPLACE: {"name": "shop", "plugins": []}}
+    for name, taught in (("kit", "review"), ("later", "plan")):
+        shop[MARKETPLACE]["plugins"].append({"name": name, "source": f"./{name}"})
+        shop[f"{name}/{CLAUDE}"] = {"name": name, "version": "1"}
+        shop[f"{name}/skills/{taught}/SKILL.md"] = skill(taught, "Look twice.")
+    publish(dsh, "acme/shop", shop)
+    library(index.directory, "dep")
+    apart = wheel(dsh.root, "apart", requires=["dep"])
+    dsh("catalog", "add", "github:acme/shop")
+    dsh("plugin", "add", "--isolated", "--allow", "network", "--set", "apart.n=1", apart)
+    dsh("plugin", "add", "kit@shop", wheel(dsh.root, "near"), "--set", "near.units=[m, s]")
+    dsh("profile", "export", "team")
+    before, catalogs = state(), dsh("catalog", "list", "--json").json()
+    assert [x["config"] for x in before[1][::2]] == [{"n": 1}, {"units": ["m", "s"]}]
+
+    dsh.command = today
+    library(index.directory, "dep", "2.0")
+    assert (state(), dsh("catalog", "list", "--json").json()) == (before, catalogs)
+    assert "No problems found" in dsh("doctor").stdout
+    dsh("plugin", "add", "later@shop")
+    assert plugins(dsh).keys() == {"apart", "kit", "near", "later"}
+
+    dsh.env["DSH_HOME"] = str(dsh.root / "teammate")
+    dsh("profile", "import", "--yes", "team")
+    assert state() == before
+
+
+@pytest.mark.parametrize("release", ["0.2.0"])
+def test_a_checkpoint_is_undone(dsh, released_wheel):
+    def files():
+        return {x: held for x, held in whole_tree(dsh.cwd).items() if ".git" not in x.parts}
+
+    need("landlock")
+    today = dsh.command
+    use_installed(dsh, released_wheel)
+    dsh.write("work/.gitignore", "*.log\n/data/\n")
+    for name in ("src/changed", "src/gone/deep", "src/ignored.log", "data/uncovered"):
+        dsh.write(f"work/{name}", name)
+    (dsh.cwd / "src/link").symlink_to("changed")
+    commit_all(dsh.cwd)
+    states = []
+    for command in ("rm -r gone link; echo 1 | tee changed ignored.log made", "mv made moved"):
+        states.append(files())
+        call = {"command": f"cd src; {command}", "description": "Change files"}
+        assert dsh.value("bash", call)["exitCode"] == 0
+
+    dsh.command = today
+    states.append(files())
+    dsh.value("write", {"file_path": "src/today", "content": "new"})
+    for earlier in reversed(states):
+        dsh("session", "undo")
+        assert files() == earlier
+
+
+@pytest.mark.parametrize("release", ["0.2.0"])
+def test_a_compacted_log_goes_on_from_its_summary(dsh, released_wheel):
+    def sent():
+        return dsh(*reporter(dsh), "--resume", session, "go on").json()[1]
+
+    today = dsh.command
+    use_installed(dsh, released_wheel)
+    (dsh.cwd / "summarise").touch()
+    for name in "abcdefgh":
+        dsh.write(f"work/{name}", "some words to fill the window with\n" * 200)
+    reads = [[("read", {"file_path": name})] for name in "abcdefgh"]
+    events = dsh("run", "--json", *playing(dsh, go=[*reads, "All read"]), "go").events
+    assert "session/replace" in {event["type"] for event in events}
+    [session] = [each["id"] for each in dsh("session", "list", "--json").json()]
+    log = dsh.home / f"sessions/{session}.jsonl"
+    stored, before = log.read_bytes(), sent()
+    assert any("In short, much was read." in text for text in before)
+    log.write_bytes(stored)
+
+    dsh.command = today
+    assert sent() == before
+    now = dsh("session", "show", "--json", session).events
+    assert now[: len(events)] == [{**each, "session": session} for each in events]
+
+
+@pytest.mark.parametrize("release", ["0.2.0"])
+def test_first_party_packages_follow_the_upgrade(dsh, released_wheel, built):
+    names = ["dsh-acp", "dsh-llm-bridge", "dsh-mcp-client"]
+    use_installed(dsh, released_wheel)
+    dsh.use_real_index()
+    dsh("plugin", "add", *names)
+    before = tools(dsh)
+
+    use_installed(dsh, built, "pytest")
+    assert tools(dsh) >= before
+    listed = {x["name"]: x["version"] for x in dsh("plugin", "list", "--json").json()}
+    assert listed == dict.fromkeys([*names, STARTER], __version__)
+    assert "No problems found" in dsh("doctor").stdout
+
+
 HOLDER = """
 inject = ["tools"]
 
@@ -79,6 +191,7 @@ USER = REPORTER.replace('["tools"]', '["tools", "commands"]').replace(
 )
 
 
+@pytest.mark.parametrize("release", ["0.1.0"])
 def test_a_plugin_keeps_the_names_that_this_dsh_has_begun_to_use(dsh, released_wheel):
     today = dsh.command
     use_installed(dsh, released_wheel)
