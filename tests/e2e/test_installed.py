@@ -8,6 +8,7 @@ import zipfile
 import pytest
 from uv import find_uv_bin
 
+from dsh import __version__
 from tests.support.installing import install, run, use_installed
 from tests.support.packages import commit_all, library, wheel
 from tests.support.profiles import directory, plugins, tools
@@ -15,7 +16,7 @@ from tests.support.profiles import directory, plugins, tools
 
 def release(built, out, version, requires=()):
     """Another release of dsh, which carries another build of its DeepSeek package."""
-    path = out / built.name.replace("0.1.0", version)
+    path = out / built.name.replace(__version__, version)
     carried = wheel(out, "dsh-llm-deepseek", version)
     with zipfile.ZipFile(built) as old, zipfile.ZipFile(path, "w") as new:
         for name in old.namelist():
@@ -24,10 +25,13 @@ def release(built, out, version, requires=()):
                 name, data = f"dsh/wheels/{carried.name}", carried.read_bytes()
             elif name.endswith(("/METADATA", "/RECORD")):
                 lines = "".join(f"\nRequires-Dist: {each}" for each in requires)
-                data = data.replace(b"\nVersion: 0.1.0", f"\nVersion: {version}{lines}".encode())
-                for stem in (b"dsh_harness-", b"dsh_llm_deepseek-"):
-                    data = data.replace(stem + b"0.1.0", stem + version.encode())
-            new.writestr(name.replace("dsh_harness-0.1.0", f"dsh_harness-{version}"), data)
+                text = data.decode().replace(
+                    f"Version: {__version__}", f"Version: {version}{lines}"
+                )
+                for stem in ("dsh_harness-", "dsh_llm_deepseek-"):
+                    text = text.replace(stem + __version__, stem + version)
+                data = text.encode()
+            new.writestr(name.replace(f"dsh_harness-{__version__}", f"dsh_harness-{version}"), data)
     return path
 
 
