@@ -92,6 +92,9 @@ class Dsh(Agent):
     ) -> None:
         super().__init__(executable, directory, server, nowhere)
         self.env |= {"DEEPSEEK_BASE_URL": server.url, "DEEPSEEK_API_KEY": "sk-for-the-benchmark"}
+        # The server asks for one call again and again. The row stays on, so that its time counts.
+        self._write("dsh/patch.yml", "- {id: repeats, config: {tellAfter: 9998, stopAfter: 9999}}")
+        self.env["DSH_HOME"] = str(self.home / "dsh")
 
     def shell(self, command: str) -> Call:
         return "bash", {"command": command, "description": "Run it"}

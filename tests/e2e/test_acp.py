@@ -243,6 +243,19 @@ def test_an_editor_holds_two_sessions_and_comes_back_to_them(installed):
         asyncio.run(coming_back(dsh, server, one, two, first, second, shown))
 
 
+def test_the_editor_is_told_that_the_model_goes_in_circles_and_can_go_on(installed):
+    script = installed.script(*[("todo_read", {})] * 20)
+
+    async def drive():
+        async with connected(installed, "acp", "--profile=editor", f"--patch={script}") as editor:
+            session = await editor.new(installed.cwd)
+            for turns in (1, 2):
+                assert "going in circles" in (await refusal(editor.say(session, "go")))[1]
+                assert len(editor.calls(session)) == 8 * turns
+
+    asyncio.run(drive())
+
+
 def test_the_editor_keeps_up_with_a_plugin_that_fails_meddles_and_dies(installed):
     dsh = installed
     dsh.write("unruly.py", UNRULY)

@@ -26,5 +26,6 @@
     - {id: skills, name: dsh-skills, yields: true}
     - {id: jobs, name: dsh-jobs, yields: true}
     - {id: todos, name: dsh-todos, yields: true}
+    - {id: repeats, name: dsh-repeats, yields: true}
     - {id: compaction, name: dsh-compaction, yields: true}
     - {id: subagents, name: dsh-subagents, yields: true}

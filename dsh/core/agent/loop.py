@@ -78,6 +78,7 @@ class Agent:
         self.session, self.model, self.tools, self.parent = session, model, tools, parent
         self._sent: deque[Any] = deque()
         self._steering: deque[str] = deque()
+        self._stopped: LlmFailure | None = None
 
     def send(self, content: Content) -> None:
         """Give the model a message before its next request, from any thread."""
@@ -92,6 +93,12 @@ class Agent:
         """Withdraw what `steer` was given and no step has taken, as when a turn is interrupted."""
         return [self._steering.popleft() for _ in range(len(self._steering))]
 
+    def stop(self, failure: LlmFailure) -> None:
+        """End this turn before its next request, as an error. The session can go on."""
+        if not isinstance(failure, LlmFailure):
+            raise DshError("agent.stop takes an LlmFailure, which says why")
+        self._stopped = failure
+
     async def run(self, task: Content) -> TurnResult:
         """Run one turn. Its failures are events and results; only cancellation is raised."""
         session, blocks = self.session, _blocks(task)
@@ -99,6 +106,7 @@ class Agent:
             raise DshError(f"the session {session.id} is already in a turn")
         parent = {"parent": session.parent.id} if session.parent else {}
         session.append("turn/start", {"turn": session.history.turns + 1, **parent})
+        self._stopped = None
         result, running = TurnResult("aborted"), RUNNING.set(self)
         try:
             result = await self._steps(blocks)
@@ -124,6 +132,8 @@ class Agent:
             else:  # at the first step, listeners look for the task in the last message
                 self._deliver_steering()
             await self._ctx.waterfall("agent/pre-step", self, last=lambda agent: None)
+            if self._stopped:
+                return TurnResult("error", "", self._stopped)
             self._deliver()
             self._deliver_steering()
             provider, model, _ = self.model
