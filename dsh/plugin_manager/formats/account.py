@@ -46,8 +46,6 @@ class Account(NamedTuple):
             if names:
                 counted = f"{len(names)} {noun}{'s' * (len(names) > 1)}"
                 yield f"  took {counted}: {', '.join(names[:_LISTED])}{_rest(names)}"
-        if not (self.skills or self.commands or self.servers or self.agents):
-            yield "  took nothing that dsh can use"
         for each in self.variables:
             yield f"  needs {each}: export it, or run `dsh keys set {each}`"
         yield from (f"  left out {each.what}: {each.why}" for each in self.left_out[:_LISTED])

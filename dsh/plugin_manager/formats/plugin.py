@@ -65,12 +65,20 @@ def read_plugin(
         needed = {*_BUILT, *(part for word in words for part in word.split("/"))}
         private = {k: why for k, why in private.items() if why != IGNORED or k.name not in needed}
     tree = gather(root, layout.tops, private, node_modules=bool(programs))
-    plugin = Plugin(format, root, layout, tree, find_parts(root, layout, tree))
-    if format == SKILLS and not plugin.parts.skills:
-        causes = "".join(f"\n  {x.what}: {x.why}" for x in plugin.account("").left_out[:10])
+    return Plugin(format, root, layout, tree, find_parts(root, layout, tree))
+
+
+def check_usable(plugin: Plugin) -> None:
+    """Refuse a plugin that would add nothing, or by an update take away all that it gave."""
+    parts = plugin.parts
+    if parts.skills or parts.commands or parts.agents or plugin.layout.servers:
+        return
+    causes = "".join(f"\n  {x.what}: {x.why}" for x in plugin.account("").left_out[:10])
+    if plugin.format == SKILLS:
         hint = "a SKILL.md starts with `---`, `name: NAME`, `description: WHEN TO USE IT`, `---`"
         raise DshError(f"it has no skill that can be read{causes}", hint)
-    return plugin
+    message = f"it has no skill, command, agent or MCP server that dsh can use{causes}"
+    raise DshError(message, "if they lie in another directory, add that one")
 
 
 def as_name(text: str) -> str:

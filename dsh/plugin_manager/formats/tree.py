@@ -1,13 +1,13 @@
 """The files of a plugin. Links are followed, and whatever leads out of its root is left behind."""
 
 import os
-import re
 import stat
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from dsh.core.errors import DshError
+from dsh.core.secret_files import is_private_key, is_secret_file
 from dsh.plugin_manager.formats.account import Omission
 from dsh.plugin_manager.formats.documents import LEAVES
 
@@ -17,8 +17,6 @@ MAX_DEPTH = 40
 
 _LITTER = {".git", ".hg", ".svn", ".jj", ".DS_Store", "__pycache__", ".venv"}
 _LITTER |= {".mypy_cache", ".pytest_cache", ".ruff_cache", ".tox"}
-# An export would carry them to the whole team.
-_SECRETS = r"\.env(\.(?!example|sample|template|dist).*)?|\.envrc|\.netrc|settings\.local\.json"
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 
@@ -50,7 +48,7 @@ def gather(
             return
         check_size(seen := seen + 1, size)
         target = Path(os.path.realpath(path)) if path.is_symlink() else path
-        if why := _privacy(target, private):
+        if why := _privacy(name, target, root, private):
             tree.left_out.append(Omission(name, why, is_fault=False))
         elif why := _objection(name, target, root, above):
             tree.left_out.append(Omission(name, why))
@@ -69,9 +67,21 @@ def gather(
     return tree
 
 
-def _privacy(target: Path, private: Mapping[Path, str]) -> str:
-    if re.fullmatch(_SECRETS, target.name):
-        return "it may hold secrets"
+def is_secret_part(name: str, file: Path) -> bool:
+    """Whether a file is one of secrets. `name` is its path from the plugin's root."""
+    if "node_modules" in name.split("/"):  # published packages, whose keys are for their tests
+        return False
+    # Claude Code's personal settings may set variables, and are no part of what an author shares.
+    return is_secret_file(name) or name.endswith("settings.local.json") or is_private_key(file)
+
+
+def _privacy(name: str, target: Path, root: Path, private: Mapping[Path, str]) -> str:
+    """An export would carry it to the whole team."""
+    # A skill may be called `secrets`, whereas `.env` is a virtual environment if not a file.
+    if target.is_relative_to(root) and (target.name.startswith(".") or not target.is_dir()):
+        names = {name, str(target.relative_to(root))}
+        if target != root and any(is_secret_part(each, target) for each in names):
+            return "it may hold secrets"
     return next((private[each] for each in (target, *target.parents) if each in private), "")
 
 

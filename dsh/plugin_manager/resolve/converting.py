@@ -23,7 +23,7 @@ from dsh.plugin_manager.formats.detect import (
     is_agent_plugin,
     nothing_to_add,
 )
-from dsh.plugin_manager.formats.plugin import IGNORED, Plugin, as_name, read_plugin
+from dsh.plugin_manager.formats.plugin import IGNORED, Plugin, as_name, check_usable, read_plugin
 from dsh.plugin_manager.formats.repository import fetch_commit, ignored_paths
 from dsh.plugin_manager.install.indexes import public
 from dsh.plugin_manager.install.uv import Uv, progress
@@ -151,15 +151,17 @@ def _private(spec: Spec, home: Path) -> dict[Path, str]:
 def _read(spec: Spec, source: _Source, private: Mapping[Path, str]) -> Plugin:
     try:
         plugin = read_plugin(source.root, source.format, spec.listed, private)
+        tops = tuple("" if top == "." else f"{top}/" for top in plugin.layout.tops)
+        why = "it is a submodule, which dsh does not fetch"
+        missing = [Omission(x, why) for x in source.submodules if f"{x}/".startswith(tops)]
+        # A link copies nothing, so it withholds nothing.
+        left_out = [x for x in plugin.tree.left_out if x.is_fault or spec.kind != "editable"]
+        plugin = plugin._replace(tree=plugin.tree._replace(left_out=[*left_out, *missing]))
+        check_usable(plugin)
     except DshError as error:
         message = f"cannot read {_shown(spec)} as {TITLES[source.format]}: {error.message}"
         raise DshError(message, error.hint) from error
-    tops = tuple("" if top == "." else f"{top}/" for top in plugin.layout.tops)
-    why = "it is a submodule, which dsh does not fetch"
-    missing = [Omission(path, why) for path in source.submodules if f"{path}/".startswith(tops)]
-    # A link copies nothing, so it withholds nothing.
-    left_out = [each for each in plugin.tree.left_out if each.is_fault or spec.kind != "editable"]
-    return plugin._replace(tree=plugin.tree._replace(left_out=[*left_out, *missing]))
+    return plugin
 
 
 def _shown(spec: Spec) -> str:

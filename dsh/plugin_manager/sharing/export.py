@@ -4,30 +4,27 @@ from __future__ import annotations
 
 import copy
 import filecmp
-import os
 import shutil
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from dsh.core.errors import DshError
 from dsh.plugin_manager.change.opening import open_host
 from dsh.plugin_manager.change.transaction import transaction
-from dsh.plugin_manager.install.lockfile import Pins, artifacts, lock_text, read_lock
-from dsh.plugin_manager.install.trees import delete
+from dsh.plugin_manager.install.lockfile import Pins, artifacts, lock_text
 from dsh.plugin_manager.install.uv import Uv, with_options
 from dsh.plugin_manager.install.wheels import is_kept, kept_file
 from dsh.plugin_manager.resolve.converting import convert
 from dsh.plugin_manager.resolve.origins import recorded_origin
 from dsh.plugin_manager.resolve.sources import fetch
 from dsh.plugin_manager.resolve.specs import Spec
-from dsh.plugin_manager.sharing.exported import MANIFEST
+from dsh.plugin_manager.sharing.directory import MANIFEST, check_replaceable, replace_export
+from dsh.plugin_manager.sharing.leaks import check_archives
 from dsh.plugin_manager.sharing.patch_files import check_set_values, check_shareable, patch_files
 from dsh.plugin_manager.sharing.vendoring import vendored
 from dsh.profiles.generation.environment import LockEntry
-from dsh.profiles.generation.manifest import AddedPackage, Manifest, read_manifest, write_manifest
-from dsh.profiles.generation.paths import lock_name
+from dsh.profiles.generation.manifest import AddedPackage, Manifest, write_manifest
 from dsh.profiles.generation.snapshot import Snapshot
 from dsh.profiles.home import Profile
 
@@ -36,9 +33,7 @@ def export_profile(
     profile: Profile, directory: Path, *, vendor: bool = False, **options: Any
 ) -> list[DshError]:
     """`options` are uv's. Returns warnings."""
-    if directory.exists() and any(directory.iterdir()) and not (directory / MANIFEST).exists():
-        message = f"{directory} is not empty, and is not an earlier export"
-        raise DshError(message, "name a new or empty directory")
+    check_replaceable(directory)
     with transaction(profile, open_host(profile)) as change, tempfile.TemporaryDirectory() as place:
         live, draft, uv = change.live(), Path(place), with_options(change.uv, **options)
         change.publish()
@@ -53,6 +48,9 @@ def export_profile(
             isolated = part.manifest.added.get(part.generation.isolated)
             there = uv.granting(isolated) if isolated else uv
             requirements, pins = shareable(part, there)
+            added_here = part.manifest.requirements.items()
+            own = [name for name, x in added_here if x.kind == "path" or _is_local(x.location)]
+            check_archives(profile, pins, own)
             if vendor:
                 pins, more = vendored(part, pins, directory / "wheels", there)
                 warnings += more
@@ -61,7 +59,7 @@ def export_profile(
             added |= requirements
         manifest = Manifest({}, config=live.manifest.config).with_packages(added)
         write_manifest(draft / MANIFEST, manifest, departed=live.departed)
-        _replace(directory, draft)
+        replace_export(directory, draft)
     return warnings
 
 
@@ -105,21 +103,6 @@ def with_files(profile: Profile, pins: Pins, out: Path) -> Pins:
     return pins
 
 
-def _replace(directory: Path, draft: Path) -> None:
-    earlier = _exported_files(directory)
-    # The manifest first: a directory without one would not be taken for an export next time.
-    files = sorted(filter(Path.is_file, draft.rglob("*")), key=lambda file: file.name != MANIFEST)
-    for file in files:
-        target = directory / file.relative_to(draft)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if not (target.is_file() and filecmp.cmp(file, target, shallow=False)):
-            with tempfile.TemporaryDirectory(prefix=".", dir=target.parent) as beside:
-                os.replace(shutil.copyfile(file, Path(beside, "draft")), target)
-    for name in earlier:
-        if not (draft / name).exists():
-            delete(directory / name)
-
-
 def _is_from_afar(pin: LockEntry) -> bool:
     """Whether its source is one that others can reach, even if its files are kept here."""
     origin = recorded_origin(pin)
@@ -149,18 +132,3 @@ def portable(requirement: AddedPackage, pin: LockEntry) -> AddedPackage:
 
 def _is_local(location: str) -> bool:
     return location.startswith("/") or "file://" in location
-
-
-def _exported_files(directory: Path) -> list[str]:
-    """The locks, wheels and patch files of an earlier export: anything else is the user's."""
-    patch, isolated = directory / "patch.yml", []
-    with suppress(DshError, OSError):
-        isolated = list(read_manifest(directory / MANIFEST).isolated)
-    locks = [name for name in map(lock_name, ("", *isolated)) if (directory / name).exists()]
-    pins = [pin for name in locks for pin in read_lock(directory / name).values()]
-    tables = (table for pin in pins for table in artifacts(pin) if "path" in table)
-    wheels = [f"wheels/{Path(table['path']).name}" for table in tables]
-    try:
-        return [*locks, *wheels, *patch_files(patch)]
-    except DshError:  # it was edited, and no longer says which files were its own
-        return [*locks, *wheels, patch.name]

@@ -9,17 +9,18 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from dsh.core.errors import DshError
 from dsh.core.storage import read_document
+from dsh.core.terminal import warn
 from dsh.plugin_manager.change.imported_files import Files
 from dsh.plugin_manager.change.own_files import PATCH
 from dsh.plugin_manager.install.lockfile import Pins, artifacts, read_lock
 from dsh.plugin_manager.install.wheels import sha256
+from dsh.plugin_manager.sharing.directory import MANIFEST, whole_export
 from dsh.plugin_manager.sharing.patch_files import patch_files
 from dsh.profiles.generation.manifest import VERSION, Manifest, read_manifest
 from dsh.profiles.generation.paths import lock_name
 from dsh.profiles.patches.parse import read_patch
 from dsh.profiles.patches.set_values import value_of
 
-MANIFEST = "dsh-profile.json"
 _AGAIN = "get the export again from where it was made"
 
 
@@ -33,7 +34,10 @@ class Export(NamedTuple):
     departed: dict[str, str]
 
 
-def read_export(directory: Path) -> Export:
+def read_export(given: Path) -> Export:
+    if (directory := whole_export(given)) != given:
+        message = f"an export to {given} was cut short, so its whole copy {directory.name} is read"
+        warn(message, "export again, to finish it")
     if not (directory / MANIFEST).is_file():
         message = f"{directory} is not an export: it has no {MANIFEST}"
         raise DshError(message, "name a directory that `dsh profile export` wrote")

@@ -32,9 +32,9 @@ def import_profile(
     source = target = live.manifest.imported
     base = recorded(profile, source) or {}
     merged = merge(profile, base, export.files)
-    edits = _about_edits(profile, merged, directory)
+    edits = _about_edits(profile, merged, export.directory)
     pins = {
-        name: as_built_here(live.holder(name), kept_pins(profile, directory, each))
+        name: as_built_here(live.holder(name), kept_pins(profile, export.directory, each))
         for name, each in export.pins.items()
     }
     if has_already(live, export.manifest, pins) and not merged.changes:

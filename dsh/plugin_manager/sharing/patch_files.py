@@ -23,7 +23,7 @@ from dsh.profiles.patches.set_values import value_of
 from dsh.profiles.patches.variables import as_written
 
 
-def patch_files(patch: Path) -> list[str]:
+def patch_files(patch: Path, missing_ok: bool = False) -> list[str]:
     """The patch and the plugin files that it names, relative to its directory."""
     if not patch.exists():
         return []
@@ -36,7 +36,7 @@ def patch_files(patch: Path) -> list[str]:
         if (
             name.startswith(("/", "~"))
             or not path.is_relative_to(patch.parent)
-            or not path.is_file()
+            or not (missing_ok or path.is_file())
         ):
             raise DshError(
                 f"{operation.where}: the plugin file {name} is not in {patch.parent}",

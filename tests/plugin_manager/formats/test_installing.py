@@ -179,3 +179,16 @@ def test_servers_need_consent_and_one_that_cannot_start_spoils_nothing(dsh):
     put(kit, {"bin/serve": "#!/bin/sh\n"})
     assert "changes the MCP server 'kit_s'" in refused(dsh, "plugin", "update", "kit")
     assert "- dsh-mcp-client" in dsh("plugin", "remove", "kit", "web").stdout
+
+
+def test_a_plugin_with_nothing_usable_is_neither_added_nor_updated_to(dsh):
+    files = {CLAUDE: {"name": "kit"}, "skills/plan/SKILL.md": skill("plan", "First way.")}
+    source = publish(dsh, "acme/kit", files | {"hooks/hooks.json": {}})
+    dsh("plugin", "add", "github:acme/kit")
+    git(source, "mv", "skills", "library")
+    commit_all(source)
+    message = refused(dsh, "plugin", "update")
+    assert "no skill, command, agent or MCP server" in message and "its hooks" in message
+    assert text_of(dsh, "plan") == "First way."
+    empty = put(dsh.root / "empty", {"plugin.json": portable("empty")})
+    assert "that dsh can use" in refused(dsh, "plugin", "add", empty)
