@@ -17,7 +17,8 @@ from dsh import (
     ToolCallBlock,
     define_tool,
 )
-from dsh.builtin.subagents.narrowing import narrowed
+from dsh.builtin.subagents.narrowing import Own, narrowed, unmatched
+from dsh.plugin_manager.formats.servers import qualified
 from tests.builtin.sandbox.support import put
 
 
@@ -215,7 +216,9 @@ def test_a_plugins_agents_are_kinds_whose_lists_only_narrow(harness, tmp_path, c
     assert "UNKNOWN_TOOL" in turn.results[0]["value"]["text"]
     assert [each["kind"] for each in turn.data("subagent/start")] == ["critic"] * 3 + [None] * 2
     assert turn.results[-1]["error"]["message"].endswith("leave it out, or use: critic")
-    assert capsys.readouterr().err.count("a kind of subagent is left out") == 2
+    told = capsys.readouterr().err
+    assert told.count("a kind of subagent is left out") == 2
+    assert told.count("`tools` of the subagent critic has names of no tool: Bash, WebFetch") == 1
 
 
 ALL = "bash edit grep job_kill mcp__git__log mcp__github__pr read subagent todo_write"
@@ -236,3 +239,33 @@ ALL = "bash edit grep job_kill mcp__git__log mcp__github__pr read subagent todo_
 )
 def test_tool_lists_as_plugins_write_them(allowed, disallowed, left):
     assert narrowed(ALL.split(), allowed, disallowed) == left.split()
+
+
+@pytest.mark.parametrize(
+    ("plugin", "server", "tool", "written"),
+    [
+        ("db", "sql", "query", "mcp__plugin_db_sql__query"),
+        ("db", "sql", "query", "mcp__plugin_db_sql"),
+        ("db", "sql", "query", "mcp__plugin_db_sql__q*"),
+        ("db", "sql", "query", "mcp__plugin_db_sq*"),
+        ("db", "my.SQL", "run.query", "mcp__plugin_db_my_SQL__run_query"),
+        ("chrome-devtools-mcp", "chrome-devtools", "click", None),
+        ("chrome-devtools-mcp", "chrome-devtools", "performance_analyze_insight", None),
+    ],
+)
+def test_a_plugins_server_is_known_by_the_name_that_claude_code_gives_it(
+    plugin, server, tool, written
+):
+    prefixed = pytest.importorskip("dsh_mcp_client.tools").prefixed
+    written = written or f"mcp__plugin_{plugin}_{server}__{tool}"
+    meant = prefixed(qualified(plugin, server), tool)
+    others = ["read", prefixed(qualified(plugin, f"{server[:-2]}-2"), tool)]
+    assert narrowed([meant, *others], "", written) == others
+    assert narrowed([meant, *others], written, "") == [meant]
+    assert unmatched(others, f"Read, {written}") == [written]
+
+
+def test_its_own_server_is_known_whatever_the_plugin_was_installed_as():
+    tools, own = ["mcp__mine_sql__list", "mcp__mine_sql__query"], Own("db", "mine")
+    for written in ("mcp__plugin_db_sql__query", "mcp__sql__query"):
+        assert narrowed(tools, "", written, own) == tools[:1]

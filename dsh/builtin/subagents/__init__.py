@@ -92,6 +92,8 @@ class Subagents:
             from dsh.builtin.subagents.kinds import choose
 
             kind = choose(name, self._kinds())
+        if kind:
+            kind.report_unmatched(list(self._ctx.tools.owners()), self._reported)
         self._admit(parent.session)
         async with self._children_of(parent.session).slots:
             return await self._run(parent, kind, call)

@@ -1,6 +1,9 @@
 """Kinds of subagent: the Markdown files in plugins' `agents/`."""
 
+import json
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from dsh import Context, DshError, Session, SkillFile, ToolError, read_skill, warn
@@ -9,10 +12,11 @@ from dsh.builtin.skills.folders import Candidate, usable
 from dsh.builtin.skills.instructions import variables
 from dsh.builtin.skills.listing import line
 from dsh.builtin.skills.placeholders import filled
-from dsh.builtin.subagents.narrowing import narrowed
+from dsh.builtin.subagents.narrowing import Own, narrowed, unmatched
 
 MAX_KINDS = 200
 _LIST_CHARS, _DESCRIPTION_CHARS = 8000, 400
+_LISTS = ("tools", "disallowedTools")
 _INTRODUCTION = "For a task that fits one of these, give `subagent` its name as `kind`:"
 
 
@@ -26,8 +30,24 @@ class Kind(NamedTuple):
         return filled(self.file.body, "", variables(ctx, self.entry, parent), (), expects=False)
 
     def narrow(self, tools: Sequence[str]) -> list[str]:
-        fields = self.file.fields
-        return narrowed(tools, fields.get("tools", ""), fields.get("disallowedTools", ""))
+        allowed, disallowed = (self.file.fields.get(each, "") for each in _LISTS)
+        return narrowed(tools, allowed, disallowed, self._own())
+
+    def report_unmatched(self, tools: Sequence[str], reported: set[str]) -> None:
+        """A misspelt name in `disallowedTools` would leave the tool there, unnoticed."""
+        for field in _LISTS:
+            names = ", ".join(unmatched(tools, self.file.fields.get(field, ""), self._own()))
+            message = f"`{field}` of the subagent {self.names[0]} has names of no tool: {names}"
+            if names and message not in reported:
+                reported.add(message)
+                warn(message, f"hold {self.entry.place.path} against `dsh tools`")
+
+    def _own(self) -> Own:
+        folder = self.entry.place.folder
+        written = folder.name
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            written = json.loads((folder.root / ".claude-plugin/plugin.json").read_bytes())["name"]
+        return Own(re.sub(r"[^\w-]", "_", str(written)), folder.name)
 
 
 def read_kinds(ctx: Context, places: Sequence[Candidate], reported: set[str]) -> list[Kind]:
