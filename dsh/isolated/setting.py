@@ -1,7 +1,7 @@
 """All that dsh must know to run one row in a process of its own."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,6 +28,8 @@ class Isolation(NamedTuple):
     """The command that gives it a grant, less the grant. None does while it is being added."""
     trial: bool = False
     verbose: bool = False
+    live_grants: Callable[[], Sequence[str]] | None = None
+    """Reads what the profile grants it now, which another dsh may have changed since the boot."""
 
     def to_allow(self, *grants: str) -> str:
         if self.allow:

@@ -11,7 +11,7 @@ import pytest
 from dsh import DshError
 from dsh.builtin.sandbox.paths import MAX_PATHS
 from dsh.core.keys import KeyStore
-from tests.builtin.sandbox.support import eventually, put, repository, save
+from tests.builtin.sandbox.support import eventually, git, put, repository, save
 
 
 @pytest.fixture
@@ -121,6 +121,47 @@ def test_the_workspaces_files_of_secrets_are_hidden_unless_one_is_named(confined
     for code in (write(".env"), "os.rename('.env', 'x')", "os.link('api/tls.key', 'v/x')"):
         assert run(code).is_error
     assert run(write("v/new")).is_error != bool(more)
+
+
+@pytest.mark.parametrize("grant", ["read=~/src", "read=~"])
+def test_files_of_secrets_are_hidden_in_a_granted_directory_too(confined, mount, grant):
+    other = confined.root / "user/src/other"
+    private = [put(confined.workspace / x) for x in (".env~", "secrets.prod.yml", "a.tfvars.json")]
+    private += [put(other / name) for name in (".env", "config/master.key", "secrets/db.txt")]
+    public = [put(other / name) for name in ("a.py", ".env.example", "api/.env")]
+    public.append(put(confined.root / "user/.aws/credentials"))
+    run = mount(grant, "read=~/src/other/api/.env", "read=~/.aws")
+    assert [path for path in private + public if run(read(path)).is_error] == private
+    assert "allow Runner 'read=~/src/other/.env'" in run(read(other / ".env")).error.message
+    assert run(read(put(other / "later/.env"))).is_error
+
+
+TOKEN = "t0ken1a2b3c4d5e6f7a8b9c0d"
+
+
+@pytest.mark.parametrize("more", [[], ["write"]])
+def test_a_token_in_gits_config_is_hidden(confined, mount, more):
+    work, other = repository(confined.workspace), repository(confined.root / "user/src/other")
+    git(work, "remote", "add", "origin", "https://ada@example.invalid/a.git")
+    put(work / "src/a.txt", "changed")
+    run = mount("read=~/src", *more)
+    status = "value = subprocess.run(['git', 'status', '-s'], capture_output=True).stdout.decode()"
+    assert run(status).value == " M src/a.txt\n"
+
+    git(work, "remote", "set-url", "origin", f"https://ada:{TOKEN}@example.invalid/a.git")
+    git(work, "config", "http.https://example.invalid/.extraheader", f"AUTH: basic {TOKEN}")
+    git(other, "config", f"url.https://{TOKEN}@example.invalid/.insteadOf", "x:")
+    put(work / ".git/modules/libs/a/HEAD")
+    helper = f'[credential] helper = "!echo password=\\\n{TOKEN}"\n'
+    configs = [work / ".git/config", other / ".git/config"]
+    configs.append(put(work / ".git/modules/libs/a/config", helper))
+    # The plugin compares, since a result that held the token might be redacted.
+    assert not any(run(f"{read(x)}; value = 't0ken1a' in value").value for x in configs)
+    if confined.backend == "bubblewrap":
+        assert run(status).value == " M src/a.txt\n"
+        assert "url = https://example.invalid/a.git" in run(read(".git/config")).value
+    else:
+        assert f"allow Runner read={work}/.git/config" in run(read(".git/config")).error.message
 
 
 def test_a_running_plugin_never_sees_what_replaces_a_hidden_file_or_appears_beside_it(

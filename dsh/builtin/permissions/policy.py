@@ -1,7 +1,7 @@
 """What each mode lets a call read and write without asking."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +10,8 @@ from dsh.builtin.permissions.git import GitPaths
 from dsh.builtin.permissions.hard_links import HardLinks
 from dsh.builtin.permissions.modes import Mode
 from dsh.builtin.permissions.stores import Stores
-from dsh.builtin.permissions.survey import EXAMPLES, Found, Survey
+from dsh.builtin.permissions.survey import EXAMPLES, Found, Listing, Survey
+from dsh.builtin.sandbox.config_tokens import configs_with_tokens
 from dsh.builtin.sandbox.contract import Grant
 from dsh.builtin.sandbox.paths import holds_home, route, within
 
@@ -36,6 +37,7 @@ class Policy:
         self._survey, self._git, self._stores, self._links = sources
         self._workspace = ctx.workspace.resolve()
         self._holds_home = holds_home(self._workspace)
+        self._granted: dict[Path, Survey] = {}
         self.mode, self.temp = mode, temp
 
     def unreadable(self) -> list[Path]:
@@ -96,18 +98,35 @@ class Policy:
     def store_places(self) -> list[Path]:
         return self._stores.places()
 
-    def secret_files(self) -> list[Path]:
-        """The workspace's, resolved, and its directories that cannot be searched for them."""
-        if self._holds_home:
-            return []
-        found = []
-        for listing in self._survey.own_directories():
-            if listing.secret_files:
-                real = map(os.path.realpath, filter(os.path.isfile, listing.secret_files))
-                found += [Path(each) for each in real if not each.endswith(EXAMPLES)]
-            elif listing.is_closed:
+    def secret_files(self, granted: Iterable[Path]) -> list[Path]:
+        """Those of the workspace and of the `granted` directories, resolved, and the directories
+        that cannot be searched for them."""
+        listings = [] if self._holds_home else [*self._survey.own_directories()]
+        tops = list(filter(os.path.isdir, granted))
+        # Whoever grants a credential store, such as ~/.aws, means its files.
+        stores = tuple(f"{top}/" for top in tops if self._stores.hides(top))
+        inside = (each for top in tops for each in self._listings(top))
+        listings += [each for each in inside if not f"{each.path}/".startswith(stores)]
+        found: list[Path] = []
+        for listing in listings:
+            found += filter(os.path.isfile, listing.secret_files)
+            if listing.is_closed:
                 found.append(Path(listing.path))
-        return found
+            elif listing.is_tree or listing.is_bare:
+                found += configs_with_tokens(listing.path + "/.git" * listing.is_tree)
+        real = dict.fromkeys(map(os.path.realpath, found))
+        return [Path(each) for each in real if not each.endswith(EXAMPLES)]
+
+    def _listings(self, top: Path) -> Iterator[Listing]:
+        if top not in self._granted:
+            self._granted[top] = Survey(top)
+        if not holds_home(top):
+            yield from self._granted[top].own_directories()
+            return
+        # A survey gives up early on a whole home, so each directory in that gets its own.
+        yield (first := next(self._granted[top].own_directories()))
+        for inner, _ in first.inside:
+            yield from self._listings(Path(inner))
 
     def git_directories(self) -> list[Path]:
         """Those whose data a command may ask to write."""

@@ -151,6 +151,10 @@ def _view(grant: Grant, passed: list[int]) -> list[str]:
         elif path.is_dir():
             words += ["--tmpfs", str(path)]
             covers += ["--remount-ro", str(path)]  # last, so that mount points can be made in it
+        elif path in grant.stand_ins:
+            passed.append(os.memfd_create("stand-in"))
+            os.pwrite(passed[-1], grant.stand_ins[path], 0)
+            words += ["--ro-bind-data", str(passed[-1]), str(path)]
         elif grant.hides_names:  # a device cannot be opened here, so a plugin gets an error
             words += ["--ro-bind", os.devnull, str(path)]
         else:

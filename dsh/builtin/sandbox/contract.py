@@ -1,6 +1,6 @@
 """What a backend is asked to do, and what it hands back."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
@@ -38,6 +38,8 @@ class Grant(NamedTuple):
     """Read-only directories in which it gets only the entries that are there now."""
     observers: Sequence["Service"] = ()
     """They hear of its system calls, and answer none. Only for a backend that `writes_git`."""
+    stand_ins: Mapping[Path, bytes] = {}
+    """What to show in the place of a hidden file, for a backend that works by mounts."""
 
     def writable(self) -> list[Path]:
         """The places that are the command's own, wherever they lie."""
@@ -88,6 +90,6 @@ GUARANTEES = [
 ]
 ENCLOSED = [
     "Isolated plugins read only the system's files, their own, the workspace and what you allow.",
-    "They cannot read the workspace's files of secrets, such as .env, unless you name one.",
+    "They cannot read files of secrets there, such as .env, unless you name one.",
     "They write only their data and a temporary directory, and have no network unless allowed.",
 ]

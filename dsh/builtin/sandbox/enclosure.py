@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dsh import Enclosure, Launch, Reach
+from dsh.builtin.sandbox.config_tokens import without_tokens
 from dsh.builtin.sandbox.contract import Backend, Grant
 from dsh.builtin.sandbox.own_repositories import OwnRepositories
 from dsh.builtin.sandbox.paths import entries, few_enough, holds_home, route, within
@@ -43,11 +44,16 @@ class Enclosed:
         self._command, self._reach, self._policy = command, reach, policy
         self._workspace, self._backend = workspace, backend
         self._own, self._look_at = OwnRepositories(), 0.0
+        self._granted = [x for path in reach.read for x in _less_system(path.resolve())]
 
     @contextmanager
     def entered(self) -> Iterator[Enclosure]:
         self._policy.forget_links()
         grant, self.secret_files = self._grant()
+        # git gives up if it cannot read its config.
+        grant = grant._replace(
+            stand_ins={x: text for x in self.secret_files if (text := without_tokens(x))}
+        )
         places = [*self._policy.store_places(), *self.secret_files]
         self._first = grant = self._own.observe(sealed(grant, places, live=[]), self._backend)
         # Before the backend lists them, so that no change is missed.
@@ -91,9 +97,8 @@ class Enclosed:
 
     def _secrets(self) -> list[Path]:
         """Not one of the system's files that a link named `ca.pem` leads to."""
-        if not (found := self._policy.secret_files()):
-            return []
-        given, own = [self._workspace, *self._reach.read], [self._reach.temp, *self._reach.write]
+        given, own = [self._workspace, *self._granted], [self._reach.temp, *self._reach.write]
+        found = self._policy.secret_files(self._granted)
         inside = (path for path in found if any(within(path, x) for x in given))
         return [path for path in inside if not any(within(path, x) for x in own)]
 
@@ -120,7 +125,7 @@ def _grant_of(reach: Reach, of_commands: Grant, workspace: Path) -> Grant:
     is_open = not holds_home(workspace) and not any(within(workspace, x) for x in private)
     changing = [*([workspace] if is_open else []), *_existing(reach.write)]
     # Whoever may write in a directory could put there a link to anything.
-    wanted = [x for x in reach.read if not _leads_out(x, changing)]
+    wanted = [x for x in (*reach.code, *reach.read) if not _leads_out(x, changing)]
     wanted += [*_python(), *map(Path, _ELSEWHERE.split()), *reach.write, reach.temp]
     opened = [step for path in wanted if path.exists() for step in route(path)]
     writes = is_open and reach.writes_workspace and of_commands.workspace is not None
@@ -133,6 +138,15 @@ def _grant_of(reach: Reach, of_commands: Grant, workspace: Path) -> Grant:
         _existing(reach.write),
         reach.network,
         hides_names=True,
+    )
+
+
+def _less_system(path: Path) -> list[Path]:
+    """A grant of the whole machine adds only what is not the system's."""
+    return (
+        [x for x in entries(path) if x.name not in _SYSTEM.split()]
+        if path == path.parent
+        else [path]
     )
 
 

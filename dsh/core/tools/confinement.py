@@ -53,7 +53,7 @@ class Launch(NamedTuple):
 class Reach(NamedTuple):
     """All that an enclosed program has, besides the system's files and the workspace to read.
 
-    The workspace's files of secrets are hidden, but for those that `read` names.
+    Files of secrets are hidden in the workspace and in `read`, but for those that `read` names.
     """
 
     temp: Path
@@ -64,6 +64,8 @@ class Reach(NamedTuple):
     writes_workspace: bool = False
     """As far as the session's mode lets a command."""
     network: bool = False
+    code: Sequence[Path] = ()
+    """Its own files, to read like `read`. They are not searched for files of secrets."""
 
 
 class Enclosure(Protocol):
@@ -71,7 +73,7 @@ class Enclosure(Protocol):
 
     launch: Launch
     secret_files: Sequence[Path]
-    """Those of the workspace that are hidden from it."""
+    """Those that are hidden from it."""
 
     def lapse(self, afresh: bool) -> str | None:
         """Why the program must end now, if it must. Unless `afresh`, a costly look that was taken

@@ -27,7 +27,7 @@ class Watch:
         tell: Callable[[str], None],
     ) -> None:
         """`writable` are its data and its temporary directory, which may lie in the workspace.
-        `hidden` are the workspace's files of secrets."""
+        `hidden` are the files of secrets that it is kept from."""
         self._grants, self._tell, self._hidden = grants, tell, {*hidden}
         self._code, self._writable, self._workspace = map(roots, (code, writable, [workspace]))
         self._probing = threading.local()

@@ -16,6 +16,7 @@ from dsh.core.redaction import hide_secret, redact
 from dsh.core.session.log import Session
 from dsh.core.terminal import show
 from dsh.core.tools.calls import ToolError
+from dsh.isolated.grants import allows
 from dsh.isolated.host.denials import Denials
 from dsh.isolated.host.link import Down, Link, Raised
 from dsh.isolated.host.sessions import Shown
@@ -36,6 +37,15 @@ def patience() -> float:
     return float(text)
 
 
+def _less_revoked(at_boot: Isolation) -> Isolation:
+    """A new grant waits for the next boot, since it may be meant for another version's code."""
+    if at_boot.live_grants is None or at_boot.trial:
+        return at_boot
+    first, live = at_boot.grants, at_boot.live_grants()
+    kept = (x for x in dict.fromkeys([*first, *live]) if allows(first, x) and allows(live, x))
+    return at_boot._replace(grants=tuple(kept))
+
+
 class Child:
     def __init__(
         self,
@@ -45,7 +55,9 @@ class Child:
         offered: Callable[[list[Any]], None],
         row: str,
     ) -> None:
-        self._ctx, self._isolation, self._mount, self._offered = ctx, isolation, mount, offered
+        self._ctx, self._at_boot, self._mount, self._offered = ctx, isolation, mount, offered
+        self.isolation = isolation
+        """With the grants that still hold."""
         self._denials = Denials(ctx, isolation)
         self.shown = Shown(isolation.package, row)
         self.package = isolation.package
@@ -57,14 +69,33 @@ class Child:
         self._links: dict[bool, tuple[Link, asyncio.Task[DshError | None]]] = {}
         self._retiring: dict[Link, asyncio.Task[None]] = {}
 
+    @property
+    def is_running(self) -> bool:
+        return bool(self._retiring) or any(link.is_up for link, _ in self._links.values())
+
+    async def follow_grants(self) -> None:
+        """End each process that was started with other grants than the plugin has now.
+
+        It is not asked to unload, since its clean-up would run with what was revoked.
+        """
+        now = _less_revoked(self._at_boot)
+        if {*now.grants} != {*self.isolation.grants}:
+            self.isolation, self._denials = now, Denials(self._ctx, now)
+            links = [*self._retiring, *(link for link, _ in self._links.values())]
+            for link in links:
+                link.stop("was ended, since its grants have changed")
+            for link in links:
+                await link.ended()
+
     async def started(self, session: Session | None = None, afresh: bool = False) -> Link:
         """With `afresh`, the workspace is searched for new secrets however long that takes."""
+        await self.follow_grants()
         agent = RUNNING.get(None)
         session = session or (agent.session if agent else None)
-        permissions = self._ctx.get("permissions") if "write" in self._isolation.grants else None
+        permissions = self._ctx.get("permissions") if "write" in self.isolation.grants else None
         writes = permissions is not None and permissions.mode(session) != "read-only"
         if self._is_closed:
-            raise Down(f"the isolated plugin {self._isolation.package} has been unloaded")
+            raise Down(f"the isolated plugin {self.isolation.package} has been unloaded")
         old, starting = self._links.get(writes, (None, None))
         leaving = None
         if old and starting and old.is_up and starting.done() and old.is_outdated(afresh):
@@ -72,7 +103,7 @@ class Child:
             # One that is idle goes first, since it may save its state or hold a lock.
             leaving = None if old.is_busy else self._retiring[old]
         if old is None or not old.is_up or old in self._retiring:
-            link = Link(self._ctx, self._isolation, session, self._hear)
+            link = Link(self._ctx, self.isolation, session, self._hear)
             self._links[writes] = link, asyncio.create_task(self._start(link, leaving))
         link, starting = self._links[writes]
         # Shielded, since other calls may be waiting for the same start.
@@ -98,6 +129,8 @@ class Child:
 
     async def close(self) -> None:
         self._is_closed, failures = True, []
+        if self.is_running:
+            await self.follow_grants()
         for link, retiring in list(self._retiring.items()):
             if link.is_busy:
                 link.stop("has been unloaded")
@@ -158,7 +191,7 @@ class Child:
 
     def _error(self, data: Message) -> DshError:
         message, hint, code = (str(data.get(x) or "") for x in ("message", "hint", "code"))
-        if self._isolation.verbose:
+        if self.isolation.verbose:
             show(redact(str(data.get("trace"))), end="")
         if isinstance(missing := data.get("missing"), list):
             message = message.removeprefix("invalid config: ")
@@ -166,7 +199,7 @@ class Child:
         if code:
             return ToolError(message, code[:64])
         if "hint" not in data:  # it was not written for users
-            message += f", in the isolated plugin {self._isolation.package}"
+            message += f", in the isolated plugin {self.isolation.package}"
         return DshError(message, hint or None)
 
     def _hear(self, link: Link, message: Message) -> None:

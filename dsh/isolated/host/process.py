@@ -92,9 +92,9 @@ class Process:
                     link.symlink_to(path)
         network = "network" in grants
         trusted = [Path(os.environ[x]) for x in CERTIFICATES if network and os.environ.get(x)]
-        read = [*isolation.code, *granted, *trusted]
+        code = [*isolation.code, *trusted]
         data, hide = ctx.take_data(from_another=False), [ctx.home, ctx.data_root, *isolation.hide]
-        return Reach(self.temp, read, [data], hide, "write" in grants, network)
+        return Reach(self.temp, granted, [data], hide, "write" in grants, network, code)
 
     def _variables(self, isolation: Isolation) -> dict[str, str]:
         given = passed_variables(isolation)

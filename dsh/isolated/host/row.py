@@ -6,7 +6,12 @@ from typing import Any
 
 from dsh.core.context import Context
 from dsh.core.credentials import Credentials
-from dsh.isolated.grants import values
+from dsh.core.errors import DshError
+from dsh.core.kernel.scope import Next
+from dsh.core.redaction import redact
+from dsh.core.secrets import config_values
+from dsh.core.tools.calls import ToolCall
+from dsh.isolated.grants import allows, values
 from dsh.isolated.host.basis import Basis, basis_of
 from dsh.isolated.host.child import Child, patience
 from dsh.isolated.host.link import Link
@@ -46,12 +51,19 @@ class IsolatedRow:
         self._child.described = self.describe
         self._offers = Offers(ctx, isolation, self._child)
         ctx.on("dispose", self._child.close)
+        ctx.on("tools/execute", self._before_any_call)
         key = self._key()
         record = read_record(isolation.records, key) if isolation.records and key else None
         if record and self.describe is None and self._holds(record):
             self._offers.take(record.offer, is_new=False)
         else:
             await self._child.started()
+
+    async def _before_any_call(self, call: ToolCall, next: Next[Any]) -> Any:
+        """Its process may be at work between its own calls too."""
+        if self._child.is_running:
+            await self._child.follow_grants()
+        return await next()
 
     def _holds(self, record: Record) -> bool:
         if self._isolation.trial and record.backend != backend_for(self._ctx, self._isolation):
@@ -61,18 +73,30 @@ class IsolatedRow:
         return record.state == self._state(record.basis)
 
     def _state(self, basis: Basis) -> str:
-        return digest(basis.state(self._ctx.workspace, passed_variables(self._isolation)))
+        return digest(basis.state(self._ctx.workspace, passed_variables(self._child.isolation)))
 
     def _key(self) -> str | None:
-        return key_of(self._isolation, self._row, self._target, self._config, self._keys())
+        isolation = self._child.isolation
+        return key_of(isolation, self._row, self._target, self._config, self._keys(isolation))
 
-    def _keys(self) -> dict[str, str]:
+    def _keys(self, isolation: Isolation) -> dict[str, str]:
         store = self._ctx.get("credentials") or Credentials(self._ctx.home)
-        found = {name: store.get(name) for name in values(self._isolation.grants, "key")}
+        found = {name: store.get(name) for name in values(isolation.grants, "key")}
         return {name: key for name, key in found.items() if key}
 
+    def _check_config(self, now: Isolation) -> None:
+        """Its config was filled in at the boot, perhaps with a key that it has lost since."""
+        lost = [x for x in self._isolation.grants if not allows(now.grants, x)]
+        texts = [value for _, value in config_values(self._config)]
+        keys = self._keys(now._replace(grants=lost)).values()
+        holds_key = any(key in text for key in keys for text in texts)
+        if holds_key or ("all" in lost and redact(texts) != texts):
+            message = f"the config of {now.package} holds a key that it is no longer granted"
+            raise DshError(message, "run /reload, or start dsh again")
+
     async def _mount(self, link: Link) -> None:
-        ctx, isolation = self._ctx, self._isolation
+        ctx, isolation = self._ctx, self._child.isolation
+        self._check_config(isolation)
         key, before, start = self._key(), state_of([self._data]), time.time_ns()
         enclosure = link.process.enclosure
         inputs = await link.ask(
@@ -88,7 +112,7 @@ class IsolatedRow:
             workspace=str(ctx.workspace),
             data=str(self._data),
             grants=isolation.grants,
-            keys=self._keys(),
+            keys=self._keys(isolation),
             trial=isolation.trial,
             mounts=self.mounts,
             describes=self.describe is not None,

@@ -51,8 +51,8 @@ def replace_export(directory: Path, draft: Path) -> None:
         journal = directory / f"{_JOURNAL}{_number(earlier[-1]) + 1 if earlier else 1}"
         _write_journal(journal, draft)
         for place in (directory, *earlier):
-            for name in [x for x in _exported_files(place) if not (draft / x).exists()]:
-                delete(directory / name)
+            for stale in [x for x in _exported_files(place) if not (draft / x).exists()]:
+                delete(directory / stale)
         for name in names:
             _put(draft / name, directory / name, journal / ".next")
         for parent in {directory / each for name in names for each in name.parents}:

@@ -1,11 +1,17 @@
 """Which rows are an isolated plugin's, and what their process is given."""
 
 import sys
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from dsh.isolated.setting import Isolation
 from dsh.profiles.generation.fallback import fallback_directory
+from dsh.profiles.generation.manifest import read_manifest
+from dsh.profiles.generation.paths import Generation
+from dsh.profiles.generation.pointer import read_pointer
 from dsh.profiles.generation.snapshot import Snapshot
+from dsh.profiles.home import Profile
 from dsh.profiles.host.host import SOURCE
 from dsh.profiles.patches.compose import Row
 from dsh.profiles.patches.isolated_layers import own_target
@@ -48,4 +54,15 @@ def isolation_of(snapshot: Snapshot, name: str) -> Isolation:
         build=repr([host.key, part.inventory.pins]),
         allow="" if is_new else profile.command(f"plugin allow {name}"),
         verbose="--verbose" in sys.argv,
+        live_grants=None if is_new else partial(_live_grants, profile, name),
     )
+
+
+def _live_grants(profile: Profile, name: str) -> Sequence[str]:
+    if not profile.exists():
+        return ()
+    live = Generation.of(profile, read_pointer(profile).live)
+    added = read_manifest(live.manifest_file).added.get(name)
+    if added is None:
+        return ()
+    return added.grants if added.isolated else ("all",)
