@@ -1,11 +1,13 @@
 """What `write` and `edit` share: check that the file is as it was read, replace it, say how."""
 
+import os
 import re
 import threading
 from collections import Counter
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from dsh import Context, ToolCall, ToolError
 from dsh.builtin.files import disk
@@ -14,7 +16,8 @@ from dsh.builtin.files.seen import MAX_CHANGED_BYTES, now, seen, version
 
 BOM = "\ufeff"
 SCHEMA = {"type": "object", "required": ["path", "diff"]}
-# Subagents run side by side, and two that passed the check together would lose one's change.
+# Two changes that passed the check together would lose one. Subagents run side by side, also on
+# a file system with no locks.
 _ONE_AT_A_TIME = threading.Lock()
 
 
@@ -24,13 +27,16 @@ Revise = Callable[[str | None], str]
 def change(ctx: Context, call: ToolCall, revise: Revise) -> dict[str, Any]:
     """Replace the call's file with `revise(its text, or None)`, which sees no byte-order mark."""
     path, shown = ctx.get("permissions").target(call), seen(ctx, call)
+    note = None
     try:
-        with _ONE_AT_A_TIME:
-            before, after = _both(ctx, call, revise)
+        with _ONE_AT_A_TIME, disk.locked(path) as file:
+            before, after = _both(ctx, call, revise, file)
             data = after.encode(errors="surrogateescape")
             check_size(len(data))
-            if after != before:
-                disk.replace(path, data)
+            if file is None:
+                disk.create(path, data)
+            elif after != before:
+                note = _replace(ctx, call, data, os.fstat(file.fileno()))
     except OSError as error:
         raise ToolError(f"cannot write {path}: {error.strerror}") from None
     value = {
@@ -38,7 +44,7 @@ def change(ctx: Context, call: ToolCall, revise: Revise) -> dict[str, Any]:
         "version": version(data),
         "created": before is None,
         "diff": unified_diff(_name(path, call), before, after),
-    }
+    } | ({"note": note} if note else {})
     shown.note(call.name, value, now(call.session))
     return value
 
@@ -46,12 +52,34 @@ def change(ctx: Context, call: ToolCall, revise: Revise) -> dict[str, Any]:
 def preview(ctx: Context, call: ToolCall, revise: Revise) -> str:
     """The diff that `change` would make. None that is cut, since the user must see it all."""
     path = ctx.get("permissions").target(call)
-    diff = unified_diff(_name(path, call), *_both(ctx, call, revise))
+    with disk.open_regular(path) if path.exists() else nullcontext() as file:
+        diff = unified_diff(_name(path, call), *_both(ctx, call, revise, file))
     return "" if diff.endswith("\n[diff cut]\n") else diff
 
 
-def _both(ctx: Context, call: ToolCall, revise: Revise) -> tuple[str | None, str]:
-    before = _as_seen(ctx.get("permissions").target(call), seen(ctx, call).versions)
+def _replace(ctx: Context, call: ToolCall, data: bytes, old: os.stat_result) -> str | None:
+    """Hard links stay joined if the model may write them all. Returns what to say of them."""
+    permissions = ctx.get("permissions")
+    path, policy = permissions.target(call), permissions.policy(call.session)
+    names = disk.names_below(call.workspace.resolve(), old) if old.st_nlink > 1 else [path]
+    others = [each for each in names if each != path]
+    # Not just those that are here: a package store links unrelated files that have equal content.
+    if len(others) + 1 < old.st_nlink or any(map(policy.against_writing, others)):
+        disk.replace([path], data, old)
+        return (
+            "It was a hard link to a file that is read-only or outside the workspace. It is now "
+            "a file of its own, and the other names keep the old content."
+        )
+    disk.replace([path, *others], data, old)
+    listed = ", ".join(_name(each, call) for each in sorted(others))
+    return f"Its hard links changed with it: {listed}" if others else None
+
+
+def _both(
+    ctx: Context, call: ToolCall, revise: Revise, file: BinaryIO | None
+) -> tuple[str | None, str]:
+    path = ctx.get("permissions").target(call)
+    before = _as_seen(path, file, seen(ctx, call).versions) if file else None
     bom = BOM if before and before.startswith(BOM) else ""
     return before, bom + revise(before and before.removeprefix(bom)).removeprefix(bom)
 
@@ -60,12 +88,8 @@ def _name(path: Path, call: ToolCall) -> str:
     return str(path.relative_to(call.workspace) if path.is_relative_to(call.workspace) else path)
 
 
-def _as_seen(path: Path, versions: dict[Path, str | None]) -> str | None:
-    try:
-        with disk.open_regular(path) as file:
-            data = file.read(MAX_CHANGED_BYTES + 1)
-    except FileNotFoundError:
-        return None
+def _as_seen(path: Path, file: BinaryIO, versions: dict[Path, str | None]) -> str:
+    data = file.read(MAX_CHANGED_BYTES + 1)
     check_size(len(data))
     if path not in versions and b"\0" in data:
         raise ToolError(f"{path} is binary or UTF-16, and this tool takes UTF-8 text; use bash")
