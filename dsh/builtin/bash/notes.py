@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from dsh.builtin.sandbox.git import STOPPED
+
 _DENIAL = (
     r"(?i:read-only file system|permission denied|operation not permitted|resource busy"
     r"|network is unreachable|name resolution|could not resolve|connection refused"
@@ -27,11 +29,11 @@ def looks_denied(command: str, exit_code: int | None, stdout: str, stderr: str) 
     may_have_failed = exit_code != 0 or re.search(r"[|;&\n]", command)
     output = stderr + (stdout if may_have_failed else "")
     fails_mutely = exit_code and "git stash" in command
-    return bool(fails_mutely or re.search(_DENIAL, output))
+    return STOPPED not in stdout + stderr and bool(fails_mutely or re.search(_DENIAL, output))
 
 
 def denial(limits: Limits) -> str:
-    git = "git's hooks, config, submodules or a rebase's state" if limits.git else ".git"
+    git = "git's hooks, config or submodules" if limits.git else ".git"
     writes = (
         f"only in $TMPDIR, since {limits.why_read_only}"
         if limits.why_read_only
@@ -48,6 +50,11 @@ def denial(limits: Limits) -> str:
 
 
 def other(command: str, output: str, confined: bool) -> str | None:
+    if confined and STOPPED in output:
+        return (
+            "gitWrite does not cover the git command that was stopped; the call's other commands "
+            "were not taken back. If you need it, run it again with outsideSandbox: true."
+        )
     if re.search(r"(?<![&\\])&\s*$", command):
         return "What a command leaves running is stopped; use run_in_background, with no &."
     if confined and "uv run" in command and re.search(_UV_IS_BEHIND, output):

@@ -109,7 +109,7 @@ def git_service(grant: Grant, workspace: Path, stack: ExitStack) -> list[Service
         return []
     from dsh.builtin.sandbox import git_writes
 
-    return [stack.enter_context(git_writes.service(grant.git, workspace))]
+    return [stack.enter_context(git_writes.service(grant, workspace))]
 
 
 def install_filter(program: bytes, flags: int = 0) -> int:

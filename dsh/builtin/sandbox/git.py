@@ -6,6 +6,9 @@ from pathlib import Path
 
 from dsh.builtin.sandbox.paths import find_program
 
+# In the line that dsh adds to a call's output when it takes back a git command.
+STOPPED = "was stopped, since the sandbox does not let it"
+
 
 def start_git(
     tree: Path, git_directory: Path, workspace: Path, *args: str, **variables: str

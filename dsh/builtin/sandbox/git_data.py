@@ -1,25 +1,47 @@
-"""Which files of a git directory are only data. Pure.
+"""Which files of a git directory are only data, and what may change in the others. Pure.
 
 All else there is, or may one day be, a way to have git run something: hooks, configuration, a
-`commondir` that redirects both, or a rebase's list of things to do.
+`commondir` that redirects both, or a rebase's merge strategy.
 """
 
 import re
+from collections import defaultdict
 
 _FILES = r"""(?x)
     ( ([A-Z_]+_)?HEAD | [A-Z]+_(EDITMSG|MSG) | MERGE_(MODE|RR|AUTOSTASH) | AUTO_MERGE
     | BISECT_[A-Z_]+ | index | index\.stash\.\d+ | next-index-\d+ | packed-refs(\.new)?
-    | shallow(_\w{6})? | gc\.(pid|log) | info/refs(_\w{6})? | lint-staged_unstaged\.patch
+    | shallow(_\w{6})? | gc\.(pid|log) | info/refs(_\w{6})? | lint-staged_unstaged\.patch | config
+    | sequencer/(head | abort-safety | todo | opts)
+    | rebase-merge/
+      ( git-rebase-todo(\.backup)? | done | end | msgnum | head-name | onto | orig-head | autostash
+      | interactive | quiet | verbose | signoff | cdate_is_adate | ignore_date
+      | allow_rerere_autoupdate | (drop|keep)_redundant_commits | (no-)?reschedule-failed-exec
+      | author-script | message(-squash|-fixup)? | current-fixups | squash-onto | amend | patch
+      | stopped-sha | rewritten-(list|pending) )
     ) (\.lock)*
 """
+# What these say decides what git runs, so each new version is judged before it takes their place.
+JUDGED = (
+    "HEAD", "index", "config", "sequencer/opts", "sequencer/todo", "rebase-merge/git-rebase-todo",
+)  # fmt: skip
 _TREES = ("objects", "refs", "logs", "reftable", "rr-cache", "lfs")
+_IN_PROGRESS = ("rebase-merge", "rebase-apply", "sequencer")
 # These would have git read objects from wherever they say.
 _ALTERNATES = r"(?i)objects/info/(http-)?alternates.*"
 _HEAD = rb"(ref: refs/[^\0\n]+|[0-9a-f]{40}|[0-9a-f]{64})\n?"
+_TODO_LINE = rb"|#.*|noop|break|(pick|revert|reword|edit|squash|fixup|drop|[presfd]) .*"
+_PICK_OPTION = r"""(?x) options\.
+    ( no-commit | edit | signoff | record-origin | mainline | default-msg-cleanup
+    | allow-(ff|empty|empty-message|rerere-auto) | (drop|keep)-redundant-commits )
+"""
+# The settings of a branch that may change, and their values. So may `remote`, to a known one.
+_TRACKING = {"merge": r"refs/.+", "rebase": r"true|false|merges", "description": r"(?s).*"}
+
+Setting = tuple[str, str | None]
 
 
 def is_data(name: str) -> bool:
-    """Whether a path in a git directory may be made, replaced or removed."""
+    """Whether a path in a git directory may be made or replaced."""
     tree, _, rest = name.partition("/")
     if tree in _TREES and rest:
         return not re.fullmatch(_ALTERNATES, name)
@@ -27,8 +49,13 @@ def is_data(name: str) -> bool:
 
 
 def is_data_directory(name: str) -> bool:
-    """Whether one may be made. The trees themselves may not be removed."""
-    return name in _TREES or ("/" in name and is_data(name))
+    """Whether one may be made."""
+    return name in (*_TREES, "rebase-merge", "sequencer") or ("/" in name and is_data(name))
+
+
+def is_removable(name: str) -> bool:
+    """Any operation may be given up, whoever began it."""
+    return name.partition("/")[0] in _IN_PROGRESS or (is_data(name) and name not in JUDGED)
 
 
 def is_head(content: bytes) -> bool:
@@ -37,6 +64,49 @@ def is_head(content: bytes) -> bool:
     return bool(re.fullmatch(_HEAD, content))
 
 
+def only_picks(todo: bytes) -> bool:
+    """Whether a to-do list has no `exec`, which the user's `--continue` would run."""
+    return all(re.fullmatch(_TODO_LINE, line) for line in todo.split(b"\n"))
+
+
 def submodules(listing: str) -> set[str]:
     """In the output of `git ls-files --stage -z`."""
     return set(re.findall(r"\x00160000 [^\t]*\t([^\0]*)", f"\0{listing}"))
+
+
+def settings(listing: str) -> list[Setting]:
+    """In the output of `git config --list -z`."""
+    entries = (entry.partition("\n") for entry in listing.split("\0")[:-1])
+    return [(key, value if has_value else None) for key, has_value, value in entries]
+
+
+def are_pick_options(new: list[Setting]) -> bool:
+    return all(re.fullmatch(_PICK_OPTION, key) for key, _ in new)
+
+
+def only_tracking_differs(old: list[Setting], new: list[Setting]) -> bool:
+    """A branch's other settings, such as `pushRemote`, can only go or move with the branch."""
+    remotes = {key[7:-4] for key, _ in old if re.fullmatch(r"remote\..+\.url", key)}
+    allowed = _TRACKING | {"remote": "|".join(map(re.escape, {".", *remotes}))}
+    (old_rest, before), (new_rest, after) = _fixed(old, allowed), _fixed(new, allowed)
+    renamed = [fixed for branch, fixed in before.items() if branch not in after]
+    return old_rest == new_rest and all(
+        fixed == before.get(branch, []) or (branch not in before and fixed in renamed)
+        for branch, fixed in after.items()
+    )
+
+
+def _fixed(
+    config: list[Setting], allowed: dict[str, str]
+) -> tuple[list[Setting], dict[str, list[Setting]]]:
+    """The settings that may not change: those of no branch, and those of each."""
+    rest: list[Setting] = []
+    branches: dict[str, list[Setting]] = defaultdict(list)
+    for key, value in config:
+        if match := re.fullmatch(r"branch\.(.+)\.([^.]+)", key):
+            branch, name = match.groups()
+            is_free = name in allowed and re.fullmatch(allowed[name], value or "")
+            branches[branch] += [] if is_free else [(name, value)]
+        else:
+            rest.append((key, value))
+    return rest, branches

@@ -1,159 +1,271 @@
-"""Write git's data for a command, whose own view of the git directory stays read-only.
+"""Make git's writes for a command, so that each git command is whole or absent.
 
-No mount or Landlock rule can allow `index.lock` and deny a new `commondir` beside it.
+Its own view of the git directory stays read-only: no mount or Landlock rule can allow `index.lock`
+and deny a new `commondir` beside it. dsh makes git's writes in the working tree too, to keep a
+journal of them, and takes the whole command back at the first write that it must refuse.
 """
 
 import errno
 import os
 import stat
-import subprocess
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from dsh.builtin.sandbox import seccomp
+from dsh.builtin.sandbox import git_data, seccomp
 from dsh.builtin.sandbox.broker import AT_FDCWD, Notice, Service
-from dsh.builtin.sandbox.git import ask_git
-from dsh.builtin.sandbox.git_data import is_data, is_data_directory, is_head, submodules
+from dsh.builtin.sandbox.contract import Grant
+from dsh.builtin.sandbox.git_commands import Command, Commands, is_upkeep
+from dsh.builtin.sandbox.git_data import JUDGED
+from dsh.builtin.sandbox.git_journal import Journal, Place, hold
+from dsh.builtin.sandbox.git_judge import Refused, judged_copy
+from dsh.builtin.sandbox.paths import within
 
-# Each call's arguments: d a directory, p a path, m a mode, f flags. Git does without links.
+# What each call does, and its arguments: d a directory, p a path, m a mode, f flags, t a link's
+# target. Git does without hard links.
 _CALLS = {
-    "open": "pfm", "openat": "dpfm", "mkdir": "pm", "mkdirat": "dpm", "rmdir": "p",
-    "unlink": "p", "unlinkat": "dpf", "chmod": "pm", "fchmodat": "dpm",
-    "rename": "pp", "renameat": "dpdp", "renameat2": "dpdpf",
+    "open": ("open", "pfm"), "openat": ("open", "dpfm"),
+    "mkdir": ("mkdir", "pm"), "mkdirat": ("mkdir", "dpm"), "rmdir": ("rmdir", "p"),
+    "unlink": ("unlink", "p"), "unlinkat": ("unlink", "dpf"),
+    "chmod": ("chmod", "pm"), "fchmodat": ("chmod", "dpm"),
+    "symlink": ("symlink", "tp"), "symlinkat": ("symlink", "tdp"),
+    "rename": ("rename", "pp"), "renameat": ("rename", "dpdp"), "renameat2": ("rename", "dpdpf"),
 }  # fmt: skip
 _RULES = [
     seccomp.Rule(call, seccomp.NOTIFY, kinds.index("f"), access, os.O_ACCMODE)
-    if call.startswith("open")
+    if action == "open"
     else seccomp.Rule(call, seccomp.NOTIFY)
-    for call, kinds in _CALLS.items()
+    for call, (action, kinds) in _CALLS.items()
     for access in (os.O_WRONLY, os.O_RDWR)
 ]
 _OPEN_FLAGS = os.O_ACCMODE | os.O_CREAT | os.O_EXCL | os.O_APPEND
-_REMOVE_DIRECTORY, _MAX_INDEX_BYTES = 0x200, 1 << 30
-# What these say decides whose configuration git obeys, so each new version is looked at.
-_CHECKED = ("HEAD", "index")
+_REMOVE_DIRECTORY = 0x200
+# Not journalled: what no ref leads to harms nothing.
+_OBJECTS = ("objects/", "lfs/")
 
 
-class Place(NamedTuple):
-    repository: Path
-    name: str
-    """Below the repository's directory."""
-    held: str
-    """A path to it through its directory's descriptor, so that no link can be swapped in."""
+class Write(NamedTuple):
+    notice: Notice
+    action: str
+    places: list[Place]
+    """One, or a rename's two."""
+    flags: int
+    mode: int
+    link: str
 
 
 @contextmanager
-def service(repositories: Sequence[Path], workspace: Path) -> Iterator[Service]:
-    writer = _Writer(repositories, workspace)
+def service(grant: Grant, workspace: Path) -> Iterator[Service]:
+    writer = _Writer(grant, workspace)
     try:
         yield Service(_RULES, writer.answer)
     finally:
-        for lock in writer.locks:  # of a git that was killed, and would block the user's
-            lock.unlink(missing_ok=True)
+        writer.close()
 
 
 class _Writer:
-    def __init__(self, repositories: Sequence[Path], workspace: Path) -> None:
-        self._innermost_first = sorted(repositories, reverse=True)
-        self._workspace = workspace
-        self.locks: set[Path] = set()
+    def __init__(self, grant: Grant, workspace: Path) -> None:
+        self._grant, self._workspace = grant, workspace
+        self._innermost_first = sorted(grant.git, reverse=True)
+        self._protected = set(map(_folded, grant.protected))
+        self._leading = {parent for path in self._protected for parent in path.parents}
+        self._commands = Commands(self._innermost_first[-1])
+        self._locks: dict[Path, Command | None] = {}
+        self._new_repositories: set[Path] = set()
+
+    def close(self) -> None:
+        self._commands.forget(everything=True)
+        for lock in self._locks:  # of a git that was killed, and would block the user's
+            lock.unlink(missing_ok=True)
 
     def answer(self, notice: Notice) -> int | None:
-        given = list(zip(_CALLS[notice.call], notice.arguments, strict=False))
-        flags, mode = (dict(given).get(kind, 0) for kind in "fm")
+        self._commands.forget()
         with ExitStack() as stack:
-            places, at = [], AT_FDCWD
-            for kind, value in given:
-                if kind == "d":
-                    at = value
-                elif kind == "p" and (place := self._place(notice, at, value, stack)):
-                    places.append(place)
-                elif kind == "p":
-                    return None
-            return self._perform(notice, places, flags, mode & 0o2777)
+            if (write := _read(notice, stack)) is None:
+                return None
+            command = self._commands.of(notice.pid)
+            try:
+                if any(map(self._in_git_directory, write.places)):
+                    return self._write_data(write, command)
+                return self._write_tree(write, command.journal) if command else None
+            except Refused as refusal:
+                if command and _matters(write) and not is_upkeep(notice.pid):
+                    for lock in [x for x, holder in self._locks.items() if holder is command]:
+                        del self._locks[lock]
+                        lock.unlink(missing_ok=True)
+                    self._commands.stop(command, notice.pid, str(refusal))
+                return None
 
-    def _place(self, notice: Notice, at: int, address: int, stack: ExitStack) -> Place | None:
-        try:
-            parent, name = os.path.split(notice.outer_path(at, notice.text(address)).rstrip("/"))
-            descriptor = os.open(parent, os.O_PATH | os.O_DIRECTORY)
-        except OSError:
+    def _in_git_directory(self, place: Place) -> str:
+        """Its name there, or nothing."""
+        holders = (each for each in self._innermost_first if each in place.path.parents)
+        return next((str(place.path.relative_to(each)) for each in holders), "")
+
+    def _write_data(self, write: Write, command: Command | None) -> int:
+        place, target = write.places[0], write.places[-1]
+        name, target_name = self._in_git_directory(place), self._in_git_directory(target)
+        if write.action in ("unlink", "rmdir"):
+            os.lstat(place.held)  # a read-only mount would not even say that it is absent
+            is_allowed = git_data.is_removable(name)
+        elif write.action == "mkdir":
+            is_allowed = git_data.is_data_directory(name)
+        else:
+            is_allowed = all(map(git_data.is_data, (name, target_name))) and name not in JUDGED
+        is_odd = write.action == "rename" and (write.flags or not _is_file(place))
+        if not is_allowed or is_odd or write.action == "symlink":
+            raise Refused(f"write {target.path}")
+
+        journal = command.journal if command and not target_name.startswith(_OBJECTS) else None
+        is_lock = name.endswith(".lock")  # which another git may hold by the time of an undo
+        if write.action == "rename":
+            if journal and not is_lock:
+                journal.before_writing(place)
+            self._rename_data(place, target, target_name, journal)
+            result = 0
+        else:
+            mode = write.mode & (0o666 if write.action == "open" else 0o2777)
+            mode |= stat.S_IRWXU if write.action == "mkdir" else 0
+            result = _perform(write._replace(mode=mode), None if is_lock else journal)
+        if write.action == "open" and write.flags & os.O_EXCL and is_lock:
+            self._locks[place.path] = command
+        elif write.action not in ("open", "chmod"):
+            self._locks.pop(place.path, None)
+        return result
+
+    def _rename_data(
+        self, source: Place, target: Place, name: str, journal: Journal | None
+    ) -> None:
+        with ExitStack() as stack:
+            new = source.held
+            if name in JUDGED:
+                new = stack.enter_context(
+                    judged_copy(source.held, target.path, name, self._workspace)
+                )
+            if journal and _is_file(target):
+                journal.before_replacing(target)
+            is_new = not os.path.lexists(target.held)
+            os.rename(new, target.held)
+            if journal and is_new:
+                journal.made(target)
+            if new != source.held:
+                os.unlink(source.held)
+
+    def _write_tree(self, write: Write, journal: Journal) -> int | None:
+        """What bubblewrap would let through. Landlock would not, beside a protected path."""
+        if False in [self._is_in_tree(each.path, write.notice) for each in write.places]:
             return None
-        stack.callback(os.close, descriptor)
-        held = f"/proc/self/fd/{descriptor}"
-        path = Path(os.readlink(held), name)
-        for repository in self._innermost_first if name not in (".", "..") else ():
-            if repository in path.parents:
-                return Place(repository, str(path.relative_to(repository)), f"{held}/{name}")
+        place = write.places[0]
+        if write.action == "open" and os.path.lexists(place.held):
+            if not _is_file(place) or os.lstat(place.held).st_nlink > 1:
+                return None
+        elif write.action == "rename" and write.flags:
+            return None
+        result = _perform(write._replace(mode=write.mode & 0o777), journal)
+        if write.action == "mkdir" and place.path.name == ".git":
+            self._new_repositories.add(place.path)
+        return result
+
+    def _is_in_tree(self, path: Path, notice: Notice) -> bool:
+        """Whether dsh writes there for git. Raises if it is git's to write, and may not be."""
+        grant, folded = self._grant, _folded(path)
+        if any(within(path, each) for each in grant.writable()):
+            return False
+        if not (grant.workspace and grant.workspace in path.parents):
+            # Git works from the top of its working tree, which may lie above the workspace.
+            if within(path, Path(os.readlink(notice.path(AT_FDCWD, "")))):
+                raise Refused(f"write {path}")
+            return False
+        if folded in self._leading or not self._protected.isdisjoint([folded, *folded.parents]):
+            raise Refused(f"write {path}")
+        # A repository that has come since the start is not known to be protected.
+        repositories = (x for x in (path, *path.parents) if x.name.casefold() == ".git")
+        return all(x in self._new_repositories or not os.path.lexists(x) for x in repositories)
+
+
+def _read(notice: Notice, stack: ExitStack) -> Write | None:
+    """None if a path leads nowhere, which the kernel will say."""
+    action, kinds = _CALLS[notice.call]
+    given = list(zip(kinds, notice.arguments, strict=False))
+    flags, mode, link = (dict(given).get(kind, 0) for kind in "fmt")
+    places, at = [], AT_FDCWD
+    try:
+        for kind, value in given:
+            if kind == "d":
+                at = value
+            elif kind == "p":
+                path = notice.outer_path(at, notice.text(value)).rstrip("/")
+                if os.path.basename(path) in ("", ".", ".."):
+                    return None
+                places.append(stack.enter_context(hold(path)))
+        action = "rmdir" if action == "unlink" and flags & _REMOVE_DIRECTORY else action
+        return Write(notice, action, places, flags, mode, notice.text(link))
+    except OSError:
         return None
 
-    def _perform(self, notice: Notice, places: list[Place], flags: int, mode: int) -> int | None:
-        call, (place, *others) = notice.call, places
-        if call.startswith("unlink"):
-            os.lstat(place.held)  # a read-only mount would not even say that it is absent
-        if call.startswith("mkdir") and is_data_directory(place.name):
-            os.mkdir(place.held, mode | stat.S_IRWXU)
-        elif not all(is_data(each.name) for each in places) or place.name in _CHECKED:
-            return None
-        elif call.startswith("open"):
-            return self._open(notice, place, flags, mode & 0o666)
-        elif call == "rmdir" or (call == "unlinkat" and flags & _REMOVE_DIRECTORY):
-            os.rmdir(place.held)
-        elif call.startswith("unlink"):
-            os.unlink(place.held)
-        elif "chmod" in call and not os.path.islink(place.held):
-            os.chmod(place.held, mode)
-        elif others and not flags and stat.S_ISREG(os.lstat(place.held).st_mode):
-            self._rename(place, *others)
-        else:
-            return None
-        if "chmod" not in call:
-            self.locks.discard(place.repository / place.name)
-        return 0
 
-    def _open(self, notice: Notice, place: Place, flags: int, mode: int) -> int:
-        descriptor = os.open(place.held, flags & _OPEN_FLAGS | os.O_NOFOLLOW, mode)
+def _perform(write: Write, journal: Journal | None) -> int:
+    place, target, result = write.places[0], write.places[-1], 0
+    is_new = not os.path.lexists(target.held)
+    if write.action == "open":
+        if journal and not is_new and not write.flags & os.O_EXCL:
+            journal.before_writing(place)
+        result = _open(write)
+    elif write.action == "mkdir":
+        os.mkdir(place.held, write.mode)
+    elif write.action == "symlink":
+        os.symlink(write.link, place.held)
+    elif write.action == "chmod":
+        descriptor = os.open(place.held, os.O_PATH | os.O_NOFOLLOW)
         try:
-            if os.fstat(descriptor).st_nlink > 1:  # a local clone shares its objects
-                raise OSError(errno.EPERM, "it has a name elsewhere")
-            if flags & os.O_TRUNC:
-                os.ftruncate(descriptor, 0)
-            if flags & os.O_EXCL and flags & os.O_CREAT and place.name.endswith(".lock"):
-                self.locks.add(place.repository / place.name)
-            return notice.give(descriptor, flags & os.O_CLOEXEC)
+            os.chmod(f"/proc/self/fd/{descriptor}", write.mode)
         finally:
             os.close(descriptor)
+    elif write.action == "rename":
+        if journal and _is_file(target):
+            journal.before_replacing(target)
+        os.rename(place.held, target.held)
+        if journal:
+            journal.renamed(place, target)
+        return 0
+    elif journal:
+        (journal.rmdir if write.action == "rmdir" else journal.unlink)(place)
+    else:
+        (os.rmdir if write.action == "rmdir" else os.unlink)(place.held)
+    if journal and is_new:
+        journal.made(place)
+    return result
 
-    def _rename(self, source: Place, target: Place) -> None:
-        if target.name not in _CHECKED:
-            os.rename(source.held, target.held)
-            return
-        # A copy takes the place, since the command may still have the original open.
-        draft, facts = target.repository / f"dsh-{os.urandom(6).hex()}", os.stat(source.held)
-        try:
-            with open(source.held, "rb") as original:
-                content = original.read(min(facts.st_size, _MAX_INDEX_BYTES))
-            draft.write_bytes(content)
-            draft.chmod(stat.S_IMODE(facts.st_mode) & 0o666 | stat.S_IRUSR | stat.S_IWUSR)
-            os.utime(draft, ns=(facts.st_atime_ns, facts.st_mtime_ns))  # git compares files to it
-            if not (is_head(content) if target.name == "HEAD" else self._adds_no_module(draft)):
-                raise OSError(errno.EPERM, "git would obey another configuration")
-            os.rename(draft, target.held)
-            os.unlink(source.held)
-        finally:
-            draft.unlink(missing_ok=True)
 
-    def _adds_no_module(self, index: Path) -> bool:
-        """`git status` enters each submodule, and obeys a configuration that a command made."""
+def _open(write: Write) -> int:
+    flags = write.flags & _OPEN_FLAGS | os.O_NOFOLLOW | os.O_NONBLOCK
+    descriptor = os.open(write.places[0].held, flags, write.mode)
+    try:
+        if os.fstat(descriptor).st_nlink > 1:  # a local clone shares its objects
+            raise OSError(errno.EPERM, "it has a name elsewhere")
+        if write.flags & os.O_TRUNC:
+            os.ftruncate(descriptor, 0)
+        return write.notice.give(descriptor, write.flags & os.O_CLOEXEC)
+    finally:
+        os.close(descriptor)
 
-        def listed(file: Path) -> str | None:
-            variables = {"GIT_INDEX_FILE": str(file), "GIT_OPTIONAL_LOCKS": "0"}
-            tree = self._workspace
-            return ask_git(tree, file.parent, tree, "ls-files", "--stage", **variables)
 
-        with suppress(subprocess.TimeoutExpired):
-            if (listing := listed(index)) is not None:
-                new = submodules(listing)
-                return not new or new <= submodules(listed(index.with_name("index")) or "")
-        return False
+def _matters(write: Write) -> bool:
+    """Whether git is left half done without it. It tries much that it can do without: to tidy up,
+    to make a directory that is there, or to refresh an index that it only reads."""
+    place = write.places[0]
+    if write.action == "mkdir":
+        return not os.path.lexists(place.held)
+    if write.action == "unlink":
+        return _is_file(place) or os.path.islink(place.held)
+    is_refresh = write.action == "open" and place.path.name == "index.lock"
+    return write.action not in ("rmdir", "chmod") and not is_refresh
+
+
+def _is_file(place: Place) -> bool:
+    return os.path.isfile(place.held) and not os.path.islink(place.held)
+
+
+def _folded(path: Path) -> Path:
+    """Some file systems take any case."""
+    return Path(str(path).casefold())

@@ -15,7 +15,7 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "seccomp": (317, 277), "ioctl": (16, 29), "statx": (332, 291),
     "bind": (49, 200), "connect": (42, 203),
     "mkdir": (83, None), "mkdirat": (258, 34), "rmdir": (84, None),
-    "unlink": (87, None), "unlinkat": (263, 35),
+    "unlink": (87, None), "unlinkat": (263, 35), "symlink": (88, None), "symlinkat": (266, 36),
     "rename": (82, None), "renameat": (264, 38), "renameat2": (316, 276),
     "open": (2, None), "openat": (257, 56), "openat2": (437, 437), "truncate": (76, 45),
     "chmod": (90, None), "fchmod": (91, 52), "fchmodat": (268, 53), "fchmodat2": (452, 452),

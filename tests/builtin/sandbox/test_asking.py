@@ -76,8 +76,13 @@ def test_nothing_that_git_would_later_obey_can_be_written(project):
         echo ../src > .git/commondir
         echo x > .git/config.worktree
         echo /x > .git/objects/info/alternates
-        mkdir .git/rebase-merge
+        mkdir .git/rebase-apply
         mkdir .git/modules
+        mkdir .git/rebase-merge; cd .git/rebase-merge; echo x > strategy
+        cd .git/rebase-merge; echo exec x > git-rebase-todo
+        cd .git/rebase-merge; echo exec x > end; mv end git-rebase-todo
+        rm .git/config
+        mv .git/config .git/ORIG_HEAD
         echo x > .git/ORIG_HEAD; mv .git/ORIG_HEAD .git/commondir
         mv .git/ORIG_HEAD .git/HEAD
         echo x > .git/HEAD
@@ -91,9 +96,8 @@ def test_nothing_that_git_would_later_obey_can_be_written(project):
         git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),src/module
     """
     script = "".join(f"({x}) 2>&- && echo '{x}'\n" for x in attempts.strip().splitlines())
-    assert (
-        with_git(project, f"{script}rm .git/ORIG_HEAD; set -C; : > .git/index.lock")["stdout"] == ""
-    )
+    script += "rm -r .git/ORIG_HEAD .git/rebase-merge; set -C; : > .git/index.lock"
+    assert with_git(project, script)["stdout"] == ""
     assert {path: path.is_file() and path.read_bytes() for path in directory.rglob("*")} == before
     with_git(project, "exec 3> .git/HEAD.lock; cat .git/HEAD >&3; mv .git/HEAD{.lock,}; echo x >&3")
     assert (directory / "HEAD").read_bytes() == before[directory / "HEAD"]
