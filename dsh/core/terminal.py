@@ -25,9 +25,11 @@ def local_time(seconds: float) -> str:
 
 
 def show(text: str, stream: TextIO | None = None, *, end: str = "\n") -> None:
-    """Write to `stream` (stderr by default): verbatim to a pipe, printable to a terminal."""
+    """Write to `stream`: verbatim to a pipe, printable to a terminal. The default, stderr, is
+    always printable, since people read it also after `tee` or in a log."""
+    is_data = stream is not None and not stream.isatty()
     stream = stream or sys.stderr
-    stream.write((printable(text) if stream.isatty() else well_formed(text)) + end)
+    stream.write((well_formed(text) if is_data else printable(text)) + end)
     stream.flush()
 
 

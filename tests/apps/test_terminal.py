@@ -140,6 +140,68 @@ def test_calls_diffs_and_output_are_shown_as_text(dsh, terminal):
     assert (chat.colour("-x = 1"), chat.colour("+x = 2")) == ("red", "green")
 
 
+# A title, a bell, a C1 CSI, a backspace, and two that Python takes for the end of a line.
+CONTROLS = "\x1b]0;t\x07\x9b2J\x08\x0b\x1c"
+AS_TEXT = r"\x1b]0;t\x07\x9b2J\x08\x0b\x1c"
+NAMING = f"""
+    import dsh
+
+    inject = ["commands", "tools"]
+
+    def apply(ctx):
+        ctx.commands.register("name", lambda text, agent: "it is " + {CONTROLS!r})
+        odd = [dsh.PromptCommand([f"odd{{n}}" + {CONTROLS!r}], lambda t, a: "") for n in "12"]
+        ctx.commands.offer(lambda: odd)
+        ask = dsh.Ask("why" + {CONTROLS!r}, always=("this\\nFORGED",))
+        ctx.tools.guard(lambda call: ask if call.name == "write" else None)
+"""
+
+
+def has_controls(raw):
+    return any(each.encode() in raw for each in ("\x1b]", "\x07", "\x9b", "J\x08", "\x0b", "\x1c"))
+
+
+def test_control_bytes_are_shown_as_text_wherever_they_come_from(dsh, terminal):
+    name = f"a{CONTROLS}.txt"
+    dsh.write("naming.py", NAMING)
+    job = {"command": f"sleep 600 # {CONTROLS}", "description": "x", "run_in_background": True}
+    script = dsh.script(
+        ("read", {"file_path": name}),
+        ("write", {"file_path": name, "content": CONTROLS}),
+        ("bash", {"command": "ls; cat a*", "description": CONTROLS}),
+        ("bash", job),
+        ("todo_write", {"todos": [{"content": CONTROLS, "status": "pending"}]}),
+        (CONTROLS, {CONTROLS: 1}),
+    )
+    script.write_text(json.dumps(json.loads(script.read_text())))  # YAML takes them only escaped
+    options = [
+        "--patch",
+        script,
+        "--patch",
+        dsh.write("naming.yml", "- {id: n, name: ./naming.py}"),
+    ]
+    chat = terminal("chat", *options)
+    say(chat, "go", QUESTION)
+    assert f"file_path: a{AS_TEXT}.txt" in chat.text and "\nFORGED" not in chat.text
+    chat.type("y\r")
+    chat.see("\ndone\n")
+    chat.see("job 1 is running")
+    say(chat, "/jobs", "1  running  sleep 600")
+    say(chat, "/name", "it is")
+    chat.see(f"it is {AS_TEXT}")
+    say(chat, "/help", "/odd2")
+    chat.type("/od\t\t\t\x15")
+    say(chat, "!ls", "The model gets this")
+    leave(chat)
+    assert not has_controls(chat.raw)
+
+    (dsh.cwd / name).unlink()
+    watched = terminal("run", *options, "go")
+    assert watched.status() == 0 and not has_controls(watched.raw)
+    piped = dsh("run", *options, "go").stderr  # as into `tee`, or the log of a CI job
+    assert AS_TEXT in piped and not has_controls(piped.encode())
+
+
 @pytest.mark.parametrize("keys", ["y\r", "\r", CTRL_D, CTRL_C])
 def test_approval_shows_the_whole_call_and_ignores_type_ahead(dsh, terminal, keys):
     content = "x" * 150 + "end\n\x1b[1A\rhidden"

@@ -45,7 +45,10 @@ class Screen:
 
     def wrapped(self, lead: str, text: str, style: str = "") -> None:
         """A sentence, broken between words, with its later rows lined up after `lead`."""
-        for n, row in enumerate(wrap(printable(text), self.size.columns - len(lead))):
+        text = printable(text).replace(
+            "\n", r"\n"
+        )  # a file's name must not start a line of its own
+        for n, row in enumerate(wrap(text, self.size.columns - len(lead))):
             self.line(f"{' ' * len(lead) if n else lead}{row}", style)
 
     def _put(self, text: str, style: str) -> None:

@@ -15,6 +15,7 @@ from dsh import (
     Question,
     Session,
     ToolCall,
+    printable,
     report_error,
 )
 from dsh.builtin.apps.cells import clip
@@ -152,7 +153,7 @@ class Conversation:
             elif is_shell(line):
                 await self._shell.run(line[1:].strip(), self._agent.session)
             elif shown := await self._commands.registry.run(line, self._agent):
-                for each in shown.splitlines():
+                for each in printable(shown).splitlines():
                     self._screen.wrapped("", each)
         except DshError as error:
             report_error(error.message, error.hint)

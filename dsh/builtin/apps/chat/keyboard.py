@@ -51,7 +51,7 @@ class CommandNames(Completer):
     def get_completions(self, document: Document, event: CompleteEvent) -> Iterator[Completion]:
         typed = document.text_before_cursor
         for name in self._commands() if typed.startswith("/") else ():
-            if f"/{name}".startswith(typed):
+            if f"/{name}".startswith(typed) and name.isprintable():  # the list is written raw
                 yield Completion(f"/{name}", -len(typed))
 
 
