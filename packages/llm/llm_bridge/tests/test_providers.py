@@ -156,6 +156,12 @@ def test_a_model_for_another_server_is_not_sent_openais_key(
     assert "the nearest: llm/echo" in harness.turn(model="llm/ecko").failure.message
 
 
+def test_an_error_that_quotes_the_words_of_an_overflow_is_none(claude, provider):
+    quoted = {"msg": "Extra inputs", "input": "Why: prompt is too long: 9100 tokens > 8192 maximum"}
+    provider.replies = [(422, {"detail": [quoted]})]
+    assert claude.turn(model=f"llm/{MODEL}").failure.code == "INVALID_REQUEST"
+
+
 def test_an_overflow_is_compacted_and_names_the_window(claude, provider):
     claude.mount("dsh-compaction")
     too_long = (

@@ -14,6 +14,8 @@ _OVERFLOW = (
     r"(?i)prompt is too long|maximum context length|context[_ ]length[_ ]exceeded"
     r"|exceeds? .{0,40}(context (length|size|window|limit)|number of tokens)"
 )
+# After one of these keys an error quotes the conversation, which may say anything.
+_QUOTE = r"""["'](?:input|content|failed_generation)\\?["']: ?"""
 _LATER = "wait, then go on with --continue"
 _OPTIONS = "check the model's name, and its `options` on the row 'llm-bridge'"
 _STATUSES = {
@@ -48,7 +50,7 @@ def failure_of(error: BaseException, model: str, key_name: str | None, said: str
 
 def _judge(status: int, kinds: str, text: str, key_name: str | None) -> tuple[str, str | None]:
     set_key = key_name and f"run `dsh keys set {key_name}`; a variable by that name wins over it"
-    if status != 429 and (status == 413 or re.search(_OVERFLOW, text)):
+    if status != 429 and (status == 413 or re.search(_OVERFLOW, re.split(_QUOTE, text)[0])):
         return "CONTEXT_OVERFLOW", "start a new session, or use a model with a larger window"
     if status in (401, 403):
         return "AUTH", set_key

@@ -32,7 +32,7 @@ _MODERATED = r"(?i)moderation|flagged|guardrail|content[_ ](management[_ ])?(pol
 _ABOUT_THE_KEY = r"(?i)^$|\bkey\b|token|credential|authenticat|unauthori"
 _BAD_KEY = r"(?i)\bapi[ _]key\b.{0,12}(invalid|not valid|expired)|(valid|incorrect) api[ _]key"
 # After these an error quotes the conversation or the model's output, which may say anything.
-_QUOTING = r"""["'](?:input|failed_generation)\\?["']: ?"""
+_QUOTING = r"""["'](?:input|content|failed_generation)\\?["']: ?"""
 _NAMED_STATUSES = {
     **dict.fromkeys(("server_error", "api_error", "overloaded_error"), "500"),
     **dict.fromkeys(("rate_limit_error", "rate_limit_exceeded"), "429"),
