@@ -5,12 +5,13 @@ they are when a turn starts. Any other comes as a message, once a file below it 
 to the prompt would spoil the provider's cache.
 """
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from dsh import Agent, Context, Event, Next, Session, ToolCall, ToolResult, redact
-from dsh.builtin.agents_md.files import Files, down_to, repository_root
+from dsh.builtin.agents_md.files import Files, Found, down_to, repository_root
 
 inject = ["prompt"]
 
@@ -26,17 +27,24 @@ class Instructions:
         self._fresh: WeakKeyDictionary[Session, list[Path]] = WeakKeyDictionary()
         """The files that were touched since each model's last answer."""
 
-    def section(self) -> str:
+    def __call__(self) -> str:
+        """The prompt's section."""
+        return self.shortened(sys.maxsize)
+
+    def shortened(self, size: int) -> str:
+        return "\n\n".join(_sharing(self._for_prompt(), size))
+
+    def _for_prompt(self) -> list[tuple[str, Found]]:
         workspace = self._ctx.workspace
         root = repository_root(workspace)
-        found = [self._files.read(self._ctx.home, None)]
-        found += [self._files.read(directory, root) for directory in down_to(root, workspace)]
-        titles: dict[str, str] = {}  # by text, since one file may link to another
-        for path, text in filter(None, found):
-            whose = "user" if path.parent == self._ctx.home else "project"
-            source = path.name if path.parent == workspace else path
-            titles.setdefault(text, f"The {whose}'s instructions, from {source}")
-        return "\n\n".join(f"{title}:\n\n{text}" for text, title in titles.items())
+        files = [self._files.read(self._ctx.home, None)]
+        files += [self._files.read(directory, root) for directory in down_to(root, workspace)]
+        titled: dict[str, tuple[str, Found]] = {}  # by text, since one file may link to another
+        for found in filter(None, files):
+            whose = "user" if found.path.parent == self._ctx.home else "project"
+            source = found.path.name if found.path.parent == workspace else found.path
+            titled.setdefault(found.text, (f"The {whose}'s instructions, from {source}:", found))
+        return list(titled.values())
 
     async def after_call(
         self, call: ToolCall, result: ToolResult, next: Next[ToolResult]
@@ -65,27 +73,47 @@ class Instructions:
         workspace = self._ctx.workspace
         if file.parent == workspace or not file.is_relative_to(root := repository_root(workspace)):
             return
-        sent = self._sent.setdefault(agent.session, {})
+        files = []
         for directory in down_to(root, file.parent):
             if workspace.is_relative_to(directory):  # the prompt has it
                 continue
             if directory.name in _NOT_THE_PROJECT:
                 break
-            if not (found := self._files.read(directory, root)) or found.path == file:
-                continue
-            heading = (
-                f"The project's instructions for files in {directory}, from {found.path.name}:"
-            )
-            message = f"{heading}\n\n{found.text}"
-            if sent.get(heading) != message:
-                sent[heading], logged = message, redact(message)
+            if (found := self._files.read(directory, root)) and found.path != file:
+                heading = f"The project's instructions for files in {directory}, from {found.path}:"
+                files.append((heading, found))
+        sent = self._sent.setdefault(agent.session, {})
+        if all(sent.get(heading) == found.text for heading, found in files):
+            return
+        for (heading, found), message in zip(
+            files, _sharing(files, self._room(agent)), strict=True
+        ):
+            if sent.get(heading) != found.text:
+                sent[heading], logged = found.text, redact(message)
                 # After a resume, the history may have it already.
                 if not any(each.origin and each.text == logged for each in agent.session.messages):
                     agent.send(message)
 
+    def _room(self, agent: Agent) -> int:
+        """In bytes, about a sixth of the window. With more, they would set off the compaction that
+        removes them, and be sent again, at every step."""
+        compaction = self._ctx.get("dsh-compaction")
+        window = compaction.fullness(agent).window if compaction else None
+        return window * 3 // 5 if window else sys.maxsize
+
+
+def _sharing(files: Sequence[tuple[str, Found]], size: int) -> list[str]:
+    """Each file under its heading, with the largest cut alike until all fit `size`."""
+    size -= sum(len(f"\n\n{heading}\n\n".encode()) for heading, _ in files)
+    texts: dict[str, str] = {}
+    for heading, found in sorted(files, key=lambda each: len(each[1].text.encode())):
+        texts[heading] = found.within(size // (len(files) - len(texts)))
+        size -= len(texts[heading].encode())
+    return [f"{heading}\n\n{texts[heading]}" for heading, _ in files]
+
 
 def apply(ctx: Context) -> None:
     instructions = Instructions(ctx)
-    ctx.prompt.add("agents-md", instructions.section)
+    ctx.prompt.add("agents-md", instructions)
     ctx.on("tools/post-execute", instructions.after_call)
     ctx.on("session/event", instructions.after_event)

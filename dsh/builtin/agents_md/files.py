@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from dsh import Context, warn
+from dsh import Context, cut_end, redact, warn
 from dsh.builtin.files.disk import open_regular
 from dsh.builtin.permissions.stores import Stores
 from dsh.builtin.sandbox.paths import within
@@ -18,6 +18,20 @@ MAX_BYTES = 64 * 1024
 class Found(NamedTuple):
     path: Path
     text: str
+    is_whole: bool
+
+    def within(self, size: int) -> str:
+        """At most about `size` bytes of it. What is cut ends with where to find the rest."""
+        if self.is_whole and len(self.text.encode()) <= size:
+            return self.text
+        note = f"\n[cut to fit the context window; for the rest, read {self.path} from line "
+        # Redacted first, since the start of a secret would not be known for one.
+        data = redact(self.text).encode()[: max(size - len(note.encode()) - len("99999]"), 0)]
+        text = cut_end(data.decode(errors="ignore"))
+        if (end := text.rfind("\n") + 1) > len(text) // 2:
+            text = text[:end]
+        line = text.count("\n") + 1
+        return f"{text.rstrip()}{note}{line}]"
 
 
 def repository_root(workspace: Path) -> Path:
@@ -61,8 +75,7 @@ class Files:
         text = re.sub("\r\n?", "\n", data[:MAX_BYTES].decode("utf-8-sig", "replace")).strip()
         if len(data) > MAX_BYTES:
             self._warn(f"only the first {MAX_BYTES >> 10} KiB of {named} are used", "shorten it")
-            text += f"\n[cut: read {named.name} for the rest]"
-        return Found(named, text) if text else None
+        return Found(named, text, len(data) <= MAX_BYTES) if text else None
 
     def _stores(self) -> Stores:
         stores = getattr(self._ctx.get("permissions"), "stores", None)

@@ -5,9 +5,11 @@ A step only keeps count. What shortens is imported when a window first fills.
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakKeyDictionary
 
 from dsh import (
@@ -17,19 +19,27 @@ from dsh import (
     Context,
     DshError,
     Llm,
+    Message,
     Next,
     RequestError,
     Retry,
     Session,
     warn,
 )
-from dsh.builtin.compaction.meter import FULL, Meter
+from dsh.builtin.compaction.meter import FULL, Meter, weigh_tools
 from dsh.builtin.compaction.windows import MIN_WINDOW, Windows, is_overflow
+
+if TYPE_CHECKING:
+    from dsh.builtin.compaction.compact import Job, Reason
+    from dsh.builtin.compaction.header import Header
 
 wants = ["agents", "commands", "llm"]
 
 # Where a server does not name its size, each overflow halves the guess.
 MAX_ATTEMPTS = 12
+_LEAST_PROMPT, _LEAST_BESIDE_TOOLS = 2000, 5000
+
+_WAY_ON = "in chat, `/compact --drop` goes on with only your own messages; the log keeps the rest"
 
 
 @dataclass
@@ -50,58 +60,140 @@ class Fullness(NamedTuple):
     window: int | None
 
 
+@dataclass
+class _Refused:
+    """How things stood when a step's request was first refused as too long."""
+
+    messages: Sequence[Message]
+    unlearn: Callable[[], None]
+    has_dropped: bool = False
+
+
 class Compaction:
     def __init__(self, ctx: Context, config: Config) -> None:
         self._ctx, self._windows = ctx, Windows(ctx, config.windows)
         self._meters: WeakKeyDictionary[Session, Meter] = WeakKeyDictionary()
+        self._refused: WeakKeyDictionary[Session, _Refused] = WeakKeyDictionary()
 
     def fullness(self, agent: Agent) -> Fullness:
         """About how large the agent's next request is, and its model's window if that is known."""
         return Fullness(self._meter(agent).tokens, self._windows.of(agent.model))
 
+    async def fit_header(self, agent: Agent, render: Next[str]) -> str:
+        """The prompt and the tools may take half of the window. The prompt gives way first: the
+        model can read the rest of a text, but cannot call a tool that it has not got."""
+        meter = self._meter(agent)
+        if meter.tools and agent.tools is meter.tools[1]:
+            agent.tools = meter.tools[0]
+        window = int((self._windows.of(agent.model) or 0) / meter.header_rate)
+        most = min(window * 3 // 4, window - _LEAST_BESIDE_TOOLS)
+        if 0 < most < weigh_tools(agent.tools.schemas()):
+            meter.tools = agent.tools, self._header.fewer_tools(agent.tools, min(most, window // 2))
+            agent.tools = meter.tools[1]
+        if not isinstance(text := await render(), str):
+            return text  # the loop says what is wrong
+        tools = weigh_tools(agent.tools.schemas())
+        size = max(window // 2 - tools, (window - tools) // 3, _LEAST_PROMPT)
+        if window and len(text.encode()) > size:
+            text = self._header.shorter_prompt(agent, meter, text, size)
+        meter.header = len(text.encode()) + tools
+        return text
+
     async def before_step(self, agent: Agent, proceed: Next[None]) -> None:
         session, meter = agent.session, self._meter(agent)
+        self._refused.pop(session, None)
         if (session.latest("step/start") or {}).get("step") == 1:
             typed = (x for x in reversed(session.messages) if x.role == "user" and not x.origin)
             meter.task = next(typed, None)
         await proceed()  # first, since other listeners may add to the history
         tokens, window = self.fullness(agent)
         if window and tokens > max(FULL * window, meter.wait_until):
-            from dsh.builtin.compaction.compact import compact
-
+            await self._refit(agent)
             with suppress(DshError):  # the request may well fit yet; if not, its overflow says why
-                if await compact(self._ctx, agent, meter, self._windows, "full"):
+                if await self._job(agent, "full").run():
                     return
             meter.wait_until = tokens + window // 20
 
     async def after_error(self, error: RequestError, next: Next[Retry | None]) -> Retry | None:
-        agent = self._ctx.agents.current()
-        if agent is None or not is_overflow(error.failure) or error.attempt > MAX_ATTEMPTS:
+        agent, failure = self._ctx.agents.current(), error.failure
+        if agent is None or self._meter(agent).is_compacting:
             return await next()
-        from dsh.builtin.compaction.compact import compact
-
-        meter = self._meter(agent)
-        self._windows.learn(agent.model, error.failure, meter, meter.weight)
-        try:
-            if await compact(self._ctx, agent, meter, self._windows, "overflow"):
-                return Retry()
-        except DshError as failure:
-            warn(f"the conversation was not compacted: {failure.message}", failure.hint)
-        return await next()
+        tokens, window = self.fullness(agent)
+        # A server may say it in words that nobody knows.
+        is_full = failure.code == "INVALID_REQUEST" and window and tokens > FULL * window
+        is_too_long = is_overflow(failure) or bool(is_full)
+        if is_too_long and error.attempt <= MAX_ATTEMPTS and await self._shorten(agent, error):
+            return Retry()
+        if isinstance(retry := await next(), Retry):
+            return retry
+        refused = self._refused.pop(agent.session, None)
+        if refused and (is_too_long or refused.has_dropped):
+            self._put_back(agent, refused)
+        elif failure.code in ("INVALID_REQUEST", "CONTENT_FILTER") and _may_go_on(agent):
+            warn("if the cause lies in the conversation, later requests will fail too", _WAY_ON)
+        return None
 
     async def command(self, text: str, agent: Agent) -> str:
-        from dsh.builtin.compaction.compact import compact
-
         if agent.session.history.in_turn:
             raise DshError("/compact waits for the end of the turn", "type it again then")
+        drops = text.strip() == "--drop"
+        await self._refit(agent)  # the model may be another than in the last turn
         before = (meter := self._meter(agent)).tokens
         try:
-            shortened = await compact(self._ctx, agent, meter, self._windows, "manual", text)
+            shortened = await (job := self._job(agent, "drop" if drops else "manual", text)).run()
         except DshError as error:
-            raise DshError(f"nothing was compacted: {error.message}", error.hint) from None
+            raise DshError(f"nothing was compacted: {error.message}", _hint(error, agent)) from None
         if not shortened:
             return "There is too little to compact."
-        return f"Compacted from about {before:,} tokens to {meter.tokens:,}."
+        done = f"Dropped {job.dropped:,} messages, which the log keeps:" if drops else "Compacted"
+        return f"{done} from about {before:,} tokens to {meter.tokens:,}."
+
+    async def _shorten(self, agent: Agent, error: RequestError) -> bool:
+        """After an overflow. Whether the next request is shorter."""
+        session, meter = agent.session, self._meter(agent)
+        now = _Refused(session.messages, self._windows.mark(agent.model, meter))
+        refused = self._refused.setdefault(session, now)
+        if is_overflow(error.failure):
+            self._windows.learn(agent.model, error.failure, meter, meter.weight)
+        shorter_header, job = await self._refit(agent), self._job(agent, "overflow")
+        try:
+            shorter_history = await job.run()
+        except DshError as failure:
+            if not shorter_header:
+                warn(
+                    f"the conversation was not compacted: {failure.message}", _hint(failure, agent)
+                )
+            return shorter_header
+        refused.has_dropped |= job.dropped > 0
+        return shorter_header or shorter_history
+
+    def _put_back(self, agent: Agent, refused: _Refused) -> None:
+        """Nothing shorter was answered either, so the cause may be another: the key, the row's
+        config, or an error that only looked like an overflow. That must not cost the context."""
+        refused.unlearn()
+        session = agent.session
+        if list(session.messages) != list(refused.messages):
+            session.replace(0, len(session.messages), refused.messages)
+            warn("the shortened conversation got no answer either, so it is whole again")
+
+    async def _refit(self, agent: Agent) -> bool:
+        """Whether the prompt and the tools have been cut further, by all that is known now."""
+        meter, window = self._meter(agent), self._windows.of(agent.model)
+        before, meter.header_rate = meter.header, max(meter.header_rate, meter.rate)
+        if window and before * meter.header_rate > window / 2:
+            await agent.renew_prompt()
+        return meter.header < before
+
+    def _job(self, agent: Agent, reason: Reason, focus: str = "") -> Job:
+        from dsh.builtin.compaction.compact import Job
+
+        return Job(self._ctx, agent, self._meter(agent), self._windows, self._refit, reason, focus)
+
+    @cached_property
+    def _header(self) -> Header:
+        from dsh.builtin.compaction.header import Header
+
+        return Header(self._ctx)
 
     def _meter(self, agent: Agent) -> Meter:
         if (meter := self._meters.get(agent.session)) is None:
@@ -110,13 +202,25 @@ class Compaction:
         return meter
 
 
+def _may_go_on(agent: Agent) -> bool:
+    """Whether it has work behind it, and a user who can type a command."""
+    return agent.parent is None and agent.session.history.answers > 0
+
+
+def _hint(error: DshError, agent: Agent) -> str | None:
+    if not _may_go_on(agent):
+        return error.hint
+    return f"{error.hint}; or {_WAY_ON}" if error.hint else _WAY_ON
+
+
 def apply(ctx: Context, config: Config) -> None:
     if not (isinstance(ctx.get("agents"), Agents) and isinstance(ctx.get("llm"), Llm)):
         return  # the profile has a loop of its own, or none
     compaction = Compaction(ctx, config)
+    ctx.on("agent/prompt", compaction.fit_header)
     ctx.on("agent/pre-step", compaction.before_step)
     ctx.on("agent/request-error", compaction.after_error)
     ctx.provide("dsh-compaction", compaction)
     if isinstance(commands := ctx.get("commands"), Commands):  # a user's plugin may have the name
-        about = "Summarise the conversation; add what the summary must keep"
+        about = "Summarise the conversation; add what the summary must keep, or --drop for none"
         commands.register("compact", compaction.command, help=about)

@@ -1,15 +1,29 @@
 """Cut text and messages down to their start and end. Sizes are weights, as the meter has them."""
 
+import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 
-from dsh import Block, ImageBlock, Message, TextBlock, ToolResultBlock, cut_end, cut_start
+from dsh import (
+    Block,
+    Context,
+    DshError,
+    ImageBlock,
+    Message,
+    Session,
+    TextBlock,
+    ToolResultBlock,
+    cut_end,
+    cut_start,
+    redact,
+)
 from dsh.builtin.compaction.meter import IMAGE_WEIGHT, weigh
 
 SMALLEST = 300
 """Below this, little but the note is left."""
 
 _AGAIN = "if you need it, ask for a smaller part"
+_AT_SOURCE = "if you need it, read it from its source, in parts"
 _NO_IMAGE = "\n[an image is left out here, to fit the context window]"
 
 
@@ -22,13 +36,14 @@ def cut_text(text: str, size: int, advice: str = _AGAIN) -> str:
     return cut_end(start.decode(errors="ignore")) + note + cut_start(end.decode(errors="ignore"))
 
 
-def cut_message(message: Message, size: int, advice: str = _AGAIN) -> Message:
-    """A result or a user's message. An answer stays whole: a provider may have signed it."""
+def cut_message(message: Message, size: int, advice: str = _AT_SOURCE) -> Message:
+    """A result, or a user's message with this `advice`. An answer stays whole: a provider may
+    have signed it."""
     if message.role == "assistant" or weigh([message]) <= size:
         return message
     if isinstance(result := message.content[0], ToolResultBlock):
         size -= weigh([Message("tool", (replace(result, content=()),))])
-        result = replace(result, content=_cut_blocks(result.content, size, advice))
+        result = replace(result, content=_cut_blocks(result.content, size, _AGAIN))
         return replace(message, content=(result,))
     size -= weigh([Message("user", ())])
     return replace(message, content=_cut_blocks(message.content, size, advice))
@@ -42,6 +57,17 @@ def _cut_blocks(
     kept = images[: (size - min(len(text.encode()) + SMALLEST, size // 2)) // IMAGE_WEIGHT]
     text += _NO_IMAGE * (len(kept) < len(images))
     return (TextBlock(cut_text(text, size - len(kept) * IMAGE_WEIGHT, advice)), *kept)
+
+
+def set_aside(ctx: Context, session: Session, text: str) -> str:
+    """Put a text that is to be cut where the tools can read it. Returns the advice for its note."""
+    try:
+        descriptor, path = tempfile.mkstemp(".txt", "whole-", ctx.permissions.temp(session))
+        with open(descriptor, "w", encoding="utf-8") as file:
+            file.write(redact(text))
+    except (OSError, DshError):
+        return "tell the user if you need it"
+    return f"all of it is in {path}, to search or to read in parts"
 
 
 def fair_share(sizes: Sequence[int], total: int) -> int:

@@ -4,10 +4,10 @@ Text is weighed in bytes. What a byte costs in tokens is learnt from the usage t
 """
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from dsh import Agent, Block, ImageBlock, Message, ToolCallBlock, ToolResultBlock
+from dsh import Agent, Block, ImageBlock, Message, ToolCallBlock, ToolResultBlock, Tools
 
 FULL = 0.8
 """The share of a window at which it is compacted."""
@@ -23,6 +23,14 @@ _USUAL_HEADER = 10_000  # the prompt and the tools are not logged until the firs
 
 def weigh(messages: Iterable[Message]) -> int:
     return sum(FRAME_WEIGHT + sum(map(_weigh_block, each.content)) for each in messages)
+
+
+def weigh_tools(schemas: Sequence[Mapping[str, Any]]) -> int:
+    return len(json.dumps(schemas))
+
+
+def weigh_header(header: Mapping[str, Any]) -> int:
+    return len(header["system"].encode()) + weigh_tools(header["tools"])
 
 
 def _weigh_block(block: Block) -> int:
@@ -41,6 +49,14 @@ class Meter:
         """Tokens for each byte."""
         self.header = _USUAL_HEADER
         """The weight of the system prompt and the tools."""
+        self.header_rate = _USUAL_RATE
+        """The rate by which they are cut. It changes only when the window is full, since each
+        change to them spoils the provider's cache."""
+        self.tools: tuple[Tools, Tools] | None = None
+        """Where some do not fit: all of the agent's tools, and those that it has instead."""
+        self.set_aside: dict[str, str] = {}
+        """For each cut part of the prompt, where all of it is."""
+        self.is_compacting = False
         self.answered = 0
         """The tokens of the largest request that this model has answered."""
         self.task: Message | None = None
@@ -64,7 +80,7 @@ class Meter:
         session = agent.session
         if (header := session.latest("request/header")) and header is not self._header:
             self._header = header
-            self.header = len(header["system"].encode()) + len(json.dumps(header["tools"]))
+            self.header = weigh_header(header)
         replacement = session.latest("session/replace")
         if replaced := replacement is not self._replacement:
             self._replacement, self._history, self._counted = replacement, 0, 0
@@ -80,7 +96,7 @@ class Meter:
                 self.rate = rate
             self.answered = max(self.answered, round(asked * self.rate))
         if agent.model[:2] != self._model:
-            self._model, self.answered = agent.model[:2], 0
+            self._model, self.answered, self.header_rate = agent.model[:2], 0, _USUAL_RATE
 
     def did_not_fit(self, weight: int, window: int) -> None:
         """If by our count it should have, the text is denser than we thought, or the server keeps

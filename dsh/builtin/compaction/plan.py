@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from dsh import Message
+from dsh import Message, TextBlock
 from dsh.builtin.compaction.cutting import SMALLEST, cut_message, fair_share
 from dsh.builtin.compaction.meter import FULL, weigh
 
@@ -14,6 +14,7 @@ LEAST_ROOM = 3000
 
 _OLD_RESULT, _LONGEST_SUMMARY = 8192, 24_000
 _EARLIER_TASKS = 3
+_MOST_UNSEEN = 8  # each turn that fails leaves one more, and enough of them would fill any window
 
 
 class Space(NamedTuple):
@@ -45,12 +46,12 @@ def is_typed(message: Message) -> bool:
 
 
 def pinned_in(messages: Sequence[Message], task: Message | None) -> set[int]:
-    """What stays verbatim at any price: the task, and what the user has typed and the model has
-    not seen yet."""
+    """What stays verbatim at any price: the task, and the last few messages that the user has
+    typed and the model has not seen yet."""
     typed = [index for index, each in enumerate(messages) if is_typed(each)]
     tasks = [index for index in typed if messages[index] == task] or typed
     fresh = _fresh_start(messages)
-    return {*tasks[-1:], *(index for index in typed if index >= fresh)}
+    return {*tasks[-1:], *(index for index in typed[-_MOST_UNSEEN:] if index >= fresh)}
 
 
 def too_large(messages: Sequence[Message], pinned: set[int], space: Space) -> dict[int, int]:
@@ -92,6 +93,17 @@ def plan(messages: Sequence[Message], pinned: set[int], space: Space, manual: bo
     if len(kept) == start:  # there is nothing to summarise
         return Plan([*messages[:start], *recent])
     return Plan(recent, start, [messages[index] for index in kept], summary_size)
+
+
+def plan_to_drop_all(messages: Sequence[Message], space: Space) -> Plan:
+    """Only the text of user's messages that have been answered stays. The server has accepted
+    those, so whatever it refuses is in the rest."""
+    ends = (n for n, x in enumerate(messages) if x.role == "assistant" or x.origin == ORIGIN)
+    answered = messages[: max(ends, default=0)]
+    texts = [Message("user", (TextBlock(x.text),)) for x in answered if is_typed(x) and x.text]
+    room = space.room(0)
+    kept = _verbatim(texts, [weigh([each]) for each in texts], set(), room)
+    return Plan((), len(messages), [texts[n] for n in kept], min(room // 4, _LONGEST_SUMMARY))
 
 
 def _fresh_start(messages: Sequence[Message]) -> int:

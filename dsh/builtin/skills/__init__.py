@@ -65,15 +65,19 @@ class Skills:
         if event.type == "turn/start":
             self._starting.set(session)
 
-    def section(self) -> str:
-        """The prompt's list. The tool comes and goes with it, so neither costs tokens in vain."""
+    def __call__(self) -> str:
+        """The prompt's section."""
+        return self.shortened(self._config.max_list_chars)
+
+    def shortened(self, size: int) -> str:
+        """The list. The tool comes and goes with it, so neither costs tokens in vain."""
         skills = [each for each in self.find() if each.for_model]
         self._offer_tool(bool(skills))
         if not skills or not self._model_has_tool():
             return ""
         from dsh.builtin.skills.listing import prompt_section
 
-        return prompt_section(skills, self._config.max_list_chars)
+        return prompt_section(skills, min(size, self._config.max_list_chars))
 
     def commands(self) -> Iterator[PromptCommand]:
         if skills := [each for each in self.find() if each.for_user]:
@@ -111,6 +115,6 @@ class Skills:
 def apply(ctx: Context, config: Config) -> None:
     skills = Skills(ctx, config)
     ctx.on("session/event", skills.begin_turn)
-    ctx.prompt.add("dsh-skills", skills.section)
+    ctx.prompt.add("dsh-skills", skills)
     if isinstance(commands := ctx.get("commands"), Commands):  # a user's plugin may have the name
         commands.offer(skills.commands)

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-import dataclasses
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import aclosing
 from contextvars import ContextVar
 from functools import partial
@@ -79,6 +78,9 @@ class Agent:
         self._sent: deque[Any] = deque()
         self._steering: deque[str] = deque()
         self._stopped: LlmFailure | None = None
+        self._system = ""
+        self._header: dict[str, Any] = {}
+        self._logged_header: Mapping[str, Any] = {}
 
     def send(self, content: Content) -> None:
         """Give the model a message before its next request, from any thread."""
@@ -122,13 +124,13 @@ class Agent:
 
     async def _steps(self, task: Any) -> TurnResult:
         session = self.session
-        before: dict[str, Any] = {}
+        self._header = {}  # each turn logs its own
         for step in range(1, self._max_steps + 1):
             session.append("step/start", {"turn": session.history.turns, "step": step})
             self._deliver()
             if step == 1:
                 session.append("user/message", {"content": _redacted(task)})
-                system = await self.system_prompt()
+                await self.renew_prompt()
             else:  # at the first step, listeners look for the task in the last message
                 self._deliver_steering()
             await self._ctx.waterfall("agent/pre-step", self, last=lambda agent: None)
@@ -136,16 +138,7 @@ class Agent:
                 return TurnResult("error", "", self._stopped)
             self._deliver()
             self._deliver_steering()
-            provider, model, _ = self.model
-            now = {
-                "provider": provider,
-                "model": model,
-                "system": system,
-                "tools": self.tools.schemas(),
-            }
-            if now != before:  # the request is made of what was logged, which holds no secret
-                before, header = now, session.append("request/header", now).data
-            message, finish = await self._ask(GenerateOptions(**header, messages=session.messages))
+            message, finish = await self._ask()
             if calls := list(session.history.unanswered.values()):
                 await self.tools.run(calls, session)
             elif not (message and (self._sent or self._steering) and step < self._max_steps):
@@ -165,6 +158,18 @@ class Agent:
             raise DshError("an agent/prompt listener returned no text", "return await next()")
         return text
 
+    async def renew_prompt(self) -> None:
+        """Make the system prompt anew, for the rest of this turn."""
+        self._system = await self.system_prompt()
+
+    def _request(self) -> GenerateOptions:
+        provider, model, _ = self.model
+        tools = self.tools.schemas()
+        now = {"provider": provider, "model": model, "system": self._system, "tools": tools}
+        if now != self._header:  # the request is made of what was logged, which holds no secret
+            self._header, self._logged_header = now, self.session.append("request/header", now).data
+        return GenerateOptions(**self._logged_header, messages=self.session.messages)
+
     def _deliver(self) -> None:
         while self._sent:
             self.session.append(
@@ -177,11 +182,12 @@ class Agent:
             self.session.append("user/message", {"content": content, "steering": True})
             self._steering.popleft()  # only now, so that a full disk does not lose it
 
-    async def _ask(self, options: GenerateOptions) -> tuple[Message | None, Finish]:
+    async def _ask(self) -> tuple[Message | None, Finish]:
         """One answer, after any retries. A failed request leaves chunks but no message."""
         attempt = 0
         while True:
-            attempt += 1
+            # Anew each time: a listener may have shortened the request, to make it fit.
+            attempt, options = attempt + 1, self._request()
             assembler = await self._stream(options)
             finish = assembler.finish
             assert finish is not None  # Llm.stream sees to it
@@ -202,8 +208,6 @@ class Agent:
             data = {"attempt": attempt, "delay": retry.delay, "failure": to_json(finish.failure)}
             self.session.append("request/retry", data)
             await asyncio.sleep(retry.delay)
-            # A listener may have shortened the history, to make the request fit.
-            options = dataclasses.replace(options, messages=self.session.messages)
 
     async def _stream(self, options: GenerateOptions) -> BlockAssembler:
         assembler, sending = BlockAssembler(), partial(log_rewrite, self.session, options)

@@ -16,6 +16,9 @@ class Prompt(Scoped[Scope]):
         """Add a section. A function is called once a turn, so a turn's steps share a prefix."""
         return self.ctx.claim(self._sections, "prompt section", name, section)
 
+    def sections(self) -> dict[str, Section]:
+        return {name: section for name, (_, section) in self._sections.items()}
+
     def render(self) -> str:
-        texts = (each if isinstance(each, str) else each() for _, each in self._sections.values())
+        texts = (each if isinstance(each, str) else each() for each in self.sections().values())
         return "\n\n".join(text.strip() for text in texts if text.strip())

@@ -9,6 +9,7 @@ from dsh import (
     ImageBlock,
     LlmAdapter,
     LlmFailure,
+    ModelChoice,
     TextBlock,
     ToolCallBlock,
     ToolResultBlock,
@@ -44,6 +45,20 @@ def overflow(size):
     return LlmFailure("CONTEXT_OVERFLOW", "it does not fit", context_window=size)
 
 
+def fails(code, said="it says no", retryable=False):
+    return [Finish("error", LlmFailure(code, said, retryable))]
+
+
+def run(harness, task=TASK, **options):
+    turn = harness.turn(task, model=MODEL, **options)
+    assert turn.kind == "completed", turn.failure
+    return turn
+
+
+def agent_of(harness, session=None):
+    return harness.ctx.agents.create(session, ModelChoice("small", "m"))
+
+
 class Small(LlmAdapter):
     """Each of `steps` is the sizes of the results that one answer asks `fetch` for."""
 
@@ -56,6 +71,8 @@ class Small(LlmAdapter):
         self.requests, self.summaries, self.refused = [], [], []
         self.summarising = []
         """What the next summaries get in the place of the usual: chunks, or None to hang."""
+        self.answering = []
+        """The same for the next other requests."""
         self.hanging = asyncio.Event()
 
     def tokens(self, options):
@@ -82,6 +99,8 @@ class Small(LlmAdapter):
             yield chunk
 
     def _step(self):
+        if self.answering:
+            return self.answering.pop(0)
         if not self.steps:
             return [BlockEnd(0, TextBlock("done")), Finish("stop")]
         calls = [

@@ -13,14 +13,13 @@ from dsh import (
     Finish,
     ImageBlock,
     LlmFailure,
-    ModelChoice,
     TextBlock,
     ToolCallBlock,
 )
 from dsh.builtin.compaction.windows import is_overflow, named_size
 from tests.builtin.sandbox.support import need
 
-from .support import MODEL, TASK, Small, SmallPlugin, overflow, set_up, whole
+from .support import MODEL, TASK, Small, SmallPlugin, agent_of, fails, overflow, run, set_up, whole
 
 FAILS = [Finish("error", LlmFailure("SERVER", "it is down"))]
 REFUSALS = {
@@ -28,16 +27,6 @@ REFUSALS = {
     "unnamed": lambda size: overflow(None),
     "a library's": lambda size: LlmFailure("ADAPTER_ERROR", f"maximum context length is {size}"),
 }
-
-
-def run(harness, task=TASK, **options):
-    turn = harness.turn(task, model=MODEL, **options)
-    assert turn.kind == "completed", turn.failure
-    return turn
-
-
-def agent_of(harness, session=None):
-    return harness.ctx.agents.create(session, ModelChoice("small", "m"))
 
 
 @pytest.mark.parametrize("size", [8192, 32_768])
@@ -159,15 +148,9 @@ def test_a_history_from_a_larger_model_is_summarised_in_pieces(harness):
 
 
 @pytest.mark.parametrize(
-    "answer",
-    [
-        FAILS,
-        [Finish("stop")],
-        [BlockEnd(0, TextBlock("Half a summ")), Finish("max-tokens")],
-        [BlockEnd(0, ToolCallBlock("x", "fetch", "{}")), Finish("tool-calls")],
-    ],
+    "answer", [FAILS, fails("AUTH"), fails("BALANCE"), fails("A_PLUGINS_OWN", retryable=True)]
 )
-def test_a_failed_summary_loses_nothing_and_the_next_message_goes_on(harness, capsys, answer):
+def test_an_outage_or_a_bad_key_loses_nothing_and_the_next_message_goes_on(harness, capsys, answer):
     model = set_up(harness, Small(8192, [[200]] * 110))
     model.summarising = [answer] * 100
     turn = harness.turn(TASK, model=MODEL)
@@ -219,12 +202,10 @@ def test_compact_takes_a_focus_and_can_fail_or_be_interrupted(harness):
     assert service.fullness(agent).tokens < tokens / 2
 
 
-def test_a_window_that_the_prompt_fills_is_explained_and_nothing_is_cut(harness, capsys):
-    model = set_up(harness, Small(8192, tells=False))
-    harness.ctx.prompt.add("more", "word " * 9000)
-    turn = harness.turn(TASK, model=MODEL)
-    assert turn.failure.code == "CONTEXT_OVERFLOW" and len(model.refused) == 1
-    assert "leave no room in a window of 8,192 tokens" in capsys.readouterr().err
+def test_a_window_too_small_for_any_prompt_is_explained(harness, capsys):
+    set_up(harness, Small(512, tells=False))
+    assert harness.turn(TASK, model=MODEL).failure.code == "CONTEXT_OVERFLOW"
+    assert "leave no room in a window of 512 tokens" in capsys.readouterr().err
 
 
 def test_an_isolated_adapter_teaches_its_window_and_writes_the_summary(harness):

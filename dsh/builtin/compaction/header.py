@@ -1,0 +1,69 @@
+"""Make the system prompt and the tools leave room for a conversation."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from dsh import Agent, Context, Prompt, Tools, redact, warn
+from dsh.builtin.compaction.cutting import cut_text, fair_share, set_aside
+from dsh.builtin.compaction.meter import Meter, weigh_tools
+
+_HINT = "for it to have all, choose a model with a larger window"
+
+
+class Header:
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
+        self._reported: set[str] = set()
+
+    def fewer_tools(self, tools: Tools, size: int) -> Tools:
+        """Without the largest tools of the plugins whose tools take most."""
+        owners = tools.owners()
+        sizes = {each["name"]: weigh_tools([each]) for each in tools.schemas()}
+        by_owner: Counter[str] = Counter()
+        for name, each in sizes.items():
+            by_owner[owners[name]] += each
+        while by_owner.total() > size:
+            [(owner, _)] = by_owner.most_common(1)
+            name = max((x for x in sizes if owners[x] == owner), key=sizes.__getitem__)
+            by_owner[owner] -= sizes.pop(name)
+        lost = Counter(owner for name, owner in owners.items() if name not in sizes)
+        self._warn(
+            "the tools do not fit the model's window, so it goes without "
+            + ", ".join(f"{count} of {owner}" for owner, count in lost.items()),
+            "disable the plugins that you do not need, or choose a model with a larger window",
+        )
+        return tools.only(sizes)
+
+    def shorter_prompt(self, agent: Agent, meter: Meter, text: str, size: int) -> str:
+        """The largest sections are cut alike. One that has a method `shortened` cuts itself."""
+
+        def cut(text: str, size: int) -> str:
+            # One file for one text: a new path in each turn's prompt would spoil the cache.
+            if text not in meter.set_aside:
+                meter.set_aside[text] = set_aside(self._ctx, agent.session, text)
+            return cut_text(redact(text), size, meter.set_aside[text])
+
+        prompt = self._ctx.get("prompt")
+        sections = prompt.sections() if isinstance(prompt, Prompt) else {}
+        rendered = {
+            name: (x if isinstance(x, str) else x()).strip() for name, x in sections.items()
+        }
+        parts = {name: part for name, part in rendered.items() if part and part in text}
+        sizes = [len(part.encode()) for part in parts.values()]
+        # What `agent/prompt` listeners have added is in no section, and may take half.
+        added = min(len(text.encode()) - sum(sizes), size // 2)
+        share = fair_share(sizes, size - added)
+        for name, part in parts.items():
+            if len(part.encode()) > share:
+                own: Callable[[int], str] | None = getattr(sections[name], "shortened", None)
+                text = text.replace(part, own(share) if own else cut(part, share), 1)
+                self._warn(f"the prompt's section {name!r} is cut to fit the model's window", _HINT)
+        if len(text.encode()) > size:
+            self._warn("the system prompt is cut to fit the model's window", _HINT)
+            return cut(text, size)
+        return text
+
+    def _warn(self, message: str, hint: str) -> None:
+        if message not in self._reported:
+            self._reported.add(message)
+            warn(message, hint)
