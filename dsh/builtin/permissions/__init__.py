@@ -20,11 +20,13 @@ from dsh.builtin.permissions.modes import (
     record_mode,
 )
 from dsh.builtin.permissions.policy import Policy, Sources
+from dsh.builtin.permissions.project_rules import ProjectRules
 from dsh.builtin.permissions.rules import Extra, extra_of, question
 from dsh.builtin.permissions.secret_files import SecretFiles
 from dsh.builtin.permissions.stores import Stores
 from dsh.builtin.permissions.survey import Survey
 from dsh.builtin.permissions.temp import make_temp
+from dsh.builtin.permissions.tracked import attributes_file, tracked_files
 from dsh.builtin.sandbox.contract import Grant
 from dsh.builtin.sandbox.paths import within
 
@@ -48,7 +50,9 @@ class Permissions:
         survey, links = Survey(workspace), HardLinks()
         self.stores = Stores(ctx.home, workspace, config.hide, config.allow_read)
         self.secret_files = SecretFiles(workspace, self.stores, survey)
-        self._sources = Sources(survey, GitPaths(workspace), self.stores, links)
+        self.project = project = ProjectRules(workspace, survey, self.stores.opened)
+        self.stores.is_denied = lambda path: project.against_path(path, writes=False) is not None
+        self._sources = Sources(survey, GitPaths(workspace), self.stores, links, project)
         self._policies: weakref.WeakKeyDictionary[object, Policy] = weakref.WeakKeyDictionary()
         # By task, since agents may start their turns side by side.
         self._starting: ContextVar[Session | None] = ContextVar("starting", default=None)
@@ -90,8 +94,8 @@ class Permissions:
         return await self._allowed(call, path, writes=True)
 
     async def _allowed(self, call: ToolCall, given: str | Path, writes: bool) -> Path:
-        path = Path(os.path.realpath(self.path(call, str(given))))
-        if reason := self._about_path(call, path, writes):
+        path = Path(os.path.realpath(named := self.path(call, str(given))))
+        if reason := self._about_path(call, path, named, writes):
             await self._ctx.approval.require(call, self._ask(call, path, writes, reason))
         return path
 
@@ -110,6 +114,7 @@ class Permissions:
             record_mode(session, self.policy(session).mode)
             self.secret_files.read_changed()
             self._sources.links.forget()
+            self.project.report(self._ctx.tools.schemas)
 
     def before_call(self, call: ToolCall) -> None:
         self._let_through[id(call)] = call
@@ -132,7 +137,7 @@ class Permissions:
         policy = self.policy(self._starting.get())
         why = policy.mode == "workspace-write" and policy.why_read_only()
         text = f"{PROMPTS['read-only']} The cause: {why}." if why else PROMPTS[policy.mode]
-        return f"{text} $TMPDIR, for scratch files, is {policy.temp}"
+        return f"{text} $TMPDIR, for scratch files, is {policy.temp}{self.project.prompt()}"
 
     def path(self, call: ToolCall, given: str) -> Path:
         """A path as a model writes it, which may start as it would in a shell."""
@@ -148,10 +153,12 @@ class Permissions:
         """The resolved path of a file tool's call. The tool must use this, the one that was
         judged: a link may have changed since, while the user was being asked."""
         if id(call) not in self._targets:
-            given = str(call.args.get(_PATH_PARAMETERS[call.name], ""))
-            self._targets[id(call)] = Path(os.path.realpath(self.path(call, given)))
+            self._targets[id(call)] = Path(os.path.realpath(self._named(call)))
             weakref.finalize(call, self._targets.pop, id(call))
         return self._targets[id(call)]
+
+    def _named(self, call: ToolCall) -> Path:
+        return self.path(call, str(call.args.get(_PATH_PARAMETERS[call.name], "")))
 
     def extra(self, call: ToolCall) -> Extra:
         """What a call has beyond the mode. The guard has asked about it, or found a rule."""
@@ -168,7 +175,17 @@ class Permissions:
         policy, extra = self.policy(call.session), self.extra(call)
         git = policy.git_directories() if extra.git else []
         policy.forget_links()
-        return policy.grant()[0]._replace(network=extra.network, git=git, own_sockets=True)
+        grant = policy.grant()[0]
+        denied = self.project.for_sandbox(hidden=True) if git else []
+        stores = self.stores.hidden() if denied else {}
+        tracked = tracked_files(denied, call.workspace)
+        opened = [*grant.opened, *(x for x in tracked if not any(within(x, y) for y in stores))]
+        return grant._replace(network=extra.network, git=git, own_sockets=True, opened=opened)
+
+    def git_attributes(self, call: ToolCall) -> Path | None:
+        """A file for `core.attributesFile`, if git could print what the project's rules hide."""
+        hidden = tuple(self.project.for_sandbox(hidden=True))
+        return attributes_file(hidden, call.workspace, self.temp(call.session))
 
     def only_reads(self, call: ToolCall) -> bool:
         """Whether a call that was let through is sure to leave the workspace as it is."""
@@ -183,7 +200,7 @@ class Permissions:
             return None
         try:
             writes = call.name in ("write", "edit")
-            reason = self._about_path(call, path := self.target(call), writes)
+            reason = self._about_path(call, path := self.target(call), self._named(call), writes)
         except ValueError as error:
             return f"that is not a valid path: {error}"
         return self._ask(call, path, writes, reason) if reason else None
@@ -213,27 +230,36 @@ class Permissions:
         """So that an "always" from a looser mode does not hold in a session resumed read-only."""
         return " in read-only mode" * (self.mode(call.session) == "read-only")
 
-    def _about_path(self, call: ToolCall, path: Path, writes: bool) -> str | None:
-        """The question to ask, if any. Raises if nobody may allow it."""
+    def _about_path(self, call: ToolCall, path: Path, named: Path, writes: bool) -> str | None:
+        """The question to ask, if any. Raises if nobody may allow it. `named` leads to `path`."""
         if writes and within(path, self._ctx.data_root.resolve()):
             raise ToolError(f"{path} is a plugin's data, which no tool may write", "DENIED")
+        restricted = f"{'writing' if writes else 'reading'} {path} is restricted"
+        if rule := self.project.against_path(named, writes):
+            if rule.asks:
+                return f"{restricted}: {rule.reason}"
+            raise ToolError(f"{restricted}: {rule.reason}", "DENIED")
         if (policy := self.policy(call.session)).mode == "full-access":
             return None
         reason = policy.against_writing(path) if writes else policy.against_reading(path)
-        return reason and f"{'writing' if writes else 'reading'} {path} is restricted: {reason}"
+        return reason and f"{restricted}: {reason}"
 
 
 def apply(ctx: Context, config: Config) -> None:
     async def around_call(call: ToolCall, next: Next[Any]) -> Any:
         permissions.before_call(call)
         try:
-            return await next()
+            value = await next()
+            if call.name in ("glob", "grep"):
+                return permissions.project.without_denied(call, permissions.target(call), value)
+            return value
         finally:
             permissions.secret_files.read_changed()  # or make one, then print it
             permissions.after_call(call)
 
     permissions = Permissions(ctx, config)
     # A guard, since those always run: a listener that was added earlier can skip a later one.
+    ctx.tools.guard(permissions.project.guard)
     ctx.tools.guard(permissions.guard)
     ctx.on("session/event", permissions.begin_turn)
     ctx.on("tools/execute", around_call)

@@ -9,6 +9,7 @@ from dsh import Context
 from dsh.builtin.permissions.git import GitPaths
 from dsh.builtin.permissions.hard_links import HardLinks
 from dsh.builtin.permissions.modes import Mode
+from dsh.builtin.permissions.project_rules import ProjectRules
 from dsh.builtin.permissions.stores import Stores
 from dsh.builtin.permissions.survey import EXAMPLES, Found, Listing, Survey
 from dsh.builtin.sandbox.config_tokens import configs_with_tokens
@@ -27,6 +28,7 @@ class Sources(NamedTuple):
     git: GitPaths
     stores: Stores
     links: HardLinks
+    project: ProjectRules
 
 
 class Policy:
@@ -34,7 +36,7 @@ class Policy:
 
     def __init__(self, ctx: Context, mode: Mode, temp: Path, sources: Sources) -> None:
         self._ctx = ctx
-        self._survey, self._git, self._stores, self._links = sources
+        self._survey, self._git, self._stores, self._links, self._project = sources
         self._workspace = ctx.workspace.resolve()
         self._holds_home = holds_home(self._workspace)
         self._granted: dict[Path, Survey] = {}
@@ -42,7 +44,8 @@ class Policy:
 
     def unreadable(self) -> list[Path]:
         """What a search must pass over."""
-        return [] if self.mode == "full-access" else [*self.stores(), _PROC]
+        stores = [] if self.mode == "full-access" else [*self._stores.hidden(), _PROC]
+        return [*stores, *self._project.paths(hidden=True)]
 
     def against_reading(self, path: Path) -> str | None:
         if within(path, _PROC):
@@ -79,7 +82,8 @@ class Policy:
         reading = self.grant_to_read()
         if why := self._against_workspace({}):
             return reading, why
-        protected = self._protected(found := self._survey.look(), reading.hidden, is_own)
+        kept = [*reading.hidden, *self._project.for_sandbox(hidden=False)]
+        protected = self._protected(found := self._survey.look(), kept, is_own)
         if not self._against_workspace(protected):
             # Only from commands: the file tools replace a file, and so leave its other names be.
             protected |= {x: f"{x} {_LINKED}" for x in self._links.paths(found, protected)}
@@ -93,7 +97,8 @@ class Policy:
         self._links.forget()
 
     def stores(self) -> list[Path]:
-        return list(self._stores.hidden())
+        """With the paths that the project's rules hide."""
+        return [*self._stores.hidden(), *self._project.for_sandbox(hidden=True)]
 
     def store_places(self) -> list[Path]:
         return self._stores.places()
@@ -160,6 +165,7 @@ class Policy:
             "holds plugins' data": [self._ctx.data_root],
             "is hidden, as it may hold secrets": hidden,
             _LOADED: self._ctx.trusted_paths,
+            "holds the project's rules for what tools may do": self._project.files(),
             "holds hooks or configuration for git": dict.fromkeys(
                 self._git.protected(found, is_own)
             ),

@@ -1,11 +1,15 @@
-"""Read a shell command, if it is plain enough that its words say all that it runs. Pure.
+"""Read a shell command. Pure.
 
-This knows a small part of bash, and gives up on the rest: any expansion, redirection or group.
-The one exception is text that `cat` copies from a here-document, as commit messages are written.
+For a rule that allows, `simple_commands` knows a small part of bash, and gives up on the rest: any
+expansion, redirection or group. The one exception is text that `cat` copies from a here-document,
+as commit messages are written. For a rule that forbids, `every_command` never gives up.
 """
 
+import os
 import re
 import sys
+from collections.abc import Iterator
+from functools import lru_cache
 
 _GAP = r"(?:[ \t]|\\\n)+"
 _SEPARATOR = r"&&|\|\||[;\n]|\|(?!&)"
@@ -22,6 +26,19 @@ _PIECES = (
     r'"(?P<text>(?:[^"\\$`]|\\[\s\S]|\$(?=[ ".,)]))*)"',
     rf'"\$\([ \t]*cat[ \t]*{_OPENING}{_BODY}\n[ \t\n]*\)"',
 )
+
+_TOKEN = r"""(?xs)
+    (?P<gap>[ \t]+|\\\n)
+    | (?P<document><<-?[ \t]*(?P<literal>['"\\]?)(?P<last>[\w-]+)['"]?)
+    | (?P<opening>[$<>]?\(|`)
+    | (?P<redirection>(?<![^\s;&|(])\d+[<>][<>&|]*|&?[<>][<>&|]*)
+    | (?P<separator>[;&|\n)]|(?<![^\s;&|(])\#[^\n]*)
+    | \$?'(?P<single>[^']*)' | \\(?P<escaped>.) | (?P<plain>[\w./=-]+|.)
+"""
+_QUOTED_TOKEN = r"""(?s)(?P<opening>\$\(|`)|\\(?P<escaped>.)|(?P<plain>[^"`$\\]+|.)"""
+_KEYWORDS = r"[!{]|if|then|elif|else|do|while|until|\w+\+?=.*"
+_WRAPPERS = "timeout time nice nohup stdbuf command builtin noglob xargs env exec sudo setsid"
+_MAX_NESTING = 50
 
 
 def simple_commands(command: str) -> list[list[str]] | None:
@@ -62,3 +79,82 @@ def _is_only_text(match: re.Match[str]) -> bool:
     # The bash of macOS looks for the end of $( ) without regard to a here-document in it.
     is_expanded = not match["quote"] or sys.platform == "darwin"
     return not (is_expanded and re.search(r'[$`\\"]', match["text"]))
+
+
+@lru_cache(16)
+def every_command(script: str, depth: int = 0) -> list[list[str]]:
+    """The words of each command that a script spells out, however deep, less its redirections.
+    One behind a wrapper such as `timeout 5`, or named by its path, is also given without."""
+    scanned: list[list[str]] = []
+    _scan(script, 0, "", scanned, depth)
+    found = [each for words in scanned for each in _unwrapped(words)]
+    for program, *rest in list(found) if depth < _MAX_NESTING else ():
+        is_shell = re.fullmatch(r"(ba|da|z)?sh", program)
+        if program == "eval":
+            found += every_command(" ".join(rest), depth + _MAX_NESTING // 5)
+        elif is_shell and any(re.fullmatch(r"-\w*c\w*", each) for each in rest):
+            found += [x for each in rest for x in every_command(each, depth + _MAX_NESTING // 5)]
+    return found
+
+
+def _scan(text: str, at: int, closing: str, found: list[list[str]], depth: int) -> int:
+    """Add the commands up to `closing` to `found`. Returns where the text goes on."""
+    words: list[str] = []
+    documents: list[re.Match[str]] = []
+    in_word = in_quotes = is_target = False
+    while at < len(text) and (in_quotes or text[at] != closing):
+        token = re.compile(_QUOTED_TOKEN if in_quotes else _TOKEN).match(text, at)
+        assert token
+        at, kind, piece = token.end(), token.lastgroup or "", ""
+        if kind == "opening" and depth < _MAX_NESTING:
+            at = _scan(text, at, "`" if token[0] == "`" else ")", found, depth + 1)
+        elif token[0] == '"':
+            in_quotes = not in_quotes
+        elif kind in ("single", "escaped", "plain"):
+            piece = token[kind]
+        else:
+            is_target = kind == "redirection" or (is_target and kind == "gap" and not in_word)
+            in_word = False
+            documents += [token] * (kind == "document")
+            if kind in ("separator", "opening"):
+                found.append(words)
+                words = []
+            while token[0] == "\n" and documents:
+                at = _skip_document(text, at, documents.pop(0), found, depth)
+            continue
+        if not is_target:
+            words.append(words.pop() + piece if in_word else piece)
+        in_word = True
+    found.append(words)
+    return at + 1
+
+
+def _skip_document(
+    text: str, at: int, opening: re.Match[str], found: list[list[str]], depth: int
+) -> int:
+    """A here-document is only text, but for its substitutions."""
+    last = re.compile(rf"(?m)^\t*{opening['last']}$").search(text, at)
+    if last is None:  # it may have been a shift, as in $((1 << 2))
+        return at
+    if not opening["literal"] and depth < _MAX_NESTING:
+        body = text[at : last.start()].replace('"', "'")
+        _scan(f': "{body}"', 0, "", found, depth + 1)
+    return last.end()
+
+
+def _unwrapped(words: list[str]) -> Iterator[list[str]]:
+    in_wrapper = may_be_value = False
+    for at, word in enumerate(words[:_MAX_NESTING]):
+        name = os.path.basename(word)
+        if re.fullmatch(_KEYWORDS, word, re.DOTALL):
+            continue
+        if in_wrapper and re.match(r"-|\d", word):
+            if words[at - 1 : at + 1] in (["command", "-v"], ["command", "-V"]):
+                return
+            may_be_value = word.startswith("-")
+            continue
+        yield words[at:]
+        yield from [[name, *words[at + 1 :]]] * (name != word)
+        if name not in _WRAPPERS.split() and not may_be_value:
+            return
+        in_wrapper, may_be_value = True, False

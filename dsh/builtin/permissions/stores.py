@@ -1,7 +1,7 @@
 """Where credentials are kept on a user's machine, and which of those places are hidden."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -68,6 +68,8 @@ class Stores:
         self._opaque = [*_places(_OPAQUE), *(support / each for each in _APPLICATIONS)]
         self._allowed = [workspace / _expanded(each) for each in allow]
         self._user = Path.home().resolve()
+        self.is_denied: Callable[[Path], bool] = lambda path: False
+        """Whether a rule of the project's keeps a path from being read."""
 
     def opened(self) -> list[Path]:
         return [Path(os.path.realpath(path)) for path in self._allowed]
@@ -96,6 +98,8 @@ class Stores:
 
     def hides(self, path: Path) -> str | None:
         """The store that a resolved path lies in. Of two rules, the one that is nearer wins."""
+        if self.is_denied(path):
+            return str(path)
         rules = self.hidden() | dict.fromkeys(self.opened())
         nearest = max(
             (x for x in rules if within(path, x)), key=lambda x: len(x.parts), default=None

@@ -127,6 +127,10 @@ class Sandbox(Backends):
         backend = self.likely if confined else None
         given = variables.environment(passed, backend is not None)
         given["TMPDIR"] = str(permissions.temp(call.session))
+        if attributes := permissions.git_attributes(call):
+            setting = f"core.attributesFile={attributes}".replace("'", r"'\''")
+            earlier = given.get("GIT_CONFIG_PARAMETERS", "")
+            given["GIT_CONFIG_PARAMETERS"] = f"{earlier} '{setting}'".strip()
         return call, backend, Launch(argv, directory, given)
 
     def _grant(self, call: ToolCall) -> Grant:
