@@ -17,7 +17,7 @@ from dsh import (
     ToolCallBlock,
     define_tool,
 )
-from dsh.builtin.subagents.narrowing import Own, narrowed, unmatched
+from dsh.builtin.subagents.narrowing import narrowed, unmatched
 from dsh.plugin_manager.formats.servers import qualified
 from tests.builtin.sandbox.support import put
 
@@ -265,7 +265,14 @@ def test_a_plugins_server_is_known_by_the_name_that_claude_code_gives_it(
     assert unmatched(others, f"Read, {written}") == [written]
 
 
-def test_its_own_server_is_known_whatever_the_plugin_was_installed_as():
-    tools, own = ["mcp__mine_sql__list", "mcp__mine_sql__query"], Own("db", "mine")
-    for written in ("mcp__plugin_db_sql__query", "mcp__sql__query"):
-        assert narrowed(tools, "", written, own) == tools[:1]
+@pytest.mark.parametrize("written", ["mcp__plugin_db_sql__query", "mcp__sql__query"])
+def test_its_own_server_is_known_whatever_the_plugin_was_installed_as(harness, tmp_path, written):
+    put(tmp_path / "kit/.claude-plugin/plugin.json", '{"name": "db"}')
+    put(tmp_path / "kit/agents/a.md", f"---\ndescription: A\ndisallowedTools: {written}\n---\nGo")
+    team = Team(harness)
+    for name in ("mcp__mine_sql__list", "mcp__mine_sql__query"):
+        tool = define_tool(name=name, description="SQL", input_schema={}, execute=lambda *_: None)
+        harness.ctx.tools.register(tool)
+    harness.mount("dsh-skill-folder", {"root": str(tmp_path / "kit"), "name": "mine"})
+    team.turn([child(kind="a")])
+    assert [x for x in tools_of(team.model.requests[1]) if "sql" in x] == ["mcp__mine_sql__list"]

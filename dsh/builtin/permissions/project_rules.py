@@ -102,7 +102,13 @@ class ProjectRules:
         return sorted(path for path in found if found.isdisjoint(path.parents))
 
     def for_sandbox(self, hidden: bool) -> list[Path]:
-        paths = list(map(str, self.paths(hidden)))
+        paths = []
+        for path in self.paths(hidden):
+            # Such a rule is there to save tokens, and a project's tests cannot run without them.
+            if hidden and (path.name == "node_modules" or os.path.isfile(path / "pyvenv.cfg")):
+                self._tell("commands can read installed packages, whatever the project's rules say")
+            else:
+                paths.append(str(path))
         if len(paths) > MAX_PATHS:
             self._tell(
                 f"the project's rules match over {MAX_PATHS} paths, so commands are kept from "
