@@ -98,17 +98,15 @@ class ProjectRules:
             for pattern, path in self._matched(list(patterns))
             if os.path.isdir(path) or (os.path.isfile(path) and not pattern.directories_only)
         }
-        found = matched and matched - {Path("/"), *self._opened()}
-        return sorted(path for path in found if found.isdisjoint(path.parents))
+        return sorted(matched and matched - {Path("/"), *self._opened()})
 
     def for_sandbox(self, hidden: bool) -> list[Path]:
-        paths = []
-        for path in self.paths(hidden):
-            # Such a rule is there to save tokens, and a project's tests cannot run without them.
-            if hidden and (path.name == "node_modules" or os.path.isfile(path / "pyvenv.cfg")):
-                self._tell("commands can read installed packages, whatever the project's rules say")
-            else:
-                paths.append(str(path))
+        found = {*self.paths(hidden)}
+        # Such a rule is there to save tokens, and a project's tests cannot run without them.
+        if packages := {path for path in found if hidden and _holds_packages(path)}:
+            self._tell("commands can read installed packages, whatever the project's rules say")
+            found -= packages
+        paths = sorted(str(path) for path in found if found.isdisjoint(path.parents))
         if len(paths) > MAX_PATHS:
             self._tell(
                 f"the project's rules match over {MAX_PATHS} paths, so commands are kept from "
@@ -224,6 +222,10 @@ def _parameter(rule: Rule, tool: str) -> tuple[str, str]:
     if not colon or (tool in _PARAMETERS and name not in _PARAMETERS[tool].split()):
         return "", ""
     return _OUR_PARAMETERS.get(name, name) if tool in _PARAMETERS else name, value
+
+
+def _holds_packages(path: Path) -> bool:
+    return path.name == "node_modules" or os.path.isfile(path / "pyvenv.cfg")
 
 
 def _printed(words: Sequence[str], here: Path) -> Iterator[Path]:

@@ -135,10 +135,12 @@ def test_the_rules_of_a_directory_above_hold_and_allow_read_lifts_one(confined):
 
 def test_commands_keep_their_installed_packages(machine, capsys):
     put(machine.workspace / "node_modules/a/b.js"), put(machine.workspace / ".venv/pyvenv.cfg")
-    settle(machine.workspace, deny=["Read(node_modules/**)", "Read(.venv/**)"])
+    settle(machine.workspace, deny=["Read(node_modules/**)", "Read(.venv/**)", "Read(.env)"])
     assert machine.boot().succeeds("wc -c < node_modules/a/b.js; ls .venv") == "8\npyvenv.cfg\n"
     assert is_denied(machine, "read", file_path="node_modules/a/b.js")
     assert capsys.readouterr().err.count("commands can read installed packages") == 1
+    put(machine.workspace / ".venv/.env")
+    assert not machine.bash("grep -r original .venv/.env")["stdout"]
 
 
 def test_rules_for_commands_and_tools(machine):
