@@ -37,7 +37,9 @@ wants = ["agents", "commands", "llm"]
 
 # Where a server does not name its size, each overflow halves the guess.
 MAX_ATTEMPTS = 12
-_LEAST_PROMPT, _LEAST_BESIDE_TOOLS = 2000, 5000
+_LEAST_PROMPT = 2000
+# The weight of a window of 8,192 tokens. A refusal of less has some other cause than the tools.
+_LEAST_WINDOW_FOR_TOOLS = 28_000
 
 _WAY_ON = "in chat, `/compact --drop` goes on with only your own messages; the log keeps the rest"
 
@@ -86,9 +88,9 @@ class Compaction:
         if meter.tools and agent.tools is meter.tools[1]:
             agent.tools = meter.tools[0]
         window = int((self._windows.of(agent.model) or 0) / meter.header_rate)
-        most = min(window * 3 // 4, window - _LEAST_BESIDE_TOOLS)
-        if 0 < most < weigh_tools(agent.tools.schemas()):
-            meter.tools = agent.tools, self._header.fewer_tools(agent.tools, min(most, window // 2))
+        for_tools = max(window, _LEAST_WINDOW_FOR_TOOLS)
+        if window and weigh_tools(agent.tools.schemas()) > for_tools * 3 // 4:
+            meter.tools = agent.tools, self._header.fewer_tools(agent.tools, for_tools // 2)
             agent.tools = meter.tools[1]
         if not isinstance(text := await render(), str):
             return text  # the loop says what is wrong
