@@ -50,7 +50,7 @@ def export_profile(
             requirements, pins = shareable(part, there)
             added_here = part.manifest.requirements.items()
             own = [name for name, x in added_here if x.kind == "path" or _is_local(x.location)]
-            check_archives(profile, pins, own)
+            warnings += check_archives(profile, pins, own)
             if vendor:
                 pins, more = vendored(part, pins, directory / "wheels", there)
                 warnings += more

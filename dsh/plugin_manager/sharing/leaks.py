@@ -7,13 +7,12 @@ import re
 import tarfile
 import tempfile
 import zipfile
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from dsh.core.errors import DshError
 from dsh.core.keys import KeyStore
-from dsh.core.redaction import redact
-from dsh.core.secrets import in_config, in_setting, in_settings, is_distinctive
+from dsh.core.secrets import in_any_text, in_config, in_setting, in_settings, is_distinctive
 from dsh.plugin_manager.formats.tree import is_secret_part
 from dsh.plugin_manager.install.lockfile import Pins, artifacts
 from dsh.plugin_manager.install.wheels import is_kept, kept_file
@@ -21,6 +20,7 @@ from dsh.profiles.home import Profile
 from dsh.profiles.metadata.converted import is_converted, short_name
 
 SECRET, ABSOLUTE = "looks like a secret", "holds an absolute path"
+_KEY_LENGTH = 20
 _PATH = r"(?:^|=|file://)(/[^/\s]+)"
 
 
@@ -38,8 +38,8 @@ def problem_in_text(text: str) -> str | None:
     return ABSOLUTE if re.search(rf"(?<![\w/:.]){re.escape(str(Path.home()))}/\w", text) else None
 
 
-def check_archives(profile: Profile, pins: Pins, own: Collection[str]) -> None:
-    """Refuse a wheel or sdist that would carry a secret away. Its hash rules out mending it here.
+def check_archives(profile: Profile, pins: Pins, own: Collection[str]) -> list[DshError]:
+    """Refuse a wheel or sdist that would carry a secret away. Returns a warning for each guess.
 
     Any may hold one of the user's keys. Only the `own` packages, which were added from this
     machine, are also searched for other secrets: published ones hold keys for their tests.
@@ -47,18 +47,29 @@ def check_archives(profile: Profile, pins: Pins, own: Collection[str]) -> None:
     secrets = [*KeyStore(profile.home).secrets()]
     secrets += [each for variable in os.environ.items() for each in in_setting(*variable)]
     keys = {os.fsencode(value): name for name, value in secrets if is_distinctive(value)}
+    warnings = []
     for name, pin in pins.items():
+        package, doubtful = f"the package {short_name(name)}", []
         archives = [kept_file(profile, x) for x in artifacts(pin) if is_kept(x) and "url" not in x]
         for path, content in (each for archive in archives for each in _members(archive)):
             # Without the package and the folder that dsh puts a converted plugin in.
             inside = path.split("/", 2)[-1] if is_converted(name) else path
-            problem = _key_in(content, keys) or (name in own and _secret_in(inside, content))
-            if problem:
+            problems = [f"holds the secret {keys[key]}" for key in keys if key in content]
+            if name in own:
+                problems += ["is a file of secrets"] * _is_secret_member(inside, content)
+                for line, is_sure in _guesses(content):
+                    problems += [f"holds a secret in line {line}"] * is_sure
+                    doubtful.append(f"{inside}:{line}")
+            if problems:
                 update = profile.command(f"plugin update {short_name(name)}")
                 raise DshError(
-                    f"the package {short_name(name)} cannot be exported: its {inside} {problem}",
+                    f"{package} cannot be exported: its {inside} {problems[0]}",
                     f"an export holds no secret: take that out of the source, and run {update}",
                 )
+        if doubtful:
+            message = f"{package} may hold a password in {', '.join(doubtful[:20])}"
+            warnings.append(DshError(message, "look there before you commit the export"))
+    return warnings
 
 
 def _members(archive: Path) -> Iterator[tuple[str, bytes]]:
@@ -75,17 +86,18 @@ def _members(archive: Path) -> Iterator[tuple[str, bytes]]:
         raise DshError(f"{archive} is damaged", "add its package again") from error
 
 
-def _key_in(content: bytes, keys: Mapping[bytes, str]) -> str | None:
-    return next((f"holds the secret {name}" for key, name in keys.items() if key in content), None)
-
-
-def _secret_in(path: str, content: bytes) -> str | None:
+def _is_secret_member(path: str, content: bytes) -> bool:
     with tempfile.NamedTemporaryFile(suffix=Path(path).suffix[:20]) as copy:
         copy.write(content)
         copy.flush()
-        if is_secret_part(path, Path(copy.name)):
-            return "is a file of secrets"
+        return is_secret_part(path, Path(copy.name))
+
+
+def _guesses(content: bytes) -> Iterator[tuple[int, bool]]:
+    """The line of each value that looks like a secret, and whether it is surely a key. In a whole
+    package's code and docs some word always looks like one, and nobody could take them all out."""
     text = "" if b"\0" in content else content.decode(errors="replace")
-    lines = zip(text.split("\n"), redact(text).split("\n"), strict=False)
-    number = next((n for n, (line, shown) in enumerate(lines, 1) if line != shown), None)
-    return f"holds a secret in line {number}" if number else None
+    for value in dict.fromkeys(each.value for each in in_any_text(text)):
+        is_token = any(in_any_text(value))  # by its shape alone
+        is_random = len(value) >= _KEY_LENGTH and re.search(r"\d", value) is not None
+        yield text.count("\n", 0, max(text.find(value), 0)) + 1, is_token or is_random

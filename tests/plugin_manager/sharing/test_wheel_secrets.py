@@ -77,3 +77,6 @@ def test_only_the_users_own_packages_are_searched_for_other_secrets(dsh):
     ]:
         dsh("plugin", "add", wheel(dsh.root, "own", files={f"own/{name}": text}))
         assert f"own/{name} {problem}" in refused(dsh, "profile", "export", "team")
+    example = {"own/README.md": "postgres://app:x7Kq2mZp@db/app"}
+    dsh("plugin", "add", wheel(dsh.root, "own", files=example))
+    assert "may hold a password in own/README.md:1" in dsh("profile", "export", "team").stderr
