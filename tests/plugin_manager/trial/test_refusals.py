@@ -2,6 +2,7 @@
 
 import pytest
 
+from dsh import __version__
 from tests.support.homes import start_with
 from tests.support.packages import REPORTER, library, wheel
 from tests.support.profiles import plugins, refused, tools, write_patch
@@ -58,7 +59,10 @@ BAD = {
         {"code": CYCLE, "patch": "[{id: a, name: 'bad:A'}, {id: b, name: 'bad:B'}]"},
         ["service 'a'", "service 'b'"],
     ),
-    "newer host": ({"requires": ["dsh-harness>=99"]}, ["dsh-harness==0.1.0 is the host's"]),
+    "newer host": (
+        {"requires": ["dsh-harness>=99"]},
+        [f"dsh-harness=={__version__} is the host's"],
+    ),
     "old pydantic": ({"requires": ["pydantic<2"]}, ["pydantic<2", "is the host's pin"]),
     "other Python": ({"metadata": ["Requires-Python: <3"]}, ["Python", "is the host's"]),
     "requires dsh": ({"requires": ["dsh"]}, ["unrelated project", "dsh-harness"]),
