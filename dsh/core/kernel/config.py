@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import json
 import types
-from collections.abc import Mapping
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from dsh.core.errors import did_you_mean
 from dsh.core.kernel.config_keys import ConfigError, camel, folded
+from dsh.core.kernel.sensitive import Sensitive
 
 
 def build_config(schema: type | None, given: Mapping[str, Any]) -> Any:
@@ -44,15 +46,25 @@ def build_config(schema: type | None, given: Mapping[str, Any]) -> Any:
 
 def schema_of(plugin: Any) -> dict[str, Any] | None:
     """Its config's JSON Schema. None if it has none to give, which is no fault."""
+    from dsh.core.kernel.marks import SCHEMA_KEY, marks_of
+
     try:
-        if _has_pydantic_1():
-            from dsh.core.kernel.config_pydantic_1 import config_schema
-        else:
-            from dsh.core.kernel.config_schema import config_schema
-        schema: dict[str, Any] = json.loads(json.dumps(config_schema(plugin)))
+        schema: dict[str, Any] = json.loads(json.dumps(_schema(plugin)))
     except Exception:
         return None
-    return schema
+    marks = marks_of(plugin)
+    return schema | ({SCHEMA_KEY: marks.to_json()} if marks != (None, ()) else {})
+
+
+def _schema(plugin: Any) -> dict[str, Any]:
+    if getattr(plugin, "Config", None) is None:
+        takes_any = len(inspect.signature(plugin.apply).parameters) > 1
+        return {"type": "object", "additionalProperties": takes_any}
+    if _has_pydantic_1():
+        from dsh.core.kernel.config_pydantic_1 import config_schema
+    else:
+        from dsh.core.kernel.config_schema import config_schema
+    return config_schema(plugin)
 
 
 def _has_pydantic_1() -> bool:
@@ -65,12 +77,33 @@ def _by_pydantic(schema: type, given: Mapping[str, Any]) -> Any:
     if _has_pydantic_1():
         from dsh.core.kernel.config_pydantic_1 import validate
 
-        return validate(schema, given)
-    from dsh.core.kernel.config_model import validate_dataclass, validate_model
+        config = validate(schema, given)
+    else:
+        from dsh.core.kernel.config_model import validate_dataclass, validate_model
 
-    return (validate_dataclass if dataclasses.is_dataclass(schema) else validate_model)(
-        schema, given
-    )
+        check = validate_dataclass if dataclasses.is_dataclass(schema) else validate_model
+        config = check(schema, given)
+    if problems := list(_misread(given, config, "")):
+        raise ConfigError("; ".join(problems))
+    return config
+
+
+def _misread(given: Any, built: Any, where: str) -> Iterator[str]:
+    """pydantic takes `true` for 1 and 1 for `true`. Its strict mode would refuse `!env` too."""
+    if isinstance(given, Mapping):
+        is_model = not isinstance(built, Mapping)
+        fields = {folded(name): x for name, x in getattr(built, "__dict__", {}).items()}
+        for key, value in given.items():
+            inner = fields.get(folded(str(key))) if is_model else built.get(key)
+            name = camel(str(key)) if is_model else key
+            yield from _misread(value, inner, f"{where}.{name}" if where else name)
+    elif isinstance(given, list) and isinstance(built, list | tuple):
+        for index, pair in enumerate(zip(given, built, strict=False)):
+            yield from _misread(*pair, f"{where}.{index}")
+    elif type(given) is bool and type(built) in (int, float) and given == built:
+        yield f"{where}: Input should be a number, not true or false"
+    elif type(given) in (int, float) and type(built) is bool and given == built:
+        yield f"{where}: Input should be true or false, not a number"
 
 
 def _has_no_rules(schema: Any) -> bool:
@@ -81,12 +114,28 @@ def _has_no_rules(schema: Any) -> bool:
     return not (
         any(name.startswith("__pydantic") for name, _ in attributes)
         or any(type(value).__module__.startswith("pydantic") for value in values)
-        or any(field.metadata or "Annotated" in str(field.type) for field in fields)
+        or any(field.metadata for field in fields)
+        or not all(map(_has_only_marks, _annotated(schema)))
     )
+
+
+def _annotated(schema: Any) -> list[Any]:
+    """The types of the fields that may hold a rule. Text is evaluated only if one of them is."""
+    found = {x.name: x.type for x in dataclasses.fields(schema) if "Annotated" in str(x.type)}
+    if any(isinstance(each, str) for each in found.values()):
+        found = get_type_hints(schema, include_extras=True)
+    return list(found.values())
+
+
+def _has_only_marks(hint: Any) -> bool:
+    is_own = all(isinstance(each, Sensitive) for each in getattr(hint, "__metadata__", ()))
+    return is_own and all(map(_has_only_marks, get_args(hint)))
 
 
 def _is_exactly(hint: Any, value: object) -> bool:
     origin, args = get_origin(hint), get_args(hint)
+    if origin is Annotated:
+        return _has_only_marks(hint) and _is_exactly(args[0], value)
     if origin in (Union, types.UnionType):
         return any(_is_exactly(arg, value) for arg in args)
     if origin is Literal:

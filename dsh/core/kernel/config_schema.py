@@ -1,6 +1,5 @@
 """What config a plugin takes, as JSON Schema."""
 
-import inspect
 from dataclasses import is_dataclass
 from types import GenericAlias
 from typing import Any
@@ -22,10 +21,7 @@ class _Generator(GenerateJsonSchema):
 
 
 def config_schema(plugin: Any) -> dict[str, Any]:
-    config = getattr(plugin, "Config", None)
-    if config is None:
-        takes_any = len(inspect.signature(plugin.apply).parameters) > 1
-        return {"type": "object", "additionalProperties": takes_any}
+    config = plugin.Config
     if is_dataclass(config):  # in a container, as for validation
         boxed: Any = GenericAlias(list, config)
         adapter = TypeAdapter(boxed, config=KEYS | ConfigDict(use_attribute_docstrings=True))
