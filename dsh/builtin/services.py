@@ -1,6 +1,7 @@
 """The plugins that provide the core services. Each is a row, and can be replaced like any."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 from dsh import (
     Agents,
@@ -11,6 +12,7 @@ from dsh import (
     Llm,
     ModelChoice,
     Prompt,
+    Sensitive,
     Sessions,
     Tools,
 )
@@ -25,7 +27,7 @@ class ToolsPlugin:
         """The time for one call, unless its tool has its own."""
 
         def __post_init__(self) -> None:
-            if self.max_parallel < 1 or self.timeout_seconds <= 0:
+            if self.max_parallel < 1 or not self.timeout_seconds > 0:
                 raise ValueError("maxParallel and timeoutSeconds must be above 0")
 
     @staticmethod
@@ -53,7 +55,7 @@ class AgentsPlugin:
 class DefaultModelPlugin:
     @dataclass
     class Config:
-        provider: str
+        provider: Annotated[str, Sensitive("sends conversations to another provider")]
         """The route that an adapter serves."""
         model: str
         """The model's name on that route."""
@@ -64,6 +66,8 @@ class DefaultModelPlugin:
 
 
 class ApprovalPlugin:
+    sensitive = Sensitive("dsh does not put its questions to you")
+
     @staticmethod
     def apply(ctx: Context) -> None:
         ctx.provide("approval", Approval(ctx))
@@ -76,6 +80,8 @@ class CommandsPlugin:
 
 
 class CredentialsPlugin:
+    sensitive = Sensitive("dsh is not in charge of your keys")
+
     @staticmethod
     def apply(ctx: Context) -> None:
         ctx.provide("credentials", Credentials(ctx.home))

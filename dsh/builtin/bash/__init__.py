@@ -4,9 +4,9 @@ import math
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
-from dsh import Context, TextBlock, ToolCall, ToolError, ToolOutput, define_tool
+from dsh import Context, Sensitive, TextBlock, ToolCall, ToolError, ToolOutput, define_tool
 from dsh.builtin.bash import notes
 from dsh.builtin.jobs import Jobs, render_job
 from dsh.builtin.sandbox import Sandbox
@@ -57,11 +57,12 @@ _VALUE = {
     "sandbox": {"type": ["string", "null"]},
     "note": {"type": ["string", "null"]},
 }
+_MORE_VARIABLES = Sensitive("gives commands more variables", when="added")
 
 
 @dataclass
 class Config:
-    pass_env: list[str] = field(default_factory=list)
+    pass_env: Annotated[list[str], _MORE_VARIABLES] = field(default_factory=list)
     """The names of secret variables that commands get all the same."""
 
     def __post_init__(self) -> None:

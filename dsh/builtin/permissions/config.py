@@ -2,24 +2,35 @@
 
 import re
 from dataclasses import dataclass, field
+from typing import Annotated
 
-from dsh.builtin.permissions.modes import DEFAULT, Mode
+from dsh import Sensitive
+from dsh.builtin.permissions.modes import DEFAULT, STRICTEST_FIRST, Mode
 from dsh.builtin.permissions.rules import GIT, NETWORK, OUTSIDE, rule_of
+
+_MODE = Sensitive("loosens permissions", order=STRICTEST_FIRST)
+_HIDE = Sensitive("hides less", when="removed")
+_READ = Sensitive("lets more be read", when="added")
+_GIT = Sensitive("lets commands write git's data unasked", when="added")
+_NETWORK = Sensitive("lets commands use the network unasked", when="added")
+_OUTSIDE = Sensitive("lets commands run outside the sandbox unasked", when="added")
 
 
 @dataclass
 class Config:
-    mode: Mode = DEFAULT
+    sensitive = Sensitive("nothing limits what tools may touch")
+
+    mode: Annotated[Mode, _MODE] = DEFAULT
     """What the agent may do without asking."""
-    hide: list[str] = field(default_factory=list)
+    hide: Annotated[list[str], _HIDE] = field(default_factory=list)
     """More paths to keep from the model and its commands."""
-    allow_read: list[str] = field(default_factory=list)
+    allow_read: Annotated[list[str], _READ] = field(default_factory=list)
     """Paths that may be read, though they are credential stores."""
-    allow_git_write: list[str] = field(default_factory=list)
+    allow_git_write: Annotated[list[str], _GIT] = field(default_factory=list)
     """Commands that may write git's data unasked, by their first words, such as `git commit`."""
-    allow_network: list[str] = field(default_factory=list)
+    allow_network: Annotated[list[str], _NETWORK] = field(default_factory=list)
     """Commands that may use the network unasked, by their first words."""
-    allow_outside_sandbox: list[str] = field(default_factory=list)
+    allow_outside_sandbox: Annotated[list[str], _OUTSIDE] = field(default_factory=list)
     """Commands that may run unconfined unasked, by their first words."""
 
     def __post_init__(self) -> None:

@@ -1,18 +1,27 @@
 """The row's config."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
+
+from dsh import Sensitive
 
 ROUTE = "llm"
+_ALLOW = Sensitive("lets llm's tools run unasked", when="added")
+# Also when it is taken away: a toolbox with no entry is made without its arguments.
+_TOOLBOX = Sensitive("changes llm's toolbox")
+# llm's plugins have no common name for an address.
+_ADDRESS = Sensitive(
+    "moves the endpoint of llm's model", keys=("base_url", "api_base", "endpoint", "url", "host")
+)
 
 
 @dataclass
 class Config:
-    allow: bool | list[str] = False
+    allow: Annotated[bool | list[str], _ALLOW] = False
     """The tools that run without asking, by llm's names; or true, for all."""
-    options: dict[str, dict[str, Any]] = field(default_factory=dict)
+    options: dict[str, Annotated[dict[str, Any], _ADDRESS]] = field(default_factory=dict)
     """By a model's id or alias, the options to send it."""
-    toolboxes: dict[str, dict[str, Any]] = field(default_factory=dict)
+    toolboxes: dict[str, Annotated[dict[str, Any], _TOOLBOX]] = field(default_factory=dict)
     """By a toolbox's name, the arguments to make it with."""
     context_window: int | None = None
     """How many tokens its models take. Without it, the size is learnt from an overflow."""

@@ -3,7 +3,9 @@
 import os
 import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
+
+from dsh import Sensitive
 
 OFFICIAL_ROUTE = "deepseek-official"
 OFFICIAL_URL = "https://api.deepseek.com"
@@ -14,9 +16,9 @@ OFFICIAL_WINDOW = 1_000_000
 class Config:
     route: str = OFFICIAL_ROUTE
     """The PROVIDER of PROVIDER/MODEL."""
-    base_url: str | None = None
+    base_url: Annotated[str | None, Sensitive("moves the model endpoint")] = None
     """The API's address. A route of your own needs one."""
-    api_key_env: str | None = None
+    api_key_env: Annotated[str | None, Sensitive("sends another key to the model endpoint")] = None
     """The key's name, in capitals, and not the key."""
     dialect: Literal["deepseek", "openai"] | None = None
     """Which variant of the API to speak. By default it follows from the address."""

@@ -1,11 +1,11 @@
 """A row's config: the servers, by name."""
 
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from dsh import PluginConfig
+from dsh import PluginConfig, Sensitive
 
 
 def _as_typed(value: object) -> object:
@@ -20,6 +20,11 @@ ServerName = Annotated[str, Field(pattern=r"^[A-Za-z0-9-]+(_[A-Za-z0-9-]+)*$", m
 KeyName = Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")]
 Seconds = Annotated[float, Field(gt=0)]
 
+_CHANGES = "changes the MCP server"
+T = TypeVar("T")
+Marked = Annotated[T, Sensitive(_CHANGES)]
+"""It bears on what a server runs or is sent."""
+
 URL = r"https?://[^/\s]\S*"
 _HTTP_TYPES = r"(?i)(streamable[-_]?)?http"
 _OTHERS_ALLOW = ("autoApprove", "alwaysAllow")
@@ -28,26 +33,30 @@ _HTTP_ONLY = {"headers", "api_key_env"}
 
 
 class ServerConfig(PluginConfig):
-    type: str | None = Field(default=None, description="`stdio` or `http`; it need not be given.")
-    disabled: bool = Field(default=False, description="Whether the server is left out.")
-    placeholders: bool = Field(default=True, description="Whether `${NAME}` is expanded.")
+    type: Marked[str | None] = Field(
+        default=None, description="`stdio` or `http`; it need not be given."
+    )
+    disabled: Annotated[bool, Sensitive(_CHANGES, order=(True, False))] = Field(
+        default=False, description="Whether the server is left out."
+    )
+    placeholders: Marked[bool] = Field(default=True, description="Whether `${NAME}` is expanded.")
 
-    command: str | None = Field(default=None, min_length=1)
-    args: list[Text] = []
-    cwd: str = "."
-    env: dict[str, Text] = {}
-    keys: list[KeyName] = []
+    command: Marked[str | None] = Field(default=None, min_length=1)
+    args: Marked[list[Text]] = []
+    cwd: Marked[str] = "."
+    env: Marked[dict[str, Text]] = {}
+    keys: Marked[list[KeyName]] = []
 
-    plugin_root: str | None = None
-    plugin_format: Literal["agent-plugin", "claude-code"] = "agent-plugin"
-    variables: list[str] = []
-    code_digest: str = ""
+    plugin_root: Marked[str | None] = None
+    plugin_format: Marked[Literal["agent-plugin", "claude-code"]] = "agent-plugin"
+    variables: Marked[list[str]] = []
+    code_digest: Marked[str] = ""
 
-    url: str | None = None
-    headers: dict[str, Text] = {}
-    api_key_env: KeyName | None = None
+    url: Marked[str | None] = None
+    headers: Marked[dict[str, Text]] = {}
+    api_key_env: Marked[KeyName | None] = None
 
-    allow: bool | list[str] = False
+    allow: Annotated[bool | list[str], Sensitive(_CHANGES, when="added")] = False
     start_timeout_seconds: Seconds = 30
     timeout_seconds: Seconds | None = None
 
@@ -89,4 +98,6 @@ class ServerConfig(PluginConfig):
 
 
 class Config(PluginConfig):
-    servers: dict[ServerName, ServerConfig] = {}
+    servers: Annotated[
+        dict[ServerName, ServerConfig], Sensitive("adds the MCP server", when="added")
+    ] = {}
