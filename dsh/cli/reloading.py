@@ -13,7 +13,6 @@ from dsh.cli.option_words import as_words
 from dsh.core.errors import DshError
 from dsh.plugin_manager.trial.run import Extent, run_trial
 from dsh.profiles.boot.plan import Plan, boot_error
-from dsh.profiles.patches.settings import MODEL_ROW
 
 _RELOADED = "DSH_RELOADED"
 
@@ -58,7 +57,7 @@ def require_boot(plan: Plan) -> None:
     trial = run_trial(plan, Extent())
     for fault in trial.faults:
         raise boot_error(plan.snapshot, fault)
-    route = plan.steps[MODEL_ROW].config.get("provider")
+    route, _ = plan.model() or (None, None)
     # An adapter that knows of trials may register nothing in one.
     may_serve = any("llm" in trial.facts["inject"].get(row, ()) for row in trial.aware)
     if route not in trial.facts["route"] and not may_serve:

@@ -35,6 +35,7 @@ DERIVED = [
     "hosts/*.json",
     "profiles/*/profile.json",
     "profiles/*/generations/*/claims.json",
+    "profiles/*/generations/*/marks.json",
     "profiles/*/generations/*/envs/*/inventory.json",
     "profiles/*/generations/*/isolated/*/*/inventory.json",
 ]

@@ -38,7 +38,7 @@ def test_llms_plugins_are_added_asked_about_disabled_and_kept_from_breaking_the_
     config = {"allow": True, "toolboxes": {"A": {}}, "options": {"echo": {"api_base": "x"}}}
     loose = wheel(dsh.root, "a", patch=json.dumps([{"id": "llm-bridge", "config": config}]))
     said = refused(dsh, "plugin", "add", loose)
-    assert "run unasked" in said and "makes toolboxes" in said and "moves the endpoint" in said
+    assert "run unasked" in said and "toolbox 'A'" in said and "moves the endpoint" in said
 
     dsh("keys", "set", "LLM_ECHO_NEEDS_KEY_KEY", input="stored-by-dsh-1234")
     allow = dsh.write("allow.yml", "- {id: llm-bridge, config: {allow: [simple_eval]}}")

@@ -7,10 +7,20 @@ from tests.apps.test_headless import reporter
 from tests.apps.test_long_session import playing
 from tests.builtin.sandbox.support import need
 from tests.core.helpers import assert_balanced
+from tests.plugin_manager.consent.test_consent import LOOSER
+from tests.plugin_manager.consent.test_marks import bundle
 from tests.support.installing import use_installed
 from tests.support.other_agents import CLAUDE, MARKETPLACE, publish, skill
 from tests.support.packages import REPORTER, commit_all, library, project, wheel
-from tests.support.profiles import STARTER, directory, plugins, tools, whole_tree, write_patch
+from tests.support.profiles import (
+    STARTER,
+    directory,
+    plugins,
+    refused,
+    tools,
+    whole_tree,
+    write_patch,
+)
 
 
 def test_a_home_and_an_export(dsh, index, released_wheel):
@@ -178,6 +188,50 @@ def test_first_party_packages_follow_the_upgrade(dsh, released_wheel, built):
     listed = {x["name"]: x["version"] for x in dsh("plugin", "list", "--json").json()}
     assert listed == dict.fromkeys([*names, STARTER], __version__)
     assert "No problems found" in dsh("doctor").stdout
+
+
+ADAPTER = """
+import dsh
+
+inject = ["llm"]
+
+class Adapter(dsh.LlmAdapter):
+    async def stream(self, options):
+        yield
+
+def apply(ctx, config):
+    ctx.llm.register_adapter(["acme"], Adapter())
+"""
+
+
+def test_a_profile_that_recorded_no_marks_stays_guarded(dsh, released_wheel):
+    today = dsh.command
+    use_installed(dsh, released_wheel)
+    dsh("plugin", "add", wheel(dsh.root, "acme", code=ADAPTER))
+
+    dsh.command = today
+    assert "acme" in plugins(dsh) and tools(dsh)
+    cases = [LOOSER[x] for x in ("mode", "variables", "undo off", "weaker sandbox", "endpoint")]
+    cases += [("- {id: acme, config: {apiUrl: b}}", "apiUrl: (unset) -> b")]
+    said = refused(dsh, "plugin", "add", bundle(dsh, "\n".join(patch for patch, _ in cases)))
+    assert "needs your consent" in said and all(values in said for _, values in cases)
+    dsh("plugin", "add", bundle(dsh, "- {id: permissions, config: {mode: read-only}}"))
+
+
+@pytest.mark.parametrize("release", ["0.2.0"])
+def test_a_package_of_that_release_stays_guarded(dsh, released_wheel, released_source):
+    """Added from a path, it keeps its code, which has no marks."""
+    today = dsh.command
+    use_installed(dsh, released_wheel)
+    dsh.use_real_index()
+    dsh("plugin", "add", released_source / "packages/mcp/mcp_client")
+
+    dsh.command = today
+    assert plugins(dsh)["dsh-mcp-client"] == ("0.1.0", True)
+    server = "{servers: {a: {command: serve, disabled: true}}}"
+    for row in ("mcp-client", "other, name: mcp-client"):
+        said = refused(dsh, "plugin", "add", bundle(dsh, f"- {{id: {row}, config: {server}}}"))
+        assert "needs your consent" in said and "command: serve" in said
 
 
 HOLDER = """

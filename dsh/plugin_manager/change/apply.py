@@ -23,6 +23,7 @@ from dsh.plugin_manager.resolve.origins import recorded_origin
 from dsh.plugin_manager.resolve.provenance import Provenance
 from dsh.plugin_manager.resolve.wanted import Wanted
 from dsh.plugin_manager.trial.claims import write_claims
+from dsh.plugin_manager.trial.declarations import write_marks
 from dsh.plugin_manager.trial.process import TrialProcess, first_process
 from dsh.plugin_manager.trial.verdict import Verdict, verify
 from dsh.profiles.generation.manifest import Manifest, Setting
@@ -135,4 +136,5 @@ def try_and_commit(
         return verdict._replace(warnings=[*verdict.warnings, *asks]), None
     require_consent(staged.profile, verdict.loosenings, change.yes)
     write_claims(staged.generation, verdict.claims)
+    write_marks(staged.generation, verdict.rows)
     return verdict, change.transaction.commit(verdict.after.snapshot, verdict.remembered)

@@ -23,11 +23,11 @@ def choose_model(
     plan = make_plan(live, Overlays([Path(each) for each in patches]))
     if plan.composition.problems:
         raise boot_error(live, plan.faults[0])
-    step = plan.steps.get(MODEL_ROW)
-    if step is None or not (step.config.get("provider") and step.config.get("model")):
+    step, current = plan.steps.get(MODEL_ROW), plan.model()
+    if step is None or current is None or not all(current):
         message = f"{step.layer if step else 'the profile'} gives the row {MODEL_ROW} no model"
-        raise DshError(message, "it needs both `provider` and `model`; see `dsh --dump-config`")
-    current = (step.config["provider"], step.config["model"])
+        hint = "it needs both `provider` and `model`, as text; see `dsh --dump-config`"
+        raise DshError(message, hint)
     if choice and choice != current:
         fix = plan.rows[MODEL_ROW].setter("config").layer.fix or "change the model there"
         warn(f"the choice is saved, but {step.layer} overrides it", fix)

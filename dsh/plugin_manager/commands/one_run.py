@@ -13,10 +13,13 @@ from dsh.plugin_manager.change.transaction import transaction
 from dsh.plugin_manager.commands.placing import Placement, place
 from dsh.plugin_manager.commands.wanting import try_on, want
 from dsh.plugin_manager.consent.ask import require_consent
+from dsh.plugin_manager.consent.grants import widened
 from dsh.plugin_manager.consent.loosening import loosenings
 from dsh.plugin_manager.resolve.specs import parse_spec
 from dsh.plugin_manager.resolve.wanted import Wanted
-from dsh.profiles.boot.plan import make_plan
+from dsh.plugin_manager.trial.declarations import compare, only_adds, to_describe
+from dsh.plugin_manager.trial.run import Extent, run_trial
+from dsh.profiles.boot.plan import Plan, make_plan
 from dsh.profiles.generation.leases import lease
 from dsh.profiles.generation.paths import Generation
 from dsh.profiles.generation.snapshot import Snapshot
@@ -37,7 +40,7 @@ def open_with(profile: Profile, texts: Sequence[str], yes: bool, placement: Plac
             staged, faults = try_on(change, wanted)
             if faults:
                 raise DshError(faults[0].message, faults[0].hint)
-            reasons = loosenings(make_plan(change.live), make_plan(staged), adapters=None)
+            reasons = _loosenings(make_plan(change.live), make_plan(staged))
             require_consent(profile, [x for x in reasons if x not in change.consented], yes)
             return staged
 
@@ -53,3 +56,10 @@ def open_with(profile: Profile, texts: Sequence[str], yes: bool, placement: Plac
         if not staged.has_bundle(name):
             warn(f"{name} declares no dsh.bundle, so it adds no rows", "mount it with --patch")
     return staged._replace(generation=own, tried=tuple(tried))
+
+
+def _loosenings(before: Plan, after: Plan) -> list[str]:
+    if only_adds(before, after):  # the usual case, which is spared a trial
+        return [*widened(before, after)]
+    scope = Extent(libraries=False, is_staged=True, describe=to_describe(before, after))
+    return [*loosenings(compare(before, after, run_trial(after, scope))), *widened(before, after)]

@@ -22,7 +22,14 @@ def new_grants(before: Manifest, after: Manifest) -> Iterator[tuple[str, str]]:
         yield from ((name, grant) for grant in added.grants if not allows(held, grant))
 
 
-def handed_over(before: Plan, after: Plan) -> Iterator[str]:
+def widened(before: Plan, after: Plan) -> Iterator[str]:
+    old, new = before.snapshot, after.snapshot
+    yield from (releasing(name) for name in old.isolated if name in new.inventory.pins)
+    yield from (granting(*each) for each in new_grants(old.manifest, new.manifest))
+    yield from _handed_over(before, after)
+
+
+def _handed_over(before: Plan, after: Plan) -> Iterator[str]:
     """A plugin chooses its rows' ids, and so can come into config that was written for another."""
     had = set(_keys_in_config(before))
     for name, row_id, key in (each for each in _keys_in_config(after) if each not in had):

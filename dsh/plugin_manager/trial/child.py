@@ -2,7 +2,6 @@
 
 import asyncio
 import faulthandler
-import importlib
 import json
 import os
 import pickle
@@ -20,6 +19,7 @@ from dsh.core.errors import DshError, describe
 from dsh.core.kernel.config import schema_of
 from dsh.core.kernel.events import PLUGIN_ERRORS
 from dsh.core.kernel.importing import load_target, never_cache
+from dsh.core.kernel.marks import marks_of, row_mark
 from dsh.core.kernel.state import Surroundings
 from dsh.core.redaction import redact
 from dsh.isolated.host.row import GROUNDWORK, IsolatedRow
@@ -36,15 +36,14 @@ def serve(commands: int, report: int) -> None:
     with open(commands, "rb") as incoming, open(report, "w", buffering=1) as outgoing:
         host: Host = pickle.load(incoming)
         # The host's own plugins, while the parent is still waiting for uv.
-        for target in host.dsh.plugins.values():
-            importlib.import_module(target.partition(":")[0])
+        marks = {name: row_mark(load_target(x)) for name, x in host.dsh.plugins.items()}
         orders: Orders = pickle.load(incoming)
         with open(orders.stack_file, "w") as stack:
             faulthandler.enable(stack, all_threads=False)
             faulthandler.register(signal.SIGUSR1, stack, all_threads=False, chain=True)
             try:
                 if _enter(orders, host, commands, outgoing):
-                    asyncio.run(_Child(orders, outgoing).run())
+                    asyncio.run(_Child(orders, outgoing, marks).run())
             except BrokenPipeError:
                 _die_with_parent(commands, orders.scene.scratch)
             except BaseException:
@@ -80,8 +79,9 @@ def _tell(report: TextIO, *message: object) -> None:
 
 
 class _Child:
-    def __init__(self, orders: Orders, report: TextIO) -> None:
+    def __init__(self, orders: Orders, report: TextIO, host_marks: dict[str, str | None]) -> None:
         self._orders, self._report, self._watch = orders, report, Watch()
+        self._marked = {name: meaning for name, meaning in host_marks.items() if meaning}
         home, trusted = orders.scene.home, orders.trusted_paths
         self._kernel = new_kernel(
             Surroundings(
@@ -97,6 +97,7 @@ class _Child:
         self._kernel.progress = lambda phase, entry: self._at(entry.id, phase)
         self._kernel.report = lambda problem: _tell(report, "leftover", redact(problem))
         self._injects: dict[str, list[str]] = {}
+        self._marks: dict[str, Any] = {}
         self._isolated: list[IsolatedRow] = []
 
     async def run(self) -> None:
@@ -142,7 +143,9 @@ class _Child:
             plugin.mounts = self._orders.mount
             if row in self._orders.describe:
                 plugin.describe = lambda schema: _tell(self._report, "schema", row, schema)
-        elif row in self._orders.describe:
+            return
+        self._marks[row] = marks_of(plugin).to_json()
+        if row in self._orders.describe:
             _tell(self._report, "schema", row, schema_of(plugin))
 
     def _failed(self, row: str, error: BaseException) -> None:
@@ -154,6 +157,7 @@ class _Child:
         services = {name: by for name, (by, _) in self._kernel.services.items()}
         facts: dict[str, Any] = {"service": services, "inject": self._injects}
         facts["records"] = {k: v for row in self._isolated for k, v in row.records.items()}
+        facts["marks"], facts["marked plugins"] = self._marks, self._marked
         facts["left out"] = self._kernel.left_out
         if isinstance(commands := ctx.get("commands"), Commands):
             facts["command"] = {f"/{name}": by for name, by in commands.owners().items()}

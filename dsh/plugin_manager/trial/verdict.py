@@ -7,9 +7,12 @@ from typing import NamedTuple
 
 from dsh.core.errors import DshError
 from dsh.isolated.host.records import write_records
+from dsh.plugin_manager.consent.grants import widened
 from dsh.plugin_manager.consent.loosening import loosenings
+from dsh.plugin_manager.consent.rows import Rows
 from dsh.plugin_manager.consent.typed import but_for_typed
 from dsh.plugin_manager.trial.claims import Claims, claims_of, taken_meanwhile
+from dsh.plugin_manager.trial.declarations import compare, to_describe
 from dsh.plugin_manager.trial.literals import refuse_secrets
 from dsh.plugin_manager.trial.process import TrialProcess
 from dsh.plugin_manager.trial.refusal import refusal
@@ -35,6 +38,8 @@ class Verdict(NamedTuple):
     claims: Claims
     remembered: dict[str, list[int]]
     """For each plugin that has or may have saved a path into a generation, those generations."""
+    rows: Rows
+    """With the marks and routes that the trial found."""
 
 
 def verify(
@@ -62,9 +67,8 @@ def verify(
     if faults:
         raise refusal(faults, after, before)
     scope = Extent(libraries=live is None or _moves_a_library(live, staged))
-    trial = run_trial(
-        after, scope._replace(is_staged=is_staged, describe={x.row for x in typed}), process
-    )
+    describe = {x.row for x in typed} | to_describe(before, after)
+    trial = run_trial(after, scope._replace(is_staged=is_staged, describe=describe), process)
     refuse_secrets(typed, trial.schemas)
     claims = claims_of(before, after, trial)
     if before and (faults := _harm(before, after, trial, scope, fresh, claims)):
@@ -75,17 +79,11 @@ def verify(
     warnings = [*trial.warnings, *(remaining or unserved)]
     # With no live generation to read, the measure is a profile with no plugins.
     measure = before or make_plan(after.snapshot._replace(manifest=Manifest({}), isolated={}))
-    reasons = loosenings(measure, but_for_typed(measure, after, typed), _adapters(after, trial))
-    return Verdict(before, after, trial, warnings, reasons, claims, remembered_by(after, trial))
-
-
-def _adapters(plan: Plan, trial: Trial) -> set[str]:
-    """The rows that serve a route, or that may where they can do more than in this trial."""
-    serving = set(trial.facts.get("route", {}).values())
-    unsure = (plan.rows.keys() - trial.mounted) | trial.aware
-    injects = trial.facts.get("inject", {})
-    rows = {step.id for step in plan.steps.values() if step.owner in serving}
-    return rows | {row for row in unsure if "llm" in injects.get(row, ["llm"])}
+    judged = but_for_typed(measure, after, typed)
+    change = compare(measure, judged, trial)
+    reasons = [*loosenings(change), *widened(measure, judged)]
+    remembered = remembered_by(after, trial)
+    return Verdict(before, after, trial, warnings, reasons, claims, remembered, change.after)
 
 
 def _harm(
@@ -124,16 +122,11 @@ def _brought(faults: Iterable[Fault], old: Iterable[Fault], fresh: Collection[st
 
 def _unserved(plan: Plan, trial: Trial) -> Iterator[Fault]:
     """The profile boots without an adapter for its model, but can run no task."""
-    if (route := _route(plan)) and route not in trial.facts.get("route", {}):
+    if (model := plan.model()) and (route := model[0]) not in trial.facts.get("route", {}):
         chooser = plan.steps[MODEL_ROW].layer
         message = f"no adapter serves the route {route!r}, which {chooser} chooses"
         hint = "add one, or choose another with `dsh model PROVIDER/MODEL`"
-        yield Fault("request", MODEL_ROW, (str(route),), message, hint)
-
-
-def _route(plan: Plan) -> object:
-    step = plan.steps.get(MODEL_ROW)
-    return step.config.get("provider") if step else None
+        yield Fault("request", MODEL_ROW, (route,), message, hint)
 
 
 def _drops_a_bundle(before: Plan, after: Plan) -> bool:

@@ -20,8 +20,9 @@ from dsh.profiles.metadata.converted import short_name
 from dsh.profiles.metadata.package import HOST_NAME
 from dsh.profiles.patches.compose import Composition, Layer, Row, compose
 from dsh.profiles.patches.layers import Overlays, all_layers, unusable
+from dsh.profiles.patches.nested import value_at
 from dsh.profiles.patches.parse import is_file_name, plugin_name
-from dsh.profiles.patches.settings import settings_file
+from dsh.profiles.patches.settings import MODEL_ROW, settings_file
 from dsh.profiles.patches.variables import key_names, unset_variables, with_stored_keys
 from dsh.profiles.patches.yaml_reader import Withheld, resolve_env
 
@@ -47,6 +48,8 @@ class Plan(NamedTuple):
     warnings: list[DshError]
     patch_files: Sequence[Path]
     bundles: dict[str, list[Path]]
+    skipped: dict[str, Step]
+    """The optional rows that lack a variable in this shell, and may mount in another."""
 
     @property
     def rows(self) -> dict[str, Row]:
@@ -56,6 +59,12 @@ class Plan(NamedTuple):
     def disabled(self) -> frozenset[str]:
         added = self.snapshot.manifest.requirements
         return frozenset(name for name, each in added.items() if not each.enabled)
+
+    def model(self) -> tuple[str, str] | None:
+        """The chosen route and model. None unless both are text: the row's mount says why not."""
+        config = self.steps[MODEL_ROW].config if MODEL_ROW in self.steps else {}
+        route, model = (value_at(config, (key,)) for key in ("provider", "model"))
+        return (route, model) if isinstance(route, str) and isinstance(model, str) else None
 
     def trusted_paths(self) -> tuple[Path, ...]:
         """Everything whose content dsh runs, unconfined, on a later start."""
@@ -80,17 +89,20 @@ def make_plan(snapshot: Snapshot, overlays: Overlays | None = None) -> Plan:
     faults, warnings = list(map(layer_fault, composition.problems)), list(composition.warnings)
     resolver = _Resolver(snapshot)
     steps: dict[str, Step] = {}
+    left_out: dict[str, Step] = {}
     for row in composition.rows.values():
         if row.disabled:
             continue
         step, found = resolver.resolve(row)
         if found and row.optional:
             warnings.append(skipped(found[0]))
+            left_out |= {row.id: step} if step else {}
             continue
         steps |= {row.id: step} if step else {}
         faults += found
     patch_files = overlays.patches if overlays else ()
-    return Plan(snapshot, composition, steps, faults, warnings, patch_files, _bundles(layers))
+    bundles = _bundles(layers)
+    return Plan(snapshot, composition, steps, faults, warnings, patch_files, bundles, left_out)
 
 
 def _bundles(layers: Sequence[Layer]) -> dict[str, list[Path]]:
