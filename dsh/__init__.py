@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from dsh.core.llm.routes import GenerateOptions, Llm, LlmAdapter
     from dsh.core.proxies import network_variables, proxy_for, proxy_variables
     from dsh.core.redaction import (
+        add_witness,
         cut_end,
         cut_start,
         hide_secret,
@@ -82,6 +83,7 @@ if TYPE_CHECKING:
     from dsh.core.tools.decorator import tool
     from dsh.core.tools.definition import ToolDefinition, ToolOutput, define_tool
     from dsh.core.tools.keeper import with_keeper
+    from dsh.core.tools.marks import MaskedFile
     from dsh.core.tools.registry import Tools
     from dsh.core.with_profile import with_profile
 
@@ -105,7 +107,7 @@ _MODULES = {
     "ToolCallBlock ToolResultBlock",
     "llm.routes": "GenerateOptions Llm LlmAdapter",
     "proxies": "network_variables proxy_for proxy_variables",
-    "redaction": "cut_end cut_start hide_secret hide_secrets_of redact reserve_key "
+    "redaction": "add_witness cut_end cut_start hide_secret hide_secrets_of redact reserve_key "
     "secret_variables",
     "relaunching": "Relaunch relaunch",
     "secret_files": "is_private_key is_secret_file",
@@ -123,6 +125,7 @@ _MODULES = {
     "tools.decorator": "tool",
     "tools.definition": "ToolDefinition ToolOutput define_tool",
     "tools.keeper": "with_keeper",
+    "tools.marks": "MaskedFile",
     "tools.registry": "Tools",
     "with_profile": "with_profile",
 }
@@ -161,6 +164,7 @@ __all__ = [
     "Llm",
     "LlmAdapter",
     "LlmFailure",
+    "MaskedFile",
     "Message",
     "ModelChoice",
     "Next",
@@ -199,6 +203,7 @@ __all__ = [
     "Tools",
     "TurnResult",
     "Usage",
+    "add_witness",
     "cut_end",
     "cut_start",
     "define_tool",

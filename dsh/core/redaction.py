@@ -1,26 +1,62 @@
-"""The secrets that this process has met, and taking them out of whatever leaves it."""
+"""The secrets that this process has met, and taking them out of whatever leaves it.
+
+A secret is hidden wherever it occurs, unless that would garble other text: an ordinary word is
+hidden only after its name, and what the project shows anyway only as its own file has it.
+"""
 
 import json
 import os
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
+from dsh.core.secret_files import is_fixture, is_secret_file
 from dsh.core.secrets import (
     Secret,
     in_any_text,
+    in_secret_file,
     in_setting,
+    in_settings,
     in_settings_file,
     is_distinctive,
+    is_random,
     looks_secret,
 )
+from dsh.core.substrings import Substrings
 
 # With the backslashes that a model adds for a shell or a regular expression.
 _MARK = r"\[redacted:\\? ?([\w.-]+)\\*\]"
 # Longer than any token. A run that goes on beyond it is data, and may be cut anywhere.
 _WORD_REACH = 256
+# Matched backwards from a value: its signs and quotes, then its name.
+_LEAD = re.compile(r"""([ \t"'\\:=>,(]{1,40})((?:[\w.-](?!\\))*)""")
+# What read, grep, a diff and the key of a JSON value put before a line.
+_LINE_START = re.compile(r'(\A|[\r\n])([-+ ]|[ \d]*\d\t|.*[:-]\d+[:-]|\w+: ")?\Z')
+
+Witness = Callable[[Collection[str]], Iterable[tuple[str, str | None]]]
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+    mark: str
+
+
+@dataclass
+class _Known:
+    name: str
+    spreads: bool = False
+    """It is sure and distinctive enough to be hidden wherever it occurs."""
+    names: set[str] = field(default_factory=set)
+    leads: set[str] = field(default_factory=set)
+    """What stands before it where it lies, such as `DB_PASSWORD=`. Empty if it is a whole line."""
+    is_key: bool = False
+    """A random value that dsh was given. No file of the project makes it public."""
 
 
 class Redactor:
@@ -37,35 +73,65 @@ class Redactor:
         """The names that have stood in a mark."""
         self.sources: dict[object, Callable[[], Iterable[Secret]]] = {}
         """Asked before each redaction, since a key may be stored at any time."""
-        self._everywhere: dict[str, str] = {}
-        self._after_name: set[Secret] = set()
+        self.files_shown: set[Path] = set()
+        """Those that a model has seen with this process's marks."""
+        self._known: dict[str, _Known] = {}
+        self._finder = Substrings()
+        self._marks: dict[str, str] = {}
+        self._namesakes: Counter[str] = Counter()
+        self._witnesses: list[Witness] = []
+        self._public: dict[str, bool] = {}
+        self._given: set[tuple[str, str]] = set()
         self._variables: set[tuple[str, str]] = set()
         self._invented: set[str] = set()
 
     def learn(self, secrets: Iterable[Secret]) -> None:
         if found := list(secrets):
             self._refresh()  # a mark bears the first name that was learnt, and a key's is best
-            self._add(found)
+            self._add_given(found)
             for name, value in found:
                 self.tell(name, value)
 
-    def _add(self, secrets: Iterable[Secret]) -> None:
+    def learn_from(self, text: str, found: dict[Secret, bool]) -> None:
+        """Learn a file's secrets, and what stands before each. Only the sure ones spread."""
         with self._lock:
-            for name, value in secrets:
-                name, value = re.sub(r"[^\w.-]+", "_", name) or "secret", value.strip()
-                if not value or value in self._invented or value in self._everywhere:
-                    continue
-                if not is_distinctive(value):
-                    self._after_name.add(Secret(name, value))
-                    continue
-                for spelling in _spellings(value):
-                    self._everywhere.setdefault(spelling, name)
+            self._refresh()
+            named: dict[str, set[str]] = {}
+            for secret, is_sure in found.items():
+                self._add(secret, is_sure)
+                named.setdefault(secret.value, {"value", "default"}).add(secret.name.lower())
+                if is_sure:
+                    self.tell(*secret)
+            for start, value in Substrings(named.keys() & self._known.keys()).find(text):
+                lead, name = _lead(text[max(start - 120, 0) : start])
+                end = start + len(value)
+                is_password = text.startswith("@", end)
+                if name in named[value] or is_password or _is_whole_line(text, start, end):
+                    self._known[value].leads.add(lead)
+
+    def guess(self, secrets: Iterable[Secret]) -> None:
+        """Learn what only looks like a secret. If the project shows it, it is hidden nowhere."""
+        with self._lock:
+            self._refresh()
+            for secret in secrets:
+                self._add(secret)
+
+    def add_witness(self, witness: Witness) -> Callable[[], None]:
+        def change(witnesses: list[Witness]) -> None:
+            with self._lock:
+                self._witnesses, self._public = witnesses, {}
+
+        change([*self._witnesses, witness])
+        return lambda: change([each for each in self._witnesses if each is not witness])
 
     def excuse(self, value: Any) -> None:
         """What a model wrote itself, such as a test's password, need not be kept from it."""
         with self._lock:
-            found = in_any_text("\n".join(_texts(value)))
-            self._invented |= {each.value for each in found} - self._everywhere.keys()
+            found = in_settings("\n".join(_texts(value)))
+            self._invented |= {each.value for each in found if each.value not in self._known}
+
+    def is_key(self, value: str) -> bool:
+        return value in self._known and self._known[value].is_key
 
     def secret_variables(self) -> set[str]:
         with self._lock:
@@ -73,52 +139,98 @@ class Redactor:
             return {
                 name
                 for name, value in os.environ.items()
-                if name in self.keys
-                or looks_secret(name, value)
-                or any(secret in value for secret in self._everywhere)
+                if name in self.keys or looks_secret(name, value) or self._hidden(value)
             }
 
     def redact(self, value: Any) -> Any:
         """Text or JSON with `[redacted: NAME]` in the place of each secret."""
         with self._lock:
-            self._refresh()
-            whole = "\n".join(_texts(value))
-            self._add(in_any_text(whole))
-            present = sorted((x for x in self._everywhere if x in whole), key=len, reverse=True)
-            words = [each for each in self._after_name if each.value in whole]
-            if not present and not words:
+            self.guess(in_any_text(whole := "\n".join(_texts(value))))
+            if not self._finder.find(whole):
                 return value
-            anywhere = re.compile("|".join(map(re.escape, present)) or "(?!)")
+            self._hidden(whole)  # so that a witness is asked once, about all of them
+            return _mapped(value, lambda text, key: masked(text, self.spans(text, key)))
 
-            def clean(text: str, key: str) -> str:
-                text = anywhere.sub(lambda match: self._mark(self._everywhere[match[0]]), text)
-                for word in words:
-                    text = self._without_word(text, key, word)
-                return text
+    def spans(self, text: str, key: str = "", lines: Collection[str] = ()) -> list[Span]:
+        """Where `text` has secrets. It may be the value of `key`, or a file that holds `lines`."""
+        with self._lock:
+            prefix = f'{key}: "' if key else ""
+            places: list[tuple[int, int, str]] = []
+            for start, value in self._hidden(prefix + text, lines):
+                start, end = start - len(prefix), start - len(prefix) + len(value)
+                if places and start < places[-1][1]:  # or a part of one would show
+                    places[-1] = places[-1][0], max(end, places[-1][1]), places[-1][2]
+                elif start >= 0:
+                    places.append((start, end, self._known[value].name))
+            return [
+                Span(start + line.start(), start + line.end(), self._mark(line[0], name))
+                for start, end, name in places
+                for line in re.finditer(r"[^\r\n]+", text[start:end])  # lines keep their numbers
+            ]
 
-            return _mapped(value, clean)
+    def _hidden(self, text: str, lines: Collection[str] = ()) -> list[tuple[int, str]]:
+        found, surely = [], []
+        for start, value in self._finder.find(text):
+            known, end = self._known[value], start + len(value)
+            before, after = text[max(start - 120, 0) : start], text[end : end + 2]
+            stands_alone = not re.match(r"[\w(\[-]|\.\w", after)
+            lead, name = _lead(before) if stands_alone else ("", "")
+            is_line = "" in known.leads and _is_whole_line(text, start, end)
+            if known.is_key or (lead and lead in known.leads) or (is_line and value in lines):
+                surely.append((start, value))
+            elif known.spreads or is_line or (stands_alone and _follows(known, lead, name, after)):
+                found.append((start, value))
+        self._judge({value for _, value in found})
+        return sorted(surely + [each for each in found if not self._public[each[1]]])
 
-    def _without_word(self, text: str, key: str, word: Secret) -> str:
-        """An ordinary word is a secret only after its name, or as the password of a URL."""
-        if (key.lower(), text) == (word.name.lower(), word.value):
-            return self._mark(word.name)
-        name, value = map(re.escape, word)
-        before = rf"""(?i:{name})\\?["']?(?: *= *|: +|:(?=")|>)\\?["']?|(?i:--{name}) +"""
-        place = rf"({before}|://[^/\s:@]*:(?={value}@)){value}(?![\w(\[-]|\.\w)"
-        return re.sub(place, lambda match: match[1] + self._mark(word.name), text)
+    def _judge(self, values: set[str]) -> None:
+        """A random value in a committed file is a leak of the project's, unless it is a fixture."""
+        if new := {each for each in values if each not in self._public}:
+            self._public |= dict.fromkeys(new, False)
+            for witness in self._witnesses:
+                for value, file in witness(new):
+                    if file is None or not is_secret_file(file):
+                        self._public[value] |= not (file and is_random(value)) or is_fixture(file)
 
-    def _mark(self, name: str) -> str:
-        self.marked.add(name)
-        return f"[redacted: {name}]"
+    def _mark(self, text: str, name: str) -> str:
+        """Each spelling of each secret has its own, so that it can be put back."""
+        while text not in self._marks:
+            self._namesakes[name] += 1
+            label = name if (number := self._namesakes[name]) == 1 else f"{name}.{number}"
+            if label not in self.marked:
+                self.marked.add(label)
+                self._marks[text] = f"[redacted: {label}]"
+        return self._marks[text]
+
+    def _add(self, secret: Secret, is_sure: bool = True) -> list[_Known]:
+        name, value = re.sub(r"[^\w.-]+", "_", secret.name) or "secret", secret.value.strip()
+        if not value or value in self._invented or value == name:
+            return []
+        spreads = is_sure and is_distinctive(value)
+        added = []
+        for spelling in _spellings(value) if spreads else [value]:
+            added.append(known := self._known.setdefault(spelling, _Known(name)))
+            known.spreads |= spreads
+            known.names.add(name.lower())
+            self._finder.add(spelling)
+        return added
+
+    def _add_given(self, secrets: Iterable[Secret]) -> None:
+        with self._lock:
+            for name, value in (each for each in secrets if each not in self._given):
+                self._given.add((name, value))
+                for known in self._add(Secret(name, value)):
+                    known.leads.add(f"{name}=")
+                    known.is_key |= known.spreads and is_random(value)
 
     def _refresh(self) -> None:
         with self._lock:
-            self._add(Secret(name, os.environ.get(name, "")) for name in sorted(self.keys))
+            self._add_given(Secret(name, os.environ.get(name, "")) for name in sorted(self.keys))
             for source in self.sources.values():
-                self._add(source())
+                self._add_given(source())
             for variable in sorted({*os.environ.items()} - self._variables):
                 self._variables.add(variable)
-                self._add(in_setting(*variable))
+                self._add_given(in_setting(*variable))
 
 
 # One for the process, like its environment and its terminal: a secret that one plugin was given
@@ -141,14 +253,37 @@ def hide_secret(name: str, value: str) -> None:
     REDACTOR.learn([Secret(name, value)])
 
 
-def hide_secrets_of(settings: str) -> None:
-    """Redact from now on each secret in the text of a file such as `.env`."""
-    REDACTOR.learn(in_settings_file(settings))
+def hide_secrets_of(settings: str, secret_file: str | None = None) -> None:
+    """Redact from now on each secret in the text of a file of settings.
+
+    `secret_file` says that it is a file of secrets of this name, in which any value may be one.
+    """
+    if secret_file is None:
+        REDACTOR.learn_from(settings, dict.fromkeys(in_settings_file(settings), True))
+    else:
+        REDACTOR.learn_from(settings, in_secret_file(secret_file, settings))
+
+
+def add_witness(witness: Witness) -> Callable[[], None]:
+    """Tell redaction what the project shows anyway. Returns a function that takes that back.
+
+    `witness(values)` yields each value that is shown, with the project's file that holds it, or
+    with None if a path does. It must go by nothing that a model can have made.
+    """
+    return REDACTOR.add_witness(witness)
 
 
 def secret_variables() -> dict[str, bool]:
     """Each variable that is or holds a secret, and whether a plugin uses it as its key."""
     return {name: name in REDACTOR.keys for name in sorted(REDACTOR.secret_variables())}
+
+
+def masked(text: str, spans: Iterable[Span]) -> str:
+    parts, done = [], 0
+    for start, end, mark in spans:
+        parts += [text[done:start], mark]
+        done = end
+    return "".join([*parts, text[done:]])
 
 
 def marks_in(value: Any) -> set[str]:
@@ -167,13 +302,38 @@ def cut_start(text: str) -> str:
     return cut_end(text[::-1])[::-1]
 
 
-def _spellings(value: str) -> set[str]:
+def _lead(before: str) -> tuple[str, str]:
+    """The name and the signs that a text ends with, and that name alone in lower case."""
+    match = _LEAD.match(before[::-1])
+    return (
+        (match[0][::-1].removeprefix("-"), match[2][::-1].lstrip("-_.").lower())
+        if match
+        else ("", "")
+    )
+
+
+def _follows(known: _Known, lead: str, name: str, after: str) -> bool:
+    """Whether a value stands after its name, or as the password of a URL."""
+    if after.startswith("@") and lead.endswith(":"):
+        return True
+    is_assigned = re.search(r"^-|[=:>]", lead) is not None
+    return is_assigned and not known.names.isdisjoint((name, re.split(r"[_.-]", name)[-1]))
+
+
+def _is_whole_line(text: str, start: int, end: int) -> bool:
+    ends = text[end : end + 1] in ("", "\r", "\n")
+    return ends and _LINE_START.search(text[max(start - 120, 0) : start]) is not None
+
+
+def _spellings(value: str) -> list[str]:
     """As it is, in JSON, in a Python literal, in a URL, and line by line."""
+    if value.isalnum() and value.isascii():
+        return [value]
     whole = [value, json.dumps(value)[1:-1], repr(value)[1:-1]]
     whole += [quote(value, safe="", errors="replace"), unquote(value)]
     lines = [line.strip() for line in value.splitlines()]
     parts = [line for line in lines if re.fullmatch(r"[\w+/=]{16,}", line)]
-    return set(filter(is_distinctive, [*whole, *parts]))
+    return list(filter(is_distinctive, {*whole, *parts}))
 
 
 def _is_opaque(value: dict[str, Any]) -> bool:

@@ -43,9 +43,14 @@ _SOURCE = re.compile(
 )
 _DIRECTORIES = frozenset(("secrets", ".secrets", ".ssh", ".gnupg", ".aws", ".kube"))
 
+_FIXTURE = re.compile(
+    r"(^|[/._-])(tests?|testing|testdata|specs?|e2e|fixtures?|mocks?|examples?|samples?|docs?)[/._-]"
+    r"|[a-z]Tests?\.|\.(example|sample|template|dist|mdx?|rst|adoc)$"
+)
+
 _KEY_HEADER = re.compile(
-    rb"(?m)^-+ ?BEGIN [A-Z0-9 ]*PRIVATE KEY( BLOCK)? ?-+\r?$"
-    rb"|^PuTTY-User-Key-File-|^AGE-SECRET-KEY-1"
+    r"(?m)^-+ ?BEGIN [A-Z0-9 ]*PRIVATE KEY( BLOCK)? ?-+\r?$"
+    r"|^PuTTY-User-Key-File-|^AGE-SECRET-KEY-1"
 )
 # Room for a chain of certificates before the key.
 _KEY_BYTES = 16 * 1024
@@ -75,14 +80,26 @@ def is_private_key(path: str | os.PathLike[str]) -> bool:
 
     Source code that quotes a key is not one, nor is what cannot be read as a regular file.
     """
-    if _SOURCE.search(os.path.splitext(path)[1].lower()):
-        return False
     with suppress(OSError):
-        if stat.S_ISREG(os.stat(path).st_mode):
+        if not _is_source(path) and stat.S_ISREG(os.stat(path).st_mode):
             with open(path, "rb", buffering=0) as file:
-                start = file.read(_KEY_BYTES).removeprefix(b"\xef\xbb\xbf")
-            return _KEY_HEADER.search(start) is not None
+                return has_key_header(path, file.read(_KEY_BYTES).decode(errors="replace"))
     return False
+
+
+def has_key_header(path: str | os.PathLike[str], text: str) -> bool:
+    """Likewise, for a file that has been read."""
+    start = text[:_KEY_BYTES].removeprefix("\ufeff")
+    return not _is_source(path) and _KEY_HEADER.search(start) is not None
+
+
+def is_fixture(path: str) -> bool:
+    """Whether a project's file is a test, an example or a page, whose tokens are made up."""
+    return _FIXTURE.search(path) is not None
+
+
+def _is_source(path: str | os.PathLike[str]) -> bool:
+    return _SOURCE.search(os.path.splitext(path)[1].lower()) is not None
 
 
 @lru_cache(64)

@@ -1,4 +1,9 @@
-"""What a secret is. Withholding, redaction and export all go by these answers."""
+"""What a secret is. Withholding, redaction and export all go by these answers.
+
+The surer the place, the less a value's looks matter. In a file of secrets, whatever may be a
+secret is one. In settings, whatever follows a secret's name is. In any other text, only a token
+of a known shape is, or a random value after a secret's name.
+"""
 
 import os
 import re
@@ -10,16 +15,21 @@ _SECRET_NAME = (
     r"(?i)(secret|passw(or)?d|passphrase|credential|cookie|authorization|(api|private|access)key"
     r"|(^|[_.-])(keys?|token|pass|pw|pat|auth|dsn)([_.-]|$)|token$|[_.-]pwd$)"
 )
+# One of these is in each secret's name, in lower case. Looking for them first is far quicker.
+_SIGN = r"secret|pa(?:ss|t(?![a-z]))|credential|cookie|auth|key|token|pw|dsn"
 # `tokenUrl` and `apiKeyEnv` are about a secret, and are not one.
 _ABOUT = (
     r"(?i)(env|var|ur[il]|endpoint|file|path|dir|name|type|method|limit|budget|count|sock|domain"
     r"|host|user|email|provider|backend|length|ttl|enabled|region|header|scope|issuer|audience"
-    r"|algorithm|prefix|version|field|label|pattern|regex|store|helper|[_.-]port|[_.-]mode)s?$"
+    r"|algorithm|prefix|version|field|label|pattern|regex|store|helper|model|route|timeout"
+    r"|[_.-](port|mode)|(pub|public)_?key)s?$"
 )
 # A key may be one to sort by, and `auth` may name a method. What they hold decides.
 _VAGUE = r"(?i)(?<!api)(?<!api_)(?<!access_)(?<!private_)(keys?|auth|cookies?|pat|dsn)"
-_PLACEHOLDER = r"(?i)\$[{(]|\$[a-z_]+$|<.*>$|\{.*\}$|%[s(]|!env|\[redacted|[*x.]+$"
-_SWITCH = r"(?i)true|false|yes|no|on|off|none|null|\d{0,3}|0x\w{1,8}|[\^~<>=v]*\d+\.\d+[\w.+-]*"
+_REFERENCE = r"\$[{(]|\$[A-Z_]+$|<[\w .-]*>$|\{\{.*\}\}$|\{\w*\}$|!env |\[redacted"
+_PLACEHOLDER = rf"{_REFERENCE}|(?i:\$[a-z_]+$|<.*>$|\{{.*\}}$|%[s(]|!env|[*x.]+$)"
+_SWITCH = r"(?i)true|false|yes|no|on|off|none|null|\d{0,3}"
+_NUMBER = r"0x\w{1,8}|[\^~<>=v]*\d+\.\d+(\.\w+)*([+-][a-z\d.]+)?"
 # A call, an attribute, or a name such as `password2` or `OAuth2Token`.
 _CODE = (
     r"[*&!@]*[\w.:]*[(\[{<]|\w+(\.[A-Za-z_]{2}\w*)+:?$"
@@ -32,31 +42,44 @@ _URL_PASSWORD = r"://[^/\s:@]{0,256}+:([^/\s]{1,1024})@"
 _URL_TOKEN = r"https?://([^/\s:@]{1,1024}+):?(?:x-oauth-basic)?@"
 _TOKEN = (
     r"(?<![\w-])((?:sk(?!-ecdsa|-ssh)|glpat|xox[abpr]|pypi)-[\w-]{16,}|(?:gh[opsur]|github_pat|hf|npm)_\w{16,}"
-    r"|[sr]k_(?:live|test)_\w{16,}|A[KS]IA[A-Z0-9]{16}\b|AIza[\w-]{35}"
+    r"|[sr]k_(?:live|test)_\w{16,}|A[KS]IA[A-Z0-9]{16}\b|AIza[\w-]{35}|AGE-SECRET-KEY-\w{16,}"
     r"|eyJ[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]+)"
-    r"|\b(?:Bearer|Basic) ([\w.~+/=-]{6,})"
+    r"|\b(?:Bearer|Basic|(?<=: )basic|(?<=: )bearer) ([\w.~+/=-]{6,})"
     r"|(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/([\w/-]{16,})"
 )
-_PRIVATE_KEY = r"(?s)-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----(.{0,16384}?)(?:-----END|\Z)"
+_PRIVATE_KEY = (
+    r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
+    r"((?>(?:[^-]|-(?!----)){0,16384}))(?:-----END|\Z)"
+)
 _KEY_LINE = r"(?m)(?<![\w+/])(?<!\\)(?:\\n)?([A-Za-z0-9+/]{16,}+={0,2})(?=\s*$|\\[rn]|[\"' ])"
 
-_NAME = r"(?<![\w.-])(?P<name>[\w.-]{1,80}+)"
+# What lies between a name and its value. Each language writes one of these few forms.
+_JOINT = r"""
+    (?:\\?["'`]\]?)?
+    (?: (?P<field>(?:\W{1,24}?|</\w+>\s*<|[^\w\n]{0,4}\n(?:.{0,160}\n){0,2}?.{0,160}?\W)
+          (?i:value|default)\\?["']?\ *[:=>]\ *)              # name: X, then value: x
+      | (?P<typed>(?::\ *|\ +|(?=\[))[\w&\[][\w.&*<>\[\]|?'\ ]{0,40}?\ *=\ *)   # X: str = x
+      | (?P<sign>[ \t]*(?:=>|<-|(?:[:?+]|\|\|)?=)[ \t]*|\ ?:[ \t]+|:(?=\\?["'])|>(?=[^<\s]+</))
+      | (?P<argument>\)?\ *(?:[,(]|\|\||\?\?|\ or\ )\s*(?=\\?["']))            # define('X', 'x')
+      | (?P<space>[ \t]+)                                     # ENV X x, --token x
+    )
+    (?:[\w.:\[\]]{1,40}\((?=["']))?                           # Secret("x")
+"""
 # An atomic group, since Python before 3.11.5 may mismatch a possessive one.
-_QUOTED = r"""\\?"(?P<double>(?>(?:[^"\\\n]|\\[^"\n]){1,4096}))\\?"|'(?P<single>[^'\n]{1,4096}+)'"""
-# Values are matched by looking ahead, since one may hold the next pair.
-_VALUE = rf"""(?={_QUOTED}|(?P<bare>[^\s"'`&;,]{{1,4096}}+)(?! [a-z]+\b(?!=)))"""
-# Each with a sign that any match holds. Looking for that is far quicker than compiling the pattern.
-_PAIRS = (
-    ("=", r"""(?<![\w.-])(?P<name>[A-Z][A-Z0-9_]{0,80}+)=(?=(?P<variable>[^\s"'`]{1,4096}+))"""),
-    (
-        "",
-        rf"""{_NAME}(?:\\?["']\]?)?(?: *=>? *|:[ \t]+|:(?=\\?")){_VALUE}""",
-    ),  # code, a query, YAML
-    ("--", r"(?<![\w-])--(?P<name>[\w-]{1,80}+) +(?=(?P<bare>[^\s'\"-][^\s'\"]{0,4096}+))"),
-    ("login", r"\blogin\s+\S{1,256}+\s+(?P<name>password)\s+(?P<variable>\S+)"),  # .netrc
-    ("</", r"<(?P<name>\w{1,80}+)>(?P<double>[^<\s]{1,4096}+)</"),
-)
+_VALUE = r"""
+    (?: [bru@]?\\?"(?P<double>(?>(?:[^"\\\n]|\\[^"\n]){1,4096}))\\?"
+      | [bru]?'(?P<single>[^'\n]{1,4096}+)'
+      | `(?P<raw>[^`\s]{1,4096}+)`
+      | (?P<bare>(?>(?:[^\s"'`&;,]{1,256}+|[&;,](?![\w.-]{1,40}[=:]|[\s"']|\Z)){1,16}))
+    )
+"""
 _LINE = r"""(?m)^[ \t]*+(?:export +)?([\w.-]++)(?: *= *|: +)([^\s"'].*)"""
+_ANY_PAIR = rf"""(?x)(?<![\w.-])(?P<name>[\w.-]{{1,80}}+)["']?\ *(?:=\ *|:[ \t]+|:(?=")){_VALUE}"""
+# Files with a syntax of their own. In any other, such as `master.key`, a line is a secret.
+_HAS_SYNTAX = (
+    r"(?i)\benv|env$|rc\b|vars|tfstate|^id_|(credentials|config)$"
+    r"|\.(json|ya?ml|toml|ini|xml|cfg|co?nf|properties|pem)"
+)
 
 
 class Secret(NamedTuple):
@@ -86,7 +109,7 @@ def in_setting(name: str, value: str) -> Iterator[Secret]:
 def in_config(value: object, keys: tuple[str, ...] = ()) -> Iterator[Secret]:
     for path, text in config_values(value, keys):
         # All that lies under `credentials` is taken for secret, unless its own key says otherwise.
-        suspects = path[-1:] if re.search(_ABOUT, _words(path[-1])) else reversed(path)
+        suspects = path[-1:] if _is_about(path[-1]) else reversed(path)
         name = next((key for key in suspects if _names_its_value(key, text)), path[-1])
         yield from in_setting(name, text)
 
@@ -107,7 +130,9 @@ def config_values(value: object, keys: tuple[str, ...] = ()) -> Iterator[tuple[l
 
 def in_settings(text: str) -> Iterator[Secret]:
     """The secrets in text that holds settings, where whatever follows `password:` is one."""
-    return (secret for secret, _ in _candidates(text))
+    for secret, is_setting, is_plain in _candidates(text):
+        if is_setting or is_plain:
+            yield secret
 
 
 def in_settings_file(text: str) -> Iterator[Secret]:
@@ -115,11 +140,48 @@ def in_settings_file(text: str) -> Iterator[Secret]:
     for name, value in re.findall(_LINE, text):
         yield from in_setting(name, re.split(r"\s#", value)[0])
     yield from in_settings(text)
+    for password in re.findall(r"\blogin\s+\S{1,256}+\s+password\s+(\S+)", text):  # .netrc
+        yield Secret("password", password)
+
+
+def in_secret_file(file_name: str, text: str) -> dict[Secret, bool]:
+    """Every value that may be a secret, and whether it surely is one, here and elsewhere."""
+    found = dict.fromkeys(in_settings_file(text), True)
+    pairs = [(name, re.split(r"\s#", value)[0].strip()) for name, value in re.findall(_LINE, text)]
+    pairs += [(each["name"], _value(each)) for each in re.finditer(_ANY_PAIR, text)]
+    for name, match in _after_secret_names(text):
+        if not match["space"] or (name.isupper() and text.startswith("\n", match.end())):
+            pairs.append((name.lstrip("-"), _value(match)))
+    for name, value in pairs:
+        if _is_about(name) or re.fullmatch(_SWITCH, value) or re.match(_REFERENCE, value):
+            continue
+        if _is_path(value) or re.match(r"[\w+]+://|[\[{|>][-+\]}]?,?$", value):
+            continue
+        if _is_secret_name(name) and not _is_vague(name):
+            found[Secret(name, value)] = True
+        elif " " not in value and _is_made_up(value):
+            is_id = re.search(r"(?i)(^|[_.])(ids?|arn|lineage)$", _words(name))
+            found.setdefault(
+                Secret(name, value), len(value) >= 12 and not is_id and is_random(value)
+            )
+    named = {secret.value for secret in found}
+    lines = [] if re.search(_HAS_SYNTAX, file_name) else text.strip().splitlines()
+    for line in (each.strip() for each in lines if not re.fullmatch(_SWITCH, each.strip())):
+        is_structure = re.match(r"[#;]|\[.*\]$|-----|\W*$|.*:$|\S+ ?(:| =) |\w+=[^=]", line)
+        if (len(lines) == 1 and not any(in_settings(line))) or not is_structure:
+            last_field = line.rpartition(":")[2] if line.count(":") >= 4 else line  # .pgpass
+            found |= {Secret(file_name, x): True for x in (line, last_field) if x not in named}
+    # What is left: a list's items, a comment, a key in the path of a URL.
+    named = {run for each in found for run in re.findall(r"[\w+-]{16,}", each.value)}
+    for run in re.findall(r"[\w+-]{16,}+(?![\"']? *[:=][^=\n])", text):
+        if run not in named and is_random(run):
+            found[Secret(file_name, run)] = True
+    return found
 
 
 def in_any_text(text: str) -> Iterator[Secret]:
     """The secrets in text that may be code or prose, where `password = other` holds none."""
-    return (secret for secret, is_plain in _candidates(text) if is_plain)
+    return (secret for secret, _, is_plain in _candidates(text) if is_plain)
 
 
 def is_distinctive(value: str) -> bool:
@@ -130,28 +192,69 @@ def is_distinctive(value: str) -> bool:
     return len(value) >= 6 and not is_ordinary
 
 
-def _candidates(text: str) -> Iterator[tuple[Secret, bool]]:
-    """What may be a secret, and whether it is plainly one."""
-    for sign, pattern in _PAIRS:
-        for match in _matches(sign, pattern, text):
-            if _is_secret_name(name := match["name"].lstrip("-_.")):
-                kind, value = str(match.lastgroup), match[str(match.lastgroup)]
-                value = value.rstrip("}])") if kind == "bare" else value
-                if _names_its_value(name, value):
-                    yield Secret(name, value), _is_made_up(name, value, literal=kind != "bare")
+def is_random(value: str) -> bool:
+    """Generated text breaks into many short pieces, or is one that nobody could pronounce."""
+    pieces = _pieces(value := value[:256])
+    if len(set(value)) < 4 or re.fullmatch(r"[A-Z]+(_[A-Z]+)+", value):
+        return False
+    if any(len(piece) >= max(8, len(value) * 0.6) and not _is_word(piece) for piece in pieces):
+        return True
+    short = sum(len(x) <= 2 or x.isdecimal() or not re.search("(?i)[aeiouy]", x) for x in pieces)
+    return _changes(value) >= max(3, len(value) / 7) and short >= len(pieces) / 4
+
+
+def _candidates(text: str) -> Iterator[tuple[Secret, bool, bool]]:
+    """What may be a secret, whether it is one in settings, and whether it is one in any text."""
+    for name, match in _after_secret_names(text):
+        value, kind = _value(match), match.lastgroup
+        if _names_its_value(name, value):
+            following = text[match.end() : match.end() + 32]
+            is_prose = kind == "bare" and re.match(r" [a-z]+\b(?!=)", following)
+            is_setting = not is_prose and bool(match["sign"] or name.startswith("--"))
+            is_literal = kind != "bare" or (name.isupper() and match["sign"] == "=")
+            is_plain = _is_generated(name, value, is_literal)
+            yield Secret(name.lstrip("-_."), value), is_setting, is_plain
     for match in _matches("@", _URL_PASSWORD, text):
-        if not re.match(_PLACEHOLDER, match[1]):
-            yield Secret("password", match[1]), _is_made_up("password", match[1], literal=True)
+        if not re.match(_PLACEHOLDER, password := match[1]):
+            yield Secret("password", password), True, len(password) >= 8 and _is_made_up(password)
     for match in (*_matches("@", _URL_TOKEN, text), *re.finditer(_TOKEN, text)):
         token = match[match.lastindex or 0]
         if not (_is_words(token) or re.match(_PLACEHOLDER, token)):
-            yield Secret("token", token), _is_random(token) or len(token) >= 20
+            yield Secret("token", token), True, is_random(token) or len(token) >= 20
     for match in _matches("PRIVATE KEY", _PRIVATE_KEY, text):
-        lines = filter(_is_random, re.findall(_KEY_LINE, match[1]))
-        yield from ((Secret("private-key", line), True) for line in lines)
+        lines = filter(is_random, re.findall(_KEY_LINE, match[1]))
+        yield from ((Secret("private-key", line), True, True) for line in lines)
+
+
+def _after_secret_names(text: str) -> Iterator[tuple[str, re.Match[str]]]:
+    done = 0
+    # Unlike `lower` alone, this keeps the length.
+    for sign in re.finditer(_SIGN, text.encode("ascii", "replace").lower().decode()):
+        if (at := sign.start()) < done:
+            continue
+        name_end, pair = _patterns()
+        before, after = name_end.match(text[max(at - 80, 0) : at][::-1]), name_end.match(text, at)
+        assert before and after
+        name, done = before[0][::-1] + after[0], after.end()
+        if _is_secret_name(name) and (match := pair.match(text, done)):
+            yield name, match
+            # A short value may hold the next pair. Going through long ones again is quadratic.
+            done = match.end() if len(match["bare"] or "") > 256 else done
+
+
+def _value(match: re.Match[str]) -> str:
+    value = match[str(match.lastgroup)]
+    return value.partition("</")[0].rstrip("}])") if match.lastgroup == "bare" else value
+
+
+@lru_cache
+def _patterns() -> tuple[re.Pattern[str], re.Pattern[str]]:
+    """Compiled late, since many a run meets no secret's name."""
+    return re.compile(r"[\w.-]*"), re.compile(_JOINT + _VALUE, re.VERBOSE)
 
 
 def _matches(sign: str, pattern: str, text: str) -> Iterable[re.Match[str]]:
+    """Looking for a sign that any match holds is far quicker than compiling the pattern."""
     return re.finditer(pattern, text) if sign in text else ()
 
 
@@ -161,31 +264,44 @@ def _words(name: str) -> str:
 
 @lru_cache(4096)
 def _is_secret_name(name: str) -> bool:
-    return re.search(_SECRET_NAME, _words(name)) is not None
+    return len(name) <= 160 and re.search(_SECRET_NAME, _words(name)) is not None
 
 
+@lru_cache(4096)
+def _is_about(name: str) -> bool:
+    return re.search(_ABOUT, _words(name)) is not None
+
+
+@lru_cache(4096)
 def _is_vague(name: str) -> bool:
     return not _is_secret_name(re.sub(_VAGUE, "", _words(name)))
 
 
 def _names_its_value(name: str, value: str) -> bool:
     """Whether `name` says that `value` itself is a secret, and `value` could be one."""
-    if not _is_secret_name(name) or re.search(_ABOUT, _words(name)):
+    if not _is_secret_name(name) or _is_about(name) or re.fullmatch(_SWITCH, value):
         return False
-    if re.match(_PLACEHOLDER, value) or re.fullmatch(_SWITCH, value) or _is_path(value):
+    if re.match(_PLACEHOLDER, value) or _is_path(value):
+        return False
+    if re.fullmatch(_NUMBER, value) and not re.search(r"[a-z][A-Z]|[A-Z][a-z]", value):
         return False
     return not (_is_vague(name) and _is_words(value))
 
 
-def _is_made_up(name: str, value: str, literal: bool) -> bool:
-    """Whether it is a password rather than a word, a sentence or, unless `literal`, some code."""
-    if len(value) < 8 or not is_distinctive(value) or re.search(r"\s|\\[dswx]|://|\{\w*\}", value):
+def _is_generated(name: str, value: str, is_literal: bool) -> bool:
+    """Whether it is random rather than a word, a sentence or, unless `is_literal`, some code."""
+    shortest = 16 if _is_vague(name) and not (is_literal and name.isupper()) else 8
+    if len(value) < shortest or re.search(r"\s|\\[dswx]|://|\{\w*\}", value):
         return False
-    if not literal and re.match(_CODE, value):
+    if not is_literal and re.match(_CODE, value):
         return False
-    if _is_vague(name):
-        return len(value) >= (8 if literal and name.isupper() else 16) and _is_random(value)
-    return _is_random(value) or (bool(re.search(r"\d", value)) and (literal or "_" not in value))
+    return is_distinctive(value) and is_random(value)
+
+
+def _is_made_up(value: str) -> bool:
+    """Whether it may be a password, such as `Summer2024!`, unlike `us-east-1` or `10.0.0.1`."""
+    mixed = re.search(r"[A-Za-z]{3}\d|\d[A-Za-z]{3}|\w[!#$%^&*?]", value)
+    return len(value) >= 6 and (mixed is not None or is_random(value))
 
 
 def _pieces(value: str) -> list[str]:
@@ -201,23 +317,17 @@ def _is_word(piece: str) -> bool:
 
 
 def _is_words(value: str) -> bool:
-    return re.fullmatch(r"[A-Za-z_. -]+", value) is not None and not _is_random(value)
+    return re.fullmatch(r"[A-Za-z_. -]+", value) is not None and not is_random(value)
 
 
 def _changes(value: str) -> int:
-    """How often it changes between digits and the two cases."""
-    return len(_pieces(value)) - len(re.findall(r"[A-Za-z0-9]+", value))
-
-
-def _is_random(value: str) -> bool:
-    """Generated text breaks into many short pieces, or is one that nobody could pronounce."""
-    pieces = _pieces(value)
-    if any(len(piece) >= max(8, len(value) * 0.6) and not _is_word(piece) for piece in pieces):
-        return True
-    short = sum(len(x) <= 2 or x.isdecimal() or not re.search("(?i)[aeiouy]", x) for x in pieces)
-    return _changes(value) >= max(3, len(value) / 7) and short >= len(pieces) / 4
+    """How often it changes between digits, the two cases and the signs of passwords."""
+    return len(_pieces(value)) - len(re.findall(r"[A-Za-z0-9!#$%^&*@]+", value))
 
 
 def _is_path(value: str) -> bool:
-    top = re.match(r"/[^/]+(?=/)", value)
-    return value.startswith(("./", "../", "~/")) or bool(top and os.path.isdir(top[0]))
+    top = re.match(r"/[^/\0]+(?=/)", value)
+    is_route = re.fullmatch(r"(/[a-z][a-z_-]*\d?)++/?", value)
+    return value.startswith(("./", "../", "~/")) or bool(
+        is_route or (top and os.path.isdir(top[0]))
+    )

@@ -3,6 +3,8 @@
 import io
 import re
 
+from dsh import cut_end
+
 MAX_CHARS, MAX_COMPARED_LINES, CONTEXT = 20_000, 2000, 3
 
 
@@ -30,7 +32,7 @@ def unified_diff(name: str, before: str | None, after: str) -> str:
         hunks.pop()  # the window's edge can look like a change
     text = "".join(hunks)
     if cut or len(text) > MAX_CHARS:
-        return text[:MAX_CHARS].removesuffix("\n") + "\n[diff cut]\n"
+        return cut_end(text[:MAX_CHARS]).removesuffix("\n") + "\n[diff cut]\n"
     return text
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from dsh import Context, TextBlock, ToolCall, ToolError, ToolOutput, define_tool
+from dsh import Context, MaskedFile, TextBlock, ToolCall, ToolError, ToolOutput, define_tool
 from dsh.builtin.files.change import (
     SCHEMA,
     Revise,
@@ -24,7 +24,7 @@ MAX_REPLACEMENTS = 100_000
 
 
 def apply(ctx: Context) -> None:
-    def revision(args: Mapping[str, Any], starts: list[int]) -> Revise:
+    def revision(args: Mapping[str, Any], call: ToolCall, starts: list[int]) -> Revise:
         """It adds to `starts` where it replaces."""
         old, new = _as_read(args["old_string"]), args["new_string"].replace("\r\n", "\n")
         if old == new:
@@ -37,15 +37,17 @@ def apply(ctx: Context) -> None:
                 raise ToolError("the file is not UTF-8, so only ASCII text can be put into it")
             if re.search(r"\\x[89a-f][0-9a-f]", old + new) and not is_utf8(before):
                 raise ToolError(r"\xNN stands for a byte that is not UTF-8; edit around it")
-            starts.extend(_find(_as_read(before), old, args.get("replace_all", False)))
+            file = MaskedFile(call, ctx.get("permissions").target(call), before)
+            starts.extend(_find(_as_read(file.text), old, args.get("replace_all", False)))
+            _check_marks_whole(_as_read(file.text), file.marks, starts, len(old))
             check_size(len(starts) * len(new))
-            return _spliced(before, starts, len(old), new)
+            return file.restored(_spliced(file.text, starts, len(old), new), new)
 
         return revise
 
     def execute(args: Mapping[str, Any], call: ToolCall) -> dict[str, Any]:
         starts: list[int] = []
-        return change(ctx, call, revision(args, starts)) | {"replacements": len(starts)}
+        return change(ctx, call, revision(args, call, starts)) | {"replacements": len(starts)}
 
     ctx.tools.register(
         define_tool(
@@ -61,7 +63,8 @@ def apply(ctx: Context) -> None:
             },
             output=ToolOutput(SCHEMA, _render),
             execute=execute,
-            diff=lambda args, call: preview(ctx, call, revision(args, [])),
+            diff=lambda args, call: preview(ctx, call, revision(args, call, [])),
+            takes_marks={"file_path": "path", "old_string": "text", "new_string": "text"},
         )
     )
 
@@ -89,6 +92,16 @@ def _find(text: str, old: str, every: bool) -> list[int]:
         starts.append(at)
         at = text.find(old, at + len(old))
     return starts
+
+
+def _check_marks_whole(text: str, marks: set[str], starts: list[int], length: int) -> None:
+    """Half a mark would stay in the file as text, and its secret would be lost."""
+    edges = sorted(edge for start in starts for edge in (start, start + length))
+    for mark in re.finditer(r"\[redacted: [\w.-]+\]", text):
+        if mark[0] in marks and bisect_left(edges, mark.start() + 1) < bisect_left(
+            edges, mark.end()
+        ):
+            raise ToolError(f"old_string matches a part of {mark[0]}; take in all of it, or none")
 
 
 def _spliced(text: str, starts: list[int], length: int, new: str) -> str:

@@ -31,5 +31,6 @@ def apply(ctx: Context, config: Config) -> None:
             ),
             is_concurrency_safe=lambda args: True,
             execute=execute,
+            takes_marks={"path": "path"},
         )
     )

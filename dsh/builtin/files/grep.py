@@ -1,10 +1,28 @@
 """`tool-grep`: find lines by regular expression."""
 
+import asyncio
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
-from dsh import Context, TextBlock, ToolCall, ToolOutput, define_tool
+from dsh import (
+    Context,
+    MaskedFile,
+    TextBlock,
+    ToolCall,
+    ToolOutput,
+    cut_end,
+    cut_start,
+    define_tool,
+    is_private_key,
+    is_secret_file,
+    redact,
+)
+from dsh.builtin.files.disk import open_regular
+from dsh.builtin.files.lines import SHOWN_CHARS
 from dsh.builtin.files.search import PATH, Config, listing, search
+from dsh.builtin.files.seen import MAX_CHANGED_BYTES
 
 inject = ["permissions", "tools"]
 
@@ -16,7 +34,7 @@ def apply(ctx: Context, config: Config) -> None:
         names = args.get("include") or "*"
         regex, around = args["pattern"], int(args.get("context", 0))
         finds, flags = await search(ctx, config, call, names, regex, MAX_MATCHES, around)
-        return {"matches": finds, **flags}
+        return {"matches": await asyncio.to_thread(_as_shown, call, finds), **flags}
 
     ctx.tools.register(
         define_tool(
@@ -37,8 +55,42 @@ def apply(ctx: Context, config: Config) -> None:
             output=ToolOutput({"type": "object", "required": ["matches"]}, _render),
             is_concurrency_safe=lambda args: True,
             execute=execute,
+            takes_marks={"path": "path"},
         )
     )
+
+
+def _as_shown(call: ToolCall, finds: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Secrets are hidden before a line is cut, and by their file, which one line may not tell."""
+    masked = {path: _masked_lines(call, path) for path in dict.fromkeys(x["path"] for x in finds)}
+    for find in finds:
+        text, at, lines = find["text"], find.pop("at"), masked[find["path"]]
+        if len(text) > SHOWN_CHARS:
+            text, before = redact([text, cut_end(text[:at])])
+            at = at if text == find["text"] else len(before)
+        elif find["line"] <= len(lines):
+            text = lines[find["line"] - 1]
+        find["text"] = _cut(text, at)
+    return finds
+
+
+def _masked_lines(call: ToolCall, name: str) -> list[str]:
+    """Those of a file of secrets, and none of any other."""
+    path = call.workspace / name
+    if is_secret_file(name) or is_private_key(path):
+        with suppress(OSError), open_regular(path) as file:
+            text = file.read(MAX_CHANGED_BYTES).decode("utf-8-sig", "backslashreplace")
+            return re.split(r"\r\n?|\n", MaskedFile(call, path, text).text)
+    return []
+
+
+def _cut(text: str, at: int) -> str:
+    if len(text) <= SHOWN_CHARS:
+        return text
+    start = max(0, at - SHOWN_CHARS // 3)
+    end = start + SHOWN_CHARS
+    shown = cut_start(text[start:end]) if start else text[:end]
+    return f"{cut_end(shown) if end < len(text) else shown} [line cut]"
 
 
 def _render(args: Any, value: Mapping[str, Any]) -> list[TextBlock]:

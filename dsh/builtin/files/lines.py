@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 MAX_OUTPUT_CHARS, MAX_LINE_CHARS = 50_000, 2000
+SHOWN_CHARS = 300
+"""Of a line that grep found."""
 CUT = f"[line cut at {MAX_LINE_CHARS} characters]"
 
 

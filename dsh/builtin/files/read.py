@@ -1,19 +1,25 @@
 """`tool-read`: a window of a text file's lines."""
 
+import io
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from dsh import (
     Context,
     ImageBlock,
+    MaskedFile,
     TextBlock,
     ToolCall,
     ToolError,
     ToolOutput,
     cut_end,
     define_tool,
+    is_secret_file,
+    redact,
 )
+from dsh.builtin.files import committed
 from dsh.builtin.files.disk import open_regular
 from dsh.builtin.files.images import read_image
 from dsh.builtin.files.lines import CUT, MAX_LINE_CHARS, MAX_OUTPUT_CHARS, numbered_lines
@@ -22,6 +28,8 @@ from dsh.builtin.files.seen import MAX_CHANGED_BYTES, now, seen, version
 inject = ["permissions", "tools"]
 
 DEFAULT_LINES = 2000
+# Of a larger file, unless it is one of secrets, only the lines that are shown are redacted.
+_MASKED_BYTES = 2**20
 
 
 def apply(ctx: Context) -> None:
@@ -32,10 +40,10 @@ def apply(ctx: Context) -> None:
                 if image := read_image(file):
                     return {"path": str(path), "image": image}
                 small = os.fstat(file.fileno()).st_size <= MAX_CHANGED_BYTES
-                # Taken first, so a change while the lines are read makes a later edit fail.
-                current = version(file.read(MAX_CHANGED_BYTES)) if small else None
+                data = file.read(MAX_CHANGED_BYTES) if small else b""
+                current = version(data) if small else None
                 file.seek(0)
-                window = _window(file, call)
+                window = _window(_masked(call, path, data) or file, call)
         except OSError as error:
             raise ToolError(f"cannot read {path}: {error.strerror}") from None
         value = {"path": str(path), "version": current, **window}
@@ -60,19 +68,35 @@ def apply(ctx: Context) -> None:
             output=ToolOutput({"type": "object", "required": ["path"]}, _render),
             is_concurrency_safe=lambda args: True,
             execute=execute,
+            takes_marks={"file_path": "path"},
         )
     )
+    committed.apply(ctx)
+
+
+def _masked(call: ToolCall, path: Path, data: bytes) -> BinaryIO | None:
+    """The whole file is masked first: a window or a cut line may hold only a part of a secret."""
+    is_left = len(data) > _MASKED_BYTES and not is_secret_file(
+        os.path.relpath(path, call.workspace)
+    )
+    text = "" if is_left or b"\0" in data[:8192] else data.decode("utf-8-sig", "surrogateescape")
+    file = MaskedFile(call, path, text)
+    file.note_shown()
+    return io.BytesIO(file.text.encode(errors="surrogateescape")) if text else None
 
 
 def _window(file: BinaryIO, call: ToolCall) -> dict[str, Any]:
     offset, limit = int(call.args.get("offset", 1)), call.args.get("limit", DEFAULT_LINES)
     lines: list[str] = []
     size, number, following, any_cut = 0, 0, None, False
-    for number, text, goes_on in numbered_lines(file, MAX_LINE_CHARS):
+    for number, text, goes_on in numbered_lines(file, 2 * MAX_LINE_CHARS):
         if call.cancelled.is_set():
             raise ToolError("the read was stopped")
         if number < offset + len(lines):
             continue
+        if len(text) > MAX_LINE_CHARS:  # redacted first, since half a secret is not known
+            text = redact(text)
+            text, goes_on = text[:MAX_LINE_CHARS], goes_on or len(text) > MAX_LINE_CHARS
         size += len(text) + 8  # with its number
         if len(lines) >= limit or size > MAX_OUTPUT_CHARS:
             following = number

@@ -11,13 +11,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dsh import cut_end, cut_start
 from dsh.builtin.files.disk import open_regular
-from dsh.builtin.files.lines import MAX_OUTPUT_CHARS, numbered_lines
+from dsh.builtin.files.lines import MAX_OUTPUT_CHARS, SHOWN_CHARS, numbered_lines
 from dsh.builtin.files.patterns import compile_glob
 from dsh.builtin.files.walk import walk
 
-SHOWN_CHARS, SEARCHED_CHARS = 300, 1 << 24
+SEARCHED_CHARS = 1 << 24
+# So much goes with each side of a long line's match. It is redacted first, and then cut.
+_MARGIN = 2048
 
 
 def main() -> None:
@@ -30,7 +31,7 @@ def main() -> None:
     try:
         for found in _finds(request):
             count += "context" not in found
-            size += len(found["path"]) + len(found.get("text", "")) + 8
+            size += len(found["path"]) + min(len(found.get("text", "")), SHOWN_CHARS + 11) + 8
             if count > request["limit"] or size > MAX_OUTPUT_CHARS:
                 print("null")
                 break
@@ -64,7 +65,9 @@ def _matches(
     path: str, regex: re.Pattern[str], inside: str, context: int
 ) -> Iterator[dict[str, Any]]:
     def find(number: int, text: str, at: int = 0) -> dict[str, Any]:
-        return {"path": path.removeprefix(inside), "line": number, "text": _shown(text, at)}
+        start = max(at - _MARGIN, 0)
+        around = {"text": text[start : at + _MARGIN], "at": at - start}
+        return {"path": path.removeprefix(inside), "line": number, **around}
 
     before: deque[tuple[int, str]] = deque(maxlen=context)
     shown_until = 0
@@ -78,13 +81,4 @@ def _matches(
             elif context and number <= shown_until:
                 yield find(number, text) | {"context": True}
             elif context:
-                before.append((number, text[: SHOWN_CHARS + 1]))
-
-
-def _shown(text: str, at: int) -> str:
-    if len(text) <= SHOWN_CHARS:
-        return text
-    start = max(0, at - SHOWN_CHARS // 3)
-    end = start + SHOWN_CHARS
-    shown = cut_start(text[start:end]) if start else text[:end]
-    return f"{cut_end(shown) if end < len(text) else shown} [line cut]"
+                before.append((number, text[:_MARGIN]))

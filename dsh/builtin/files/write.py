@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from dsh import Context, TextBlock, ToolCall, ToolError, ToolOutput, define_tool, redact
+from dsh import Context, MaskedFile, TextBlock, ToolCall, ToolError, ToolOutput, define_tool
 from dsh.builtin.files.change import (
     SCHEMA,
     Revise,
@@ -26,10 +26,18 @@ def apply(ctx: Context) -> None:
             raise ToolError("file_path ends with /, so it names no file", "INVALID_ARGS")
 
         def revise(before: str | None) -> str:
-            if not before:
-                return str(args["content"])
-            unseen = first_unseen(ctx, call, ctx.get("permissions").target(call))
-            return _revised(before, args["content"], unseen)
+            path, content = ctx.get("permissions").target(call), args["content"]
+            file = MaskedFile(call, path, before or "")
+            revised = (
+                _revised(file.text, content, first_unseen(ctx, call, path)) if before else content
+            )
+            restored = file.restored(revised, content)
+            if dropped := sorted(mark for mark in file.marks if mark not in content):
+                raise ToolError(
+                    f"the file holds a secret, {dropped[0]}, and this would destroy it; keep "
+                    "that mark in its place, or remove it with edit"
+                )
+            return restored
 
         return revise
 
@@ -45,6 +53,7 @@ def apply(ctx: Context) -> None:
             output=ToolOutput(SCHEMA, _render),
             execute=lambda args, call: change(ctx, call, revision(args, call)),
             diff=lambda args, call: preview(ctx, call, revision(args, call)),
+            takes_marks={"file_path": "path", "content": "text"},
         )
     )
 
@@ -62,8 +71,6 @@ def _revised(before: str, content: str, unseen: int | None) -> str:
     long = (line for line in re.split(r"[\r\n]", before) if len(line) > MAX_LINE_CHARS)
     if any(line not in content for line in long):
         raise ToolError("read cut a long line, and writing that would lose its end; use edit")
-    if redact(before) != before:
-        raise ToolError("the file holds a secret, and writing would destroy it; use edit")
     usual = usual_line_end(before)
     return with_line_ends(content, before, usual) if usual else content
 

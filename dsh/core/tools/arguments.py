@@ -2,34 +2,21 @@
 
 import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from dsh.core.errors import describe
 from dsh.core.frozen import freeze
 from dsh.core.kernel.events import PLUGIN_ERRORS
-from dsh.core.llm.messages import to_json
-from dsh.core.redaction import REDACTOR, marks_in
 from dsh.core.session.log import Session
 from dsh.core.tools.calls import ToolError
 from dsh.core.tools.definition import ToolDefinition
+from dsh.core.tools.marks import refuse_marks, with_real_paths
 
 
-def refuse_marks(args: Mapping[str, Any], session: Session | None) -> None:
-    """A mark that is written back takes the place of the secret that it stood for."""
-    if not (names := marks_in(args)):
-        return
-    # Which marks an earlier process made is not recorded, so any in its messages counts.
-    earlier = to_json(list(session.inherited)) if session else []
-    if ours := names & (REDACTOR.marked | marks_in(earlier)):
-        raise ToolError(
-            f"[redacted: {min(ours)}] stands for a secret that you have not seen, and passing it "
-            "on would destroy that. Leave it out: edit the text around it, or have a command "
-            "read the secret from where it is",
-            "INVALID_ARGS",
-        )
-
-
-def parse(tool: ToolDefinition, text: str) -> tuple[Mapping[str, Any], Any]:
+def parse(
+    tool: ToolDefinition, text: str, workspace: Path, session: Session | None
+) -> tuple[Mapping[str, Any], Any]:
     """The frozen arguments, and what `execute` receives: they, or an instance of its model."""
     try:
         given = freeze(json.loads(text.strip() or "{}"))
@@ -37,6 +24,8 @@ def parse(tool: ToolDefinition, text: str) -> tuple[Mapping[str, Any], Any]:
         raise ToolError(f"the arguments are not valid JSON: {error}", "INVALID_ARGS") from None
     if not isinstance(given, dict):
         raise ToolError("the arguments must be a JSON object", "INVALID_ARGS")
+    given = with_real_paths(given, tool.takes_marks, workspace)
+    refuse_marks({k: v for k, v in given.items() if tool.takes_marks.get(k) != "text"}, session)
     try:
         problem = tool.parameters.problem(given)
         if problem is None:

@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from dsh.core.errors import DshError
 from dsh.core.frozen import NotJson, freeze
@@ -51,6 +51,7 @@ class ToolDefinition:
     diff: Diff | None = None
     writes: bool = True
     across_agents: bool = False
+    takes_marks: Mapping[str, str] = field(default_factory=dict)
 
     def for_model(self) -> dict[str, Any]:
         """All that a model ever sees of a tool."""
@@ -71,6 +72,7 @@ def define_tool(
     diff: Diff | None = None,
     writes: bool = True,
     across_agents: bool = False,
+    takes_marks: Mapping[str, Literal["path", "text"]] | None = None,
 ) -> ToolDefinition:
     """Define a tool. `input_schema`, a whole JSON Schema, may stand in for `parameters`.
 
@@ -78,6 +80,8 @@ def define_tool(
     `diff(args, call)` says what a call would change, for a user who is asked about it.
     `writes=False` promises that no call changes the workspace, which spares it a checkpoint.
     `across_agents=True` lets subagents run it at once, though one agent's calls go one by one.
+    `takes_marks` names the arguments that may hold a `[redacted: NAME]`. A "path" arrives as the
+    existing path that it stands for. A "text" arrives as it is, for `MaskedFile` to restore.
     """
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
         raise DshError(f"the tool name {name!r} must be 1 to 64 letters, digits, _ or -")
@@ -115,6 +119,7 @@ def define_tool(
         diff,
         writes,
         across_agents,
+        dict(takes_marks or {}),
     )
 
 

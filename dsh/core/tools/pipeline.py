@@ -19,7 +19,7 @@ from dsh.core.redaction import REDACTOR
 from dsh.core.session.results import ToolFailure, ToolResult
 from dsh.core.terminal import warn, well_formed
 from dsh.core.tools.approval import nobody_to_ask, question_of
-from dsh.core.tools.arguments import parse, refuse_marks
+from dsh.core.tools.arguments import parse
 from dsh.core.tools.calls import Allow, Ask, Deny, ToolCall, ToolError
 from dsh.core.tools.definition import ToolDefinition
 from dsh.core.tools.limits import bounded
@@ -52,8 +52,7 @@ class Passage:
                 message = f"there is no tool {block.name!r}{nearest}; the tools are: {names}"
                 raise ToolError(message, "UNKNOWN_TOOL")
             self.owner, self.tool = tools[block.name]
-            given, self.args = parse(self.tool, block.arguments)
-            refuse_marks(given, session)
+            given, self.args = parse(self.tool, block.arguments, ctx.workspace, session)
         except ToolError as error:
             self.refusal = error
             return

@@ -44,15 +44,14 @@ def test_a_file_that_holds_a_key_is_shown_without_it_and_keeps_it(dsh):
         ("bash", {"command": "cat .env", "description": "Look"}),
         ("read", file),
         ("write", file | {"content": f"{line}\nA=2\n"}),
-        ("edit", file | {"old_string": line, "new_string": ""}),
-        ("edit", file | {"old_string": "A=1", "new_string": "A=3"}),
+        ("edit", file | {"old_string": f"{line}\nA=2", "new_string": f"A=3\n{line}"}),
         env={"DEEPSEEK_API_KEY": KEY},
     )
-    shown, read, rewritten, missed, edited = run.results
+    shown, read, rewritten, edited = run.results
     assert shown["value"]["stdout"] == f"{line}\nA=1\n" and read["value"]["lines"][0] == line
-    assert all("stands for a secret" in each["error"]["message"] for each in (rewritten, missed))
+    assert not rewritten["is_error"]
     assert line in edited["value"]["diff"] and KEY not in run.stdout + run.stderr
-    assert (dsh.cwd / ".env").read_text() == f"KEY={KEY}\nA=3\n"
+    assert (dsh.cwd / ".env").read_text() == f"A=3\nKEY={KEY}\n"
 
 
 def echo(harness, value):
@@ -82,7 +81,8 @@ def test_a_secret_is_known_in_json_in_a_url_and_line_by_line(harness, monkeypatc
     monkeypatch.setenv("DB_PASSWORD", 'p@ss"w0rd/9')
     monkeypatch.setenv("SIGNING_KEY", "MIIEvQIBADANBgkqhkiG9w0B\nAQEFAASCBKcwggSjAgEAAoIB")
     texts = [r"p@ss\"w0rd/9", "p%40ss%22w0rd%2F9", "2\tAQEFAASCBKcwggSjAgEAAoIB"]
-    assert echo(harness, texts) == [*["[redacted: DB_PASSWORD]"] * 2, "2\t[redacted: SIGNING_KEY]"]
+    marks = {"[redacted: DB_PASSWORD]", "[redacted: DB_PASSWORD.2]", "2\t[redacted: SIGNING_KEY]"}
+    assert set(echo(harness, texts)) == marks
 
 
 def test_what_one_output_shows_to_be_a_secret_is_hidden_in_the_next(harness):

@@ -1,0 +1,127 @@
+"""Tell redaction which values the workspace's path and its committed files show anyway.
+
+A model must not unmask a secret by committing it. So only the commit that the run started from
+counts, less each file that was committed while dsh had the repository open, in any run.
+"""
+
+import os
+import subprocess
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from dsh import Context, Next, ToolCall, add_witness
+from dsh.builtin.sandbox.git import start_git
+from dsh.builtin.sandbox.paths import stamp
+
+# Beyond these, a value stays hidden: git's search slows with each one.
+_MAX_VALUES, _MAX_SECONDS = 500, 10
+_SEARCH = ("grep", "-IFoz", "--no-color", "--no-line-number", "--no-column", "-f", "-")
+
+
+class Committed:
+    def __init__(self, workspace: Path, home: Path) -> None:
+        self._workspace = workspace
+        self._record = home / "commits" / "v1"
+        self._stamp: object = None
+        self._is_too_slow = False
+        self._last = ""
+
+    def showing(self, values: Collection[str]) -> Iterator[tuple[str, str | None]]:
+        yield from ((each, None) for each in values if each in str(self._workspace))
+        wanted = sorted(each for each in values if each.isprintable())[:_MAX_VALUES]
+        if not self._files or not wanted:
+            return
+        paths = "\n".join(self._files)
+        yield from ((each, None) for each in wanted if each in paths)
+        found = self._git(*_SEARCH, self.first, "--", given="\n".join(wanted))
+        for line in set(found.split("\n")):
+            file, _, match = line.removeprefix(f"{self.first}:").partition("\0")
+            if file in self._files:  # of two values that start alike, git prints the longer
+                yield from ((each, file) for each in wanted if each in match)
+
+    @cached_property
+    def first(self) -> str:
+        """The commit that this run started from, if any."""
+        self._last = self._head()
+        return self._last
+
+    def note_commits(self) -> None:
+        """Record the files that have been committed since the last look."""
+        tree = self._tree()
+        now = tree and stamp(self._git_directory(tree))
+        if not tree or (now is not None and now == self._stamp):
+            return
+        self._stamp = now
+        if (head := self._head()) and head != self._last:
+            new = self._entries(head).keys() - self._entries(self._last).keys()
+            self._record.parent.mkdir(parents=True, exist_ok=True)
+            with open(self._record, "a") as record:
+                record.write("".join(f"{each}\n" for each in sorted(new - self._recorded())))
+            self._last = head
+
+    @cached_property
+    def _files(self) -> set[str]:
+        entries = self._entries(self.first)
+        return {entries[each] for each in entries.keys() - self._recorded()}
+
+    def _recorded(self) -> set[str]:
+        with suppress(FileNotFoundError):
+            return set(self._record.read_text("ascii", "replace").split())
+        return set()
+
+    def _entries(self, commit: str) -> dict[str, str]:
+        """Each file's path, by a digest of that path and its content's id."""
+        import hashlib
+
+        listed = self._git("ls-tree", "-rz", commit).split("\0")[:-1] if commit else []
+        return {
+            hashlib.sha256(os.fsencode(x)).hexdigest()[:16]: x.split("\t", 1)[1] for x in listed
+        }
+
+    def _tree(self) -> Path | None:
+        above = (self._workspace, *self._workspace.parents)
+        return next((each for each in above if os.path.exists(each / ".git")), None)
+
+    def _git_directory(self, tree: Path) -> Path:
+        """Git takes a lock in it whenever HEAD moves. In a linked worktree, `.git` names it."""
+        with suppress(OSError, ValueError):
+            if (tree / ".git").is_file():
+                return tree / (tree / ".git").read_text().removeprefix("gitdir:").strip()
+        return tree / ".git"
+
+    def _head(self) -> str:
+        return self._git("rev-parse", "-q", "--verify", "HEAD").strip()
+
+    def _git(self, *args: str, given: str = "") -> str:
+        tree = None if self._is_too_slow and given else self._tree()
+        git = tree and start_git(
+            tree, tree / ".git", self._workspace, *args, GIT_NO_REPLACE_OBJECTS="1"
+        )
+        if not git:
+            return ""
+        with git:
+            try:
+                return os.fsdecode(git.communicate(os.fsencode(given), _MAX_SECONDS)[0])
+            except subprocess.TimeoutExpired:
+                self._is_too_slow = True
+                return ""
+            finally:
+                git.kill()
+
+
+def apply(ctx: Context) -> None:
+    async def around_call(call: ToolCall, next: Next[Any]) -> Any:
+        if not call.writes:
+            return await next()
+        _ = committed.first  # before the call can move HEAD
+        try:
+            return await next()
+        finally:
+            committed.note_commits()
+
+    committed = Committed(ctx.workspace.resolve(), ctx.home)
+    ctx.on("tools/execute", around_call)
+    ctx.effect(lambda: add_witness(committed.showing))
