@@ -4,12 +4,12 @@ import os
 import re
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from dsh import Context, ToolCall, ToolError
+from dsh import Context, TextBlock, ToolCall, ToolError
 from dsh.builtin.files import disk
 from dsh.builtin.files.diff import unified_diff
 from dsh.builtin.files.seen import MAX_CHANGED_BYTES, now, seen, version
@@ -47,6 +47,11 @@ def change(ctx: Context, call: ToolCall, revise: Revise) -> dict[str, Any]:
     } | ({"note": note} if note else {})
     shown.note(call.name, value, now(call.session))
     return value
+
+
+def report(summary: str, value: Mapping[str, Any]) -> list[TextBlock]:
+    """What a model is told of a change."""
+    return [TextBlock(f"{summary}\n{value['note']}" if "note" in value else summary)]
 
 
 def preview(ctx: Context, call: ToolCall, revise: Revise) -> str:

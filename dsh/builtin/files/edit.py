@@ -14,6 +14,7 @@ from dsh.builtin.files.change import (
     check_size,
     is_utf8,
     preview,
+    report,
     usual_line_end,
     with_line_ends,
 )
@@ -119,4 +120,4 @@ def _spliced(text: str, starts: list[int], length: int, new: str) -> str:
 
 def _render(args: Any, value: Mapping[str, Any]) -> list[TextBlock]:
     count = value["replacements"]
-    return [TextBlock(f"Edited {value['path']}: {count} replacement{'s' * (count != 1)}")]
+    return report(f"Edited {value['path']}: {count} replacement{'s' * (count != 1)}", value)

@@ -11,6 +11,7 @@ from dsh.builtin.files.change import (
     change,
     is_utf8,
     preview,
+    report,
     usual_line_end,
     with_line_ends,
 )
@@ -76,4 +77,4 @@ def _revised(before: str, content: str, unseen: int | None) -> str:
 
 
 def _render(args: Any, value: Mapping[str, Any]) -> list[TextBlock]:
-    return [TextBlock(f"{'Created' if value['created'] else 'Wrote'} {value['path']}")]
+    return report(f"{'Created' if value['created'] else 'Wrote'} {value['path']}", value)

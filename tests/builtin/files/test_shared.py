@@ -79,6 +79,9 @@ def test_hard_links_in_the_workspace_change_together_and_stay_joined(files):
         other.parent.mkdir(exist_ok=True)
         other.hardlink_to(path)
     assert edit(files, "old", "new").value["note"].endswith("with it: b.md, docs/c.md")
+    written = files.call("write", file_path=str(path), content="newer")
+    for result in (written, edit(files, "newer", "new")):
+        assert result.text.endswith("\nIts hard links changed with it: b.md, docs/c.md")
     assert path.read_text() == "new" and path.stat().st_nlink == 3
     assert all(map(path.samefile, others))
 
