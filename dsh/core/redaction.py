@@ -35,8 +35,10 @@ _MARK = r"\[redacted:\\? ?([\w.-]+)\\*\]"
 _WORD_REACH = 256
 # Matched backwards from a value: its signs and quotes, then its name.
 _LEAD = re.compile(r"""([ \t"'\\:=>,(]{1,40})((?:[\w.-](?!\\))*)""")
-# What read, grep, a diff and the key of a JSON value put before a line.
-_LINE_START = re.compile(r'(\A|[\r\n])([-+ ]|[ \d]*\d\t|.*[:-]\d+[:-]|\w+: ")?\Z')
+# What read, grep, a diff and the key of a JSON value put before a line, and then its indentation.
+_LINE_START = re.compile(
+    r"""(\A|[\r\n])([-+]|[ \d]*\d\t|.*[:-]\d+[:-]|\w+: ")?[ \t]*+(- )?["']?\Z"""
+)
 
 Witness = Callable[[Collection[str]], Iterable[tuple[str, str | None]]]
 
@@ -103,10 +105,14 @@ class Redactor:
                 if is_sure:
                     self.tell(*secret)
             for start, value in Substrings(named.keys() & self._known.keys()).find(text):
-                lead, name = _lead(text[max(start - 120, 0) : start])
+                lead, name = _lead(before := text[max(start - 120, 0) : start])
+                if typed := re.search(r"([\w.-]++): [^=\n]++= ?[\"']\Z", before):  # NAME: str = "
+                    name = typed[1].lower()
                 end = start + len(value)
                 is_password = text.startswith("@", end)
-                if name in named[value] or is_password or _is_whole_line(text, start, end):
+                if _is_whole_line(text, start, end):
+                    self._known[value].leads.add("")
+                elif name in named[value] or is_password:
                     self._known[value].leads.add(lead)
 
     def guess(self, secrets: Iterable[Secret]) -> None:
@@ -321,8 +327,8 @@ def _follows(known: _Known, lead: str, name: str, after: str) -> bool:
 
 
 def _is_whole_line(text: str, start: int, end: int) -> bool:
-    ends = text[end : end + 1] in ("", "\r", "\n")
-    return ends and _LINE_START.search(text[max(start - 120, 0) : start]) is not None
+    ends = re.match(r"""["']{0,3},?(\r|\n| #|\Z)""", text[end : end + 6])
+    return bool(ends and _LINE_START.search(text[max(start - 120, 0) : start]))
 
 
 def _spellings(value: str) -> list[str]:

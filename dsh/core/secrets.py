@@ -26,8 +26,16 @@ _ABOUT = (
 )
 # A key may be one to sort by, and `auth` may name a method. What they hold decides.
 _VAGUE = r"(?i)(?<!api)(?<!api_)(?<!access_)(?<!private_)(keys?|auth|cookies?|pat|dsn)"
-_REFERENCE = r"\$[{(]|\$[A-Z_]+$|<[\w .-]*>$|\{\{.*\}\}$|\{\w*\}$|!env |\[redacted"
-_PLACEHOLDER = rf"{_REFERENCE}|(?i:\$[a-z_]+$|<.*>$|\{{.*\}}$|%[s(]|!env|[*x.]+$)"
+# In a file of secrets, even a number or a path after such a name is taken for a password.
+_OUTRIGHT = r"(?i)(passw(or)?d|passphrase|secret|token|(^|[_.])(pass|pwd?|pin|salt|pepper))$"
+_TEMPLATE = r"\$[{(]|\{\{.*\}\}$|!env |\[redacted"
+_REFERENCE = rf"{_TEMPLATE}|\$[A-Z_]+$|<[\w .-]*>$|\{{\w*\}}$"
+# What opens a YAML block, a list or a mapping.
+_OPENER = r"[\[{|>][-+\]}]?,?$"
+# The last is how manuals shorten a JWT: to its header, which is the same in all.
+_PLACEHOLDER = (
+    rf"{_REFERENCE}|{_OPENER}|(?i:\$[a-z_]+$|<.*>$|\{{.*\}}$|%[s(]|!env|[*x.]+$)|eyJ\w*\.{{3}}$"
+)
 _SWITCH = r"(?i)true|false|yes|no|on|off|none|null|\d{0,3}"
 _NUMBER = r"0x\w{1,8}|[\^~<>=v]*\d+\.\d+(\.\w+)*([+-][a-z\d.]+)?"
 # A call, an attribute, or a name such as `password2` or `OAuth2Token`.
@@ -35,11 +43,16 @@ _CODE = (
     r"[*&!@]*[\w.:]*[(\[{<]|\w+(\.[A-Za-z_]{2}\w*)+:?$"
     r"|\w*([Kk]ey|[Tt]oken|[Aa]uth|[Ss]ecret|[Pp]assword)(\d|[A-Z][a-z]+)*:?$"
 )
+# Random letters are often pronounceable, so a long word must also end as English words do.
+_SUFFIX = (
+    r"(?i)(ion|ity|itie|ment|ing|ness|ly|ic|[ai]ble|[ae]nce|ive|al|ous|ure|ship|[tsz]e[dr])s?$"
+)
 
 # A user name alone is a token in an HTTP URL, but only a login in an SSH one.
 _USERINFO = r"(?i)(https?://)[^/\s]*@|(://)[^/\s:@]*:[^/\s]*@"
 _URL_PASSWORD = r"://[^/\s:@]{0,256}+:([^/\s]{1,1024})@"
 _URL_TOKEN = r"https?://([^/\s:@]{1,1024}+):?(?:x-oauth-basic)?@"
+_LOGIN_OPTION = r""" (?:-u|--user) ["']?[^\s:]{1,256}+:([^\s"']{1,1024})"""
 _TOKEN = (
     r"(?<![\w-])((?:sk(?!-ecdsa|-ssh)|glpat|xox[abpr]|pypi)-[\w-]{16,}|(?:gh[opsur]|github_pat|hf|npm)_\w{16,}"
     r"|[sr]k_(?:live|test)_\w{16,}|A[KS]IA[A-Z0-9]{16}\b|AIza[\w-]{35}|AGE-SECRET-KEY-\w{16,}"
@@ -51,13 +64,17 @@ _PRIVATE_KEY = (
     r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
     r"((?>(?:[^-]|-(?!----)){0,16384}))(?:-----END|\Z)"
 )
+_CERTIFICATE = r"-----BEGIN (?:CERTIFICATE|PUBLIC KEY)-----[\w+/=\s\\]*+(?=-----END)"
 _KEY_LINE = r"(?m)(?<![\w+/])(?<!\\)(?:\\n)?([A-Za-z0-9+/]{16,}+={0,2})(?=\s*$|\\[rn]|[\"' ])"
 
 # What lies between a name and its value. Each language writes one of these few forms.
 _JOINT = r"""
     (?:\\?["'`]\]?)?
-    (?: (?P<field>(?:\W{1,24}?|</\w+>\s*<|[^\w\n]{0,4}\n(?:.{0,160}\n){0,2}?.{0,160}?\W)
-          (?i:value|default)\\?["']?\ *[:=>]\ *)              # name: X, then value: x
+    (?: (?P<field>(?: \W{1,24}?|</\w+>\s*<
+                    | [^\w\n]{0,4}\n(?:(?!.{0,160}\bname\b).{0,160}\n){0,2}?[^<\n]{0,160}?\W)
+          (?i:value|default)\\?["']?\ *[:=>]\ *               # name: X, then value: x
+          | </key>\s*<string>)
+      | (?P<wrapped>(?:\ ?=\ ?\(?|:)\r?\n[ \t]+(?=["']|[^\s:=]{1,256}+\r?(?:\n|\Z)))
       | (?P<typed>(?::\ *|\ +|(?=\[))[\w&\[][\w.&*<>\[\]|?'\ ]{0,40}?\ *=\ *)   # X: str = x
       | (?P<sign>[ \t]*(?:=>|<-|(?:[:?+]|\|\|)?=)[ \t]*|\ ?:[ \t]+|:(?=\\?["'])|>(?=[^<\s]+</))
       | (?P<argument>\)?\ *(?:[,(]|\|\||\?\?|\ or\ )\s*(?=\\?["']))            # define('X', 'x')
@@ -67,13 +84,18 @@ _JOINT = r"""
 """
 # An atomic group, since Python before 3.11.5 may mismatch a possessive one.
 _VALUE = r"""
-    (?: [bru@]?\\?"(?P<double>(?>(?:[^"\\\n]|\\[^"\n]){1,4096}))\\?"
-      | [bru]?'(?P<single>[^'\n]{1,4096}+)'
+    (?: [bru@]?(?:"")?\\?"(?P<double>(?>(?:[^"\\\n]|\\[^"\n]){1,4096}))\\?"
+      | [bru]?(?:'')?'(?P<single>[^'\n]{1,4096}+)'
       | `(?P<raw>[^`\s]{1,4096}+)`
       | (?P<bare>(?>(?:[^\s"'`&;,]{1,256}+|[&;,](?![\w.-]{1,40}[=:]|[\s"']|\Z)){1,16}))
     )
 """
+_VALUE_FIRST = (
+    r"""value["']?: ["']?([^\s"',]{1,4096}+)["']?,?\s++["']?(?:name|key)["']?: ["']?([\w.-]+)"""
+)
+_QUOTED_LINES = r"""(?m)^(?:export )?([\w.-]++) ?= ?("{3}|'{3}|["'])((?s:.){0,16384}?)\2"""
 _LINE = r"""(?m)^[ \t]*+(?:export +)?([\w.-]++)(?: *= *|: +)([^\s"'].*)"""
+_INDENTED = r"""(?m)^([ \t]*+(?:- )?)(?=\S)(?:["']?([\w.-]++)["']?(?::(?!\S)| = ))?(.*)"""
 _ANY_PAIR = rf"""(?x)(?<![\w.-])(?P<name>[\w.-]{{1,80}}+)["']?\ *(?:=\ *|:[ \t]+|:(?=")){_VALUE}"""
 # Files with a syntax of their own. In any other, such as `master.key`, a line is a secret.
 _HAS_SYNTAX = (
@@ -146,24 +168,18 @@ def in_settings_file(text: str) -> Iterator[Secret]:
 
 def in_secret_file(file_name: str, text: str) -> dict[Secret, bool]:
     """Every value that may be a secret, and whether it surely is one, here and elsewhere."""
+    text = re.sub(_CERTIFICATE, "", text)  # which is public, and also lies in other files
     found = dict.fromkeys(in_settings_file(text), True)
+    for secret in _blocks(text):
+        found.setdefault(secret, " " not in secret.value and is_random(secret.value))
     pairs = [(name, re.split(r"\s#", value)[0].strip()) for name, value in re.findall(_LINE, text)]
     pairs += [(each["name"], _value(each)) for each in re.finditer(_ANY_PAIR, text)]
     for name, match in _after_secret_names(text):
         if not match["space"] or (name.isupper() and text.startswith("\n", match.end())):
             pairs.append((name.lstrip("-"), _value(match)))
     for name, value in pairs:
-        if _is_about(name) or re.fullmatch(_SWITCH, value) or re.match(_REFERENCE, value):
-            continue
-        if _is_path(value) or re.match(r"[\w+]+://|[\[{|>][-+\]}]?,?$", value):
-            continue
-        if _is_secret_name(name) and not _is_vague(name):
-            found[Secret(name, value)] = True
-        elif " " not in value and _is_made_up(value):
-            is_id = re.search(r"(?i)(^|[_.])(ids?|arn|lineage)$", _words(name))
-            found.setdefault(
-                Secret(name, value), len(value) >= 12 and not is_id and is_random(value)
-            )
+        if (is_sure := _judged(name, value)) is not None:
+            found[Secret(name, value)] = is_sure or found.get(Secret(name, value), False)
     named = {secret.value for secret in found}
     lines = [] if re.search(_HAS_SYNTAX, file_name) else text.strip().splitlines()
     for line in (each.strip() for each in lines if not re.fullmatch(_SWITCH, each.strip())):
@@ -177,6 +193,44 @@ def in_secret_file(file_name: str, text: str) -> dict[Secret, bool]:
         if run not in named and is_random(run):
             found[Secret(file_name, run)] = True
     return found
+
+
+def _judged(name: str, value: str) -> bool | None:
+    """Whether a setting in a file of secrets is surely a secret. None if it cannot be one."""
+    is_pin = re.fullmatch(r"\d{3}", value)
+    is_switch = re.fullmatch(_SWITCH, value) and not is_pin
+    if is_switch or _is_about(name) or re.match(rf"{_TEMPLATE}|{_OPENER}|[\w+]+://", value):
+        return None
+    if is_pin or re.match(_REFERENCE, value) or _is_path(value):
+        return False if re.search(_OUTRIGHT, _words(name)) else None
+    if _is_secret_name(name) and not _is_vague(name):
+        return True
+    if " " not in value and _is_made_up(value):
+        is_id = re.search(r"(?i)(^|[_.])(ids?|arn|lineage)$", _words(name))
+        return len(value) >= 12 and not is_id and is_random(value)
+    return False if re.search(rf"{_OUTRIGHT}|_key$", _words(name)) else None
+
+
+def _blocks(text: str) -> Iterator[Secret]:
+    """Each line of a private key, and of what is quoted or indented after a secret's name."""
+    for match in _matches("PRIVATE KEY", _PRIVATE_KEY, text):
+        lines = re.findall(r"(?m)^[ \t]*+([\w+/=]{4,}+)\r?$", match[1])
+        yield from (Secret("private-key", line) for line in lines)
+    for name, _, quoted in re.findall(_QUOTED_LINES, text):
+        if "\n" in quoted and _is_secret_name(name) and not _is_about(name):
+            lines = re.findall(r"(?m)^[ \t]*+(?!-----)(.*\S)", quoted)
+            yield from (Secret(name, line) for line in lines)
+    parent, depth = "", 0
+    for indent, name, rest in re.findall(_INDENTED, text):
+        value = rest.strip().removesuffix(",").strip("\"'")
+        if parent and len(indent) > depth:
+            is_skipped = re.match(rf"#|-----|\W*$|{_TEMPLATE}|[\w+]+://", value) or _is_path(value)
+            if not (is_skipped or _is_about(name) or re.fullmatch(_SWITCH, value)):
+                yield Secret(name or parent, re.split(r"\s#", value)[0])
+        else:
+            is_parent = _is_secret_name(name) and not _is_about(name)
+            parent = name if is_parent and re.match(f"$|{_OPENER}", value) else ""
+            depth = len(indent)
 
 
 def in_any_text(text: str) -> Iterator[Secret]:
@@ -197,8 +251,12 @@ def is_random(value: str) -> bool:
     pieces = _pieces(value := value[:256])
     if len(set(value)) < 4 or re.fullmatch(r"[A-Z]+(_[A-Z]+)+", value):
         return False
+    if re.fullmatch(r"[\da-f]{8}(-?[\da-f]{4}){6,}", value):  # a UUID may have long runs of digits
+        return True
     if any(len(piece) >= max(8, len(value) * 0.6) and not _is_word(piece) for piece in pieces):
         return True
+    if value.isalpha() and len(value) >= 4 * len(pieces):  # DefaultHttpClient
+        return False
     short = sum(len(x) <= 2 or x.isdecimal() or not re.search("(?i)[aeiouy]", x) for x in pieces)
     return _changes(value) >= max(3, len(value) / 7) and short >= len(pieces) / 4
 
@@ -214,6 +272,12 @@ def _candidates(text: str) -> Iterator[tuple[Secret, bool, bool]]:
             is_literal = kind != "bare" or (name.isupper() and match["sign"] == "=")
             is_plain = _is_generated(name, value, is_literal)
             yield Secret(name.lstrip("-_."), value), is_setting, is_plain
+    for value, name in re.findall(_VALUE_FIRST, text):
+        if _names_its_value(name, value):
+            yield Secret(name, value), False, _is_generated(name, value, False)
+    for password in re.findall(_LOGIN_OPTION, text):
+        if _names_its_value("password", password):
+            yield Secret("password", password), False, _is_generated("password", password, True)
     for match in _matches("@", _URL_PASSWORD, text):
         if not re.match(_PLACEHOLDER, password := match[1]):
             yield Secret("password", password), True, len(password) >= 8 and _is_made_up(password)
@@ -313,7 +377,8 @@ def _is_word(piece: str) -> bool:
         return piece.isalpha()
     vowels = len(re.findall(r"(?i)[aeiouy]", piece))
     unspeakable = re.search(r"(?i)[^aeiouy]{6}|[jqxz].*[jqxz]|q[^ul]", piece)
-    return len(piece) <= 14 and vowels >= len(piece) / 5 and not unspeakable
+    is_short = len(piece) <= 14 or (len(piece) <= 22 and re.search(_SUFFIX, piece) is not None)
+    return is_short and vowels >= len(piece) // 5 and not unspeakable
 
 
 def _is_words(value: str) -> bool:

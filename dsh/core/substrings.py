@@ -1,38 +1,38 @@
 """Find many strings in a text, in a time that does not grow with their number."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 # Up to this many, `str.find` for each is quicker than one pass in Python.
 _FEW = 200
-_PREFIX = 4
+# A string is looked up by the longest of these prefixes that it has. Short ones alone would do,
+# but among many tokens they match almost everywhere.
+_PREFIXES = (12, 4, 1)
 
 
 class Substrings:
     def __init__(self, strings: Iterable[str] = ()) -> None:
-        self._all: set[str] = set()
-        self._short: set[str] = set()
+        self._by_prefix_size: dict[int, set[str]] = {size: set() for size in _PREFIXES}
         self._lengths: dict[str, set[int]] = {}
         for each in strings:
             self.add(each)
 
     def add(self, string: str) -> None:
-        self._all.add(string)
-        if len(string) < _PREFIX:
-            self._short.add(string)
-        else:
-            self._lengths.setdefault(string[:_PREFIX], set()).add(len(string))
+        size = next(each for each in _PREFIXES if each <= len(string))
+        self._by_prefix_size[size].add(string)
+        self._lengths.setdefault(string[:size], set()).add(len(string))
 
     def find(self, text: str) -> list[tuple[int, str]]:
         """Each occurrence and where it starts, overlapping ones too, in no order."""
-        found, is_few = [], len(self._all) <= _FEW
-        for string in self._all if is_few else self._short:
-            at = text.find(string)
-            while at >= 0:
-                found.append((at, string))
-                at = text.find(string, at + 1)
-        if not is_few:
-            lengths = self._lengths
-            for at in (x for x in range(len(text)) if text[x : x + _PREFIX] in lengths):
-                parts = {text[at : at + length] for length in lengths[text[at : at + _PREFIX]]}
-                found += [(at, part) for part in parts & self._all]
-        return found
+        return [each for size in _PREFIXES for each in self._find(text, size)]
+
+    def _find(self, text: str, size: int) -> Iterator[tuple[int, str]]:
+        strings, lengths = self._by_prefix_size[size], self._lengths
+        if len(strings) <= _FEW:
+            for string in strings:
+                at = -1
+                while (at := text.find(string, at + 1)) >= 0:
+                    yield at, string
+            return
+        for at in (x for x in range(len(text)) if text[x : x + size] in lengths):
+            parts = {text[at : at + length] for length in lengths[text[at : at + size]]}
+            yield from ((at, part) for part in parts & strings)

@@ -41,6 +41,13 @@ KEY_LINE = "b3BlbnNzaC1rZXktdjEAAAAABG5vbmUAAAAEbm9uZQAAAAAAAAABAAAAMwAAAAtzc2gt
         f'variable "db_password" {{\n  type = string\n  default = "{X}"',
         f'<add key="ApiToken" value="{X}" />',
         f"<name>db.password</name>\n<value>{X}</value>",
+        f"<key>ApiToken</key>\n<string>{X}</string>",
+        f"- value: {X}\n  name: API_TOKEN",
+        f'API_TOKEN = """{X}"""',
+        f'API_TOKEN = (\n    "{X}"\n)',
+        f'const apiToken =\n  "{X}";',
+        f"apiToken:\n  {X}\n",
+        f"curl -u me:{X} example.invalid",
         f"<password>{X}</password>",
         f"//registry.invalid/:_authToken={X}",
     ],
@@ -52,6 +59,11 @@ def test_a_made_up_value_after_a_secrets_name(text):
 @pytest.mark.parametrize("token", ["ghp_" + X * 3, "sk-proj-" + X * 3, "AKIA" + "J7Q2" * 4])
 def test_a_token_is_known_by_its_shape(token):
     assert [secret.value for secret in in_any_text(f"found {token}.")] == [token]
+
+
+def test_a_uuid_is_random_even_with_few_letters():
+    value = "48213907-5521-4083-9172-660318aef245"
+    assert [secret.value for secret in in_any_text(f"ENV API_TOKEN {value}")] == [value]
 
 
 @pytest.mark.parametrize("between", ["\n", "\r\n", "\\n", "\n2\t", "\nkeys/deploy:2:"])
@@ -71,6 +83,13 @@ def test_the_lines_of_a_private_key(between):
         "TOKEN_MODEL=text-embedding-3-small",
         "PASSWORD_RESET_ROUTE=/api/v1/users",
         'EnvPassStrength = "GOTIFY_PASSSTRENGTH"',
+        "Key responsibilities: token synchronization, password strength",
+        "**Key characteristics:**",
+        "Install it and pass `DefaultAioHttpClient` instead",
+        '<xsd:restriction base="xsd:token">\n  <xsd:enumeration value="screen4x3"/>',
+        f"- name: API_TOKEN\n  valueFrom: {{}}\n- name: BUILD\n  value: {X}",
+        "Authorization: Bearer eyJhbGciOiJIUzI1NiIs...",
+        "docker run -u 1000:1000 app",
         "api_key: ${{ secrets.API_KEY_2 }}",
         'cache_key = "user:123:profile"',
         '"jsonwebtoken": "^9.0.2-beta.1"',

@@ -38,8 +38,21 @@ def commit(machine, files):
         ("big.tfstate", '{{"result": "{}"}}' + "\n" * 300_000, A),
         ("anything", KEY.replace(KEY_LINE, "{}"), KEY_LINE),
         (".git/config", '[remote "origin"]\n\turl = https://me:{}@example.invalid/a\n', "hunter2"),
+        (".env", "X_PASSWORD='{}'\n", "$UPPER"),
+        (".env", "X_PASSWORD={}\n", "/hunter/two"),
+        (".env", "DOOR_PIN={}\n", "739"),
+        (".env", "SIGNING_KEY={}\n", "changeme"),
+        (".env", 'APP_SECRET="first line\n{}"\n', "second line"),
+        (".env", 'APP_SECRET="{}\nsecond line"\n', "first line"),
+        ("secrets.yml", "db:\n  password: |\n    {}\n  host: x\n", "block words"),
+        ("secrets.yml", "api_keys:\n- {}\n", "alphabravo"),
+        ("secrets.yml", "passwords:\n  alice: {} # hers\n", "wonderland"),
+        ("secrets.json", '{{\n  "passwords": [\n    "{}",\n    "b"\n  ]\n}}', "wonderland"),
+        ("anything", KEY.replace(KEY_LINE, f"{KEY_LINE}\n{{}}"), "Zq8/k1Q=="),
+        (".git/config", '[remote "origin"]\n\turl = https://{}@example.invalid/a\n', HEX),
+        ("secrets/app.conf", 'DB_PASSWORD: str = "{}"\n', "swordfish"),
     ],
-    ids=range(11),
+    ids=range(24),
 )
 def test_a_file_of_secrets_shows_none_however_it_is_printed(machine, name, template, value):
     put(machine.workspace / name, template.format(value))
@@ -63,6 +76,14 @@ def test_plain_settings_beside_secrets_are_shown(machine):
     plain += ["REGION=us-east-1", "LOG_LEVEL=debug", "HOST=10.0.0.1", "API_TOKEN=${OTHER}"]
     put(machine.workspace / ".env", "\n".join(plain))
     assert lines(machine.boot(), ".env") == plain
+
+
+def test_so_is_a_certificate_that_also_lies_beside_its_key(machine):
+    certificate = f"-----BEGIN CERTIFICATE-----\nMIID{A}{B}\n-----END CERTIFICATE-----\n"
+    put(machine.workspace / "server.pem", KEY + certificate)
+    put(machine.workspace / "server.crt", certificate)
+    assert lines(machine.boot(), "server.pem")[1] == "[redacted: private-key]"
+    assert lines(machine, "server.crt") == certificate.splitlines()
 
 
 def test_what_the_project_shows_is_hidden_only_in_the_file_of_secrets(machine):
