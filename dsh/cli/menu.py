@@ -132,6 +132,7 @@ COMMANDS: list[click.Command] = [
             Lazy("list", "session:list_", "List the sessions, the newest first."),
             Lazy("show", "session:show_", "Print a session's conversation."),
             Lazy("undo", "session:undo", "Put back the files that the last turn changed."),
+            Lazy("redo", "session:redo", "Take back the last undo."),
         ],
     ),
     Group(

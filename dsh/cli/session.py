@@ -1,11 +1,13 @@
 """`dsh session`."""
 
+from typing import Literal
+
 import click
 
 from dsh.cli import common
 from dsh.cli.common import Command
 from dsh.cli.transcript import transcript_line
-from dsh.cli.undoing import undo_last_turn
+from dsh.cli.undoing import rewind
 from dsh.core.session import catalog
 from dsh.core.session.format import Reader
 from dsh.core.terminal import local_time, show
@@ -44,10 +46,25 @@ def undo(session_id: str | None, force: bool) -> None:
 
     With no ID, that is the last turn of any session in this directory.
     """
+    _rewind("undo", session_id, force)
+
+
+@click.command(cls=Command)
+@click.argument("session_id", metavar="[ID]", required=False)
+@click.option("--force", is_flag=True, help="Also replace files that were changed since.")
+def redo(session_id: str | None, force: bool) -> None:
+    """Take back the last undo. Repeat it to go further forward.
+
+    With no ID, that is the last undo of any session in this directory.
+    """
+    _rewind("redo", session_id, force)
+
+
+def _rewind(verb: Literal["undo", "redo"], session_id: str | None, force: bool) -> None:
     home = common.home()
     if session_id is not None:
         session_id = catalog.find(home / "sessions", session_id).stem
-    files, notes = undo_last_turn(home, session_id, force)
+    files, notes = rewind(verb, home, session_id, force)
     if files:
         common.out("\n".join(files))
     show("\n".join(notes))

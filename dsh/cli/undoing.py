@@ -4,15 +4,17 @@ import asyncio
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import NoReturn
+from typing import Literal, NoReturn
 
 from dsh.core.context import new_kernel
 from dsh.core.kernel.state import Entry, Surroundings
 from dsh.profiles.host.record import load_host
 
 
-def undo_last_turn(home: Path, session_id: str | None, force: bool) -> tuple[list[str], list[str]]:
-    """A line for each file, and the notes."""
+def rewind(
+    verb: Literal["undo", "redo"], home: Path, session_id: str | None, force: bool
+) -> tuple[list[str], list[str]]:
+    """Returns a line for each file, and the notes."""
     targets = load_host(home).dsh.plugins
     names = ("sessions", "dsh-checkpoints")
     entries = [Entry(name, name, partial(resolve_name, targets[name]), {}) for name in names]
@@ -21,7 +23,7 @@ def undo_last_turn(home: Path, session_id: str | None, force: bool) -> tuple[lis
         kernel = new_kernel(Surroundings(home, Path.cwd()))
         try:
             await kernel.mount(entries, _fail)
-            files, notes = kernel.ctx.get("checkpoints").undo(session_id, force)
+            files, notes = getattr(kernel.ctx.get("checkpoints"), verb)(session_id, force)
             return files, notes
         finally:
             await kernel.dispose()

@@ -1,6 +1,7 @@
 """`tool-bash`: run a shell command, in the sandbox unless the user has allowed otherwise."""
 
 import math
+import os
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from dsh import Context, Sensitive, TextBlock, ToolCall, ToolError, ToolOutput, 
 from dsh.builtin.bash import notes
 from dsh.builtin.jobs import Jobs, render_job
 from dsh.builtin.sandbox import Sandbox
+from dsh.builtin.sandbox.git import STOPPED
 from dsh.builtin.sandbox.paths import find_program
 from dsh.builtin.sandbox.variables import withheld
 
@@ -42,9 +44,14 @@ _PARAMETERS: dict[str, dict[str, Any]] = {
     },
     "network": {"type": "boolean", "description": "Ask the user for the network."},
     "gitWrite": {"type": "boolean", "description": "Ask to write git's data: add, commit, switch."},
+    "write": {
+        "type": "array",
+        "items": {"type": "string", "pattern": "^[^\\x00]+$"},
+        "description": "Ask to change these paths, which are too large for undo.",
+    },
     "outsideSandbox": {
         "type": "boolean",
-        "description": "Ask to run unconfined, where those two are not enough.",
+        "description": "Ask to run unconfined, where those are not enough.",
     },
 }
 _VALUE = {
@@ -104,12 +111,18 @@ def apply(ctx: Context, config: Config) -> None:
 
     def explain(call: ToolCall, exit_code: int | None, stdout: str, stderr: str) -> str | None:
         permissions, command = ctx.get("permissions"), call.args["command"]
-        confined = permissions.confines(call)
-        if confined and notes.looks_denied(command, exit_code, stdout, stderr):
-            extra, (_, why) = permissions.extra(call), permissions.policy(call.session).grant()
+        confined, output = permissions.confines(call), stdout + stderr
+        policy, asked = permissions.policy(call.session), permissions.asked_to_write(call)
+        is_denied = confined and notes.looks_denied(command, exit_code, stdout, stderr)
+        note = notes.other(command, output, confined)
+        if is_denied:
+            extra, (_, why) = permissions.extra(call), policy.grant(asked=asked)
             advice = ctx.get("sandbox").backend.advice
-            return notes.denial(notes.Limits(extra.network, extra.git, why, advice))
-        return notes.other(command, stdout + stderr, confined)
+            note = notes.denial(notes.Limits(extra.network, extra.git, why, advice))
+        if is_denied or (confined and STOPPED in output):
+            held = [os.path.relpath(x, call.workspace.resolve()) for x in policy.held(asked)]
+            return f"{notes.about_held(held, command + output)}{note}"
+        return note
 
     ctx.prompt.add("tool-bash", lambda: _about_variables(config.pass_env))
     ctx.tools.register(

@@ -1,5 +1,6 @@
 """What to tell the model when a command's output looks like the sandbox's doing. Pure."""
 
+import json
 import re
 from typing import NamedTuple
 
@@ -47,6 +48,17 @@ def denial(limits: Limits) -> str:
         f"could not read credential stores, and could write {writes}. "
         f"To ask the user for more, call again with {ways}outsideSandbox: true. {limits.advice}"
     ).strip()
+
+
+def about_held(held: list[str], text: str) -> str:
+    """What to say first of the paths that undo has no copy of. Those that `text` names lead."""
+    named = [path for path in held if any(part in text for part in path.split("/"))]
+    if not (paths := (named or held)[:5]):
+        return ""
+    return (
+        f"These are read-only, as they are too large for undo to copy: {', '.join(paths)}. To ask "
+        f"to change one, call again with, for example, write: {json.dumps(paths[:1])}. "
+    )
 
 
 def other(command: str, output: str, confined: bool) -> str | None:

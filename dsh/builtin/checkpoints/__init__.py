@@ -31,29 +31,27 @@ class Checkpoints:
 
         return undo(self._ctx, session, force)
 
-    def command(self, text: str, agent: Agent) -> str:
-        if text not in ("", "--force"):
-            raise DshError("/undo takes nothing but --force", "repeat it to go further back")
-        files, notes = self.undo(agent.session, force=bool(text))
-        return "\n".join([*files, *notes])
+    def redo(self, session: str | Session | None = None, force: bool = False) -> Undone:
+        """Likewise, take back the last undo."""
+        from dsh.builtin.checkpoints.undo import redo
+
+        return redo(self._ctx, session, force)
 
     async def around_call(self, call: ToolCall, next: Next[Any]) -> Any:
-        ctx, permissions = self._ctx, self._ctx.get("permissions")
+        ctx = self._ctx
         # Any tool that is not known to only read may write: a plugin's, or an MCP server's.
-        only_reads = getattr(permissions, "only_reads", lambda call: False)
+        only_reads = getattr(ctx.get("permissions"), "only_reads", lambda call: False)
         if call.session is None or only_reads(call):
             return await next()
+        from dsh.builtin.checkpoints.gate import covered
+        from dsh.builtin.checkpoints.recording import Recording
+
         # What an agent's agent does is part of the turn that started it, and is undone with that.
         turn = [call.session, *(x for x in call.session.lineage() if x.history.in_turn)][-1]
         if turn not in self._recordings:
-            from dsh.builtin.checkpoints.recording import Recording
-
-            self._recordings[turn] = Recording(
-                ctx.home, ctx.workspace.resolve(), self._config, turn
-            )
-        recording = self._recordings[turn]
-        await recording.ready()
-        with recording.during_call():
+            workspace = ctx.workspace.resolve()
+            self._recordings[turn] = Recording(ctx.home, workspace, self._config, turn)
+        async with covered(ctx, call, self._recordings[turn]):
             return await next()
 
     def after_event(self, session: Session, event: Event) -> None:
@@ -66,9 +64,19 @@ class Checkpoints:
 
 
 def apply(ctx: Context, config: Config) -> None:
+    def add_command(commands: Commands, name: str, help: str) -> None:
+        def run(text: str, agent: Agent) -> str:
+            if text not in ("", "--force"):
+                raise DshError(f"/{name} takes nothing but --force", "repeat it to go further")
+            files, notes = getattr(checkpoints, name)(agent.session, force=bool(text))
+            return "\n".join([*files, *notes])
+
+        commands.register(name, run, help=help)
+
     checkpoints = Checkpoints(ctx, config)
     ctx.on("tools/execute", checkpoints.around_call)
     ctx.on("session/event", checkpoints.after_event)
     ctx.provide("checkpoints", checkpoints)
     if isinstance(commands := ctx.get("commands"), Commands):  # a user's plugin may have the name
-        commands.register("undo", checkpoints.command, help="Put back what the last turn changed")
+        add_command(commands, "undo", "Put back what the last turn changed")
+        add_command(commands, "redo", "Take back the last undo")

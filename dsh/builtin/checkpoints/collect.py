@@ -1,10 +1,12 @@
 """Keep checkpoints within their age and their size."""
 
+import itertools
 import shutil
 import time
 from contextlib import suppress
 from pathlib import Path
 
+from dsh.builtin.checkpoints.history import needed_contents
 from dsh.builtin.checkpoints.limits import KEPT_DAYS, Config
 from dsh.builtin.checkpoints.pulse import is_held
 from dsh.builtin.checkpoints.store import DATABASE, Store
@@ -19,10 +21,10 @@ def make_room(store: Store, size: int, config: Config) -> bool:
     if room < 0:
         return False
     while store.size() > room:
-        turns = [turn for turn in store.turns() if turn.state == "closed"]
+        turns = [turn for turn in store.turns() if turn.state in ("closed", "undone")]
         for turn in turns[: len(turns) // 2 + 1]:
             store.drop_turn(turn)
-        store.drop_unused_contents()
+        _drop_unused_contents(store)
         if not turns:
             break
     return store.size() <= room
@@ -33,11 +35,15 @@ def collect(store: Store, config: Config) -> None:
     oldest = time.time() - KEPT_DAYS * _DAY
     if (last := store.fact("collected")) is None or abs(time.time() - last) > _DAY:
         for turn in store.turns():
-            if turn.began < oldest * 10**9:
+            if max(turn.began, turn.undone) < oldest * 10**9:
                 store.drop_turn(turn)
         if last is not None:
-            store.drop_unused_contents()
+            _drop_unused_contents(store)
         store.set_fact("collected", time.time())
+
+    for pulse in {*store.place.glob("*.running")} - {*map(store.pulse_of, store.turns("open"))}:
+        if not is_held(pulse):
+            pulse.unlink(missing_ok=True)
 
     room = 2 * (config.max_store_mib << 20) - store.size()
     for used, size, path in sorted(_others(store.place), reverse=True):
@@ -45,6 +51,11 @@ def collect(store: Store, config: Config) -> None:
             shutil.rmtree(path, ignore_errors=True)
         else:
             room -= size
+
+
+def _drop_unused_contents(store: Store) -> None:
+    needed = (needed_contents(store.events(turn)) for turn in store.turns())
+    store.drop_contents_except(itertools.chain.from_iterable(needed))
 
 
 def _others(place: Path) -> list[tuple[float, int, Path]]:

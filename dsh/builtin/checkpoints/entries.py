@@ -3,9 +3,14 @@
 import hashlib
 import os
 import stat
-from typing import NamedTuple
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dsh.builtin.files.disk import parent_of
 
 DRAFT = ".dsh-undo.tmp"
+CACHE = "cache"
 
 
 class Entry(NamedTuple):
@@ -17,7 +22,8 @@ class Entry(NamedTuple):
     uid: int
     gid: int
     content: str | None = None
-    """The hash of a file or of a link's target, and empty for a directory. None if left out."""
+    """The hash of a file or of a link's target. For a directory it is empty, or CACHE if that can
+    be made again. None if no copy is kept, since it is too large or cannot be read."""
     settled: bool = False
     """It was old when it was read. A newer one could change again and keep its times."""
 
@@ -29,6 +35,10 @@ class Entry(NamedTuple):
     def is_directory(self) -> bool:
         return stat.S_ISDIR(self.mode)
 
+    @property
+    def is_covered(self) -> bool:
+        return self.content not in (None, CACHE)
+
     def is_untouched_since(self, earlier: "Entry | None") -> bool:
         return earlier is not None and earlier.settled and self[:7] == earlier[:7]
 
@@ -37,9 +47,26 @@ def same(one: Entry | None, other: Entry | None) -> bool:
     """Whether the two are alike in all that an undo puts back."""
     if one is None or other is None:
         return one is other
-    if None in (one.content, other.content) and not one.is_directory:
-        return (one.mode, one.size, one.mtime) == (other.mode, other.size, other.mtime)
-    return (one.mode, one.content) == (other.mode, other.content)
+    if one.is_covered and other.is_covered:
+        return (one.mode, one.content) == (other.mode, other.content)
+    if one.is_directory:
+        return (one.mode, one.inode) == (other.mode, other.inode)
+    return (one.mode, one.size, one.mtime) == (other.mode, other.size, other.mtime)
+
+
+class Change(NamedTuple):
+    old: Entry | None
+    new: Entry | None
+
+    @classmethod
+    def from_json(cls, pair: list[list[Any] | None]) -> "Change":
+        return cls(*(Entry(*fields) if fields else None for fields in pair))
+
+
+def parents(path: str) -> list[str]:
+    """The directories between a path and the workspace, the nearest first."""
+    parts = path.split("/")
+    return ["/".join(parts[:count]) for count in range(len(parts) - 1, 0, -1)]
 
 
 def digest(data: bytes) -> str:
@@ -58,3 +85,18 @@ def read(path: str, entry: Entry, limit: int) -> bytes | None:
             return file.read()
     except OSError:
         return None
+
+
+def facts(path: Path) -> Entry | None:
+    """What is at a resolved path, without its content. No link on the way is followed."""
+    with suppress(OSError), parent_of(path) as parent:
+        return Entry.of(os.lstat(path.name, dir_fd=parent))
+    return None
+
+
+def look(path: Path, limit: int) -> Entry | None:
+    """Likewise, with its content."""
+    if (entry := facts(path)) is None or entry.is_directory:
+        return entry and entry._replace(content="")
+    data = read(str(path), entry, limit)
+    return entry._replace(content=None if data is None else digest(data))

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-MAX_FILES = 500_000
 KEPT_DAYS = 30
 
 
@@ -11,7 +10,7 @@ class Config:
     max_file_mib: int = 32
     """The largest file that is copied for undo."""
     max_store_mib: int = 2048
-    """The size of one workspace's store. The oldest turns give way."""
+    """The size of one workspace's store. One directory may take a quarter of it."""
 
     def __post_init__(self) -> None:
         if not 0 < self.max_file_mib <= min(self.max_store_mib, 900):  # SQLite's longest value

@@ -1,83 +1,135 @@
-"""Decide what an undo does with each path that differs between a turn's start and its end."""
+"""Decide what an undo does with each path that a turn changed, or a redo with those of an undo."""
 
 import os
-from collections.abc import Callable, Mapping
-from pathlib import PurePosixPath
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from dsh.builtin.checkpoints.entries import DRAFT, Entry, same
-from dsh.builtin.checkpoints.store import Change, Turn
+from dsh.builtin.checkpoints import entries
+from dsh.builtin.checkpoints.entries import DRAFT, Change, Entry, parents, same
 
-# A file's time comes from a coarser clock than dsh's.
-_SLACK, _SLACK_OF_WHOLE_SECONDS = 20 * 10**6, 2 * 10**9
+
+class Move(NamedTuple):
+    """A file or directory with no copy goes back to the name that it had."""
+
+    source: str
+    target: str
+    inode: int
+
+    @property
+    def stopover(self) -> str:
+        """Where it waits while its place is cleared: on its file system, and in no step's way."""
+        return os.path.join(os.path.commonpath([self.source, self.target]), f"{DRAFT}{self.inode}")
 
 
 class Plan(NamedTuple):
     steps: dict[str, Change]
-    """From `new`, what is there now, back to `old`."""
-    conflicts: list[str]
-    """Changed after the turn. They are among the steps, for an undo that is forced."""
-    not_its_own: list[str]
-    """Changed during the turn, but at a time when none of its calls ran."""
-    not_kept: list[str]
-    """Made, changed or deleted, and too large or ignored."""
+    """From `new` back to `old`."""
+    moves: list[Move]
+
+    def reversed(self) -> "Plan":
+        steps = {path: Change(new, old) for path, (old, new) in self.steps.items()}
+        return Plan(steps, [Move(target, source, inode) for source, target, inode in self.moves])
+
+    @classmethod
+    def from_json(cls, value: Any) -> "Plan":
+        steps, moves = value or ({}, [])
+        return cls({x: Change.from_json(steps[x]) for x in steps}, [Move(*each) for each in moves])
 
 
-def make_plan(
-    turn: Turn,
-    changes: Mapping[str, Change],
-    look: Callable[[str], Entry | None],
-    names_in: Callable[[str], list[str]],
-    force: bool,
-) -> Plan:
-    plan = Plan({}, [], [], [])
-    unknown = {path for path, (old, _) in changes.items() if old and old.content is None}
-    for path, (old, new) in sorted(changes.items()):
-        if same(old, new) or not unknown.isdisjoint(parents(path)):
-            continue
-        if (kept := old or new) and kept.content is None:
-            plan.not_kept.append(path + "/" * kept.is_directory)
-        elif same(now := look(path), old):
-            continue
-        elif new and not new.is_directory and not force and not _is_by_a_call(turn, new.ctime):
-            plan.not_its_own.append(path)
+class LeftOut(NamedTuple):
+    """The turn's changes that have no step, since there is no copy."""
+
+    lost: list[str]
+    """Deleted or replaced, and not to be made again."""
+    others: list[str]
+
+
+def plan_undo(changes: Mapping[str, Change]) -> tuple[Plan, LeftOut]:
+    """What would take a turn back, if all were as it left it. Pure."""
+    steps = {path: change for path, change in changes.items() if not same(*change)}
+    moves = list(_moves(steps))
+    sources = {move.source for move in moves}
+    for path in [x for x in steps if not sources.isdisjoint(parents(x))]:
+        if old := steps.pop(path).old:  # what is there now moves away with its directory
+            steps[path] = Change(old, None)
+    for source, target, _ in moves:
+        steps[source] = steps[source]._replace(new=None)
+        steps[target] = steps[target]._replace(old=None)
+
+    left_out = LeftOut([], [])
+    for path, (old, new) in sorted(steps.items()):
+        if old and old.content is None and (new is None or new.inode != old.inode):
+            left_out.lost.append(path + "/" * old.is_directory)
+        elif old and not old.is_covered:
+            left_out.others.append(path + "/" * old.is_directory)
+        elif new and new.is_directory and not new.is_covered and old is None:
+            left_out.others.append(f"{path}/")  # dsh cannot tell whose files are in it by now
         else:
+            continue
+        del steps[path]
+    return Plan(steps, moves), left_out
+
+
+def _moves(changes: Mapping[str, Change]) -> Iterator[Move]:
+    def identity(entry: Entry) -> tuple[int, ...]:
+        return entry.inode, entry.mtime, entry.size  # an inode alone is soon given to another file
+
+    arrived = {identity(new): path for path, (_, new) in changes.items() if new}
+    for path, (old, new) in changes.items():
+        is_free = new is None or new.is_covered or not new.is_directory
+        if old and not old.is_covered and is_free and arrived.get(identity(old), path) != path:
+            yield Move(arrived.pop(identity(old)), path, old.inode)
+
+
+def fit(wanted: Plan, workspace: Path, limit: int, half_way: bool) -> tuple[Plan, list[str]]:
+    """The plan that leads there from the workspace as it is now, and the paths in it that have
+    changed since. `half_way` says that an earlier attempt was killed."""
+
+    def holds(path: str, inode: int) -> bool:
+        return (found := entries.facts(workspace / path)) is not None and found.inode == inode
+
+    moving = {x for move in wanted.moves for x in move[:2] if holds(x, move.inode)}
+
+    def look(path: str) -> Entry | None:
+        is_moving = path in moving or not moving.isdisjoint(parents(path))
+        return None if is_moving else entries.look(workspace / path, limit)
+
+    plan, conflicts = Plan({}, []), []
+    for move in wanted.moves:
+        if any(holds(path, move.inode) for path in (*move[:2], move.stopover)):
+            plan.moves.append(move)
+        else:
+            conflicts.append(move.source)
+    for path, (old, new) in sorted(wanted.steps.items()):
+        now = look(path)
+        if not same(now, old):
             plan.steps[path] = Change(old, now)
-            if not _is_as_left(turn, new, now):
-                plan.conflicts.append(path)
+            if not _is_as_left(new, now, half_way):
+                conflicts.append(path)
 
-    # What is in the way of a step, and is not put back itself, came later.
-    for path, (old, now) in list(plan.steps.items()):
-        if old and not old.is_directory and now and now.is_directory:
-            plan.conflicts.extend(_others_in(path, plan.steps, names_in))
-        for parent in parents(path) if old and not now else ():
-            if parent not in plan.steps and (found := look(parent)) and not found.is_directory:
-                plan.steps[parent] = Change(None, found)
-                plan.conflicts.append(parent)
-    return plan
-
-
-def parents(path: str) -> list[str]:
-    return [str(each) for each in PurePosixPath(path).parents[:-1]]
-
-
-def _is_by_a_call(turn: Turn, changed: int) -> bool:
-    """A file that seems older than the turn came with a directory that was renamed."""
-    slack = _SLACK if changed % 10**9 else _SLACK_OF_WHOLE_SECONDS
-    during = any(start - slack <= changed <= end + slack for start, end in turn.calls)
-    return during or changed < turn.began
+    # What is in the way of a step, and has no step of its own, came later.
+    places = {path: old.is_directory for path, (old, _) in plan.steps.items() if old}
+    for path, merges in (places | {move.target: False for move in plan.moves}).items():
+        inside = [] if merges or path in moving else _all_in(workspace, path)
+        above = [
+            x for x in parents(path) if (y := entries.facts(workspace / x)) and not y.is_directory
+        ]
+        for other in (*inside, *above):
+            if other not in plan.steps and (found := look(other)):
+                plan.steps[other] = Change(None, found)
+                conflicts.append(other)
+    return plan, conflicts
 
 
-def _is_as_left(turn: Turn, new: Entry | None, now: Entry | None) -> bool:
-    if new and now and new.is_directory and now.is_directory:
+def _is_as_left(left: Entry | None, now: Entry | None, half_way: bool) -> bool:
+    if left and now and left.is_directory and now.is_directory:
         return True  # it goes only if it is empty, so nothing is lost with it
-    half_way = turn.state == "undoing" and (now is None or now.is_directory)
-    return half_way or same(new, now)
+    return same(left, now) or (half_way and (now is None or now.is_directory))
 
 
-def _others_in(
-    directory: str, steps: Mapping[str, Change], names_in: Callable[[str], list[str]]
-) -> list[str]:
-    inside = [os.path.join(directory, name) for name in names_in(directory) if name != DRAFT]
-    deeper = (x for each in inside if each in steps for x in _others_in(each, steps, names_in))
-    return [*(each for each in inside if each not in steps), *deeper]
+def _all_in(workspace: Path, path: str) -> Iterator[str]:
+    if (found := entries.facts(workspace / path)) and found.is_directory:
+        for name in set(os.listdir(workspace / path)) - {DRAFT}:
+            yield (inside := os.path.join(path, name))
+            yield from _all_in(workspace, inside)

@@ -1,105 +1,174 @@
-"""One turn's checkpoint, from before its first change to its end."""
+"""One turn's checkpoint: a scan before and after each of its calls that may write."""
 
 import asyncio
 import shutil
 import sqlite3
 import subprocess
 import threading
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from dsh import DshError, Event, Session, warn
+from dsh.builtin.checkpoints.attribution import attribute, close_killed_turns
 from dsh.builtin.checkpoints.collect import collect
+from dsh.builtin.checkpoints.entries import Change
+from dsh.builtin.checkpoints.history import COMMAND, JOB
 from dsh.builtin.checkpoints.limits import Config
-from dsh.builtin.checkpoints.pulse import Pulse, is_held, last_beat
+from dsh.builtin.checkpoints.pulse import Call, Pulse
 from dsh.builtin.checkpoints.scan import Scan
 from dsh.builtin.checkpoints.store import Store, Turn, opened, place_of
-from dsh.builtin.sandbox.paths import holds_home
+from dsh.builtin.sandbox.paths import few_enough
 
 FAILURES = (DshError, OSError, sqlite3.Error, subprocess.TimeoutExpired)
 
 
 class Recording:
     def __init__(self, home: Path, workspace: Path, config: Config, session: Session) -> None:
-        self._place, self._workspace, self._config = place_of(home, workspace), workspace, config
+        self._place, self.workspace, self._config = place_of(home, workspace), workspace, config
         asked = (x.text for x in reversed(session.messages) if x.role == "user" and not x.origin)
         opening = next(asked, "").strip().partition("\n\n")[0]  # a skill's text follows its command
         task = " ".join(opening[:200].split())[:60]
         self._about = session.id, session.history.turns, task
-        self._stop = threading.Event()
+        self._lock = threading.Lock()  # scans run in threads, and subagents call side by side
+        self._announcing = threading.Lock()
+        self._ended = threading.Event()
         self._open: tuple[Turn, Pulse] | None = None
-        self._calls: list[tuple[int, int]] = []
-        self._jobs: dict[str, int] = {}
-        self._began = asyncio.ensure_future(asyncio.to_thread(self._begin))
+        self._calls: list[Call] = []
+        self._unscanned: list[Call] = []
+        """Calls that are over, and stay announced until a scan has found their changes."""
+        self._jobs: dict[str, tuple[int, str]] = {}
+        """For each running job, the last event before it, and the kind of call that started it."""
+        self._last_event = 0
+        self._made: set[str] = set()
+        self._uncopied: list[str] = []
+        self.problem: str | None = None
+        """Why a call of this turn has run with no checkpoint."""
 
-    async def ready(self) -> None:
-        """Wait until the checkpoint is made, or the user has been told that there is none."""
-        await asyncio.shield(self._began)
+    def uncopied(self) -> list[Path]:
+        """What an undo could not put back, as of the last scan. The turn's own files need none."""
+        paths = [str(self.workspace / path) for path in self._uncopied if path not in self._made]
+        return list(map(Path, few_enough(paths)))
 
-    @contextmanager
-    def during_call(self) -> Iterator[None]:
-        start = time.time_ns()
-        beating = asyncio.create_task(self._open[1].beat()) if self._open else None
+    async def prepare(self, path: str | None) -> DshError | None:
+        """Copy one file, or the whole workspace. Returns the reason if that cannot be done."""
         try:
+            await asyncio.to_thread(self._prepare, path)
+        except DshError as error:
+            return error
+        except FAILURES as error:
+            return DshError(_cause(error), f"free some space, or check {self._place}")
+        return None
+
+    @asynccontextmanager
+    async def during(self, call: Call) -> AsyncIterator[None]:
+        assert self._open
+        self._calls.append(call)
+        beating = asyncio.create_task(self._open[1].beat())
+        try:
+            self._announce()
             yield
         finally:
-            self._calls.append((start, time.time_ns()))
-            if beating:
-                beating.cancel()
+            beating.cancel()
+            self._unscanned.append(call)
+            self._calls.remove(call)
+            await asyncio.shield(asyncio.to_thread(self._catch_up))
 
     def note_job(self, event: Event) -> None:
-        """A job that ran to its end within the turn counts as a call. A server does not, or all
+        """A job that runs to its end within the turn counts as a call. A server does not, or all
         that the user saved while it ran would be taken for the turn's."""
-        if event.type == "job/start":
-            self._jobs[event.data["job_id"]] = time.time_ns()
-        elif (start := self._jobs.pop(event.data["job_id"], None)) and not event.data["stopped"]:
-            self._calls.append((start, time.time_ns()))
+        job_id = event.data["job_id"]
+        if event.type == "job/start" and self._calls:
+            self._jobs[job_id] = self._last_event, self._calls[-1].kind
+        elif job_id in self._jobs and self._open:
+            after, kind = self._jobs[job_id]
+            with self._lock, suppress(*FAILURES):
+                if not event.data["stopped"]:
+                    with opened(self._place) as store:
+                        self._scan(store)
+                        store.relabel(self._open[0], after, JOB, kind)
+                del self._jobs[job_id]
+                self._announce()
 
     def end(self) -> None:
-        if not self._began.done():  # it was interrupted while the checkpoint was being made
-            self._stop.set()
-            self._began.add_done_callback(lambda _: self.end())
-            return
-        if self._open is None:
-            return
-        turn, pulse = self._open
-        try:
-            with opened(self._place) as store:
-                Scan(store, self._workspace, self._config, False, threading.Event()).run()
-                store.put_turn(turn._replace(state="closed", calls=self._calls))
-                collect(store, self._config)
-            _pulse_file(store, turn).unlink()
-        except FAILURES as error:
-            message = f"the changes of this turn could not be recorded: {_cause(error)}"
-            warn(message, "mend that; `dsh session undo` then looks for them itself")
-        finally:
-            pulse.stop()
+        self._ended.set()  # a scan that is still copying, for a call that was interrupted, stops
+        self._catch_up()
+        with self._lock:
+            if self._open is None and self.problem is None:
+                return
+            try:
+                with opened(self._place) as store:
+                    # With no checkpoint too, or an undo would take the turn before for the last.
+                    turn = self._open[0] if self._open else self._add_turn(store)
+                    if not self._unscanned:  # else it is left as if killed, for the next scan
+                        store.put_turn(turn._replace(state="closed", problem=self.problem))
+                        store.pulse_of(turn).unlink(missing_ok=True)
+                    collect(store, self._config)
+            except FAILURES as error:
+                if self._open:
+                    _warn_unrecorded(error)
+            finally:
+                if self._open:
+                    self._open[1].stop()
+                    self._open = None
 
-    def _begin(self) -> None:
-        try:
-            if holds_home(self._workspace):
-                message = "the workspace holds the whole home directory"
-                raise DshError(message, "start dsh in a project's directory")
-            self._discard_if_damaged()
+    def _prepare(self, path: str | None) -> None:
+        with self._lock:
+            if self._ended.is_set():
+                raise InterruptedError
+            if self._open is None:
+                self._discard_if_damaged()
+                with opened(self._place) as store:
+                    turn = self._add_turn(store)
+                    pulse = Pulse(store.pulse_of(turn))
+                self._open = turn, pulse
+            over = list(self._unscanned)
             with opened(self._place) as store:
-                Scan(store, self._workspace, self._config, True, self._stop).run()
-                close_killed_turns(store)
-                store.set_fact("workspace", str(self._workspace))
-                store.set_fact("limits", vars(self._config))
-                turn = store.add_turn(*self._about)
-                pulse = Pulse(_pulse_file(store, turn))
-            self._open = turn, pulse
-        except InterruptedError:
-            return
-        except FAILURES as error:
-            hint = error.hint if isinstance(error, DshError) else f"check {self._place}"
-            warn(f"this turn has no checkpoint, and cannot be undone: {_cause(error)}", hint)
-            # Or an undo would take the turn before this one for the last.
-            with suppress(*FAILURES), opened(self._place) as store:
-                store.set_fact("workspace", str(self._workspace))
-                store.add_turn(*self._about, problem=_cause(error))
+                self._made -= self._scan(store, opening=True, only=None if over else path).keys()
+            self._forget(over)
+
+    def _catch_up(self) -> None:
+        """Find the changes of the calls that are over."""
+        with self._lock:
+            if not (over := list(self._unscanned)) or self._open is None:
+                return
+            try:
+                with opened(self._place) as store:
+                    changes = self._scan(store, only=over[0].path if len(over) == 1 else None)
+                self._forget(over)
+            except FAILURES as error:
+                _warn_unrecorded(error)
+                return
+            if all(call.kind == COMMAND for call in over):
+                self._made |= _made_from_nothing(changes)
+
+    def _scan(
+        self, store: Store, opening: bool = False, only: str | None = None
+    ) -> dict[str, Change]:
+        stop = self._ended if opening else None
+        changes = Scan(store, self.workspace, self._config, opening, only, stop).run()
+        attribute(store, self.workspace, changes)
+        if only is None:
+            close_killed_turns(store)
+        self._uncopied, self._last_event = store.uncopied(), store.last_event()
+        return changes
+
+    def _add_turn(self, store: Store) -> Turn:
+        store.set_fact("workspace", str(self.workspace))
+        store.set_fact("limits", vars(self._config))
+        return store.add_turn(*self._about)
+
+    def _forget(self, calls: list[Call]) -> None:
+        for call in calls:
+            self._unscanned.remove(call)
+        if calls:
+            self._announce()
+
+    def _announce(self) -> None:
+        with self._announcing:
+            if self._open:
+                jobs = [Call(JOB)] * bool(self._jobs)
+                self._open[1].announce([*self._calls, *self._unscanned, *jobs])
 
     def _discard_if_damaged(self) -> None:
         try:
@@ -112,21 +181,22 @@ class Recording:
             shutil.rmtree(self._place)
 
 
-def killed_turns(store: Store) -> list[Turn]:
-    turns = (turn for turn in store.turns() if turn.state == "open")
-    return [turn for turn in turns if not is_held(_pulse_file(store, turn))]
+def _made_from_nothing(changes: Mapping[str, Change]) -> set[str]:
+    """What a command made too large to copy. It may go on to change that without a question."""
+    if any(old and old.content is None and new is None for old, new in changes.values()):
+        return set()  # one of these may have been renamed
+    return {
+        path
+        for path, (old, new) in changes.items()
+        if new
+        and new.content is None
+        and (old is None or (old.is_covered and not old.is_directory))
+    }
 
 
-def close_killed_turns(store: Store) -> None:
-    """After a scan, which has added to them whatever differs now."""
-    for turn in killed_turns(store):
-        file = _pulse_file(store, turn)
-        store.put_turn(turn._replace(state="closed", calls=[(turn.began, last_beat(file))]))
-        file.unlink(missing_ok=True)
-
-
-def _pulse_file(store: Store, turn: Turn) -> Path:
-    return store.place / f"{turn.id}.running"
+def _warn_unrecorded(error: BaseException) -> None:
+    message = f"the changes of this turn could not be recorded: {_cause(error)}"
+    warn(message, "mend that; `dsh session undo` then looks for them itself")
 
 
 def _cause(error: BaseException) -> str:

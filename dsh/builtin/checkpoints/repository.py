@@ -31,10 +31,8 @@ class Repository:
         facts = next((path.stat() for path in made_once if path.exists()), None)
         return facts and [facts.st_ino, facts.st_mtime_ns]
 
-    def tracked_directories(self) -> set[str]:
-        """Those that hold a tracked file, at any depth."""
-        found = {path.rpartition("/")[0] for path in self._listed("ls-files", "--stage")}
-        return found | {str(parent) for each in found for parent in Path(each).parents}
+    def tracked(self) -> set[str]:
+        return set(self._listed("ls-files", "--stage"))
 
     def committed(self, store: Store) -> dict[str, tuple[str, int]]:
         """The hash and size of each file that was not touched since it was committed.

@@ -1,108 +1,99 @@
-"""Carry out an undo's steps. Whatever goes is copied first, and each file changes in one rename."""
+"""Carry out a plan. Whatever goes is set aside first, and each file changes in one rename."""
 
+import errno
 import os
 import shutil
 import stat
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from dsh.builtin.checkpoints import entries
-from dsh.builtin.checkpoints.entries import DRAFT, Entry
-from dsh.builtin.checkpoints.plan import parents
-from dsh.builtin.checkpoints.store import Change
+from dsh.builtin.checkpoints.entries import DRAFT, Entry, facts, parents
+from dsh.builtin.checkpoints.plan import Plan
 from dsh.builtin.files.disk import parent_of
 
-
-class Tree:
-    """The workspace, by paths from its top. No link on the way to a path is followed."""
-
-    def __init__(self, root: Path, limit: int) -> None:
-        self.root, self._limit = root, limit
-
-    def stat(self, path: str) -> Entry | None:
-        with suppress(OSError), parent_of(self.root / path) as parent:
-            return Entry.of(os.lstat((self.root / path).name, dir_fd=parent))
-        return None
-
-    def look(self, path: str) -> Entry | None:
-        if (entry := self.stat(path)) is None or entry.is_directory:
-            return entry and entry._replace(content="")
-        data = entries.read(str(self.root / path), entry, self._limit)
-        return entry._replace(content=None if data is None else entries.digest(data))
-
-    def names_in(self, path: str) -> list[str]:
-        entry = self.stat(path)
-        return os.listdir(self.root / path) if entry and entry.is_directory else []
+Source = Callable[[str, Entry], bytes | Path]
+"""Gives the content for a path, or a file that has it."""
 
 
-def restore(
-    tree: Tree, steps: Mapping[str, Change], content: Callable[[str], bytes], aside: Path
-) -> None:
+def restore(workspace: Path, plan: Plan, source: Source, aside: Path) -> None:
     """Each step is safe to take again, so an undo that was killed can be repeated."""
-    directories = {"", *steps}.union(*map(parents, steps))
-    with _writable(tree, sorted(directories)):
-        for path, (old, _) in sorted(steps.items(), reverse=True):
-            _clear(tree, path, old, aside)
-        for path, (old, _) in sorted(steps.items()):
+    steps = sorted(plan.steps.items())
+    touched = [*plan.steps, *(path for move in plan.moves for path in move[:2])]
+    directories = {"", *plan.steps}.union(*map(parents, touched))
+    with _writable([workspace / path for path in sorted(directories)]):
+        for move in plan.moves:
+            if (found := facts(workspace / move.source)) and found.inode == move.inode:
+                os.rename(workspace / move.source, workspace / move.stopover)
+        for path, (old, _) in reversed(steps):
+            _clear(workspace / path, old, aside / path)
+        for path, (old, _) in steps:
             if old and old.is_directory:
-                with parent_of(tree.root / path / "any", create=True):
-                    _own(tree.root / path, old)
+                with parent_of(workspace / path / "any", create=True):
+                    _own(workspace / path, old)
             elif old:
-                _put(tree, path, old, content(str(old.content)), aside)
-    for path, (old, _) in sorted(steps.items(), reverse=True):
+                _put(workspace / path, old, source(path, old), aside / path)
+        for move in plan.moves:
+            _arrive(workspace / move.stopover, workspace / move.target)
+    for path, (old, _) in reversed(steps):
         if old and old.is_directory:
-            os.chmod(tree.root / path, stat.S_IMODE(old.mode))
+            os.chmod(workspace / path, stat.S_IMODE(old.mode))
 
 
 @contextmanager
-def _writable(tree: Tree, paths: list[str]) -> Iterator[None]:
-    def give_back(path: str, entry: Entry) -> None:
-        if (now := tree.stat(path)) and now.is_directory:
-            os.chmod(tree.root / path, stat.S_IMODE(entry.mode))
+def _writable(paths: list[Path]) -> Iterator[None]:
+    def give_back(path: Path, entry: Entry) -> None:
+        if (now := facts(path)) and now.is_directory:
+            os.chmod(path, stat.S_IMODE(entry.mode))
 
     with ExitStack() as stack:
         for path in paths:
-            entry = tree.stat(path)
+            entry = facts(path)
             if entry and entry.is_directory and entry.mode & stat.S_IRWXU != stat.S_IRWXU:
-                os.chmod(tree.root / path, stat.S_IMODE(entry.mode) | stat.S_IRWXU)
+                os.chmod(path, stat.S_IMODE(entry.mode) | stat.S_IRWXU)
                 stack.callback(give_back, path, entry)
         yield
 
 
-def _clear(tree: Tree, path: str, old: Entry | None, aside: Path) -> None:
+def _clear(path: Path, old: Entry | None, aside: Path) -> None:
     """Take away what is there, unless what was there is of its kind and can replace it."""
-    now, place = tree.stat(path), tree.root / path
+    now = facts(path)
     if now is None or (old and old.is_directory == now.is_directory):
         return
     if not now.is_directory:
-        _copy_aside(place, aside / path)
-        place.unlink()
-    elif not os.listdir(place):
-        place.rmdir()
-    elif old:  # the undo was forced. A new directory that holds others' files just stays
-        shutil.copytree(place, aside / path, symlinks=True, dirs_exist_ok=True)
-        shutil.rmtree(place)
+        _set_aside(path, aside)
+        path.unlink()
+    elif not os.listdir(path):  # a new directory that holds others' files stays
+        path.rmdir()
 
 
-def _put(tree: Tree, path: str, old: Entry, data: bytes, aside: Path) -> None:
-    place = tree.root / path
-    draft = place.with_name(DRAFT)
-    with parent_of(place, create=True):  # which fails if a link is on the way
+def _put(path: Path, old: Entry, content: bytes | Path, aside: Path) -> None:
+    draft = path.with_name(DRAFT)
+    with parent_of(path, create=True):  # which fails if a link is on the way
         draft.unlink(missing_ok=True)
-        if stat.S_ISLNK(old.mode):
-            os.symlink(data, draft)
+        if isinstance(content, Path):
+            _link_or_copy(content, draft)
+        elif stat.S_ISLNK(old.mode):
+            os.symlink(content, draft)
             _own(draft, old)
         else:
             with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-                file.write(data)
+                file.write(content)
                 file.flush()
                 _own(draft, old)
                 os.fchmod(file.fileno(), stat.S_IMODE(old.mode))
                 os.fsync(file.fileno())
-        if os.path.lexists(place):
-            _copy_aside(place, aside / path)
-        os.replace(draft, place)
+        if os.path.lexists(path):
+            _set_aside(path, aside)
+        os.replace(draft, path)
+
+
+def _arrive(stopover: Path, target: Path) -> None:
+    if facts(stopover):
+        with parent_of(target, create=True):
+            if os.path.lexists(target):  # a rename would replace it
+                raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(target))
+            os.rename(stopover, target)
 
 
 def _own(path: Path, old: Entry) -> None:
@@ -110,10 +101,16 @@ def _own(path: Path, old: Entry) -> None:
         os.chown(path, old.uid, old.gid, follow_symlinks=False)
 
 
-def _copy_aside(path: Path, copy: Path) -> None:
+def _set_aside(path: Path, copy: Path) -> None:
     copy.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        os.link(path, copy, follow_symlinks=False)
-    except OSError:  # on another file system
-        if path.is_symlink() or path.is_file():  # a pipe or a socket holds nothing
-            shutil.copy2(path, copy, follow_symlinks=False)
+    copy.unlink(missing_ok=True)  # from an attempt that was killed
+    if path.is_symlink() or path.is_file():  # a pipe or a socket holds nothing
+        _link_or_copy(path, copy)
+
+
+def _link_or_copy(path: Path, copy: Path) -> None:
+    if path.lstat().st_nlink == 1:  # or a write under its other name would change the copy
+        with suppress(OSError):  # it is on another file system
+            os.link(path, copy, follow_symlinks=False)
+            return
+    shutil.copy2(path, copy, follow_symlinks=False)

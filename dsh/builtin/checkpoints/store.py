@@ -4,15 +4,15 @@ import json
 import os
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from dsh import DshError
-from dsh.builtin.checkpoints.entries import Entry, digest
+from dsh.builtin.checkpoints.entries import Change, Entry, digest
 
-VERSION = 1
+VERSION = 2
 DATABASE = "store.sqlite"
 _TABLES = """
     facts (name TEXT PRIMARY KEY, value TEXT)
@@ -20,7 +20,8 @@ _TABLES = """
     listings (path BLOB PRIMARY KEY, files TEXT)
     contents (hash TEXT PRIMARY KEY, data BLOB)
     turns (id INTEGER PRIMARY KEY AUTOINCREMENT, began INTEGER, state TEXT, about TEXT)
-    changes (turn INTEGER, path BLOB, old TEXT, new TEXT, PRIMARY KEY (turn, path))
+    events (id INTEGER PRIMARY KEY AUTOINCREMENT, turn INTEGER, path BLOB, change TEXT, call TEXT)
+    undos (turn INTEGER PRIMARY KEY, plan TEXT)
 """
 _SECONDS_TO_WAIT = 120  # for another dsh, which may be copying the whole workspace
 
@@ -33,24 +34,27 @@ class Directory(NamedTuple):
     """Its files are in the watch list as they are here, so git reports any change to them."""
 
 
-class Change(NamedTuple):
-    old: Entry | None
-    new: Entry | None
-
-
 class Turn(NamedTuple):
     id: int
     began: int
     """In nanoseconds since the epoch, like all times here."""
     state: str
-    """`open`, `closed`, or `undoing` from the first file that an undo touches."""
+    """`open`, `closed` or `undone`; `undoing` or `redoing` while its files are being put back."""
     session: str
     number: int
     task: str
-    calls: list[tuple[int, int]]
-    """When its calls ran."""
     problem: str | None = None
-    """Why it has no checkpoint."""
+    """Why one of its calls ran with no checkpoint."""
+    undone: int = 0
+    """When it was last undone."""
+
+
+class Event(NamedTuple):
+    """One change to one path, and the kind of call that was running: see `history`."""
+
+    path: str
+    change: Change
+    call: str
 
 
 def place_of(home: Path, workspace: Path) -> Path:
@@ -83,9 +87,14 @@ class Store:
                 f"{place} has format version {version}, and this dsh reads up to {VERSION}",
                 "upgrade dsh; it was left as it is",
             )
-        if not version:
+        if version < VERSION:
             for table in _TABLES.strip().splitlines():
-                self._run(f"CREATE TABLE {table}")
+                self._run(f"CREATE TABLE IF NOT EXISTS {table}")
+            self._run("CREATE INDEX events_of_turn ON events (turn)")
+            if version == 1:
+                from dsh.builtin.checkpoints.migration import from_version_1
+
+                from_version_1(connection, self)
             self._run(f"PRAGMA user_version = {VERSION}")
 
     def fact(self, name: str) -> Any:
@@ -107,6 +116,11 @@ class Store:
     def listing(self, directory: str) -> Listing:
         files = self._one("SELECT files FROM listings WHERE path = ?", os.fsencode(directory))
         return {name: Entry(*each) for name, each in json.loads(files or "{}").items()}
+
+    def files(self) -> Iterator[tuple[str, Entry]]:
+        for directory in self.directories():
+            for name, entry in self.listing(directory).items():
+                yield os.path.join(directory, name), entry
 
     def put_directory(self, path: str, entry: Entry, files: Listing) -> None:
         key = os.fsencode(path)
@@ -134,15 +148,24 @@ class Store:
             raise sqlite3.DatabaseError("the copy of a file is missing or damaged")
         return data
 
-    def turns(self) -> list[Turn]:
+    def uncopied(self) -> list[str]:
+        """The files and directories that have no copy, and cannot be made again."""
+        return self.fact("uncopied") or []
+
+    def set_uncopied(self, paths: Iterable[str]) -> None:
+        self.set_fact("uncopied", sorted(paths))
+
+    def turns(self, state: str = "%") -> list[Turn]:
         """The oldest first."""
-        rows = self._run("SELECT * FROM turns ORDER BY id")
+        rows = self._run("SELECT * FROM turns WHERE state LIKE ? ORDER BY id", (state,))
         return [Turn(*columns, **json.loads(about)) for *columns, about in rows]
 
-    def add_turn(self, session: str, number: int, task: str, problem: str | None = None) -> Turn:
+    def pulse_of(self, turn: Turn) -> Path:
+        return self.place / f"{turn.id}.running"
+
+    def add_turn(self, session: str, number: int, task: str) -> Turn:
         row = self._run("INSERT INTO turns DEFAULT VALUES").lastrowid or 0
-        state = "closed" if problem else "open"
-        return self.put_turn(Turn(row, time.time_ns(), state, session, number, task, [], problem))
+        return self.put_turn(Turn(row, time.time_ns(), "open", session, number, task))
 
     def put_turn(self, turn: Turn) -> Turn:
         about = json.dumps(dict(list(turn._asdict().items())[3:]))
@@ -151,39 +174,49 @@ class Store:
 
     def drop_turn(self, turn: Turn) -> None:
         self._run("DELETE FROM turns WHERE id = ?", (turn.id,))
-        self._run("DELETE FROM changes WHERE turn = ?", (turn.id,))
+        for table in ("events", "undos"):
+            self._run(f"DELETE FROM {table} WHERE turn = ?", (turn.id,))
 
-    def record(self, changes: Mapping[str, Change]) -> None:
-        """Add to every open turn, which keeps the first `old` that it has for a path."""
+    def record(self, turn: Turn, events: Iterable[Event]) -> None:
         self._run_many(
-            "INSERT INTO changes SELECT id, ?, ?, ? FROM turns WHERE state = 'open'"
-            " ON CONFLICT (turn, path) DO UPDATE SET new = excluded.new",
-            ((os.fsencode(path), *map(json.dumps, each)) for path, each in changes.items()),
+            "INSERT INTO events VALUES (NULL, ?, ?, ?, ?)",
+            ((turn.id, os.fsencode(x.path), json.dumps(x.change), x.call) for x in events),
         )
 
-    def changes(self, turn: Turn) -> dict[str, Change]:
-        rows = self._run("SELECT path, old, new FROM changes WHERE turn = ?", (turn.id,))
-        return {os.fsdecode(path): Change(_entry(old), _entry(new)) for path, old, new in rows}
+    def events(self, turn: Turn) -> list[Event]:
+        """In the order in which they happened."""
+        query = "SELECT path, change, call FROM events WHERE turn = ? ORDER BY id"
+        return [
+            Event(os.fsdecode(path), Change.from_json(json.loads(change)), call)
+            for path, change, call in self._run(query, (turn.id,))
+        ]
 
-    def needed(self, turn: Turn) -> set[str]:
-        """The contents that it takes to undo a turn."""
-        return {old.content for old, _ in self.changes(turn).values() if old and old.content}
+    def last_event(self) -> int:
+        return int(self._one("SELECT max(id) FROM events") or 0)
+
+    def relabel(self, turn: Turn, after: int, old: str, new: str) -> None:
+        """Put another kind of call on a turn's later events."""
+        query = "UPDATE events SET call = ? WHERE turn = ? AND id > ? AND call = ?"
+        self._run(query, (new, turn.id, after, old))
+
+    def undo_of(self, turn: Turn) -> Any:
+        """The plan that undid a turn, as JSON."""
+        return json.loads(self._one("SELECT plan FROM undos WHERE turn = ?", turn.id) or "null")
+
+    def set_undo(self, turn: Turn, plan: object) -> None:
+        self._run("REPLACE INTO undos VALUES (?, ?)", (turn.id, json.dumps(plan)))
 
     def size(self) -> int:
         pages = self._one("PRAGMA page_count") - self._one("PRAGMA freelist_count")
         return int(pages * self._one("PRAGMA page_size"))
 
-    def drop_unused_contents(self) -> None:
-        used = {each.content for path in self.directories() for each in self.listing(path).values()}
-        used = used.union(*map(self.needed, self.turns()))
+    def drop_contents_except(self, needed: Iterable[str | None]) -> None:
+        """Those of the workspace as it is stay too."""
+        used = {each.content for _, each in self.files()}
+        used.update(needed)
         unused = [row for row in self._run("SELECT hash FROM contents") if row[0] not in used]
         self._run_many("DELETE FROM contents WHERE hash = ?", unused)
 
     def _one(self, query: str, *values: object) -> Any:
         row = self._run(query, values).fetchone()
         return row and row[0]
-
-
-def _entry(text: str) -> Entry | None:
-    fields = json.loads(text)
-    return Entry(*fields) if fields else None

@@ -4,6 +4,7 @@ import dataclasses
 import os
 import re
 import weakref
+from collections.abc import Iterable
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -52,7 +53,7 @@ class Permissions:
         self.secret_files = SecretFiles(workspace, self.stores, survey)
         self.project = project = ProjectRules(workspace, survey, self.stores.opened)
         self.stores.is_denied = lambda path: project.against_path(path, writes=False) is not None
-        self._sources = Sources(survey, GitPaths(workspace), self.stores, links, project)
+        self._sources = Sources(survey, GitPaths(workspace), self.stores, links, project, [])
         self._policies: weakref.WeakKeyDictionary[object, Policy] = weakref.WeakKeyDictionary()
         # By task, since agents may start their turns side by side.
         self._starting: ContextVar[Session | None] = ContextVar("starting", default=None)
@@ -83,6 +84,15 @@ class Permissions:
                 policy.mode = mode
         if session and session.history.turns:  # else its first turn does, and it may never have one
             record_mode(session, mode)
+
+    def hold(self, paths: Iterable[Path]) -> None:
+        """Make these read-only to each command that does not list them under `write`. Whoever
+        calls this must ask the user about a command that does."""
+        self._sources.held[:] = paths
+
+    def asked_to_write(self, call: ToolCall) -> list[Path]:
+        asked = call.args.get("write", ()) if call.name == "bash" else ()
+        return [Path(os.path.realpath(self.path(call, each))) for each in asked]
 
     def temp(self, session: Session | None) -> Path:
         return self.policy(session).temp
@@ -175,7 +185,7 @@ class Permissions:
         policy, extra = self.policy(call.session), self.extra(call)
         git = policy.git_directories() if extra.git else []
         policy.forget_links()
-        grant = policy.grant()[0]
+        grant = policy.grant(asked=self.asked_to_write(call))[0]
         denied = self.project.for_sandbox(hidden=True) if git else []
         stores = self.stores.hidden() if denied else {}
         tracked = tracked_files(denied, call.workspace)

@@ -1,7 +1,7 @@
 """What each mode lets a call read and write without asking."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from dsh.builtin.sandbox.paths import holds_home, route, within
 
 _LOADED = "is code or configuration that dsh loads"
 _LINKED = "holds files that are hard-linked to others outside the workspace"
+_HELD = "is too large for undo to copy"
 _PROC = Path("/proc")
 
 
@@ -29,6 +30,8 @@ class Sources(NamedTuple):
     stores: Stores
     links: HardLinks
     project: ProjectRules
+    held: list[Path]
+    """What undo has no copy of. A command must ask for it by name."""
 
 
 class Policy:
@@ -36,7 +39,7 @@ class Policy:
 
     def __init__(self, ctx: Context, mode: Mode, temp: Path, sources: Sources) -> None:
         self._ctx = ctx
-        self._survey, self._git, self._stores, self._links, self._project = sources
+        self._survey, self._git, self._stores, self._links, self._project, self._held = sources
         self._workspace = ctx.workspace.resolve()
         self._holds_home = holds_home(self._workspace)
         self._granted: dict[Path, Survey] = {}
@@ -76,7 +79,14 @@ class Policy:
         opened = [x for x in self._stores.opened() if any(within(x, each) for each in hidden)]
         return Grant(self.temp, None, (), hidden, opened)
 
-    def grant(self, is_own: Callable[[Path], bool] | None = None) -> tuple[Grant, str | None]:
+    def held(self, asked: Collection[Path] = ()) -> list[Path]:
+        """What stays read-only for undo's sake, to a command that asked to write these paths."""
+        present = filter(os.path.lexists, self._held)
+        return [x for x in present if not any(within(x, y) or within(y, x) for y in asked)]
+
+    def grant(
+        self, is_own: Callable[[Path], bool] | None = None, asked: Collection[Path] = ()
+    ) -> tuple[Grant, str | None]:
         """What a command may touch now, and the reason if that leaves out the workspace.
         `is_own` tells the git directories that a running one made itself."""
         reading = self.grant_to_read()
@@ -84,6 +94,7 @@ class Policy:
             return reading, why
         kept = [*reading.hidden, *self._project.for_sandbox(hidden=False)]
         protected = self._protected(found := self._survey.look(), kept, is_own)
+        protected |= {x: f"{x} {_HELD}" for x in self.held(asked)}
         if not self._against_workspace(protected):
             # Only from commands: the file tools replace a file, and so leave its other names be.
             protected |= {x: f"{x} {_LINKED}" for x in self._links.paths(found, protected)}

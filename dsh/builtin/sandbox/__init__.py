@@ -144,7 +144,10 @@ class Sandbox(Backends):
 
     def _lapse(self, call: ToolCall, view: View, is_own: Callable[[Path], bool]) -> str | None:
         policy = self._ctx.require("permissions").policy(call.session)
-        return None if policy.mode == "full-access" else view.lapse(policy.grant(is_own)[0])
+        if policy.mode == "full-access":
+            return None
+        # A file that grows too large for undo, such as the job's own log, is no reason to stop it.
+        return view.lapse(policy.grant(is_own, asked=policy.held())[0])
 
     def _open_loopback(self, call: ToolCall, backend: Backend | None) -> list[str]:
         """Have later commands share a job's network. Returns what to say where they will not."""

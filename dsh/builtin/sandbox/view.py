@@ -23,7 +23,7 @@ class View:
         self._grant, self._reading = grant, dict(grant.reading())
         self._protected = {*grant.protected}
         self._shown = Entries(fixed_directories(grant, backend), {*grant.hidden} - {*grant.opened})
-        carved = grant.protected if backend.means == "rules" else []
+        carved = grant.protected if backend.means == "rules" and not grant.git else []
         top = grant.workspace or Path("/")
         leading = {x for path in carved for x in path.parents if within(x, top)}
         self._writable = Entries(leading, self._protected)

@@ -1,3 +1,3 @@
-from tests.builtin.sandbox.support import machine
+from tests.builtin.sandbox.support import confined, machine
 
-__all__ = ["machine"]
+__all__ = ["confined", "machine"]

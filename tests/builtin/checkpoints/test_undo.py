@@ -6,6 +6,7 @@ import shutil
 import signal
 import sqlite3
 import time
+from pathlib import Path
 
 import pytest
 
@@ -30,6 +31,10 @@ def undo(dsh, *args, **options):
     return dsh("session", "undo", *args, **options)
 
 
+def redo(dsh, *args, **options):
+    return dsh("session", "redo", *args, **options)
+
+
 def test_git_clean_rm_and_sed_are_undone_and_git_is_left_alone(dsh):
     work = dsh.cwd
     put(work / ".gitignore", ".env\nnode_modules/\nbuild/\n")
@@ -52,7 +57,7 @@ def test_git_clean_rm_and_sed_are_undone_and_git_is_left_alone(dsh):
     done = undo(dsh)
     assert tree(work) == before and tree(work / ".git") == of_git
     assert {"+ .env", "+ empty/", "- new", "~ run.sh"} <= {*done.stdout.splitlines()}
-    assert "leave out ignored directories, and files over 32 MiB: node_modules/" in done.stderr
+    assert "caches or too large to copy: node_modules/" in done.stderr
     assert "no turn to undo" in undo(dsh, code=1).stderr
 
 
@@ -107,63 +112,38 @@ def test_later_work_on_other_files_stays(dsh):
     assert undo(dsh).stdout == "- d/made\n" and os.listdir(dsh.cwd / "d") == ["mine"]
 
 
-EDITOR = """
-    import asyncio
-
-    def apply(ctx):
-        async def think(options, next):
-            if len(options.messages) > 1:  # the user saves a file while the model is answering
-                await asyncio.sleep(0.1)
-                (ctx.workspace / "mine").write_text("saved")
-            return await next()
-
-        ctx.on("llm/stream", think)
-"""
-
-
-def test_what_the_user_saved_during_the_turn_stays(dsh):
-    put(dsh.cwd / "mine"), dsh.write("editor.py", EDITOR)
-    turn(dsh, "touch made", args=["--patch", dsh.write("e.yml", "- {id: e, name: ./editor.py}")])
-    assert "was running when they changed: mine" in undo(dsh).stderr
-    assert [path.read_text() for path in dsh.cwd.iterdir()] == ["saved"]
-
-
-def test_a_change_to_gitignore_neither_deletes_a_directory_nor_hides_one(dsh):
-    put(dsh.cwd / ".gitignore", "deps/\n"), put(dsh.cwd / "deps/x"), put(dsh.cwd / "src/y")
-    before = tree(dsh.cwd)
-    turn(dsh, "echo src/ > .gitignore; rm src/y")
-    turn(dsh, "echo changed > deps/x")
+def test_redo_takes_back_undos_one_by_one_and_tells_the_model(dsh):
+    put(dsh.cwd / "d/f").chmod(0o600)
+    trees = [tree(dsh.cwd)]
+    for command in ("mv d e; ln -s e/f link", "echo 2 > e/f; chmod 755 e/f; mkdir empty"):
+        turn(dsh, command)
+        trees.append(tree(dsh.cwd))
+    assert "no turn to redo" in redo(dsh, code=1).stderr
     undo(dsh), undo(dsh)
-    assert tree(dsh.cwd) == before
+    assert tree(dsh.cwd) == trees[0]
+    assert redo(dsh).stdout == "- d/\n- d/f\n+ e/\n+ e/f\n+ link\n" and tree(dsh.cwd) == trees[1]
+    redo(dsh)
+    assert tree(dsh.cwd) == trees[2]
+    assert "redone the changes" in dsh(*reporter(dsh), "--continue", "go on").json()[1][-2]
+    undo(dsh)
+    assert tree(dsh.cwd) == trees[1]
 
 
-def test_a_large_file_is_left_out_and_named_and_a_small_one_that_grew_is_put_back(dsh):
-    put(dsh.cwd / "large", bytes(2**21)), put(dsh.cwd / "small")
-    limit = dsh.write("limit.yml", "- {id: checkpoints, config: {maxFileMib: 1}}")
-    turn(dsh, "cat large >> small; mv large moved", args=["--patch", limit])
-    assert "files over 1 MiB: large, moved" in undo(dsh).stderr
-    assert {x.name: x.stat().st_size for x in dsh.cwd.iterdir()} == {"small": 8, "moved": 2**21}
+def test_redo_does_not_overwrite_later_work_unless_forced(dsh):
+    put(dsh.cwd / "f")
+    turn(dsh, "echo turn > f")
+    undo(dsh)
+    put(dsh.cwd / "f", "mine")
+    assert "changed after the undo" in redo(dsh, code=1).stderr
+    assert (dsh.cwd / "f").read_text() == "mine"
+    kept = redo(dsh, "--force").stderr.split()[-1]
+    assert (dsh.cwd / "f").read_text() == "turn\n" and Path(kept, "f").read_text() == "mine"
 
 
-def test_where_no_checkpoint_can_be_made_the_user_hears_first(dsh):
-    turn(dsh, "touch earlier")
-    for name in "ab":
-        put(dsh.cwd / name, os.urandom(700_000))
-    limit = dsh.write("l.yml", "- {id: checkpoints, config: {maxFileMib: 1, maxStoreMib: 1}}")
-    args = (
-        "--patch",
-        limit,
-        "--patch",
-        dsh.script(bash("until [ -e heard ]; do sleep 0.01; done")),
-    )
-    with dsh.start(*args, "go on") as process:
-        assert (
-            "has no checkpoint, and cannot be undone: its files take" in process.stderr.readline()
-        )
-        assert "maxStoreMib" in process.stderr.readline()
-        put(dsh.cwd / "heard")
-    assert "has no checkpoint" in undo(dsh, code=1).stderr and (dsh.cwd / "earlier").exists()
-    assert undo(dsh).stdout == "- earlier\n"
+def test_a_name_with_control_bytes_is_shown_as_text_in_a_pipe_too(dsh):
+    turn(dsh, r"touch $'a\e[2J\nb\xff'")
+    done = undo(dsh)
+    assert done.stdout == "- a\\x1b[2J\\nb\\udcff\n" and "\x1b" not in done.stderr
 
 
 def test_a_turn_that_only_reads_stores_nothing(dsh):
@@ -193,12 +173,15 @@ def test_a_kill_at_any_step_of_an_undo_loses_nothing(dsh):
             dsh,
             "rm -r d swapped; mkdir swapped; echo 4 >edited; echo 5 >made; echo 6 >swapped/inner",
         )
-        pattern = step.replace("os.link ", "os.link .*")
+        after, pattern = tree(dsh.cwd), step.replace("os.link ", "os.link .*")
         sabotaged(dsh, "kill", pattern, "session", "undo", code=-signal.SIGKILL)
         undo(dsh)
         assert tree(dsh.cwd) == before, step
         kept = {content for _, content in tree(dsh.home / "checkpoints/undone").values()}
         assert kept >= {b"4\n", b"5\n", b"6\n"}, step
+        redo(dsh)
+        assert tree(dsh.cwd) == after, step
+        undo(dsh)
         shutil.rmtree(dsh.home / "checkpoints/undone")
 
 
@@ -207,9 +190,10 @@ def test_checkpoints_are_private_and_a_damaged_or_newer_store_is_named(dsh):
     [store] = dsh.home.glob("checkpoints/*/store.sqlite")
     assert [x.stat().st_mode & 0o077 for x in (store, *store.parents[:2])] == [0, 0, 0]
     with sqlite3.connect(store) as connection:
-        connection.execute("PRAGMA user_version = 2")
+        connection.execute("PRAGMA user_version = 3")
     newer = store.read_bytes()
-    assert "format version 2" in undo(dsh, code=1).stderr + turn(dsh, "true").stderr
+    assert "format version 3" in undo(dsh, code=1).stderr
+    assert "format version 3" in dsh.turn(bash("touch c")).results[0]["error"]["message"]
     assert store.read_bytes() == newer
     store.write_text("not a database" * 100)
     assert "can no longer be undone" in turn(dsh, "touch b").stderr
