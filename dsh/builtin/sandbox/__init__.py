@@ -11,9 +11,19 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from dsh import Context, DshError, Launch, ProcessResult, Reach, Session, ToolCall, ToolError
+from dsh import (
+    Context,
+    DshError,
+    Launch,
+    ProcessResult,
+    Reach,
+    Sensitive,
+    Session,
+    ToolCall,
+    ToolError,
+)
 from dsh.builtin.sandbox import caches, process, variables
 from dsh.builtin.sandbox.backends import Backends
 from dsh.builtin.sandbox.contract import Backend, Grant
@@ -25,12 +35,16 @@ if TYPE_CHECKING:
     from dsh import Background, Enclosure
     from dsh.builtin.sandbox.view import View
 
+sensitive = Sensitive("commands run unconfined")
+_CHANGES = Sensitive("changes the sandbox", order=("auto",))
 _APART = "Later commands cannot connect to a port that it opens"
 
 
 @dataclass
 class Config:
-    backend: Literal["auto", "bubblewrap", "landlock", "sandbox-exec", "none"] = "auto"
+    backend: Annotated[
+        Literal["auto", "bubblewrap", "landlock", "sandbox-exec", "none"], _CHANGES
+    ] = "auto"
     """What confines commands; `auto` takes the best that this machine has."""
 
 

@@ -8,7 +8,7 @@ import json
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 
-from dsh.core.kernel.marks import SCHEMA_KEY, Mark, Marks
+from dsh.core.kernel.marks import SCHEMA_KEY, Marks
 from dsh.plugin_manager.consent.loosening import Comparison, Guard
 from dsh.plugin_manager.consent.rows import RowFacts, Rows, pin_of, rows_of
 from dsh.plugin_manager.trial.run import Extent, Trial, run_trial
@@ -19,11 +19,6 @@ from dsh.profiles.metadata.package import HOST_NAME
 from dsh.profiles.patches.layers import bundle_layers
 
 _VERSION = 1
-# The sandbox does not declare its marks itself.
-_SANDBOX = Marks(
-    "commands run unconfined",
-    (Mark((("backend",),), "changes the sandbox", order=("auto",), default="auto"),),
-)
 
 
 def to_describe(before: Plan | None, after: Plan) -> set[str]:
@@ -100,8 +95,6 @@ def _as_tried(rows: Rows, plan: Plan, trial: Trial) -> Rows:
         data = facts.get("marks", {}).get(name)
         if step.isolation and isinstance(schema := trial.schemas.get(name), dict):
             data = schema.get(SCHEMA_KEY, Marks(None, ()).to_json())
-        if step.target.removesuffix(":") == "dsh.builtin.sandbox":
-            data = _SANDBOX.to_json()
         served = tuple(route for route, by in facts.get("route", {}).items() if by == step.owner)
         injects = None if step.isolation else facts.get("inject", {}).get(name)
         # One that knows of trials may register nothing in one.
@@ -117,7 +110,7 @@ def _as_tried(rows: Rows, plan: Plan, trial: Trial) -> Rows:
 def _guards(plan: Plan, trial: Trial) -> dict[str, Guard]:
     layers = bundle_layers(plan.snapshot._replace(manifest=Manifest({}), isolated={}))
     names = {x.id: x.fields.get("name", "") for layer in layers for x in layer.operations}
-    marked = {"sandbox": _SANDBOX.row, **trial.facts.get("marked plugins", {})}
+    marked = trial.facts.get("marked plugins", {})
     return {row: Guard(name, marked[name]) for row, name in names.items() if name in marked}
 
 
