@@ -2,7 +2,7 @@
 
 dsh sends `{id, ask, ...}`, `{cancel}`, and `{answer, ...}` to a child's question. A child sends
 `{id, item}` for each part of a stream and then `{id, value}` or `{id, error}`; and at any time
-`{offer}`, `{schema}`, `{denied}`, `{secret}` or `{question, ...}`.
+`{registrations}`, `{schema}`, `{denied}`, `{secret}` or `{question, ...}`.
 """
 
 import json

@@ -26,7 +26,7 @@ def test_each_fault_costs_one_call(mount, machine, capsys):
         f"{PIPE}import pickle; raw(pickle.dumps(print)); time.sleep(60)": "sent garbage down",
         f"{PIPE}raw(b'[' * 10**6); time.sleep(60)": "sent garbage down",
         f"{PIPE}while True: pipe.send(denied='x' * 10**7)": "flooded its pipe",
-        f"{PIPE}pipe.send(offer=[['service', 'approval', 1]]); time.sleep(60)": "sent garbage",
+        f"{PIPE}pipe.send(registrations=[['service', 'x', 1]]); time.sleep(60)": "sent garbage",
         "while True: print('x' * 10**6)": "printed over 64 MiB",
     }
     for code, words in faults.items():

@@ -94,7 +94,9 @@ class Requests:
         return section if isinstance(section, str) else section()
 
     async def command(self, request: Message) -> str | None:
-        _, command = self._services.commands._commands[request["name"]]
+        _, command = self._services.commands._commands.get(request["name"], ("", None))
+        if command is None:
+            raise DshError(f"the plugin no longer has the command /{request['name']}")
         agent: Any = Agent(self._pipe, self._session(request["session"]))
         shown = await resolved(command.handler(request["text"], agent))
         return None if shown is None else str(shown)

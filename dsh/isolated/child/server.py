@@ -5,7 +5,7 @@ import os
 import sys
 from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 from dsh.core.kernel.config import schema_of
 from dsh.core.kernel.importing import load_target, never_cache
@@ -15,13 +15,11 @@ from dsh.core.kernel.state import Entry, Surroundings
 from dsh.core.redaction import REDACTOR
 from dsh.core.tools.schema import Schema
 from dsh.isolated.child.errors import error_data, explain
-from dsh.isolated.child.inputs import Inputs
 from dsh.isolated.child.pipe import Pipe, TooLarge
 from dsh.isolated.child.requests import Requests
 from dsh.isolated.child.services import IsolatedContext, Services
 from dsh.isolated.child.stand_ins import DoesNotCross
 from dsh.isolated.child.watch import Watch
-from dsh.isolated.grants import allows
 from dsh.isolated.wire import Message
 
 
@@ -29,7 +27,7 @@ class Server:
     def __init__(self, pipe: Pipe) -> None:
         self._pipe, self._loop = pipe, asyncio.get_running_loop()
         self._tasks: dict[int, asyncio.Task[None]] = {}
-        self._offered: list[list[Any]] | None = None
+        self._sent: list[list[Any]] | None = None
         self._requests: Requests | None = None
 
     def hear(self, message: Message) -> None:
@@ -52,7 +50,7 @@ class Server:
             ours = {"mount": self._mount, "unload": self._unload}
             answer = ours.get(request["ask"]) or getattr(self._requests, request["ask"])
             value = await answer(request)
-            self._offer()
+            self._send_registrations()
             self._pipe.send(id=number, value=value)
         except BaseException as error:
             data = error_data(error)
@@ -64,8 +62,12 @@ class Server:
         finally:
             del self._tasks[number]
 
-    async def _mount(self, request: Message) -> Message:
-        """Returns what the plugin looked at, on which its registrations may depend."""
+    async def _mount(self, request: Message) -> Literal["lazy", "eager", "trial"]:
+        """Mount the row, and return whether dsh may cache its registrations.
+
+        A `lazy` row may be cached. An `eager` row must start with every boot. A `trial` row knew
+        that it was in a trial, so its registrations say nothing about a real boot.
+        """
         os.environ.update(request["keys"])
         sys.path[:0] = request["path"]
         never_cache(request["edited"])
@@ -81,14 +83,11 @@ class Server:
             request["hidden"],
             lambda grant: self._pipe.send(denied=grant),
         )
-        online = allows(grants, "network")
-        inputs = Inputs(
-            request["target"], Path(data), request["temp"], code, request["linked"], online
-        )
+        used: set[str] = set()
         home, workspace, directory = (Path(request[x]) for x in ("home", "workspace", "directory"))
         self._kernel = kernel = Kernel(
             Surroundings(home, workspace, trial=request["trial"], explain=explain),
-            partial(IsolatedContext, inputs=inputs, changed=self._changed),
+            partial(IsolatedContext, data=Path(data), used=used, changed=self._changed),
             request["row"],
         )
         REDACTOR.sources.clear()  # the stored keys are out of reach
@@ -101,10 +100,12 @@ class Server:
         entry = entry._replace(layer=request["layer"], directory=directory)
         if not request["mounts"]:
             self._load()
-        with inputs.noted():
-            await kernel.mount([entry] if request["mounts"] else [], _raise)
+        await kernel.mount([entry] if request["mounts"] else [], _raise)
         self._requests = Requests(self._pipe, self._services, kernel.events, workspace)
-        return inputs.report()
+        if request["trial"] and "trial" in used:
+            return "trial"
+        is_eager = any(getattr(x.plugin, "eager", False) is True for x in kernel.mounted.values())
+        return "eager" if is_eager or used - {"trial"} else "lazy"
 
     def _load(self) -> object:
         plugin = load_target(self._target)
@@ -122,12 +123,12 @@ class Server:
         return self._failures
 
     def _changed(self) -> None:
-        self._loop.call_soon_threadsafe(self._offer)
+        self._loop.call_soon_threadsafe(self._send_registrations)
 
-    def _offer(self) -> None:
-        if self._requests and (offer := list(self._services.offer())) != self._offered:
-            self._offered = offer
-            self._pipe.send(offer=offer)
+    def _send_registrations(self) -> None:
+        if self._requests and (entries := list(self._services.registrations())) != self._sent:
+            self._sent = entries
+            self._pipe.send(registrations=entries)
 
 
 def _raise(entry: Entry, error: BaseException) -> NoReturn:

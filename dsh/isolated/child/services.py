@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Awaitable, Callable, Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -19,30 +18,27 @@ from dsh.core.kernel.state import Entry, Shared
 from dsh.core.llm.routes import Llm, window_of
 from dsh.core.tools.definition import render_plainly
 from dsh.core.tools.registry import Tools
-from dsh.isolated.child.inputs import Inputs
 from dsh.isolated.child.stand_ins import DoesNotCross, StandIn
 from dsh.isolated.child.watch import Watch
 
 EVENTS = ("session/event", "tools/pre-execute")
+# These members of a context differ from boot to boot, or start work that must not be put off.
+_UNCACHEABLE = ("workspace", "directory", "trial", "spawn")
 
 
 class IsolatedContext(Context):
-    """Says when something is registered, and notes what a plugin's registrations may depend on."""
+    """Reports each change of registrations, and notes the members that rule out caching them."""
 
     def __init__(
-        self, kernel: Shared, entry: Entry, inputs: Inputs, changed: Callable[[], None]
+        self, kernel: Shared, entry: Entry, data: Path, used: set[str], changed: Callable[[], None]
     ) -> None:
         super().__init__(kernel, entry)
-        self._inputs, self._changed = inputs, changed
+        self.data, self._used, self._changed = data, used, changed
 
     def __getattribute__(self, name: str) -> Any:
-        if name in ("workspace", "trial", "data", "directory") and "_inputs" in vars(self):
-            self._inputs.looked_at(name)
+        if name in _UNCACHEABLE and "_used" in vars(self):
+            self._used.add(name)
         return super().__getattribute__(name)
-
-    @cached_property
-    def data(self) -> Path:
-        return self._inputs.data
 
     def effect(self, setup: Callable[[], Disposer]) -> Disposer:
         def noticed() -> Disposer:
@@ -57,10 +53,6 @@ class IsolatedContext(Context):
         if event not in ("dispose", *EVENTS):
             raise DoesNotCross(f"ctx.on({event!r})")
         return stop
-
-    def spawn(self, work: Awaitable[object]) -> Disposer:
-        self._inputs.looked_at("spawn")
-        return super().spawn(work)
 
     def get(self, name: str) -> Any:
         services = super().get(name)
@@ -119,7 +111,7 @@ class Services:
             return self.credentials
         return _Only(name, getattr(self, name)._for(ctx), *_MEMBERS[name])
 
-    def offer(self) -> Iterator[list[Any]]:
+    def registrations(self) -> Iterator[list[Any]]:
         """Each registration as its kind, its name and its details."""
         for name, (_, tool) in self.tools._tools.items():
             details = tool.for_model() | {

@@ -52,10 +52,11 @@ class Child:
         ctx: Context,
         isolation: Isolation,
         mount: Callable[[Link], Awaitable[None]],
-        offered: Callable[[list[Any]], None],
+        registered: Callable[[list[Any]], None],
         row: str,
     ) -> None:
-        self._ctx, self._at_boot, self._mount, self._offered = ctx, isolation, mount, offered
+        self._ctx, self._at_boot = ctx, isolation
+        self._mount, self._registered = mount, registered
         self.isolation = isolation
         """With the grants that still hold."""
         self._denials = Denials(ctx, isolation)
@@ -204,9 +205,9 @@ class Child:
 
     def _hear(self, link: Link, message: Message) -> None:
         match message:
-            case {"offer": list(offer)}:
+            case {"registrations": list(entries)}:
                 if link not in self._retiring:
-                    self._offered(offer)
+                    self._registered(entries)
             case {"schema": dict() | None as schema} if self.described:
                 self.described(schema)
             case {"denied": str(grant)}:

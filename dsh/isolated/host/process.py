@@ -97,7 +97,7 @@ class Process:
         return Reach(self.temp, granted, [data], hide, "write" in grants, network, code)
 
     def _variables(self, isolation: Isolation) -> dict[str, str]:
-        given = passed_variables(isolation)
+        given = _passed_variables(isolation)
         path = f"{isolation.python.parent}{os.pathsep}{given.get('PATH', os.defpath)}"
         if "all" in isolation.grants:
             return given | {"PATH": path}
@@ -105,7 +105,7 @@ class Process:
         return given | {"PATH": path, "HOME": str(home), "TMPDIR": str(self.temp)}
 
 
-def passed_variables(isolation: Isolation) -> dict[str, str]:
+def _passed_variables(isolation: Isolation) -> dict[str, str]:
     """Those of the user's that the plugin gets."""
     if "all" in isolation.grants:
         return dict(os.environ)

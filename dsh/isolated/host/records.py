@@ -1,91 +1,85 @@
-"""What a row registered when it last started, so that a boot need not start it.
+"""A cache of what each row registers, so that a boot need not start the row's process.
 
-A record is found by the code, the config, the grants and the keys. It holds for as long as whatever
-else the row looked at while it mounted stays as it was.
+A record is one file. Its name is a digest of the row's code, config, grants and granted keys.
 """
 
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dsh.core.redaction import redact
 from dsh.core.storage import write_atomic
-from dsh.isolated.host.basis import Basis
 from dsh.isolated.setting import Isolation
 
-MAX_FILES = 5000
-_NOT_CODE = ("__pycache__", "node_modules")
+VERSION = 2
+MAX_SOURCE_FILES = 5000
+_NOT_SOURCE = ("__pycache__", "node_modules")
 
 
 class Record(NamedTuple):
-    offer: list[Any]
+    registrations: list[Any] | None
+    """None if the row must start with every boot."""
     backend: str
-    data: list[str]
-    """The states of `ctx.data` that it holds for. Empty if the row did not look there."""
-    basis: Basis
-    state: str
-    """A digest of the basis's, which may hold secrets."""
+    """The sandbox that the row started in."""
+
+    def to_text(self) -> str:
+        """Return the file's content: a checksum, then JSON."""
+        text = json.dumps(self)
+        return f"{_digest(text)}\n{text}"
 
 
-def key_of(isolation: Isolation, *more: object) -> str | None:
-    edited = state_of(isolation.edited, is_code=True)
-    known = [isolation.build, sorted(isolation.grants), edited, *more]
-    return edited and digest(known)
+def record_path(isolation: Isolation, *inputs: object) -> Path | None:
+    """Return the file for this code, these grants and `inputs`, or None if nothing is cached."""
+    if isolation.records is None or (sources := _source_stamps(isolation.edited)) is None:
+        return None
+    key = [VERSION, isolation.build, sources, sorted(isolation.grants), *inputs]
+    return isolation.records / _digest(key)
 
 
-def state_of(directories: Iterable[Path], is_code: bool = False) -> str | None:
-    """Changes with any file below them. None if there are too many to look at for each boot."""
-    pending, stamps = list(map(str, directories)), list[object]()
-    for directory in pending:
-        with suppress(OSError), os.scandir(directory) as listing:
-            for entry in sorted(listing, key=lambda entry: entry.name):
-                if len(stamps) + len(pending) > MAX_FILES:
-                    return None
-                # A link may lead nowhere, as an editor's lock does.
-                follows = is_code and entry.is_symlink() and os.path.exists(entry.path)
-                if not entry.is_dir(follow_symlinks=follows):
-                    facts = entry.stat(follow_symlinks=follows)
-                    # A trial may see a copy of the data, which keeps only the time of change.
-                    times = facts.st_mtime_ns, is_code and facts.st_ctime_ns
-                    stamps.append([entry.name, facts.st_size, times])
-                elif not (is_code and _is_not_code(entry)):
-                    pending.append(entry.path)
-    return digest(stamps)
-
-
-def read_record(directory: Path, key: str) -> Record | None:
+def read_record(path: Path) -> Record | None:
+    """Return the record, or None if it is missing or damaged."""
     try:
-        stored, text = (directory / key).read_text("utf-8").split("\n", 1)
+        checksum, text = path.read_text("utf-8").split("\n", 1)
     except (OSError, ValueError):
         return None
-    if stored != digest(text):
-        return None
-    offer, backend, data, basis, state = json.loads(text)
-    return Record(offer, backend, data, Basis(*basis), state)
-
-
-def text_of(record: Record) -> str | None:
-    """As it is stored. None if it holds a secret."""
-    text, texts = json.dumps(record), [record.offer, list(record.basis.files)]
-    return f"{digest(text)}\n{text}" if redact(texts) == texts else None
+    return Record(*json.loads(text)) if checksum == _digest(text) else None
 
 
 def write_records(texts: Mapping[str, str]) -> None:
-    """By path. A home that cannot be written only makes each boot start the row."""
+    """Write each text to its path. Errors are ignored: without a record, a boot is only slower."""
     for path, text in texts.items():
         with suppress(OSError):
             Path(path).parent.mkdir(exist_ok=True)
             write_atomic(Path(path), text)
 
 
-def _is_not_code(entry: os.DirEntry[str]) -> bool:
-    is_hidden = entry.name.startswith(".") or entry.name in _NOT_CODE
-    return is_hidden or os.path.exists(f"{entry.path}/pyvenv.cfg")
+def _source_stamps(directories: Iterable[Path]) -> list[object] | None:
+    """Return each file's name, size and times, or None if there are too many for every boot."""
+    pending, stamps = list(map(str, directories)), list[object]()
+    for directory in pending:
+        with suppress(OSError), os.scandir(directory) as listing:
+            for entry in sorted(listing, key=lambda entry: entry.name):
+                if len(stamps) + len(pending) > MAX_SOURCE_FILES:
+                    return None
+                # A link may be broken, as an editor's lock file is.
+                follows = entry.is_symlink() and os.path.exists(entry.path)
+                if not entry.is_dir(follow_symlinks=follows):
+                    status = entry.stat(follow_symlinks=follows)
+                    stamps.append(
+                        [entry.name, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+                    )
+                elif _holds_source(entry):
+                    pending.append(entry.path)
+    return stamps
 
 
-def digest(value: Sequence[object]) -> str:
+def _holds_source(directory: os.DirEntry[str]) -> bool:
+    is_skipped = directory.name.startswith(".") or directory.name in _NOT_SOURCE
+    return not (is_skipped or os.path.exists(f"{directory.path}/pyvenv.cfg"))
+
+
+def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, default=repr).encode()).hexdigest()[:32]

@@ -1,7 +1,7 @@
 """The plugin that dsh mounts in the place of an isolated one."""
 
-import time
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from dsh.core.context import Context
@@ -12,20 +12,11 @@ from dsh.core.redaction import redact
 from dsh.core.secrets import config_values
 from dsh.core.tools.calls import ToolCall
 from dsh.isolated.grants import allows, values
-from dsh.isolated.host.basis import Basis, basis_of
 from dsh.isolated.host.child import Child, patience
 from dsh.isolated.host.link import Link
-from dsh.isolated.host.offers import Offers
-from dsh.isolated.host.process import backend_for, passed_variables
-from dsh.isolated.host.records import (
-    Record,
-    digest,
-    key_of,
-    read_record,
-    state_of,
-    text_of,
-    write_records,
-)
+from dsh.isolated.host.process import backend_for
+from dsh.isolated.host.records import Record, read_record, record_path, write_records
+from dsh.isolated.host.registrations import Registrations, can_start_process
 from dsh.isolated.setting import Isolation
 
 # What must be mounted before any isolated plugin's process can start.
@@ -47,17 +38,18 @@ class IsolatedRow:
     async def apply(self, ctx: Context, config: Mapping[str, Any]) -> None:
         self._ctx, self._config, isolation = ctx, config, self._isolation
         self._data = ctx.take_data(from_another=False)
-        self._child = Child(ctx, isolation, self._mount, lambda x: self._offers.take(x), self._row)
+        self._child = Child(ctx, isolation, self._mount, self._update, self._row)
         self._child.described = self.describe
-        self._offers = Offers(ctx, isolation, self._child)
+        self._registrations = Registrations(ctx, isolation, self._child)
         ctx.on("dispose", self._child.close)
         ctx.on("tools/execute", self._before_any_call)
-        key = self._key()
-        record = read_record(isolation.records, key) if isolation.records and key else None
-        if record and self.describe is None and self._holds(record):
-            self._offers.take(record.offer, is_new=False)
+        if self.describe is None and (cached := self._cached()):
+            self._registrations.restore(cached)
         else:
             await self._child.started()
+
+    def _update(self, registrations: list[Any]) -> None:
+        self._registrations.update(registrations)
 
     async def _before_any_call(self, call: ToolCall, next: Next[Any]) -> Any:
         """Its process may be at work between its own calls too."""
@@ -65,19 +57,19 @@ class IsolatedRow:
             await self._child.follow_grants()
         return await next()
 
-    def _holds(self, record: Record) -> bool:
+    def _cached(self) -> list[Any] | None:
+        """Return the row's cached registrations, or None if its process must start now."""
+        record = read_record(path) if (path := self._record_path()) else None
+        if record is None:
+            return None
+        # A trial must find out whether the row starts in the sandbox that is now in use.
         if self._isolation.trial and record.backend != backend_for(self._ctx, self._isolation):
-            return False
-        if record.data and state_of([self._data]) not in record.data:
-            return False
-        return record.state == self._state(record.basis)
+            return None
+        return record.registrations
 
-    def _state(self, basis: Basis) -> str:
-        return digest(basis.state(self._ctx.workspace, passed_variables(self._child.isolation)))
-
-    def _key(self) -> str | None:
+    def _record_path(self) -> Path | None:
         isolation = self._child.isolation
-        return key_of(isolation, self._row, self._target, self._config, self._keys(isolation))
+        return record_path(isolation, self._row, self._target, self._config, self._keys(isolation))
 
     def _keys(self, isolation: Isolation) -> dict[str, str]:
         store = self._ctx.get("credentials") or Credentials(self._ctx.home)
@@ -97,9 +89,9 @@ class IsolatedRow:
     async def _mount(self, link: Link) -> None:
         ctx, isolation = self._ctx, self._child.isolation
         self._check_config(isolation)
-        key, before, start = self._key(), state_of([self._data]), time.time_ns()
+        path = self._record_path()  # before the import, so that an edit during it is noticed later
         enclosure = link.process.enclosure
-        inputs = await link.ask(
+        startup = await link.ask(
             "mount",
             patience(),
             row=self._row,
@@ -119,19 +111,19 @@ class IsolatedRow:
             path=isolation.path,
             edited=list(map(str, isolation.edited)),
             code=list(map(str, isolation.code)),
-            linked=list(map(str, [*isolation.edited, *isolation.projects])),
             temp=str(link.process.temp),
             hidden=list(map(str, enclosure.secret_files if enclosure else ())),
         )
-        offer = self._offers.current
-        basis = basis_of(inputs, offer, isolation.trial)
-        if key and self.mounts and basis and not basis.has_changed_since(start, ctx.workspace):
-            states = [before, state_of([self._data])] if "data" in inputs["seen"] else []
-            data = [each or "" for each in states]
-            self._keep(key, Record(offer, link.process.backend, data, basis, self._state(basis)))
+        if path and self.mounts and startup != "trial":
+            self._save(path, startup == "lazy", link.process.backend)
 
-    def _keep(self, key: str, record: Record) -> None:
-        directory = self._isolation.records
-        if directory and record != read_record(directory, key) and (text := text_of(record)):
-            self.records[str(directory / key)] = text
-            write_records({} if self._isolation.trial else self.records)
+    def _save(self, path: Path, is_lazy: bool, backend: str) -> None:
+        """Cache what the row has just registered, or note that it must start with every boot."""
+        live, stored = self._registrations.current, read_record(path)
+        # A row that has two results for one key depends on something else, so stop caching it.
+        is_stable = stored is None or stored.registrations == live
+        is_cached = is_lazy and is_stable and can_start_process(live) and redact(live) == live
+        if (record := Record(live if is_cached else None, backend)) != stored:
+            self.records[str(path)] = record.to_text()
+            if not self._isolation.trial:
+                write_records(self.records)

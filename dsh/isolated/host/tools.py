@@ -17,7 +17,7 @@ from dsh.isolated.host.schemas import ForeignSchema
 from dsh.isolated.wire import Message
 
 
-def remote_tool(child: Child, name: str, details: Message, is_new: bool) -> ToolDefinition:
+def remote_tool(child: Child, name: str, details: Message, check_schemas: bool) -> ToolDefinition:
     async def execute(args: Any, call: ToolCall) -> Any:
         try:
             return await child.ask("execute", None, call.session, **_about(call))
@@ -36,7 +36,7 @@ def remote_tool(child: Child, name: str, details: Message, is_new: bool) -> Tool
     schemas = {}
     for field, what in (("parameters", "parameters"), ("output", "output.schema")):
         schemas[field] = ForeignSchema(freeze(dict(details[field])), "")
-        if is_new:
+        if check_schemas:
             schemas[field].check(f"`{what}` of the tool {name!r}")
     tool = define_tool(
         name=name,

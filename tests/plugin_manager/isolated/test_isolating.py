@@ -127,33 +127,6 @@ def test_none_of_its_code_runs_outside_and_it_starts_only_when_needed(dsh):
     assert not mark.exists()
 
 
-def test_a_row_starts_again_when_what_it_looked_at_has_changed(dsh):
-    looks = {
-        "flag": "os.path.exists('flag')",
-        "notes": "open(os.path.expanduser('~/notes')).read()",
-        "zone": "os.environ['TZ']",
-        "place": "os.path.basename(os.getcwd())",
-        "program": "os.system('test -e flag') == 0",
-        "none": "os.path.exists('absent')",
-    }
-    rows = [{"id": x, "name": "a", "config": {"id": x, "look": looks[x]}} for x in looks]
-    code = RUNNER.format(mark="/dev/null").replace(
-        'config.get("tool", __name__)', "f\"{config['id']}_{eval(config['look'])}\""
-    )
-    code = code.replace('open(ctx.data / "starts", "a")', "open(2, 'w', closefd=False)")
-    code = code.replace('file.write("x")', "print(config['id'], file=file)")
-    notes, dsh.env["TZ"] = dsh.write(dsh.user / "notes", "one"), "UTC"
-    built = wheel(dsh.root, "a", code=code, patch=json.dumps([{"insert": rows}]))
-    dsh("plugin", "add", "--allow", f"read={notes}", built)
-    assert dsh("tools").stderr.split() == ["[a]", "program"]
-
-    notes.write_text("two")
-    listed = dsh("tools", cwd=dsh.write("other/flag", "").parent, env={"TZ": "CET"})
-    names = {each["name"] for each in listed.json()}
-    assert names >= {"flag_True", "notes_two", "zone_CET", "place_other", "program_True"}
-    assert "none_False" in names and "none" not in listed.stderr
-
-
 def test_a_linked_plugin_is_never_stale_and_dies_with_dsh(dsh):
     source = project(dsh.root / "a", "a", code=RUNNER.format(mark="/dev/null"))
     (source / "src/a/.#__init__.py").symlink_to("an editor's lock")

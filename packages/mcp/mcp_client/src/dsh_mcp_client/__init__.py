@@ -8,10 +8,11 @@ from itertools import compress
 from dsh import Agent, Context, Disposer, DshError, Next, warn
 from dsh_mcp_client.config import Config
 
-__all__ = ["Config", "apply", "inject", "wants"]
+__all__ = ["Config", "apply", "eager", "inject", "wants"]
 
 inject = ["credentials", "tools"]
 wants = ["commands", "prompt"]
+eager = True  # its tools are whatever the servers list today
 
 
 async def apply(ctx: Context, config: Config) -> None:

@@ -1,8 +1,9 @@
 """Register with dsh's services what an isolated plugin has registered in its process."""
 
 import asyncio
+import dataclasses
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,48 +16,77 @@ from dsh.core.kernel.scope import Disposer, Next
 from dsh.core.session.log import Event, Session
 from dsh.core.terminal import warn
 from dsh.core.tools.calls import ToolCall, ToolError
+from dsh.core.tools.definition import ToolDefinition
 from dsh.isolated.host import tools
 from dsh.isolated.host.adapter import RemoteAdapter
 from dsh.isolated.host.child import Child, patience
 from dsh.isolated.setting import Isolation
 
-MAX_OFFER_BYTES = 2 << 20
+MAX_BYTES = 2 << 20
 MAX_SECTION_CHARS = 200_000
 _COMMAND_SECONDS = 600
 
 
-class Offers:
+def can_start_process(entries: list[Any]) -> bool:
+    """Whether using any of these starts the process. If not, a stale cache would go unnoticed."""
+    return any(
+        kind != "protect" and not (kind == "section" and isinstance(details, str))
+        for kind, _, details in entries
+    )
+
+
+class Registrations:
+    """One row's registrations. Each entry is `[kind, name, details]`."""
+
     def __init__(self, ctx: Context, isolation: Isolation, child: Child) -> None:
         self._ctx, self._isolation, self._child = ctx, isolation, child
-        self._held: dict[str, list[Disposer]] = {}
-        self._unheard: list[tuple[Session, Event]] = []
+        self._disposers: dict[str, list[Disposer]] = {}
+        self._undelivered: list[tuple[Session, Event]] = []
+        self._unconfirmed: list[Any] | None = None
+        """The cached entries, until the process has reported its own."""
+        self._outdated: set[str] = set()
+        """The tools whose cached definitions proved wrong."""
         self.current: list[Any] = []
 
-    def take(self, offer: list[Any], is_new: bool = True) -> None:
-        """Bring the registrations in line with `offer`. One that is not new was checked before."""
-        try:
-            self._match(offer, is_new)
-        except BaseException:
-            self._match(self.current, False)  # or a bad offer would take a policy away
-            raise
-        self.current = offer
+    def restore(self, cached: list[Any]) -> None:
+        """Register entries from the cache. Their schemas were checked before they were stored."""
+        self._sync(cached, is_cached=True)
+        self.current = self._unconfirmed = cached
 
-    def _match(self, offer: list[Any], is_new: bool) -> None:
-        wanted = {json.dumps(each): each for each in offer}
-        if sum(map(len, wanted)) > MAX_OFFER_BYTES:
-            raise DshError(f"it registers over {MAX_OFFER_BYTES >> 20} MiB of schemas and text")
-        for key in self._held.keys() - wanted.keys():
-            for undo in self._held.pop(key):
+    def update(self, entries: list[Any]) -> None:
+        """Replace the registrations with those that the process reports."""
+        cached = self._unconfirmed
+        try:
+            if cached is not None and cached != entries:
+                names = {name for kind, name, _ in cached if kind == "tool"}
+                self._outdated = {
+                    x for x in names if [*_checks(cached, x)] != [*_checks(entries, x)]
+                }
+                self._sync([])  # so that no cached definition stays registered
+            self._sync(entries)
+        except BaseException:
+            # Go back, or a bad report would take a policy away.
+            self._sync(self.current, is_cached=cached is not None)
+            raise
+        self.current, self._unconfirmed = entries, None
+
+    def _sync(self, entries: list[Any], is_cached: bool = False) -> None:
+        wanted = {json.dumps(each): each for each in entries}
+        if sum(map(len, wanted)) > MAX_BYTES:
+            raise DshError(f"it registers over {MAX_BYTES >> 20} MiB of schemas and text")
+        for key in self._disposers.keys() - wanted.keys():
+            for undo in self._disposers.pop(key):
                 undo()
         for key, entry in wanted.items():
-            if key not in self._held:
-                self._held[key] = self._register(freeze(entry), is_new)
+            if key not in self._disposers:
+                self._disposers[key] = self._register(freeze(entry), is_cached)
 
-    def _register(self, entry: Any, is_new: bool) -> list[Disposer]:
+    def _register(self, entry: Any, is_cached: bool) -> list[Disposer]:
         ctx, child = self._ctx, self._child
         match entry:
             case ["tool", str(name), dict(details)]:
-                tool = tools.remote_tool(child, name, details, is_new)
+                tool = tools.remote_tool(child, name, details, check_schemas=not is_cached)
+                tool = self._unless_outdated(tool) if is_cached else tool
                 return [ctx.tools.register(tool), ctx.on("tools/execute", self._starter(name))]
             case ["guard", _, _]:
                 return [ctx.tools.guard(partial(tools.guard, child))]
@@ -75,6 +105,21 @@ class Offers:
             case ["protect", str(path), _]:  # what a confined plugin runs is confined too
                 return [ctx.protect(Path(path))] if "all" in self._isolation.grants else []
         raise ValueError("it is no registration")
+
+    def _unless_outdated(self, tool: ToolDefinition) -> ToolDefinition:
+        """Make a cached tool refuse a call that was checked against the wrong schema or policy."""
+
+        async def execute(args: Any, call: ToolCall) -> Any:
+            if self._unconfirmed is not None:
+                await self._child.started(call.session)
+            if tool.name in self._outdated:
+                raise ToolError(
+                    f"not run: the plugin {self._isolation.package} has changed its tools or "
+                    "policies since they were listed; look at the tools again, and repeat the call"
+                )
+            return await tool.execute(args, call)
+
+        return dataclasses.replace(tool, execute=execute)
 
     def _starter(self, name: str) -> Callable[[ToolCall, Next[Any]], Any]:
         async def around(call: ToolCall, next: Next[Any]) -> Any:
@@ -123,17 +168,27 @@ class Offers:
 
     def _observe(self, session: Session, event: Event) -> Any:
         """Events go in batches, one at a time, so that they stay in order and hold no turn up."""
-        self._unheard.append((session, event))
-        return self._deliver() if len(self._unheard) == 1 else None
+        self._undelivered.append((session, event))
+        return self._deliver() if len(self._undelivered) == 1 else None
 
     async def _deliver(self) -> None:
         try:
-            while batch := self._unheard[:]:
+            while batch := self._undelivered[:]:
                 events = [[self._child.shown.id_of(session), event] for session, event in batch]
                 await self._child.ask("observe", patience(), batch[0][0], events=events)
-                del self._unheard[: len(batch)]
+                del self._undelivered[: len(batch)]
         except DshError as error:
             warn(f"{self._ctx.owner} failed on session/event: {error.message}")
             await asyncio.sleep(1)  # or each chunk of an answer would start another process
         finally:
-            self._unheard.clear()
+            self._undelivered.clear()
+
+
+def _checks(entries: list[Any], tool: str) -> Iterator[Any]:
+    """Yield the entries that decide whether and how a call of `tool` runs."""
+    for entry in entries:
+        match entry:
+            case ["tool", name, dict(details)] if name == tool:
+                yield details | {"description": ""}
+            case ["guard", _, _] | ["listener", "tools/pre-execute", _]:
+                yield entry
