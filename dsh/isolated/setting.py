@@ -15,8 +15,6 @@ class Isolation(NamedTuple):
     """The directories that it imports from."""
     edited: Sequence[Path] = ()
     """Those of them whose files may change while it is installed."""
-    projects: Sequence[Path] = ()
-    """The directory that it is linked to, whose other files may change too."""
     path: Sequence[str] = ()
     """To put first on its `sys.path`."""
     hide: Sequence[Path] = ()

@@ -48,7 +48,6 @@ def isolation_of(snapshot: Snapshot, name: str) -> Isolation:
             *(SOURCE, *sorted(libraries), *project),
         ],
         edited=[Path(each) for each in linked_paths(part, name)] or project,
-        projects=project,
         hide=[profile.home, profile.home / "profiles", profile.directory],
         records=environment.root / "records",
         build=repr([host.key, part.inventory.pins]),
