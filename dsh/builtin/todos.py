@@ -6,6 +6,8 @@ from typing import Any
 
 from dsh import Context, TextBlock, ToolCall, ToolError, ToolOutput, define_tool
 
+__all__ = ["todos_in"]
+
 inject = ["tools"]
 
 MAX_TODOS, MAX_CHARS = 100, 500

@@ -3,8 +3,8 @@
 import pytest
 
 from dsh import Always, Deny
+from dsh.builtin.apps.chat.input_queue import is_message
 from dsh.builtin.apps.chat.questions import answer_in
-from dsh.builtin.apps.chat.waiting import is_message
 from tests.apps.test_terminal import CTRL_C, QUESTION, UP, echo, events, leave, say
 from tests.core.helpers import assert_balanced
 

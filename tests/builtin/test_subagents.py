@@ -17,7 +17,7 @@ from dsh import (
     ToolCallBlock,
     define_tool,
 )
-from dsh.builtin.subagents.narrowing import narrowed, unmatched
+from dsh.builtin.subagents.kinds import narrowed, unmatched
 from dsh.plugin_manager.formats.servers import qualified
 from tests.builtin.sandbox.support import put
 

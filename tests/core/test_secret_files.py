@@ -3,7 +3,7 @@ import os
 import pytest
 
 from dsh import is_private_key, is_secret_file
-from dsh.builtin.permissions.survey import Survey
+from dsh.builtin.sandbox.protected.walk import Survey
 
 SECRET = """
     .env .env~ .env.bak .env.sh .env.local .env.production.local .ENV #.env# .envrc

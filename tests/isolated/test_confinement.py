@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from dsh import DshError
-from dsh.builtin.sandbox.paths import MAX_PATHS
+from dsh.builtin.shared.paths import MAX_PATHS
 from dsh.core.keys import KeyStore
 from tests.builtin.sandbox.support import eventually, git, put, repository, save
 

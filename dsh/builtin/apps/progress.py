@@ -2,17 +2,54 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from dsh import Event, Session, ToolCall
 from dsh.builtin.apps.cells import printed_lines, rows
 from dsh.builtin.apps.results import OUTPUT_LINES, last_lines, result_lines, subject, todo_lines
 from dsh.builtin.apps.screen import CYAN, DIM, RED, YELLOW, Screen
-from dsh.builtin.apps.subagents import Subagents
 from dsh.builtin.todos import todos_in
 
 # These have events of their own, which say more than the call does.
 _TOLD_OTHERWISE = ("todo_write", "subagent")
+
+
+@dataclass
+class Subagent:
+    number: int
+    description: str = ""
+    calls: int = 0
+
+
+class Subagents:
+    def __init__(self) -> None:
+        self.running: dict[str, Subagent] = {}
+        """By their sessions' ids."""
+        self._numbered = 0
+
+    def of(self, session_id: str) -> Subagent:
+        """A plugin's own agents are not announced, and get their number when first seen."""
+        if session_id not in self.running:
+            self._numbered += 1
+            self.running[session_id] = Subagent(self._numbered)
+        return self.running[session_id]
+
+    def started(self, data: Mapping[str, Any]) -> str:
+        agent = self.of(data["session"])
+        agent.description = data["description"]
+        return f"● [{agent.number}] {data.get('kind') or 'subagent'}: {agent.description}"
+
+    def ended(self, data: Mapping[str, Any]) -> str:
+        number, steps = self.of(data["session"]).number, data["steps"]
+        del self.running[data["session"]]
+        outcome = {"completed": "done", "aborted": "interrupted"}.get(data["outcome"])
+        outcome = outcome or f"stopped ({data['outcome']})"
+        return f"  [{number}] {outcome} after {steps} step{'s' * (steps != 1)}"
+
+    def forget(self) -> None:
+        self.running.clear()
+        self._numbered = 0
 
 
 class Progress:

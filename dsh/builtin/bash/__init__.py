@@ -10,10 +10,9 @@ from typing import Annotated, Any
 from dsh import Context, Sensitive, TextBlock, ToolCall, ToolError, ToolOutput, define_tool
 from dsh.builtin.bash import notes
 from dsh.builtin.jobs import Jobs, render_job
-from dsh.builtin.sandbox import Sandbox
-from dsh.builtin.sandbox.git import STOPPED
-from dsh.builtin.sandbox.paths import find_program
-from dsh.builtin.sandbox.variables import withheld
+from dsh.builtin.sandbox import Sandbox, withheld_variables
+from dsh.builtin.shared.git import STOPPED
+from dsh.builtin.shared.paths import find_program
 
 inject = ["permissions", "prompt", "tools"]
 
@@ -141,7 +140,7 @@ def apply(ctx: Context, config: Config) -> None:
 
 
 def _about_variables(passed: Collection[str]) -> str:
-    names = ", ".join(withheld(passed, confined=True))
+    names = ", ".join(withheld_variables(passed, confined=True))
     return names and (
         f"These variables of the user's hold secrets, and are unset in the sandbox: {names}. If a "
         "command needs one, do not let it fall back to a default: run it with outsideSandbox, or "

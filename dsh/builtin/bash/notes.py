@@ -4,7 +4,7 @@ import json
 import re
 from typing import NamedTuple
 
-from dsh.builtin.sandbox.git import STOPPED
+from dsh.builtin.shared.git import STOPPED
 
 _DENIAL = (
     r"(?i:read-only file system|permission denied|operation not permitted|resource busy"

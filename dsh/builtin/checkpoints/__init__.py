@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from dsh import Agent, Commands, Context, DshError, Event, Next, Sensitive, Session, ToolCall
-from dsh.builtin.checkpoints.limits import Config
+from dsh.builtin.checkpoints.config import Config
 
 if TYPE_CHECKING:
-    from dsh.builtin.checkpoints.recording import Recording
+    from dsh.builtin.checkpoints.recorder import Recording
     from dsh.builtin.checkpoints.undo import Undone
 
 __all__ = ["Config", "apply", "inject"]
@@ -43,8 +43,7 @@ class Checkpoints:
         only_reads = getattr(ctx.get("permissions"), "only_reads", lambda call: False)
         if call.session is None or only_reads(call):
             return await next()
-        from dsh.builtin.checkpoints.gate import covered
-        from dsh.builtin.checkpoints.recording import Recording
+        from dsh.builtin.checkpoints.recorder import Recording, covered
 
         # What an agent's agent does is part of the turn that started it, and is undone with that.
         turn = [call.session, *(x for x in call.session.lineage() if x.history.in_turn)][-1]

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from dsh.builtin.checkpoints.entries import Change, facts, parents
+from dsh.builtin.checkpoints.heartbeat import Call, is_held, last_beat, running_calls
 from dsh.builtin.checkpoints.history import JOB, UNSURE
-from dsh.builtin.checkpoints.pulse import Call, is_held, last_beat, running_calls
 from dsh.builtin.checkpoints.store import Event, Store, Turn
 
 

@@ -8,10 +8,10 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from dsh.builtin.checkpoints.config import Config
 from dsh.builtin.checkpoints.entries import parents
-from dsh.builtin.checkpoints.limits import Config
 from dsh.builtin.checkpoints.repository import Repository
-from dsh.builtin.files import ignoring
+from dsh.builtin.shared import gitignore
 
 _CACHE_NAME = re.compile(
     r"node_modules|bower_components|__pycache__|__pypackages__|.+\.egg-info|\.(venv|tox|nox|hypothesis"
@@ -37,7 +37,7 @@ _MOST_PARTS, _FEW_TRACKED = 10, 5
 class Coverage:
     def __init__(self, workspace: Path, repository: Repository, config: Config) -> None:
         self._workspace, self._repository, self._config = workspace, repository, config
-        self._rules: dict[str, list[ignoring.Rule]] = {}
+        self._rules: dict[str, list[gitignore.Rule]] = {}
 
     def looks_like_cache(self, directory: str) -> bool:
         """Whether it is an environment, a cache or build output, by its name or its contents."""
@@ -109,7 +109,7 @@ class Coverage:
     def _is_ignored(self, directory: str) -> bool:
         """By a rule about it, and not merely for lying in an ignored directory."""
         path, above = self._workspace / directory, parents(directory)
-        if ignoring.ignores_its_content(path, ignoring.rules_of(path)):
+        if gitignore.ignores_its_content(path, gitignore.rules_of(path)):
             return True
         for parent in above:
             if os.path.lexists(self._workspace / parent / ".git"):
@@ -120,9 +120,9 @@ class Coverage:
 
     def _has_rule(self, directory: str) -> bool:
         rules = self._rules_in(os.path.dirname(directory))
-        return ignoring.is_ignored(str(self._workspace / directory), True, rules)
+        return gitignore.is_ignored(str(self._workspace / directory), True, rules)
 
-    def _rules_in(self, directory: str) -> list[ignoring.Rule]:
+    def _rules_in(self, directory: str) -> list[gitignore.Rule]:
         if directory not in self._rules:
             path = self._workspace / directory
             if os.path.lexists(path / ".git"):  # a repository of its own, with rules of its own
@@ -130,8 +130,8 @@ class Coverage:
             elif directory:
                 above = self._rules_in(os.path.dirname(directory))
             else:
-                above = ignoring.inherited_rules(path, path)
-            self._rules[directory] = above + ignoring.rules_of(path)
+                above = gitignore.inherited_rules(path, path)
+            self._rules[directory] = above + gitignore.rules_of(path)
         return self._rules[directory]
 
     @cached_property

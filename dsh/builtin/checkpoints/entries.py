@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dsh.builtin.files.disk import parent_of
+from dsh.builtin.shared.disk import parent_of
 
 DRAFT = ".dsh-undo.tmp"
 CACHE = "cache"

@@ -6,8 +6,8 @@ import sqlite3
 
 from dsh.builtin.checkpoints.coverage import has_cache_name
 from dsh.builtin.checkpoints.entries import CACHE, Change, Entry
+from dsh.builtin.checkpoints.heartbeat import Call, is_held
 from dsh.builtin.checkpoints.history import UNGUARDED
-from dsh.builtin.checkpoints.pulse import Call, is_held
 from dsh.builtin.checkpoints.store import Event, Store, Turn
 
 # A file's time comes from a coarser clock than a call's.

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from dsh.builtin.checkpoints import watch
+from dsh.builtin.checkpoints import stat_index
 from dsh.builtin.checkpoints.store import Store
-from dsh.builtin.files.ignoring import git_directory, tree_above
-from dsh.builtin.sandbox.git import ask_git, start_git
+from dsh.builtin.shared.git import ask_git, start_git
+from dsh.builtin.shared.paths import git_directory, tree_above
 
 
 class Repository:
@@ -40,7 +40,7 @@ class Repository:
         A file whose size differs from this went through a filter, such as LFS or a change of line
         ends. One that is only staged is left out, since `git gc` may drop it.
         """
-        touched = watch.touched(self._git / "index", self._tree, self._workspace, store)
+        touched = stat_index.touched(self._git / "index", self._tree, self._workspace, store)
         if touched is None:
             return {}
         index = self._listed("ls-files", "--stage", "-v")

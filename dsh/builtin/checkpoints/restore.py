@@ -10,7 +10,7 @@ from pathlib import Path
 
 from dsh.builtin.checkpoints.entries import DRAFT, Entry, facts, parents
 from dsh.builtin.checkpoints.plan import Plan
-from dsh.builtin.files.disk import parent_of
+from dsh.builtin.shared.disk import parent_of
 
 Source = Callable[[str, Entry], bytes | Path]
 """Gives the content for a path, or a file that has it."""

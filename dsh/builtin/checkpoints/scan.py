@@ -11,12 +11,12 @@ from functools import cached_property
 from pathlib import Path
 
 from dsh import DshError, show
-from dsh.builtin.checkpoints import entries, watch
-from dsh.builtin.checkpoints.collect import make_room
+from dsh.builtin.checkpoints import entries, stat_index
+from dsh.builtin.checkpoints.config import Config
 from dsh.builtin.checkpoints.coverage import Coverage, directory_bytes
 from dsh.builtin.checkpoints.entries import CACHE, DRAFT, Change, Entry, parents, same
-from dsh.builtin.checkpoints.limits import Config
 from dsh.builtin.checkpoints.repository import Repository
+from dsh.builtin.checkpoints.retention import make_room
 from dsh.builtin.checkpoints.store import Directory, Listing, Store
 
 # Some file systems, and git, keep times in whole seconds, or in twos.
@@ -87,9 +87,11 @@ class Scan:
     def _look_around(self) -> set[str] | None:
         """Load the known directories. Returns those with a touched file, if git can tell."""
         is_usual = self._way is None and not self._distrusts and not self._limits_changed
-        index = watch.current(self._store) if is_usual else None
+        index = stat_index.current(self._store) if is_usual else None
         with ThreadPoolExecutor(1) as pool:  # git looks at the files, and we at the directories
-            touched = pool.submit(watch.touched_directories, index, self._workspace, self._store)
+            touched = pool.submit(
+                stat_index.touched_directories, index, self._workspace, self._store
+            )
             self._known = self._store.directories()
             for path in filter(None, self._known):
                 self._inside[path.rpartition("/")[0]].append(path)
@@ -294,11 +296,11 @@ class Scan:
             for path, (entry, files) in self._found.items()
             if entry.settled and all(file.settled for file in files.values())
         }
-        if sum(map(len, ready.values())) < WORTH_WATCHING or not watch.works(self._workspace):
+        if sum(map(len, ready.values())) < WORTH_WATCHING or not stat_index.works(self._workspace):
             return
         listings = ready | {path: self._store.listing(path) for path in present - {*self._found}}
         listed = (_by_path(path, files).items() for path, files in listings.items())
-        watch.write(self._store, dict(itertools.chain.from_iterable(listed)))
+        stat_index.write(self._store, dict(itertools.chain.from_iterable(listed)))
         self._store.watch(ready)
 
     def _check_stop(self) -> None:

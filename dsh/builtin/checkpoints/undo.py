@@ -10,7 +10,7 @@ from typing import NamedTuple
 from dsh import Context, DshError, Session, warn
 from dsh.builtin.checkpoints import entries
 from dsh.builtin.checkpoints.attribution import attribute, close_killed_turns, killed_turns
-from dsh.builtin.checkpoints.collect import UNDONE
+from dsh.builtin.checkpoints.config import KEPT_DAYS, Config
 from dsh.builtin.checkpoints.entries import Entry
 from dsh.builtin.checkpoints.history import (
     UNGUARDED,
@@ -19,12 +19,12 @@ from dsh.builtin.checkpoints.history import (
     history_of,
     needed_contents,
 )
-from dsh.builtin.checkpoints.limits import KEPT_DAYS, Config
 from dsh.builtin.checkpoints.plan import LeftOut, Plan, fit, plan_undo
-from dsh.builtin.checkpoints.recording import FAILURES
+from dsh.builtin.checkpoints.recorder import FAILURES
 from dsh.builtin.checkpoints.report import caveats, file_lines, listed, shown
 from dsh.builtin.checkpoints.repository import Repository
 from dsh.builtin.checkpoints.restore import Source, restore
+from dsh.builtin.checkpoints.retention import UNDONE
 from dsh.builtin.checkpoints.scan import Scan
 from dsh.builtin.checkpoints.store import DATABASE, Store, Turn, opened, place_of
 from dsh.builtin.jobs import Jobs

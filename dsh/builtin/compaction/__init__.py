@@ -30,8 +30,8 @@ from dsh.builtin.compaction.meter import FULL, Meter, weigh_tools
 from dsh.builtin.compaction.windows import MIN_WINDOW, Windows, is_overflow
 
 if TYPE_CHECKING:
-    from dsh.builtin.compaction.compact import Job, Reason
     from dsh.builtin.compaction.header import Header
+    from dsh.builtin.compaction.job import Job, Reason
 
 wants = ["agents", "commands", "llm"]
 
@@ -187,7 +187,7 @@ class Compaction:
         return meter.header < before
 
     def _job(self, agent: Agent, reason: Reason, focus: str = "") -> Job:
-        from dsh.builtin.compaction.compact import Job
+        from dsh.builtin.compaction.job import Job
 
         return Job(self._ctx, agent, self._meter(agent), self._windows, self._refit, reason, focus)
 

@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Callable
 
-from dsh import Agent, Context, Prompt, Tools, redact, warn
-from dsh.builtin.compaction.cutting import cut_text, fair_share, set_aside
+from dsh import Agent, Context, Prompt, Tools, redact
+from dsh.builtin.compaction.cuts import cut_text, fair_share, set_aside
 from dsh.builtin.compaction.meter import Meter, weigh_tools
+from dsh.builtin.shared.messages import Warnings
 
 _HINT = "for it to have all, choose a model with a larger window"
 
@@ -13,7 +14,7 @@ _HINT = "for it to have all, choose a model with a larger window"
 class Header:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
-        self._reported: set[str] = set()
+        self._warnings = Warnings()
 
     def fewer_tools(self, tools: Tools, size: int) -> Tools:
         """Without the largest tools of the plugins whose tools take most."""
@@ -27,7 +28,7 @@ class Header:
             name = max((x for x in sizes if owners[x] == owner), key=sizes.__getitem__)
             by_owner[owner] -= sizes.pop(name)
         lost = Counter(owner for name, owner in owners.items() if name not in sizes)
-        self._warn(
+        self._warnings.once(
             "the tools do not fit the model's window, so it goes without "
             + ", ".join(f"{count} of {owner}" for owner, count in lost.items()),
             "disable the plugins that you do not need, or choose a model with a larger window",
@@ -57,13 +58,10 @@ class Header:
             if len(part.encode()) > share:
                 own: Callable[[int], str] | None = getattr(sections[name], "shortened", None)
                 text = text.replace(part, own(share) if own else cut(part, share), 1)
-                self._warn(f"the prompt's section {name!r} is cut to fit the model's window", _HINT)
+                self._warnings.once(
+                    f"the prompt's section {name!r} is cut to fit the model's window", _HINT
+                )
         if len(text.encode()) > size:
-            self._warn("the system prompt is cut to fit the model's window", _HINT)
+            self._warnings.once("the system prompt is cut to fit the model's window", _HINT)
             return cut(text, size)
         return text
-
-    def _warn(self, message: str, hint: str) -> None:
-        if message not in self._reported:
-            self._reported.add(message)
-            warn(message, hint)

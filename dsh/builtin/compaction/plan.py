@@ -5,7 +5,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from dsh import Message, TextBlock
-from dsh.builtin.compaction.cutting import SMALLEST, cut_message, fair_share
+from dsh.builtin.compaction.cuts import SMALLEST, cut_message, fair_share
 from dsh.builtin.compaction.meter import FULL, weigh
 
 ORIGIN = "compaction"

@@ -1,5 +1,6 @@
 """What `write` and `edit` share: check that the file is as it was read, replace it, say how."""
 
+import io
 import os
 import re
 import threading
@@ -9,10 +10,9 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from dsh import Context, TextBlock, ToolCall, ToolError
-from dsh.builtin.files import disk
-from dsh.builtin.files.diff import unified_diff
-from dsh.builtin.files.seen import MAX_CHANGED_BYTES, now, seen, version
+from dsh import Context, TextBlock, ToolCall, ToolError, cut_end
+from dsh.builtin.files.read_log import MAX_CHANGED_BYTES, now, seen, version
+from dsh.builtin.shared import disk
 
 BOM = "\ufeff"
 SCHEMA = {"type": "object", "required": ["path", "diff"]}
@@ -22,6 +22,9 @@ _ONE_AT_A_TIME = threading.Lock()
 
 
 Revise = Callable[[str | None], str]
+
+
+MAX_CHARS, MAX_COMPARED_LINES, CONTEXT = 20_000, 2000, 3
 
 
 def change(ctx: Context, call: ToolCall, revise: Revise) -> dict[str, Any]:
@@ -130,3 +133,37 @@ def with_line_ends(new: str, old: str, usual: str) -> str:
         ends.setdefault(line, []).append(end)
     *lines, last = re.split(r"\r?\n", new)
     return "".join(line + (ends[line].pop() if ends.get(line) else usual) for line in lines) + last
+
+
+def unified_diff(name: str, before: str | None, after: str) -> str:
+    import difflib
+
+    old, new = (io.StringIO(text, newline=None).readlines() for text in (before or "", after))
+    # difflib is quadratic, so it gets only a window, which starts at the first difference.
+    skipped = max(0, _shared(old, new) - CONTEXT)
+    old, new = old[skipped:], new[skipped:]
+    if (same_end := _shared(old[CONTEXT:][::-1], new[CONTEXT:][::-1]) - CONTEXT) > 0:
+        old, new = old[:-same_end], new[:-same_end]
+    cut = max(len(old), len(new)) > MAX_COMPARED_LINES
+
+    hunks = [""]
+    source = "/dev/null" if before is None else name
+    for line in difflib.unified_diff(
+        old[:MAX_COMPARED_LINES], new[:MAX_COMPARED_LINES], source, name, n=CONTEXT
+    ):
+        if line.startswith("@@"):
+            hunks.append(re.sub(r"(?<=[-+])\d+", lambda start: str(int(start[0]) + skipped), line))
+        else:
+            hunks[-1] += line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
+    if cut and len(hunks) > 2:
+        hunks.pop()  # the window's edge can look like a change
+    text = "".join(hunks)
+    if cut or len(text) > MAX_CHARS:
+        return cut_end(text[:MAX_CHARS]).removesuffix("\n") + "\n[diff cut]\n"
+    return text
+
+
+def _shared(old: list[str], new: list[str]) -> int:
+    """How many lines are the same at the start."""
+    differing = (n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
+    return next(differing, min(len(old), len(new)))

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from dsh import Context, Next, ToolCall, add_witness
-from dsh.builtin.sandbox.git import start_git
-from dsh.builtin.sandbox.paths import stamp
+from dsh.builtin.shared.git import start_git
+from dsh.builtin.shared.paths import stamp
 
 # Beyond these, a value stays hidden: git's search slows with each one.
 _MAX_VALUES, _MAX_SECONDS = 500, 10

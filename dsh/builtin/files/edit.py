@@ -78,7 +78,7 @@ def _as_read(text: str) -> str:
 def _find(text: str, old: str, every: bool) -> list[int]:
     starts, at = [], text.find(old)
     if at < 0:
-        from dsh.builtin.files.nearest import why_absent
+        from dsh.builtin.files.mismatch import why_absent
 
         raise ToolError(f"old_string is not in the file; {why_absent(text, old)}")
     if not every and (second := text.find(old, at + 1)) >= 0:  # which may overlap the first

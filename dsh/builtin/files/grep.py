@@ -19,10 +19,10 @@ from dsh import (
     is_secret_file,
     redact,
 )
-from dsh.builtin.files.disk import open_regular
 from dsh.builtin.files.lines import SHOWN_CHARS
+from dsh.builtin.files.read_log import MAX_CHANGED_BYTES
 from dsh.builtin.files.search import PATH, Config, listing, search
-from dsh.builtin.files.seen import MAX_CHANGED_BYTES
+from dsh.builtin.shared.disk import open_regular
 
 inject = ["permissions", "tools"]
 

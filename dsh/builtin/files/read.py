@@ -1,7 +1,10 @@
 """`tool-read`: a window of a text file's lines."""
 
+import base64
+import errno
 import io
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -20,16 +23,24 @@ from dsh import (
     redact,
 )
 from dsh.builtin.files import committed
-from dsh.builtin.files.disk import open_regular
-from dsh.builtin.files.images import read_image
 from dsh.builtin.files.lines import CUT, MAX_LINE_CHARS, MAX_OUTPUT_CHARS, numbered_lines
-from dsh.builtin.files.seen import MAX_CHANGED_BYTES, now, seen, version
+from dsh.builtin.files.read_log import MAX_CHANGED_BYTES, now, seen, version
+from dsh.builtin.shared.disk import open_regular
 
 inject = ["permissions", "tools"]
 
 DEFAULT_LINES = 2000
 # Of a larger file, unless it is one of secrets, only the lines that are shown are redacted.
 _MASKED_BYTES = 2**20
+
+
+MAX_BYTES = 5 << 20
+_SIGNATURES = {
+    "image/png": rb"\x89PNG\r\n\x1a\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a(?s:.{0,6}?)[\x00-\x08\x80-\xff]",  # not a text that starts so
+    "image/webp": rb"RIFF(?s:....)WEBP",
+}
 
 
 def apply(ctx: Context) -> None:
@@ -116,3 +127,15 @@ def _render(args: Any, value: Mapping[str, Any]) -> list[TextBlock | ImageBlock]
     if value["nextOffset"]:
         lines.append(f"[output cut: the file goes on; read on with offset {value['nextOffset']}]")
     return [TextBlock("\n".join(lines) or "(the file is empty)")]
+
+
+def read_image(file: BinaryIO) -> dict[str, str] | None:
+    """Its media type and its base64; None, with the file at its start, if it is no image."""
+    start = file.read(16)
+    file.seek(0)
+    kind = next((kind for kind, mark in _SIGNATURES.items() if re.match(mark, start)), None)
+    if kind is None:
+        return None
+    if len(data := file.read(MAX_BYTES + 1)) > MAX_BYTES:
+        raise OSError(errno.EFBIG, f"it is an image over {MAX_BYTES >> 20} MiB; scale a copy down")
+    return {"mediaType": kind, "data": base64.b64encode(data).decode()}

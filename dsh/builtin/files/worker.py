@@ -6,17 +6,23 @@ import re
 import signal
 import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dsh.builtin.files.disk import open_regular
 from dsh.builtin.files.lines import MAX_OUTPUT_CHARS, SHOWN_CHARS, numbered_lines
-from dsh.builtin.files.patterns import compile_glob
-from dsh.builtin.files.walk import walk
+from dsh.builtin.shared.disk import open_regular
+from dsh.builtin.shared.gitignore import (
+    ignores_its_content,
+    inherited_rules,
+    is_ignored,
+    rules_of,
+    translate,
+)
 
 SEARCHED_CHARS = 1 << 24
+MAX_ALTERNATIVES = 256
 # So much goes with each side of a long line's match. It is redacted first, and then cut.
 _MARGIN = 2048
 
@@ -82,3 +88,41 @@ def _matches(
                 yield find(number, text) | {"context": True}
             elif context:
                 before.append((number, text[:_MARGIN]))
+
+
+def walk(root: Path, workspace: Path, skipped: Collection[str]) -> Iterator[str]:
+    """Absolute paths. `root` itself is searched even if it is ignored: the caller named it."""
+    unruled = root != workspace and ignores_its_content(root, rules_of(root))
+    pending = [(str(root), True, inherited_rules(root, workspace))]
+    while pending:
+        path, is_directory, rules = pending.pop()
+        if not is_directory:
+            yield path
+            continue
+        with suppress(OSError), os.scandir(path) as listing:
+            found = {entry.name: entry for entry in listing}
+            if found.pop(".git", None):  # a repository of its own, with rules of its own
+                rules = rules_of(Path(path))
+            elif ".gitignore" in found and not (unruled and path == str(root)):
+                rules = rules + rules_of(Path(path))
+            for _, entry in sorted(found.items(), reverse=True):
+                is_directory = entry.is_dir(follow_symlinks=False)
+                if entry.path not in skipped and not is_ignored(entry.path, is_directory, rules):
+                    pending.append((entry.path, is_directory, rules))
+
+
+def compile_glob(pattern: str) -> re.Pattern[str]:
+    """As `translate`, with `{a,b}` for alternatives."""
+    # Models also copy a name such as app/[id], and list patterns with commas.
+    listed = re.split(r", ?", pattern) if "{" not in pattern and "[" not in pattern else []
+    done, pending = [], [*{pattern, re.sub(r"(?<!\\)\[", r"\\[", pattern), *listed}]
+    for each in pending:
+        if group := re.search(r"(?<!\\)\{([^{}]*,[^{}]*)\}", each):
+            pending += [
+                each[: group.start()] + x + each[group.end() :] for x in group[1].split(",")
+            ]
+        else:
+            done.append(translate(each.removeprefix(".") if each.startswith("./") else each))
+        if len(pending) > MAX_ALTERNATIVES:
+            raise re.error("it has too many alternatives")
+    return re.compile("|".join(done))

@@ -16,7 +16,7 @@ from dsh.builtin.files.change import (
     with_line_ends,
 )
 from dsh.builtin.files.lines import MAX_LINE_CHARS
-from dsh.builtin.files.seen import first_unseen
+from dsh.builtin.files.read_log import first_unseen
 
 inject = ["permissions", "tools"]
 

@@ -9,7 +9,7 @@ from typing import Any
 from dsh import Agent, Commands, Context, DshError, TextBlock, ToolCall, ToolOutput, define_tool
 from dsh.builtin.jobs.table import Job, Jobs
 
-__all__ = ["Jobs", "apply", "inject", "render_job", "wants"]
+__all__ = ["Jobs", "render_job"]
 
 inject = ["tools"]
 wants = ["commands", "sandbox"]

@@ -1,13 +1,12 @@
 """The `jobs` service: the commands that run in the background, by the first agent's session."""
 
 import asyncio
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from dsh import Agent, Context, DshError, Next, Session, ToolCall, ToolError
-from dsh.builtin.jobs.earlier import WITH_DSH, notice_of_lost_jobs, title
+from dsh import Agent, Context, DshError, Event, Next, Session, ToolCall, ToolError
 
 if TYPE_CHECKING:
     from dsh import Background
@@ -15,6 +14,10 @@ if TYPE_CHECKING:
 MAX_RUNNING, MAX_KEPT = 16, 64
 # Long enough to catch a command that fails at once, and for most servers to open their port.
 FIRST_SECONDS = 1
+
+
+WITH_DSH = "stopped with dsh"
+_NOTICE = "[dsh has been restarted, which ended these jobs: "
 
 
 @dataclass
@@ -151,3 +154,23 @@ class Jobs:
             with suppress(DshError):  # the session may have been closed
                 stopped = bool(job.stopped or job.process.lapse)
                 root.append("job/end", {"job_id": job.id, "status": job.status, "stopped": stopped})
+
+
+def notice_of_lost_jobs(events: Iterable[Event]) -> str | None:
+    """None if there are none, or the log has the notice already."""
+    lost: dict[str, str] = {}
+    for event in events:
+        match event.type, event.data:
+            case "job/start", {"job_id": str(job_id), "command": str(command)}:
+                lost[job_id] = title(command)
+            case "job/end", {"job_id": str(job_id), "status": status} if status != WITH_DSH:
+                lost.pop(job_id, None)
+            case "user/message", {"origin": "plugin", "content": [{"text": str(text)}]}:
+                lost = {} if text.startswith(_NOTICE) else lost
+    listed = ", ".join(f"{job_id} ({command})" for job_id, command in lost.items())
+    return f"{_NOTICE}{listed}. Start again any that you need.]" if lost else None
+
+
+def title(command: str) -> str:
+    words = " ".join(command.split())
+    return words if len(words) <= 80 else f"{words[:80].rpartition(' ')[0]} …"

@@ -9,11 +9,21 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dsh import Agent, Commands, Context, Disposer, Event, PromptCommand, Session, warn
-from dsh.builtin.skills.folders import Candidate, Folder, candidates, plugin_folders
+from dsh import Agent, Commands, Context, Disposer, DshError, Event, PromptCommand, Session
+from dsh.builtin.shared.messages import Warnings
+from dsh.builtin.skills.folders import (
+    AgentFile,
+    Candidate,
+    Folder,
+    agent_candidates,
+    candidates,
+    plugin_folders,
+)
 
 if TYPE_CHECKING:
     from dsh.builtin.skills.catalog import Skill
+
+__all__ = ["AgentFile", "agent_files"]
 
 inject = ["prompt", "tools"]
 wants = ["commands"]
@@ -41,7 +51,7 @@ class Skills:
             Folder("workspace", ctx.workspace, [_SHARED], links="to skills"),
             Folder("user", Path.home(), [_SHARED], links="anywhere"),
         ]
-        self._reported: set[str] = set()
+        self._warnings = Warnings()
         self._withdraw_tool: Disposer | None = None
         # By task, since agents may start their turns side by side.
         self._starting: ContextVar[Session | None] = ContextVar("starting", default=None)
@@ -56,9 +66,7 @@ class Skills:
 
         skills, problems = read_all(found, Secrets(self._ctx))
         for problem in problems:
-            if problem.message not in self._reported:
-                self._reported.add(problem.message)
-                warn(problem.message, problem.hint)
+            self._warnings.once(problem.message, problem.hint)
         return skills
 
     def begin_turn(self, session: Session, event: Event) -> None:
@@ -110,6 +118,16 @@ class Skills:
         agents = self._ctx.get("agents")
         agent = agents.of(self._starting.get()) if agents else None
         return (agent or self._ctx).tools.owners().get("skill") == self._ctx.owner
+
+
+def agent_files(ctx: Context) -> tuple[list[AgentFile], list[DshError]]:
+    """Read the files in plugins' `agents/`. Return the good files, and an error for each other."""
+    found = [each for folder in plugin_folders(ctx) for each in agent_candidates(folder)]
+    if not found:
+        return [], []
+    from dsh.builtin.skills.agents import read_agent_files
+
+    return read_agent_files(ctx, found)
 
 
 def apply(ctx: Context, config: Config) -> None:

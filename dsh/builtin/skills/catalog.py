@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dsh import Context, DshError, read_skill
-from dsh.builtin.permissions.stores import Stores
+from dsh.builtin.sandbox import credential_stores
 from dsh.builtin.skills.folders import Candidate, usable
 
 MAX_FILES = 5000
@@ -28,8 +28,7 @@ class Secrets:
     """The credential stores, looked for once however many paths are asked about."""
 
     def __init__(self, ctx: Context) -> None:
-        stores = getattr(ctx.get("permissions"), "stores", None)
-        self._stores: Stores = stores or Stores(ctx.home, ctx.workspace, (), ())
+        self._stores = credential_stores(ctx)
         self._starts = tuple(f"{path}/".casefold() for path in self._stores.hidden())
 
     def store_of(self, path: str) -> str | None:

@@ -3,12 +3,12 @@
 import os
 import re
 import stat
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import reduce
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from dsh import Context, CustomEvent
+from dsh import Context, CustomEvent, Session
 
 MAX_COMMAND_DEPTH = 4
 GATHER = CustomEvent("dsh-skills/gather")
@@ -48,6 +48,21 @@ class Candidate(NamedTuple):
     """For a command, the subdirectories that it lies in."""
 
 
+class AgentFile(NamedTuple):
+    """A Markdown file that describes a kind of subagent."""
+
+    names: list[str]
+    """The shortest first."""
+    file_name: str
+    """The name under which `plugin add` lists it."""
+    description: str
+    fields: Mapping[str, str]
+    path: str
+    folder: Folder
+    instructions: Callable[[Session], str]
+    """Given the parent's session, returns the file's text with its placeholders filled in."""
+
+
 def usable(name: str) -> str:
     """A directory's or a plugin's name, fit to be part of a command's."""
     return re.sub(r"[^\w-]+", "-", name.lower()).strip("-_")
@@ -69,7 +84,7 @@ def candidates(folder: Folder) -> Iterator[Candidate]:
             yield from find(folder, *place)
 
 
-def agent_files(folder: Folder) -> Iterator[Candidate]:
+def agent_candidates(folder: Folder) -> Iterator[Candidate]:
     for place in _existing(folder, folder.agents):
         yield from _commands(folder, *place)
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import repeat
 
-from dsh import printable
+from dsh.builtin.shared.messages import list_entry
 from dsh.builtin.skills.catalog import Skill, named
 
 MAX_MATCHES = 30
@@ -31,7 +31,7 @@ def prompt_section(skills: Sequence[Skill], limit: int) -> str:
     chars = next(fitting, 0)
     lines = []
     for name, text in entries:
-        entry = line(name, text, chars)
+        entry = list_entry(name, text, chars)
         if (room := room - len(entry) - 1) < 0:
             break
         lines.append(entry)
@@ -51,18 +51,9 @@ def matches(skills: Sequence[Skill], query: str) -> list[str]:
         if score or not words:
             scored.append((score, names[0], skill.description))
     scored.sort(key=lambda each: -each[0])
-    lines = [line(name, text, _DESCRIPTION_CHARS[0]) for _, name, text in scored[:MAX_MATCHES]]
+    lines = [
+        list_entry(name, text, _DESCRIPTION_CHARS[0]) for _, name, text in scored[:MAX_MATCHES]
+    ]
     if len(scored) > MAX_MATCHES:
         lines.append(f"[{len(scored) - MAX_MATCHES:,} more match; search for other words]")
     return lines
-
-
-def line(name: str, description: str, chars: int) -> str:
-    if not chars:
-        return f"- {name}"
-    text = description[: chars + 1]
-    text = text if text.isprintable() else printable(text)
-    if len(text) > chars:
-        # At a space, where there is one: half a secret would not be known, and so not redacted.
-        text = f"{text[: chars - 1].rsplit(' ', 1)[0]}…"
-    return f"- {name}: {text}"

@@ -6,7 +6,7 @@ import asyncio
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from dsh import (
@@ -21,10 +21,8 @@ from dsh import (
     ToolOutput,
     define_tool,
 )
-from dsh.builtin.skills.folders import agent_files, plugin_folders
-
-if TYPE_CHECKING:
-    from dsh.builtin.subagents.kinds import Kind
+from dsh.builtin.shared.messages import Warnings
+from dsh.builtin.skills import AgentFile, agent_files
 
 inject = ["prompt", "tools"]
 wants = ["agents"]
@@ -66,7 +64,7 @@ class Subagents:
         self._ctx, self._config = ctx, config
         self._children: WeakKeyDictionary[Session, _Children] = WeakKeyDictionary()
         self._roles: dict[Agent, str] = {}
-        self._reported: set[str] = set()
+        self._warnings = Warnings()
         self._has_kinds = False
         self._withdraw_tool = self._register()
 
@@ -89,20 +87,23 @@ class Subagents:
             raise ToolError("a subagent needs a parent, and this call is not part of a turn")
         kind = None
         if name := args.get("kind", "").strip().lower():
-            from dsh.builtin.subagents.kinds import choose
+            from dsh.builtin.subagents.kinds import choose, warn_of_unknown_tools
 
-            kind = choose(name, self._kinds())
-        if kind:
-            kind.report_unmatched(list(self._ctx.tools.owners()), self._reported)
+            if kind := choose(name, self._kinds()):
+                warn_of_unknown_tools(kind, list(self._ctx.tools.owners()), self._warnings)
         self._admit(parent.session)
         async with self._children_of(parent.session).slots:
             return await self._run(parent, kind, call)
 
-    async def _run(self, parent: Agent, kind: Kind | None, call: ToolCall) -> dict[str, Any]:
+    async def _run(self, parent: Agent, kind: AgentFile | None, call: ToolCall) -> dict[str, Any]:
         may_nest = len(parent.session.lineage()) < self._config.max_depth
         tools = [name for name in parent.tools.owners() if name != TOOL or may_nest]
-        role = f"{_ROLE}\n\n{kind.instructions(self._ctx, parent.session)}" if kind else _ROLE
-        child = self._ctx.agents.create(tools=kind.narrow(tools) if kind else tools, parent=parent)
+        role = _ROLE
+        if kind:
+            from dsh.builtin.subagents.kinds import tools_for
+
+            role, tools = f"{_ROLE}\n\n{kind.instructions(parent.session)}", tools_for(kind, tools)
+        child = self._ctx.agents.create(tools=tools, parent=parent)
         session, outcome = child.session, "aborted"
         link = {"call_id": call.id, "session": session.id}
         self._roles[child] = role
@@ -138,14 +139,12 @@ class Subagents:
         fresh = _Children(asyncio.Semaphore(self._config.max_parallel))
         return self._children.setdefault(session, fresh)
 
-    def _kinds(self) -> list[Kind]:
+    def _kinds(self) -> list[AgentFile]:
         """Read anew at each use, as skills are."""
-        files = [file for folder in plugin_folders(self._ctx) for file in agent_files(folder)]
-        if not files:
-            return []
-        from dsh.builtin.subagents.kinds import read_kinds
-
-        return read_kinds(self._ctx, files, self._reported)
+        kinds, problems = agent_files(self._ctx)
+        for problem in problems:
+            self._warnings.once(f"a kind of subagent is left out: {problem.message}", problem.hint)
+        return kinds
 
     def _register(self) -> Disposer:
         kind = {"kind": {"type": "string", "description": "Optional; see the system prompt."}}

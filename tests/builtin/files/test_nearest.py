@@ -1,6 +1,6 @@
 import pytest
 
-from dsh.builtin.files.nearest import why_absent
+from dsh.builtin.files.mismatch import why_absent
 from tests.builtin.sandbox.support import put
 
 SPACE, NBSP = "U+0020 SPACE", "U+00A0 NO-BREAK SPACE"

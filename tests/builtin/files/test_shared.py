@@ -6,7 +6,7 @@ import os
 
 import pytest
 
-from dsh.builtin.files import disk
+from dsh.builtin.shared import disk
 from tests.builtin.files.test_change import edit, known
 from tests.builtin.sandbox.support import put, repository
 from tests.support.cli import Dsh

@@ -14,8 +14,8 @@ WAIT = "touch src/started; until [ -e src/go ]; do sleep 0.01; done"
 def start(confined, monkeypatch):
     """Returns a function that starts a job, which runs the command after `src/go` appears."""
     monkeypatch.setattr(table, "FIRST_SECONDS", 0.01)
-    monkeypatch.setattr("dsh.builtin.sandbox.view.PAUSE_SECONDS", 0.01)
-    monkeypatch.setattr("dsh.builtin.sandbox.view.REST", 0)
+    monkeypatch.setattr("dsh.builtin.sandbox.runner.monitor.PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr("dsh.builtin.sandbox.runner.monitor.REST", 0)
     repository(confined.workspace)
 
     def started(command="true", **config):

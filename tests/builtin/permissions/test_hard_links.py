@@ -5,10 +5,10 @@ import time
 
 import pytest
 
-from dsh.builtin.permissions import hard_links
-from dsh.builtin.permissions.hard_links import HardLinks
-from dsh.builtin.permissions.survey import Survey
-from dsh.builtin.sandbox.paths import FEW_PATHS, MAX_PATHS, at_most
+from dsh.builtin.sandbox.protected import hard_links
+from dsh.builtin.sandbox.protected.hard_links import HardLinks
+from dsh.builtin.sandbox.protected.walk import Survey
+from dsh.builtin.shared.paths import FEW_PATHS, MAX_PATHS, at_most
 from tests.builtin.sandbox.support import put, repository
 
 

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from dsh import define_tool
-from dsh.builtin.permissions.shell import every_command
+from dsh.builtin.sandbox.permissions.shell import every_command
 from tests.builtin.sandbox.support import git, put, python, repository
 
 

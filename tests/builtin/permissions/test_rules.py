@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from dsh import Always, DshError
-from dsh.builtin.permissions.rules import GIT, NETWORK, OUTSIDE, question
-from dsh.builtin.permissions.shell import simple_commands
+from dsh.builtin.sandbox.permissions.command_rules import GIT, NETWORK, OUTSIDE, question
+from dsh.builtin.sandbox.permissions.shell import simple_commands
 from tests.builtin.sandbox.support import put
 
 RULES = {GIT: [["git", "add"], ["git", "commit"]]}

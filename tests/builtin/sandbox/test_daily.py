@@ -10,7 +10,7 @@ import sys
 import pytest
 from uv import find_uv_bin
 
-from dsh.builtin.sandbox.fixes import fix
+from dsh.builtin.sandbox.backends.bubblewrap import fix
 from tests.builtin.sandbox.support import need, put, python
 
 TALK = """

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from dsh.builtin.sandbox import git_data
-from dsh.builtin.sandbox.git_journal import Journal, hold
+from dsh.builtin.sandbox.git_writes import data as git_data
+from dsh.builtin.sandbox.git_writes.journal import Journal, hold
 from tests.builtin.sandbox.support import git, put
 from tests.builtin.sandbox.test_asking import ME
 

@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from dsh.builtin.sandbox.contract import Grant, Launch
-from dsh.builtin.sandbox.seatbelt import Seatbelt
+from dsh.builtin.sandbox.backends.seatbelt import Seatbelt
+from dsh.builtin.sandbox.grant import Grant, Launch
 from tests.builtin.sandbox.support import need, put, python
 
 

@@ -165,7 +165,7 @@ from __future__ import annotations
 import sys, dataclasses
 from typing import Annotated
 from dsh import Sensitive
-from dsh.builtin import permissions
+from dsh.builtin.sandbox import permissions
 from dsh.core.kernel.config import build_config
 from dsh.core.kernel.marks import marks_of
 

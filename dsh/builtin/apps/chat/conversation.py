@@ -17,18 +17,20 @@ from dsh import (
     ToolCall,
     printable,
     report_error,
+    warn,
 )
 from dsh.builtin.apps.cells import clip
 from dsh.builtin.apps.chat.activity import FRAME_SECONDS, activity, fullness, running_jobs
-from dsh.builtin.apps.chat.commands import ChatCommands
+from dsh.builtin.apps.chat.commands import KEYS, ChatCommands
+from dsh.builtin.apps.chat.input_queue import Waiting, is_message, is_shell
 from dsh.builtin.apps.chat.keyboard import Keyboard
-from dsh.builtin.apps.chat.opening import greet, warn_of_sandbox
 from dsh.builtin.apps.chat.questions import Answer, Questions
 from dsh.builtin.apps.chat.shell import Shell
 from dsh.builtin.apps.chat.transcript import Row, Transcript
-from dsh.builtin.apps.chat.waiting import Waiting, is_message, is_shell
 from dsh.builtin.apps.progress import Progress
-from dsh.builtin.apps.screen import BOLD, DIM, YELLOW
+from dsh.builtin.apps.results import todo_lines
+from dsh.builtin.apps.screen import BOLD, DIM, YELLOW, Screen
+from dsh.builtin.todos import todos_in
 
 ECHOED_LINES = 10
 
@@ -192,3 +194,30 @@ class Conversation:
             subagent = self._progress.subagents.of(call.session.id)
             asker = f"subagent [{subagent.number}] {subagent.description}"
         return await self._questions.ask(call, question, asker)
+
+
+def greet(ctx: Context, agent: Agent, screen: Screen) -> None:
+    screen.line("dsh chat with {}/{}".format(*agent.model) + f" in {ctx.workspace}", BOLD)
+    screen.wrapped("", f"{KEYS} /help lists the commands.", DIM)
+    _recap(agent.session, screen)
+
+
+def warn_of_sandbox(ctx: Context) -> None:
+    # The row may be off, or a plugin of the user's may have a service of its own by that name.
+    if trouble := getattr(ctx.get("sandbox"), "trouble", lambda: None)():
+        warn(trouble.message, trouble.hint)
+
+
+def _recap(session: Session, screen: Screen) -> None:
+    messages = session.messages
+    asked = next((x for x in reversed(messages) if x.role == "user" and not x.origin), None)
+    if asked is None:
+        return
+    screen.line(f"\nResumed {session.id} after turn {session.history.turns}:", DIM)
+    screen.clipped(f"> {asked.text}", DIM)
+    if (last := next(x for x in reversed(messages) if not x.origin)).role == "assistant":
+        screen.line(last.text, DIM)
+    todos = todos_in(session.latest("todo/write")) or []
+    if any(todo["status"] != "completed" for todo in todos):
+        for text, _ in todo_lines(todos):
+            screen.clipped(f"  {text}", DIM)

@@ -3,26 +3,36 @@
 import asyncio
 import contextlib
 import os
+import signal
+import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Protocol, TextIO
+from typing import Any, Protocol, TextIO
 
 from prompt_toolkit import PromptSession
+from prompt_toolkit.application import Application
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 from prompt_toolkit.filters import Condition, is_searching
+from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.history import FileHistory
 from prompt_toolkit.input import create_input
 from prompt_toolkit.key_binding import KeyBindings
 from prompt_toolkit.keys import Keys
 from prompt_toolkit.layout.processors import TabsProcessor
+from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.shortcuts import CompleteStyle
 
 from dsh import redact
-from dsh.builtin.apps.chat.drawing import Drawing, Terminal
 from dsh.builtin.apps.chat.transcript import Row, Transcript
-from dsh.builtin.apps.chat.watchdog import while_blocked
+from dsh.builtin.apps.screen import BOLD, CYAN, DIM, YELLOW
+
+_STYLES = {BOLD: "bold", DIM: "ansibrightblack", YELLOW: "ansiyellow", CYAN: "ansicyan"}
+
+
+BLOCKED_SECONDS = 1.0
+_SIGNAL = signal.SIGURG  # ignored by default, so one that comes late does no harm
 
 
 class Listener(Protocol):
@@ -162,3 +172,77 @@ class Keyboard:
             if task := asyncio.current_task():
                 task.cancel()
                 raise asyncio.CancelledError
+
+
+class Terminal(Vt100_Output):
+    """Sends each frame in one piece. In two, it would flicker, and a paste that came between
+    them would not be marked as one."""
+
+    in_frame = False
+
+    @property
+    def responds_to_cpr(self) -> bool:
+        return False  # only menus need the cursor's position, and a reply takes time
+
+    def flush(self) -> None:
+        if not self.in_frame:
+            super().flush()
+
+
+class Drawing:
+    def __init__(self, app: Application[Any], transcript: Transcript) -> None:
+        assert isinstance(app.output, Terminal)
+        self._app, self._terminal, self._transcript = app, app.output, transcript
+        app.min_redraw_interval = 0.03
+        app.before_render += self._begin
+        app.after_render += self._end
+        transcript.changed = app.invalidate
+
+    def prompt(self, above: Sequence[Row], prompt: Row) -> StyleAndTextTuples:
+        """The rows nearest to the prompt, as many as leave room for what is typed."""
+        typed = self._app.current_buffer.document.line_count
+        height = self._transcript.size.lines
+        room = max(height - 1 - min(typed + 1, height // 2), 1)
+        parts = [*((style, f"{row}\n") for style, row in above[-room:]), prompt]
+        styles = _STYLES if self._transcript.has_styles else {}
+        return [(styles.get(style, ""), text) for style, text in parts]
+
+    def flush(self) -> None:
+        """Write all that there is now, for when no frame will be drawn."""
+        if not self._terminal.in_frame:
+            self._transcript.end_line()
+            self._begin(self._app)
+            self._end(self._app)
+
+    def _begin(self, app: Application[Any]) -> None:
+        self._terminal.in_frame = True
+        if lines := self._transcript.take():
+            app.renderer.erase()
+            self._terminal.write_raw(lines)
+
+    def _end(self, app: Application[Any]) -> None:
+        self._terminal.in_frame = False
+        self._terminal.flush()
+
+
+@contextlib.contextmanager
+def while_blocked(act: Callable[[], None]) -> Iterator[None]:
+    """Call `act` on this thread, as a signal handler, for each second that the loop is stuck."""
+    loop, main, over = asyncio.get_running_loop(), threading.get_ident(), threading.Event()
+
+    def watch() -> None:
+        while not over.is_set():
+            turned = threading.Event()
+            loop.call_soon_threadsafe(turned.set)
+            while not over.wait(BLOCKED_SECONDS) and not turned.is_set():
+                signal.pthread_kill(main, _SIGNAL)
+
+    before = signal.signal(_SIGNAL, lambda number, frame: act())
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        signal.signal(_SIGNAL, before)
+        over.set()
+        watcher.join()

@@ -1,0 +1,278 @@
+"""One turn's checkpoint: a scan before and after each of its calls that may write."""
+
+import asyncio
+import os
+import shutil
+import sqlite3
+import subprocess
+import threading
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, nullcontext, suppress
+from pathlib import Path
+
+from dsh import Ask, Context, DshError, Event, Session, ToolCall, ToolError, warn
+from dsh.builtin.checkpoints.attribution import attribute, close_killed_turns
+from dsh.builtin.checkpoints.config import Config
+from dsh.builtin.checkpoints.entries import Change
+from dsh.builtin.checkpoints.heartbeat import Call, Pulse
+from dsh.builtin.checkpoints.history import COMMAND, FILE_TOOL, JOB, UNGUARDED
+from dsh.builtin.checkpoints.retention import collect
+from dsh.builtin.checkpoints.scan import Scan
+from dsh.builtin.checkpoints.store import Store, Turn, opened, place_of
+from dsh.builtin.shared.paths import few_enough, holds_home, within
+
+FAILURES = (DshError, OSError, sqlite3.Error, subprocess.TimeoutExpired)
+
+
+_FIX = "raise maxFileMib or maxStoreMib on the row 'checkpoints' to have it copied"
+
+
+class Recording:
+    def __init__(self, home: Path, workspace: Path, config: Config, session: Session) -> None:
+        self._place, self.workspace, self._config = place_of(home, workspace), workspace, config
+        asked = (x.text for x in reversed(session.messages) if x.role == "user" and not x.origin)
+        opening = next(asked, "").strip().partition("\n\n")[0]  # a skill's text follows its command
+        task = " ".join(opening[:200].split())[:60]
+        self._about = session.id, session.history.turns, task
+        self._lock = threading.Lock()  # scans run in threads, and subagents call side by side
+        self._announcing = threading.Lock()
+        self._ended = threading.Event()
+        self._open: tuple[Turn, Pulse] | None = None
+        self._calls: list[Call] = []
+        self._unscanned: list[Call] = []
+        """Calls that are over, and stay announced until a scan has found their changes."""
+        self._jobs: dict[str, tuple[int, str]] = {}
+        """For each running job, the last event before it, and the kind of call that started it."""
+        self._last_event = 0
+        self._made: set[str] = set()
+        self._uncopied: list[str] = []
+        self.problem: str | None = None
+        """Why a call of this turn has run with no checkpoint."""
+
+    def uncopied(self) -> list[Path]:
+        """What an undo could not put back, as of the last scan. The turn's own files need none."""
+        paths = [str(self.workspace / path) for path in self._uncopied if path not in self._made]
+        return list(map(Path, few_enough(paths)))
+
+    async def prepare(self, path: str | None) -> DshError | None:
+        """Copy one file, or the whole workspace. Returns the reason if that cannot be done."""
+        try:
+            await asyncio.to_thread(self._prepare, path)
+        except DshError as error:
+            return error
+        except FAILURES as error:
+            return DshError(_cause(error), f"free some space, or check {self._place}")
+        return None
+
+    @asynccontextmanager
+    async def during(self, call: Call) -> AsyncIterator[None]:
+        assert self._open
+        self._calls.append(call)
+        beating = asyncio.create_task(self._open[1].beat())
+        try:
+            self._announce()
+            yield
+        finally:
+            beating.cancel()
+            self._unscanned.append(call)
+            self._calls.remove(call)
+            await asyncio.shield(asyncio.to_thread(self._catch_up))
+
+    def note_job(self, event: Event) -> None:
+        """A job that runs to its end within the turn counts as a call. A server does not, or all
+        that the user saved while it ran would be taken for the turn's."""
+        job_id = event.data["job_id"]
+        if event.type == "job/start" and self._calls:
+            self._jobs[job_id] = self._last_event, self._calls[-1].kind
+        elif job_id in self._jobs and self._open:
+            after, kind = self._jobs[job_id]
+            with self._lock, suppress(*FAILURES):
+                if not event.data["stopped"]:
+                    with opened(self._place) as store:
+                        self._scan(store)
+                        store.relabel(self._open[0], after, JOB, kind)
+                del self._jobs[job_id]
+                self._announce()
+
+    def end(self) -> None:
+        self._ended.set()  # a scan that is still copying, for a call that was interrupted, stops
+        self._catch_up()
+        with self._lock:
+            if self._open is None and self.problem is None:
+                return
+            try:
+                with opened(self._place) as store:
+                    # With no checkpoint too, or an undo would take the turn before for the last.
+                    turn = self._open[0] if self._open else self._add_turn(store)
+                    if not self._unscanned:  # else it is left as if killed, for the next scan
+                        store.put_turn(turn._replace(state="closed", problem=self.problem))
+                        store.pulse_of(turn).unlink(missing_ok=True)
+                    collect(store, self._config)
+            except FAILURES as error:
+                if self._open:
+                    _warn_unrecorded(error)
+            finally:
+                if self._open:
+                    self._open[1].stop()
+                    self._open = None
+
+    def _prepare(self, path: str | None) -> None:
+        with self._lock:
+            if self._ended.is_set():
+                raise InterruptedError
+            if self._open is None:
+                self._discard_if_damaged()
+                with opened(self._place) as store:
+                    turn = self._add_turn(store)
+                    pulse = Pulse(store.pulse_of(turn))
+                self._open = turn, pulse
+            over = list(self._unscanned)
+            with opened(self._place) as store:
+                self._made -= self._scan(store, opening=True, only=None if over else path).keys()
+            self._forget(over)
+
+    def _catch_up(self) -> None:
+        """Find the changes of the calls that are over."""
+        with self._lock:
+            if not (over := list(self._unscanned)) or self._open is None:
+                return
+            try:
+                with opened(self._place) as store:
+                    changes = self._scan(store, only=over[0].path if len(over) == 1 else None)
+                self._forget(over)
+            except FAILURES as error:
+                _warn_unrecorded(error)
+                return
+            if all(call.kind == COMMAND for call in over):
+                self._made |= _made_from_nothing(changes)
+
+    def _scan(
+        self, store: Store, opening: bool = False, only: str | None = None
+    ) -> dict[str, Change]:
+        stop = self._ended if opening else None
+        changes = Scan(store, self.workspace, self._config, opening, only, stop).run()
+        attribute(store, self.workspace, changes)
+        if only is None:
+            close_killed_turns(store)
+        self._uncopied, self._last_event = store.uncopied(), store.last_event()
+        return changes
+
+    def _add_turn(self, store: Store) -> Turn:
+        store.set_fact("workspace", str(self.workspace))
+        store.set_fact("limits", vars(self._config))
+        return store.add_turn(*self._about)
+
+    def _forget(self, calls: list[Call]) -> None:
+        for call in calls:
+            self._unscanned.remove(call)
+        if calls:
+            self._announce()
+
+    def _announce(self) -> None:
+        with self._announcing:
+            if self._open:
+                jobs = [Call(JOB)] * bool(self._jobs)
+                self._open[1].announce([*self._calls, *self._unscanned, *jobs])
+
+    def _discard_if_damaged(self) -> None:
+        try:
+            with opened(self._place) as store:
+                store.turns()
+        except sqlite3.DatabaseError as error:
+            if type(error) is not sqlite3.DatabaseError:  # only locked, or the disk is full
+                raise
+            warn(f"earlier turns here can no longer be undone: {self._place} is damaged")
+            shutil.rmtree(self._place)
+
+
+def _made_from_nothing(changes: Mapping[str, Change]) -> set[str]:
+    """What a command made too large to copy. It may go on to change that without a question."""
+    if any(old and old.content is None and new is None for old, new in changes.values()):
+        return set()  # one of these may have been renamed
+    return {
+        path
+        for path, (old, new) in changes.items()
+        if new
+        and new.content is None
+        and (old is None or (old.is_covered and not old.is_directory))
+    }
+
+
+def _warn_unrecorded(error: BaseException) -> None:
+    message = f"the changes of this turn could not be recorded: {_cause(error)}"
+    warn(message, "mend that; `dsh session undo` then looks for them itself")
+
+
+def _cause(error: BaseException) -> str:
+    return (error.strerror if isinstance(error, OSError) else None) or str(error)
+
+
+@asynccontextmanager
+async def covered(ctx: Context, call: ToolCall, recording: Recording) -> AsyncIterator[None]:
+    running = await _admit(ctx, call, recording)
+    async with recording.during(running) if running else nullcontext():
+        yield
+
+
+async def _admit(ctx: Context, call: ToolCall, recording: Recording) -> Call | None:
+    """Make the checkpoint, and ask about what it lacks. None if the call is not to be recorded."""
+    workspace = recording.workspace
+    # Without dsh's own row, nothing is confined and no tool is known.
+    permissions = found if hasattr(found := ctx.get("permissions"), "hold") else None
+    asks = permissions is not None and permissions.mode(call.session) != "full-access"
+    target = permissions.target(call) if permissions and call.name in ("write", "edit") else None
+    if target and not within(target, workspace):
+        return None
+    if holds_home(workspace):  # it is read-only, so each write there has been asked about
+        message = "the workspace holds the whole home directory"
+        _go_without(recording, DshError(message, "start dsh in a project's directory"))
+        return None
+
+    path = str(target.relative_to(workspace)) if target and not _has_links(target) else None
+    wanted = [target] if target else permissions.asked_to_write(call) if permissions else []
+    failure = await recording.prepare(path)
+    released = [x for x in recording.uncopied() if any(_overlap(x, each) for each in wanted)]
+    if asks and released and not failure:
+        await _ask(ctx, call, _about_uncopied(released))
+        failure = await recording.prepare(path)  # the user may have saved files meanwhile
+    if failure:
+        if asks:
+            reason = f"this call could not be undone: {failure.message}; {failure.hint}"
+            await _ask(ctx, call, Ask(reason, ("changes while no checkpoint can be made",)))
+        _go_without(recording, failure)
+        return None
+
+    if permissions:
+        permissions.hold(recording.uncopied())
+    if path:
+        return Call(FILE_TOOL, path)
+    is_confined = permissions and (target or (call.name == "bash" and permissions.confines(call)))
+    return Call(COMMAND if is_confined and not released else UNGUARDED)
+
+
+def _has_links(file: Path) -> bool:
+    """If so, a file tool changes it under its other names too."""
+    return os.path.isfile(file) and file.stat().st_nlink > 1
+
+
+def _overlap(one: Path, other: Path) -> bool:
+    return within(one, other) or within(other, one)
+
+
+def _about_uncopied(paths: list[Path]) -> Ask:
+    more = f" and {len(paths) - 5:,} more" * (len(paths) > 5)
+    names = ", ".join(map(str, paths[:5])) + more
+    reason = f"undo keeps no copy of {names}, so a change there is final ({_FIX})"
+    return Ask(reason, tuple(f"changing {path} with no undo" for path in paths))
+
+
+async def _ask(ctx: Context, call: ToolCall, question: Ask) -> None:
+    if (approval := ctx.get("approval")) is None:
+        raise ToolError(f"{question.reason} (there is nobody to ask)", "DENIED")
+    await approval.require(call, question)
+
+
+def _go_without(recording: Recording, failure: DshError) -> None:
+    if recording.problem is None:
+        warn(f"this turn has no checkpoint, and cannot be undone: {failure.message}", failure.hint)
+        recording.problem = failure.message

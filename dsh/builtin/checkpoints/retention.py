@@ -1,0 +1,69 @@
+"""Keep checkpoints within their age and their size."""
+
+import itertools
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from dsh.builtin.checkpoints.config import KEPT_DAYS, Config
+from dsh.builtin.checkpoints.heartbeat import is_held
+from dsh.builtin.checkpoints.history import needed_contents
+from dsh.builtin.checkpoints.store import DATABASE, Store
+
+_DAY = 24 * 3600
+UNDONE = "undone"
+
+
+def make_room(store: Store, size: int, config: Config) -> bool:
+    """Give up the oldest turns until `size` more bytes fit. False if they cannot."""
+    room = (config.max_store_mib << 20) - size
+    if room < 0:
+        return False
+    while store.size() > room:
+        turns = [turn for turn in store.turns() if turn.state in ("closed", "undone")]
+        for turn in turns[: len(turns) // 2 + 1]:
+            store.drop_turn(turn)
+        _drop_unused_contents(store)
+        if not turns:
+            break
+    return store.size() <= room
+
+
+def collect(store: Store, config: Config) -> None:
+    """Drop this workspace's old turns once a day, and other workspaces' stores as need be."""
+    oldest = time.time() - KEPT_DAYS * _DAY
+    if (last := store.fact("collected")) is None or abs(time.time() - last) > _DAY:
+        for turn in store.turns():
+            if max(turn.began, turn.undone) < oldest * 10**9:
+                store.drop_turn(turn)
+        if last is not None:
+            _drop_unused_contents(store)
+        store.set_fact("collected", time.time())
+
+    for pulse in {*store.place.glob("*.running")} - {*map(store.pulse_of, store.turns("open"))}:
+        if not is_held(pulse):
+            pulse.unlink(missing_ok=True)
+
+    room = 2 * (config.max_store_mib << 20) - store.size()
+    for used, size, path in sorted(_others(store.place), reverse=True):
+        if used < oldest or size > room:
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            room -= size
+
+
+def _drop_unused_contents(store: Store) -> None:
+    needed = (needed_contents(store.events(turn)) for turn in store.turns())
+    store.drop_contents_except(itertools.chain.from_iterable(needed))
+
+
+def _others(place: Path) -> list[tuple[float, int, Path]]:
+    """The last use and the size of each other store, and of each undo's copies."""
+    found = []
+    for file in (*place.parent.glob(f"*/{DATABASE}"), *place.parent.glob(f"{UNDONE}/*/size")):
+        with suppress(OSError, ValueError):
+            if file.parent != place and not any(map(is_held, file.parent.glob("*.running"))):
+                size = int(file.read_text()) if file.name == "size" else file.stat().st_size
+                found.append((file.stat().st_mtime, size, file.parent))
+    return found

@@ -1,0 +1,214 @@
+"""The bubblewrap backend: a read-only view of the machine, in namespaces of its own."""
+
+import os
+import shlex
+import stat
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Final
+
+from dsh import DshError, Launch
+from dsh.builtin.sandbox.grant import GUARANTEES, Grant
+from dsh.builtin.sandbox.runner.process import OfThread
+from dsh.builtin.sandbox.syscalls import seccomp
+from dsh.builtin.sandbox.syscalls.broker import git_service, serving
+from dsh.builtin.sandbox.syscalls.sockets import OwnSockets
+from dsh.builtin.shared.paths import entries, find_program, mount_point, within
+
+# bwrap reports a death by signal N as the exit code 128 + N. This takes the place of its init
+# process, and writes the real wait status to a pipe.
+_INIT = """
+import _signal, posix, sys
+pipe, *argv = sys.argv[1:]
+posix.set_inheritable(int(pipe), False)
+ignored = _signal.SIGPIPE, _signal.SIGXFSZ
+child = posix.posix_spawnp(argv[0], argv, posix.environ, setsigdef=ignored)
+_signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+while (ended := posix.wait())[0] != child: pass
+posix.write(int(pipe), b"%d" % ended[1])
+posix._exit(0)
+"""
+
+
+INSTALL = "install the system's package `bubblewrap`, as with `sudo apt install bubblewrap`"
+_PROFILE = "abi <abi/4.0>, profile bwrap {} flags=(unconfined) {{ userns, }}"
+
+
+class Bubblewrap:
+    name = "bubblewrap"
+    means: Final = "mounts"
+    guarantees = [
+        *GUARANTEES,
+        "They have no network but a loopback of their own, and reach none of the machine's "
+        "Unix sockets.",
+        "They cannot see or signal other processes, and none outlives its call or job.",
+    ]
+    enclosed = ["They cannot see or signal other processes, nor learn the names of other files."]
+    advice = ""
+
+    def __init__(self, program: str, workspace: Path) -> None:
+        # One that is set-user-ID would lose its privilege under a filter, or in a user namespace.
+        self.writes_git = self._is_plain = not os.stat(program).st_mode & stat.S_ISUID
+        self._workspace, self._sockets = workspace, OwnSockets()
+        self._base = [
+            program,
+            *("--unshare-pid", "--unshare-ipc", "--die-with-parent", "--as-pid-1"),
+            *("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--cap-drop", "ALL"),
+        ]
+        if os.geteuid() == 0:  # root often works in a checkout that another user owns
+            self._base += ["--cap-add", "CAP_DAC_OVERRIDE"]
+
+    def probe(self) -> None:
+        """Containers and AppArmor often deny an installed bwrap its namespaces."""
+        try:
+            probe = [*self._base, "--unshare-net", "/bin/sh", "-c", ":"]
+            subprocess.run(probe, env={}, capture_output=True, timeout=10, check=True)
+        except subprocess.CalledProcessError as error:
+            said = " ".join(os.fsdecode(error.stderr).split()) or f"exit code {error.returncode}"
+            raise DshError(f"bubblewrap cannot start ({said})", fix(self._base[0])) from None
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise DshError(f"bubblewrap cannot start ({error})", INSTALL) from None
+
+    def loopback(self, stack: ExitStack) -> Callable[[], None] | None:
+        from dsh.builtin.sandbox.backends.loopback import Loopback
+
+        try:
+            join = stack.enter_context(Loopback(self._base[0])).join
+            probe = [*self._base, "/bin/sh", "-c", ":"]
+            subprocess.run(probe, env={}, capture_output=True, check=True, preexec_fn=join)
+        except (OSError, subprocess.SubprocessError):
+            return None
+        return join
+
+    @contextmanager
+    def confine(self, command: Launch, grant: Grant) -> Iterator[Launch]:
+        argv = [*self._base, *["--unshare-net"] * (not grant.network and not grant.join_network)]
+        # bwrap itself runs unconfined, so it must load no library from the workspace.
+        env = dict(command.env)
+        for name in [name for name in env if name.startswith("LD_")]:
+            argv += ["--setenv", name, env.pop(name)]
+        if any(within(each, self._workspace) for each in grant.sealed):
+            env["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1"  # a sealed directory is one of its own
+
+        unix = grant.own_sockets and self._is_plain and self._sockets.works
+        rules = seccomp.isolation(seccomp.INTERNET, unix)
+        (program, program_in), (report, report_in) = os.pipe(), os.pipe()
+
+        def status(returncode: int) -> int | None:
+            try:
+                return os.waitstatus_to_exitcode(int(os.read(report, 16)))
+            except (BlockingIOError, ValueError):
+                return returncode if returncode < 0 else None
+
+        passed = [program, report_in]
+        try:
+            argv += _view(grant, passed)
+            with open(program_in, "wb") as pipe:
+                pipe.write(seccomp.compile_filter(rules))
+            os.set_blocking(report, False)
+            argv += ["--seccomp", str(program), "--chdir", str(command.cwd), "--"]
+            argv += [os.path.realpath(sys.executable), "-ISc", _INIT, str(report_in), *command.argv]
+            with self._preparation(grant, unix) as prepare:
+                yield Launch(argv, Path("/"), env, [*command.pass_fds, *passed], prepare, status)
+        finally:
+            for descriptor in (report, *passed):
+                os.close(descriptor)
+
+    @contextmanager
+    def _preparation(self, grant: Grant, unix: bool) -> Iterator[Callable[[], None]]:
+        """What must happen before bwrap starts, which can neither join a network nor broker."""
+        with ExitStack() as stack:
+            services = [*grant.observers, *git_service(grant, self._workspace, stack)]
+            services += [self._sockets.service(grant, not grant.network)] if unix else []
+            install = stack.enter_context(serving(services)) if services else None
+
+            def prepare() -> None:
+                for step in filter(None, [grant.join_network, install]):
+                    step()
+
+            yield prepare if grant.join_network or grant.git else OfThread(prepare)
+
+
+def _view(grant: Grant, passed: list[int]) -> list[str]:
+    """The mounts, the outermost first, since each covers what was beneath it.
+
+    An empty directory or file takes the place of a hidden one: tools take those in their stride.
+    A sealed directory is an empty one too, with a mount for each of its entries.
+    """
+    ways = {path: "--ro-bind" if readable else "hide" for path, readable in grant.reading()}
+    mounts = _mounts(grant.workspace, grant.protected) if grant.workspace else {}
+    for path in filter(grant.readable(), mounts):
+        ways[path] = "--bind" if mounts[path] else "--ro-bind"
+    for directory in grant.sealed:
+        # One that cannot be examined, such as a dead network mount, would fail the start.
+        shown = filter(os.path.lexists, directory.iterdir())
+        ways = dict.fromkeys(shown, "--ro-bind-try") | ways | {directory: "hide"}
+    words, covers = [], []
+    for path, way in sorted((ways | dict.fromkeys(grant.writable(), "--bind")).items()):
+        if way != "hide":
+            is_link = path.is_symlink()
+            words += ["--symlink", os.readlink(path)] if is_link else [way, str(path)]
+            words.append(str(path))
+        elif path.is_dir():
+            words += ["--tmpfs", str(path)]
+            covers += ["--remount-ro", str(path)]  # last, so that mount points can be made in it
+        elif path in grant.stand_ins:
+            passed.append(os.memfd_create("stand-in"))
+            os.pwrite(passed[-1], grant.stand_ins[path], 0)
+            words += ["--ro-bind-data", str(passed[-1]), str(path)]
+        elif grant.hides_names:  # a device cannot be opened here, so a plugin gets an error
+            words += ["--ro-bind", os.devnull, str(path)]
+        else:
+            passed.append(os.open(os.devnull, os.O_RDONLY))
+            words += ["--ro-bind-data", str(passed[-1]), str(path)]
+    return words + covers
+
+
+def _mounts(workspace: Path, protected: Sequence[Path]) -> dict[Path, bool]:
+    """The paths to mount on themselves, and whether each is writable."""
+    mounts = {workspace: True}
+    for path in protected:
+        held = mount_point(path)
+        mounts[held] = False
+        # A mount point cannot be renamed, so nothing on the way can be swapped for a copy.
+        writable = [parent for parent in held.parents if within(parent, workspace)]
+        if held != path:  # nothing can be mounted there, so grant only its neighbours
+            writable += entries(held)
+        mounts = dict.fromkeys(writable, True) | mounts
+    return mounts
+
+
+def find(workspace: Path) -> Bubblewrap | None:
+    """Raises if it could work here, and the user can do something about it."""
+    if not seccomp.supported():
+        return None
+    if (program := find_program("bwrap", workspace)) is None:
+        raise DshError("bubblewrap is not installed", INSTALL)
+    return Bubblewrap(program, workspace)
+
+
+def fix(program: str, settings: Path = Path("/proc/sys")) -> str:
+    """By the kernel's setting that is in the way, since bwrap's own words seldom name it."""
+
+    def setting(name: str) -> str | None:
+        with suppress(OSError):
+            return (settings / name.replace(".", "/")).read_text().strip()
+        return None
+
+    if setting("kernel.apparmor_restrict_unprivileged_userns") == "1":
+        profile = shlex.quote(_PROFILE.format(f'"{os.path.realpath(program)}"'))
+        return (
+            f"AppArmor denies it namespaces; allow them with: echo {profile} | sudo tee "
+            "/etc/apparmor.d/bwrap && sudo apparmor_parser -r /etc/apparmor.d/bwrap"
+        )
+    for name, value in ("kernel.unprivileged_userns_clone", 1), ("user.max_user_namespaces", 15000):
+        if setting(name) == "0":
+            return f"user namespaces are off; turn them on with: sudo sysctl -w {name}={value}"
+    return (
+        "it needs user namespaces, which a container may deny; Docker allows them with "
+        "--security-opt seccomp=unconfined --security-opt apparmor=unconfined "
+        "--security-opt systempaths=unconfined"
+    )

@@ -1,0 +1,190 @@
+"""What each mode lets a call read and write without asking."""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from dsh import Context
+from dsh.builtin.sandbox.grant import Grant
+from dsh.builtin.sandbox.permissions.modes import Mode
+from dsh.builtin.sandbox.permissions.project_rules import ProjectRules
+from dsh.builtin.sandbox.protected.config_tokens import configs_with_tokens
+from dsh.builtin.sandbox.protected.git_paths import GitPaths
+from dsh.builtin.sandbox.protected.hard_links import HardLinks
+from dsh.builtin.sandbox.protected.stores import Stores
+from dsh.builtin.sandbox.protected.walk import EXAMPLES, Found, Listing, Survey
+from dsh.builtin.shared.paths import holds_home, route, within
+
+_LOADED = "is code or configuration that dsh loads"
+_LINKED = "holds files that are hard-linked to others outside the workspace"
+_HELD = "is too large for undo to copy"
+_PROC = Path("/proc")
+
+
+class Sources(NamedTuple):
+    """What the sessions' policies share, since it is costly to learn."""
+
+    survey: Survey
+    git: GitPaths
+    stores: Stores
+    links: HardLinks
+    project: ProjectRules
+    held: list[Path]
+    """What undo has no copy of. A command must ask for it by name."""
+
+
+class Policy:
+    """The rules of one session."""
+
+    def __init__(self, ctx: Context, mode: Mode, temp: Path, sources: Sources) -> None:
+        self._ctx = ctx
+        self._survey, self._git, self._stores, self._links, self._project, self._held = sources
+        self._workspace = ctx.workspace.resolve()
+        self._holds_home = holds_home(self._workspace)
+        self._granted: dict[Path, Survey] = {}
+        self.mode, self.temp = mode, temp
+
+    def unreadable(self) -> list[Path]:
+        """What a search must pass over."""
+        stores = [] if self.mode == "full-access" else [*self._stores.hidden(), _PROC]
+        return [*stores, *self._project.paths(hidden=True)]
+
+    def against_reading(self, path: Path) -> str | None:
+        if within(path, _PROC):
+            return "/proc shows the secrets in the environment of processes"
+        store = self._stores.hides(path)
+        return store and f"{store} is hidden, as it may hold secrets (`allowRead` opens a path)"
+
+    def against_writing(self, path: Path) -> str | None:
+        if within(path, self.temp):
+            return None
+        if self.mode == "read-only":
+            return "the permission mode is read-only"
+        if not within(path, self._workspace):
+            return f"it is outside the workspace, {self._workspace}"
+        if ".git" in map(str.casefold, path.relative_to(self._workspace).parts):
+            return "git takes hooks and configuration from there"
+        if why := self._against_workspace({}):
+            return why
+        protected = self._protected(self._survey.look(), self._stores.hidden())
+        # A file in the place of a missing directory on the way is a change to it as well.
+        touched = (root for root in protected if within(path, root) or within(root, path))
+        return self._against_workspace(protected) or next(map(protected.get, touched), None)
+
+    def grant_to_read(self) -> Grant:
+        for name in ("keys", "sessions", "checkpoints"):  # only what exists can be hidden
+            (self._ctx.home / name).mkdir(mode=0o700, parents=True, exist_ok=True)
+        hidden = self.stores()
+        opened = [x for x in self._stores.opened() if any(within(x, each) for each in hidden)]
+        return Grant(self.temp, None, (), hidden, opened)
+
+    def held(self, asked: Collection[Path] = ()) -> list[Path]:
+        """What stays read-only for undo's sake, to a command that asked to write these paths."""
+        present = filter(os.path.lexists, self._held)
+        return [x for x in present if not any(within(x, y) or within(y, x) for y in asked)]
+
+    def grant(
+        self, is_own: Callable[[Path], bool] | None = None, asked: Collection[Path] = ()
+    ) -> tuple[Grant, str | None]:
+        """What a command may touch now, and the reason if that leaves out the workspace.
+        `is_own` tells the git directories that a running one made itself."""
+        reading = self.grant_to_read()
+        if why := self._against_workspace({}):
+            return reading, why
+        kept = [*reading.hidden, *self._project.for_sandbox(hidden=False)]
+        protected = self._protected(found := self._survey.look(), kept, is_own)
+        protected |= {x: f"{x} {_HELD}" for x in self.held(asked)}
+        if not self._against_workspace(protected):
+            # Only from commands: the file tools replace a file, and so leave its other names be.
+            protected |= {x: f"{x} {_LINKED}" for x in self._links.paths(found, protected)}
+        if why := self._against_workspace(protected):
+            return reading, why
+        outermost = [path for path in protected if protected.keys().isdisjoint(path.parents)]
+        return reading._replace(workspace=self._workspace, protected=outermost), None
+
+    def forget_links(self) -> None:
+        """Have the next grant look at every file, as that of a new process must."""
+        self._links.forget()
+
+    def stores(self) -> list[Path]:
+        """With the paths that the project's rules hide."""
+        return [*self._stores.hidden(), *self._project.for_sandbox(hidden=True)]
+
+    def store_places(self) -> list[Path]:
+        return self._stores.places()
+
+    def secret_files(self, granted: Iterable[Path]) -> list[Path]:
+        """Those of the workspace and of the `granted` directories, resolved, and the directories
+        that cannot be searched for them."""
+        listings = [] if self._holds_home else [*self._survey.own_directories()]
+        tops = list(filter(os.path.isdir, granted))
+        # Whoever grants a credential store, such as ~/.aws, means its files.
+        stores = tuple(f"{top}/" for top in tops if self._stores.hides(top))
+        inside = (each for top in tops for each in self._listings(top))
+        listings += [each for each in inside if not f"{each.path}/".startswith(stores)]
+        found: list[Path] = []
+        for listing in listings:
+            found += filter(os.path.isfile, listing.secret_files)
+            if listing.is_closed:
+                found.append(Path(listing.path))
+            elif listing.is_tree or listing.is_bare:
+                found += configs_with_tokens(listing.path + "/.git" * listing.is_tree)
+        real = dict.fromkeys(map(os.path.realpath, found))
+        return [Path(each) for each in real if not each.endswith(EXAMPLES)]
+
+    def _listings(self, top: Path) -> Iterator[Listing]:
+        if top not in self._granted:
+            self._granted[top] = Survey(top)
+        if not holds_home(top):
+            yield from self._granted[top].own_directories()
+            return
+        # A survey gives up early on a whole home, so each directory in that gets its own.
+        yield (first := next(self._granted[top].own_directories()))
+        for inner, _ in first.inside:
+            yield from self._listings(Path(inner))
+
+    def git_directories(self) -> list[Path]:
+        """Those whose data a command may ask to write."""
+        kept = [self._ctx.home, *self._ctx.trusted_paths, *self._stores.hidden()]
+        nested = [Path(x.path or "/") for x in self._survey.own_directories() if x.is_tree]
+        found = self._git.directories(nested)
+        return [each for each in found if not any(within(each, x.resolve()) for x in kept)]
+
+    def why_read_only(self) -> str | None:
+        """What keeps the whole workspace from being written, as far as dsh's own paths tell."""
+        paths = (each.resolve() for each in (self._ctx.home, *self._ctx.trusted_paths))
+        return self._against_workspace({x: f"{x} {_LOADED}" for x in paths})
+
+    def _against_workspace(self, protected: dict[Path, str]) -> str | None:
+        if self.mode == "read-only":
+            return "the permission mode is read-only"
+        if self._holds_home:
+            return (
+                "the workspace holds the whole home directory, whose start-up files run "
+                "unconfined (start dsh in a project's directory)"
+            )
+        return next((why for x, why in protected.items() if within(self._workspace, x)), None)
+
+    def _protected(
+        self, found: Found, hidden: Iterable[Path], is_own: Callable[[Path], bool] | None = None
+    ) -> dict[Path, str]:
+        """What later runs unconfined, as far as it meets the workspace, and why it is kept."""
+        home = self._ctx.home
+        kinds = {
+            "is part of DSH_HOME": [home, home / "patch.yml", home / "keys"],
+            "holds plugins' data": [self._ctx.data_root],
+            "is hidden, as it may hold secrets": hidden,
+            _LOADED: self._ctx.trusted_paths,
+            "holds the project's rules for what tools may do": self._project.files(),
+            "holds hooks or configuration for git": dict.fromkeys(
+                self._git.protected(found, is_own)
+            ),
+        }
+        return {
+            step: f"{step} {kind}"
+            for kind, paths in kinds.items()
+            for path in paths
+            for step in route(path)
+            if within(step, self._workspace) or within(self._workspace, step)
+        }

@@ -1,0 +1,1 @@
+"""Find the paths that commands may not read or may not write."""

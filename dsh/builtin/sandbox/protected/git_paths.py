@@ -1,0 +1,143 @@
+"""What git would later read as configuration, or run, for the repositories in a workspace."""
+
+import os
+import re
+import subprocess
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from dsh import ToolError
+from dsh.builtin.sandbox.git_writes.data import submodules
+from dsh.builtin.sandbox.protected.walk import Found
+from dsh.builtin.shared.git import ask_git
+from dsh.builtin.shared.paths import entries, within
+
+# As every version of the index spells them. A sparse one leaves out whole directories' entries.
+_SUBMODULE_MODE, _SPARSE = (0o160000).to_bytes(4), b"sdir"
+_MAX_INDEX_BYTES = 32 << 20
+
+
+class GitPaths:
+    def __init__(self, workspace: Path) -> None:
+        self._workspace = workspace
+        self._answers: dict[tuple[Path, str], tuple[object, str]] = {}
+
+    def protected(self, below: Found, is_exempt: Callable[[Path], bool] | None) -> Iterator[Path]:
+        """`is_exempt` is asked about each git directory."""
+        config_home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+        yield from (Path(os.path.expanduser("~/.gitconfig")), Path(config_home, "git", "config"))
+        above = [self._workspace, *self._workspace.parents]
+        yield from (each for each in below.bare if not (is_exempt and is_exempt(each)))
+        trees = [tree for tree in [*above, *below.trees] if os.path.lexists(tree / ".git")]
+        seen = set()
+        for tree in trees:
+            if (real := os.path.realpath(tree)) in seen:
+                continue
+            seen.add(real)
+            own = _pointer(tree / ".git", "gitdir: ") or tree / ".git"
+            if is_exempt and is_exempt(own):
+                continue
+            # All of it, not only hooks/ and config: a new `commondir` file redirects both, and
+            # a rebase's to-do list holds commands.
+            yield tree / ".git"
+            common = _pointer(own / "commondir", "") or own
+            # A worktree may lie inside its bare repository.
+            yield from (x for x in (own, common) if not within(tree, x.resolve()))
+            yield from _with_links(common / "hooks")
+            yield from self._configured(tree, own, common)
+            for module in self._submodules(tree, own):
+                if os.path.lexists(module / ".git"):
+                    trees.append(module)
+                else:  # `git status` would obey a repository that appeared here
+                    yield module
+
+    def directories(self, nested: list[Path]) -> list[Path]:
+        """Those of the workspace's repository and of the ones in it. A `.git` file may be an
+        earlier command's work, so one that names a repository elsewhere counts only if that
+        repository names it back."""
+        above = [x for x in (self._workspace, *self._workspace.parents) if (x / ".git").exists()]
+        near = [self._workspace, *(x / ".git" for x in above)]
+        found = set()
+        for tree in {*above[:1], *nested}:
+            own = (_pointer(tree / ".git", "gitdir: ") or tree / ".git").resolve()
+            back = _pointer(own / "gitdir", "")
+            is_worktree = back is not None and back.resolve() == tree / ".git"
+            if is_worktree and own.parent.name == "worktrees":
+                found |= {own, own.parent.parent}
+            elif any(within(own, each) for each in near):
+                found.add(own)
+        return sorted(each for each in found if (each / "HEAD").is_file())
+
+    def _configured(self, tree: Path, own: Path, common: Path) -> Iterator[Path]:
+        """Each file of configuration, included ones too, and the hooks that they point to."""
+        ask = partial(self._git, tree, own, "config", "--list", "--show-origin")
+        listing = self._kept(tree, common / "config", ask)
+        fields = listing.split("\0")
+        for origin, setting in dict.fromkeys(zip(fields[::2], fields[1::2], strict=False)):
+            key, _, value = setting.partition("\n")
+            file, value = tree / origin.removeprefix("file:"), os.path.expanduser(value)
+            if origin.startswith("file:"):
+                yield file
+            if value and re.fullmatch(r"include(if\..*)?\.path", key):
+                yield file.parent / value
+            elif value and key == "core.hookspath":
+                hooks = tree / value
+                yield from _with_links(hooks)
+                if hooks.name == "_":  # husky's stubs, which run their namesakes one level up
+                    yield hooks.parent
+            elif key == "core.fsmonitor" and "/" in value:
+                yield tree / value
+
+    def _submodules(self, tree: Path, own: Path) -> list[Path]:
+        """By the index, which is what git goes by, and to which no command can have added one."""
+
+        def ask() -> str:
+            return self._git(tree, own, "ls-files", "--stage") if _may_have_submodules(own) else ""
+
+        return [tree / name for name in sorted(submodules(self._kept(tree, own / "index", ask)))]
+
+    def _kept(self, tree: Path, source: Path, ask: Callable[[], str]) -> str:
+        """The answer, which is kept until `source` changes."""
+        try:
+            facts = source.stat()
+        except OSError:
+            return ""
+        key, stamp = (tree, source.name), (facts.st_ino, facts.st_ctime_ns, facts.st_size)
+        if key not in self._answers or self._answers[key][0] != stamp:
+            self._answers[key] = stamp, ask()
+        return self._answers[key][1]
+
+    def _git(self, tree: Path, own: Path, *args: str) -> str:
+        try:
+            return ask_git(tree, own, self._workspace, *args) or ""
+        except subprocess.TimeoutExpired:
+            raise ToolError(f"git did not answer in {tree}, so its hooks are unknown") from None
+
+
+def _may_have_submodules(git_directory: Path) -> bool:
+    """Most indexes show at a glance that they have none, which saves starting git."""
+    index = git_directory / "index"
+    with suppress(OSError):
+        is_split = any(name.startswith("sharedindex.") for name in os.listdir(git_directory))
+        if not is_split and index.is_file() and index.stat().st_size <= _MAX_INDEX_BYTES:
+            content = index.read_bytes()
+            return _SUBMODULE_MODE in content or _SPARSE in content
+    return True
+
+
+def _pointer(file: Path, prefix: str) -> Path | None:
+    """The directory that a file such as a worktree's `.git` names."""
+    if not os.path.isfile(file) or not os.access(file, os.R_OK):
+        return None
+    with open(file, "rb") as stream:
+        text = os.fsdecode(stream.readline(4096)).rstrip("\r\n")
+    named = text.startswith(prefix) and "\0" not in text and text.removeprefix(prefix)
+    return file.parent / named if named else None
+
+
+def _with_links(hooks: Path) -> list[Path]:
+    """A hook is often a link to a script in the working tree."""
+    names = os.listdir(hooks) if os.path.isdir(hooks) and os.access(hooks, os.R_OK) else []
+    return [hooks, *{hooks / name for name in names}.difference(entries(hooks))]

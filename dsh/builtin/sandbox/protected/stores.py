@@ -1,0 +1,151 @@
+"""Where credentials are kept on a user's machine, and which of those places are hidden."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from dsh import Context
+from dsh.builtin.shared.paths import within
+
+# A place starts at the home directory, or at the variable that it names. These hold text, whose
+# secrets dsh also reads, to redact them if a command prints one.
+_READABLE = """
+    .ssh .aws .azure .kube .oci .netrc .git-credentials .pgpass .my.cnf .s3cfg .boto .vault-token
+    .docker/config.json .npmrc .pypirc .gem/credentials .cargo/credentials .cargo/credentials.toml
+    .composer/auth.json .terraformrc .terraform.d/credentials.tfrc.json .databrickscfg
+    .claude/.credentials.json .codex/auth.json .gemini/oauth_creds.json .pi/agent/auth.json
+    $XDG_CONFIG_HOME/git/credentials $XDG_CONFIG_HOME/gh $XDG_CONFIG_HOME/hub
+    $XDG_CONFIG_HOME/glab-cli $XDG_CONFIG_HOME/doctl $XDG_CONFIG_HOME/rclone $XDG_CONFIG_HOME/sops
+    $XDG_CONFIG_HOME/containers/auth.json $XDG_CONFIG_HOME/composer/auth.json
+    $XDG_CONFIG_HOME/pypoetry/auth.toml $XDG_CONFIG_HOME/helm/registry
+    $XDG_CONFIG_HOME/github-copilot $XDG_CONFIG_HOME/io.datasette.llm/keys.json
+    $XDG_DATA_HOME/uv/credentials $XDG_RUNTIME_DIR/containers/auth.json
+    $AWS_SHARED_CREDENTIALS_FILE $AWS_WEB_IDENTITY_TOKEN_FILE $GOOGLE_APPLICATION_CREDENTIALS
+    $KUBECONFIG $NETRC $PGPASSFILE $GH_CONFIG_DIR $AZURE_CONFIG_DIR $DOCKER_CONFIG/config.json
+    $CARGO_HOME/credentials.toml $NPM_CONFIG_USERCONFIG $UV_CREDENTIALS_DIR
+    $LLM_USER_PATH/keys.json
+"""
+_OPAQUE = """
+    .gnupg .password-store .pki .mylogin.cnf .minikube .mozilla .thunderbird
+    .bash_history .zsh_history .zhistory .sh_history .history .python_history .node_repl_history
+    .psql_history .mysql_history .sqlite_history .rediscli_history .irb_history .viminfo
+    .claude/projects .codex/sessions snap/firefox snap/chromium .var/app/org.mozilla.firefox
+    .var/app/com.google.Chrome .var/app/org.chromium.Chromium
+    $XDG_CONFIG_HOME/gcloud $XDG_CONFIG_HOME/op $XDG_CONFIG_HOME/1Password $XDG_CONFIG_HOME/mozilla
+    $XDG_CONFIG_HOME/google-chrome $XDG_CONFIG_HOME/chromium $XDG_CONFIG_HOME/BraveSoftware
+    $XDG_CONFIG_HOME/microsoft-edge $XDG_CONFIG_HOME/vivaldi $XDG_CONFIG_HOME/opera
+    $XDG_DATA_HOME/keyrings $XDG_DATA_HOME/kwalletd $XDG_DATA_HOME/python_keyring
+    $XDG_DATA_HOME/fish/fish_history $XDG_DATA_HOME/atuin $XDG_CACHE_HOME/huggingface/token
+    $XDG_CACHE_HOME/huggingface/stored_tokens $HF_HOME/token $HF_HOME/stored_tokens
+    $GNUPGHOME $PASSWORD_STORE_DIR $CLOUDSDK_CONFIG $HISTFILE $ZDOTDIR/.zsh_history
+    Library/Keychains Library/Cookies Library/Safari
+"""
+_APPLICATIONS = (
+    *("Google/Chrome", "Chromium", "Firefox", "BraveSoftware", "Microsoft Edge"),
+    "io.datasette.llm/keys.json",
+)
+# Builds fail without these, so they stay readable, and only their secrets are redacted.
+_MIXED = """
+    .m2/settings.xml .gradle/gradle.properties .yarnrc.yml .bundle/config .pip/pip.conf
+    $XDG_CONFIG_HOME/pip/pip.conf $XDG_CONFIG_HOME/uv/uv.toml
+"""
+_DEFAULTS = {
+    "XDG_CONFIG_HOME": "~/.config",
+    "XDG_DATA_HOME": "~/.local/share",
+    "XDG_CACHE_HOME": "~/.cache",
+}
+_OF_DSH = ("keys", "sessions", "checkpoints", "chat-history")
+
+
+class Stores:
+    def __init__(
+        self, dsh_home: Path, workspace: Path, hide: Iterable[str], allow: Iterable[str]
+    ) -> None:
+        support = Path.home() / "Library/Application Support"
+        homes = {dsh_home, support / "dsh", *_places("$XDG_CONFIG_HOME/dsh")}
+        self._own = [home / name for home in homes for name in _OF_DSH]
+        self._readable = [*_places(_READABLE), *(workspace / _expanded(each) for each in hide)]
+        self._opaque = [*_places(_OPAQUE), *(support / each for each in _APPLICATIONS)]
+        self._allowed = [workspace / _expanded(each) for each in allow]
+        self._user = Path.home().resolve()
+        self.is_denied: Callable[[Path], bool] = lambda path: False
+        """Whether a rule of the project's keeps a path from being read."""
+
+    def opened(self) -> list[Path]:
+        return [Path(os.path.realpath(path)) for path in self._allowed]
+
+    def places(self) -> list[Path]:
+        """Where each store is, or would be if it were made, links resolved."""
+        found = {Path(os.path.realpath(x)) for x in (*self._own, *self._readable, *self._opaque)}
+        return [x for x in found.difference(self.opened()) if not within(self._user, x)]
+
+    def hidden(self) -> dict[Path, str]:
+        """The stores that exist now, links resolved, each with the name that it goes by."""
+        places = {path: str(path) for path in filter(_exists, self._own)}
+        for store in filter(_exists, (*self._readable, *self._opaque)):
+            # A dotfile manager leaves links in a store, and the real files somewhere else.
+            places |= dict.fromkeys((store, *_links_in(store)), str(store))
+        resolved = {Path(os.path.realpath(path)): name for path, name in places.items()}
+        opened = self.opened()
+        return {
+            path: name
+            for path, name in resolved.items()
+            # Not a history that leads to /dev/null, nor a variable that names the whole home.
+            if (os.path.isfile(path) or os.path.isdir(path))
+            and not within(self._user, path)
+            and path not in opened
+        }
+
+    def hides(self, path: Path) -> str | None:
+        """The store that a resolved path lies in. Of two rules, the one that is nearer wins."""
+        if self.is_denied(path):
+            return str(path)
+        rules = self.hidden() | dict.fromkeys(self.opened())
+        nearest = max(
+            (x for x in rules if within(path, x)), key=lambda x: len(x.parts), default=None
+        )
+        return rules[nearest] if nearest else None
+
+    def text_files(self) -> Iterator[Path]:
+        """The files whose secrets are to be redacted."""
+        for store in (*self._readable, *_places(_MIXED)):
+            yield from _in(store) or [store]
+
+
+def credential_stores(ctx: Context) -> Stores:
+    """Return the stores of the row `permissions`, or the default stores if that row is off."""
+    stores = getattr(ctx.get("permissions"), "stores", None)
+    return stores or Stores(ctx.home, ctx.workspace, (), ())
+
+
+def _expanded(text: str) -> str:
+    return os.path.expandvars(os.path.expanduser(text))
+
+
+def _places(table: str) -> Iterator[Path]:
+    for place in table.split():
+        if not place.startswith("$"):
+            yield Path.home() / place
+            continue
+        variable, _, rest = place[1:].partition("/")
+        named = os.environ.get(variable, "").split(os.pathsep)  # KUBECONFIG is a list
+        for start in filter(None, [*named, _DEFAULTS.get(variable)]):
+            yield Path(start).expanduser().absolute() / rest
+
+
+def _exists(path: Path) -> bool:
+    """Most places are empty, and this raises no exception to say so."""
+    return os.access(path, os.F_OK)
+
+
+def _links_in(store: Path) -> list[Path]:
+    with suppress(OSError), os.scandir(store) as found:
+        return [store / each.name for each in found if each.is_symlink()]
+    return []
+
+
+def _in(store: Path) -> list[Path]:
+    with suppress(OSError):
+        return [store / name for name in os.listdir(store)]
+    return []

@@ -1,0 +1,134 @@
+"""The one walk through a workspace, for its repositories, files of secrets and hard links.
+
+A directory is listed again only when it has changed, so a later walk costs a `stat` for each.
+"""
+
+import itertools
+import os
+import re
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from dsh import is_private_key, is_secret_file
+from dsh.builtin.shared.paths import holds_home, stamp
+
+# A whole home would take too long to go through, and commands cannot write in it.
+_DIRECTORIES_OF_A_HOME = 2000
+EXAMPLES = (".example", ".sample", ".template", ".dist", ".tmpl", ".md")
+# Where one of these is a link, an installer has linked all the packages around it to its store.
+_MANIFESTS = ("METADATA", "package.json")
+# Opening every file would slow the walk. It looks for a key's header under these names only.
+_MAY_BE_KEY = re.compile(r"key|rsa|ed25519|ssh|deploy|priv|id_|\.pem")
+
+
+class Listing:
+    """What a directory held when it was read."""
+
+    def __init__(self, top: str, path: str, packages: str, stamp: object) -> None:
+        self.path, self.stamp = path, stamp
+        self.packages = packages
+        """The directory of installed packages that this is, or lies in, if any."""
+        self.is_closed = False
+        """It cannot be read, and yet a command could reach into it."""
+        self.links: list[tuple[str, os.stat_result]] | None = None
+        """Its files that have several names, once somebody has looked."""
+        try:
+            with os.scandir(f"{path}/.") as found:  # the dot fails where files cannot be examined
+                entries = list(found)
+        except OSError:
+            entries, self.is_closed = [], _may_enter(path)
+        names = {each.name for each in entries}
+        self.is_tree = ".git" in names
+        self.is_bare = not self.is_tree and names >= {"HEAD", "objects", "refs"}
+        self.files = [each.name for each in entries if each.is_file(follow_symlinks=False)]
+        self.secret_files = [] if packages else secret_files(path, names, top)
+        manifests = (f"{path}/{x}" for x in _MANIFESTS if packages and x in names)
+        self.linked_manifests = list(filter(_has_other_names, manifests))
+        of_git = ("objects", "refs") if self.is_bare else (".git",)
+        inside = (x.name for x in entries if x.is_dir(follow_symlinks=False))
+        self.inside = [
+            (f"{path}/{name}", packages or _as_packages(path, name))
+            for name in sorted(inside)
+            if name not in of_git
+        ]
+
+    @cached_property
+    def private_keys(self) -> list[Path]:
+        """Under any name. Unlike `secret_files`, this opens each file that is not source code."""
+        paths = (f"{self.path}/{name}" for name in self.files if not self.packages)
+        return sorted(map(Path, filter(is_private_key, paths)))
+
+
+class Found(NamedTuple):
+    listings: list[Listing]
+    trees: list[Path]
+    bare: list[Path]
+    """Working trees of git, and bare repositories."""
+    linked_packages: set[str]
+    """Directories of packages that are linked to a store. They are not gone through."""
+
+
+class Survey:
+    def __init__(self, workspace: Path) -> None:
+        self._top = str(workspace).rstrip("/")
+        self._most = _DIRECTORIES_OF_A_HOME if holds_home(workspace) else None
+        self._known: dict[str, Listing] = {}
+
+    def look(self) -> Found:
+        linked: set[str] = set()
+        listings = list(self._walk(linked, in_packages=True))
+        self._known = {each.path: each for each in listings}
+        trees = [Path(each.path) for each in listings if each.is_tree]
+        return Found(listings, trees, [Path(x.path) for x in listings if x.is_bare], linked)
+
+    def own_directories(self) -> Iterator[Listing]:
+        """Not those of installed packages, whose keys and certificates are public."""
+        return itertools.islice(self._walk(set(), in_packages=False), self._most)
+
+    def _walk(self, linked: set[str], in_packages: bool) -> Iterator[Listing]:
+        """The shallowest first. `linked` gains the packages that need no more looking at."""
+        pending = [(self._top, "")]
+        for path, packages in pending:
+            if packages and (packages in linked or not in_packages):
+                continue
+            listing, now = self._known.get(path), stamp(path)
+            if listing is None or now is None or now != listing.stamp:
+                listing = self._known[path] = Listing(self._top, path, packages, now)
+            if packages and any(map(_has_other_names, listing.linked_manifests)):
+                linked.add(packages)
+            pending += listing.inside
+            yield listing
+
+
+def secret_files(
+    directory: str | Path, names: Collection[str], top: str | None = None
+) -> list[Path]:
+    """Those of `names` in `directory`, which lies in the project at `top`, or else is its root."""
+    place = "" if top is None else f"{directory}/"[len(top) + 1 :]
+    found = {name for name in names if is_secret_file(place + name)}
+    if _MAY_BE_KEY.search("/".join(names)):
+        suspects = filter(_MAY_BE_KEY.search, names)
+        found.update(name for name in suspects if is_private_key(f"{directory}/{name}"))
+    return [Path(directory or "/", name) for name in sorted(found)]
+
+
+def _as_packages(parent: str, name: str) -> str:
+    """Not node_modules itself, since tools keep their caches in it."""
+    holds_packages = name == "site-packages" or parent.endswith("/node_modules")
+    return f"{parent}/{name}" if holds_packages else ""
+
+
+def _has_other_names(file: str) -> bool:
+    with suppress(OSError):
+        return os.lstat(file).st_nlink > 1 and os.path.isfile(file)
+    return False
+
+
+def _may_enter(directory: str) -> bool:
+    """Whether a command could reach into a directory that cannot be read, if only by chmod."""
+    with suppress(OSError):
+        return os.lstat(directory).st_uid == os.geteuid() or os.access(directory, os.X_OK)
+    return False

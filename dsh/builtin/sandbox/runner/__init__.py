@@ -1,0 +1,219 @@
+"""`sandbox`: the service that runs a program with what the session's permissions grant it."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import signal
+import sys
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from dsh import (
+    Context,
+    DshError,
+    Launch,
+    ProcessResult,
+    Reach,
+    Sensitive,
+    Session,
+    ToolCall,
+    ToolError,
+)
+from dsh.builtin.sandbox.backends import Backends
+from dsh.builtin.sandbox.grant import Backend, Grant
+from dsh.builtin.sandbox.runner import process
+from dsh.builtin.sandbox.runner.environment import inherited_variables, tool_variables
+from dsh.builtin.sandbox.runner.process import Live
+from dsh.builtin.sandbox.runner.seals import sealed
+from dsh.builtin.shared.paths import holds_home
+
+if TYPE_CHECKING:
+    from dsh import Background, Enclosure
+    from dsh.builtin.sandbox.runner.monitor import View
+
+sensitive = Sensitive("commands run unconfined")
+_CHANGES = Sensitive("changes the sandbox", order=("auto",))
+_APART = "Later commands cannot connect to a port that it opens"
+
+
+@dataclass
+class Config:
+    backend: Annotated[
+        Literal["auto", "bubblewrap", "landlock", "sandbox-exec", "none"], _CHANGES
+    ] = "auto"
+    """What confines commands; `auto` takes the best that this machine has."""
+
+
+class Sandbox(Backends):
+    def __init__(self, ctx: Context, choice: str) -> None:
+        super().__init__(choice, ctx.workspace)
+        self._ctx = ctx
+        # By the first agent's session, from its first job on: until then no command needs one.
+        self._loopbacks: dict[Session | None, Callable[[], None] | None] = {}
+
+    async def run(
+        self,
+        by: ToolCall | Session,
+        argv: Sequence[str],
+        *,
+        cwd: str | Path = "",
+        env: Mapping[str, str] | None = None,
+        pass_env: Collection[str] = (),
+        timeout: float = 120,
+    ) -> ProcessResult:
+        call, backend, command = await self._judge(by, argv, cwd, pass_env)
+        live = self._live(lambda text: self._ctx.emit("tools/output", call, text))
+        with ExitStack() as held:
+            held.callback(live.stop)
+            grant = self._grant(call) if backend else None
+            launch = _confine(backend, grant, command, env, held)
+            try:
+                ending = await process.run(launch, timeout, live.add)
+            except asyncio.CancelledError:
+                call.printed.text = live.text()
+                raise
+        if ending.returncode is None and backend is not self.backend:  # nothing has run
+            return await self.run(by, argv, cwd=cwd, env=env, pass_env=pass_env, timeout=timeout)
+        return _result(ending, backend.name if backend else None)
+
+    async def start(
+        self,
+        by: ToolCall | Session,
+        argv: Sequence[str],
+        *,
+        cwd: str | Path = "",
+        env: Mapping[str, str] | None = None,
+        pass_env: Collection[str] = (),
+    ) -> Background:
+        from dsh.builtin.sandbox.runner.background import Running
+        from dsh.builtin.sandbox.runner.monitor import View
+        from dsh.builtin.sandbox.runner.own_repositories import OwnRepositories
+
+        call, backend, command = await self._judge(by, argv, cwd, pass_env)
+        backend = backend and self.backend  # a job gets no second try
+        notes = self._open_loopback(call, backend)
+        if sys.platform != "linux":
+            notes.append("A process that leaves its process group will outlive dsh.")
+        with ExitStack() as held:
+            if backend:
+                own = OwnRepositories()
+                grant = own.observe(self._grant(call), backend)
+                launch = _confine(backend, grant, command, env, held)
+                look = partial(self._lapse, call, View(grant, backend), own.include)
+            else:
+                launch, look = _confine(None, None, command, env, held), None
+                held.enter_context(self._ctx.require("permissions").unconfined_job())
+            name = backend.name if backend else None
+            running = Running(launch, held, name, notes, self._live(None))
+        self._ctx.spawn(running.keep(look))
+        return running
+
+    def enclose(
+        self, command: Launch, reach: Reach, session: Session | None = None
+    ) -> AbstractContextManager[Enclosure]:
+        from dsh.builtin.sandbox.runner.enclosure import Enclosed
+
+        if self.backend is None:
+            raise DshError(self.absence)
+        policy = self._ctx.require("permissions").policy(session)
+        workspace = self._ctx.workspace.resolve()
+        return Enclosed(command, reach, policy, workspace, self.backend).entered()
+
+    async def _judge(
+        self, by: ToolCall | Session, argv: Sequence[str], cwd: str | Path, passed: Collection[str]
+    ) -> tuple[ToolCall, Backend | None, Launch]:
+        """The call, what is to confine it, and the command as yet unconfined."""
+        if isinstance(argv, str) or not argv:
+            raise ToolError('argv is a list of words, such as ["git", "status"]')
+        ctx, permissions = self._ctx, self._ctx.require("permissions")
+        shown = {"argv": list(argv)}
+        call = by if isinstance(by, ToolCall) else ToolCall("", "sandbox", shown, ctx.workspace, by)
+        call = permissions.vetted(call)
+        if not os.path.isdir(directory := permissions.path(call, str(cwd))):
+            raise ToolError(f"the workdir {directory} is not a directory", "INVALID_ARGS")
+        confined = permissions.confines(call)
+        if confined and self.likely is None:
+            await ctx.approval.require(call, f"{argv[0]} would run unconfined: {self.absence}")
+        backend = self.likely if confined else None
+        given = inherited_variables(passed, backend is not None)
+        given["TMPDIR"] = str(permissions.temp(call.session))
+        if attributes := permissions.git_attributes(call):
+            setting = f"core.attributesFile={attributes}".replace("'", r"'\''")
+            earlier = given.get("GIT_CONFIG_PARAMETERS", "")
+            given["GIT_CONFIG_PARAMETERS"] = f"{earlier} '{setting}'".strip()
+        return call, backend, Launch(argv, directory, given)
+
+    def _grant(self, call: ToolCall) -> Grant:
+        permissions, workspace = self._ctx.require("permissions"), self._ctx.workspace.resolve()
+        grant: Grant = permissions.grant(call)
+        if not grant.network:
+            root = call.session and call.session.root
+            grant = grant._replace(join_network=self._loopbacks.get(root))
+        places = [*permissions.policy(call.session).store_places(), *grant.hidden]
+        return sealed(grant, places, live=[] if holds_home(workspace) else [workspace])
+
+    def _lapse(self, call: ToolCall, view: View, is_own: Callable[[Path], bool]) -> str | None:
+        policy = self._ctx.require("permissions").policy(call.session)
+        if policy.mode == "full-access":
+            return None
+        # A file that grows too large for undo, such as the job's own log, is no reason to stop it.
+        return view.lapse(policy.grant(is_own, asked=policy.held())[0])
+
+    def _open_loopback(self, call: ToolCall, backend: Backend | None) -> list[str]:
+        """Have later commands share a job's network. Returns what to say where they will not."""
+        permissions, root = self._ctx.require("permissions"), call.session and call.session.root
+        if permissions.mode(call.session) == "full-access" or self.backend is None:
+            return []
+        if backend is None or permissions.extra(call).network:
+            return [f"It is on the machine's network. {_APART} unless they have network: true."]
+        if root not in self._loopbacks:
+            stack = ExitStack()
+            self._ctx.on("dispose", stack.close)
+            self._loopbacks[root] = backend.loopback(stack)
+        if self._loopbacks[root]:
+            return []
+        cannot = f"{backend.name} cannot give commands a loopback to share here"
+        return [f"{_APART}: {cannot}. For a server, give it and its clients network: true."]
+
+    def _live(self, show: Callable[[str], None] | None) -> Live:
+        return Live(show, self._ctx.require("permissions").secret_files.read_changed)
+
+
+def _confine(
+    backend: Backend | None,
+    grant: Grant | None,
+    command: Launch,
+    env: Mapping[str, str] | None,
+    held: ExitStack,
+) -> Launch:
+    if backend is None or grant is None:
+        return command._replace(env={**command.env, **(env or {})})
+    given = dict(command.env)
+    given |= {**tool_variables(grant, command.cwd, given), **(env or {})}
+    return held.enter_context(backend.confine(command._replace(env=given), grant))
+
+
+def _result(ending: process.Ending, backend: str | None) -> ProcessResult:
+    code, timed_out, stdout, stderr = ending
+    if code is None:
+        cause = stderr.text().strip().rpartition("\n")[2]
+        raise ToolError(f"the sandbox did not start, so nothing ran: {cause}")
+    names = {each.value: each.name for each in signal.Signals} if code < 0 else {}
+    return ProcessResult(
+        code if code >= 0 else None,
+        names.get(-code, f"SIG{-code}") if code < 0 else None,
+        timed_out,
+        stdout.text(),
+        stderr.text(),
+        bool(stdout.omitted or stderr.omitted),
+        backend,
+    )
+
+
+def apply(ctx: Context, config: Config) -> None:
+    ctx.provide("sandbox", Sandbox(ctx, config.backend))

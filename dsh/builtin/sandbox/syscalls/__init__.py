@@ -1,0 +1,1 @@
+"""Filter a command's Linux system calls, and make some of them on its behalf."""

@@ -1,0 +1,99 @@
+"""Let commands reach the Unix sockets that commands made, and none of the machine's.
+
+A filter cannot read an address, and a read-only mount does not stop a connection. So dsh makes
+every connection itself, on the command's own socket.
+"""
+
+import errno
+import os
+import re
+import socket
+import struct
+import time
+from collections import deque
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
+
+from dsh.builtin.sandbox.grant import Grant
+from dsh.builtin.sandbox.syscalls import seccomp
+from dsh.builtin.sandbox.syscalls.broker import AT_FDCWD, Notice, Service
+from dsh.builtin.sandbox.syscalls.linux import birth, checked, libc, syscall
+from dsh.builtin.shared.paths import within
+
+_PIDFD_OPEN, _PIDFD_GETFD = 434, 438
+_UNIX, _LONGEST_ADDRESS = struct.pack("H", socket.AF_UNIX), 128
+# A file's time comes from a coarser clock than dsh's, and the command may have to wait its turn.
+_EARLY, _LATE = 0.02, 2
+
+
+class OwnSockets:
+    def __init__(self) -> None:
+        self._binds: deque[tuple[str, float]] = deque(maxlen=10_000)
+        self.works = _can_borrow()
+
+    def service(self, grant: Grant, has_own_network: bool) -> Service:
+        """An abstract name belongs to a network, so it is safe in one of the sandbox's own."""
+        rules = [seccomp.Rule(call, seccomp.NOTIFY) for call in ("bind", "connect")]
+        without = [seccomp.Rule("socket", seccomp.DENY, 0, socket.AF_UNIX)]
+        return Service(rules, partial(self._answer, grant, has_own_network), without, True)
+
+    def _answer(self, grant: Grant, has_own_network: bool, notice: Notice) -> int | None:
+        number, pointer, size = notice.arguments[:3]
+        if notice.call == "bind":
+            with suppress(OSError):
+                if name := _name_in(notice.peek(pointer, min(size, _LONGEST_ADDRESS))):
+                    self._binds.append((os.path.basename(name), time.time()))
+            return None
+        address = notice.peek(pointer, min(size & 0xFFFFFFFF, _LONGEST_ADDRESS))
+        with ExitStack() as stack:
+            theirs = _borrow(notice, number)
+            stack.callback(os.close, theirs)
+            if name := _name_in(address):
+                # Held open from the check to the connection, so it cannot be swapped in between.
+                held = os.open(notice.outer_path(AT_FDCWD, name), os.O_PATH)
+                stack.callback(os.close, held)
+                if not self._is_own(held, grant):
+                    raise OSError(errno.EACCES, "a socket of the machine's")
+                address = _UNIX + b"/proc/self/fd/%d\0" % held
+            elif address.startswith(_UNIX) and not has_own_network:
+                raise OSError(errno.EACCES, "an abstract socket")
+            return checked(libc.connect(theirs, address, len(address)))
+
+    def _is_own(self, held: int, grant: Grant) -> bool:
+        """By its time of birth, which nobody can set: a command can rename a socket that a
+        server of the user's has in the workspace."""
+        path = Path(os.readlink(f"/proc/self/fd/{held}"))
+        if (born := birth(held)) is None:
+            return within(path, grant.temp)
+        places = [grant.temp, *filter(None, [grant.workspace])]
+        return any(within(path, each) for each in places) and any(
+            name == path.name and -_EARLY < born - at < _LATE for name, at in self._binds.copy()
+        )
+
+
+def _name_in(address: bytes) -> str:
+    """The path in the address of a Unix socket, if it is one and has one."""
+    return os.fsdecode(address[2:].partition(b"\0")[0]) if address.startswith(_UNIX) else ""
+
+
+def _borrow(notice: Notice, number: int) -> int:
+    status = Path(f"/proc/{notice.pid}/status").read_bytes()
+    [leader] = re.findall(rb"(?m)^Tgid:\s*(\d+)", status)
+    process = syscall(_PIDFD_OPEN, int(leader), 0)
+    try:
+        notice.confirm()
+        return syscall(_PIDFD_GETFD, process, number, 0)
+    finally:
+        os.close(process)
+
+
+def _can_borrow() -> bool:
+    """Not before Linux 5.6, nor under Docker's default filter or Yama's stricter settings."""
+    with suppress(OSError):
+        if int(Path("/proc/sys/kernel/yama/ptrace_scope").read_text()) > 1:
+            return False
+    with suppress(OSError), open(syscall(_PIDFD_OPEN, os.getpid(), 0), "rb", 0) as process:
+        os.close(syscall(_PIDFD_GETFD, process.fileno(), process.fileno(), 0))
+        return True
+    return False

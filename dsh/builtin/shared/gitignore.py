@@ -1,0 +1,85 @@
+"""What `.gitignore` files and `.git/info/exclude` rule out, in a repository or not."""
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from dsh.builtin.shared.disk import text_of
+from dsh.builtin.shared.paths import git_directory, tree_above
+
+_TOKEN = r"(?<![^/])\*\*+(?:/|$)|\*+|\[[!^]?+\]?+(?>(?:\[:\w+:\]|\\.|[^\]\\])*)\]|\\.|."
+_CLASSES = {
+    "[:alnum:]": "a-zA-Z0-9",
+    "[:alpha:]": "a-zA-Z",
+    "[:digit:]": "0-9",
+    "[:lower:]": "a-z",
+    "[:space:]": r"\s",
+    "[:upper:]": "A-Z",
+    "[:xdigit:]": "0-9a-fA-F",
+}
+
+
+class Rule(NamedTuple):
+    base: int
+    """Where, in an absolute path, the part starts that the pattern is about."""
+    pattern: re.Pattern[str]
+    ignores: bool
+    directories_only: bool
+
+
+def inherited_rules(root: Path, workspace: Path) -> list[Rule]:
+    """The rules from above `root`; none if they ignore `root` itself, which the caller named."""
+    above = [root, *root.parents]
+    top = above.index(tree_above(root) or (workspace if workspace in above else root))
+    rules = [rule for each in reversed(above[1 : top + 1]) for rule in rules_of(each)]
+    return [] if any(is_ignored(str(each), True, rules) for each in above[:top]) else rules
+
+
+def ignores_its_content(directory: Path, own: list[Rule]) -> bool:
+    """A directory such as .venv has a rule of its own that fits every name."""
+    return is_ignored(f"{directory}/\0", False, own)
+
+
+def is_ignored(path: str, is_directory: bool, rules: list[Rule]) -> bool:
+    for base, pattern, ignores, directories_only in reversed(rules):
+        if (is_directory or not directories_only) and pattern.fullmatch(path, base):
+            return ignores
+    return False
+
+
+def rules_of(directory: Path) -> list[Rule]:
+    rules, base = [], len(str(directory).rstrip("/")) + 1
+    git = git_directory(directory)
+    common = Path(os.path.normpath(git / text_of(git / "commondir").strip()))
+    for path in (common / "info/exclude", directory / ".gitignore"):
+        for line in re.split(r"(?<!\\) *\r?\n|\n", f"{text_of(path)}\n"):
+            if line and not line.startswith("#"):
+                with suppress(re.error):  # git too passes over a pattern that makes no sense
+                    pattern = re.compile(translate(line.removeprefix("!").removesuffix("/")))
+                    rules.append(Rule(base, pattern, line[0] != "!", line.endswith("/")))
+    return rules
+
+
+def translate(pattern: str) -> str:
+    """A regular expression for relative paths. A pattern with no slash fits at any depth."""
+    parts = [] if "/" in pattern else ["(?:.*/)?"]
+    for token in re.findall(_TOKEN, pattern.removeprefix("/"), re.DOTALL):
+        parts.append(_piece(token, pattern))
+    return f"(?s:{''.join(parts)})"
+
+
+def _piece(token: str, pattern: str) -> str:
+    if token == "?":
+        return "[^/]"
+    if token.startswith("*"):
+        if token.endswith("/"):
+            return "(?:.*/)?"
+        return ".+" if pattern.endswith(f"/{token}") and len(token) > 1 else "[^/]*"
+    if token.startswith("[") and len(token) > 1:
+        negated = token[1] in "!^"
+        members = re.findall(r"\[:\w+:\]|\\.|.", token[1 + negated : -1], re.DOTALL)
+        inside = (_CLASSES.get(x) or ("-" if x == "-" else re.escape(x[-1])) for x in members)
+        return f"(?!/)[{'^' * negated}{''.join(inside)}]"
+    return re.escape(token[-1])
