@@ -24,7 +24,6 @@ _MAX_DEPTH = 32  # the parser slows down with each level
 _OPENING = re.compile(rb"\s*---[ \t]*\n")
 _CLOSING = re.compile(rb"\n(?:---|\.\.\.)[ \t]*(?:\n|\Z)")
 _KEY = re.compile(r"^([\w-]+)[ \t]*:", re.MULTILINE)
-_PLAIN_LINE = re.compile(r"^([\w-]+): +(\w[^#\n]*)$", re.MULTILINE)
 _NOT_IN_A_NAME = re.compile(r"[^\w-]+")
 _PARSER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _EXAMPLE = "start it with the lines `---`, `name: NAME`, `description: WHEN TO USE IT` and `---`"
@@ -110,8 +109,6 @@ def _decoded(data: bytes, path: str | Path) -> str:
 def _fields(text: str) -> dict[str, str]:
     """Much front matter is not YAML, mostly for a colon in a sentence. Then each key is read alone,
     and a value that is still not YAML is the text that it looks like."""
-    if len(plain := _PLAIN_LINE.findall(text)) == text.count("\n") + 1:
-        return {key: value.strip() for key, value in plain}  # the usual case, and ten times as fast
     if (fields := _as_yaml(text)) is not None:
         return fields
     fields, parts = {}, _KEY.split(text)
