@@ -1,9 +1,12 @@
 import os
+import random
+import re
 
 import pytest
 
 from dsh import is_private_key, is_secret_file
 from dsh.builtin.sandbox.protected.walk import Survey
+from dsh.core import secret_files
 
 SECRET = """
     .env .env~ .env.bak .env.sh .env.local .env.production.local .ENV #.env# .envrc
@@ -64,3 +67,14 @@ def test_the_walk_judges_places_from_the_workspace(tmp_path):
     found = {path for each in listings for path in each.secret_files if path.is_file()}
     assert found == {top / "deploy_key", top / "secrets/db.txt"}
     assert listings[0].private_keys == [top / "deploy_key", top / "x"]
+
+
+def test_the_quick_filter_drops_no_name_that_the_full_pattern_takes(monkeypatch):
+    words = re.findall(r"[a-z\d]+", f"{secret_files._SECRET_NAME.pattern} {SECRET} {ORDINARY}")
+    rng, joints = random.Random(0), ["", ".", ".", "_", "-"]
+    names = [joint + word for joint in (".", "_", "a.") for word in words]
+    for _ in range(20_000):
+        names.append("".join(rng.choice(joints) + x for x in rng.sample(words, rng.randint(1, 3))))
+    filtered = list(filter(is_secret_file, names))
+    monkeypatch.setattr(secret_files, "_SIGN", re.compile(""))
+    assert len(filtered) > 1000 and filtered == list(filter(is_secret_file, names))

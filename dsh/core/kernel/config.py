@@ -31,12 +31,9 @@ def build_config(schema: type | None, given: Mapping[str, Any]) -> Any:
         if name in values:
             raise ConfigError(f"{camel(name)!r} is given twice, in two spellings")
         values[name] = value
-    # pydantic costs more to import than the rest of a boot, so it is called on only when there is
-    # a rule to check, or a value needs converting or explaining.
-    absent = (field for name, field in fields.items() if name not in values)
-    complete = all(field.default is not field.default_factory for field in absent)
-    hints = get_type_hints(schema, include_extras=True) if values else {}
-    if not (is_plain and complete and all(_is_exactly(hints[x], values[x]) for x in values)):
+    # Importing pydantic would add over a quarter to a scripted turn, so it runs only when there is
+    # a rule to check, a value to convert or an error to explain.
+    if not (is_plain and _fits_exactly(schema, values)):
         return _by_pydantic(schema, values)
     try:
         return schema(**values)
@@ -132,6 +129,15 @@ def _has_only_marks(hint: Any) -> bool:
     return is_own and all(map(_has_only_marks, get_args(hint)))
 
 
+def _fits_exactly(schema: Any, values: Mapping[str, Any]) -> bool:
+    """Whether every required field has a value, and every value already has its field's type."""
+    absent = (x for x in dataclasses.fields(schema) if x.init and x.name not in values)
+    if any(field.default is field.default_factory for field in absent):  # both are MISSING
+        return False
+    hints = get_type_hints(schema, include_extras=True) if values else {}
+    return all(_is_exactly(hints[name], value) for name, value in values.items())
+
+
 def _is_exactly(hint: Any, value: object) -> bool:
     origin, args = get_origin(hint), get_args(hint)
     if origin is Annotated:
@@ -140,9 +146,9 @@ def _is_exactly(hint: Any, value: object) -> bool:
         return any(_is_exactly(arg, value) for arg in args)
     if origin is Literal:
         return any(type(arg) is type(value) and arg == value for arg in args)
-    if origin is list:
+    if origin is list and args:
         return isinstance(value, list) and all(_is_exactly(args[0], item) for item in value)
-    if origin is dict:
+    if origin is dict and args:
         return isinstance(value, dict) and all(
             _is_exactly(args[0], key) and _is_exactly(args[1], item) for key, item in value.items()
         )

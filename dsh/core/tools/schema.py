@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
@@ -27,7 +28,6 @@ class Schema:
 
     def __init__(self, schema: Mapping[str, Any], what: str) -> None:
         self.json = schema
-        self._plain = is_plain(schema)
         if not self.is_checked_elsewhere:
             self.check(what)
 
@@ -46,6 +46,10 @@ class Schema:
             return None
         errors = zip(range(5), self._validator.iter_errors(value), strict=False)
         return "; ".join(f"{error.json_path}: {word(error)}" for _, error in errors) or None
+
+    @cached_property
+    def _plain(self) -> bool:
+        return is_plain(self.json)
 
     @cached_property
     def _validator(self) -> Any:
@@ -99,6 +103,13 @@ def _type_names(value: Any) -> bool:
     return _distinct_strings(names) and bool(names) and all(name in _TYPES for name in names)
 
 
+def _is_pattern(value: Any) -> bool:
+    try:
+        return isinstance(value, str) and bool(re.compile(value))
+    except re.error:
+        return False
+
+
 _PLAIN_KEYWORDS: dict[str, Callable[[Any], bool]] = {
     "type": _type_names,
     "title": lambda value: isinstance(value, str),
@@ -109,6 +120,7 @@ _PLAIN_KEYWORDS: dict[str, Callable[[Any], bool]] = {
     "minimum": lambda value: type(value) in (int, float),
     "maximum": lambda value: type(value) in (int, float),
     "minLength": lambda value: type(value) is int and value >= 0,
+    "pattern": _is_pattern,
     "maxItems": lambda value: type(value) is int and value >= 0,
     "additionalProperties": lambda value: isinstance(value, bool),
     "items": lambda value: is_plain(value),
@@ -134,7 +146,8 @@ def surely_fits(schema: Mapping[str, Any], value: Any) -> bool:
     if "enum" in schema and value not in schema["enum"]:
         return False
     if isinstance(value, str):
-        return bool(len(value) >= schema.get("minLength", 0))
+        matches = re.search(schema.get("pattern", ""), value) is not None
+        return matches and len(value) >= schema.get("minLength", 0)
     if isinstance(value, (int, float)):
         return bool(schema.get("minimum", value) <= value <= schema.get("maximum", value))
     if isinstance(value, list):

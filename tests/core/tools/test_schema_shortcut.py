@@ -3,17 +3,17 @@
 import itertools
 import random
 
-from jsonschema import Draft202012Validator
+from jsonschema import Draft202012Validator, FormatChecker
 
 from dsh.core.tools.schema import _PLAIN_KEYWORDS, _TYPES, is_plain, surely_fits
 
 VALUES = [
-    *[None, True, False, -1, 0, 1, 2, 1.0, 1.5, 2**70, "", "a", "ab", "好", *_TYPES],
+    *[None, True, False, -1, 0, 1, 2, 1.0, 1.5, 2**70, "", "a", "ab", "好", "^a$", "(", *_TYPES],
     *[[], ["a"], ["a", "a"], ["a", "b"], [1], [True], [[]], [None, "a", 2], [{"a": 1}]],
     *[["string", "null"], ["integer", "boolean"], ["null", "null"]],
     *[{}, {"a": 1}, {"a": "a", "b": []}, {"b": {"a": True}}, {"a": {}}, {"a": {"type": "text"}}],
 ]
-META = Draft202012Validator(Draft202012Validator.META_SCHEMA)
+META = Draft202012Validator(Draft202012Validator.META_SCHEMA, format_checker=FormatChecker())
 SINGLES = [{key: value} for key, value in itertools.product([*_PLAIN_KEYWORDS, "not"], VALUES)]
 PLAIN = {key: [x[key] for x in SINGLES if key in x and is_plain(x)] for key in _PLAIN_KEYWORDS}
 
