@@ -1,4 +1,4 @@
-"""What a plugin is handed: its scope, with the types of dsh's own services and their events."""
+"""The `ctx` that a plugin gets: its scope, with types for dsh's own services and events."""
 
 from __future__ import annotations
 
@@ -95,11 +95,11 @@ class Context(Scope):
 class Service(Scoped[Context]):
     """Base of a service that takes registrations.
 
-    Each plugin gets a shallow copy whose `ctx` is its own context, so what it registers is its
-    effect. Keep shared state in containers, which the copies have in common.
+    Each plugin gets a shallow copy whose `ctx` is the plugin's own context, so its registrations
+    end when it unloads. Keep shared state in containers, which the copies have in common.
     """
 
 
 def new_kernel(surroundings: Surroundings, row: str = "dsh") -> Kernel[Context]:
-    """Its own context has the `data` of `row`."""
+    """Create a kernel. The kernel's own context uses the `data` directory of `row`."""
     return Kernel(surroundings, Context, row)

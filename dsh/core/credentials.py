@@ -13,10 +13,10 @@ class Credentials:
         self._store = KeyStore(home)
 
     def get(self, name: str) -> str | None:
-        """The key, without the white space that pasting adds, or None."""
+        """Return the key, stripped of white space from pasting, or None."""
         reserve_key(name)
         return os.environ.get(name, "").strip() or self._store.read().get(name, "").strip() or None
 
     def redact(self, value: Any) -> Any:
-        """Text or JSON with `[redacted: NAME]` in the place of each secret."""
+        """Return text or JSON with each secret replaced by `[redacted: NAME]`."""
         return redact(value)

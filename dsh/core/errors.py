@@ -13,7 +13,7 @@ class DshError(Exception):
 
 
 def describe(error: BaseException) -> str:
-    """One phrase for any exception, with its type unless it was written for users."""
+    """Describe an exception in one phrase, with its type unless it was written for users."""
     if isinstance(error, DshError):
         return error.message
     if isinstance(error, SystemExit):
@@ -24,7 +24,7 @@ def describe(error: BaseException) -> str:
 
 
 def did_you_mean(name: str, candidates: Iterable[str]) -> str:
-    """` (did you mean 'x'?)` for the nearest candidate, or nothing when none is near."""
+    """Return ` (did you mean 'x'?)` for the nearest candidate, or "" if none is near."""
     import difflib
 
     nearest = difflib.get_close_matches(name, list(candidates), n=1, cutoff=0.5)

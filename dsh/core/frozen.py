@@ -34,7 +34,7 @@ class FrozenList(list[Any]):
 
 
 def freeze(value: object, depth: int = 0) -> Any:
-    """A frozen deep copy. The error names what is wrong, never the value itself."""
+    """Return a frozen deep copy. An error says what is wrong, but never quotes the value."""
     if isinstance(value, str):
         return well_formed(value)
     if isinstance(value, int) and value.bit_length() > MAX_INTEGER_BITS:

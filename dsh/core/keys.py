@@ -20,7 +20,7 @@ class KeyStore:
         return dict(read_document(self._path, VERSION)["keys"]) if self._path.exists() else {}
 
     def secrets(self) -> list[Secret]:
-        with suppress(DshError, OSError):  # whoever needs a key hears of a store that is damaged
+        with suppress(DshError, OSError):  # `read` reports a damaged store when a key is needed
             return [Secret(*each) for each in self.read().items()]
         return []
 

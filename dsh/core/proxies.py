@@ -1,7 +1,8 @@
-"""Which proxy the shell's variables choose for an address.
+"""Choose the proxy for an address from the environment.
 
-HTTP libraries read every one of them as a client is made, and raise at any that they do not know,
-even one that the request would never use. So dsh's own clients are told, and read none.
+HTTP libraries read every proxy variable when a client is made, and raise on a value that they do
+not know, even if the request would never use it. So dsh passes its clients a proxy, and they read
+no variables.
 """
 
 import os
@@ -18,14 +19,15 @@ CERTIFICATES = (
     "CURL_CA_BUNDLE",
     "NODE_EXTRA_CA_CERTS",
 )
-# GNOME and many desktop proxies write `socks`. With either, the proxy looks up the host's name.
+# GNOME and many desktop proxies write `socks`. With any SOCKS scheme, the proxy resolves the host's
+# name.
 _SCHEMES = {"http": "http", "https": "https"} | dict.fromkeys(
     ("socks", "socks5", "socks5h"), "socks5"
 )
 
 
 def proxy_for(url: str) -> str | None:
-    """The proxy's URL, as httpx takes it, or None for a direct connection."""
+    """Return the proxy's URL as httpx takes it, or None for a direct connection."""
     target = urlsplit(url)
     host = (target.hostname or "").rstrip(".")
     if is_loopback(host):  # a proxy's loopback would not be ours
@@ -42,7 +44,7 @@ def proxy_for(url: str) -> str | None:
 
 
 def proxy_variables() -> dict[str, str]:
-    """Those that say `socks://`, respelled for programs that would ignore or misread it."""
+    """Return the `socks://` variables, respelled for programs that would ignore or misread them."""
     return {
         name: value.replace("socks://", "socks5h://", 1)
         for name, value in os.environ.items()
@@ -51,7 +53,7 @@ def proxy_variables() -> dict[str, str]:
 
 
 def network_variables() -> dict[str, str]:
-    """The proxies and certificates, for a program that gets no other variables of the user's.
+    """Return the proxy and certificate variables, for a program with a cleaned environment.
 
     A proxy with a login is left out: that is a secret, which the user must hand over by name.
     """
@@ -82,7 +84,7 @@ def _usable(variable: str, value: str) -> str:
 
 
 def _covers(entry: str, scheme: str, host: str, port: int) -> bool:
-    """An entry of no_proxy is `*`, a range, or an address or a domain with or without a port."""
+    """Whether a no_proxy entry matches: `*`, a range, or an address or domain (and port)."""
     entry = entry.removeprefix(f"{scheme}://").removeprefix("all://").rstrip("/")
     entry = entry if _is_within(host, entry) else entry.removesuffix(f":{port}")
     if entry == "*" or _is_within(host, entry.replace("[", "").replace("]", "")):

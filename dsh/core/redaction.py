@@ -1,7 +1,8 @@
-"""The secrets that this process has met, and taking them out of whatever leaves it.
+"""Track the secrets that this process has seen, and redact them from its output.
 
-A secret is hidden wherever it occurs, unless that would garble other text: an ordinary word is
-hidden only after its name, and what the project shows anyway only as its own file has it.
+A secret is replaced by a mark, `[redacted: NAME]`, wherever it occurs, with two exceptions that
+keep other text readable. A secret that is an ordinary word is hidden only after its name. A value
+that the project already shows is hidden only in the form that its file of secrets has.
 """
 
 import json
@@ -29,11 +30,11 @@ from dsh.core.secrets import (
 )
 from dsh.core.substrings import Substrings
 
-# With the backslashes that a model adds for a shell or a regular expression.
+# A mark, allowing for the backslashes that a model adds for a shell or a regular expression.
 _MARK = r"\[redacted:\\? ?([\w.-]+)\\*\]"
 # Longer than any token. A run that goes on beyond it is data, and may be cut anywhere.
 _WORD_REACH = 256
-# Matched backwards from a value: its signs and quotes, then its name.
+# Matches the reversed text before a value: punctuation and quotes, then the value's name.
 _LEAD = re.compile(r"""([ \t"'\\:=>,(]{1,40})((?:[\w.-](?!\\))*)""")
 # What read, grep, a diff and the key of a JSON value put before a line, and then its indentation.
 _LINE_START = re.compile(
@@ -53,12 +54,12 @@ class Span(NamedTuple):
 class _Known:
     name: str
     spreads: bool = False
-    """It is sure and distinctive enough to be hidden wherever it occurs."""
+    """Whether it is certain and distinctive enough to be hidden wherever it occurs."""
     names: set[str] = field(default_factory=set)
     leads: set[str] = field(default_factory=set)
-    """What stands before it where it lies, such as `DB_PASSWORD=`. Empty if it is a whole line."""
+    """The prefixes that it has in its source, such as `DB_PASSWORD=`. "" means a whole line."""
     is_key: bool = False
-    """A random value that dsh was given. No file of the project makes it public."""
+    """Whether it is a random value that dsh was given. No project file can make it public."""
 
 
 class Redactor:
@@ -70,13 +71,13 @@ class Redactor:
 
     def forget(self) -> None:
         self.keys: set[str] = set()
-        """The variables that a plugin uses as keys: secrets, whatever they look like."""
+        """The variables that plugins use as keys. They are secrets, whatever their values."""
         self.marked: set[str] = set()
-        """The names that have stood in a mark."""
+        """The names that marks have used."""
         self.sources: dict[object, Callable[[], Iterable[Secret]]] = {}
-        """Asked before each redaction, since a key may be stored at any time."""
+        """Called before each redaction, since a key may be stored at any time."""
         self.files_shown: set[Path] = set()
-        """Those that a model has seen with this process's marks."""
+        """The files that a model has seen with this process's marks."""
         self._known: dict[str, _Known] = {}
         self._finder = Substrings()
         self._marks: dict[str, str] = {}
@@ -89,13 +90,13 @@ class Redactor:
 
     def learn(self, secrets: Iterable[Secret]) -> None:
         if found := list(secrets):
-            self._refresh()  # a mark bears the first name that was learnt, and a key's is best
+            self._refresh()  # first, since a mark keeps the first name, and a key's is best
             self._add_given(found)
             for name, value in found:
                 self.tell(name, value)
 
     def learn_from(self, text: str, found: dict[Secret, bool]) -> None:
-        """Learn a file's secrets, and what stands before each. Only the sure ones spread."""
+        """Learn a file's secrets and their prefixes. Only certain secrets are hidden everywhere."""
         with self._lock:
             self._refresh()
             named: dict[str, set[str]] = {}
@@ -116,7 +117,7 @@ class Redactor:
                     self._known[value].leads.add(lead)
 
     def guess(self, secrets: Iterable[Secret]) -> None:
-        """Learn what only looks like a secret. If the project shows it, it is hidden nowhere."""
+        """Learn values that only look secret. Any that the project shows stay visible."""
         with self._lock:
             self._refresh()
             for secret in secrets:
@@ -131,7 +132,7 @@ class Redactor:
         return lambda: change([each for each in self._witnesses if each is not witness])
 
     def excuse(self, value: Any) -> None:
-        """What a model wrote itself, such as a test's password, need not be kept from it."""
+        """Exempt secrets that the model wrote itself, such as a test's password."""
         with self._lock:
             found = in_settings("\n".join(_texts(value)))
             self._invented |= {each.value for each in found if each.value not in self._known}
@@ -149,7 +150,7 @@ class Redactor:
             }
 
     def redact(self, value: Any) -> Any:
-        """Text or JSON with `[redacted: NAME]` in the place of each secret."""
+        """Return text or JSON with each secret replaced by `[redacted: NAME]`."""
         with self._lock:
             self.guess(in_any_text(whole := "\n".join(_texts(value))))
             if not self._finder.find(whole):
@@ -158,13 +159,18 @@ class Redactor:
             return _mapped(value, lambda text, key: masked(text, self.spans(text, key)))
 
     def spans(self, text: str, key: str = "", lines: Collection[str] = ()) -> list[Span]:
-        """Where `text` has secrets. It may be the value of `key`, or a file that holds `lines`."""
+        """Find the secrets in `text`.
+
+        `key` is the JSON key of `text`, if any. `lines` are the secrets of the file that `text`
+        came from, which are hidden when they fill a line.
+        """
         with self._lock:
             prefix = f'{key}: "' if key else ""
             places: list[tuple[int, int, str]] = []
             for start, value in self._hidden(prefix + text, lines):
                 start, end = start - len(prefix), start - len(prefix) + len(value)
-                if places and start < places[-1][1]:  # or a part of one would show
+                # Merge overlaps, or part of a secret would show.
+                if places and start < places[-1][1]:
                     places[-1] = places[-1][0], max(end, places[-1][1]), places[-1][2]
                 elif start >= 0:
                     places.append((start, end, self._known[value].name))
@@ -190,7 +196,11 @@ class Redactor:
         return sorted(surely + [each for each in found if not self._public[each[1]]])
 
     def _judge(self, values: set[str]) -> None:
-        """A random value in a committed file is a leak of the project's, unless it is a fixture."""
+        """Ask the witnesses which values are public.
+
+        A random value in a committed file stays hidden, since it is a leak, unless the file is a
+        fixture.
+        """
         if new := {each for each in values if each not in self._public}:
             self._public |= dict.fromkeys(new, False)
             for witness in self._witnesses:
@@ -199,7 +209,7 @@ class Redactor:
                         self._public[value] |= not (file and is_random(value)) or is_fixture(file)
 
     def _mark(self, text: str, name: str) -> str:
-        """Each spelling of each secret has its own, so that it can be put back."""
+        """Return a distinct mark for each spelling of each secret, so that it can be restored."""
         while text not in self._marks:
             self._namesakes[name] += 1
             label = name if (number := self._namesakes[name]) == 1 else f"{name}.{number}"
@@ -245,12 +255,12 @@ REDACTOR = Redactor()
 
 
 def redact(value: Any) -> Any:
-    """Text or JSON with `[redacted: NAME]` in the place of each secret."""
+    """Return text or JSON with each secret replaced by `[redacted: NAME]`."""
     return REDACTOR.redact(value)
 
 
 def reserve_key(name: str) -> None:
-    """Say that a variable holds a plugin's key: it is redacted, and no command gets it."""
+    """Declare that a variable holds a plugin's key. It is redacted, and withheld from commands."""
     REDACTOR.keys.add(name)
 
 
@@ -262,7 +272,8 @@ def hide_secret(name: str, value: str) -> None:
 def hide_secrets_of(settings: str, secret_file: str | None = None) -> None:
     """Redact from now on each secret in the text of a file of settings.
 
-    `secret_file` says that it is a file of secrets of this name, in which any value may be one.
+    Give `secret_file`, the file's name, if it is a file of secrets. Any value in it may then be a
+    secret.
     """
     if secret_file is None:
         REDACTOR.learn_from(settings, dict.fromkeys(in_settings_file(settings), True))
@@ -271,16 +282,16 @@ def hide_secrets_of(settings: str, secret_file: str | None = None) -> None:
 
 
 def add_witness(witness: Witness) -> Callable[[], None]:
-    """Tell redaction what the project shows anyway. Returns a function that takes that back.
+    """Tell redaction which values the project shows anyway. Returns a function that undoes this.
 
-    `witness(values)` yields each value that is shown, with the project's file that holds it, or
-    with None if a path does. It must go by nothing that a model can have made.
+    `witness(values)` yields `(value, file)` for each value that a project file holds, or `(value,
+    None)` if a path holds it. It must not rely on anything that a model could have written.
     """
     return REDACTOR.add_witness(witness)
 
 
 def secret_variables() -> dict[str, bool]:
-    """Each variable that is or holds a secret, and whether a plugin uses it as its key."""
+    """Map each variable that holds a secret to whether a plugin uses it as its key."""
     return {name: name in REDACTOR.keys for name in sorted(REDACTOR.secret_variables())}
 
 
@@ -293,23 +304,23 @@ def masked(text: str, spans: Iterable[Span]) -> str:
 
 
 def marks_in(value: Any) -> set[str]:
-    """The names in the marks that text or JSON holds."""
+    """Return the names of the marks in text or JSON."""
     return {name for text in _texts(value) for name in re.findall(_MARK, text)}
 
 
 def cut_end(text: str) -> str:
-    """The start of a longer text, less the word that the cut parted: half a key is not known."""
+    """Drop the partial word at the end of a cut text: half a secret would not be redacted."""
     parted = re.search(rf"""[\s"'][^\s"']{{0,{_WORD_REACH}}}\Z""", text[-_WORD_REACH - 1 :])
     return text[: len(text) - len(parted[0]) + 1] if parted else text
 
 
 def cut_start(text: str) -> str:
-    """Likewise, the end of a longer text."""
+    """Drop the partial word at the start of a cut text, as `cut_end` does at the end."""
     return cut_end(text[::-1])[::-1]
 
 
 def _lead(before: str) -> tuple[str, str]:
-    """The name and the signs that a text ends with, and that name alone in lower case."""
+    """Return the name and punctuation that end a text, and the name alone in lower case."""
     match = _LEAD.match(before[::-1])
     return (
         (match[0][::-1].removeprefix("-"), match[2][::-1].lstrip("-_.").lower())
@@ -332,7 +343,7 @@ def _is_whole_line(text: str, start: int, end: int) -> bool:
 
 
 def _spellings(value: str) -> list[str]:
-    """As it is, in JSON, in a Python literal, in a URL, and line by line."""
+    """Return a secret's spellings: plain, in JSON, in a Python literal, in a URL, and by line."""
     if value.isalnum() and value.isascii():
         return [value]
     whole = [value, json.dumps(value)[1:-1], repr(value)[1:-1]]
@@ -343,7 +354,7 @@ def _spellings(value: str) -> list[str]:
 
 
 def _is_opaque(value: dict[str, Any]) -> bool:
-    """An image's base64 is no text, nor is a signature, and a chance match would spoil either."""
+    """Whether this is an image or a signature, which a chance match would corrupt."""
     if value.keys() == {"type", "route", "data"}:
         return bool(value["type"] == "provider-data")
     return value.keys() == {"type", "media_type", "data"} and value["type"] == "image"

@@ -11,11 +11,11 @@ class Relaunch(NamedTuple):
     """How to start this dsh again, from any directory."""
 
     program: Sequence[str]
-    """The words before a command, which choose this profile."""
+    """The command line up to the subcommand. It selects this profile."""
     options: Sequence[str]
-    """Those of `dsh run` that the user gave before the command's name, such as --permission."""
+    """The options of `dsh run` that the user gave before the subcommand, such as --permission."""
     env: Mapping[str, str]
-    """As it was before this process entered the profile."""
+    """The environment from before this process entered the profile."""
 
 
 RELAUNCH: ContextVar[Relaunch] = ContextVar("RELAUNCH")

@@ -21,7 +21,7 @@ _SECRET_NAME = re.compile(
     """,
     re.VERBOSE,
 )
-# Far quicker than the pattern above, and found in every name that can match it.
+# A quick filter: every name that matches _SECRET_NAME also matches this.
 _SIGN = re.compile(
     r"env|secret|credential|key|id_|rc|\.(p[e81fpg]|tf|j[kc]|kdbx|dev\.|htp|boto|my\.|vault)"
     r"|_(pg|htp|boto)|cfg|kubeconfig|account|signing"
@@ -33,7 +33,7 @@ _PUBLIC = re.compile(
     r"\.(pub|crt|cer|csr)$|^(?!.*priv)(.*[._-])?pub(lic)?([._-]?key)?([._-].*)?\.(pem|key)$"
     r"|^(?!.*key)(.*[._-])?(ca|(ca)?certs?|certificates?|(full)?chain|roots?)([._\d-].*)?\.pem$"
 )
-# Code, pages and a project's own furniture, which a package named `secrets` is made of.
+# Source code, documents and build files, as in a package that is named `secrets`.
 _SOURCE = re.compile(
     r"\.(py[ic]?|[cm]?[jt]sx?|go|rs|e?rb|php|java|kts?|scala|class|cs|swift|dart|exs?|lua|pl|nix|tf"
     r"|[ch](c|pp)?|(ba|z)?sh|ps1|sql|proto|vue|svelte|html?|s?css|map|snap|mdx?|rst|adoc|j2|lock"
@@ -78,7 +78,7 @@ def is_secret_file(path: str | os.PathLike[str]) -> bool:
 def is_private_key(path: str | os.PathLike[str]) -> bool:
     """Whether a file, under any name, is a private key. This reads its start, for the header.
 
-    Source code that quotes a key is not one, nor is what cannot be read as a regular file.
+    Source code that quotes a key does not count, nor does anything but a readable regular file.
     """
     with suppress(OSError):
         if not _is_source(path) and stat.S_ISREG(os.stat(path).st_mode):
@@ -88,7 +88,7 @@ def is_private_key(path: str | os.PathLike[str]) -> bool:
 
 
 def has_key_header(path: str | os.PathLike[str], text: str) -> bool:
-    """Likewise, for a file that has been read."""
+    """Whether a file is a private key, given text that has already been read."""
     start = text[:_KEY_BYTES].removeprefix("\ufeff")
     return not _is_source(path) and _KEY_HEADER.search(start) is not None
 

@@ -1,8 +1,8 @@
-"""What a secret is. Withholding, redaction and export all go by these answers.
+"""Recognise secrets. Redaction, export and the withholding of variables all use these rules.
 
-The surer the place, the less a value's looks matter. In a file of secrets, whatever may be a
-secret is one. In settings, whatever follows a secret's name is. In any other text, only a token
-of a known shape is, or a random value after a secret's name.
+The rules depend on the source. In a file of secrets, every value that could be a secret counts. In
+settings, any value after a secret's name counts. In other text, only a token of a known shape
+counts, or a random value after a secret's name.
 """
 
 import os
@@ -15,7 +15,7 @@ _SECRET_NAME = (
     r"(?i)(secret|passw(or)?d|passphrase|credential|cookie|authorization|(api|private|access)key"
     r"|(^|[_.-])(keys?|token|pass|pw|pat|auth|dsn)([_.-]|$)|token$|[_.-]pwd$)"
 )
-# One of these is in each secret's name, in lower case. Looking for them first is far quicker.
+# A quick filter: every secret's name, in lower case, contains a match of this.
 _SIGN = r"secret|pa(?:ss|t(?![a-z]))|credential|cookie|auth|key|token|pw|dsn"
 # `tokenUrl` and `apiKeyEnv` are about a secret, and are not one.
 _ABOUT = (
@@ -24,7 +24,7 @@ _ABOUT = (
     r"|algorithm|prefix|version|field|label|pattern|regex|store|helper|model|route|timeout"
     r"|[_.-](port|mode)|(pub|public)_?key)s?$"
 )
-# A key may be one to sort by, and `auth` may name a method. What they hold decides.
+# Ambiguous names: `key` may be a sort key, and `auth` a method. The value decides.
 _VAGUE = r"(?i)(?<!api)(?<!api_)(?<!access_)(?<!private_)(keys?|auth|cookies?|pat|dsn)"
 # In a file of secrets, even a number or a path after such a name is taken for a password.
 _OUTRIGHT = r"(?i)(passw(or)?d|passphrase|secret|token|(^|[_.])(pass|pwd?|pin|salt|pepper))$"
@@ -32,7 +32,7 @@ _TEMPLATE = r"\$[{(]|\{\{.*\}\}$|!env |\[redacted"
 _REFERENCE = rf"{_TEMPLATE}|\$[A-Z_]+$|<[\w .-]*>$|\{{\w*\}}$"
 # What opens a YAML block, a list or a mapping.
 _OPENER = r"[\[{|>][-+\]}]?,?$"
-# The last is how manuals shorten a JWT: to its header, which is the same in all.
+# Placeholders. The last pattern is a JWT as manuals shorten it: its header and an ellipsis.
 _PLACEHOLDER = (
     rf"{_REFERENCE}|{_OPENER}|(?i:\$[a-z_]+$|<.*>$|\{{.*\}}$|%[s(]|!env|[*x.]+$)|eyJ\w*\.{{3}}$"
 )
@@ -67,7 +67,7 @@ _PRIVATE_KEY = (
 _CERTIFICATE = r"-----BEGIN (?:CERTIFICATE|PUBLIC KEY)-----[\w+/=\s\\]*+(?=-----END)"
 _KEY_LINE = r"(?m)(?<![\w+/])(?<!\\)(?:\\n)?([A-Za-z0-9+/]{16,}+={0,2})(?=\s*$|\\[rn]|[\"' ])"
 
-# What lies between a name and its value. Each language writes one of these few forms.
+# The syntax between a name and its value. Most languages use one of these forms.
 _JOINT = r"""
     (?:\\?["'`]\]?)?
     (?: (?P<field>(?: \W{1,24}?|</\w+>\s*<
@@ -115,12 +115,12 @@ def looks_secret(name: str, value: str = "") -> bool:
 
 
 def without_passwords(text: str) -> str:
-    """`text` with the credentials taken out of every URL in it."""
+    """Return `text` with the credentials removed from every URL."""
     return re.sub(_USERINFO, lambda match: match[1] or match[2], text)
 
 
 def in_setting(name: str, value: str) -> Iterator[Secret]:
-    """The secrets in one variable or config value."""
+    """Yield the secrets in one variable or config value."""
     value = value.strip()
     if _names_its_value(name, value) and not re.match(r"[\w+]+://", value):
         yield Secret(name, value)
@@ -130,14 +130,14 @@ def in_setting(name: str, value: str) -> Iterator[Secret]:
 
 def in_config(value: object, keys: tuple[str, ...] = ()) -> Iterator[Secret]:
     for path, text in config_values(value, keys):
-        # All that lies under `credentials` is taken for secret, unless its own key says otherwise.
+        # A value under a key such as `credentials` is secret, unless its own key says otherwise.
         suspects = path[-1:] if _is_about(path[-1]) else reversed(path)
         name = next((key for key in suspects if _names_its_value(key, text)), path[-1])
         yield from in_setting(name, text)
 
 
 def config_values(value: object, keys: tuple[str, ...] = ()) -> Iterator[tuple[list[str], str]]:
-    """Each text and number in a config, with the keys and the `--option` that lead to it."""
+    """Yield each string and number in a config, with the keys and `--option` that lead to it."""
     if isinstance(value, dict):
         for name, each in value.items():
             yield from config_values(each, (*keys, str(name)))
@@ -151,14 +151,14 @@ def config_values(value: object, keys: tuple[str, ...] = ()) -> Iterator[tuple[l
 
 
 def in_settings(text: str) -> Iterator[Secret]:
-    """The secrets in text that holds settings, where whatever follows `password:` is one."""
+    """Yield the secrets in settings, where any value after a name such as `password:` counts."""
     for secret, is_setting, is_plain in _candidates(text):
         if is_setting or is_plain:
             yield secret
 
 
 def in_settings_file(text: str) -> Iterator[Secret]:
-    """Likewise for a whole file, in which a value with no quotes goes to the end of its line."""
+    """Yield the secrets in a settings file, where an unquoted value runs to the end of its line."""
     for name, value in re.findall(_LINE, text):
         yield from in_setting(name, re.split(r"\s#", value)[0])
     yield from in_settings(text)
@@ -167,8 +167,8 @@ def in_settings_file(text: str) -> Iterator[Secret]:
 
 
 def in_secret_file(file_name: str, text: str) -> dict[Secret, bool]:
-    """Every value that may be a secret, and whether it surely is one, here and elsewhere."""
-    text = re.sub(_CERTIFICATE, "", text)  # which is public, and also lies in other files
+    """Map each possible secret in a file of secrets to whether it is certainly a secret."""
+    text = re.sub(_CERTIFICATE, "", text)  # certificates are public, and also occur in other files
     found = dict.fromkeys(in_settings_file(text), True)
     for secret in _blocks(text):
         found.setdefault(secret, " " not in secret.value and is_random(secret.value))
@@ -187,7 +187,7 @@ def in_secret_file(file_name: str, text: str) -> dict[Secret, bool]:
         if (len(lines) == 1 and not any(in_settings(line))) or not is_structure:
             last_field = line.rpartition(":")[2] if line.count(":") >= 4 else line  # .pgpass
             found |= {Secret(file_name, x): True for x in (line, last_field) if x not in named}
-    # What is left: a list's items, a comment, a key in the path of a URL.
+    # Random runs that are still unnamed: a list's items, a comment, a key in a URL's path.
     named = {run for each in found for run in re.findall(r"[\w+-]{16,}", each.value)}
     for run in re.findall(r"[\w+-]{16,}+(?![\"']? *[:=][^=\n])", text):
         if run not in named and is_random(run):
@@ -196,7 +196,7 @@ def in_secret_file(file_name: str, text: str) -> dict[Secret, bool]:
 
 
 def _judged(name: str, value: str) -> bool | None:
-    """Whether a setting in a file of secrets is surely a secret. None if it cannot be one."""
+    """Judge a value in a file of secrets: True if secret, False if it may be, None if it is not."""
     is_pin = re.fullmatch(r"\d{3}", value)
     is_switch = re.fullmatch(_SWITCH, value) and not is_pin
     if is_switch or _is_about(name) or re.match(rf"{_TEMPLATE}|{_OPENER}|[\w+]+://", value):
@@ -212,7 +212,7 @@ def _judged(name: str, value: str) -> bool | None:
 
 
 def _blocks(text: str) -> Iterator[Secret]:
-    """Each line of a private key, and of what is quoted or indented after a secret's name."""
+    """Yield each line of a private key, and of a quoted or indented block after a secret's name."""
     for match in _matches("PRIVATE KEY", _PRIVATE_KEY, text):
         lines = re.findall(r"(?m)^[ \t]*+([\w+/=]{4,}+)\r?$", match[1])
         yield from (Secret("private-key", line) for line in lines)
@@ -234,12 +234,12 @@ def _blocks(text: str) -> Iterator[Secret]:
 
 
 def in_any_text(text: str) -> Iterator[Secret]:
-    """The secrets in text that may be code or prose, where `password = other` holds none."""
+    """Yield the secrets in text that may be code or prose, where `password = other` holds none."""
     return (secret for secret, _, is_plain in _candidates(text) if is_plain)
 
 
 def is_distinctive(value: str) -> bool:
-    """Whether it can be hidden wherever it occurs. `postgres` or `123456` would garble a text."""
+    """Whether a value can be hidden everywhere. Hiding `postgres` or `123456` would garble text."""
     if value.isdecimal():
         return len(value) >= 10
     is_ordinary = len(value) <= 17 and _is_words(value) and _changes(value) <= 2
@@ -247,7 +247,7 @@ def is_distinctive(value: str) -> bool:
 
 
 def is_random(value: str) -> bool:
-    """Generated text breaks into many short pieces, or is one that nobody could pronounce."""
+    """Whether a value looks generated: many short pieces, or one long unpronounceable piece."""
     pieces = _pieces(value := value[:256])
     if len(set(value)) < 4 or re.fullmatch(r"[A-Z]+(_[A-Z]+)+", value):
         return False
@@ -262,7 +262,7 @@ def is_random(value: str) -> bool:
 
 
 def _candidates(text: str) -> Iterator[tuple[Secret, bool, bool]]:
-    """What may be a secret, whether it is one in settings, and whether it is one in any text."""
+    """Yield `(candidate, is a secret in settings, is a secret in any text)`."""
     for name, match in _after_secret_names(text):
         value, kind = _value(match), match.lastgroup
         if _names_its_value(name, value):
@@ -302,7 +302,8 @@ def _after_secret_names(text: str) -> Iterator[tuple[str, re.Match[str]]]:
         name, done = before[0][::-1] + after[0], after.end()
         if _is_secret_name(name) and (match := pair.match(text, done)):
             yield name, match
-            # A short value may hold the next pair. Going through long ones again is quadratic.
+            # A short value may contain the next pair. Scanning long values again would be
+            # quadratic.
             done = match.end() if len(match["bare"] or "") > 256 else done
 
 
@@ -313,12 +314,12 @@ def _value(match: re.Match[str]) -> str:
 
 @lru_cache
 def _patterns() -> tuple[re.Pattern[str], re.Pattern[str]]:
-    """Compiled late, since many a run meets no secret's name."""
+    """Compile the patterns on first use, since many runs never see a secret's name."""
     return re.compile(r"[\w.-]*"), re.compile(_JOINT + _VALUE, re.VERBOSE)
 
 
 def _matches(sign: str, pattern: str, text: str) -> Iterable[re.Match[str]]:
-    """Looking for a sign that any match holds is far quicker than compiling the pattern."""
+    """Match only if `text` contains `sign`: that test is far quicker than compiling `pattern`."""
     return re.finditer(pattern, text) if sign in text else ()
 
 
@@ -353,7 +354,7 @@ def _names_its_value(name: str, value: str) -> bool:
 
 
 def _is_generated(name: str, value: str, is_literal: bool) -> bool:
-    """Whether it is random rather than a word, a sentence or, unless `is_literal`, some code."""
+    """Whether a value is random, and not a word, a sentence or (unless `is_literal`) code."""
     shortest = 16 if _is_vague(name) and not (is_literal and name.isupper()) else 8
     if len(value) < shortest or re.search(r"\s|\\[dswx]|://|\{\w*\}", value):
         return False
@@ -363,7 +364,7 @@ def _is_generated(name: str, value: str, is_literal: bool) -> bool:
 
 
 def _is_made_up(value: str) -> bool:
-    """Whether it may be a password, such as `Summer2024!`, unlike `us-east-1` or `10.0.0.1`."""
+    """Whether a value may be a password, such as `Summer2024!`, unlike `us-east-1` or an IP."""
     mixed = re.search(r"[A-Za-z]{3}\d|\d[A-Za-z]{3}|\w[!#$%^&*?]", value)
     return len(value) >= 6 and (mixed is not None or is_random(value))
 
@@ -386,7 +387,7 @@ def _is_words(value: str) -> bool:
 
 
 def _changes(value: str) -> int:
-    """How often it changes between digits, the two cases and the signs of passwords."""
+    """Count a value's switches between digits, upper case, lower case and password symbols."""
     return len(_pieces(value)) - len(re.findall(r"[A-Za-z0-9!#$%^&*@]+", value))
 
 

@@ -31,7 +31,7 @@ _EXAMPLE = "start it with the lines `---`, `name: NAME`, `description: WHEN TO U
 
 class SkillFile(NamedTuple):
     name: str
-    """Fit to follow a slash: lower case, with no space or colon."""
+    """Usable as a slash command: lower case, with no space or colon."""
     description: str
     """On one line."""
     fields: Mapping[str, str]
@@ -40,9 +40,9 @@ class SkillFile(NamedTuple):
 
 
 def read_skill(path: str | Path, *, body: bool = True) -> SkillFile:
-    """A SKILL.md, which must describe itself; or any other Markdown file, as a command.
+    """Read a SKILL.md, which must have a description, or any other Markdown file as a command.
 
-    A list of hundreds needs no `body`, and decoding that is most of the work.
+    Pass `body=False` when listing many skills: decoding the body is most of the work.
     """
     head, rest = _parted(_bytes(path), path)
     fields = _fields(_decoded(head, path)) if head else {}
@@ -63,7 +63,7 @@ def read_skill(path: str | Path, *, body: bool = True) -> SkillFile:
 
 
 def _parted(data: bytes, path: str | Path) -> tuple[bytes, bytes]:
-    """The front matter, and what follows it."""
+    """Split a file into its front matter and its body."""
     if not (opening := _OPENING.match(data)):
         return b"", data
     if not (closing := _CLOSING.search(data, opening.end() - 1)):
@@ -107,8 +107,10 @@ def _decoded(data: bytes, path: str | Path) -> str:
 
 
 def _fields(text: str) -> dict[str, str]:
-    """Much front matter is not YAML, mostly for a colon in a sentence. Then each key is read alone,
-    and a value that is still not YAML is the text that it looks like."""
+    """Parse front matter, which is often invalid YAML, mostly for a colon in a sentence.
+
+    In that case each key is parsed alone, and a value that is still invalid is taken as plain text.
+    """
     if (fields := _as_yaml(text)) is not None:
         return fields
     fields, parts = {}, _KEY.split(text)
@@ -118,7 +120,7 @@ def _fields(text: str) -> dict[str, str]:
 
 
 def _as_yaml(text: str) -> dict[str, str] | None:
-    """From the parser's events, so that no tag is obeyed, no alias expands and nothing recurses."""
+    """Parse a mapping from YAML events, so no tag runs, no alias expands and nothing recurses."""
     items: list[str] = []
     depth = start = 0
     try:

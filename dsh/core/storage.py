@@ -34,7 +34,7 @@ def write_atomic(path: Path, data: str | bytes, mode: int = 0o666) -> None:
 
 
 def lock(descriptor: int, *, shared: bool = False, wait: bool = False) -> bool:
-    """Lock an open file until it is closed or its process dies. False if another holds it."""
+    """Lock an open file until it is closed or its process dies. Returns False if it is taken."""
     kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
     try:
         fcntl.flock(descriptor, kind if wait else kind | fcntl.LOCK_NB)
@@ -45,7 +45,7 @@ def lock(descriptor: int, *, shared: bool = False, wait: bool = False) -> bool:
 
 @contextmanager
 def locked(path: Path, waiting: str | None = None) -> Iterator[int]:
-    """Hold the lock file `path`, printing `waiting` if another has it. Yields its descriptor."""
+    """Hold the lock file `path`, and yield its descriptor. Prints `waiting` if it must wait."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with open(path, "a") as file:
         if not lock(file.fileno()):

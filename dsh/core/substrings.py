@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
-# Up to this many, `str.find` for each is quicker than one pass in Python.
+# Up to this many strings, a `str.find` for each is quicker than one pass in Python.
 _FEW = 200
-# A string is looked up by the longest of these prefixes that it has. Short ones alone would do,
-# but among many tokens they match almost everywhere.
+# Strings are indexed by a prefix, of the longest of these sizes that fits. Short prefixes alone
+# would be correct, but with many tokens they match almost everywhere.
 _PREFIXES = (12, 4, 1)
 
 
@@ -22,7 +22,7 @@ class Substrings:
         self._lengths.setdefault(string[:size], set()).add(len(string))
 
     def find(self, text: str) -> list[tuple[int, str]]:
-        """Each occurrence and where it starts, overlapping ones too, in no order."""
+        """Return `(start, string)` for every occurrence, overlaps included, in no order."""
         return [each for size in _PREFIXES for each in self._find(text, size)]
 
     def _find(self, text: str, size: int) -> Iterator[tuple[int, str]]:

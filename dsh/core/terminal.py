@@ -1,4 +1,4 @@
-"""Writing for people: text stays text, whatever it holds."""
+"""Print text for people, with control characters escaped so that a terminal obeys none."""
 
 import re
 import sys
@@ -10,12 +10,12 @@ _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
 def well_formed(text: str) -> str:
-    """`text` with lone surrogates spelled out, so that it can be encoded."""
+    """Escape lone surrogates, so that `text` can be encoded."""
     return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
 
 
 def printable(text: str) -> str:
-    """`text` with control characters spelled out, so that a terminal obeys none."""
+    """Escape control characters, so that a terminal obeys none."""
     text = well_formed(text).replace("\r\n", "\n")
     return re.sub(_CONTROL, lambda match: ascii(match[0])[1:-1], text)
 
@@ -25,8 +25,10 @@ def local_time(seconds: float) -> str:
 
 
 def show(text: str, stream: TextIO | None = None, *, end: str = "\n") -> None:
-    """Write to `stream`: verbatim to a pipe, printable to a terminal. The default, stderr, is
-    always printable, since people read it also after `tee` or in a log."""
+    """Write to `stream`: verbatim to a pipe, escaped to a terminal.
+
+    The default, stderr, is always escaped, since people also read it through `tee` or in a log.
+    """
     is_data = stream is not None and not stream.isatty()
     stream = stream or sys.stderr
     stream.write((well_formed(text) if is_data else printable(text)) + end)

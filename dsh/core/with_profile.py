@@ -11,7 +11,7 @@ from dsh.core.errors import DshError
 P = ParamSpec("P")
 
 IN_PROFILE: ContextVar[Callable[[Callable[[Context], Any]], Any]] = ContextVar("IN_PROFILE")
-"""Set by what runs the command: calls a function with a context, and awaits what it returns."""
+"""Set by the command's runner. It calls a function with a context, and awaits the result."""
 
 
 def with_profile(function: Callable[Concatenate[Context, P], Any]) -> Callable[P, Any]:

@@ -1,4 +1,4 @@
-"""What an isolated plugin may be allowed, as users and authors spell it."""
+"""Parse and describe the grants of an isolated plugin."""
 
 import os
 import re
@@ -17,7 +17,7 @@ _FORMS = "the grants are network, write, read=PATH, key=NAME, build and all"
 
 
 def checked(text: object, here: Path | None = None) -> str:
-    """A grant in its stored form. A path is taken from `here`, where a user typed it."""
+    """Validate a grant and return its stored form. A typed path is relative to `here`."""
     kind, has_value, value = str(text).strip().partition("=")
     if kind in _PLAIN and not has_value:
         return kind
@@ -26,7 +26,7 @@ def checked(text: object, here: Path | None = None) -> str:
     if kind == "read" and value.isprintable() and value:
         if here:
             path, home = Path(os.path.abspath(here / os.path.expanduser(value))), Path.home()
-            # With ~, it means the same to whoever imports the profile.
+            # Store it with ~, so that it works for whoever imports the profile.
             return f"read={'~' / path.relative_to(home) if path.is_relative_to(home) else path}"
         if re.match(r"/|~(/|$)", value) and ".." not in value.split("/"):
             return f"read={os.path.normpath(value)}"
@@ -39,7 +39,7 @@ def checked(text: object, here: Path | None = None) -> str:
 
 
 def meaning(grant: str) -> str:
-    """To follow "may"."""
+    """Describe a grant in words that can follow "may"."""
     kind, _, value = grant.partition("=")
     return _PLAIN.get(grant) or (f"read {value}" if kind == "read" else f"have the key {value}")
 

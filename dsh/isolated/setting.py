@@ -1,4 +1,4 @@
-"""All that dsh must know to run one row in a process of its own."""
+"""The settings for running one row in a process of its own."""
 
 import shlex
 from collections.abc import Callable, Sequence
@@ -12,22 +12,22 @@ class Isolation(NamedTuple):
     """The interpreter of the package's environment."""
     grants: Sequence[str] = ()
     code: Sequence[Path] = ()
-    """The directories that it imports from."""
+    """The directories that the plugin imports from."""
     edited: Sequence[Path] = ()
-    """Those of them whose files may change while it is installed."""
+    """The directories in `code` whose files may be edited while the plugin is installed."""
     path: Sequence[str] = ()
-    """To put first on its `sys.path`."""
+    """Directories to put first on the plugin's `sys.path`."""
     hide: Sequence[Path] = ()
     records: Path | None = None
-    """Where to keep what its rows register. With none, each starts when it is mounted."""
+    """The cache of its rows' registrations. With None, each row starts when it is mounted."""
     build: str = ""
-    """Changes whenever what is installed for it does."""
+    """Identifies the installed packages, for the cache's key."""
     allow: str = ""
-    """The command that gives it a grant, less the grant. None does while it is being added."""
+    """The `plugin allow` command, less the grant. Empty while the plugin is being added."""
     trial: bool = False
     verbose: bool = False
     live_grants: Callable[[], Sequence[str]] | None = None
-    """Reads what the profile grants it now, which another dsh may have changed since the boot."""
+    """Reads the plugin's current grants, which another dsh may have changed since the boot."""
 
     def to_allow(self, *grants: str) -> str:
         if self.allow:

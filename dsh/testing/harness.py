@@ -48,7 +48,7 @@ class Turn(NamedTuple):
 
     @property
     def results(self) -> list[Mapping[str, Any]]:
-        """Each `tool/result`. Assert on these: a script says its final text whatever happened."""
+        """The data of each `tool/result`. Assert on these: a script's final text never varies."""
         return self.data("tool/result")
 
 
@@ -62,7 +62,7 @@ class Harness:
         trusted_paths: Sequence[Path] = (),
         config: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> None:
-        """`config` holds the config of the core rows, such as `{"agents": {"maxSteps": 3}}`."""
+        """Mount the core rows. `config` is keyed by row, as in `{"agents": {"maxSteps": 3}}`."""
         self.home, self.workspace = home.resolve(), workspace.resolve()
         self._loop = asyncio.Runner()
         self._kernel = new_kernel(
@@ -151,14 +151,14 @@ class Harness:
         session: Session | None = None,
         agent: Agent | None = None,
     ) -> Turn:
-        """Run a turn: of a script that makes `calls`, one a step, or of `model`, `route/name`."""
+        """Run a turn of a script that makes `calls`, one per step, or of `model` (ROUTE/NAME)."""
         script = {"toolCalls": [{"name": n, "args": a} for n, a in calls], "finalText": final_text}
         scripted = None if model else self.mount("scripted-llm", script)
         provider, _, name = (model or "lab-scripted/lab-echo-1").partition("/")
         events: list[Event] = []
 
         def note(of: Session, event: Event) -> None:
-            if agent and of is agent.session:  # and not an agent's that it starts
+            if agent and of is agent.session:  # skip the events of its subagents
                 events.append(event)
 
         stop = self.ctx.on("session/event", note)
@@ -173,7 +173,7 @@ class Harness:
                 self.unmount(scripted)
 
     def agent(self, **options: Any) -> Agent:
-        """An agent to give to `turn` and `command`, with the options of `ctx.agents.create`."""
+        """Create an agent for `turn` and `command`, with the options of `ctx.agents.create`."""
         scripted = self.mount("scripted-llm")
         try:
             return self.ctx.agents.create(**options)
@@ -201,7 +201,7 @@ class Harness:
     def stream(
         self, adapter: LlmAdapter | str, options: GenerateOptions | None = None
     ) -> BlockAssembler:
-        """Read one stream of an adapter, or of a route's, and hold it to `check_stream`."""
+        """Read one stream from an adapter or a route, and check it with `check_stream`."""
         route = adapter if isinstance(adapter, str) else "test"
         source = self.ctx.llm.require(adapter) if isinstance(adapter, str) else adapter
         request = options or GenerateOptions(

@@ -1,4 +1,4 @@
-"""Run a test's plugin as `dsh plugin add --isolated` would, on the test's own packages."""
+"""Wrap a plugin to run as `dsh plugin add --isolated` would, on the test's own packages."""
 
 import os
 import sys
@@ -23,7 +23,7 @@ def isolated_row(name: str, plugin: Any, allow: Sequence[str], trial: bool) -> I
         raise DshError(message, "mount a module, or an object at the top level of one")
     path = [os.path.abspath(each) for each in sys.path]
     top = Path(file).parents[module.__name__.count(".") + file.endswith("__init__.py")]
-    # pytest may import a test's file under a name that leads nowhere.
+    # pytest may import a test's file under a name that another process cannot import.
     target = f"{module.__name__ if str(top) in path else file}:{attribute}"
     code = [*map(Path, path), Path(sys.prefix), Path(dsh.__file__).parent, Path(file).parent]
     grants = [checked(each, Path.cwd()) for each in allow]

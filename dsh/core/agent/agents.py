@@ -28,10 +28,10 @@ class Agents(Scoped[Scope]):
         self._agents: WeakValueDictionary[Session, Agent] = WeakValueDictionary()
 
     def model(self, session: Session | None = None) -> ModelChoice:
-        """The command line's model, else the one that `session` last used, else the default."""
+        """Choose the command line's model, else the last model of `session`, else the default."""
         choice: ModelChoice = self.ctx.get("agent-default-model")
         last = session and session.latest("request/header")
-        # Or a conversation that was kept on this machine could go on with a remote provider.
+        # Keep the session's model, or a conversation with a local model could go to a remote one.
         if session and last and not choice.chosen_by.startswith("--"):
             choice = ModelChoice(last["provider"], last["model"], f"the session {session.id}")
             if choice.provider not in self._llm.routes():
@@ -44,11 +44,11 @@ class Agents(Scoped[Scope]):
         return choice
 
     def of(self, session: Session | None) -> Agent | None:
-        """The agent of a session, such as a tool's `call.session`."""
+        """Return the agent of a session, such as a tool's `call.session`."""
         return self._agents.get(session) if session else None
 
     def current(self) -> Agent | None:
-        """The agent whose turn the caller is part of, as a listener or a tool is."""
+        """Return the agent whose turn is running the calling listener or tool, if any."""
         return RUNNING.get(None)
 
     def create(
@@ -60,7 +60,7 @@ class Agents(Scoped[Scope]):
         prompt: str | None = None,
         parent: Agent | Session | None = None,
     ) -> Agent:
-        """An agent that is made during another's turn is its child, with no `parent` given."""
+        """Create an agent. During a turn, `parent` defaults to the agent that runs the turn."""
         if isinstance(tools, str):
             raise DshError('`tools` is a list of names or definitions, such as ["read"]')
         above = self.of(parent) if isinstance(parent, Session) else parent or self.current()

@@ -1,4 +1,4 @@
-"""What the history keeps of a model's answer."""
+"""Prepare a model's answer for the history."""
 
 import dataclasses
 
@@ -13,7 +13,7 @@ def is_empty(message: Message) -> bool:
 
 
 def for_history(message: Message, finish: Finish) -> Message:
-    """Drop the calls of a cut-off answer, and give each other call an id of its own."""
+    """Drop the calls of an answer that hit the token limit, and give other calls unique ids."""
     blocks: list[Block] = []
     taken = {""}
     for block in message.content:
@@ -28,7 +28,7 @@ def for_history(message: Message, finish: Finish) -> Message:
 
 
 def cut_short(message: Message) -> Message | None:
-    """An interrupted answer, marked so, and without its calls, which will never run."""
+    """Mark an answer as interrupted, and drop its calls, which will never run."""
     if not message.text.strip():
         return None
     kept = (block for block in message.content if not isinstance(block, ToolCallBlock))

@@ -13,12 +13,12 @@ if TYPE_CHECKING:
 
 class Reloader(Protocol):
     has_reloaded: bool
-    """Whether this dsh was started so, and the user has seen what it says at the start."""
+    """Whether a reload started this dsh, so that the user has already seen the greeting."""
 
     async def arrange(self, session: str | None, model: str | None) -> None:
-        """Have dsh start anew when the app returns, with the profile as it is by then.
+        """Restart dsh when the app returns, with the profile as it is by then.
 
-        Raises DshError, and arranges nothing, if that would not boot.
+        Raises DshError, and schedules no restart, if that profile would not boot.
         """
 
 

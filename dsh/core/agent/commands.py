@@ -26,7 +26,7 @@ class PromptCommand(NamedTuple):
     """A command that stands for a message to the model."""
 
     names: Sequence[str]
-    """It answers to each that is free, and is listed under the first of those."""
+    """The command takes each name that is free, and is listed under the first free name."""
     message: Callable[[str, Agent], str | Awaitable[str]]
     help: str = ""
 
@@ -47,8 +47,10 @@ class Commands(Scoped[Scope]):
         return self.ctx.claim(self._commands, "command", name, _Command(fn, help))
 
     def offer(self, commands: Callable[[], Iterable[PromptCommand]]) -> Disposer:
-        """Add commands that come and go: `commands()` is asked at each use. A registered command
-        always keeps its name."""
+        """Add commands that come and go: `commands()` is called at each use.
+
+        A registered command wins any clash of names.
+        """
         check_signature(commands, "an offer of commands")
 
         def add() -> Disposer:
@@ -58,13 +60,13 @@ class Commands(Scoped[Scope]):
         return self.ctx.effect(add)
 
     def list(self) -> dict[str, str]:
-        """Each command's name, with its help."""
+        """Return each command's name with its help."""
         listed = {name: each.help for name, (_, each) in self._commands.items()}
         listed |= {each.names[0]: each.help for each in self._offered().values()}
         return dict(sorted(listed.items()))
 
     def names(self) -> Sequence[str]:
-        """Every name that can be typed."""
+        """Return every name that can be typed."""
         return sorted([*self._commands, *self._offered()])
 
     def owners(self) -> dict[str, str]:
@@ -72,11 +74,11 @@ class Commands(Scoped[Scope]):
 
     @staticmethod
     def is_command(line: str) -> bool:
-        """Whether a line is meant as one. `/etc/hosts is wrong` is not."""
+        """Whether a line is meant as a command. `/etc/hosts is wrong` is not."""
         return re.match(rf"\s*/({_TYPED})?(\s|$)", line) is not None
 
     async def expand(self, line: str, agent: Agent) -> str | None:
-        """The message that a line stands for, if it names an offered command."""
+        """Return the message for the model if the line names a `PromptCommand`, else None."""
         name, text = _parted(line)
         if not self.is_command(line) or name in self._commands:
             return None
@@ -90,7 +92,7 @@ class Commands(Scoped[Scope]):
             raise DshError(f"/{name} failed: {self.ctx.explain(error)}") from error
 
     async def run(self, line: str, agent: Agent) -> str | None:
-        """Run `/name text`. Whatever goes wrong is a DshError."""
+        """Run `/name text`. Every failure is raised as a DshError."""
         name, text = _parted(line)
         if message := await self.expand(line, agent):
             if failure := (await agent.run(message)).failure:

@@ -92,7 +92,7 @@ class Agent:
         self._steering.append(text)
 
     def take_back(self) -> list[str]:
-        """Withdraw what `steer` was given and no step has taken, as when a turn is interrupted."""
+        """Remove and return the `steer` messages that are undelivered, as after an interrupt."""
         return [self._steering.popleft() for _ in range(len(self._steering))]
 
     def stop(self, failure: LlmFailure) -> None:
@@ -102,7 +102,7 @@ class Agent:
         self._stopped = failure
 
     async def run(self, task: Content) -> TurnResult:
-        """Run one turn. Its failures are events and results; only cancellation is raised."""
+        """Run one turn. A failure is logged and returned; only cancellation is raised."""
         session, blocks = self.session, _blocks(task)
         if session.history.in_turn:
             raise DshError(f"the session {session.id} is already in a turn")
@@ -124,7 +124,7 @@ class Agent:
 
     async def _steps(self, task: Any) -> TurnResult:
         session = self.session
-        self._header = {}  # each turn logs its own
+        self._header = {}  # so that each turn logs a request header
         for step in range(1, self._max_steps + 1):
             session.append("step/start", {"turn": session.history.turns, "step": step})
             self._deliver()
@@ -159,14 +159,14 @@ class Agent:
         return text
 
     async def renew_prompt(self) -> None:
-        """Make the system prompt anew, for the rest of this turn."""
+        """Render the system prompt again, for the rest of this turn."""
         self._system = await self.system_prompt()
 
     def _request(self) -> GenerateOptions:
         provider, model, _ = self.model
         tools = self.tools.schemas()
         now = {"provider": provider, "model": model, "system": self._system, "tools": tools}
-        if now != self._header:  # the request is made of what was logged, which holds no secret
+        if now != self._header:  # build the request from the log, which is redacted
             self._header, self._logged_header = now, self.session.append("request/header", now).data
         return GenerateOptions(**self._logged_header, messages=self.session.messages)
 
@@ -183,14 +183,14 @@ class Agent:
             self._steering.popleft()  # only now, so that a full disk does not lose it
 
     async def _ask(self) -> tuple[Message | None, Finish]:
-        """One answer, after any retries. A failed request leaves chunks but no message."""
+        """Get one answer, with retries. A failed request logs its chunks but no message."""
         attempt = 0
         while True:
-            # Anew each time: a listener may have shortened the request, to make it fit.
+            # Rebuild the request for each attempt: a listener may have shortened it to fit.
             attempt, options = attempt + 1, self._request()
             assembler = await self._stream(options)
             finish = assembler.finish
-            assert finish is not None  # Llm.stream sees to it
+            assert finish is not None  # Llm.stream always ends with a finish
             if finish.kind in ("stop", "tool-calls") and is_empty(assembler.message()):
                 finish = Finish("error", _EMPTY)
             if finish.kind not in ("error", "aborted"):
@@ -217,7 +217,7 @@ class Agent:
                     self.session.append("assistant/chunk", to_json(chunk))
                     assembler.push(chunk)
         except asyncio.CancelledError:
-            # The user has read it, and their next message may well be about it.
+            # Keep the partial answer: the user has read it, and may refer to it next.
             if seen := cut_short(assembler.message()):
                 self.session.append(
                     "assistant/message", {"content": to_json(seen.content), "finish": "aborted"}

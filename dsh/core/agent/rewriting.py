@@ -11,7 +11,7 @@ from dsh.core.session.log import Session
 
 
 def log_rewrite(session: Session, made: GenerateOptions, passed: object) -> GenerateOptions:
-    """Returns the request to send, which is as it was logged, and so redacted."""
+    """Log how `passed` differs from `made`, and return the request as logged, so redacted."""
     if passed is made:
         return made
     if not isinstance(passed, GenerateOptions):
@@ -30,7 +30,7 @@ def log_rewrite(session: Session, made: GenerateOptions, passed: object) -> Gene
 
 
 def _difference(old: Sequence[Message], new: Sequence[Message]) -> dict[str, Any]:
-    """The one span of `old` that was swapped, and what for."""
+    """Return the single span of `old` that changed, and the messages that replace it."""
     start = _shared(old, new)
     if start == len(old) == len(new):
         return {}

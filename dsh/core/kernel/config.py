@@ -37,12 +37,12 @@ def build_config(schema: type | None, given: Mapping[str, Any]) -> Any:
         return _by_pydantic(schema, values)
     try:
         return schema(**values)
-    except (ValueError, AssertionError) as error:  # the two that pydantic takes for a refusal
+    except (ValueError, AssertionError) as error:  # pydantic treats these two as invalid input
         raise ConfigError(str(error)) from error
 
 
 def schema_of(plugin: Any) -> dict[str, Any] | None:
-    """Its config's JSON Schema. None if it has none to give, which is no fault."""
+    """Return the JSON Schema of a plugin's config, or None if it cannot be generated."""
     from dsh.core.kernel.marks import SCHEMA_KEY, marks_of
 
     try:
@@ -86,7 +86,10 @@ def _by_pydantic(schema: type, given: Mapping[str, Any]) -> Any:
 
 
 def _misread(given: Any, built: Any, where: str) -> Iterator[str]:
-    """pydantic takes `true` for 1 and 1 for `true`. Its strict mode would refuse `!env` too."""
+    """Report booleans that pydantic took for numbers, and numbers that it took for booleans.
+
+    Its strict mode would catch them, but would also refuse the strings that `!env` gives.
+    """
     if isinstance(given, Mapping):
         is_model = not isinstance(built, Mapping)
         fields = {folded(name): x for name, x in getattr(built, "__dict__", {}).items()}
@@ -104,7 +107,7 @@ def _misread(given: Any, built: Any, where: str) -> Iterator[str]:
 
 
 def _has_no_rules(schema: Any) -> bool:
-    """Whether its types say it all: no `Field(...)`, validator or setting of pydantic's."""
+    """Whether a dataclass has only plain types: no pydantic `Field`, validator or setting."""
     attributes = [each for base in schema.__mro__ for each in vars(base).items()]
     fields = dataclasses.fields(schema)
     values = [*(value for _, value in attributes), *(field.default for field in fields)]
@@ -117,7 +120,10 @@ def _has_no_rules(schema: Any) -> bool:
 
 
 def _annotated(schema: Any) -> list[Any]:
-    """The types of the fields that may hold a rule. Text is evaluated only if one of them is."""
+    """Return the field types that may hold a rule.
+
+    String annotations are evaluated only if needed.
+    """
     found = {x.name: x.type for x in dataclasses.fields(schema) if "Annotated" in str(x.type)}
     if any(isinstance(each, str) for each in found.values()):
         found = get_type_hints(schema, include_extras=True)

@@ -1,4 +1,4 @@
-"""The keys of a row's config, and the error for one that does not fit."""
+"""The spelling of config keys, and the error for an invalid config."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""The pydantic side of config, imported only when a plugin needs it."""
+"""Validate a config and generate its JSON Schema with pydantic 2. Imported only when needed."""
 
 import re
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ KEYS = ConfigDict(alias_generator=camel, validate_by_name=True, extra="forbid")
 
 
 class PluginConfig(BaseModel):
-    """Base of a plugin's `Config`: `finalText` and `final_text` alike, and no unknown keys."""
+    """Base of a plugin's `Config`. It accepts `finalText` or `final_text`, and no unknown key."""
 
     model_config = KEYS | ConfigDict(frozen=True)
 
@@ -24,8 +24,8 @@ class PluginConfig(BaseModel):
 def validate_model(model: type, given: Mapping[str, Any]) -> Any:
     if not (isinstance(model, type) and issubclass(model, BaseModel)):
         raise DshError("its Config is neither a pydantic model nor a dataclass")
-    # pydantic's default would drop a typo silently. Overriding it reaches every nested model, so
-    # where one of them has chosen to take unknown keys, only the top level can be held to this.
+    # By default pydantic drops a misspelled key silently. `extra="forbid"` applies to every nested
+    # model too, so if any model allows unknown keys, check only the top level, by hand.
     lenient = any(each.model_config.get("extra") in ("allow", "ignore") for each in _models(model))
     if lenient and model.model_config.get("extra") is None:
         for key in given.keys() - _keys(model):
@@ -37,7 +37,7 @@ def validate_model(model: type, given: Mapping[str, Any]) -> Any:
 
 
 def validate_dataclass(schema: type, values: Mapping[str, Any]) -> Any:
-    # Inside a container, a dataclass and those nested in it take the adapter's rules for keys.
+    # An adapter's rules for keys reach a dataclass, and nested ones, only inside a container.
     boxed: Any = GenericAlias(list, schema)
     try:
         return TypeAdapter(boxed, config=KEYS).validate_python([values])[0]
@@ -57,7 +57,7 @@ def _keys(model: type[BaseModel]) -> set[str]:
 
 
 def _models(root: type[BaseModel]) -> list[type[BaseModel]]:
-    """`root`, and the models in its fields at any depth."""
+    """Return `root` and the models in its fields, at any depth."""
     found: list[type[BaseModel]] = []
     pending: list[Any] = [root]
     for each in pending:
@@ -69,7 +69,7 @@ def _models(root: type[BaseModel]) -> list[type[BaseModel]]:
 
 
 def _known_keys(root: type) -> set[str]:
-    """Those of `root`, and of the models and dataclasses in its fields at any depth."""
+    """Return the keys of `root`, and of the models and dataclasses in its fields at any depth."""
     keys: set[str] = set()
     pending: list[Any] = [root]
     for each in pending:
@@ -102,5 +102,5 @@ def _explain(error: ValidationError, schema: type) -> ConfigError:
             if each["type"] in ("literal_error", "enum") and isinstance(each["input"], str):
                 reason += did_you_mean(each["input"], re.findall(r"'(.*?)'", reason))
             problems.append(f"{where}: {reason}" if where else reason)
-    # With anything else wrong, a key may be missing only because it is misspelled.
+    # Offer missing keys only if nothing else is wrong: a key may just be misspelled.
     return ConfigError("; ".join(problems), tuple(missing) if len(missing) == len(problems) else ())

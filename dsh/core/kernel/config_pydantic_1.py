@@ -1,4 +1,4 @@
-"""Config beside pydantic 1, which an isolated plugin may pin. Keys are matched as beside 2."""
+"""Config with pydantic 1, which an isolated plugin may pin. Keys match as with pydantic 2."""
 
 import dataclasses
 from collections.abc import Mapping

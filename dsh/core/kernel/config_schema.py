@@ -17,7 +17,7 @@ class _Generator(GenerateJsonSchema):
         return super().get_default_value(schema)
 
     def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> dict[str, Any]:
-        return {}  # one option of a type of the plugin's own must not hide the others
+        return {}  # an option with a custom type must not hide the other options
 
 
 def config_schema(plugin: Any) -> dict[str, Any]:

@@ -17,12 +17,12 @@ PLUGIN_ERRORS = (Exception, SystemExit)
 
 
 async def resolved(value: Any) -> Any:
-    """The result of a function that may be sync or async."""
+    """Await `value` if it is awaitable, so that a callback may be sync or async."""
     return await value if inspect.isawaitable(value) else value
 
 
 def reraise_interrupt(error: BaseException) -> None:
-    """Let Ctrl-C through. Whatever else comes out of a plugin is that plugin's failure."""
+    """Re-raise a real cancellation, as from Ctrl-C. Any other error is the plugin's failure."""
     task = asyncio.current_task()
     if not isinstance(error, PLUGIN_ERRORS) and task is not None and task.cancelling():
         raise error
@@ -32,11 +32,11 @@ class Listener(NamedTuple):
     owner: str
     call: Callable[..., Any]
     context: object
-    """What it was added through, and what its background work ends with."""
+    """The scope that added the listener. Its background work ends when that scope unloads."""
 
 
 class _Stream:
-    """The rest of a waterfall that ends in a stream: await it first, or iterate it at once."""
+    """What `next()` returns in a waterfall of streams. It can be awaited or iterated directly."""
 
     def __init__(self, rest: Awaitable[Any]) -> None:
         self._rest = rest
@@ -61,7 +61,7 @@ class Events:
         self.loop: asyncio.AbstractEventLoop | None = None
 
     def on_loop(self, work: Callable[[], object]) -> None:
-        """Call `work` where plugins expect to be called: now, or from another thread, soon."""
+        """Call `work` on the event loop's thread: at once if this is that thread, else soon."""
         if self.loop is None or threading.get_ident() == self._thread:
             work()
         elif not self.loop.is_closed():
@@ -82,7 +82,8 @@ class Events:
         for owner, call, context in self._listeners.get(event, ()):
             try:
                 outcome = call(*args)
-            except (*PLUGIN_ERRORS, asyncio.CancelledError) as error:  # sync code: none is ours
+            # The call is sync, so dsh cannot have cancelled it.
+            except (*PLUGIN_ERRORS, asyncio.CancelledError) as error:
                 warn(f"{owner} failed on {event}: {self._explain(error)}")
             else:
                 if outcome is not None and inspect.isawaitable(outcome):
@@ -131,7 +132,8 @@ class Events:
             if observes:
                 self._observing.add(task)
                 task.add_done_callback(self._observing.discard)
-            if inspect.iscoroutine(work):  # cancelled before its first step, it was never awaited
+            # Close it, in case the task is cancelled before it starts.
+            if inspect.iscoroutine(work):
                 task.add_done_callback(lambda _: work.close())
 
         self.on_loop(start)

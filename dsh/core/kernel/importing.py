@@ -41,7 +41,7 @@ class _FreshLoader(SourceFileLoader):
 
 
 def load_target(target: str) -> object:
-    """`target` is a module or a file's path, and may end in `:object`."""
+    """Import `target`: a module's name or a file's path, optionally followed by `:object`."""
     place, colon, attributes = target.rpartition(":")
     if (target.endswith(".py") and os.path.isabs(target)) or not colon:
         place, attributes = target, ""

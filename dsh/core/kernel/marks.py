@@ -19,11 +19,11 @@ from dsh.core.kernel.config_keys import camel
 from dsh.core.kernel.sensitive import Sensitive
 
 SCHEMA_KEY = "x-sensitive"
-"""Where a config's JSON Schema has them."""
+"""The key under which a config's JSON Schema holds its marks."""
 _UNWORDED = Sensitive("changes a sensitive value")
 
 KeyPath = tuple[tuple[str, ...], ...]
-"""For each level, the spellings of a key. No spellings means each item of a list or mapping."""
+"""The key's spellings at each level. An empty level means every item of a list or mapping."""
 
 
 class Mark(NamedTuple):
@@ -32,18 +32,18 @@ class Mark(NamedTuple):
     when: str = "changed"
     order: tuple[Any, ...] = ()
     default: Any = None
-    """Only a mark with a direction has it. Any other default may be a secret from a variable."""
+    """Set only with `order` or `when`, since a default may be a secret from a variable."""
 
 
 class Marks(NamedTuple):
     row: str | None
-    """What is lost without the row, if the whole row is marked."""
+    """What is lost without the row, if the whole row is marked; else None."""
     fields: tuple[Mark, ...] | None
     """None if the types of its `Config` cannot be read."""
 
     @classmethod
     def from_json(cls, data: Any) -> "Marks | None":
-        """None for any other shape: it may come from an isolated plugin, or a damaged file."""
+        """Parse marks, or return None. They may come from an isolated plugin or a damaged file."""
         try:
             row, fields = data["row"], data["fields"]
             return cls(row and str(row), None if fields is None else tuple(map(_mark, fields)))
@@ -83,14 +83,14 @@ class _Field(NamedTuple):
     name: str
     hint: Any
     info: Any
-    """Its field, as dataclasses or pydantic has it."""
+    """The field object from dataclasses or pydantic."""
     aliases: list[Any]
 
 
 def _in_type(hint: Any, path: KeyPath, info: Any, outer: tuple[type, ...]) -> Iterator[Mark]:
-    """`info` is the field that has this type. `outer` are the classes that lead here."""
+    """Yield the marks in a type. `info` is its field, and `outer` are the enclosing classes."""
     origin, args = get_origin(hint), get_args(hint)
-    if hasattr(hint, "__value__"):  # made by a `type` statement, and so it may hold itself
+    if hasattr(hint, "__value__"):  # a `type` alias, which may be recursive
         if hint not in outer:
             yield from _in_type(hint.__value__, path, info, (*outer, hint))
     elif origin is Annotated:
@@ -120,7 +120,7 @@ def _marked(mark: Sensitive, path: KeyPath, info: Any) -> Iterator[Mark]:
 def _in_class(
     kind: type, fields: list[_Field], path: KeyPath, info: Any, outer: tuple[type, ...]
 ) -> Iterator[Mark]:
-    """Where no path can say just which value a mark is on, the whole value around it counts."""
+    """Yield the marks in a class. If no path can name a marked value, mark the value around it."""
     if outer.count(kind) > 1:
         return
     marks = []
@@ -144,7 +144,7 @@ def _overrides_defaults(value: Any) -> bool:
 
 
 def _fields(kind: Any) -> list[_Field]:
-    """Without importing pydantic, which a dataclass may not need and may be of version 1."""
+    """List a class's fields without importing pydantic, which may be unneeded or of version 1."""
     if infos := getattr(kind, "__pydantic_fields__", None):
         return [
             _Field(name, Annotated[x.annotation, None, *x.metadata], x, [x.validation_alias])

@@ -49,7 +49,7 @@ class Mount:
         self.root: Mount = parent.root if parent else self
         self.ctx: Scope = kernel.new_scope(kernel, entry)
         self.uses: list[str] = []
-        """The services that it mounted after."""
+        """The services that this plugin mounted after, and so must unload before."""
 
     def missing(self) -> list[str]:
         return [name for name in [*self.inject, *self.uses] if name not in self.kernel.services]
@@ -79,7 +79,7 @@ class Mount:
             raise
 
     async def dispose(self) -> None:
-        """Unload this plugin, after those that inject a service of its."""
+        """Unload this plugin, after the plugins that use its services."""
         kernel = self.kernel
         kernel.waiting.pop(self, None)
         if kernel.mounted.pop(self.ctx, None) is None:
@@ -114,7 +114,10 @@ class Kernel(Shared, Generic[S]):
         REDACTOR.sources[surroundings.home] = KeyStore(surroundings.home).secrets
 
     async def mount(self, entries: Iterable[Entry], failed: Failed) -> None:
-        """Mount what can be mounted. `failed` hears of the rest, and may raise to stop the boot."""
+        """Mount the entries.
+
+        `failed` is called for each failure, and may raise to stop the boot.
+        """
         self._booting = True
         self.events.loop = asyncio.get_running_loop()
         try:
@@ -137,7 +140,10 @@ class Kernel(Shared, Generic[S]):
             self._booting = False
 
     def _ready(self) -> Iterable[Mount]:
-        """What to mount next. One that gives way, or that may yet get a service, waits its turn."""
+        """Return the plugins to mount next.
+
+        A plugin goes last if it yields its names to others, or wants a service that may still come.
+        """
 
         def is_sure(mount: Mount) -> bool:
             return not (mount.missing() or mount.hoped_for() or mount.entry.yields)
@@ -160,7 +166,7 @@ class Kernel(Shared, Generic[S]):
                 await self._fail(mount, error, failed)
 
     async def _check_listeners(self, failed: Failed) -> None:
-        """Again, for those that were added before their event was declared."""
+        """Check all listeners again, since some were added before their event was declared."""
         for event, listener in self.events.listeners():
             if isinstance(listener.context, Scope) and listener.context in self.mounted:
                 try:
@@ -169,7 +175,10 @@ class Kernel(Shared, Generic[S]):
                     await self._fail(self.mounted[listener.context], error, failed)
 
     async def _fail(self, mount: Mount, error: BaseException, failed: Failed) -> None:
-        """Unload the whole row. Another that goes with it has failed too: it may be a policy."""
+        """Unload a failed row.
+
+        Report each row that unloads with it too, since it may be a policy.
+        """
         others = [each for each in self.mounted.values() if each.root is not mount.root]
         await mount.root.dispose()
         lost = [each for each in others if each.ctx not in self.mounted and each.missing()]

@@ -1,4 +1,4 @@
-"""One plugin's hold on the kernel: services, events, and effects that end when it unloads."""
+"""A plugin's scope: its services, its events, and the effects that end when it unloads."""
 
 from __future__ import annotations
 
@@ -60,13 +60,17 @@ class Scope:
         return self.take_data(from_another=True)
 
     def data_of(self, row: str) -> Path:
-        """The `data` of any row, for rows that share one."""
+        """Return the `data` directory of any row, so that rows can share it."""
         path = self.data_root / quote(row, safe="").replace(".", "%2E")
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
         return path
 
     def take_data(self, from_another: bool) -> Path:
-        """Data outlives its row, and any plugin may choose a row's id. So its owner is noted."""
+        """Return this row's data directory, and record this plugin as its owner.
+
+        Data outlives its row, and any plugin may choose any row id. Unless `from_another`, data
+        that another plugin left is an error.
+        """
         path = self.data_of(self._entry.id)
         note, owner = path.with_name(f"{path.name}.owner"), os.fsencode(self.owner)
         if not (note.exists() and note.read_bytes() == owner):
@@ -79,7 +83,7 @@ class Scope:
 
     @property
     def data_root(self) -> Path:
-        """Where every row's `data` lies, and so where no tool may write."""
+        """The parent of every row's `data`. No tool may write there."""
         return self._kernel.surroundings.data or self.home / "plugin-data"
 
     @property
@@ -89,7 +93,10 @@ class Scope:
 
     @property
     def disabled_packages(self) -> frozenset[str]:
-        """They can still be imported, so a plugin that finds others by entry point must ask."""
+        """The disabled packages.
+
+        They still import, so a plugin that scans entry points must check.
+        """
         return self._kernel.surroundings.disabled
 
     @property
@@ -107,7 +114,10 @@ class Scope:
         return self.effect(add)
 
     def effect(self, setup: Callable[[], Disposer]) -> Disposer:
-        """Run `setup` now, and the function that it returns on unload. Returns an early undo."""
+        """Run `setup` now. It returns an undo function, which runs when this plugin unloads.
+
+        Returns a function that runs the undo early.
+        """
         if self._unloaded:
             raise DshError(f"{self.owner} has been unloaded, and can register nothing more")
         undo, key = setup(), object()
@@ -137,7 +147,10 @@ class Scope:
                 raise DshError(f"the event {spec.name!r} is declared already, in another form")
 
     def spawn(self, work: Awaitable[object]) -> Disposer:
-        """Run a coroutine until it ends, this plugin unloads, or the result is called."""
+        """Run a coroutine in the background until this plugin unloads.
+
+        Returns a cancel function.
+        """
         if self._unloaded:
             raise DshError(f"{self.owner} has been unloaded, and can start nothing more")
         if not inspect.isawaitable(work):
@@ -145,7 +158,7 @@ class Scope:
         return self._kernel.events.spawn(work, f"a task of {self.owner} failed", self)
 
     def emit(self, event: str, *args: Any) -> None:
-        """Tell every listener. One that fails is reported, and the others still hear."""
+        """Call every listener. A failure is reported, and does not stop the other listeners."""
         self._kernel.events.emit(event, *args)
 
     async def waterfall(self, event: str, *args: Any, last: Callable[..., Any]) -> Any:
@@ -155,7 +168,8 @@ class Scope:
     def provide(self, name: str, service: object) -> Disposer:
         """Offer a service to the plugins that `inject` its name."""
         withdraw = self.claim(self._kernel.services, "service", name, service)
-        if self._kernel.services[name][1] is service:  # it may have given way
+        # It may have yielded the name to another plugin.
+        if self._kernel.services[name][1] is service:
             self._provided.add(name)
 
         def undo() -> None:
@@ -165,7 +179,7 @@ class Scope:
         return self.effect(lambda: undo)
 
     def get(self, name: str) -> Any:
-        """The service of this name, or None."""
+        """Return the service of this name, or None."""
         _, service = self._kernel.services.get(name, (None, None))
         return service._for(self) if isinstance(service, Scoped) else service
 
@@ -197,18 +211,20 @@ class Scope:
         return self._kernel.add_child(self, child, config or {})
 
     def explain(self, error: BaseException) -> str:
-        """An exception in words, with the package that raised it. `--verbose` shows its trace."""
+        """Describe an exception, with the package that raised it. `--verbose` shows its trace."""
         return self._kernel.surroundings.explain(error)
 
     async def _unload(self) -> list[str]:
         """Undo every effect, the newest first, going on after a failure. Returns the failures."""
         self._unloaded = True
         failures = []
-        await self._kernel.events.stop(self, _SECONDS_TO_STOP)  # before what it uses is closed
+        # Stop tasks before their resources close.
+        await self._kernel.events.stop(self, _SECONDS_TO_STOP)
         while self._undo:
             try:
                 await resolved(self._undo.popitem()[1]())
             except PLUGIN_ERRORS as error:
                 failures.append(f"{self.owner} failed to clean up: {self.explain(error)}")
-        await self._kernel.events.stop(self, _SECONDS_TO_STOP)  # it heard events until just now
+        # Listeners may have started more tasks.
+        await self._kernel.events.stop(self, _SECONDS_TO_STOP)
         return failures

@@ -15,7 +15,10 @@ class Sensitive:
     """For a field, the words after "This change". For a row, the words after "Without it"."""
     _: KW_ONLY
     when: Literal["changed", "added", "removed"] = "changed"
-    """For a list or a mapping: only new items count, or only lost items. `true` is every item."""
+    """For a list or mapping: count only added items, or only removed items.
+
+    `true` is every item.
+    """
     order: tuple[str | int | bool, ...] = ()
     """Values, strictest first. A move towards the first does not count."""
     keys: tuple[str, ...] = ()

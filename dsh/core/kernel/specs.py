@@ -1,4 +1,4 @@
-"""What a service says of its events, so that a wrong listener fails when it is added."""
+"""Declarations of events, so that a wrong listener fails when it is added."""
 
 import inspect
 import re
@@ -14,13 +14,13 @@ class CustomEvent(str):
 
 class EventSpec(NamedTuple):
     name: str
-    """Its part up to a slash is the service's: no other event may start so."""
+    """The part before a slash is reserved: an undeclared event may not start with it."""
     arguments: tuple[str, ...] = ()
-    """What a listener is passed. A waterfall's last is `next`."""
+    """The names of a listener's arguments. In a waterfall, the last is `next`."""
     streams: bool = False
-    """A waterfall that ends in a stream, so that a listener may iterate `next()` at once."""
+    """Whether the waterfall returns a stream, so that a listener may iterate `next()` directly."""
     mistakes: Mapping[str, str] = {}
-    """Patterns of names that authors take for this event, and what to tell them."""
+    """Advice for authors, keyed by a pattern of the names that they mistake for this event."""
 
 
 def check_listener(

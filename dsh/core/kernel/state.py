@@ -1,4 +1,4 @@
-"""What a kernel's contexts have in common."""
+"""The state that all of a kernel's contexts share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Mapping, Sequence
@@ -17,9 +17,9 @@ class Surroundings(NamedTuple):
     trusted_paths: tuple[Path, ...] = ()
     trial: bool = False
     data: Path | None = None
-    """Where each row has its `ctx.data`. Default: in the home."""
+    """The parent of each row's `ctx.data`. Default: under the home."""
     explain: Callable[[BaseException], str] = describe
-    """Puts an exception of a plugin's into words."""
+    """Describes a plugin's exception."""
     bundles: Mapping[str, Sequence[Path]] = {}
     disabled: frozenset[str] = frozenset()
 
@@ -34,7 +34,7 @@ class Entry(NamedTuple):
     layer: str = ""
     directory: Path | None = None
     yields: bool = False
-    """It gives up any name that another plugin wants."""
+    """Whether the plugin gives up any name that another plugin claims."""
 
 
 class Child(Protocol):
@@ -51,9 +51,9 @@ class Shared(ABC):
         self.events = Events(surroundings.explain)
         self.services: dict[str, tuple[str, object]] = {}
         self.yielding: set[str] = set()
-        """The owners that give way."""
+        """The owners of the entries that yield."""
         self.left_out: list[str] = []
-        """What they gave up, and to whom."""
+        """A message for each name that an entry gave up."""
 
     @abstractmethod
     def add_child(self, parent: Any, plugin: object, config: Mapping[str, Any]) -> Child: ...

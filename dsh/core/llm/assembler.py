@@ -30,7 +30,11 @@ class _Draft:
 
 
 class BlockAssembler:
-    """`block-end` is authoritative. Nothing counts after it for its index, or after `finish`."""
+    """Builds a message from chunks.
+
+    `block-end` overrides the deltas of its block. Chunks after a block's end or after `finish` are
+    ignored.
+    """
 
     def __init__(self) -> None:
         self._drafts: dict[int, _Draft] = {}

@@ -14,10 +14,10 @@ class LlmFailure:
     message: str
     retryable: bool = False
     retry_after: float | None = None
-    """Seconds that the server asked to be left alone."""
+    """Seconds that the server asked the client to wait."""
     hint: str | None = None
     context_window: int | None = None
-    """Of a `CONTEXT_OVERFLOW`: the window's size in tokens, if the server named it."""
+    """For `CONTEXT_OVERFLOW`: the window's size in tokens, if the server named it."""
 
 
 @dataclass(frozen=True)

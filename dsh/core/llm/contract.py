@@ -1,4 +1,4 @@
-"""What makes a single chunk well formed. Adapters are anyone's code, so each one is checked."""
+"""Check that a single chunk is well formed. An adapter may be anyone's code."""
 
 from typing import get_args
 
@@ -35,7 +35,7 @@ def chunk_problem(chunk: object) -> str | None:
 
 
 def chunk_size(chunk: object) -> int:
-    """How many characters a well-formed chunk carries."""
+    """Count the characters in a well-formed chunk."""
     fields = vars(chunk.block if isinstance(chunk, BlockEnd) else chunk)
     values = (x.data if isinstance(x, ProviderData) else x for x in fields.values())
     return sum(len(value) for value in values if isinstance(value, str))

@@ -37,13 +37,16 @@ class ImageBlock:
 
     @property
     def text(self) -> str:
-        """What stands in its place wherever only text will do."""
+        """The placeholder to use where only text is accepted."""
         return f"[an image ({self.media_type}), which is not shown: this model takes only text]"
 
 
 @dataclass(frozen=True)
 class ProviderData:
-    """What a server wants back with a block, such as a signature. Only its adapter reads it."""
+    """Data that a server wants back with a block, such as a signature.
+
+    Only its adapter reads it.
+    """
 
     type: ClassVar[Literal["provider-data"]] = "provider-data"
     route: str
@@ -86,7 +89,7 @@ class Message:
     role: Literal["user", "assistant", "tool"]
     content: Sequence[Block]
     origin: str | None = None
-    """Of a `user` message that the user did not type: `plugin` or `undo`."""
+    """For a `user` message that the user did not type: `plugin` or `undo`."""
 
     @property
     def text(self) -> str:
@@ -94,7 +97,7 @@ class Message:
 
 
 def to_json(value: Any) -> Any:
-    """A block, a chunk or a sequence of them, as plain JSON."""
+    """Convert a block, a chunk or a sequence of them to plain JSON."""
     if isinstance(value, (list, tuple)):
         return [to_json(each) for each in value]
     if not hasattr(value, "__dataclass_fields__"):
@@ -128,7 +131,7 @@ def has_image(content: Sequence[Block]) -> bool:
 
 
 def without_images(content: Sequence[Block]) -> tuple[Any, ...]:
-    """With a note in the place of each."""
+    """Replace each image with its placeholder text."""
 
     def plain(block: Block) -> Block:
         if isinstance(block, ToolResultBlock):

@@ -18,7 +18,7 @@ from dsh.core.llm.contract import chunk_problem, chunk_size
 from dsh.core.llm.messages import Message, without_images
 from dsh.core.redaction import redact
 
-# Above the longest answer that a model can give, which comes once in deltas and once whole.
+# More than a model's longest answer, which arrives twice: as deltas and as whole blocks.
 MAX_CHUNKS, MAX_CHARS = 500_000, 8_000_000
 _OURS = {"deepseek-official": "dsh-llm-deepseek", "llm": "dsh-llm-bridge"}
 
@@ -37,7 +37,7 @@ class LlmAdapter(ABC):
     """Transport only: retry, credentials and approval belong to other plugins."""
 
     vision = False
-    """Whether it is sent images. If not, a note takes the place of each."""
+    """Whether the adapter is sent images. If not, each image is replaced by a note."""
     context_window: int | None = None
     """How many tokens its models take, question and answer together, if that is known."""
 
@@ -73,7 +73,7 @@ class Llm(Scoped[Scope]):
         return release
 
     def routes(self) -> dict[str, str]:
-        """Each route, with the plugin that serves it."""
+        """Return each route with the plugin that serves it."""
         return {route: owner for route, (owner, _) in self._routes.items()}
 
     def require(self, route: str, chosen_by: str = "") -> LlmAdapter:
@@ -88,7 +88,7 @@ class Llm(Scoped[Scope]):
         return self._routes[route][1]
 
     def context_window(self, route: str) -> int | None:
-        """In tokens. None if no adapter serves the route, or it does not say."""
+        """Return a route's window in tokens, or None if the route or its size is unknown."""
         return window_of(self._routes[route][1]) if route in self._routes else None
 
     async def stream(
@@ -96,9 +96,9 @@ class Llm(Scoped[Scope]):
         options: GenerateOptions,
         sending: Callable[[GenerateOptions], GenerateOptions] = lambda options: options,
     ) -> AsyncGenerator[Chunk]:
-        """The model's chunks. Whatever goes wrong arrives as an error finish, never as a raise.
+        """Yield the model's chunks. Any failure arrives as an error finish, and is never raised.
 
-        `sending` has the last word on a request, after the `llm/stream` listeners.
+        `sending` may change the request last, after the `llm/stream` listeners.
         """
         opened: list[Any] = []
 
@@ -137,7 +137,7 @@ class Llm(Scoped[Scope]):
                 try:
                     await stream.aclose()
                 except PLUGIN_ERRORS:
-                    continue  # not a generator, or it failed after its finish, where nothing counts
+                    continue  # not a generator, or it failed after its finish, which is ignored
         if finish.kind == "error" and finish.failure is None:
             finish = _failed("ADAPTER_ERROR", "the adapter reported an error and gave no cause")
         if failure := finish.failure:
@@ -152,7 +152,8 @@ def window_of(adapter: object) -> int | None:
 
 
 def _text_only(options: GenerateOptions) -> GenerateOptions:
-    if not getattr(options.messages, "may_have_images", True):  # a session's own messages know
+    # A session tracks this, to skip the scan.
+    if not getattr(options.messages, "may_have_images", True):
         return options
     messages = [replace(each, content=without_images(each.content)) for each in options.messages]
     return replace(options, messages=messages)

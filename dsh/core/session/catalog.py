@@ -1,4 +1,4 @@
-"""Finding stored sessions, without opening any for writing."""
+"""Find stored sessions, without opening any for writing."""
 
 import os
 import re
@@ -20,7 +20,7 @@ class SessionSummary(NamedTuple):
     workspace: str
     task: str
     parent: str | None = None
-    """The session whose agent started this one's."""
+    """For a subagent's session, the id of its parent."""
 
 
 def newest_first(directory: Path) -> list[Path]:
@@ -29,7 +29,7 @@ def newest_first(directory: Path) -> list[Path]:
 
 
 def _last_written(path: Path) -> float:
-    """By its last event, where that is in reach: a copy changes the file's own time."""
+    """Return the time of the log's last event, else the file's time, which copying changes."""
     facts = path.stat()
     try:
         with open(path, "rb") as file:
@@ -68,7 +68,7 @@ def summaries(directory: Path) -> list[SessionSummary]:
 
 
 def find(directory: Path, session_id: str) -> Path:
-    """The log with this id, or the only one whose id starts with it."""
+    """Return the log with this id, or the only log whose id starts with it."""
     logs = {path.stem: path for path in directory.glob("*.jsonl")}
     matches = [session_id] if session_id in logs else [x for x in logs if x.startswith(session_id)]
     if len(matches) == 1 and session_id:
@@ -80,14 +80,14 @@ def find(directory: Path, session_id: str) -> Path:
 
 
 def latest(directory: Path, workspace: Path) -> Path:
-    """The log that last had a turn in this workspace, other than by an agent's agent."""
+    """Return the log that last had a turn in this workspace, ignoring subagents."""
     if noted := last_used.noted(directory, workspace):
         return noted
     for path in newest_first(directory):
         try:
             with open(path, "rb") as file:
                 header = Reader(file, path).header
-                is_empty = not file.read(1)  # as that of a chat which waits for its first message
+                is_empty = not file.read(1)  # such as a chat that awaits its first message
         except DshError:
             continue  # an unreadable header belongs to no workspace
         if (

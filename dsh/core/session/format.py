@@ -9,7 +9,8 @@ from dsh.core.errors import DshError
 from dsh.core.storage import check_version
 
 VERSION = 2
-# A log stays at version 1, which an older dsh can read, until it has one of these or an image.
+# A log stays at version 1, which an older dsh can read, until it holds one of these events or an
+# image.
 SINCE_VERSION_2 = ("session/replace", "request/rewritten")
 
 
@@ -21,7 +22,7 @@ class Event(NamedTuple):
     data: Mapping[str, Any]
 
     def to_json(self, session: str | None = None) -> str:
-        """As the log has it; or, for a stream that may mix sessions, with its session's id."""
+        """Serialise the event as the log does. A stream that mixes sessions adds `session`."""
         return to_line(self._asdict() | ({"session": session} if session else {}))
 
 

@@ -1,4 +1,4 @@
-"""What a session's events add up to: the model's messages, and what is still open."""
+"""The state that a session's events produce: the model's messages, and any open turn or call."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from dsh.core.session.replacing import check_replacement
 
 
 class Prefix(Sequence[Message]):
-    """The messages so far, without copying them: a step costs the same however long the past."""
+    """A view of the messages so far. It copies nothing, so a long history does not slow a step."""
 
     def __init__(self, messages: list[Message], may_have_images: bool) -> None:
         self._messages, self._length = messages, len(messages)
@@ -56,7 +56,7 @@ class History:
         self.started: set[str] = set()
 
     def apply(self, kind: str, data: Mapping[str, Any]) -> None:
-        """Take one event into account."""
+        """Update the state with one event."""
         match kind:
             case "turn/start":
                 self.in_turn, self.turns, self.steps = True, self.turns + 1, 0

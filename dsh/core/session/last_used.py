@@ -10,7 +10,10 @@ VERSION = 1
 
 
 def note(directory: Path, workspace: Path, session_id: str) -> None:
-    """Not synced, and no error: without the note, the logs' own times decide."""
+    """Note the session last used in a workspace, without a clock, since clocks can be wrong.
+
+    There is no fsync, and errors are ignored: without the note, the logs' own times decide.
+    """
     path = _path(directory, workspace)
     with suppress(OSError):
         path.parent.mkdir(mode=0o700, exist_ok=True)
@@ -19,7 +22,7 @@ def note(directory: Path, workspace: Path, session_id: str) -> None:
 
 
 def noted(directory: Path, workspace: Path) -> Path | None:
-    """Its log, if that is still there."""
+    """Return the log of the session last used in a workspace, if the log still exists."""
     with suppress(OSError, ValueError):
         match json.loads(_path(directory, workspace).read_bytes()):
             case {"version": 1, "workspace": str(place), "session": str(session_id)}:

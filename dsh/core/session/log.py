@@ -24,7 +24,8 @@ from dsh.core.storage import fsync_path, lock
 
 _UNKNOWN = "outcome unknown: dsh stopped while this call ran, and has not run it again"
 _NOT_RUN = "not run: the turn ended first"
-# These hold nothing but numbers and a model's own words, or were redacted at a tool's last gate.
+# Events that need no redaction: they hold only numbers and the model's own words, or were redacted
+# at a tool's last gate.
 _CLEAN = ("step/", "assistant/", "tool/", "turn/start")
 
 
@@ -88,20 +89,20 @@ class Session:
         return Prefix(self.history.messages, self.history.has_had_images)
 
     def lineage(self) -> list[Session]:
-        """This session, its parent's, and so on."""
+        """Return this session and its ancestors, nearest first."""
         return [self, *(self.parent.lineage() if self.parent else [])]
 
     @property
     def root(self) -> Session:
-        """The last of its lineage: the session that the user began."""
+        """The top-level session, which the user began."""
         return self.lineage()[-1]
 
     def latest(self, type: str) -> Mapping[str, Any] | None:
-        """The data of the last event of this type, without reading the file."""
+        """Return the data of the last event of this type, without reading the file."""
         return self.history.latest.get(type)
 
     def events(self) -> Iterator[Event]:
-        """Every event so far, read back from the file."""
+        """Yield every event so far, read back from the file."""
         with open(self.path, "rb") as file:
             yield from Reader(file, self.path)
 
@@ -135,7 +136,7 @@ class Session:
             self.append("session/replace", {"start": start, "end": end, "messages": to_json(new)})
 
     def _raise_version(self) -> None:
-        """One byte of the header, so that a dsh that would misread what follows refuses it."""
+        """Change the header's version in place, so that an older dsh refuses the log."""
         with open(self.path, "r+b", buffering=0) as file:
             version = re.search(rb'"version": ?1', file.readline())
             assert version is not None  # the reader has checked it
@@ -177,7 +178,7 @@ class Session:
         if history.in_turn:
             self.end_step()
             summary = {"session": self.id, "text": text, "denied": history.denied}
-            if self.parent:  # a script reads only the last turn/end
+            if self.parent:  # count a subagent's denials: scripts read only the last turn/end
                 self.parent.history.denied += history.denied
             self.append("turn/end", {"turn": history.turns, "reason": reason, **summary})
             self.sync()
@@ -200,7 +201,7 @@ class Session:
 
     def _cut(self, size: int) -> None:
         self._size = size
-        if os.fstat(self._descriptor).st_size > size:  # or it would look newly written
+        if os.fstat(self._descriptor).st_size > size:  # an unneeded truncate would change its mtime
             os.ftruncate(self._descriptor, size)
 
     def _write(self, line: str) -> None:

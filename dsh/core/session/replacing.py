@@ -22,7 +22,10 @@ _BLOCKS = {
 def check_replacement(
     messages: Sequence[Message], start: int, end: int, new: Sequence[Message], waiting: set[str]
 ) -> None:
-    """`waiting` are the calls of the open step that have no result yet."""
+    """Raise unless `new` can replace `messages[start:end]`.
+
+    `waiting` are the ids of the open step's calls that have no result yet.
+    """
     if not (type(start) is type(end) is int and 0 <= start <= end <= len(messages)):
         raise DshError(f"{start}:{end} is not a span of the session's {len(messages)} messages")
     for message in new:
@@ -39,7 +42,7 @@ def check_replacement(
 
 
 def _unanswered(messages: Sequence[Message]) -> set[str] | None:
-    """The calls at the end that have no result. None if an earlier call or result is alone."""
+    """Return the last calls that lack a result, or None if an earlier message is unpaired."""
     calls: set[str] = set()
     for message in messages:
         results = {x.call_id for x in message.content if isinstance(x, ToolResultBlock)}

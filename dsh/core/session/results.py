@@ -39,7 +39,7 @@ class ToolResult:
         return "".join(block.text for block in self.content if isinstance(block, TextBlock))
 
     def rewritten(self, rewrite: Callable[[Any], Any]) -> ToolResult:
-        """With `rewrite`, a function from JSON to JSON, applied to all that came from the tool."""
+        """Return a copy with `rewrite`, from JSON to JSON, applied to the tool's output."""
         texts = [block.text for block in self.content]
         texts, value, message = rewrite([texts, self.value, self.error and self.error.message])
         error = self.error and ToolFailure(self.error.code, message)

@@ -35,14 +35,14 @@ class Sessions(Scoped[Scope]):
         return self._open(catalog.latest(self.directory, self.ctx.workspace))
 
     def list(self) -> list[catalog.SessionSummary]:
-        """The stored sessions that can be read, the one that was last written first."""
+        """Return the readable stored sessions, most recently written first."""
         return catalog.summaries(self.directory)
 
     def _open(self, path: Path, parent: Session | None = None) -> Session:
         session = Session(
             path, self.ctx.workspace, self._notify, self.ctx._kernel.events.on_loop, parent
         )
-        # Undone at an earlier close, or a day's subagents would all stay in memory.
+        # An earlier close removes this listener, or every subagent's session would stay in memory.
         session.after_close = self.ctx.listen("dispose", session.close)
         return session
 

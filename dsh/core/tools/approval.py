@@ -14,7 +14,7 @@ _EVENT = "approval/always"
 
 
 class Question(str):
-    """The reason for asking, with what else an app should show."""
+    """The reason for asking, as a string, with other details that an app should show."""
 
     always: tuple[str, ...]
     """What the answer `Always()` would allow from then on."""
@@ -29,7 +29,7 @@ class Question(str):
 
 @dataclass(frozen=True)
 class Always:
-    """Yes, and to all of `Question.always` for the rest of the session and in its subagents."""
+    """Approve, and allow `Question.always` for the rest of the session and in its subagents."""
 
 
 Answer = bool | Always | Deny
@@ -44,7 +44,10 @@ class Approval(Scoped[Scope]):
         self._outside_sessions: list[str] = []
 
     def answer_with(self, answerer: Answerer) -> Disposer:
-        """Have `answerer(call, question)` decide. The newest one does; True or Always approves."""
+        """Let `answerer(call, question)` decide.
+
+        The newest answerer is used; True or Always approves.
+        """
 
         def add() -> Disposer:
             self._answerers.append(answerer)
@@ -75,7 +78,11 @@ class Approval(Scoped[Scope]):
         return [each for each in question.always or [str(question)] if each not in allowed]
 
     def _allowed(self, call: ToolCall) -> Sequence[str]:
-        """Kept in the first agent's log, which no tool can write, so that a reload keeps it."""
+        """Return the phrases that are always allowed.
+
+        They are kept in the root session's log, which survives a reload and which no tool can
+        write.
+        """
         if call.session is None:
             return self._outside_sessions
         logged = call.session.root.latest(_EVENT)
@@ -91,13 +98,13 @@ class Approval(Scoped[Scope]):
 
 
 def question_of(call: ToolCall, asks: Sequence[Ask], diff: str = "") -> Question:
-    """One question for all that the policies ask."""
+    """Combine the policies' asks into one redacted question."""
     ask = joined(call, asks)
     return Question(*redact([ask.reason, ask.always, diff]))
 
 
 def joined(call: ToolCall, asks: Sequence[Ask]) -> Ask:
-    """An answer to one of them never settles another."""
+    """Merge asks. Each keeps its own phrases, so "always" for one ask never answers another."""
     always = [
         covered
         for ask in asks

@@ -17,7 +17,11 @@ from dsh.core.tools.marks import refuse_marks, with_real_paths
 def parse(
     tool: ToolDefinition, text: str, workspace: Path, session: Session | None
 ) -> tuple[Mapping[str, Any], Any]:
-    """The frozen arguments, and what `execute` receives: they, or an instance of its model."""
+    """Gate 1: parse and check a model's arguments.
+
+    Returns the frozen arguments, and the value for `execute`: the same, or an instance of the
+    tool's pydantic model.
+    """
     try:
         given = freeze(json.loads(text.strip() or "{}"))
     except (ValueError, RecursionError) as error:

@@ -36,7 +36,7 @@ class ToolCall:
     writes: bool = True
     """False if the tool has promised to leave the workspace as it is."""
     printed: Printed = field(default_factory=Printed, compare=False)
-    """What the call has shown so far. If it is interrupted, the model is told that much."""
+    """The call's output so far. If the call is interrupted, the model gets this much."""
 
 
 @dataclass(frozen=True)
@@ -53,8 +53,11 @@ class Deny:
 class Ask:
     reason: str
     always: tuple[str, ...] = ()
-    """What "always" allows, in words for the user. A call whose every phrase has been allowed is
-    not asked about. By default: any call of this tool that is asked about for this reason."""
+    """What "always" allows, as phrases for the user.
+
+    Once all its phrases are allowed, a call needs no question. The default covers any call of this
+    tool that asks for the same reason.
+    """
 
     def __post_init__(self) -> None:
         if isinstance(self.always, str):  # or each of its letters would be remembered

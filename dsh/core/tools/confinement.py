@@ -1,4 +1,4 @@
-"""The contracts of the `permissions` and `sandbox` services, for a tool that is to obey them."""
+"""The interfaces of the `permissions` and `sandbox` services, for tools that obey them."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -12,19 +12,19 @@ from dsh.core.tools.calls import ToolCall
 
 class Permissions(Protocol):
     def mode(self, session: Session | None) -> str:
-        """`read-only`, `workspace-write` or `full-access`."""
+        """Return the session's mode: `read-only`, `workspace-write` or `full-access`."""
 
     def choose(self, session: Session | None, mode: str) -> None:
-        """Go on in the mode that the user has just chosen. The session's subagents follow."""
+        """Switch to the mode that the user has just chosen. The session's subagents follow."""
 
     def temp(self, session: Session | None) -> Path:
-        """The session's `$TMPDIR`."""
+        """Return the session's `$TMPDIR`."""
 
     async def readable(self, call: ToolCall, path: str | Path) -> Path:
-        """The path, links resolved, once the mode or the user allows it; else raises `DENIED`."""
+        """Return the resolved path if the mode or the user allows a read; else raise `DENIED`."""
 
     async def writable(self, call: ToolCall, path: str | Path) -> Path:
-        """Likewise, to write."""
+        """Return the resolved path if the mode or the user allows a write; else raise `DENIED`."""
 
 
 class ProcessResult(NamedTuple):
@@ -47,43 +47,46 @@ class Launch(NamedTuple):
     pass_fds: Sequence[int] = ()
     before_exec: Callable[[], None] | None = None
     status: Callable[[int], int | None] = int
-    """The command's return code, given the process's. None if the command never started."""
+    """Maps the process's return code to the command's, or to None if the command never started."""
 
 
 class Reach(NamedTuple):
-    """All that an enclosed program has, besides the system's files and the workspace to read.
+    """What a sandboxed program may access, besides reading the system's files and the workspace.
 
-    Files of secrets are hidden in the workspace and in `read`, but for those that `read` names.
+    Files of secrets are hidden in the workspace and under `read`, unless `read` names them
+    directly.
     """
 
     temp: Path
     read: Sequence[Path] = ()
     write: Sequence[Path] = ()
     hide: Sequence[Path] = ()
-    """Out of reach even where they lie inside something that may be read."""
+    """Paths that stay hidden, even inside a readable directory."""
     writes_workspace: bool = False
-    """As far as the session's mode lets a command."""
+    """Whether it may write in the workspace, as far as the session's mode lets a command."""
     network: bool = False
     code: Sequence[Path] = ()
-    """Its own files, to read like `read`. They are not searched for files of secrets."""
+    """The program's own files. Readable like `read`, but not searched for files of secrets."""
 
 
 class Enclosure(Protocol):
-    """A program's sandbox, which cannot follow the files that change after its start."""
+    """A running program's sandbox. Its rules are fixed at the start, though files may change."""
 
     launch: Launch
     secret_files: Sequence[Path]
-    """Those that are hidden from it."""
+    """The files of secrets that are hidden from the program."""
 
     def lapse(self, afresh: bool) -> str | None:
-        """Why the program must end now, if it must. Unless `afresh`, a costly look that was taken
-        a moment ago is not repeated."""
+        """Return why the program must end now, or None.
+
+        Unless `afresh`, a costly scan of the files is not repeated if it ran a moment ago.
+        """
 
     async def lapsed(self) -> str:
-        """Wait until it must."""
+        """Wait until the program must end, and return why."""
 
     def is_stale(self) -> bool:
-        """Whether it misses a file that it would see if it were started again."""
+        """Whether a restart would let the program see a file that it now cannot."""
 
 
 class Background(Protocol):
@@ -91,11 +94,14 @@ class Background(Protocol):
 
     sandbox: str | None
     notes: list[str]
-    """What the backend cannot do for it, in words for the model."""
+    """The backend's limits for this process, in words for the model."""
     exit_code: int | None
-    """As a shell gives it, once it has ended. None if its sandbox did not start, or was killed."""
+    """The exit code, as a shell gives it.
+
+    None until then, or if its sandbox failed or was killed.
+    """
     lapse: str | None
-    """Why dsh killed it, if something within its reach came to be hidden or protected."""
+    """Why dsh killed it, if a file that it could reach became hidden or protected."""
 
     @property
     def has_ended(self) -> bool: ...
@@ -103,16 +109,16 @@ class Background(Protocol):
     async def wait(self) -> None: ...
 
     def read(self) -> str:
-        """What it has printed since the last read, cut in the middle if that is long."""
+        """Return the output since the last read. Long output is cut in the middle."""
 
     def tail(self) -> str:
-        """Its last lines, redacted, as `tools/output` carries them."""
+        """Return the last lines of output, redacted, as `tools/output` carries them."""
 
     async def stop(self) -> None:
         """Send SIGTERM, and kill what is left two seconds later."""
 
     def kill(self) -> None:
-        """Nothing is left of it when this returns."""
+        """Kill the process and all that it started, before returning."""
 
 
 class Sandbox(Protocol):
@@ -137,15 +143,21 @@ class Sandbox(Protocol):
         env: Mapping[str, str] | None = None,
         pass_env: Collection[str] = (),
     ) -> Background:
-        """The same, in the background. It ends with dsh at the latest, however dsh ends."""
+        """Like `run`, in the background.
+
+        The process ends with dsh at the latest, however dsh ends.
+        """
 
     def enclose(
         self, command: Launch, reach: Reach, session: Session | None = None
     ) -> AbstractContextManager[Enclosure]:
-        """The sandbox of a program that sees only `reach`, in any mode. Hold this while it runs."""
+        """Make a sandbox that allows only `reach`, in any mode.
+
+        Keep it open while the program runs.
+        """
 
     def describe(self) -> tuple[str | None, list[str]]:
-        """The backend in use, and what it guarantees."""
+        """Return the backend in use, and its guarantees."""
 
     def trouble(self) -> DshError | None:
-        """Why a better backend than the one in use does not work, with the fix as its hint."""
+        """Return why a better backend does not work here, with the fix as the hint, or None."""

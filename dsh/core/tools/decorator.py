@@ -93,7 +93,7 @@ def _is_json(hint: Any) -> bool:
 
 
 def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
-    """The description, and what an `Args:` section says of each parameter."""
+    """Return the description, and each parameter's text from an `Args:` section."""
     section = re.search(r"^Args:\n((?:[ \t]+.*\n?|\n)*)", text, re.MULTILINE)
     if section is None:
         return text, {}

@@ -1,4 +1,4 @@
-"""`define_tool`: what a tool is, checked when it is written down."""
+"""`define_tool`: a tool's definition, validated when it is made."""
 
 from __future__ import annotations
 
@@ -25,13 +25,13 @@ IsSafe = Callable[[Any], bool | Awaitable[bool]]
 
 
 def render_plainly(args: Any, value: Any) -> list[TextBlock]:
-    """The default render: a string as it is, anything else as JSON."""
+    """Render a string as it is, and any other value as JSON. This is the default."""
     return [TextBlock(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))]
 
 
 @dataclass(frozen=True)
 class ToolOutput:
-    """The schema that a tool's value must fit, and its pure projection for the model."""
+    """The schema of a tool's value, and the pure function that renders the value for the model."""
 
     schema: Mapping[str, Any] = field(default_factory=dict)
     render: Render = render_plainly
@@ -54,7 +54,7 @@ class ToolDefinition:
     takes_marks: Mapping[str, str] = field(default_factory=dict)
 
     def for_model(self) -> dict[str, Any]:
-        """All that a model ever sees of a tool."""
+        """Return the parts of the tool that a model is sent."""
         schema = self.parameters.json
         return {"name": self.name, "description": self.description, "parameters": schema}
 
@@ -132,7 +132,8 @@ def _schema(schema: Mapping[str, Any], what: str) -> Schema:
 
 def _model_schema(model: type[BaseModel]) -> dict[str, Any]:
     schema = model.model_json_schema()
-    if "$ref" in schema:  # a recursive model, whose properties must be at the top to be closed
+    # A recursive model: lift its properties, so that extra keys can be refused.
+    if "$ref" in schema:
         schema |= schema["$defs"][schema.pop("$ref").rpartition("/")[2]]
     return {"additionalProperties": False, **schema}
 

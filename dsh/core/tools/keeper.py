@@ -1,7 +1,7 @@
-"""Put a keeper above a process, which ends it and all that it started when dsh goes.
+"""Run a process under a keeper: a parent that kills it and its descendants when dsh ends.
 
-A signal to a process group misses a daemon, and a dsh that is killed sends none. But its end of a
-pipe closes however it ends, and on Linux the keeper inherits every orphan below it.
+A signal to a process group misses daemons, and a killed dsh sends no signal. But dsh's end of a
+pipe closes however dsh ends, and on Linux the keeper adopts every orphan below it.
 """
 
 import os
@@ -43,8 +43,11 @@ posix._exit(code if code >= 0 else 128 - code)
 
 
 def with_keeper(launch: Launch, lifeline: int, temp: Path | None = None) -> Launch:
-    """`lifeline` is the reading end of a pipe. A byte on it sends the process group SIGTERM, and
-    its end kills all. The keeper is unconfined, removes `temp`, and exits as a shell would.
+    """Wrap `launch` in a keeper.
+
+    `lifeline` is the reading end of a pipe. A byte on it sends SIGTERM to the process group, and
+    closing it kills every descendant. The keeper is unconfined, removes `temp`, and exits with the
+    status that a shell would give.
     """
     python = os.path.realpath(sys.executable)
     prctl = None

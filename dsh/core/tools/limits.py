@@ -11,7 +11,7 @@ MAX_CHARS, MAX_IMAGES = 500_000, 8
 
 
 def bounded(result: ToolResult) -> ToolResult:
-    """A value that is too large gives way to the text that the model reads."""
+    """Cut a result to size. A value that is too large is replaced by the text for the model."""
     content, value, error = result.content, result.value, result.error
     if images := [block for block in content if isinstance(block, ImageBlock)]:
         value = freeze(_without({image.data for image in images}, value))
@@ -27,7 +27,7 @@ def bounded(result: ToolResult) -> ToolResult:
 
 
 def _without(images: set[str], value: Any) -> Any:
-    """The content has each image, and the log need not have it twice."""
+    """Blank the images in a value. The content holds them, so the log would have them twice."""
     if isinstance(value, dict):
         return {key: _without(images, each) for key, each in value.items()}
     if isinstance(value, list):
@@ -41,7 +41,7 @@ def _cut(text: str) -> str:
 
 
 def _exceeds(value: Any, limit: int) -> bool:
-    """Whether it has more characters and items than `limit`. Stops as soon as it knows."""
+    """Whether a value has more than `limit` characters and items. Stops as soon as it knows."""
     pending = [value]
     for each in pending:
         limit -= len(each) if isinstance(each, str | list | dict) else 0

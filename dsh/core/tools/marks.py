@@ -1,4 +1,4 @@
-"""Marks that come back in a model's arguments: put back where they came from, or refused."""
+"""Handle `[redacted: NAME]` marks in a model's arguments: restore their secrets, or refuse them."""
 
 import itertools
 import os
@@ -20,9 +20,9 @@ _MARK = r"\[redacted: ([\w.-]+)\]"
 
 
 class MaskedFile:
-    """A file's text as a model sees it, with marks, and the way back from a revision of that.
+    """A file's text with marks for its secrets, which can be restored after an edit.
 
-    A tool that changes `text`, and not the file's own, can neither part a secret nor probe it.
+    A tool that edits `text`, and not the raw file, can neither split a secret nor probe for it.
     """
 
     def __init__(self, call: ToolCall, path: Path, text: str) -> None:
@@ -33,21 +33,21 @@ class MaskedFile:
         self._values = self._learn(text)
         spans = REDACTOR.spans(text, lines=self._values)
         self.text = masked(text, spans)
-        # What each mark stands for, in order. The file may also hold a mark's very text.
+        # The originals of each mark, in order. The file may also contain a mark literally.
         hidden = [(start, mark, text[start:end]) for start, end, mark in spans]
         literal = [(each.start(), each[0], each[0]) for each in re.finditer(_MARK, text)]
         self._originals: dict[str, list[str]] = {}
         for _, mark, original in sorted(hidden + literal):
             self._originals.setdefault(mark, []).append(original)
         self.marks = {mark for _, mark, _ in hidden}
-        """Those that stand for a secret."""
+        """The marks in `text` that hide a secret."""
 
     def note_shown(self) -> None:
-        """Say that the model is shown `text`, and so knows what its marks stand for."""
+        """Record that the model was shown `text`, and so knows what its marks stand for."""
         REDACTOR.files_shown.add(self._path)
 
     def restored(self, revised: str, given: str) -> str:
-        """`revised` with the file's secrets back. `given` is the part that the model wrote."""
+        """Return `revised` with the secrets restored. `given` is the part that the model wrote."""
         foreign = re.sub(_MARK, lambda each: "" if each[0] in self._originals else each[0], given)
         refuse_marks(foreign, self._session)
         used = marks_in(given) & marks_in(list(self.marks))
@@ -74,7 +74,7 @@ class MaskedFile:
         return iter(originals)
 
     def _check_hidden(self, text: str, places: dict[int, tuple[str, str]]) -> None:
-        """Each secret must be hidden where it now stands, also by a run that knows only `text`."""
+        """Raise unless each restored secret stays hidden, even in a run that sees only `text`."""
         values = {value for _, value in places.values()}
         kept = self._learn(text, only=values)
         lost = {
@@ -94,7 +94,7 @@ class MaskedFile:
                 )
 
     def _learn(self, text: str, only: set[str] | None = None) -> dict[str, bool]:
-        """The values that `text` itself shows to be secrets, and whether surely."""
+        """Learn the secrets in `text`. Returns each value, and whether it is certainly a secret."""
         if self._is_secret or has_key_header(self._path, text):
             held = in_secret_file(self._path.name, text)
             held = {x: is_sure for x, is_sure in held.items() if not only or x.value in only}
@@ -105,7 +105,7 @@ class MaskedFile:
 
 
 def with_real_paths(args: dict[str, Any], takes_marks: Mapping[str, str], workspace: Path) -> Any:
-    """A name with a mark stands for the directory's entry that is shown so, if there is one."""
+    """Replace each path that holds a mark with the existing path that redacts to it, if any."""
     paths = {
         name: _real_path(given, workspace)
         for name, given in args.items()
@@ -127,7 +127,7 @@ def _real_path(given: str, workspace: Path) -> str:
 
 
 def refuse_marks(value: Any, session: Session | None) -> None:
-    """A mark that is passed on takes the place of the secret that it stood for."""
+    """Refuse a value that holds a mark: a tool would write the mark in the secret's place."""
     if (names := marks_in(value)) and (ours := names & (REDACTOR.marked | _inherited(session))):
         raise ToolError(
             f"[redacted: {min(ours)}] stands for a secret that you have not seen. Only write and "
@@ -138,5 +138,5 @@ def refuse_marks(value: Any, session: Session | None) -> None:
 
 
 def _inherited(session: Session | None) -> set[str]:
-    """Which marks an earlier process made is not recorded, so any in its messages counts."""
+    """Return the marks in the messages from earlier processes. Which were real is not recorded."""
     return marks_in(to_json(list(session.inherited))) if session else set()

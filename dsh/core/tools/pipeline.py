@@ -34,7 +34,7 @@ _INTERRUPTED = "the call was interrupted; it may have had part of its effect"
 
 
 class Passage:
-    """One call on its way through. Gate 1 is passed on creation."""
+    """One call on its way through the gates. Gate 1 runs in the constructor."""
 
     def __init__(
         self,
@@ -61,7 +61,10 @@ class Passage:
         )
 
     async def classify(self, has_neighbours: bool) -> None:
-        """Learn whether the call may run beside others. An async test may start a process."""
+        """Find out whether the call may run in parallel.
+
+        An async test may start a process, so it is skipped for a call that runs alone anyway.
+        """
         is_safe = None if self.refusal else self.tool.is_concurrency_safe
         if is_safe and (has_neighbours or not inspect.iscoroutinefunction(is_safe)):
             with suppress(*PLUGIN_ERRORS):
@@ -71,7 +74,11 @@ class Passage:
         return self._cleaned(await self._pass(guards, runner))
 
     async def aborted(self) -> ToolResult:
-        """With what the user saw of it, if the listeners that might redact that answer in time."""
+        """Return an interrupted call's result.
+
+        It includes the output so far, if the post-execute listeners, which may redact it, answer in
+        time.
+        """
         if not self.refusal and (printed := self.call.printed.text):
             cut = ToolError(f"{_INTERRUPTED}. Its output, cut short:\n{printed}", "ABORTED")
             with suppress(TimeoutError):
@@ -81,7 +88,7 @@ class Passage:
 
     def _cleaned(self, result: ToolResult) -> ToolResult:
         result = bounded(result).rewritten(REDACTOR.redact)
-        # A service that has taken the place of dsh's own may know of more.
+        # A replacement for the credentials service may know more secrets.
         theirs = self.ctx.get("credentials")
         if type(theirs) is not Credentials and hasattr(theirs, "redact"):
             return result.rewritten(theirs.redact)
@@ -120,7 +127,8 @@ class Passage:
             return self.failed(error)
         except (*PLUGIN_ERRORS, asyncio.CancelledError) as error:
             reraise_interrupt(error)
-            # It may have been a redactor. The model must not take this for a call with no effect.
+            # Withhold the result, since the listener may be a redactor. But tell the model that the
+            # call ran.
             withheld = "the call is over, but its result is withheld: a tools/post-execute listener"
             return self.failed(ToolError(f"{withheld} failed: {self.ctx.explain(error)}"))
 
@@ -138,7 +146,7 @@ class Passage:
                 unclear = "a tools/pre-execute listener returned no Allow, Deny or Ask"
                 raise ToolError(decision.reason if isinstance(decision, Deny) else unclear)
             questions = []
-            for guard in guards:  # before the question: nobody is asked about a doomed call
+            for guard in guards:  # guards first, so that nobody is asked about a denied call
                 if isinstance(reason := await resolved(guard(self.call)), Ask):
                     questions.append(reason)
                 elif reason is not None:
@@ -159,7 +167,7 @@ class Passage:
             raise ToolError(f"a policy failed: {self.ctx.explain(error)}", "DENIED") from error
 
     async def _diff(self) -> str:
-        """A tool that cannot tell gives none, and the user judges by the arguments."""
+        """Return the tool's diff for the call, or "", and the user then judges by the arguments."""
         if self.tool.diff:
             with suppress(*PLUGIN_ERRORS):
                 return well_formed(await resolved(self.tool.diff(self.args, self.call)))
@@ -170,7 +178,7 @@ class Passage:
         return Allow()
 
     def _unchanged(self, call: ToolCall) -> ToolCall:
-        """What runs must be what was logged, and what every policy saw."""
+        """Refuse a swapped call: only the call that was logged and checked may run."""
         if call is not self.call:
             raise ToolError("a listener passed on another call; it may only call next()")
         return call
@@ -210,7 +218,7 @@ class Passage:
                 return dataclasses.replace(before, content=content, value=None, error=after.error)
             case ToolResult(error=None):
                 value = self._checked(after.value)
-                # A value replaced alone is rendered anew, or the model would read the old one.
+                # If only the value changed, render it again, or the model would read the old value.
                 stale = after.content is before.content
                 content = await self._rendered(value) if stale else self._content(after.content)
                 return dataclasses.replace(before, content=content, value=value, error=None)

@@ -61,7 +61,7 @@ class Tools(Scoped[Scope]):
         return self.ctx.effect(add)
 
     def only(self, tools: Iterable[str | ToolDefinition]) -> Tools:
-        """A view with just these tools, behind the same gates: names of its own, or new tools."""
+        """Return a view with only these tools, behind the same gates. Give names or definitions."""
         view, chosen = copy.copy(self), {}
         for each in tools:
             if isinstance(each, ToolDefinition):
@@ -78,11 +78,11 @@ class Tools(Scoped[Scope]):
         return view
 
     def owners(self) -> dict[str, str]:
-        """Each tool's name, with the plugin that registered it."""
+        """Return each tool's name with the plugin that registered it."""
         return {name: owner for name, (owner, _) in self._tools.items()}
 
     def schemas(self) -> Sequence[Mapping[str, Any]]:
-        """What a model is sent. Sorted, so that the order of mounting never spoils a cache."""
+        """Return the schemas for a model, sorted so that mount order never spoils its cache."""
         schemas: list[Any] = freeze([self._tools[n][1].for_model() for n in sorted(self._tools)])
         return schemas
 
@@ -94,7 +94,7 @@ class Tools(Scoped[Scope]):
     async def run(
         self, blocks: Sequence[ToolCallBlock], session: Session | None
     ) -> list[ToolResult]:
-        """Run a step's calls: neighbours that are safe side by side, any other alone."""
+        """Run a step's calls: adjacent concurrency-safe calls in parallel, others alone."""
         results: list[ToolResult] = []
         group: list[Passage] = []
         for block in blocks:

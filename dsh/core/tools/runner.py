@@ -1,4 +1,4 @@
-"""Run `execute` within its time: an async one on the loop, a sync one on a thread of its own."""
+"""Run a tool's `execute` with a timeout: on the loop if it is async, else on its own thread."""
 
 import asyncio
 import contextlib
@@ -39,7 +39,7 @@ class Runner:
             raise ToolError(f"{tool.name} did not finish in {seconds:g} s", "TIMEOUT") from None
 
     async def call(self, tool: ToolDefinition, args: Any, call: ToolCall, exclusive: bool) -> Any:
-        """At once, and with no limit."""
+        """Run `execute` at once, with no timeout."""
         if inspect.iscoroutinefunction(tool.execute):
             return await tool.execute(args, call)
         return await resolved(await self._on_thread(tool, args, call, exclusive))

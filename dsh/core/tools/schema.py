@@ -1,4 +1,4 @@
-"""JSON Schema checks. jsonschema is the judge; a shortcut passes only what it surely would."""
+"""JSON Schema validation. jsonschema decides; a shortcut accepts only what it surely would."""
 
 from __future__ import annotations
 
@@ -21,8 +21,11 @@ _TYPES: dict[str, tuple[type, ...]] = {
 
 
 class Schema:
-    """A valid schema. Importing jsonschema takes as long as a whole turn of the harness, so
-    plain schemas and the values that plainly fit them are passed without it."""
+    """A valid JSON Schema.
+
+    Importing jsonschema would add over a quarter to a scripted turn, so simple schemas, and values
+    that clearly fit them, are accepted without it.
+    """
 
     is_checked_elsewhere = False
 
@@ -32,11 +35,11 @@ class Schema:
             self.check(what)
 
     def problem(self, value: Any) -> str | None:
-        """Why `value` does not fit, for the model that sent it."""
+        """Return why `value` does not fit, or None. The text may quote the value."""
         return self._problems(value, lambda error: str(error.message)[:300])
 
     def problem_without_value(self, value: Any) -> str | None:
-        """Why `value` does not fit, quoting only the schema."""
+        """Return why `value` does not fit, or None. The text quotes only the schema."""
         return self._problems(
             value, lambda error: f"it fails {error.validator}: {error.validator_value!r}"[:300]
         )

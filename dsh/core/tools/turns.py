@@ -15,7 +15,7 @@ Locks = defaultdict[str, asyncio.Lock]
 class Turns:
     def __init__(self) -> None:
         self._outermost: Locks = defaultdict(asyncio.Lock)
-        # The agents that a call starts would wait for it for ever, so they get locks of their own.
+        # Subagents that a call starts get fresh locks, or they would deadlock on their parent's.
         self._inner: ContextVar[Locks] = ContextVar("locks")
 
     @asynccontextmanager

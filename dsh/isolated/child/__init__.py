@@ -1,1 +1,1 @@
-"""The plugin's end of the pipe. It shares a process with the plugin, so it enforces nothing."""
+"""The plugin's end of the pipe. It runs in the plugin's process, so it enforces nothing."""

@@ -10,7 +10,7 @@ from dsh.isolated.child.server import Server
 
 async def serve(pipe: Pipe) -> None:
     pipe.listen(Server(pipe).hear)
-    await asyncio.Event().wait()  # the pipe's end is this process's
+    await asyncio.Event().wait()  # the process exits when the pipe closes
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A plugin's exception, as the data that crosses the pipe."""
+"""Turn a plugin's exception into JSON for the pipe."""
 
 import os
 import re
@@ -28,7 +28,7 @@ def error_data(error: BaseException) -> Message:
 
 
 def explain(error: BaseException) -> str:
-    """With the last line of the plugin's code that it passed through."""
+    """Describe an error, with the last line of the plugin's own code in its traceback."""
     frames = traceback.extract_tb(error.__traceback__)
     places = [f"{x.filename}:{x.lineno}" for x in frames if not _is_library(x.filename)]
     if isinstance(error, DshError) or not places:

@@ -1,4 +1,4 @@
-"""The child's connection. A thread reads it, so that a plugin that blocks still hears a cancel."""
+"""The child's end of the socket. A thread reads it, so that a blocked plugin can be cancelled."""
 
 import itertools
 import json
@@ -35,7 +35,7 @@ class Pipe:
             self._socket.sendall(data)
 
     def ask(self, about: str, **details: Any) -> Any:
-        """Put a question to dsh, and wait for the answer. Safe from any thread."""
+        """Send dsh a question, and wait for the answer. Safe from any thread."""
         number = next(self._numbers)
         self._asked[number] = answers = SimpleQueue[Message]()
         self.send(question=number, about=about, **details)

@@ -1,4 +1,4 @@
-"""What the child does for each thing that dsh asks of a mounted plugin."""
+"""The child's handlers for dsh's requests to a mounted plugin."""
 
 import asyncio
 import json
@@ -36,7 +36,7 @@ class Requests:
 
     async def execute(self, request: Message) -> Any:
         tool, call = self._tool(request), self._call(request)
-        runner = Runner(float("inf"))  # dsh keeps the time
+        runner = Runner(float("inf"))  # dsh enforces the timeout
         try:
             value = await runner.call(tool, self._arguments(tool, request), call, exclusive=False)
         except asyncio.CancelledError:
@@ -112,7 +112,7 @@ class Requests:
                 self._pipe.send(id=request["id"], item=problem or to_json(chunk))
                 if problem or isinstance(chunk, Finish):
                     break
-                await asyncio.sleep(0)  # an adapter that never waits must still hear a cancel
+                await asyncio.sleep(0)  # let a cancel in, even if the adapter never awaits
         finally:
             with suppress(*PLUGIN_ERRORS):
                 await stream.aclose()
@@ -140,7 +140,7 @@ class Requests:
         return call
 
     def _session(self, id: str | None) -> Any:
-        """Always the same object, since plugins keep what they know by session."""
+        """Return one object per session id, since plugins key their state by session."""
         return id and self._sessions.setdefault(id, Session(self._pipe, id))
 
 

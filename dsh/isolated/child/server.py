@@ -31,7 +31,7 @@ class Server:
         self._requests: Requests | None = None
 
     def hear(self, message: Message) -> None:
-        """On the pipe's thread."""
+        """Take a message from dsh. This runs on the pipe's thread."""
         if self._requests and (flag := self._requests.cancels.get(message.get("cancel", -1))):
             flag.set()
         self._loop.call_soon_threadsafe(self._begin, message)
@@ -40,7 +40,7 @@ class Server:
         if "cancel" not in message:
             self._tasks[message["id"]] = self._loop.create_task(self._answer(message))
         elif task := self._tasks.get(message["cancel"]):
-            self._loop.call_soon(task.cancel)  # once it has begun, so that it answers
+            self._loop.call_soon(task.cancel)  # let the task start first, so that it replies
 
     async def _answer(self, request: Message) -> None:
         number = request["id"]
@@ -109,7 +109,7 @@ class Server:
 
     def _load(self) -> object:
         plugin = load_target(self._target)
-        if self._describes:  # now, since its config may be why it does not mount
+        if self._describes:  # send it now: a bad config may fail the mount
             self._pipe.send(schema=schema_of(plugin))
         inject = getattr(plugin, "inject", ())
         for name in inject if isinstance(inject, list | tuple | set | frozenset) else ():

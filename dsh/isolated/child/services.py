@@ -1,4 +1,4 @@
-"""The context and the services of an isolated plugin. What it registers is offered to dsh."""
+"""The context and services that an isolated plugin sees, and the list of what it registered."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ class IsolatedContext(Context):
 
 
 class _Only(StandIn):
-    """Some of the members of a service."""
+    """Exposes only the named members of a service."""
 
     def __init__(self, called: str, service: Any, *members: str) -> None:
         self.called = f"ctx.{called}"
@@ -89,14 +89,14 @@ class _Keys(Credentials):
         self._watch = watch
 
     def get(self, name: str) -> str | None:
-        """dsh has put the granted keys in the environment."""
+        """Read a key from the environment, where dsh has put the granted keys."""
         if (key := os.environ.get(name, "").strip() or None) is None:
             self._watch.denied(f"key={name}")
         return key
 
 
 class Services:
-    """dsh's own, for their checks. They only keep what is registered."""
+    """Copies of dsh's real services. They validate and store registrations, and run nothing."""
 
     def __init__(self, kernel: Shared, root: Scope, watch: Watch) -> None:
         self._kernel = kernel
@@ -112,7 +112,7 @@ class Services:
         return _Only(name, getattr(self, name)._for(ctx), *_MEMBERS[name])
 
     def registrations(self) -> Iterator[list[Any]]:
-        """Each registration as its kind, its name and its details."""
+        """Yield each registration as `[kind, name, details]`."""
         for name, (_, tool) in self.tools._tools.items():
             details = tool.for_model() | {
                 "output": tool.output.json,

@@ -1,4 +1,4 @@
-"""What a plugin is handed in the place of dsh's sessions and agents."""
+"""Proxies for dsh's sessions and agents, as an isolated plugin sees them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NoReturn
@@ -20,7 +20,7 @@ class DoesNotCross(DshError):
 
 
 class StandIn:
-    """Has some of the members of one of dsh's objects, and names any other that is asked for."""
+    """A partial copy of a dsh object. Using a missing member raises an error that names it."""
 
     called = ""
 

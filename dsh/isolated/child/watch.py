@@ -1,4 +1,4 @@
-"""Watch what the plugin reaches for, to name the grant that it lacks. The sandbox denies it."""
+"""Tell dsh which grant the plugin lacks when an access fails. The sandbox does the denying."""
 
 import os
 import re
@@ -26,8 +26,11 @@ class Watch:
         hidden: Collection[str],
         tell: Callable[[str], None],
     ) -> None:
-        """`writable` are its data and its temporary directory, which may lie in the workspace.
-        `hidden` are the files of secrets that it is kept from."""
+        """Start watching through an audit hook.
+
+        `writable` are the plugin's data and temporary directories, which may lie in the workspace.
+        `hidden` are the files of secrets that the sandbox hides from the plugin.
+        """
         self._grants, self._tell, self._hidden = grants, tell, {*hidden}
         self._code, self._writable, self._workspace = map(roots, (code, writable, [workspace]))
         self._probing = threading.local()
@@ -35,7 +38,7 @@ class Watch:
         sys.addaudithook(self._hear)
 
     def forget(self) -> None:
-        """A new request hears of each denial again."""
+        """Forget which denials were reported, so that the next request reports them again."""
         self._told = set()
 
     def denied(self, grant: str) -> None:
@@ -44,7 +47,7 @@ class Watch:
             self._tell(grant)
 
     def failed(self, error: BaseException, text: str) -> None:
-        """Some denials raise no audit event: a variable's, a `stat`'s, a program's."""
+        """Infer denials from an error. Variables, `stat` and subprocesses raise no audit event."""
         if isinstance(error, KeyError) and re.fullmatch(r"'[A-Z][A-Z0-9_]*'", str(error)):
             self.denied(f"key={error.args[0]}")
         if re.search("not resolve host|Network is unreachable|name resolution", text):

@@ -1,1 +1,1 @@
-"""dsh's end of the pipe. It takes whatever arrives for data, and trusts none of it."""
+"""dsh's end of the pipe. It treats every message as untrusted data."""

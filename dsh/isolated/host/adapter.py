@@ -34,7 +34,7 @@ class RemoteAdapter(LlmAdapter):
 
 
 def _chunk(item: Any) -> Any:
-    """`Llm.stream` checks the types of its fields, as it does any adapter's."""
+    """Decode a chunk. `Llm.stream` checks the types of its fields, as for any adapter."""
     try:
         fields = dict(item)
         kind = _CHUNKS[fields.pop("type")]

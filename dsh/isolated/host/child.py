@@ -30,7 +30,7 @@ _RETIRE_SECONDS = 0.05
 
 
 def patience() -> float:
-    """How long a plugin may take to start, or to answer what dsh has no other limit for."""
+    """Return the seconds allowed for a start, or for a request with no limit of its own."""
     text = os.environ.get("DSH_PLUGIN_TIMEOUT") or str(DEFAULT_SECONDS)
     if not text.replace(".", "", 1).isdecimal() or not float(text):
         raise DshError(f"DSH_PLUGIN_TIMEOUT is {text!r}", "set it to a number of seconds above 0")
@@ -38,7 +38,10 @@ def patience() -> float:
 
 
 def _less_revoked(at_boot: Isolation) -> Isolation:
-    """A new grant waits for the next boot, since it may be meant for another version's code."""
+    """Drop the grants revoked since the boot.
+
+    A new grant waits for the next boot, since it may be meant for another version's code.
+    """
     if at_boot.live_grants is None or at_boot.trial:
         return at_boot
     first, live = at_boot.grants, at_boot.live_grants()
@@ -58,15 +61,15 @@ class Child:
         self._ctx, self._at_boot = ctx, isolation
         self._mount, self._registered = mount, registered
         self.isolation = isolation
-        """With the grants that still hold."""
+        """The boot's isolation, less any grant that was revoked since."""
         self._denials = Denials(ctx, isolation)
         self.shown = Shown(isolation.package, row)
         self.package = isolation.package
         self.described: Callable[[Any], None] | None = None
-        """If set, it is given the JSON Schema of the plugin's config."""
+        """An optional callback for the JSON Schema of the plugin's config."""
         self._secrets = 0
         self._is_closed = False
-        # By whether it may write: a read-only session must not be served by a process that can.
+        # Keyed by whether the process may write: a read-only session needs a process that cannot.
         self._links: dict[bool, tuple[Link, asyncio.Task[DshError | None]]] = {}
         self._retiring: dict[Link, asyncio.Task[None]] = {}
 
@@ -75,9 +78,9 @@ class Child:
         return bool(self._retiring) or any(link.is_up for link, _ in self._links.values())
 
     async def follow_grants(self) -> None:
-        """End each process that was started with other grants than the plugin has now.
+        """End each process that was started with a grant that has been revoked.
 
-        It is not asked to unload, since its clean-up would run with what was revoked.
+        The process is not asked to unload, since its clean-up would run with the revoked grant.
         """
         now = _less_revoked(self._at_boot)
         if {*now.grants} != {*self.isolation.grants}:
@@ -89,7 +92,10 @@ class Child:
                 await link.ended()
 
     async def started(self, session: Session | None = None, afresh: bool = False) -> Link:
-        """With `afresh`, the workspace is searched for new secrets however long that takes."""
+        """Return a connection to a running process, and start a process if need be.
+
+        With `afresh`, search the workspace for new secrets first, however long that takes.
+        """
         await self.follow_grants()
         agent = RUNNING.get(None)
         session = session or (agent.session if agent else None)
@@ -101,7 +107,7 @@ class Child:
         leaving = None
         if old and starting and old.is_up and starting.done() and old.is_outdated(afresh):
             self._retiring[old] = asyncio.create_task(self._retire(old))
-            # One that is idle goes first, since it may save its state or hold a lock.
+            # An idle process exits before the next starts, since it may save state or hold a lock.
             leaving = None if old.is_busy else self._retiring[old]
         if old is None or not old.is_up or old in self._retiring:
             link = Link(self._ctx, self.isolation, session, self._hear)
@@ -149,7 +155,7 @@ class Child:
             raise DshError(str(failures[0]).partition("failed to clean up: ")[2][:1000])
 
     async def _retire(self, link: Link) -> None:
-        """Let it finish its calls, and unload."""
+        """Let a process finish its calls, then unload and end it."""
         try:
             while link.is_busy:
                 await asyncio.sleep(_RETIRE_SECONDS)
@@ -174,7 +180,7 @@ class Child:
 
     @contextmanager
     def _explained(self, is_start: bool = False) -> Iterator[None]:
-        """Raise the plugin's error as dsh's own kind, with any grant that it lacked."""
+        """Re-raise a plugin's error as a DshError that names any grant that the plugin lacked."""
         try:
             yield
         except Raised as raised:
@@ -186,7 +192,8 @@ class Child:
                 error.message += f" ({denial.message}; {denial.hint})"
             raise error from None
         finally:
-            # Libraries try the network or a file as they load, and do without.
+            # A start reports no denial: libraries try the network or a file on import, and do
+            # without.
             if (denial := self._denials.take(failed=False)) and not is_start:
                 self._denials.tell(denial)
 
@@ -199,7 +206,7 @@ class Child:
             return ConfigError(message, tuple(map(str, missing[:100])))
         if code:
             return ToolError(message, code[:64])
-        if "hint" not in data:  # it was not written for users
+        if "hint" not in data:  # the message was not written for users
             message += f", in the isolated plugin {self.isolation.package}"
         return DshError(message, hint or None)
 

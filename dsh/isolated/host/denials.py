@@ -20,7 +20,7 @@ class Denials:
         self._told: set[str] = set()
 
     def note(self, text: str) -> None:
-        """The child's word for it, so it counts only where a grant would make a difference."""
+        """Note a denial that the child reports, but only if a grant would make a difference."""
         kind, _, value = text.partition("=")
         if kind == "read" and not (os.path.isabs(value) and os.access(value, os.R_OK)):
             return
@@ -32,7 +32,7 @@ class Denials:
                 self._recent[grant] = None
 
     def take(self, failed: bool) -> DshError | None:
-        """What was denied since the last time."""
+        """Return an error for the denials since the last call, or None if there were none."""
         grants = [each for each in self._recent if failed or self._matters(each)]
         self._recent.clear()
         if not grants:
@@ -42,13 +42,13 @@ class Denials:
         return DshError(message, f"to allow that: {isolation.to_allow(*grants)}")
 
     def tell(self, denial: DshError) -> None:
-        """A plugin may catch the error and say nothing of it, and a model may not pass it on."""
+        """Warn the user once. The plugin may swallow its error, or the model may not mention it."""
         if denial.message not in self._told and len(self._told) < 4 * _MOST:
             self._told.add(denial.message)
             warn(denial.message, denial.hint)
 
     def _matters(self, grant: str) -> bool:
-        """A plugin that goes on without a key that nobody has was denied nothing."""
+        """Whether a denial is worth a warning. Denying a key that is not set changes nothing."""
         kind, _, name = grant.partition("=")
         return (
             kind != "key" or name in os.environ or name in dict(KeyStore(self._ctx.home).secrets())

@@ -1,4 +1,4 @@
-"""Requests to one running process. Whatever it does wrong ends it, and fails what was pending."""
+"""The connection to one running process. Any fault ends the process and fails pending requests."""
 
 import asyncio
 import itertools
@@ -16,7 +16,7 @@ from dsh.isolated.setting import Isolation
 from dsh.isolated.wire import HEADER_BYTES, MAX_BYTES, Message, pack, size_of
 
 CANCEL_SECONDS = 1
-# From one request of dsh's to the next. The longest answer of a model's stays below both.
+# Limits between two requests from dsh. A model's longest answer stays below both.
 MAX_MESSAGES, MAX_TOTAL_BYTES = 600_000, 4 * MAX_BYTES
 _EXIT_SECONDS = 1
 
@@ -26,7 +26,7 @@ class Down(DshError):
 
 
 class Raised(Exception):
-    """The plugin's code raised. The argument is what its process said of that."""
+    """The plugin's code raised. The argument is the error's data from the process."""
 
 
 class Link:
@@ -37,7 +37,10 @@ class Link:
         session: Session | None,
         hear: Callable[["Link", Message], None],
     ) -> None:
-        """`hear` gets what is no reply, and raises to refuse it."""
+        """Start the process.
+
+        `hear` gets each message that is not a reply, and raises to reject it.
+        """
         self._package, self._hear = isolation.package, hear
         self._numbers = itertools.count()
         self._pending: dict[int, asyncio.Queue[Message | None]] = {}
@@ -59,7 +62,7 @@ class Link:
         return self.is_up and bool(self._pending)
 
     def is_outdated(self, afresh: bool) -> bool:
-        """Whether a new process would see other files. If this one sees too much, it is ended."""
+        """Whether a new process would see other files. Ends this process if it can see too much."""
         if (enclosure := self.process.enclosure) is None:
             return False
         if why := enclosure.lapse(afresh):
@@ -67,7 +70,7 @@ class Link:
         return bool(why) or enclosure.is_stale()
 
     def stop(self, fault: str) -> None:
-        """`fault` follows the plugin's name."""
+        """End the process. `fault` completes the sentence "the isolated plugin NAME ..."."""
         if self.is_up:
             self._fault = fault
             self._reading.cancel()
@@ -93,7 +96,10 @@ class Link:
     async def replies(
         self, what: str, seconds: float | None, **details: Any
     ) -> AsyncGenerator[Message]:
-        """Each item, and then the value. `seconds` is how long the process may be silent."""
+        """Send a request, and yield each streamed item and then the final value.
+
+        `seconds` is how long the process may be silent.
+        """
         number = next(self._numbers)
         if not self._writer.done():
             either: list[asyncio.Future[Any]] = [self._writer, self._ended]
@@ -120,7 +126,10 @@ class Link:
                 await self._cancel(number, queue)
 
     async def _cancel(self, number: int, queue: asyncio.Queue[Message | None]) -> None:
-        """A call that was stopped must not go on having effects."""
+        """Cancel a request.
+
+        End the process if the call goes on, since it must have no more effects.
+        """
         self.tell(cancel=number)
         try:
             with suppress(TimeoutError):

@@ -1,4 +1,4 @@
-"""What an isolated plugin prints: passed on as text, within a limit."""
+"""Relay an isolated plugin's output to stderr, as text and within a limit."""
 
 import asyncio
 import os
@@ -22,7 +22,7 @@ class Output:
         asyncio.get_running_loop().add_reader(descriptor, self._read)
 
     def close(self) -> None:
-        """The process has ended, so no more can come than the pipe holds."""
+        """Drain and close the pipe. The process has ended, so the draining is bounded."""
         while self._read():
             pass
         self._show(self._pending)
@@ -40,7 +40,7 @@ class Output:
         self.since_request += len(data)
         if self.since_request > FLOOD_BYTES:
             self._flooded()
-        # Whole lines, since half a secret is not recognised.
+        # Show only whole lines, since half a secret would not be redacted.
         lines, _, self._pending = (self._pending + data).rpartition(b"\n")
         self._pending = self._pending[:_LINE_BYTES]
         self._show(lines)
@@ -55,5 +55,5 @@ class Output:
             text = f"{cut_end(text)}\n[no more of what it prints is shown]"
         shown = printable(redact(text)).splitlines()
         self.last_line = shown[-1][:300]
-        # With its name, so that it cannot pass for a question or a message of dsh's.
+        # Prefix the plugin's name, so that its output cannot pass for dsh's own prompt or message.
         show("\n".join(f"[{self._package}] {line}" for line in shown))

@@ -35,7 +35,7 @@ class Process:
         self.backend = backend_for(ctx, isolation)
         self.enclosure: Enclosure | None = None
         with ExitStack() as held, ExitStack() as theirs:
-            # In the home, which no other plugin can be given, whatever directory it works in.
+            # Under dsh's home, which is hidden from other plugins wherever they work.
             (ctx.home / "tmp").mkdir(mode=0o700, parents=True, exist_ok=True)
             self.temp = Path(tempfile.mkdtemp(dir=ctx.home / "tmp")).resolve()
             held.callback(shutil.rmtree, self.temp, ignore_errors=True)
@@ -67,7 +67,10 @@ class Process:
             self._held = held.pop_all()
 
     async def end(self, patience: float) -> str:
-        """End it and all that it started, if it has not ended within `patience`. Says how."""
+        """Wait up to `seconds` for the process to exit, then kill it and all that it started.
+
+        Returns how the process ended, in words.
+        """
         exited = asyncio.get_running_loop().run_in_executor(None, self._process.wait)
         try:
             await asyncio.wait([exited], timeout=patience)
@@ -84,7 +87,7 @@ class Process:
     def _reach(self, ctx: Context, isolation: Isolation) -> Reach:
         grants = isolation.grants
         granted = [Path(each).expanduser() for each in values(grants, "read")]
-        for path in sorted(granted):  # so that `~/notes` means to the plugin what it does to you
+        for path in sorted(granted):  # link each into the plugin's $HOME, so that `~/notes` works
             if path.is_relative_to(Path.home()) and path != Path.home():
                 link = self.temp / path.relative_to(Path.home())
                 if not any(map(os.path.islink, link.parents)):
@@ -106,7 +109,7 @@ class Process:
 
 
 def _passed_variables(isolation: Isolation) -> dict[str, str]:
-    """Those of the user's that the plugin gets."""
+    """Return the user's environment variables that the plugin gets."""
     if "all" in isolation.grants:
         return dict(os.environ)
     given = {n: v for n, v in os.environ.items() if n in _ALWAYS or n.startswith("LC_")}
@@ -114,7 +117,7 @@ def _passed_variables(isolation: Isolation) -> dict[str, str]:
 
 
 def backend_for(ctx: Context, isolation: Isolation) -> str:
-    """The sandbox that the plugin is to run in. With none, it does not run."""
+    """Return the sandbox backend, or "" with the grant `all`. Raises if there is no sandbox."""
     if "all" in isolation.grants:
         return ""
     backend, reasons = None, ["the rows 'sandbox' and 'permissions' are not both dsh's own."]

@@ -102,7 +102,7 @@ class Registrations:
                 return self._changing_section(name)
             case ["command", str(name), str(help)]:
                 return [ctx.commands.register(name, partial(self._command, name), help)]
-            case ["protect", str(path), _]:  # what a confined plugin runs is confined too
+            case ["protect", str(path), _]:  # a sandboxed plugin's subprocesses are sandboxed too
                 return [ctx.protect(Path(path))] if "all" in self._isolation.grants else []
         raise ValueError("it is no registration")
 
@@ -125,7 +125,7 @@ class Registrations:
         async def around(call: ToolCall, next: Next[Any]) -> Any:
             if call.name != name:
                 return await next()
-            # Before the tool's own time begins.
+            # Start the process here, so that the start does not count against the tool's timeout.
             await self._child.started(call.session, afresh=True)
             try:
                 return await next()
@@ -146,7 +146,8 @@ class Registrations:
                 text = freeze(str(given)[:MAX_SECTION_CHARS])
             except DshError as error:
                 if self._isolation.trial:
-                    raise RuntimeError(error.message) from None  # it is no considered answer
+                    # Not a DshError, which a trial takes for deliberate.
+                    raise RuntimeError(error.message) from None
                 text = ""
                 warn(
                     f"the prompt goes without the section {name!r} of {ctx.owner}: {error.message}"
@@ -167,7 +168,10 @@ class Registrations:
         return None if shown is None else str(shown)
 
     def _observe(self, session: Session, event: Event) -> Any:
-        """Events go in batches, one at a time, so that they stay in order and hold no turn up."""
+        """Queue an event.
+
+        One batch is sent at a time, so events keep their order and block no turn.
+        """
         self._undelivered.append((session, event))
         return self._deliver() if len(self._undelivered) == 1 else None
 

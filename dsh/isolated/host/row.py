@@ -19,7 +19,7 @@ from dsh.isolated.host.records import Record, read_record, record_path, write_re
 from dsh.isolated.host.registrations import Registrations, can_start_process
 from dsh.isolated.setting import Isolation
 
-# What must be mounted before any isolated plugin's process can start.
+# The rows that must be mounted before an isolated plugin's process can start.
 GROUNDWORK = ("permissions", "prompt", "sandbox", "tools")
 
 
@@ -29,11 +29,14 @@ class IsolatedRow:
     def __init__(self, row: str, target: str, isolation: Isolation) -> None:
         self._row, self._target, self._isolation = row, target, isolation
         self.records: dict[str, str] = {}
-        """What it has recorded, by path. A trial's are written by its parent, if it passes."""
+        """The text of each new record, by path.
+
+        A trial's parent writes them if the trial passes.
+        """
         self.mounts = True
-        """If not, the plugin is only imported."""
+        """False to import the plugin without mounting it."""
         self.describe: Callable[[Any], None] | None = None
-        """If set, it is given the JSON Schema of the plugin's config."""
+        """An optional callback for the JSON Schema of the plugin's config."""
 
     async def apply(self, ctx: Context, config: Mapping[str, Any]) -> None:
         self._ctx, self._config, isolation = ctx, config, self._isolation
@@ -52,7 +55,7 @@ class IsolatedRow:
         self._registrations.update(registrations)
 
     async def _before_any_call(self, call: ToolCall, next: Next[Any]) -> Any:
-        """Its process may be at work between its own calls too."""
+        """Apply revoked grants before any tool runs: the process may work between its own calls."""
         if self._child.is_running:
             await self._child.follow_grants()
         return await next()
@@ -77,7 +80,7 @@ class IsolatedRow:
         return {name: key for name, key in found.items() if key}
 
     def _check_config(self, now: Isolation) -> None:
-        """Its config was filled in at the boot, perhaps with a key that it has lost since."""
+        """Refuse to start if the config, filled in at boot, holds a key that has been revoked."""
         lost = [x for x in self._isolation.grants if not allows(now.grants, x)]
         texts = [value for _, value in config_values(self._config)]
         keys = self._keys(now._replace(grants=lost)).values()

@@ -14,7 +14,7 @@ CPU_SECONDS = 5
 
 class ForeignSchema(Schema):
     is_checked_elsewhere = True
-    """When a process offers it, and not each time that it is read from a record."""
+    """It is checked when a process reports it, and not each time that it comes from the cache."""
 
     def check(self, what: str) -> None:
         with _bounded():
@@ -30,7 +30,7 @@ def _bounded() -> Iterator[None]:
     def give_up(*_: object) -> None:
         raise DshError(f"the plugin's schema takes over {CPU_SECONDS} s to apply")
 
-    if threading.current_thread() is not threading.main_thread():  # only it can be interrupted
+    if threading.current_thread() is not threading.main_thread():  # signals reach no other thread
         yield
         return
     before = signal.signal(signal.SIGVTALRM, give_up)

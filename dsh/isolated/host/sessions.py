@@ -13,7 +13,7 @@ from dsh.isolated.wire import Message
 
 MAX_LOGGED_BYTES = 16 << 20
 MAX_READINGS = 1000
-# A package or a row may have any name, so its own does not make these its to write.
+# dsh's own event prefixes. A package or row with such a name must still not log under it.
 _OF_DSH = {
     *("agent", "approval", "assistant", "checkpoints", "compaction", "dsh", "llm", "permissions"),
     *("request", "sandbox", "session", "step", "subagent", "todo"),
@@ -46,7 +46,7 @@ class Shown:
                 return self._send(session, content)
             case {"about": "latest", "type": str(type)}:
                 return session.latest(type)
-        # Each of these costs dsh far more than it costs to ask.
+        # Reading a whole session costs dsh far more than it costs the child to ask.
         self._readings += 1
         if self._readings > MAX_READINGS:
             raise DshError(f"a session may be read {MAX_READINGS} times for one request")

@@ -61,7 +61,7 @@ async def guard(child: Child, call: ToolCall) -> str | Ask | None:
 
 
 async def decide(child: Child, call: ToolCall, next: Next[Decision]) -> Decision:
-    """The other policies are always heard, and this one can only make their answer stricter."""
+    """Run the other policies first. The isolated policy can only make their decision stricter."""
     rest = await next()
     if not isinstance(rest, Allow | Ask | Deny):
         return rest
@@ -85,7 +85,8 @@ def _decision(child: Child, answer: object) -> Decision:
         case ["allow", _]:
             return Allow()
         case ["ask", str(reason), *always]:
-            # Under its name, or an "always" given to it could answer another policy's question.
+            # Prefix the plugin's name, or an "always" for it could answer another policy's
+            # question.
             covered = (f"{child.package}: {str(each)[:1000]}" for each in always[:100])
             return Ask(reason[:10_000], tuple(covered))
         case ["deny", str(reason)]:

@@ -6,6 +6,6 @@ its own directory, whose app (`session/`) talks to that process over a socket.
 """
 
 SOCKET_VARIABLE = "DSH_ACP_SOCKET"
-"""Holds the descriptor of a session's end of its socket."""
+"""The variable that holds the descriptor of a session's end of its socket."""
 MODES = ("read-only", "workspace-write", "full-access")
 """The strictest first."""

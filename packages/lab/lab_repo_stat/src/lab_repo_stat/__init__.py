@@ -65,7 +65,10 @@ async def execute(args: Mapping[str, Any], call: ToolCall) -> dict[str, Any]:
 
 
 async def git(directory: Path, *arguments: str, ok: Sequence[int] = (0,)) -> str:
-    """Run git. It is unconfined and a model may have written its config, so it starts nothing."""
+    """Run git, and let it start no program.
+
+    git is unconfined here, and a model may have written its config.
+    """
     redirects = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_CONFIG")
     env = {name: value for name, value in os.environ.items() if name not in redirects}
     # A partial clone fetches missing objects on demand, through a program that its config names.

@@ -1,7 +1,7 @@
 """`llm-bridge`: the models and tools of the profile's plugins for `llm`.
 
-Importing llm and its plugins takes seconds, so a boot imports none of it: the tools are known from
-a record, and a model is looked for when it is first asked something.
+Importing llm and its plugins takes seconds, so a boot imports neither. The tools come from a cache,
+and a model is looked up at its first request.
 """
 
 from collections.abc import AsyncIterator
@@ -46,5 +46,6 @@ async def apply(ctx: Context, config: Config) -> None:
     ctx.llm.register_adapter([ROUTE], Adapter(ctx, config))
     await Offering(ctx, config).register()
     if ctx.trial and getattr(ctx.get("agent-default-model"), "provider", None) == ROUTE:
-        # It may be one of llm's own. Plugins are not asked for theirs: some ask a server.
+        # The default model may be built into llm, so check that those import. Plugins are not asked
+        # for their models, since some would call a server.
         import_module("llm.default_plugins.openai_models")

@@ -1,4 +1,4 @@
-"""llm's events, and what its response holds at the end, as dsh's chunks."""
+"""Turn llm's stream events and final response into dsh's chunks."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -24,7 +24,7 @@ from dsh import (
     redact,
 )
 
-# llm has no word for why an answer ended, so these are its providers' own.
+# llm has no common finish reasons, so these are the providers' own.
 _CUT_SHORT = {"length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"}
 _FILTERED = {"content_filter", "safety", "prohibited_content"}
 
@@ -38,8 +38,11 @@ class _Part:
 
 
 class Answer:
-    """dsh takes a model's words as they are, since a model is never told a secret. But a plugin
-    has the key, and some put a server's complaint about it in their answer."""
+    """Builds one answer, with the key redacted.
+
+    dsh does not redact a model's words, since a model is never told a secret. But a plugin has the
+    key, and some put a server's error about the key in their answer.
+    """
 
     def __init__(self, key: str | None) -> None:
         self._key, self._mark = key or "", redact(key or "")
@@ -48,12 +51,15 @@ class Answer:
         self.message = Message("assistant", ())
 
     def push(self, event: StreamEvent) -> Iterator[Chunk]:
-        """Calls wait for the end: only then does a plugin say which of them are to be run."""
+        """Yield an event's chunks.
+
+        Calls wait for `end`, when the plugin says which calls to run.
+        """
         if event.type in ("text", "reasoning"):
             new = _Part("text" if event.type == "text" else "reasoning")
             part = self._parts.setdefault((event.type, event.part_index), new)
             part.held = (part.held + event.chunk).replace(self._key, self._mark)
-            # What may be the start of the key waits for the next event.
+            # Hold back a suffix that may be the start of the key, until the next event.
             starts = (
                 n for n in range(len(self._key) - 1, 0, -1) if part.held.endswith(self._key[:n])
             )

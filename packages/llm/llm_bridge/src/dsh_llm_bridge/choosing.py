@@ -19,13 +19,16 @@ _NAMES_SHOWN = 8
 
 class Choice(NamedTuple):
     model: Any
-    """The async one where there are two, since its request can be cancelled at once."""
+    """The async model if there is one, since its request can be cancelled at once."""
     names: list[str]
 
 
 def choose(ctx: Context, name: str) -> Choice:
-    """Blocks for seconds. llm's own OpenAI models are half of that, and a plugin's model of the
-    same name would win, so they are imported only if no plugin has the name."""
+    """Find a model by name. This blocks for seconds.
+
+    Importing llm's built-in OpenAI models is half of that time, and a plugin's model of the same
+    name would win, so they are imported only if no plugin has the name.
+    """
     stored_keys()
     for plugin in (plugins := installed(ctx)).values():
         with harmless(ctx, plugin.package, "load"):
@@ -52,7 +55,7 @@ def _registered(
             raise TypeError("a model's model_id must be text")
         found.append(ModelWithAliases(model, async_model, cast(Any, list(aliases or ()))))
 
-    for hook in reversed(llm.plugins.pm.hook.register_models.get_hookimpls()):  # as pluggy calls
+    for hook in reversed(llm.plugins.pm.hook.register_models.get_hookimpls()):  # pluggy's order
         if hook.plugin_name in packages:
             with harmless(ctx, packages[hook.plugin_name], "list its models"):
                 call_hook(hook, register=register, model_aliases=found)
@@ -78,7 +81,7 @@ def _unknown(name: str, names: list[str]) -> LlmFailure:
 
 
 def key_name(model: Any) -> str | None:
-    """The name of its key in dsh's store and in the environment."""
+    """Return the name of the model's key, in dsh's store and in the environment."""
     if not model.needs_key:
         return None
     # A model for another server often inherits this name, and must not be sent OpenAI's key.
@@ -89,12 +92,12 @@ def key_name(model: Any) -> str | None:
 
 
 def with_key(ctx: Context, model: Any) -> Any:
-    """A copy for one request, so that a key which is set meanwhile is used for the next."""
+    """Return a copy of the model with its key. Each request copies, to pick up a new key."""
     if (name := key_name(model)) is None:
         return model
     key = model.key or ctx.credentials.get(name) or stored_keys().get(model.needs_key)
     if not key and type(model).get_key is not llm.Model.get_key:
-        key = model.get_key()  # it has a way of its own
+        key = model.get_key()  # the model finds its key itself
         if not key:
             return model
     if not key:

@@ -7,7 +7,7 @@ from dsh import Sensitive
 
 ROUTE = "llm"
 _ALLOW = Sensitive("lets llm's tools run unasked", when="added")
-# Also when it is taken away: a toolbox with no entry is made without its arguments.
+# Removing an entry counts too: a toolbox with no entry is made without its arguments.
 _TOOLBOX = Sensitive("changes llm's toolbox")
 # llm's plugins have no common name for an address.
 _ADDRESS = Sensitive(
@@ -20,9 +20,9 @@ class Config:
     allow: Annotated[bool | list[str], _ALLOW] = False
     """The tools that run without asking, by llm's names; or true, for all."""
     options: dict[str, Annotated[dict[str, Any], _ADDRESS]] = field(default_factory=dict)
-    """By a model's id or alias, the options to send it."""
+    """The options to send, by model id or alias."""
     toolboxes: dict[str, Annotated[dict[str, Any], _TOOLBOX]] = field(default_factory=dict)
-    """By a toolbox's name, the arguments to make it with."""
+    """The constructor's arguments, by toolbox name."""
     context_window: int | None = None
     """How many tokens its models take. Without it, the size is learnt from an overflow."""
     # `int |` lets a whole number pass as it is, where converting it would load pydantic.

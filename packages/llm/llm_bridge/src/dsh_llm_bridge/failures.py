@@ -1,5 +1,7 @@
-"""A plugin's exception as a failure of dsh's. Each plugin has an HTTP library of its own, so an
-error is known by its shape and its classes' names."""
+"""Turn a plugin's exception into an LlmFailure.
+
+Each plugin has its own HTTP library, so errors are recognised by their attributes and class names.
+"""
 
 import math
 import re
@@ -32,7 +34,7 @@ class Failed(Exception):
 
 
 def failure_of(error: BaseException, model: str, key_name: str | None, said: str) -> LlmFailure:
-    """`said` is the error in words."""
+    """Classify an error. `said` is its description from `ctx.explain`."""
     if isinstance(error, Failed):
         return error.failure
     if isinstance(error, DshError):
@@ -41,7 +43,7 @@ def failure_of(error: BaseException, model: str, key_name: str | None, said: str
     status, wait = next(filter(None, map(_status, chain)), (0, None))
     kinds = " ".join(kind.__name__ for each in chain for kind in type(each).__mro__)
     code, hint = _judge(status, kinds, str(error), key_name)
-    # Servers echo keys in errors. They go before the cut, which could leave half of one.
+    # Servers echo keys in errors. Redact before cutting, which could leave half a key.
     words = " ".join(redact(str(error) if code != "ADAPTER_ERROR" else said).split()) or said
     words = words if len(words) <= MAX_MESSAGE_LENGTH else f"{words[:MAX_MESSAGE_LENGTH]}..."
     retryable = code in ("RATE_LIMIT", "SERVER", "TIMEOUT", "CONNECTION")
@@ -70,7 +72,7 @@ def _judge(status: int, kinds: str, text: str, key_name: str | None) -> tuple[st
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    """Plugins often raise a ModelError while they handle their library's."""
+    """Yield an error and its causes. Plugins often wrap their library's error in a ModelError."""
     for _ in range(8):
         if error is not None:
             yield error

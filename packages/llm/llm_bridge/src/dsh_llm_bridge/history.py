@@ -1,4 +1,4 @@
-"""dsh's request as llm's, in both of the forms that its plugins read.
+"""Convert dsh's request to llm's, in both of the forms that its plugins read.
 
 Newer plugins take the whole history from `prompt.messages`. Older ones take the earlier turns from
 `conversation.responses`, and the latest from `prompt.prompt` and `prompt.tool_results`.
@@ -35,7 +35,10 @@ def identity(model: Any, answer: Message) -> tuple[object, ...]:
 
 
 def response_to(request: GenerateOptions, model: Any, options: Any, originals: Originals) -> Any:
-    """A response that has not begun. Only llm's command line logs one, so this is never logged."""
+    """Build an unstarted llm response.
+
+    Only llm's own command logs responses, so this is not logged.
+    """
     is_async = isinstance(model, llm.AsyncModel | llm.AsyncKeyModel)
     kind: Any = llm.AsyncResponse if is_async else llm.Response
     messages = list(_messages(request.messages, model, originals))
@@ -100,7 +103,10 @@ def _messages(
 def _results(
     results: list[ToolResultBlock], names: Mapping[str, str], model: Any
 ) -> Iterator[parts.Message]:
-    """Most providers take no image in a result, so those follow in a message of the user's."""
+    """Convert tool results.
+
+    Most providers take no image in one, so images follow as a user message.
+    """
     answers: list[parts.Part] = []
     images: list[parts.Part] = []
     for result in results:
@@ -118,7 +124,7 @@ def _results(
 
 
 def _part(block: Block, model: Any) -> parts.Part | None:
-    """Reasoning is left out: without its signature, a provider would refuse it."""
+    """Convert a block. Reasoning is left out: a provider would refuse it without its signature."""
     match block:
         case ImageBlock() if block.media_type in model.attachment_types:
             content = base64.b64decode(block.data)
@@ -133,7 +139,10 @@ def _part(block: Block, model: Any) -> parts.Part | None:
 
 
 def _arguments(text: str) -> dict[str, Any]:
-    """A model may have written anything, and its result has told it so."""
+    """Parse a past call's arguments.
+
+    Invalid ones become `{}`; the call's result holds the error.
+    """
     with suppress(ValueError, RecursionError):
         if isinstance(arguments := json.loads(text), dict):
             return arguments

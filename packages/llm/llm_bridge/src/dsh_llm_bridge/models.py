@@ -1,4 +1,4 @@
-"""One request to a model of llm's, from finding the model to its last chunk."""
+"""Run a request on an llm model, from looking the model up to its last chunk."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -73,7 +73,10 @@ class Models:
             raise Failed(LlmFailure("INVALID_REQUEST", message, hint=hint)) from None
 
     async def _next(self, events: AsyncGenerator[Any, None]) -> Any:
-        """Many plugins set no time-out of their own."""
+        """Return the next event within the idle timeout.
+
+        Many plugins set no timeout of their own.
+        """
         seconds = self._config.idle_timeout_seconds
         try:
             async with (deadline := asyncio.timeout(seconds)):

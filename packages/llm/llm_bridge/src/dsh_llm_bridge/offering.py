@@ -1,4 +1,4 @@
-"""llm's tools as dsh's: their names, their results, and the question before a call."""
+"""Register llm's tools with dsh: their names, their results, and the approval before a call."""
 
 from __future__ import annotations
 
@@ -62,7 +62,10 @@ class Offering:
             warn(f"`allow` names {name!r}, but no llm plugin has such a tool", hint)
 
     async def _offers(self) -> list[Offer]:
-        """A trial goes by no record: it is there to find out whether the plugins import."""
+        """List the tools.
+
+        A trial ignores the cache, since it must find out whether the plugins import.
+        """
         path = self._ctx.data / "tools.json"
         stamp = stamp_now(self._ctx.disabled_packages, self._config.toolboxes)
         record = None if self._ctx.trial else read_record(path, stamp)
@@ -89,7 +92,7 @@ class Offering:
 
 
 def _name(offer: Offer, taken: Collection[str]) -> str:
-    """A name that models accept. One that had to change ends in a hash, so none collide."""
+    """Return a name that models accept. A changed name ends in a hash, so that none collide."""
     name = f"llm__{offer.name}"
     plain = re.sub(r"[^A-Za-z0-9_-]", "_", name)
     if plain == name and len(name) <= MAX_NAME_LENGTH and name not in taken:

@@ -57,13 +57,13 @@ def installed(ctx: Context) -> dict[str, Plugin]:
 
 
 def call_hook(hook: Any, **arguments: object) -> None:
-    """A hook takes only the arguments that it names."""
+    """Call a hook with only the arguments that it declares."""
     hook.function(*(arguments[name] for name in hook.argnames))
 
 
 @contextmanager
 def harmless(ctx: Context, package: str, what: str) -> Iterator[None]:
-    """A plugin that fails is left out. A trial fails instead, so that adding it is refused."""
+    """Warn of a plugin's error and go on. In a trial, raise instead, so that the add is refused."""
     try:
         yield
     except (Exception, SystemExit) as error:
@@ -74,7 +74,7 @@ def harmless(ctx: Context, package: str, what: str) -> Iterator[None]:
 
 
 def stored_keys() -> dict[str, str]:
-    """Those of `llm keys set`, which are redacted from now on: any plugin may read and show one."""
+    """Return the keys of `llm keys set`, and redact them: any plugin may read and print them."""
     path = llm_directory() / "keys.json"
     keys = {name: key for name, key in read_settings(path).items() if not name.startswith("//")}
     for name, key in keys.items():
@@ -83,7 +83,7 @@ def stored_keys() -> dict[str, str]:
 
 
 def read_settings(path: Path) -> dict[str, str]:
-    """One of llm's own files of names and values."""
+    """Read one of llm's JSON files of names and values."""
     with suppress(ValueError):
         try:
             settings = json.loads(path.read_bytes())

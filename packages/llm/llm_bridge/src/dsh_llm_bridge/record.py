@@ -1,4 +1,4 @@
-"""What the installed plugins offered when they were last imported, and whether that still holds."""
+"""A cache of the installed plugins' tools, so that a boot need not import the plugins."""
 
 import hashlib
 import json
@@ -17,7 +17,7 @@ VERSION = 1
 
 
 class Offer(NamedTuple):
-    """One tool, as a model is told of it."""
+    """One tool, as it is described to a model."""
 
     plugin: str
     package: str
@@ -52,12 +52,12 @@ def stamp_now(disabled: Collection[str], toolboxes: Collection[str]) -> Stamp:
 
 
 def llm_directory() -> Path:
-    """Where llm keeps its settings. Its own function for this would import it, and make it."""
+    """Return llm's settings directory. llm's own function would import llm and create it."""
     return Path(os.environ.get("LLM_USER_PATH") or click.get_app_dir("io.datasette.llm"))
 
 
 def read_record(path: Path, now: Stamp) -> Record | None:
-    """None if there is none that holds now. It is derived, so any damage is only a miss."""
+    """Return the cached record, or None if it is missing, stale or damaged."""
     try:
         saved = json.loads(path.read_bytes())
         then, offers = Stamp(*saved["stamp"]), [Offer(*each) for each in saved["offers"]]

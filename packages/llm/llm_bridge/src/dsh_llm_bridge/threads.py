@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 class Worker:
-    """One thread for all its jobs, since what they share, such as a database, may be tied to it."""
+    """Runs all its jobs on one thread, since a resource such as a database may be tied to it."""
 
     def __init__(self) -> None:
         self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
@@ -29,7 +29,7 @@ class Worker:
         return future
 
     def stop(self) -> None:
-        """After the jobs that it has."""
+        """Stop the thread after the queued jobs."""
         self._jobs.put(None)
 
     def _work(self) -> None:
@@ -52,7 +52,10 @@ async def off_loop(job: Callable[[], T]) -> T:
 
 
 async def each_off_loop(items: Generator[T, None, None]) -> AsyncGenerator[T, None]:
-    """When the reader leaves, `items` is closed as soon as it has come up with its next."""
+    """Iterate `items` on a thread.
+
+    If the reader stops, `items` is closed after its pending item.
+    """
     worker = Worker()
     try:
         while item := await asyncio.wrap_future(worker.submit(lambda: [*islice(items, 1)])):

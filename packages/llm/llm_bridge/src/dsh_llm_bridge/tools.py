@@ -24,7 +24,7 @@ class Tools:
         self._opened: dict[type[llm.Toolbox], list[llm.Tool]] = {}
 
     def survey(self, only: Collection[str] | None) -> Record:
-        """What these plugins offer now, or all of them."""
+        """Import the named plugins, or all with None, and list their tools."""
         offers, unsure, has_hooks = [], [], False
         for plugin in (x for x in self._plugins.values() if only is None or x.name in only):
             is_sure = False
@@ -42,7 +42,7 @@ class Tools:
         return Record(offers, unsure, has_hooks)
 
     def call(self, offer: Offer, args: Mapping[str, Any], call: ToolCall) -> Any:
-        """The call's value; or, of an async tool, an awaitable for the event loop."""
+        """Run a tool. Returns its value, or for an async tool an awaitable for the event loop."""
         stored_keys()
         function = self._find(offer).implementation
         assert function is not None
@@ -72,7 +72,10 @@ class Tools:
         return self._registered[plugin.name]
 
     def _described(self, plugin: Plugin, registered: dict[str, Registered]) -> Iterator[llm.Tool]:
-        """Making a toolbox may start a server, so only one that the row names is made unasked."""
+        """Yield a plugin's tools.
+
+        A toolbox may start a server, so it is made now only if configured.
+        """
         for name, each in registered.items():
             if isinstance(each, llm.Tool):
                 yield each
@@ -118,12 +121,12 @@ async def _awaited(result: Awaitable[Any]) -> Any:
 
 
 def _value(result: Any) -> Any:
-    """Text, as llm would send it; with any images, a mapping."""
+    """Convert a result to text as llm would, or to a mapping if it has images."""
     attachments = result.attachments if isinstance(result, llm.ToolOutput) else []
     result = result.output if isinstance(result, llm.ToolOutput) else result
     if not isinstance(result, str):
         result = json.dumps(result, default=repr, ensure_ascii=False)
-    text: str = redact(result)  # before the cut, which could leave half of a key
+    text: str = redact(result)  # before cutting, which could leave half a key
     if len(text) > MAX_RESULT_LENGTH:
         text = f"{text[:MAX_RESULT_LENGTH]}\n[cut: {len(text):,} characters in all]"
     images = []

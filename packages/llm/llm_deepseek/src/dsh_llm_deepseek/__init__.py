@@ -24,7 +24,7 @@ class ChatCompletions(LlmAdapter):
         self._route: Route | None = None
 
     async def stream(self, options: GenerateOptions) -> AsyncIterator[Chunk]:
-        # Every boot mounts this plugin, and many never ask it anything.
+        # Imported late: every boot mounts this plugin, and many send it no request.
         from dsh_llm_deepseek.route import Route
 
         self._route = self._route or Route(self._config)

@@ -25,7 +25,7 @@ from dsh_llm_deepseek.failures import MAX_MESSAGE_LENGTH, Failed, from_finish_re
 from dsh_llm_deepseek.keeping import MessageFields, keep
 from dsh_llm_deepseek.request import is_json_object
 
-# As Together, Hugging Face's server, Mistral and gateways to Anthropic's models name them.
+# Other names for finish reasons, from Together, Hugging Face, Mistral and gateways to Anthropic.
 _FINISHES = {
     **dict.fromkeys(("eos", "eos_token", "end_turn", "stop_sequence"), "stop"),
     **dict.fromkeys(("model_length", "max_tokens"), "length"),
@@ -61,7 +61,7 @@ class Answer:
         self._slots: dict[int | None, _Draft] = {}
 
     def read(self, data: str) -> Iterator[Chunk]:
-        """The chunks of one event. Raises ValueError if it has the wrong shape."""
+        """Yield the chunks of one event. Raises ValueError if it has the wrong shape."""
         event = json.loads(data)
         if _field(event, "object", str) == "error" or event.get("error"):
             raise Failed(from_stream(data))
@@ -99,7 +99,7 @@ class Answer:
         yield from self._end_prose()
         if self.finish().kind == "tool-calls":
             yield from (call.end() for call in self._calls)
-        # They may come after the reasoning's own block has ended, or with no reasoning at all.
+        # Provider fields get their own block: they may come after the reasoning, or without any.
         kept = keep(self._request, fields=self._fields.whole())
         if kept and self.finish().kind in ("stop", "tool-calls"):
             yield BlockEnd(next(self._indexes), ReasoningBlock("", kept))
@@ -133,7 +133,7 @@ class Answer:
         yield (TextDelta if kind == "text" else ReasoningDelta)(self._prose.index, text)
 
     def _write_parts(self, kind: Literal["text", "reasoning"], parts: list[Any]) -> Iterator[Chunk]:
-        """Mistral's reasoning models send their content as a list."""
+        """Yield content that comes as a list of parts, as from Mistral's reasoning models."""
         for part in parts:
             yield from self._write(kind, _field(part, "text", str))
             yield from self._write_parts("reasoning", _field(part, "thinking", list))
@@ -165,7 +165,7 @@ class Answer:
 
 
 def _starts_another(call: _Draft, slot: int | None, id: str, name: str, arguments: str) -> bool:
-    """Ollama gives every call the index 0, or none, so the index alone cannot tell them apart."""
+    """Whether a fragment begins a new call. Ollama gives every call the index 0, or no index."""
     if not (name and call.name):
         return False
     if id and call.id:
@@ -177,7 +177,7 @@ def _starts_another(call: _Draft, slot: int | None, id: str, name: str, argument
 
 
 def _field(parent: Any, name: str, kind: type) -> Any:
-    """A field's value. One that is null or missing is the empty value of its type."""
+    """Return a field's value. A null or missing field gives the empty value of its type."""
     if not isinstance(parent, dict):
         raise ValueError(f"what should hold {name!r} is not an object")
     value = parent.get(name)

@@ -1,4 +1,4 @@
-"""The HTTP client for one server, with no more in it than its address needs."""
+"""The HTTP client for one server. It sets up TLS and a proxy only if the address needs them."""
 
 import asyncio
 import re
@@ -33,8 +33,8 @@ class Client:
             raise Failed(LlmFailure("INVALID_URL", error.message, hint=error.hint)) from None
         self.server = f"{self.url.scheme}://{self.url.netloc.decode()}"
         self.has_answered = False
-        # Loading the certificates takes longer than a local model's first word. A context that
-        # trusts nobody stands in where there is no TLS.
+        # Loading certificates takes longer than a local model's first word, so plain HTTP gets a
+        # context that trusts nobody.
         verify = self.url.scheme == "https" or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         self._http = httpx.AsyncClient(
             timeout=httpx.Timeout(
@@ -48,8 +48,8 @@ class Client:
         await self._http.aclose()
 
     async def post(self, body: bytes, headers: dict[str, str]) -> httpx.Response:
-        """The response, with its body still to be read."""
-        self._http.cookies.clear()  # a cookie is an id
+        """Send a request, and return the response with its body unread."""
+        self._http.cookies.clear()  # a cookie would let the server track the user
         request = self._http.build_request("POST", self.url, content=body, headers=headers)
         is_socks = (self._proxy or "").startswith("socks")
         send = self._send_over_socks if is_socks else self._send
@@ -61,7 +61,7 @@ class Client:
         return await self._http.send(request, stream=True)
 
     async def _send_over_socks(self, request: httpx.Request) -> httpx.Response:
-        """httpx neither limits the wait for a proxy's greeting, nor catches a wrong one."""
+        """Send through a SOCKS proxy. httpx neither times its greeting nor catches a bad one."""
         from socksio import SOCKSError
 
         async def watch(event: str, details: object) -> None:
@@ -95,7 +95,7 @@ class Client:
         if self._proxy:
             way = f" through the proxy {first_hop.netloc.decode()}"
             hint = f"check the proxy and its variable, or add {self.url.host} to no_proxy"
-        # Waiting mends neither a certificate nor a local server that nobody has started.
+        # Retrying fixes neither a bad certificate nor a local server that was never started.
         is_local = re.fullmatch(r"localhost|::1|127(\.\d+){3}", first_hop.host)
         lasting = "CERTIFICATE_VERIFY" in cause or (is_local and not self.has_answered)
         message = f"cannot connect to {self.server}{way}: {cause}"

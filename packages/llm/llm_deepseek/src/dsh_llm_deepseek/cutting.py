@@ -14,9 +14,9 @@ from dsh import (
     Usage,
 )
 
-# No window is smaller, so a lower count is made up.
+# No window is smaller, so a lower count from a server is false.
 MIN_TOKENS = 1000
-_WORKABLE = 6000  # of an 8k window, from which the server drops whole messages
+_WORKABLE = 6000  # about what an 8k window holds, once the server drops whole messages
 # A word, or a few letters of a script that has no spaces.
 _AT_LEAST_A_TOKEN = r"[\u3040-\u9fff]{1,3}|[^\W_]{1,16}"
 
@@ -26,7 +26,7 @@ class Count(NamedTuple):
     read: int
     """The tokens that the server says that it read."""
     sent: int
-    """There were at least this many."""
+    """A lower bound on the tokens that were sent."""
 
     @property
     def failure(self) -> LlmFailure | None:
@@ -38,14 +38,18 @@ class Count(NamedTuple):
             f"of at least {self.sent:,}",
             hint="give the model a larger context window (for Ollama, start the server with "
             "OLLAMA_CONTEXT_LENGTH=32768 or more), and set the row's contextWindow to that",
-            # Given a size, dsh compacts to fit it. A smaller one is better enlarged.
+            # With a size, dsh compacts to fit. A smaller window is better enlarged by the user.
             context_window=self.read if self.read >= _WORKABLE else None,
         )
 
 
 def count(request: GenerateOptions, body_bytes: int, usage: Usage, before: Count | None) -> Count:
-    """Words alone show a cut only at about twice the window. With the count of the step before,
-    it shows as soon as the server's stops growing."""
+    """Compare the tokens that the server read with the tokens sent.
+
+    Ollama silently drops what does not fit its window, and only its token count shows that.
+    Counting words detects a cut only at about twice the window. With the previous step's count, a
+    cut shows as soon as the server's count stops growing.
+    """
     read = usage.input_tokens
     if usage.cached_tokens > read:  # this server leaves them out
         read += usage.cached_tokens
@@ -58,7 +62,7 @@ def count(request: GenerateOptions, body_bytes: int, usage: Usage, before: Count
 
 
 def _added(old: GenerateOptions, new: GenerateOptions) -> Sequence[Message]:
-    """The messages of one more step of the same turn. At a new turn, templates drop reasoning."""
+    """Return the messages added within one turn. At a new turn, templates drop past reasoning."""
     if (old.model, old.system, old.tools) != (new.model, new.system, new.tools):
         return ()
     added = new.messages[len(old.messages) :]
@@ -71,7 +75,7 @@ def _words(texts: Iterable[str]) -> int:
 
 
 def _texts_of(messages: Iterable[Message | ToolResultBlock]) -> Iterator[str]:
-    """What every chat template keeps. Many leave out past reasoning, and some the tools."""
+    """Yield the texts that every chat template keeps. Many drop past reasoning, and some tools."""
     for block in (block for each in messages for block in each.content):
         match block:
             case TextBlock(text):

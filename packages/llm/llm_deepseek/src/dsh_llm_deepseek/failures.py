@@ -1,4 +1,4 @@
-"""What each way of failing is called, whether it may pass, and what the user can do about it."""
+"""Classify failures: the code, whether a retry may help, and the hint for the user."""
 
 import dataclasses
 import json
@@ -26,7 +26,7 @@ _STATUSES = {
     429: ("RATE_LIMIT", "is limiting the rate of requests", "wait, then go on with --continue"),
 }
 _PASSING = ("RATE_LIMIT", "SERVER", "TIMEOUT")
-# OpenAI and Moonshot say this with a 429. Gemini has the same words for a limit that passes.
+# OpenAI and Moonshot send these with a 429. Gemini uses the same words for a temporary limit.
 _SPENT = {"insufficient_quota", "exceeded_current_quota_error"}
 _MODERATED = r"(?i)moderation|flagged|guardrail|content[_ ](management[_ ])?(policy|filter)"
 _ABOUT_THE_KEY = r"(?i)^$|\bkey\b|token|credential|authenticat|unauthori"
@@ -57,7 +57,7 @@ def how_to_set(key_name: str) -> str:
 def from_response(
     server: str, status: int, body: str, retry_after: str, key_name: str | None
 ) -> LlmFailure:
-    """The failure of a response that is not a stream of events."""
+    """Classify a response that is not a stream of events."""
     error = _read_error(body)
     if status < 300 and error.status:  # OpenRouter has sent its headers before the model fails
         status = error.status
@@ -92,7 +92,7 @@ def from_response(
 
 
 def from_stream(event: str) -> LlmFailure:
-    """The failure of an error object inside a stream. Most name the status that fits it."""
+    """Classify an error object inside a stream. Most carry an HTTP status."""
     error = _read_error(event)
     failure = from_response("the server", error.status or 400, event, "", None)
     if failure.code in (*_PASSING, "BALANCE", "CONTENT_FILTER", "CONTEXT_OVERFLOW"):
@@ -118,7 +118,7 @@ def from_finish_reason(reason: str) -> Finish:
 
 
 def fit_to_show(failure: LlmFailure, secrets: Iterable[str]) -> LlmFailure:
-    """Servers echo keys in errors. They go before the cut, which could leave half of one."""
+    """Redact and shorten a message. Servers echo keys, and cutting first could leave half a key."""
     message = failure.message
     for secret in filter(None, secrets):
         # Inside quoted JSON, any character may have a backslash before it.
@@ -155,7 +155,7 @@ def _read_error(body: str) -> _Error:
 
 
 def _seconds(retry_after: str) -> float | None:
-    """`Retry-After` is a number of seconds, or a date."""
+    """Parse `Retry-After`, which is a number of seconds or a date."""
     try:
         date = parsedate_tz(retry_after)
         seconds = mktime_tz(date) - time.time() if date else float(retry_after)

@@ -1,4 +1,4 @@
-"""What a server sends beside an answer and wants back with it, such as a signature."""
+"""Provider data: fields that a server sends with an answer and wants back, such as a signature."""
 
 import json
 from typing import Any
@@ -42,14 +42,17 @@ class MessageFields:
 
 
 def keep(request: GenerateOptions, **facts: Any) -> ProviderData | None:
-    """The facts are `fields`, to send back as they are, and the `name` of the reasoning's field."""
+    """Pack provider data: `fields` to send back as they are, and the reasoning field's `name`."""
     if not any(facts.values()):
         return None
     return ProviderData(request.provider, json.dumps({"model": request.model, **facts}))
 
 
 def kept_fields(block: ReasoningBlock | ToolCallBlock, request: GenerateOptions) -> dict[str, Any]:
-    """A gateway's route has many providers behind it, and one refuses another's signature."""
+    """Return the fields to send back, if this same model sent them.
+
+    A gateway has many providers behind one route, and each refuses the others' signatures.
+    """
     match _kept(block, request):
         case {"model": request.model, "fields": dict(fields)}:
             return fields

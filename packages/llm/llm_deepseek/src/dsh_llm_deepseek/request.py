@@ -20,13 +20,13 @@ from dsh_llm_deepseek.config import Config
 from dsh_llm_deepseek.keeping import kept_fields, reasoning_name
 from dsh_llm_deepseek.schemas import acceptable
 
-# It has three, and takes all the others for `high`.
+# DeepSeek has three levels of effort, and treats every other as `high`.
 _DEEPSEEK_EFFORTS: dict[str | None, str] = {"minimal": "low", "low": "low", "max": "max"}
 _NO_ANSWER = "[cut: the output limit was reached before any answer]"
 
 
 class Form(NamedTuple):
-    """What servers disagree on, and a refusal can teach."""
+    """The details that differ between servers, and that dsh learns from a refusal."""
 
     limit_name: str
     """What the server calls the output limit."""
@@ -34,11 +34,12 @@ class Form(NamedTuple):
 
 
 class Bodies:
-    """Writes a route's requests. Each repeats the last, so a message is encoded only once."""
+    """Encodes a route's requests. Each repeats the earlier messages, so their bytes are cached."""
 
     def __init__(self, config: Config) -> None:
         self._config = config
-        # By the message's value, so it cannot be stale, and only while a history holds that.
+        # Keyed by the message's value, so never stale, and weakly, so only while a history holds
+        # the message.
         self._encoded: dict[tuple[str, str, Form], WeakKeyDictionary[Message, bytes]] = {}
 
     def of(self, options: GenerateOptions, form: Form) -> bytes:
@@ -62,7 +63,7 @@ class Bodies:
         )
         if options.system:
             yield _json({"role": "system", "content": options.system})
-        # A `tool` message takes only text, so images follow a step's last one, as the user's.
+        # A `tool` message takes only text, so a step's images follow its results as a user message.
         images: list[Block] = []
         for message in options.messages:
             if images and message.role != "tool":
@@ -165,7 +166,8 @@ def _call(call: ToolCallBlock) -> dict[str, Any]:
     arguments = call.arguments if call.arguments.strip() else "{}"
     if not is_json_object(arguments):
         arguments = json.dumps({"invalid_arguments": arguments}, ensure_ascii=False)
-    # OpenAI holds past names to its pattern too, and a model may make up any.
+    # OpenAI also checks the names of past calls against its pattern, and a model may invent any
+    # name.
     name = re.sub(r"[^A-Za-z0-9_-]", "_", call.name)[:64] or "unnamed"
     function = {"name": name, "arguments": arguments}
     return {"id": call.id, "type": "function", "function": function}
@@ -173,7 +175,7 @@ def _call(call: ToolCallBlock) -> dict[str, Any]:
 
 def is_json_object(text: str) -> bool:
     try:
-        # A lone NaN or Infinity is Python's JSON but no server's, and int() refuses both.
+        # Python accepts NaN and Infinity, and servers do not. `int` raises on both.
         return isinstance(json.loads(text, parse_constant=int), dict)
     except (ValueError, RecursionError):
         return False

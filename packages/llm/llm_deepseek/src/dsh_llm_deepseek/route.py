@@ -11,9 +11,9 @@ from dsh_llm_deepseek.cutting import Count, count
 from dsh_llm_deepseek.request import Bodies, Form
 from dsh_llm_deepseek.transport import Transport
 
-# OpenAI's reasoning models refuse the first. Other servers ignore or refuse the second.
+# OpenAI's reasoning models refuse the old name. Other servers ignore or refuse the new name.
 _OLD_LIMIT, _NEW_LIMIT = "max_tokens", "max_completion_tokens"
-# In the words of Groq and Cerebras, and of Mistral.
+# How Groq, Cerebras and Mistral refuse the reasoning field.
 _NO_REASONING = r"\breasoning(_content)?\W+(is unsupported|(msg\W+)?Extra inputs are not permitted)"
 
 
@@ -22,7 +22,7 @@ class Route:
         self._config, self.transport = config, Transport(config)
         self._usual = Form(_NEW_LIMIT if config.is_openai_itself else _OLD_LIMIT)
         self._learnt: dict[str, Form] = {}
-        """By model, since a gateway has several providers behind it."""
+        """Keyed by model, since a gateway has several providers behind it."""
         self._bodies, self._has_warned = Bodies(config), False
         self._last: Count | None = None
 
@@ -43,7 +43,7 @@ class Route:
     def _unless_cut(
         self, finish: Finish, options: GenerateOptions, body_bytes: int, usage: Usage | None
     ) -> Finish:
-        """A model that has lost its task must not go on calling tools."""
+        """Fail if the server cut the prompt: a model that lost its task must not call tools."""
         if finish.failure or usage is None or self._config.speaks_deepseek:
             return finish
         # A hosted gateway may pass each step to another provider, whose template counts otherwise.
@@ -60,7 +60,7 @@ class Route:
 
 
 def _asked_for(finish: Finish, form: Form) -> Form:
-    """`form`, less what the server has refused. Nothing is ever put back, so the asking ends."""
+    """Return `form` changed as the server's refusal asks. No change is undone, so retries end."""
     failure = finish.failure
     if failure is None or failure.code != "INVALID_REQUEST":
         return form

@@ -1,6 +1,6 @@
-"""A tool's schema in a shape that OpenAI takes. One that it refuses fails the whole request.
+"""Rewrite a tool's schema so that OpenAI accepts it. A refused schema fails the whole request.
 
-This only tells the model: dsh checks a call against the schema as the tool gave it.
+Only the model sees the rewrite: dsh checks a call against the tool's original schema.
 """
 
 import json
@@ -14,7 +14,7 @@ _NAME_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 
 
 def acceptable(schema: Mapping[str, Any]) -> dict[str, Any]:
-    """An object with `properties`, no choice at its top, and `items` on every array."""
+    """Return an object schema with `properties`, no top-level union, and `items` on every array."""
     top = {name: value for name, value in schema.items() if name not in _NOT_AT_THE_TOP}
     properties = dict(schema.get("properties", {}))
     for choice in (each for name in _CHOICES for each in schema.get(name, ())):

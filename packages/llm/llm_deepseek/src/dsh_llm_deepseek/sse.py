@@ -13,7 +13,7 @@ class EventReader:
         self._after_cr = False
 
     def feed(self, piece: bytes) -> list[str]:
-        """The data of each event that this piece completes."""
+        """Return the data of each event that this piece completes."""
         *ends, rest = re.split(rb"\r\n|\r|\n", piece.removeprefix(b"\n" * self._after_cr))
         self._after_cr = piece.endswith(b"\r")
         events = []

@@ -15,10 +15,11 @@ from dsh_llm_deepseek.failures import Failed, fit_to_show, from_response, how_to
 from dsh_llm_deepseek.sse import EventReader
 
 MAX_ERROR_BYTES = 2**16
-# The answer is whole by then. Usage may follow the finish; the body's end frees the connection.
+# Waits after the answer is complete: for usage, which may follow the finish, and for the end of the
+# body, which frees the connection.
 SECONDS_AFTER_FINISH = 5.0
 SECONDS_AFTER_DONE = 0.25
-# OSError covers our own time-outs, and a damaged TLS record, which httpx does not make its own.
+# OSError covers our own timeouts, and a damaged TLS record, which httpx does not wrap.
 _BROKEN = (httpx.RequestError, OSError)
 
 
@@ -93,7 +94,10 @@ class Transport:
         raise Failed(from_response(server, response.status_code, text, wait, self._config.key_name))
 
     async def _events(self, response: httpx.Response, answer: Answer) -> AsyncGenerator[str]:
-        """Each event up to `[DONE]`. A keep-alive is none, so they cannot hold a turn for ever."""
+        """Yield each event up to `[DONE]`.
+
+        Keep-alives do not reset the deadline, so a stall ends.
+        """
         reader, pieces, done = EventReader(), response.aiter_bytes(), False
         now = asyncio.get_running_loop().time
         deadline = now() + self._config.stall_timeout_seconds

@@ -1,4 +1,4 @@
-"""Telling that a conversation has outgrown the model's context window, and how large that is."""
+"""Detect that a conversation has outgrown the model's context window, and find its size."""
 
 import re
 
@@ -11,7 +11,7 @@ _OVERFLOW = (
     r"|(prompt|input) is too long|token count.{0,20} exceeds|exceeded model token limit"
     r"|reduce the length of the messages|context length (is|of) only"
 )
-# What stands just before the window's size. The request's own size is usually there too.
+# The text just before the window's size. An error usually gives the request's size too.
 _BEFORE_SIZE = (
     r"n_ctx\W{1,6}",  # llama.cpp, LM Studio
     r"(?:context|maximum [a-z ]{5,13}) (?:length|size|window)(?: is| of)?(?: only)? \(?",  # most

@@ -19,7 +19,7 @@ async def apply(ctx: Context, config: Config) -> None:
     enabled = {name: each for name, each in config.servers.items() if not each.disabled}
     if not enabled:
         return
-    # The SDK is slow to import. A trial does import it, to find out that it can.
+    # The SDK is slow to import. A trial still imports it, to check that it can be imported.
     from dsh_mcp_client.offering import Offering
     from dsh_mcp_client.server import Server
 
@@ -29,7 +29,7 @@ async def apply(ctx: Context, config: Config) -> None:
     async def has_started(server: Server) -> bool:
         try:
             await server.start()
-        except DshError as error:  # a server that is down today is no reason for dsh to be
+        except DshError as error:  # one server that is down must not stop dsh
             warn(
                 f"going on without the MCP server {server.name!r}: {error}",
                 error.hint or f"check its entry under `servers` in {ctx.layer}",
@@ -48,12 +48,12 @@ async def apply(ctx: Context, config: Config) -> None:
     started = await asyncio.gather(*map(has_started, servers))
     # In the config's order, whichever was first to start, so that the prompt is always the same.
     offerings = [Offering(ctx, server) for server in compress(servers, started)]
-    with suppress(DshError):  # an isolated plugin cannot hear it, and keeps its first lists
+    with suppress(DshError):  # an isolated plugin lacks this event, and keeps its first lists
         ctx.on("agent/pre-step", catch_up)
 
 
 def _quiet_sdk() -> Disposer:
-    """With no handler, Python prints the SDK's tracebacks, and whatever a server put in them."""
+    """Silence the SDK's loggers, or Python prints their tracebacks and any server text in them."""
     handler, loggers = logging.NullHandler(), [logging.getLogger(x) for x in ("mcp", "client")]
     for logger in loggers:
         logger.addHandler(handler)

@@ -23,7 +23,7 @@ Seconds = Annotated[float, Field(gt=0)]
 _CHANGES = "changes the MCP server"
 T = TypeVar("T")
 Marked = Annotated[T, Sensitive(_CHANGES)]
-"""It bears on what a server runs or is sent."""
+"""A field that affects what a server runs or is sent."""
 
 URL = r"https?://[^/\s]\S*"
 _HTTP_TYPES = r"(?i)(streamable[-_]?)?http"
@@ -63,7 +63,7 @@ class ServerConfig(PluginConfig):
     @model_validator(mode="before")
     @classmethod
     def _as_pasted(cls, entry: object) -> object:
-        """Servers' instructions often show these keys of other clients', empty."""
+        """Drop other clients' keys if they are empty, as servers' instructions often show them."""
         if not isinstance(entry, dict):
             return entry
         if used := [key for key in _OTHERS_ALLOW if entry.get(key)]:

@@ -1,4 +1,4 @@
-"""One run of a server's process, or one session with it over HTTP."""
+"""A connection to a server: one run of its process, or one HTTP session."""
 
 import asyncio
 import os
@@ -29,7 +29,7 @@ class Ended(Exception):
 
 
 class Link:
-    """The SDK's scopes must be left by the task that entered them, so each link has its own."""
+    """Runs in a task of its own, since the task that enters an SDK scope must also leave it."""
 
     def __init__(self, ctx: Context, config: ServerConfig) -> None:
         self._config, self.endpoint = config, Endpoint(ctx, config)
@@ -78,7 +78,10 @@ class Link:
         return request.result()
 
     def end(self) -> None:
-        """The SDK closes a process's input, then kills its group, and bounds each wait."""
+        """Start closing.
+
+        The SDK closes a process's input, then kills its group, with bounded waits.
+        """
         self._scope.cancel()
 
     async def stop(self) -> None:
@@ -111,8 +114,11 @@ class Link:
             self._client = None
 
     async def _connect(self, stack: AsyncExitStack) -> Client:
-        """The handshake comes first. The protocol suggests probing with `server/discover`, but a
-        method that it does not know kills a server on an old SDK, even a shared one over HTTP."""
+        """Connect with the handshake, and only then fall back to `server/discover`.
+
+        The protocol suggests the reverse, but an unknown method kills a server on an old SDK, even
+        a shared HTTP server.
+        """
         try:
             return await stack.enter_async_context(self._new_client("legacy"))
         except* MCPError as refusals:
@@ -127,7 +133,8 @@ class Link:
             cache=None,
             client_info=Implementation(name="dsh", version=__version__),
             message_handler=self._hear,
-            # By then the tool has had its effect, and the model can judge what it returned.
+            # Skip validation: the tool has already had its effect, and the model can judge the
+            # result.
             validate_tool_results=False,
         )
 
@@ -135,7 +142,7 @@ class Link:
         self.has_news |= getattr(message, "method", "").endswith("/list_changed")
 
     async def _subscribe(self, client: Client, stack: AsyncExitStack) -> None:
-        """A server that has no handshake tells of changes only on request. `_hear` gets them."""
+        """Subscribe to list changes, which a server with no handshake sends only on request."""
         able = client.server_capabilities
         lists = (able.tools, able.prompts, able.resources)
         is_modern = client.protocol_version in MODERN_PROTOCOL_VERSIONS

@@ -1,4 +1,4 @@
-"""What a server offers, read page by page."""
+"""A server's lists of tools, prompts and resources, read page by page."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -31,7 +31,8 @@ async def offer_of(client: Client) -> Offer:
     tools = await tools_of(client)
     prompts, resources, templates = await asyncio.gather(
         _extra(able.prompts, lambda: _all(client.list_prompts, "prompts")),
-        # Most SDKs claim resources for every server, and a tool for none would only cost tokens.
+        # Most SDKs claim resources for every server, and a tool for an empty list only costs
+        # tokens.
         _extra(able.resources, client.list_resources),
         _extra(able.resources, client.list_resource_templates),
     )
@@ -43,7 +44,7 @@ async def offer_of(client: Client) -> Offer:
 
 
 async def _extra(capability: object, fetch: Callable[[], Awaitable[Any]]) -> Any:
-    """A server whose other lists are broken or slow still has its tools."""
+    """Fetch an optional list, or return None. A broken or slow list must not cost the tools."""
     if capability is None:
         return None
     try:
@@ -56,8 +57,8 @@ async def _all(fetch: Callable[..., Awaitable[Any]], what: str) -> list[Any]:
     items: list[Any] = []
     cursors: list[str | None] = [None]
     while True:
-        # An empty cursor is a cursor, but some servers mean the end by it. Given it back, they
-        # refuse it, or have nothing, or start again.
+        # An empty cursor is valid, but some servers use it to mean the end. If it is sent back,
+        # they refuse it, return nothing, or start again.
         may_be_the_end = cursors[-1] == ""
         try:
             page = await fetch(cursor=cursors[-1])

@@ -1,4 +1,4 @@
-"""Keep what dsh has registered for a server in step with what the server offers."""
+"""Keep dsh's registrations for a server in step with the server's lists."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -23,15 +23,16 @@ class Offering:
         self._registered: list[Disposer] = []
         self._warned: set[str] = set()
         self._reader = ""
-        # It only grows: a call may be on its way to a tool that has just been withdrawn.
+        # Names are never removed: a call may be on its way to a tool that has just been withdrawn.
         self._asking: set[str] = set()
 
         ctx.tools.guard(self._guard)
         if commands := ctx.get("commands"):
-            with suppress(DshError):  # an isolated plugin cannot
+            with suppress(DshError):  # an isolated plugin has no `commands.offer`
                 commands.offer(lambda: commands_of(server))
         if prompt := ctx.get("prompt"):
-            with suppress(DshError):  # another row's server has the name, as its tools will tell
+            # Another row's server has this name; its tools will report the clash.
+            with suppress(DshError):
                 prompt.add(f"mcp:{server.name}", self._instructions)
         self._register()
         self._check_allowed()

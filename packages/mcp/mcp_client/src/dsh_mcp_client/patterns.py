@@ -1,6 +1,6 @@
 r"""A schema's patterns are JavaScript's, and Python cannot read some, such as `\p{L}`.
 
-The model is told of those in words, and checking them is left to the server.
+Such patterns move to the description, and the server is left to check them.
 """
 
 import re
@@ -12,7 +12,7 @@ _DATA = ("const", "default", "enum", "examples")
 
 
 def checkable(schema: Any) -> Any:
-    """A schema that passes all that `schema` does."""
+    """Return a schema without such patterns, which accepts every value that `schema` accepts."""
     if isinstance(schema, list):
         return list(map(checkable, schema))
     if not isinstance(schema, dict):
@@ -27,7 +27,7 @@ def checkable(schema: Any) -> Any:
         new["description"] = told.strip()
         new["patternProperties"] = {key: x for key, x in keyed.items() if _is_readable(key)}
         _drop(new, "additionalProperties", "unevaluatedProperties")
-    # Under these, a part that passes more makes the whole pass less.
+    # Loosening a part under oneOf, not or if would tighten the whole, so loosen those too.
     if new.get("oneOf") != schema.get("oneOf"):
         new["anyOf"] = new.pop("oneOf")
     if new.get("not") != schema.get("not"):

@@ -11,8 +11,8 @@ _WORKSPACE = ("workspace", "workspaceFolder")
 
 
 def variable(ctx: Context, name: str, default: str | None) -> str:
-    """From the environment, or else the stored keys."""
-    # Asking for a key makes its value a secret, which HOME must not become.
+    """Return a variable from the environment, or else from the stored keys."""
+    # `credentials.get` makes a value secret, which must not happen to a variable such as HOME.
     plain = None if looks_secret(name) else os.environ.get(name)
     value = plain or ctx.credentials.get(name) or default
     if value is None and name not in os.environ:
@@ -21,7 +21,7 @@ def variable(ctx: Context, name: str, default: str | None) -> str:
 
 
 def expand(ctx: Context, config: ServerConfig, text: str, is_argument: bool = False) -> str:
-    """In one pass: what a value brings in is not looked at again."""
+    """Expand placeholders in one pass: substituted values are not expanded again."""
 
     def value(match: re.Match[str]) -> str:
         kind, name, default = match.groups()

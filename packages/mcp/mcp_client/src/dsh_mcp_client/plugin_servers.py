@@ -39,11 +39,14 @@ class PluginServer:
         )
 
     def remote(self, text: str) -> str:
-        """A URL, or a header's value. An Agent Plugin's are literal."""
+        """Expand a URL or a header's value. In an Agent Plugin, these are literal."""
         return text if self._is_portable else self._expand(text)
 
     def _cwd(self) -> Path:
-        """The root by default. In the workspace, a model could leave code for it to load."""
+        """Return the directory to run in: the root by default.
+
+        In the workspace, a model could leave code for the server to load.
+        """
         given = self._config.cwd
         cwd = self._root / self._expand(given)
         if re.match(r"\$\{(CLAUDE_)?PLUGIN_DATA\}", given):
@@ -55,7 +58,7 @@ class PluginServer:
         return cwd
 
     def _expand(self, text: str) -> str:
-        """In one pass: what a value brings in is not looked at again."""
+        """Expand placeholders in one pass: substituted values are not expanded again."""
         return re.sub(_PLACEHOLDER, self._value, text)
 
     def _value(self, match: re.Match[str]) -> str:
@@ -68,7 +71,7 @@ class PluginServer:
 
 
 def _within(root: Path, path: Path, field: str) -> Path:
-    """A linked plugin may have changed since it was added."""
+    """Refuse a path outside `root`. A linked plugin may have changed since it was added."""
     if not path.resolve().is_relative_to(root):
         raise DshError(f"its {field} leads out of {root}", "its author must correct that")
     return path

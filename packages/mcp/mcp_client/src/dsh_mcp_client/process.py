@@ -37,7 +37,7 @@ def parameters(ctx: Context, config: ServerConfig, env: dict[str, str]) -> Stdio
 
 
 def _protect(ctx: Context, file: Path) -> None:
-    """The file, with the virtual environment or the directory that it loads more code from."""
+    """Protect a file, and the virtual environment or directory that it loads more code from."""
     ctx.protect(file)
     environment = file.parent.parent
     directory = environment if (environment / "pyvenv.cfg").exists() else file.parent

@@ -24,7 +24,7 @@ def commands_of(server: Server) -> Iterator[PromptCommand]:
 
 
 def arguments_in(text: str, names: Sequence[str]) -> dict[str, str]:
-    """`name=value`, or values in the order of the names. The last name takes what is left."""
+    """Parse `name=value` pairs, or values in the order of `names`. The last name takes the rest."""
     given: dict[str, str] = {}
     unnamed: list[re.Match[str]] = []
     for word in re.finditer(_WORD, text):
@@ -35,7 +35,7 @@ def arguments_in(text: str, names: Sequence[str]) -> dict[str, str]:
     free = [name for name in names if name not in given]
     given |= {x: w[0] if w[1] else _unquoted(w) for x, w in zip(free, unnamed, strict=False)}
     if len(unnamed) > len(free):
-        # With the white space that was typed after each, which matters in pasted code.
+        # Keep the white space after each word, which matters in pasted code.
         rest = (x[0] + _space_after(x) for x in unnamed[max(len(free) - 1, 0) :])
         given[free[-1] if free else ""] = "".join(rest).rstrip()
     return given

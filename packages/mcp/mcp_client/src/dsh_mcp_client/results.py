@@ -1,4 +1,4 @@
-"""What a server returns, as a model is to see it: all of it, and nothing twice."""
+"""Convert a server's result for the model, leaving out data that it repeats."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -19,7 +19,7 @@ from mcp.types import (
 from dsh import DshError, ImageBlock, TextBlock, ToolOutput, redact
 
 MAX_RESULT_LENGTH = 50_000
-# Shorter text may stand in two places by chance, and costs little.
+# Shorter text may repeat by chance, and costs little.
 MIN_REPEAT_LENGTH = 200
 _REPEAT = "[as above]"
 Part = ContentBlock | TextResourceContents | BlobResourceContents
@@ -48,7 +48,7 @@ def read_content(parts: Iterable[Part], structured: Any = None) -> Content:
 
 
 def cut(text: str, length: int) -> str:
-    clean: str = redact(text)  # before the cut, which could leave half of a key
+    clean: str = redact(text)  # before cutting, which could leave half a key
     if len(clean) <= length:
         return clean
     return f"{clean[:length]}\n[cut: {len(clean):,} characters in all]"
@@ -84,7 +84,7 @@ def _payload(part: Part) -> str:
 
 
 class _Shown:
-    """Servers should repeat their data as text, and SDKs do so each in its own way."""
+    """Tells whether the text already shows the structured data. Each SDK repeats it differently."""
 
     def __init__(self, texts: Sequence[str]) -> None:
         self._values = {_canonical(text) for text in texts}

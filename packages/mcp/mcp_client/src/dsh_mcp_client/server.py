@@ -1,4 +1,4 @@
-"""A server for as long as the plugin is mounted: a new link takes the place of one that ends."""
+"""A server, for as long as the plugin is mounted. A connection that ends is replaced."""
 
 import asyncio
 import time
@@ -38,7 +38,10 @@ class Server:
         await self._link.stop()
 
     async def request(self, ask: Callable[[Client], Awaitable[T]]) -> T:
-        """Raises ToolError. Nothing is sent twice unless the server says that it has not run it."""
+        """Send a request, or raise ToolError.
+
+        It is resent only if the server says that it never ran.
+        """
         link = await self._live_link()
         try:
             try:
@@ -61,10 +64,11 @@ class Server:
         return result
 
     async def catch_up(self) -> None:
-        """Read its lists again, if they may have changed.
+        """Read the server's lists again, if they may have changed.
 
-        A call is what usually changes them, and the newest SDK does not tell a client that began
-        with the handshake. So the tools of a server that does not promise to tell are read then.
+        A call is what usually changes them, and the newest SDK does not notify a client that began
+        with the handshake. So after a call, the tools are read again unless the server promises to
+        notify.
         """
         link = self._link
         has_news, may_have = link.has_news, self._was_called and not self.offer.tells_changes

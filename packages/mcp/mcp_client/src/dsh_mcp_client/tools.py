@@ -1,4 +1,4 @@
-"""A server's tool as a tool of dsh's."""
+"""Wrap a server's tool as a dsh tool."""
 
 import hashlib
 import re
@@ -16,7 +16,7 @@ MAX_NAME_LENGTH = 64
 
 
 def prefixed(server: str, tool: str) -> str:
-    """A name that models accept. One that had to change ends in a hash, so none collide."""
+    """Return a name that models accept. A changed name ends in a hash, so that none collide."""
     name = f"mcp__{server}__{tool}"
     plain = re.sub(r"[^A-Za-z0-9_-]", "_", name)
     if plain == name and len(name) <= MAX_NAME_LENGTH:
@@ -32,7 +32,7 @@ def remote_tool(server: Server, tool: Tool) -> ToolDefinition:
             raise ToolError(content.text or "the tool failed and gave no reason")
         return content.value
 
-    # `readOnlyHint` is only the server's word, so it earns neither a pass nor a parallel run.
+    # `readOnlyHint` is unverified, so it neither skips approval nor allows a parallel run.
     return define_tool(
         name=prefixed(server.name, tool.name),
         description=(tool.description or "").strip() or f"{tool.name}, of {server.name}",

@@ -1,4 +1,4 @@
-"""Reaching one server, with the secrets that its row names and no others."""
+"""Open the transport to one server, with only the secrets that its row names."""
 
 import re
 from collections.abc import AsyncIterator
@@ -32,7 +32,7 @@ class Endpoint:
 
     @asynccontextmanager
     async def open(self, stderr: TextIO) -> AsyncIterator[Any]:
-        """The SDK's pair of streams."""
+        """Open the transport, and yield the SDK's pair of streams."""
         if self._config.url is None:
             self.has_hung_up = False
             sender, receiver = anyio.create_memory_object_stream[Any]()
@@ -60,7 +60,10 @@ class Endpoint:
             yield pair
 
     async def _relay(self, output: Any, sender: ObjectSendStream[Any]) -> None:
-        """The SDK tells of a process's end only by failing a call, which may then have run."""
+        """Forward the process's messages, and note when it ends.
+
+        The SDK reports the end only by failing a call, which may then have run.
+        """
         async with sender:
             with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
                 async for message in output:
@@ -98,7 +101,7 @@ class Endpoint:
         )
 
     async def _note_status(self, response: httpx2.Response) -> None:
-        """The SDK's error is the same for a wrong key as for a crash."""
+        """Note a POST's HTTP status. The SDK's error is the same for a wrong key as for a crash."""
         if response.request.method == "POST":
             status = f" (HTTP {response.status_code} {response.reason_phrase})"
             self._refusal = redact(status) if response.is_error else ""
@@ -110,7 +113,10 @@ class Endpoint:
 
 
 def _with_network(process: StdioServerParameters) -> StdioServerParameters:
-    """`npx` and `uvx` download the server. The row's own variable wins, in either case."""
+    """Add the proxy variables, since `npx` and `uvx` download the server.
+
+    The row's own variable wins, in upper or lower case.
+    """
     own = process.env or {}
     taken = {name.lower() for name in own}
     inherited = {name: x for name, x in network_variables().items() if name.lower() not in taken}
@@ -118,7 +124,7 @@ def _with_network(process: StdioServerParameters) -> StdioServerParameters:
 
 
 async def _mend_lost_session(response: httpx2.Response) -> None:
-    """The protocol says 404, but older SDKs and their examples answer 400 "No valid session ID"."""
+    """Turn a 400 "No valid session ID", as older SDKs send, into the protocol's 404."""
     if response.status_code == 400 and "mcp-session-id" in response.request.headers:
         words = rb"(?i)(no valid|invalid|unknown|expired|missing) session|session.{0,12} not found"
         if re.search(words, await response.aread()):

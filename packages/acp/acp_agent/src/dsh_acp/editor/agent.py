@@ -1,4 +1,4 @@
-"""The protocol's methods, and the life of the connection."""
+"""The protocol's methods, and the loop that serves an editor."""
 
 import asyncio
 import os
@@ -41,7 +41,7 @@ class Agent:
         self._dsh = dsh
         self._threads: dict[str, Thread] = {}
         self._started: set[Thread] = set()
-        """Those too that are still opening, or already closing."""
+        """Every thread with a process, including threads that are opening or closing."""
         self._changing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def on_connect(self, conn: acp.Client) -> None:
@@ -62,7 +62,7 @@ class Agent:
         return schema.NewSessionResponse(session_id=thread.id, modes=await thread.describe())
 
     def after_message(self, event: StreamEvent) -> Awaitable[None] | None:
-        """An editor drops what it is told of a session before it has been given the id."""
+        """Announce a new session once its id is sent. An editor drops updates for an unknown id."""
         match event.direction, event.message:
             case StreamDirection.OUTGOING, {"result": {"sessionId": id}} if id in self._threads:
                 return self._threads[id].announce()
@@ -159,7 +159,7 @@ def _workspace(cwd: str) -> Path:
 
 
 async def serve(dsh: Relaunch) -> None:
-    """Until the editor closes our input or sends a signal."""
+    """Serve until the editor closes standard input or sends a signal."""
     agent = Agent(dsh)
     serving = asyncio.create_task(
         acp.run_agent(cast(acp.Agent, agent), observers=[agent.after_message])

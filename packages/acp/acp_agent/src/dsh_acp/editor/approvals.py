@@ -7,7 +7,7 @@ from dsh import printable
 
 
 async def ask(editor: Client, session: str, call: schema.ToolCallUpdate, always: list[str]) -> str:
-    """`once`, `always` or `no`."""
+    """Ask the editor to approve a call. Returns `once`, `always`, or `no` for any unclear reply."""
     scope = printable(f"Always in this session: {'; '.join(always)}")
     options = [
         schema.PermissionOption(option_id="once", name="Allow once", kind="allow_once"),

@@ -1,4 +1,4 @@
-"""How an editor shows a tool call: its title, its place, and what came of it."""
+"""Describe a tool call for an editor: its title, its location and its outcome."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from dsh import printable
 from dsh_acp.editor.diffs import parse_diff
 
 Fields = dict[str, Any]
-"""Of a `ToolCallStart` or a `ToolCallUpdate`."""
+"""The fields of a `ToolCallStart` or a `ToolCallUpdate`."""
 
 _TITLE_CHARS = 200
 # Each in-box tool's kind, and the argument that says most about a call.
@@ -33,7 +33,7 @@ _IN_THE_DIFF = ("content", "old_string", "new_string")
 
 
 def parse_arguments(arguments: str) -> Any:
-    """As the model wrote them, if they are no JSON that an editor could take."""
+    """Parse a call's arguments. Returns the raw text if it is not JSON that an editor can take."""
     try:
         args = json.loads(arguments or "{}")
         json.dumps(args, ensure_ascii=False, allow_nan=False).encode()
@@ -56,7 +56,7 @@ def described(name: str, args: Any, workspace: Path) -> Fields:
 
 
 def outcome(result: Mapping[str, Any]) -> Fields:
-    """From the data of a `tool/result`."""
+    """Return a call's status and content, from the data of its `tool/result`."""
     fields: Fields = {
         "status": "failed" if result["is_error"] else "completed",
         "content": [_wrapped(block) for block in result["content"]],
@@ -75,7 +75,7 @@ def outcome(result: Mapping[str, Any]) -> Fields:
 
 
 def asked(about: Mapping[str, Any], workspace: Path) -> Fields:
-    """Why a call needs approval, and every argument in full but for those that a diff shows."""
+    """Return the content of an approval: the reason, and each argument that no diff shows."""
     name, args, diff = about["name"], about["args"], about["diff"]
     shown = changes(printable(diff), workspace) if name in ("write", "edit") else {}
     listed = "\n".join(
@@ -89,7 +89,7 @@ def asked(about: Mapping[str, Any], workspace: Path) -> Fields:
 
 
 def changes(diff: str, directory: Path, path: str | None = None) -> Fields:
-    """A diff for each hunk. They come from the log, so they hold no secret and can be replayed."""
+    """Return an editor diff for each hunk. Hunks come from the log: redacted, and replayable."""
     if (parsed := parse_diff(diff)) is None:
         return {}
     path = path or str(directory / parsed.name)
@@ -110,14 +110,14 @@ def verbatim(text: str, language: str = "") -> schema.ContentToolCallContent:
 
 
 def fenced(text: str, language: str = "") -> str:
-    """Editors render Markdown, which could hide part of a command or fetch an image."""
+    """Put text in a code fence. Rendered as Markdown, it could hide a command or fetch an image."""
     text = printable(re.sub(r"\x1b\[[0-9;]*m", "", text) if language == "console" else text)
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"
 
 
 def block_of(block: Mapping[str, Any]) -> schema.TextContentBlock | schema.ImageContentBlock:
-    """From a text or an image in the log."""
+    """Convert a text or image block from the log to the protocol's block."""
     if block["type"] == "image":
         return schema.ImageContentBlock(data=block["data"], mime_type=block["media_type"])
     return schema.TextContentBlock(text=block["text"])

@@ -1,4 +1,4 @@
-"""A unified diff of `write` or `edit`, as the old and new texts that the protocol wants."""
+"""Turn a unified diff from `write` or `edit` into the protocol's old and new texts."""
 
 import re
 from typing import NamedTuple
@@ -9,7 +9,7 @@ class Hunk(NamedTuple):
     """None for a new file."""
     new: str
     line: int
-    """The first that differs, in the new file."""
+    """The first changed line, in the new file."""
 
 
 class Diff(NamedTuple):

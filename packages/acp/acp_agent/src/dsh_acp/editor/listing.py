@@ -18,7 +18,7 @@ _TITLE_CHARS = 80
 
 
 async def stored_sessions(dsh: Relaunch) -> list[dict[str, Any]]:
-    """Asked of dsh's own command, which boots no plugin for it."""
+    """List the sessions with `dsh session list`, which boots no plugin."""
     done = await asyncio.to_thread(
         subprocess.run,
         [*dsh.program, "session", "list", "--json"],
@@ -34,7 +34,7 @@ async def stored_sessions(dsh: Relaunch) -> list[dict[str, Any]]:
 def page_of(
     stored: Sequence[Mapping[str, Any]], workspace: Path | None, cursor: str | None
 ) -> schema.ListSessionsResponse:
-    """A cursor is the id of the page's first session."""
+    """Return one page of sessions. A cursor is the id of the page's first session."""
     real = workspace and str(workspace.resolve())
     own = (each for each in stored if each["workspace"] and not each["parent"])
     listed = [each for each in own if real in (None, each["workspace"])]

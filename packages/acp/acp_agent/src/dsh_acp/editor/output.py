@@ -16,7 +16,7 @@ class Output:
         asyncio.get_running_loop().add_reader(self._descriptor, self._read)
 
     def take_warnings(self) -> list[str]:
-        """Those since the last time, each with its hint."""
+        """Return the warnings since the last call, each with its hint."""
         self._read()
         text, self._recent = self._recent.decode(errors="replace"), b""
         return re.findall(r"^dsh: warning: (.*(?:\nhint: .*)?)", text, re.MULTILINE)

@@ -26,7 +26,7 @@ Listener = Callable[[dict[str, Any]], Awaitable[None]]
 
 
 class Process:
-    """Ends when its socket does, and so also when we are killed."""
+    """A session's process. It exits when its socket closes, and so also when this one is killed."""
 
     def __init__(self, listener: Listener) -> None:
         self._listener, self._ids = listener, itertools.count()
@@ -49,7 +49,7 @@ class Process:
                 stdout=self._output.other_end,
                 stderr=self._output.other_end,
                 pass_fds=[theirs.fileno()],
-                # An editor that kills our process group leaves it the time to close its log.
+                # A separate session, so that it can close its log if the editor kills our group.
                 start_new_session=True,
             )
         except OSError as cause:
@@ -69,7 +69,7 @@ class Process:
             self._writer.write(f"{json.dumps({'type': type, **fields})}\n".encode())
 
     def request(self, type: str, **fields: Any) -> asyncio.Future[Any]:
-        """Sent at once. The reply comes after all that the process said before it."""
+        """Send a request at once. Its reply arrives after the process's earlier messages."""
         if not self.is_running:
             raise self._ended()
         self._replies[id := next(self._ids)] = asyncio.get_running_loop().create_future()

@@ -1,4 +1,4 @@
-"""What the user sent from the editor, as a message for the model."""
+"""Turn an editor's prompt into a message for the model."""
 
 import base64
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ class Prompt(NamedTuple):
     """What was typed, with each mention of a file in its place."""
     attached: list[TextBlock | ImageBlock]
     may_be_command: bool
-    """Not if it starts with a mention, since the path `/app` would look like one."""
+    """False if it starts with a mention, since the path `/app` would look like a command."""
 
 
 def prompt_of(blocks: Sequence[object]) -> Prompt:
@@ -52,7 +52,7 @@ def prompt_of(blocks: Sequence[object]) -> Prompt:
 
 
 def _place(uri: str) -> str:
-    """A file's path, with the lines that were selected. Any other address stays as it is."""
+    """Return a file URI's path and selected lines. Any other URI is returned unchanged."""
     if not uri.startswith(("file:///", "file://localhost/")):
         return uri
     parts = urlsplit(uri)

@@ -19,7 +19,7 @@ def servers_of(servers: Sequence[Any], workspace: Path) -> dict[str, Any]:
             env = {each.name: each.value for each in server.env}
             entry = {"command": server.command, "args": server.args, "env": env}
             entry["cwd"] = str(workspace)
-        else:  # the client says so if it does not speak that type
+        else:  # mcp-client reports a type that it does not support
             headers = {each.name: each.value for each in getattr(server, "headers", ())}
             entry = {"type": server.type, "url": getattr(server, "url", ""), "headers": headers}
         # The editor has expanded what it meant to, and `${KEY}` must not fetch a key of dsh's.
@@ -28,7 +28,7 @@ def servers_of(servers: Sequence[Any], workspace: Path) -> dict[str, Any]:
 
 
 def _name(given: str, taken: Container[str]) -> str:
-    """One that a tool's name can hold."""
+    """Return an unused server name that is valid inside a tool's name."""
     plain = "_".join(re.findall(r"[A-Za-z0-9-]+", given)) or "server"
     endings = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
     names = (plain[: _NAME_CHARS - len(ending)].rstrip("_") + ending for ending in endings)

@@ -35,7 +35,7 @@ class Thread:
         self._editor, self._updates = editor, Updates(workspace)
         self._questions: dict[int, asyncio.Task[None]] = {}
         self._prompts = self._cancelled = 0
-        """How many prompts have come, and how many of those had come at the last cancel."""
+        """The number of prompts received, in all and at the time of the last cancel."""
         self._one_turn = asyncio.Lock()
         self._turn: asyncio.Future[Any] | None = None
         self._state: Mapping[str, Any] = {}
@@ -56,7 +56,7 @@ class Thread:
         return schema.SessionModeState(current_mode_id=self._state["mode"], available_modes=modes)
 
     async def announce(self) -> None:
-        """The commands, if they have changed, and how full the model's window is."""
+        """Send the commands, if they have changed, and the usage of the context window."""
         state, hint = self._state, schema.UnstructuredCommandInput(hint="arguments")
         if state["commands"] != self._announced:
             self._announced, takes = state["commands"], schema.AvailableCommandInput(hint)
@@ -75,10 +75,13 @@ class Thread:
         self._state = {**self._state, "mode": mode}
 
     async def prompt(self, prompt: Prompt) -> schema.PromptResponse:
-        """One that comes during a turn waits for it, and is cancelled with it."""
+        """Run a prompt.
+
+        A prompt that arrives during a turn waits, and is cancelled with that turn.
+        """
         self._prompts = number = self._prompts + 1
         async with self._one_turn:
-            if self._turn:  # one whose request was withdrawn may still be ending
+            if self._turn:  # a turn whose request was withdrawn may still be ending
                 await asyncio.wait([self._turn])
             self._updates.new_turn()
             await self._warn()
@@ -112,10 +115,10 @@ class Thread:
         except RequestError:
             if self._cancelled < number:
                 raise
-            return {}  # the protocol wants `cancelled`, whatever the stopping has raised
+            return {}  # the protocol wants `cancelled`, even if stopping raised
 
     async def _catch_up(self) -> None:
-        """Tell what a turn has changed. A plugin may have chosen another mode."""
+        """Send the state that a turn has changed. A plugin may have chosen another mode."""
         shown = self._state["mode"]
         await self.describe()
         if self._state["mode"] != shown:
@@ -123,7 +126,7 @@ class Thread:
         await self.announce()
 
     async def _warn(self) -> None:
-        """Few users read the editor's log, and a weaker sandbox is something to know of."""
+        """Show warnings in the chat. Few users read the log, and a weaker sandbox matters."""
         for warning in self.process.take_warnings():
             await self._send(aside(f"warning: {warning}"))
 

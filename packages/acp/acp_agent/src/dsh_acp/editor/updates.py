@@ -10,7 +10,7 @@ from dsh import Event
 from dsh_acp.editor import calls
 
 Update = Any
-"""One of the SDK's many kinds, for which it has no name."""
+"""Any of the SDK's update types, whose union has no name."""
 
 
 class Updates:
@@ -23,10 +23,10 @@ class Updates:
         self._subagents: dict[str, str] = {}
         self._compacting = ""
         self._answer = ""
-        """The id of the message that is streaming. Editors join neighbours that have none."""
+        """The id of the streaming message. Editors merge adjacent messages that have no id."""
 
     def call_id(self, session: str, call: str) -> str | None:
-        """The editor's id for a call that has no result yet."""
+        """Return the editor's id for a call that has no result yet."""
         return self._open.get((session, call))
 
     def of(self, session: str, event: Event) -> Iterator[Update]:
@@ -66,7 +66,7 @@ class Updates:
                 yield _compacted(self._compacting, data)
 
     def new_turn(self) -> None:
-        self._end_answer()  # an interrupted one has no finish
+        self._end_answer()  # an interrupted answer has no finish
         self._subagents.clear()
 
     def _end_answer(self) -> None:
@@ -87,7 +87,7 @@ class Updates:
                 self._end_answer()
 
     def _call(self, session: str, unique: str, call: Mapping[str, Any]) -> Iterator[Update]:
-        if call["name"] == "todo_write":  # the plan says it better
+        if call["name"] == "todo_write":  # it is shown as a plan instead
             return
         self._open[session, call["call_id"]] = unique
         args = calls.parse_arguments(call["arguments"])
@@ -105,7 +105,7 @@ class Updates:
 
 
 def aside(text: str) -> Update:
-    """Words of dsh's own, set off from the model's."""
+    """Return a message from dsh itself, fenced to set it apart from the model's text."""
     block = schema.TextContentBlock(text=f"\n\n{calls.fenced(text)}\n\n")
     return schema.AgentMessageChunk(content=block)
 

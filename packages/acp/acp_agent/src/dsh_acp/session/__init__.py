@@ -21,5 +21,5 @@ class App:
 
 def apply(ctx: Context) -> None:
     if descriptor := os.environ.pop(SOCKET_VARIABLE, None):
-        # The line is watched from now, so that a row that hangs does not outlive the editor.
+        # Watch the socket from now on, so that a row that hangs does not outlive the editor.
         ctx.provide("app", App(ctx, Line(int(descriptor))))

@@ -1,4 +1,4 @@
-"""Do what the editor's side asks of this session. Each request gets one `result` or `error`."""
+"""Handle the editor's requests for this session. Each gets one `result` or `error`."""
 
 import asyncio
 from collections.abc import Awaitable, Mapping, Sequence
@@ -11,7 +11,10 @@ from dsh_acp.session.reporting import Reporter
 
 
 class NotFound(DshError):
-    """The protocol has a code for this, on which an editor starts a new session."""
+    """No such session.
+
+    The protocol has a code for this, on which an editor starts a new session.
+    """
 
 
 class Conversation:
@@ -28,7 +31,7 @@ class Conversation:
         self._has_modes = hasattr(permissions, "choose")
 
     async def run(self) -> None:
-        """Until it is cancelled, as it is when the line ends."""
+        """Handle requests until cancelled, which happens when the socket closes."""
         try:
             while True:
                 self._take(await self._line.receive())
@@ -50,7 +53,7 @@ class Conversation:
             case {"type": "prompt", "id": id, **fields}:
                 self._turn = self._start(id, self._prompt(**fields))
             case {"type": "cancel"} if self._turn:
-                # Later, so that a task that has not yet begun does not leave a coroutine unawaited.
+                # Cancel later, so that a task that has not started leaves no coroutine unawaited.
                 asyncio.get_running_loop().call_soon(_cancel, self._turn)
             case {"type": "answer", "number": number, "choice": choice}:
                 self._reporter.answered(number, choice)
@@ -89,13 +92,14 @@ class Conversation:
         return session.id
 
     def _keep_last_mode(self, session: Session) -> None:
-        """The editor gives its --permission at every start, so that must not undo a choice."""
+        """Restore the session's last mode. The editor repeats --permission at every start."""
         permissions = self._ctx.permissions
         last = (session.latest("permissions/mode") or {"mode": "workspace-write"})["mode"]
-        # Only if it is stricter: a choice is logged, and a look at a session should change nothing.
+        # Only a stricter mode: choosing is logged, and merely opening a session should change
+        # nothing.
         if last in MODES[: MODES.index(permissions.mode(session))]:
             permissions.choose(session, last)
-        permissions.choose(None, permissions.mode(session))  # for what plugins do outside it
+        permissions.choose(None, permissions.mode(session))  # also for calls outside the session
 
     def _resume(self, session_id: str) -> Session:
         sessions, here = self._ctx.sessions, self._ctx.workspace
@@ -120,7 +124,7 @@ class Conversation:
     async def _choose(self, mode: str) -> None:
         if not self._has_modes:
             raise DshError("this profile has no modes to choose from", "see the row 'permissions'")
-        for session in (self._agent.session, None):  # what plugins do outside it, too
+        for session in (self._agent.session, None):  # None covers calls outside the session
             self._ctx.permissions.choose(session, mode)
 
     async def _prompt(
@@ -143,6 +147,6 @@ class Conversation:
 
 
 def _cancel(task: asyncio.Task[Any]) -> None:
-    """Once, since a second time would interrupt the ending of its commands."""
+    """Cancel a task only once: a second cancel would interrupt the clean-up of its commands."""
     if not task.cancelling():
         task.cancel()

@@ -16,7 +16,7 @@ class Line:
         self._socket.set_inheritable(False)  # whoever holds it can answer a question
         self._loop, self._sending = asyncio.get_running_loop(), threading.Lock()
         self._received: asyncio.Queue[dict[str, Any]] = asyncio.Queue()
-        # A thread, so that the line's end is noticed even while a plugin blocks the loop.
+        # Read on a thread, to notice a closed socket even while a plugin blocks the loop.
         threading.Thread(target=self._listen, name="acp", daemon=True).start()
 
     async def receive(self) -> dict[str, Any]:
@@ -25,7 +25,7 @@ class Line:
     def send(self, type: str, **fields: Any) -> None:
         # "replace", since editors reject a whole message for one lone surrogate.
         text = json.dumps({"type": type, **fields}, ensure_ascii=False)
-        with self._sending, suppress(OSError):  # the listener sees to a line that is gone
+        with self._sending, suppress(OSError):  # `_listen` handles a closed socket
             self._socket.sendall(f"{text}\n".encode(errors="replace"))
 
     def _listen(self) -> None:
@@ -38,7 +38,7 @@ class Line:
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
 
     def _until_closed(self) -> bool:
-        """Whether the other end said goodbye."""
+        """Queue messages until the socket closes. Returns whether the other end sent `close`."""
         with suppress(OSError, ValueError, RuntimeError), self._socket.makefile("rb") as lines:
             for message in map(json.loads, lines):
                 if message["type"] == "close":

@@ -1,4 +1,4 @@
-"""Tell the editor's side what happens in this process, and put questions to it."""
+"""Report this process's events to the editor's process, and ask it for approvals."""
 
 import asyncio
 import itertools
@@ -46,7 +46,7 @@ class Reporter:
         number = next(self._numbers)
         self._questions[number] = waiting = asyncio.get_running_loop().create_future()
         asked = {"reason": question, "always": question.always, "diff": question.diff}
-        # A plugin's own call may carry a real secret. Of a model's, the user must see every word.
+        # A plugin's own call may hold a real secret. A model's call is shown to the user in full.
         args = call.args if call.session else redact(call.args)
         about = {"name": call.name, "args": args, **asked}
         try:

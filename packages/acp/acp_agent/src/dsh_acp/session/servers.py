@@ -24,8 +24,11 @@ async def start_servers(ctx: Context, servers: Mapping[str, Any]) -> None:
 
 
 def _hide_credentials(headers: Mapping[str, str]) -> None:
-    """dsh learns the secrets in any plugin's config, but a server may repeat this one without the
-    scheme before it."""
+    """Redact the bare token of an Authorization header.
+
+    dsh already redacts the secrets in any config, but a server may echo this token without its
+    scheme.
+    """
     for name, value in headers.items():
         if name.lower() == "authorization":
             hide_secret(name, value.strip().rpartition(" ")[2])
