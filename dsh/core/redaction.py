@@ -53,7 +53,7 @@ class Span(NamedTuple):
 @dataclass
 class _Known:
     name: str
-    spreads: bool = False
+    is_global: bool = False
     """Whether it is certain and distinctive enough to be hidden wherever it occurs."""
     names: set[str] = field(default_factory=set)
     leads: set[str] = field(default_factory=set)
@@ -81,12 +81,12 @@ class Redactor:
         self._known: dict[str, _Known] = {}
         self._finder = Substrings()
         self._marks: dict[str, str] = {}
-        self._namesakes: Counter[str] = Counter()
+        self._name_counts: Counter[str] = Counter()
         self._witnesses: list[Witness] = []
         self._public: dict[str, bool] = {}
         self._given: set[tuple[str, str]] = set()
         self._variables: set[tuple[str, str]] = set()
-        self._invented: set[str] = set()
+        self._model_written: set[str] = set()
 
     def learn(self, secrets: Iterable[Secret]) -> None:
         if found := list(secrets):
@@ -135,7 +135,7 @@ class Redactor:
         """Exempt secrets that the model wrote itself, such as a test's password."""
         with self._lock:
             found = in_settings("\n".join(_texts(value)))
-            self._invented |= {each.value for each in found if each.value not in self._known}
+            self._model_written |= {each.value for each in found if each.value not in self._known}
 
     def is_key(self, value: str) -> bool:
         return value in self._known and self._known[value].is_key
@@ -190,7 +190,9 @@ class Redactor:
             is_line = "" in known.leads and _is_whole_line(text, start, end)
             if known.is_key or (lead and lead in known.leads) or (is_line and value in lines):
                 surely.append((start, value))
-            elif known.spreads or is_line or (stands_alone and _follows(known, lead, name, after)):
+            elif (
+                known.is_global or is_line or (stands_alone and _follows(known, lead, name, after))
+            ):
                 found.append((start, value))
         self._judge({value for _, value in found})
         return sorted(surely + [each for each in found if not self._public[each[1]]])
@@ -211,8 +213,8 @@ class Redactor:
     def _mark(self, text: str, name: str) -> str:
         """Return a distinct mark for each spelling of each secret, so that it can be restored."""
         while text not in self._marks:
-            self._namesakes[name] += 1
-            label = name if (number := self._namesakes[name]) == 1 else f"{name}.{number}"
+            self._name_counts[name] += 1
+            label = name if (number := self._name_counts[name]) == 1 else f"{name}.{number}"
             if label not in self.marked:
                 self.marked.add(label)
                 self._marks[text] = f"[redacted: {label}]"
@@ -220,13 +222,13 @@ class Redactor:
 
     def _add(self, secret: Secret, is_sure: bool = True) -> list[_Known]:
         name, value = re.sub(r"[^\w.-]+", "_", secret.name) or "secret", secret.value.strip()
-        if not value or value in self._invented or value == name:
+        if not value or value in self._model_written or value == name:
             return []
-        spreads = is_sure and is_distinctive(value)
+        is_global = is_sure and is_distinctive(value)
         added = []
-        for spelling in _spellings(value) if spreads else [value]:
+        for spelling in _spellings(value) if is_global else [value]:
             added.append(known := self._known.setdefault(spelling, _Known(name)))
-            known.spreads |= spreads
+            known.is_global |= is_global
             known.names.add(name.lower())
             self._finder.add(spelling)
         return added
@@ -237,7 +239,7 @@ class Redactor:
                 self._given.add((name, value))
                 for known in self._add(Secret(name, value)):
                     known.leads.add(f"{name}=")
-                    known.is_key |= known.spreads and is_random(value)
+                    known.is_key |= known.is_global and is_random(value)
 
     def _refresh(self) -> None:
         with self._lock:

@@ -68,7 +68,7 @@ _CERTIFICATE = r"-----BEGIN (?:CERTIFICATE|PUBLIC KEY)-----[\w+/=\s\\]*+(?=-----
 _KEY_LINE = r"(?m)(?<![\w+/])(?<!\\)(?:\\n)?([A-Za-z0-9+/]{16,}+={0,2})(?=\s*$|\\[rn]|[\"' ])"
 
 # The syntax between a name and its value. Most languages use one of these forms.
-_JOINT = r"""
+_SEPARATOR = r"""
     (?:\\?["'`]\]?)?
     (?: (?P<field>(?: \W{1,24}?|</\w+>\s*<
                     | [^\w\n]{0,4}\n(?:(?!.{0,160}\bname\b).{0,160}\n){0,2}?[^<\n]{0,160}?\W)
@@ -178,7 +178,7 @@ def in_secret_file(file_name: str, text: str) -> dict[Secret, bool]:
         if not match["space"] or (name.isupper() and text.startswith("\n", match.end())):
             pairs.append((name.lstrip("-"), _value(match)))
     for name, value in pairs:
-        if (is_sure := _judged(name, value)) is not None:
+        if (is_sure := _certainty(name, value)) is not None:
             found[Secret(name, value)] = is_sure or found.get(Secret(name, value), False)
     named = {secret.value for secret in found}
     lines = [] if re.search(_HAS_SYNTAX, file_name) else text.strip().splitlines()
@@ -195,7 +195,7 @@ def in_secret_file(file_name: str, text: str) -> dict[Secret, bool]:
     return found
 
 
-def _judged(name: str, value: str) -> bool | None:
+def _certainty(name: str, value: str) -> bool | None:
     """Judge a value in a file of secrets: True if secret, False if it may be, None if it is not."""
     is_pin = re.fullmatch(r"\d{3}", value)
     is_switch = re.fullmatch(_SWITCH, value) and not is_pin
@@ -205,7 +205,7 @@ def _judged(name: str, value: str) -> bool | None:
         return False if re.search(_OUTRIGHT, _words(name)) else None
     if _is_secret_name(name) and not _is_vague(name):
         return True
-    if " " not in value and _is_made_up(value):
+    if " " not in value and _looks_like_password(value):
         is_id = re.search(r"(?i)(^|[_.])(ids?|arn|lineage)$", _words(name))
         return len(value) >= 12 and not is_id and is_random(value)
     return False if re.search(rf"{_OUTRIGHT}|_key$", _words(name)) else None
@@ -280,7 +280,11 @@ def _candidates(text: str) -> Iterator[tuple[Secret, bool, bool]]:
             yield Secret("password", password), False, _is_generated("password", password, True)
     for match in _matches("@", _URL_PASSWORD, text):
         if not re.match(_PLACEHOLDER, password := match[1]):
-            yield Secret("password", password), True, len(password) >= 8 and _is_made_up(password)
+            yield (
+                Secret("password", password),
+                True,
+                len(password) >= 8 and _looks_like_password(password),
+            )
     for match in (*_matches("@", _URL_TOKEN, text), *re.finditer(_TOKEN, text)):
         token = match[match.lastindex or 0]
         if not (_is_words(token) or re.match(_PLACEHOLDER, token)):
@@ -315,7 +319,7 @@ def _value(match: re.Match[str]) -> str:
 @lru_cache
 def _patterns() -> tuple[re.Pattern[str], re.Pattern[str]]:
     """Compile the patterns on first use, since many runs never see a secret's name."""
-    return re.compile(r"[\w.-]*"), re.compile(_JOINT + _VALUE, re.VERBOSE)
+    return re.compile(r"[\w.-]*"), re.compile(_SEPARATOR + _VALUE, re.VERBOSE)
 
 
 def _matches(sign: str, pattern: str, text: str) -> Iterable[re.Match[str]]:
@@ -363,7 +367,7 @@ def _is_generated(name: str, value: str, is_literal: bool) -> bool:
     return is_distinctive(value) and is_random(value)
 
 
-def _is_made_up(value: str) -> bool:
+def _looks_like_password(value: str) -> bool:
     """Whether a value may be a password, such as `Summer2024!`, unlike `us-east-1` or an IP."""
     mixed = re.search(r"[A-Za-z]{3}\d|\d[A-Za-z]{3}|\w[!#$%^&*?]", value)
     return len(value) >= 6 and (mixed is not None or is_random(value))

@@ -44,7 +44,7 @@ def read_skill(path: str | Path, *, body: bool = True) -> SkillFile:
 
     Pass `body=False` when listing many skills: decoding the body is most of the work.
     """
-    head, rest = _parted(_bytes(path), path)
+    head, rest = _split_front_matter(_bytes(path), path)
     fields = _fields(_decoded(head, path)) if head else {}
     description = fields.get("description", "")
     text = _decoded(rest, path).strip() if body or not description else ""
@@ -62,7 +62,7 @@ def read_skill(path: str | Path, *, body: bool = True) -> SkillFile:
     return SkillFile(name, " ".join(description.split()), fields, text)
 
 
-def _parted(data: bytes, path: str | Path) -> tuple[bytes, bytes]:
+def _split_front_matter(data: bytes, path: str | Path) -> tuple[bytes, bytes]:
     """Split a file into its front matter and its body."""
     if not (opening := _OPENING.match(data)):
         return b"", data

@@ -6,10 +6,14 @@ import asyncio
 import functools
 import inspect
 import itertools
+import os
+import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, TypeVar, cast
 
+import dsh
 from dsh.core.agent.loop import Agent, Content, ModelChoice
 from dsh.core.context import Context, new_kernel
 from dsh.core.errors import DshError, did_you_mean
@@ -23,7 +27,9 @@ from dsh.core.session.log import Event, Session
 from dsh.core.session.results import ToolResult
 from dsh.core.tools.calls import ToolCall
 from dsh.core.with_profile import IN_PROFILE
-from dsh.testing.isolating import isolated_row
+from dsh.isolated.grants import checked
+from dsh.isolated.host.row import IsolatedRow
+from dsh.isolated.setting import Isolation
 from dsh.testing.streams import check_stream
 
 if TYPE_CHECKING:
@@ -113,7 +119,7 @@ class Harness:
             for service in ("permissions", "sandbox"):
                 if self.ctx.get(service) is None:
                     self.mount(service)
-            loaded = isolated_row(name, loaded, allow, self.ctx.trial)
+            loaded = _isolated_row(name, loaded, allow, self.ctx.trial)
         handle = f"{name}#{next(self._numbers)}"
         entry = Entry(name, f"plugin {name!r}", lambda: loaded, config or {}, "the test")
         self._entries[handle] = entry
@@ -232,3 +238,29 @@ def _load(name: str) -> object:
     if name not in plugins.names:
         raise DshError(f"no installed plugin is named {name!r}{did_you_mean(name, plugins.names)}")
     return plugins[name].load()
+
+
+def _isolated_row(name: str, plugin: Any, allow: Sequence[str], trial: bool) -> IsolatedRow:
+    """Wrap a plugin to run as `dsh plugin add --isolated` would, on the test's own packages."""
+    module = plugin if isinstance(plugin, ModuleType) else sys.modules.get(plugin.__module__)
+    found = (key for key, each in vars(module or object).items() if each is plugin)
+    attribute = "" if module is plugin else next(found, None)
+    if module is None or attribute is None or not (file := getattr(module, "__file__", None)):
+        message = "another process must import an isolated plugin, and cannot find this one"
+        raise DshError(message, "mount a module, or an object at the top level of one")
+    path = [os.path.abspath(each) for each in sys.path]
+    top = Path(file).parents[module.__name__.count(".") + file.endswith("__init__.py")]
+    # pytest may import a test's file under a name that another process cannot import.
+    target = f"{module.__name__ if str(top) in path else file}:{attribute}"
+    code = [*map(Path, path), Path(sys.prefix), Path(dsh.__file__).parent, Path(file).parent]
+    grants = [checked(each, Path.cwd()) for each in allow]
+    isolation = Isolation(
+        name.rpartition(".")[2],
+        Path(sys.executable),
+        grants,
+        [each for each in code if not Path.home().is_relative_to(each)],
+        path=path,
+        allow=f"dsh plugin allow {name.rpartition('.')[2]}",
+        trial=trial,
+    )
+    return IsolatedRow(name, target, isolation)

@@ -75,7 +75,7 @@ def test_it_logs_under_its_own_name_alone(mount, machine):
 
 
 def test_a_pattern_cannot_hang_dsh(mount, machine, monkeypatch):
-    monkeypatch.setattr("dsh.isolated.host.schemas.CPU_SECONDS", 0.2)
+    monkeypatch.setattr("dsh.isolated.host.tools.CPU_SECONDS", 0.2)
     options = "execute=lambda *_: 'a' * 99 + '!', output=ToolOutput({'pattern': '^(a+)+$'})"
     tool = f"define_tool(name='t', description='T', {options})"
     mount(apply=f"from dsh import *; ctx.tools.register({tool})")

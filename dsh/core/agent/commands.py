@@ -79,7 +79,7 @@ class Commands(Scoped[Scope]):
 
     async def expand(self, line: str, agent: Agent) -> str | None:
         """Return the message for the model if the line names a `PromptCommand`, else None."""
-        name, text = _parted(line)
+        name, text = _split_line(line)
         if not self.is_command(line) or name in self._commands:
             return None
         if (command := self._offered().get(name)) is None:
@@ -93,7 +93,7 @@ class Commands(Scoped[Scope]):
 
     async def run(self, line: str, agent: Agent) -> str | None:
         """Run `/name text`. Every failure is raised as a DshError."""
-        name, text = _parted(line)
+        name, text = _split_line(line)
         if message := await self.expand(line, agent):
             if failure := (await agent.run(message)).failure:
                 raise DshError(failure.message, failure.hint)
@@ -127,6 +127,6 @@ class Commands(Scoped[Scope]):
         return offered
 
 
-def _parted(line: str) -> tuple[str, str]:
+def _split_line(line: str) -> tuple[str, str]:
     name, *text = line.strip().removeprefix("/").split(None, 1) or [""]
     return name, "".join(text)

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from dsh.core.agent.answers import cut_short, for_history, is_empty
-from dsh.core.agent.rewriting import log_rewrite
+from dsh.core.agent.rewrites import log_rewrite
 from dsh.core.errors import DshError
 from dsh.core.kernel.events import PLUGIN_ERRORS
 from dsh.core.kernel.scope import Scope

@@ -60,7 +60,7 @@ def _schema(plugin: Any) -> dict[str, Any]:
     if _has_pydantic_1():
         from dsh.core.kernel.config_pydantic_1 import config_schema
     else:
-        from dsh.core.kernel.config_schema import config_schema
+        from dsh.core.kernel.config_model import config_schema
     return config_schema(plugin)
 
 

@@ -8,6 +8,7 @@ from types import GenericAlias
 from typing import Any, get_args, get_type_hints
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, TypeAdapter, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
 
 from dsh.core.errors import DshError, did_you_mean
 from dsh.core.kernel.config_keys import ConfigError, camel
@@ -104,3 +105,30 @@ def _explain(error: ValidationError, schema: type) -> ConfigError:
             problems.append(f"{where}: {reason}" if where else reason)
     # Offer missing keys only if nothing else is wrong: a key may just be misspelled.
     return ConfigError("; ".join(problems), tuple(missing) if len(missing) == len(problems) else ())
+
+
+class _Generator(GenerateJsonSchema):
+    def get_default_value(self, schema: Any) -> Any:
+        if "default_factory" in schema and not schema.get("default_factory_takes_data"):
+            return schema["default_factory"]()
+        return super().get_default_value(schema)
+
+    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> dict[str, Any]:
+        return {}  # an option with a custom type must not hide the other options
+
+
+def config_schema(plugin: Any) -> dict[str, Any]:
+    config = plugin.Config
+    if is_dataclass(config):  # in a container, as for validation
+        boxed: Any = GenericAlias(list, config)
+        adapter = TypeAdapter(boxed, config=KEYS | ConfigDict(use_attribute_docstrings=True))
+        whole = adapter.json_schema(schema_generator=_Generator)
+        top = whole["items"]
+    else:
+        whole = top = config.model_json_schema(schema_generator=_Generator)
+    if "$ref" not in top:
+        return dict(top)
+    definitions, name = whole["$defs"], top["$ref"].rpartition("/")[2]
+    is_recursive = repr(top["$ref"]) in repr(definitions)
+    own: dict[str, Any] = definitions[name] if is_recursive else definitions.pop(name)
+    return own | ({"$defs": definitions} if definitions else {})

@@ -54,7 +54,7 @@ class Mount:
     def missing(self) -> list[str]:
         return [name for name in [*self.inject, *self.uses] if name not in self.kernel.services]
 
-    def hoped_for(self) -> set[str]:
+    def missing_wants(self) -> set[str]:
         return {name for name in self.wants if name not in self.kernel.services}
 
     def __await__(self) -> Generator[Any, None, Mount]:
@@ -145,15 +145,15 @@ class Kernel(Shared, Generic[S]):
         A plugin goes last if it yields its names to others, or wants a service that may still come.
         """
 
-        def is_sure(mount: Mount) -> bool:
-            return not (mount.missing() or mount.hoped_for() or mount.entry.yields)
+        def is_ready(mount: Mount) -> bool:
+            return not (mount.missing() or mount.missing_wants() or mount.entry.yields)
 
-        if any(map(is_sure, self.waiting)):
-            return filter(is_sure, list(self.waiting))  # lazy: each may make a later one ready
+        if any(map(is_ready, self.waiting)):
+            return filter(is_ready, list(self.waiting))  # lazy: each may make a later one ready
         # Nothing says what a row will provide, but a service is usually named like its row.
         able = [mount for mount in self.waiting if not mount.missing()]
         rows = {mount.entry.id for mount in self.waiting}
-        able.sort(key=lambda mount: (bool(mount.hoped_for() & rows), mount.entry.yields))
+        able.sort(key=lambda mount: (bool(mount.missing_wants() & rows), mount.entry.yields))
         return able[:1]
 
     async def _start(self, mount: Mount, failed: Failed) -> None:

@@ -1,17 +1,20 @@
 """Find stored sessions, without opening any for writing."""
 
+import json
 import os
 import re
 import time
+import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from dsh.core.errors import DshError, did_you_mean
-from dsh.core.session import last_used
 from dsh.core.session.format import Reader
 from dsh.core.terminal import warn
 
 _TAIL_BYTES = 16 * 1024
+_NOTE_VERSION = 1
 
 
 class SessionSummary(NamedTuple):
@@ -81,7 +84,7 @@ def find(directory: Path, session_id: str) -> Path:
 
 def latest(directory: Path, workspace: Path) -> Path:
     """Return the log that last had a turn in this workspace, ignoring subagents."""
-    if noted := last_used.noted(directory, workspace):
+    if noted := _last_used(directory, workspace):
         return noted
     for path in newest_first(directory):
         try:
@@ -100,3 +103,29 @@ def latest(directory: Path, workspace: Path) -> Path:
         f"there is no session to continue in {workspace}",
         "leave out --continue, or name one from `dsh session list` with --resume ID",
     )
+
+
+def note_last_used(directory: Path, workspace: Path, session_id: str) -> None:
+    """Note the session last used in a workspace, without a clock, since clocks can be wrong.
+
+    There is no fsync, and errors are ignored: without the note, the logs' own times decide.
+    """
+    path = _note_path(directory, workspace)
+    with suppress(OSError):
+        path.parent.mkdir(mode=0o700, exist_ok=True)
+        document = {"version": _NOTE_VERSION, "workspace": str(workspace), "session": session_id}
+        path.write_text(json.dumps(document))
+
+
+def _last_used(directory: Path, workspace: Path) -> Path | None:
+    """Return the log of the session last used in a workspace, if the log still exists."""
+    with suppress(OSError, ValueError):
+        match json.loads(_note_path(directory, workspace).read_bytes()):
+            case {"version": 1, "workspace": str(place), "session": str(session_id)}:
+                log = directory / f"{session_id}.jsonl"
+                return log if place == str(workspace) and log.is_file() else None
+    return None
+
+
+def _note_path(directory: Path, workspace: Path) -> Path:
+    return directory / "last-used" / f"{zlib.crc32(os.fsencode(workspace)):08x}.json"

@@ -6,15 +6,24 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, overload
 
+from dsh.core.errors import DshError
 from dsh.core.llm.messages import (
+    ImageBlock,
     Message,
+    ReasoningBlock,
+    TextBlock,
     ToolCallBlock,
     ToolResultBlock,
     blocks_from_json,
     has_image,
     messages_from_json,
 )
-from dsh.core.session.replacing import check_replacement
+
+_BLOCKS = {
+    "user": (TextBlock, ImageBlock),
+    "assistant": (TextBlock, ReasoningBlock, ToolCallBlock),
+    "tool": (ToolResultBlock,),
+}
 
 
 class Prefix(Sequence[Message]):
@@ -95,3 +104,36 @@ class History:
     def _add(self, message: Message) -> None:
         self.messages.append(message)
         self.has_had_images |= has_image(message.content)
+
+
+def check_replacement(
+    messages: Sequence[Message], start: int, end: int, new: Sequence[Message], waiting: set[str]
+) -> None:
+    """Raise unless `new` can replace `messages[start:end]`.
+
+    `waiting` are the ids of the open step's calls that have no result yet.
+    """
+    if not (type(start) is type(end) is int and 0 <= start <= end <= len(messages)):
+        raise DshError(f"{start}:{end} is not a span of the session's {len(messages)} messages")
+    for message in new:
+        allowed = _BLOCKS.get(message.role, ()) if isinstance(message, Message) else ()
+        if not allowed or not all(isinstance(block, allowed) for block in message.content):
+            raise DshError("session.replace takes a list of Message, with the blocks of each role")
+        if message.role == "tool" and len(message.content) != 1:
+            raise DshError("a `tool` message holds one ToolResultBlock")
+    if _unanswered([*messages[:start], *new, *messages[end:]]) != waiting:
+        raise DshError(
+            f"replacing {start}:{end} would part a tool call from its result",
+            "take an `assistant` message together with all the `tool` messages after it",
+        )
+
+
+def _unanswered(messages: Sequence[Message]) -> set[str] | None:
+    """Return the last calls that lack a result, or None if an earlier message is unpaired."""
+    calls: set[str] = set()
+    for message in messages:
+        results = {x.call_id for x in message.content if isinstance(x, ToolResultBlock)}
+        if not results <= calls or (calls and not results):
+            return None
+        calls = (calls - results) | {x.id for x in message.content if isinstance(x, ToolCallBlock)}
+    return calls

@@ -17,8 +17,7 @@ from dsh.core.llm.messages import Message, ToolCallBlock, to_json
 from dsh.core.redaction import redact
 from dsh.core.session.format import SINCE_VERSION_2, Reader, to_line
 from dsh.core.session.format import Event as Event
-from dsh.core.session.history import History, Prefix
-from dsh.core.session.replacing import check_replacement
+from dsh.core.session.history import History, Prefix, check_replacement
 from dsh.core.session.results import ToolResult
 from dsh.core.storage import fsync_path, lock
 
@@ -46,8 +45,8 @@ class Session:
         self._version = 1
         self._notify, self._on_loop = notify, on_loop
         self._writing = threading.RLock()
-        self._untold: deque[Event] = deque()
-        self._telling = False
+        self._unnotified: deque[Event] = deque()
+        self._is_notifying = False
         self._seq = self._size = 0
         self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
         try:
@@ -124,8 +123,8 @@ class Session:
                 self._cut(before)  # with this line in it, the log would never open again
                 raise DshError(f"the data does not fit dsh's own event {type}") from None
             self._seq += 1
-            self._untold.append(event)
-        self._on_loop(self._tell)
+            self._unnotified.append(event)
+        self._on_loop(self._notify_observers)
         return event
 
     def replace(self, start: int, end: int, messages: Sequence[Message]) -> None:
@@ -144,15 +143,15 @@ class Session:
             os.fsync(file.fileno())
         self._version = 2
 
-    def _tell(self) -> None:
-        if self._telling:  # an observer is appending, and its event waits its turn
+    def _notify_observers(self) -> None:
+        if self._is_notifying:  # an observer is appending, and its event waits its turn
             return
-        self._telling = True
+        self._is_notifying = True
         try:
-            while self._untold:
-                self._notify(self, self._untold.popleft())
+            while self._unnotified:
+                self._notify(self, self._unnotified.popleft())
         finally:
-            self._telling = False
+            self._is_notifying = False
 
     def record_call(self, call: ToolCallBlock) -> None:
         self.append(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from dsh.core.kernel.scope import Scope, Scoped
 from dsh.core.kernel.specs import EventSpec
-from dsh.core.session import catalog, last_used
+from dsh.core.session import catalog
 from dsh.core.session.log import Event, Session
 
 _LOGGED = r"(turn|step)/(start|end)|tool/(call|result)|user/message|assistant/(chunk|message)"
@@ -48,5 +48,5 @@ class Sessions(Scoped[Scope]):
 
     def _notify(self, session: Session, event: Event) -> None:
         if event.type == "turn/start" and not session.parent:
-            last_used.note(self.directory, self.ctx.workspace, session.id)
+            catalog.note_last_used(self.directory, self.ctx.workspace, session.id)
         self.ctx.emit("session/event", session, event)

@@ -5,35 +5,35 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 import inspect
+import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 from dsh.core.credentials import Credentials
-from dsh.core.errors import did_you_mean
+from dsh.core.errors import describe, did_you_mean
 from dsh.core.frozen import NotJson, freeze
 from dsh.core.kernel.events import PLUGIN_ERRORS, reraise_interrupt, resolved
 from dsh.core.kernel.scope import Scope
 from dsh.core.llm.messages import ImageBlock, TextBlock, ToolCallBlock
 from dsh.core.redaction import REDACTOR
+from dsh.core.session.log import Session
 from dsh.core.session.results import ToolFailure, ToolResult
 from dsh.core.terminal import warn, well_formed
 from dsh.core.tools.approval import nobody_to_ask, question_of
-from dsh.core.tools.arguments import parse
 from dsh.core.tools.calls import Allow, Ask, Deny, ToolCall, ToolError
 from dsh.core.tools.definition import ToolDefinition
 from dsh.core.tools.limits import bounded
+from dsh.core.tools.marks import refuse_marks, with_real_paths
 from dsh.core.tools.runner import Runner
-
-if TYPE_CHECKING:
-    from dsh.core.session.log import Session
 
 Guard = Callable[[ToolCall], str | Ask | Awaitable[str | Ask | None] | None]
 
 _INTERRUPTED = "the call was interrupted; it may have had part of its effect"
 
 
-class Passage:
+class GatedCall:
     """One call on its way through the gates. Gate 1 runs in the constructor."""
 
     def __init__(
@@ -52,7 +52,7 @@ class Passage:
                 message = f"there is no tool {block.name!r}{nearest}; the tools are: {names}"
                 raise ToolError(message, "UNKNOWN_TOOL")
             self.owner, self.tool = tools[block.name]
-            given, self.args = parse(self.tool, block.arguments, ctx.workspace, session)
+            given, self.args = _parse_arguments(self.tool, block.arguments, ctx.workspace, session)
         except ToolError as error:
             self.refusal = error
             return
@@ -114,7 +114,7 @@ class Passage:
     async def _execute(self, call: ToolCall, runner: Runner) -> Any:
         session = self._unchanged(call).session
         waits = self.exclusive and not self.tool.across_agents and session and session.parent
-        async with runner.turns.at(self.owner) if waits else nullcontext():
+        async with runner.subagent_locks.hold(self.owner) if waits else nullcontext():
             return await runner.run(self.tool, self.args, call, self.exclusive)
 
     async def _reviewed(self, result: ToolResult) -> ToolResult:
@@ -228,3 +228,28 @@ class Passage:
         message = f"the tool {self.block.name!r} broke its output contract: {problem}"
         warn(f"INVALID_TOOL_OUTPUT: {message}")
         return ToolError(message, "INVALID_TOOL_OUTPUT")
+
+
+def _parse_arguments(
+    tool: ToolDefinition, text: str, workspace: Path, session: Session | None
+) -> tuple[Mapping[str, Any], Any]:
+    """Gate 1: _parse_arguments and check a model's arguments.
+
+    Returns the frozen arguments, and the value for `execute`: the same, or an instance of the
+    tool's pydantic model.
+    """
+    try:
+        given = freeze(json.loads(text.strip() or "{}"))
+    except (ValueError, RecursionError) as error:
+        raise ToolError(f"the arguments are not valid JSON: {error}", "INVALID_ARGS") from None
+    if not isinstance(given, dict):
+        raise ToolError("the arguments must be a JSON object", "INVALID_ARGS")
+    given = with_real_paths(given, tool.takes_marks, workspace)
+    refuse_marks({k: v for k, v in given.items() if tool.takes_marks.get(k) != "text"}, session)
+    try:
+        problem = tool.parameters.problem(given)
+        if problem is None:
+            return given, tool.model.model_validate_json(json.dumps(given)) if tool.model else given
+    except PLUGIN_ERRORS as error:  # a model's own validators are the plugin's code
+        problem = describe(error)
+    raise ToolError(f"the arguments do not fit {tool.name}: {problem}", "INVALID_ARGS")

@@ -15,7 +15,7 @@ from dsh.core.kernel.specs import EventSpec, check_signature
 from dsh.core.llm.messages import ToolCallBlock
 from dsh.core.session.results import ToolResult
 from dsh.core.tools.definition import ToolDefinition
-from dsh.core.tools.pipeline import Guard, Passage
+from dsh.core.tools.pipeline import GatedCall, Guard
 from dsh.core.tools.runner import Runner
 
 if TYPE_CHECKING:
@@ -96,38 +96,36 @@ class Tools(Scoped[Scope]):
     ) -> list[ToolResult]:
         """Run a step's calls: adjacent concurrency-safe calls in parallel, others alone."""
         results: list[ToolResult] = []
-        group: list[Passage] = []
+        group: list[GatedCall] = []
         for block in blocks:
-            passage = Passage(self.ctx, block, self._tools, session)
-            await passage.classify(
-                has_neighbours=len(blocks) > 1 or bool(session and session.parent)
-            )
-            if group and (passage.exclusive or group[0].exclusive):
+            gated = GatedCall(self.ctx, block, self._tools, session)
+            await gated.classify(has_neighbours=len(blocks) > 1 or bool(session and session.parent))
+            if group and (gated.exclusive or group[0].exclusive):
                 results += await self._run_together(group, session)
                 group = []
-            group.append(passage)
+            group.append(gated)
         return results + await self._run_together(group, session)
 
     async def _run_together(
-        self, group: list[Passage], session: Session | None
+        self, group: list[GatedCall], session: Session | None
     ) -> list[ToolResult]:
         if session:
-            for passage in group:
-                session.record_call(passage.block)
+            for gated in group:
+                session.record_call(gated.block)
             session.sync()
         pool = asyncio.Semaphore(self._max_parallel)
         results: list[ToolResult] = []
 
-        async def run(passage: Passage) -> ToolResult:
+        async def run(gated: GatedCall) -> ToolResult:
             async with pool:
-                return await passage.run(tuple(self._guards), self._runner)
+                return await gated.run(tuple(self._guards), self._runner)
 
         def record(result: ToolResult) -> None:
             results.append(result)
             if session:
                 session.append("tool/result", result.event_data())
 
-        tasks = [asyncio.create_task(run(passage)) for passage in group]
+        tasks = [asyncio.create_task(run(gated)) for gated in group]
         try:
             for task in tasks:
                 await asyncio.wait([task])
@@ -136,8 +134,8 @@ class Tools(Scoped[Scope]):
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)  # a tool's own clean-up, such as killing its processes
-            for passage, task in list(zip(group, tasks, strict=True))[len(results) :]:
+            for gated, task in list(zip(group, tasks, strict=True))[len(results) :]:
                 is_cut = task.cancelled() or task.exception()
-                record(await passage.aborted() if is_cut else task.result())
+                record(await gated.aborted() if is_cut else task.result())
             raise
         return results

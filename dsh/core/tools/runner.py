@@ -6,13 +6,39 @@ import contextvars
 import inspect
 import math
 import threading
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from dsh.core.errors import describe
 from dsh.core.kernel.events import resolved
 from dsh.core.tools.calls import ToolCall, ToolError
 from dsh.core.tools.definition import ToolDefinition
-from dsh.core.tools.turns import Turns
+
+_Locks = defaultdict[str, asyncio.Lock]
+
+
+class SubagentLocks:
+    """A lock for each plugin, so that subagents run its exclusive tools one at a time.
+
+    A tool that reads its file, adds a line and writes it back would otherwise lose lines.
+    """
+
+    def __init__(self) -> None:
+        self._outermost: _Locks = defaultdict(asyncio.Lock)
+        # Subagents that a call starts get fresh locks, or they would deadlock on their parent's.
+        self._inner: ContextVar[_Locks] = ContextVar("locks")
+
+    @asynccontextmanager
+    async def hold(self, owner: str) -> AsyncIterator[None]:
+        async with self._inner.get(self._outermost)[owner]:
+            token = self._inner.set(defaultdict(asyncio.Lock))
+            try:
+                yield
+            finally:
+                self._inner.reset(token)
 
 
 class Runner:
@@ -20,13 +46,13 @@ class Runner:
         self._default_timeout = default_timeout
         # Threads whose calls timed out or were interrupted, and whether each was exclusive.
         self._abandoned: dict[asyncio.Future[Any], bool] = {}
-        self.turns = Turns()
+        self.subagent_locks = SubagentLocks()
 
     async def run(self, tool: ToolDefinition, args: Any, call: ToolCall, exclusive: bool) -> Any:
         seconds = self._default_timeout if tool.timeout is None else tool.timeout
         deadline = asyncio.timeout(None if math.isinf(seconds) else seconds)
         try:
-            await self._wait_for_turn(exclusive)
+            await self._wait_for_abandoned(exclusive)
             async with deadline:
                 return await self.call(tool, args, call, exclusive)
         except asyncio.CancelledError:
@@ -49,7 +75,7 @@ class Runner:
         if self._abandoned:
             await asyncio.wait(self._abandoned)
 
-    async def _wait_for_turn(self, exclusive: bool) -> None:
+    async def _wait_for_abandoned(self, exclusive: bool) -> None:
         ahead = [thread for thread, alone in self._abandoned.items() if alone or exclusive]
         if ahead and (await asyncio.wait(ahead, timeout=self._default_timeout))[1]:
             raise ToolError("not run: an earlier call that was stopped has not ended", "TIMEOUT")

@@ -20,8 +20,8 @@ from dsh.core.tools.calls import Allow, Ask, Deny, ToolCall, ToolError
 from dsh.core.tools.definition import ToolDefinition
 from dsh.core.tools.runner import Runner
 from dsh.isolated.child.pipe import Pipe
+from dsh.isolated.child.proxies import Agent, Session, event_from
 from dsh.isolated.child.services import Services
-from dsh.isolated.child.stand_ins import Agent, Session, event_from
 from dsh.isolated.wire import Message
 
 

@@ -2,25 +2,32 @@
 
 import asyncio
 import os
+import re
 import sys
+import traceback
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NoReturn
 
+import dsh
+from dsh.core.errors import DshError, describe
 from dsh.core.kernel.config import schema_of
+from dsh.core.kernel.config_keys import ConfigError
 from dsh.core.kernel.importing import load_target, never_cache
 from dsh.core.kernel.mounting import Kernel
 from dsh.core.kernel.scope import Scope
 from dsh.core.kernel.state import Entry, Surroundings
 from dsh.core.redaction import REDACTOR
+from dsh.core.tools.calls import ToolError
 from dsh.core.tools.schema import Schema
-from dsh.isolated.child.errors import error_data, explain
+from dsh.isolated.child.denials import DenialReporter
 from dsh.isolated.child.pipe import Pipe, TooLarge
+from dsh.isolated.child.proxies import Unavailable
 from dsh.isolated.child.requests import Requests
 from dsh.isolated.child.services import IsolatedContext, Services
-from dsh.isolated.child.stand_ins import DoesNotCross
-from dsh.isolated.child.watch import Watch
 from dsh.isolated.wire import Message
+
+_OURS = (os.path.dirname(dsh.__file__) + "/", "<")
 
 
 class Server:
@@ -46,7 +53,7 @@ class Server:
         number = request["id"]
         try:
             if self._requests:
-                self._watch.forget()
+                self._denials.forget()
             ours = {"mount": self._mount, "unload": self._unload}
             answer = ours.get(request["ask"]) or getattr(self._requests, request["ask"])
             value = await answer(request)
@@ -54,7 +61,7 @@ class Server:
             self._pipe.send(id=number, value=value)
         except BaseException as error:
             data = error_data(error)
-            self._watch.failed(error, data["message"])
+            self._denials.failed(error, data["message"])
             try:
                 self._pipe.send(id=number, error=data)
             except TooLarge as excess:
@@ -75,7 +82,7 @@ class Server:
         REDACTOR.tell = lambda name, value: self._pipe.send(secret=[name, value])
         grants, data = request["grants"], request["data"]
         code = [*request["code"], sys.prefix, *filter(None, sys.path)]
-        self._watch = watch = Watch(
+        self._denials = denials = DenialReporter(
             grants,
             code,
             [data, request["temp"]],
@@ -94,7 +101,7 @@ class Server:
         self._failures: list[str] = []
         kernel.report = self._failures.append
         root = Entry(request["row"], "dsh", object, {})
-        self._services = Services(kernel, Scope(kernel, root), watch)
+        self._services = Services(kernel, Scope(kernel, root), denials)
         self._target, self._describes = request["target"], request["describes"]
         entry = root._replace(owner=request["owner"], load=self._load, config=request["config"])
         entry = entry._replace(layer=request["layer"], directory=directory)
@@ -114,7 +121,7 @@ class Server:
         inject = getattr(plugin, "inject", ())
         for name in inject if isinstance(inject, list | tuple | set | frozenset) else ():
             if name not in self._kernel.services:
-                raise DoesNotCross(f"the service {name!r}")
+                raise Unavailable(f"the service {name!r}")
         return plugin
 
     async def _unload(self, request: Message) -> list[str]:
@@ -133,3 +140,35 @@ class Server:
 
 def _raise(entry: Entry, error: BaseException) -> NoReturn:
     raise error
+
+
+def error_data(error: BaseException) -> Message:
+    data: Message = {"message": explain(error), "trace": "".join(traceback.format_exception(error))}
+    if isinstance(error, DshError):
+        data["hint"] = error.hint
+    if isinstance(error, ToolError):
+        data["code"] = error.code
+    if isinstance(error, ConfigError):
+        data["missing"] = error.missing
+    if isinstance(error, ImportError) and error.name == "pydantic" and _is_ours(error):
+        data["message"] = "@tool and PluginConfig need pydantic 2, and the plugin pins an older one"
+        data["hint"] = "use define_tool, and for Config a model of its own pydantic or a dataclass"
+    return data
+
+
+def explain(error: BaseException) -> str:
+    """Describe an error, with the last line of the plugin's own code in its traceback."""
+    frames = traceback.extract_tb(error.__traceback__)
+    places = [f"{x.filename}:{x.lineno}" for x in frames if not _is_library(x.filename)]
+    if isinstance(error, DshError) or not places:
+        return describe(error)
+    return f"{describe(error)} (at {re.sub(r'.*/(site-packages|fallback)/', '', places[-1])})"
+
+
+def _is_library(file: str) -> bool:
+    is_standard = file.startswith(os.path.dirname(os.__file__)) and "-packages/" not in file
+    return is_standard or file.startswith(_OURS)
+
+
+def _is_ours(error: BaseException) -> bool:
+    return traceback.extract_tb(error.__traceback__)[-1].filename.startswith(_OURS)

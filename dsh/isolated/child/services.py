@@ -18,8 +18,8 @@ from dsh.core.kernel.state import Entry, Shared
 from dsh.core.llm.routes import Llm, window_of
 from dsh.core.tools.definition import render_plainly
 from dsh.core.tools.registry import Tools
-from dsh.isolated.child.stand_ins import DoesNotCross, StandIn
-from dsh.isolated.child.watch import Watch
+from dsh.isolated.child.denials import DenialReporter
+from dsh.isolated.child.proxies import Proxy, Unavailable
 
 EVENTS = ("session/event", "tools/pre-execute")
 # These members of a context differ from boot to boot, or start work that must not be put off.
@@ -51,7 +51,7 @@ class IsolatedContext(Context):
     def listen(self, event: str, listener: Callable[..., object]) -> Disposer:
         stop = super().listen(event, listener)  # first, since it names a misspelling
         if event not in ("dispose", *EVENTS):
-            raise DoesNotCross(f"ctx.on({event!r})")
+            raise Unavailable(f"ctx.on({event!r})")
         return stop
 
     def get(self, name: str) -> Any:
@@ -60,56 +60,56 @@ class IsolatedContext(Context):
 
     def require(self, name: str) -> Any:
         if self.get(name) is None:
-            raise DoesNotCross(f"the service {name!r}")
+            raise Unavailable(f"the service {name!r}")
         return self.get(name)
 
     def provide(self, name: str, service: object) -> NoReturn:
-        raise DoesNotCross(f"ctx.provide({name!r})")
+        raise Unavailable(f"ctx.provide({name!r})")
 
     def declare(self, *specs: EventSpec) -> NoReturn:
-        raise DoesNotCross("ctx.declare")
+        raise Unavailable("ctx.declare")
 
     def emit(self, event: str, *args: Any) -> NoReturn:
-        raise DoesNotCross(f"ctx.emit({event!r})")
+        raise Unavailable(f"ctx.emit({event!r})")
 
     async def waterfall(self, event: str, *args: Any, last: Callable[..., Any]) -> NoReturn:
-        raise DoesNotCross(f"ctx.waterfall({event!r})")
+        raise Unavailable(f"ctx.waterfall({event!r})")
 
 
-class _Only(StandIn):
+class _ServiceProxy(Proxy):
     """Exposes only the named members of a service."""
 
-    def __init__(self, called: str, service: Any, *members: str) -> None:
-        self.called = f"ctx.{called}"
+    def __init__(self, label: str, service: Any, *members: str) -> None:
+        self.label = f"ctx.{label}"
         vars(self).update({name: getattr(service, name) for name in members})
 
 
 class _Keys(Credentials):
-    def __init__(self, watch: Watch) -> None:
-        self._watch = watch
+    def __init__(self, denials: DenialReporter) -> None:
+        self._denials = denials
 
     def get(self, name: str) -> str | None:
         """Read a key from the environment, where dsh has put the granted keys."""
         if (key := os.environ.get(name, "").strip() or None) is None:
-            self._watch.denied(f"key={name}")
+            self._denials.denied(f"key={name}")
         return key
 
 
 class Services:
     """Copies of dsh's real services. They validate and store registrations, and run nothing."""
 
-    def __init__(self, kernel: Shared, root: Scope, watch: Watch) -> None:
+    def __init__(self, kernel: Shared, root: Scope, denials: DenialReporter) -> None:
         self._kernel = kernel
         self.tools, self.llm = Tools(root, 1, math.inf), Llm(root)
         self.prompt, self.commands = Prompt(root), Commands(root)
-        self.credentials = _Keys(watch)
+        self.credentials = _Keys(denials)
         root.declare(EventSpec("session/event", ("session", "event")))
         kernel.services |= dict.fromkeys((*_MEMBERS, "credentials"), ("dsh", self))
 
     def seen_by(self, ctx: Scope, name: str) -> Any:
         if name == "credentials":
             return self.credentials
-        return _Only(name, getattr(self, name)._for(ctx), *_MEMBERS[name])
+        return _ServiceProxy(name, getattr(self, name)._for(ctx), *_MEMBERS[name])
 
     def registrations(self) -> Iterator[list[Any]]:
         """Yield each registration as `[kind, name, details]`."""

@@ -8,11 +8,11 @@ from dsh.core.errors import DshError
 from dsh.core.llm.chunks import Chunk, Finish, LlmFailure
 from dsh.core.llm.messages import blocks_from_json, to_json
 from dsh.core.llm.routes import GenerateOptions, LlmAdapter
-from dsh.isolated.host.child import Child, patience
+from dsh.isolated.host.child import Child, plugin_timeout
 
 _CHUNKS: dict[str, Any] = {each.type: each for each in get_args(Chunk)}
 # A model may think for minutes before its first word.
-_PATIENCE_TIMES = 20
+_TIMEOUT_FACTOR = 20
 
 
 class RemoteAdapter(LlmAdapter):
@@ -21,7 +21,7 @@ class RemoteAdapter(LlmAdapter):
 
     async def stream(self, options: GenerateOptions) -> AsyncIterator[Chunk]:
         fields = vars(options) | {"messages": to_json(list(options.messages))}
-        items = self._child.stream("stream", _PATIENCE_TIMES * patience(), options=fields)
+        items = self._child.stream("stream", _TIMEOUT_FACTOR * plugin_timeout(), options=fields)
         finish = None
         async with aclosing(items):
             async for item in items:

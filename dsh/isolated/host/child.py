@@ -17,9 +17,9 @@ from dsh.core.session.log import Session
 from dsh.core.terminal import show
 from dsh.core.tools.calls import ToolError
 from dsh.isolated.grants import allows
+from dsh.isolated.host.connection import Connection, PluginRaised, ProcessEnded
 from dsh.isolated.host.denials import Denials
-from dsh.isolated.host.link import Down, Link, Raised
-from dsh.isolated.host.sessions import Shown
+from dsh.isolated.host.sessions import SessionAccess
 from dsh.isolated.setting import Isolation
 from dsh.isolated.wire import Message
 
@@ -29,7 +29,7 @@ MAX_SECRETS = 1000
 _RETIRE_SECONDS = 0.05
 
 
-def patience() -> float:
+def plugin_timeout() -> float:
     """Return the seconds allowed for a start, or for a request with no limit of its own."""
     text = os.environ.get("DSH_PLUGIN_TIMEOUT") or str(DEFAULT_SECONDS)
     if not text.replace(".", "", 1).isdecimal() or not float(text):
@@ -37,7 +37,7 @@ def patience() -> float:
     return float(text)
 
 
-def _less_revoked(at_boot: Isolation) -> Isolation:
+def _without_revoked(at_boot: Isolation) -> Isolation:
     """Drop the grants revoked since the boot.
 
     A new grant waits for the next boot, since it may be meant for another version's code.
@@ -54,7 +54,7 @@ class Child:
         self,
         ctx: Context,
         isolation: Isolation,
-        mount: Callable[[Link], Awaitable[None]],
+        mount: Callable[[Connection], Awaitable[None]],
         registered: Callable[[list[Any]], None],
         row: str,
     ) -> None:
@@ -63,35 +63,40 @@ class Child:
         self.isolation = isolation
         """The boot's isolation, less any grant that was revoked since."""
         self._denials = Denials(ctx, isolation)
-        self.shown = Shown(isolation.package, row)
+        self.sessions = SessionAccess(isolation.package, row)
         self.package = isolation.package
-        self.described: Callable[[Any], None] | None = None
+        self.on_schema: Callable[[Any], None] | None = None
         """An optional callback for the JSON Schema of the plugin's config."""
         self._secrets = 0
         self._is_closed = False
         # Keyed by whether the process may write: a read-only session needs a process that cannot.
-        self._links: dict[bool, tuple[Link, asyncio.Task[DshError | None]]] = {}
-        self._retiring: dict[Link, asyncio.Task[None]] = {}
+        self._connections: dict[bool, tuple[Connection, asyncio.Task[DshError | None]]] = {}
+        self._retiring: dict[Connection, asyncio.Task[None]] = {}
 
     @property
     def is_running(self) -> bool:
-        return bool(self._retiring) or any(link.is_up for link, _ in self._links.values())
+        return bool(self._retiring) or any(
+            connection.is_up for connection, _ in self._connections.values()
+        )
 
     async def follow_grants(self) -> None:
         """End each process that was started with a grant that has been revoked.
 
         The process is not asked to unload, since its clean-up would run with the revoked grant.
         """
-        now = _less_revoked(self._at_boot)
+        now = _without_revoked(self._at_boot)
         if {*now.grants} != {*self.isolation.grants}:
             self.isolation, self._denials = now, Denials(self._ctx, now)
-            links = [*self._retiring, *(link for link, _ in self._links.values())]
-            for link in links:
-                link.stop("was ended, since its grants have changed")
-            for link in links:
-                await link.ended()
+            connections = [
+                *self._retiring,
+                *(connection for connection, _ in self._connections.values()),
+            ]
+            for connection in connections:
+                connection.stop("was ended, since its grants have changed")
+            for connection in connections:
+                await connection.ended()
 
-    async def started(self, session: Session | None = None, afresh: bool = False) -> Link:
+    async def started(self, session: Session | None = None, afresh: bool = False) -> Connection:
         """Return a connection to a running process, and start a process if need be.
 
         With `afresh`, search the workspace for new secrets first, however long that takes.
@@ -102,33 +107,38 @@ class Child:
         permissions = self._ctx.get("permissions") if "write" in self.isolation.grants else None
         writes = permissions is not None and permissions.mode(session) != "read-only"
         if self._is_closed:
-            raise Down(f"the isolated plugin {self.isolation.package} has been unloaded")
-        old, starting = self._links.get(writes, (None, None))
+            raise ProcessEnded(f"the isolated plugin {self.isolation.package} has been unloaded")
+        old, starting = self._connections.get(writes, (None, None))
         leaving = None
         if old and starting and old.is_up and starting.done() and old.is_outdated(afresh):
             self._retiring[old] = asyncio.create_task(self._retire(old))
             # An idle process exits before the next starts, since it may save state or hold a lock.
             leaving = None if old.is_busy else self._retiring[old]
         if old is None or not old.is_up or old in self._retiring:
-            link = Link(self._ctx, self.isolation, session, self._hear)
-            self._links[writes] = link, asyncio.create_task(self._start(link, leaving))
-        link, starting = self._links[writes]
+            connection = Connection(self._ctx, self.isolation, session, self._hear)
+            self._connections[writes] = (
+                connection,
+                asyncio.create_task(self._start(connection, leaving)),
+            )
+        connection, starting = self._connections[writes]
         # Shielded, since other calls may be waiting for the same start.
         if failure := await asyncio.shield(starting):
             raise failure
-        return link
+        return connection
 
     async def ask(
         self, what: str, seconds: float | None, session: Session | None = None, **details: Any
     ) -> Any:
-        link = await self.started(session, afresh=what == "command")
+        connection = await self.started(session, afresh=what == "command")
         with self._explained():
-            return await link.ask(what, seconds, session=self.shown.id_of(session), **details)
+            return await connection.ask(
+                what, seconds, session=self.sessions.id_of(session), **details
+            )
 
     async def stream(self, what: str, seconds: float, **details: Any) -> AsyncGenerator[Any]:
-        link = await self.started()
+        connection = await self.started()
         with self._explained():
-            async with aclosing(link.replies(what, seconds, **details)) as replies:
+            async with aclosing(connection.replies(what, seconds, **details)) as replies:
                 async for reply in replies:
                     if "item" not in reply:
                         return
@@ -138,43 +148,45 @@ class Child:
         self._is_closed, failures = True, []
         if self.is_running:
             await self.follow_grants()
-        for link, retiring in list(self._retiring.items()):
-            if link.is_busy:
-                link.stop("has been unloaded")
+        for connection, retiring in list(self._retiring.items()):
+            if connection.is_busy:
+                connection.stop("has been unloaded")
             await retiring
-        for link, starting in self._links.values():
+        for connection, starting in self._connections.values():
             try:
-                if link.is_up and starting.done():
+                if connection.is_up and starting.done():
                     with self._explained():
-                        failures += await link.ask("unload", UNLOAD_SECONDS)
+                        failures += await connection.ask("unload", UNLOAD_SECONDS)
             finally:
-                link.stop("has been unloaded")
-                await link.ended()
+                connection.stop("has been unloaded")
+                await connection.ended()
                 await starting
         if failures:
             raise DshError(str(failures[0]).partition("failed to clean up: ")[2][:1000])
 
-    async def _retire(self, link: Link) -> None:
+    async def _retire(self, connection: Connection) -> None:
         """Let a process finish its calls, then unload and end it."""
         try:
-            while link.is_busy:
+            while connection.is_busy:
                 await asyncio.sleep(_RETIRE_SECONDS)
-            with suppress(Down, Raised):
-                await link.ask("unload", UNLOAD_SECONDS)
+            with suppress(ProcessEnded, PluginRaised):
+                await connection.ask("unload", UNLOAD_SECONDS)
         finally:
-            link.stop("was started again")
-            await link.ended()
-            del self._retiring[link]
+            connection.stop("was started again")
+            await connection.ended()
+            del self._retiring[connection]
 
-    async def _start(self, link: Link, after: asyncio.Task[None] | None) -> DshError | None:
+    async def _start(
+        self, connection: Connection, after: asyncio.Task[None] | None
+    ) -> DshError | None:
         if after:
             await asyncio.wait([after])
         try:
             with self._explained(is_start=True):
-                await self._mount(link)
+                await self._mount(connection)
         except DshError as error:
-            link.stop("could not be mounted")
-            await link.ended()
+            connection.stop("could not be mounted")
+            await connection.ended()
             return error
         return None
 
@@ -183,7 +195,7 @@ class Child:
         """Re-raise a plugin's error as a DshError that names any grant that the plugin lacked."""
         try:
             yield
-        except Raised as raised:
+        except PluginRaised as raised:
             error = self._error(raised.args[0])
             if denial := self._denials.take(failed=True):
                 if is_start:
@@ -210,13 +222,13 @@ class Child:
             message += f", in the isolated plugin {self.isolation.package}"
         return DshError(message, hint or None)
 
-    def _hear(self, link: Link, message: Message) -> None:
+    def _hear(self, connection: Connection, message: Message) -> None:
         match message:
             case {"registrations": list(entries)}:
-                if link not in self._retiring:
+                if connection not in self._retiring:
                     self._registered(entries)
-            case {"schema": dict() | None as schema} if self.described:
-                self.described(schema)
+            case {"schema": dict() | None as schema} if self.on_schema:
+                self.on_schema(schema)
             case {"denied": str(grant)}:
                 self._denials.note(grant[:4096])
             case {"secret": [str(name), str(value)]}:
@@ -225,8 +237,8 @@ class Child:
                     hide_secret(name[:100], value[:10_000])
             case {"question": int(number)}:
                 try:
-                    link.tell(answer=number, value=self.shown.answer(message))
+                    connection.tell(answer=number, value=self.sessions.answer(message))
                 except DshError as error:
-                    link.tell(answer=number, error=[error.message, error.hint])
+                    connection.tell(answer=number, error=[error.message, error.hint])
             case _:
                 raise ValueError("it is no message")

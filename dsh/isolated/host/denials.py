@@ -10,7 +10,7 @@ from dsh.core.terminal import warn
 from dsh.isolated.grants import allows, checked, meaning
 from dsh.isolated.setting import Isolation
 
-_MOST = 5
+_MAX_DENIALS = 5
 
 
 class Denials:
@@ -28,7 +28,7 @@ class Denials:
             return
         with suppress(DshError):
             grant = checked(text, self._ctx.workspace)
-            if len(self._recent) < _MOST and not allows(self._isolation.grants, grant):
+            if len(self._recent) < _MAX_DENIALS and not allows(self._isolation.grants, grant):
                 self._recent[grant] = None
 
     def take(self, failed: bool) -> DshError | None:
@@ -43,7 +43,7 @@ class Denials:
 
     def tell(self, denial: DshError) -> None:
         """Warn the user once. The plugin may swallow its error, or the model may not mention it."""
-        if denial.message not in self._told and len(self._told) < 4 * _MOST:
+        if denial.message not in self._told and len(self._told) < 4 * _MAX_DENIALS:
             self._told.add(denial.message)
             warn(denial.message, denial.hint)
 

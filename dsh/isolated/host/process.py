@@ -1,4 +1,4 @@
-"""Start an isolated plugin's process with what it was granted, and end it."""
+"""Start an isolated plugin's process with its grants, relay its output, and end it."""
 
 import asyncio
 import os
@@ -14,14 +14,18 @@ from pathlib import Path
 from dsh.core.context import Context
 from dsh.core.errors import DshError
 from dsh.core.proxies import CERTIFICATES, network_variables
+from dsh.core.redaction import cut_end, redact
 from dsh.core.session.log import Session
+from dsh.core.terminal import printable, show
 from dsh.core.tools.confinement import Enclosure, Launch, Reach
 from dsh.core.tools.keeper import with_keeper
 from dsh.isolated.grants import values
-from dsh.isolated.host.output import Output
 from dsh.isolated.setting import Isolation
 
 _ALWAYS = ("LANG", "LANGUAGE", "PATH", "TZ")
+SHOWN_BYTES = 100_000
+FLOOD_BYTES = 64 << 20
+_LINE_BYTES = 10_000
 
 
 class Process:
@@ -66,14 +70,14 @@ class Process:
             self.output = Output(printed, isolation.package, flooded)
             self._held = held.pop_all()
 
-    async def end(self, patience: float) -> str:
+    async def end(self, seconds: float) -> str:
         """Wait up to `seconds` for the process to exit, then kill it and all that it started.
 
         Returns how the process ended, in words.
         """
         exited = asyncio.get_running_loop().run_in_executor(None, self._process.wait)
         try:
-            await asyncio.wait([exited], timeout=patience)
+            await asyncio.wait([exited], timeout=seconds)
         finally:
             os.close(self._lifeline)
         code = await exited
@@ -128,3 +132,52 @@ def backend_for(ctx: Context, isolation: Isolation) -> str:
         hint = f"mend that, or let it run unconfined: {isolation.to_allow('all')}"
         raise DshError(f"{isolation.package} is isolated, and has no sandbox: {why}", hint)
     return backend
+
+
+class Output:
+    """Relays what the process prints to stderr, as text and within a limit."""
+
+    def __init__(self, descriptor: int, package: str, flooded: Callable[[], None]) -> None:
+        self._descriptor, self._package, self._flooded = descriptor, package, flooded
+        self._pending, self._total = b"", 0
+        self.since_request = 0
+        self.last_line = ""
+        os.set_blocking(descriptor, False)
+        asyncio.get_running_loop().add_reader(descriptor, self._read)
+
+    def close(self) -> None:
+        """Drain and close the pipe. The process has ended, so the draining is bounded."""
+        while self._read():
+            pass
+        self._show(self._pending)
+        asyncio.get_running_loop().remove_reader(self._descriptor)
+        os.close(self._descriptor)
+
+    def _read(self) -> bool:
+        try:
+            data = os.read(self._descriptor, 1 << 16)
+        except BlockingIOError:
+            data = b""
+        else:
+            if not data:
+                asyncio.get_running_loop().remove_reader(self._descriptor)
+        self.since_request += len(data)
+        if self.since_request > FLOOD_BYTES:
+            self._flooded()
+        # Show only whole lines, since half a secret would not be redacted.
+        lines, _, self._pending = (self._pending + data).rpartition(b"\n")
+        self._pending = self._pending[:_LINE_BYTES]
+        self._show(lines)
+        return bool(data)
+
+    def _show(self, lines: bytes) -> None:
+        room, self._total = SHOWN_BYTES - self._total, self._total + len(lines)
+        if room <= 0 or not lines.strip():
+            return
+        text = lines[:room].decode(errors="replace")
+        if len(lines) >= room:
+            text = f"{cut_end(text)}\n[no more of what it prints is shown]"
+        shown = printable(redact(text)).splitlines()
+        self.last_line = shown[-1][:300]
+        # Prefix the plugin's name, so that its output cannot pass for dsh's own prompt or message.
+        show("\n".join(f"[{self._package}] {line}" for line in shown))

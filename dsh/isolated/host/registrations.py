@@ -19,7 +19,7 @@ from dsh.core.tools.calls import ToolCall, ToolError
 from dsh.core.tools.definition import ToolDefinition
 from dsh.isolated.host import tools
 from dsh.isolated.host.adapter import RemoteAdapter
-from dsh.isolated.host.child import Child, patience
+from dsh.isolated.host.child import Child, plugin_timeout
 from dsh.isolated.setting import Isolation
 
 MAX_BYTES = 2 << 20
@@ -142,7 +142,7 @@ class Registrations:
         async def fetch(agent: Agent, next: Next[str]) -> str:
             nonlocal text
             try:
-                given = await self._child.ask("section", patience(), agent.session, name=name)
+                given = await self._child.ask("section", plugin_timeout(), agent.session, name=name)
                 text = freeze(str(given)[:MAX_SECTION_CHARS])
             except DshError as error:
                 if self._isolation.trial:
@@ -158,13 +158,13 @@ class Registrations:
 
     async def _command(self, name: str, text: str, agent: Agent) -> str | None:
         child = self._child
-        child.shown.commanded.append(agent)
+        child.sessions.commanding_agents.append(agent)
         try:
             shown = await child.ask(
                 "command", _COMMAND_SECONDS, agent.session, name=name, text=text
             )
         finally:
-            child.shown.commanded.remove(agent)
+            child.sessions.commanding_agents.remove(agent)
         return None if shown is None else str(shown)
 
     def _observe(self, session: Session, event: Event) -> Any:
@@ -178,8 +178,8 @@ class Registrations:
     async def _deliver(self) -> None:
         try:
             while batch := self._undelivered[:]:
-                events = [[self._child.shown.id_of(session), event] for session, event in batch]
-                await self._child.ask("observe", patience(), batch[0][0], events=events)
+                events = [[self._child.sessions.id_of(session), event] for session, event in batch]
+                await self._child.ask("observe", plugin_timeout(), batch[0][0], events=events)
                 del self._undelivered[: len(batch)]
         except DshError as error:
             warn(f"{self._ctx.owner} failed on session/event: {error.message}")

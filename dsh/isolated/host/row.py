@@ -12,8 +12,8 @@ from dsh.core.redaction import redact
 from dsh.core.secrets import config_values
 from dsh.core.tools.calls import ToolCall
 from dsh.isolated.grants import allows, values
-from dsh.isolated.host.child import Child, patience
-from dsh.isolated.host.link import Link
+from dsh.isolated.host.child import Child, plugin_timeout
+from dsh.isolated.host.connection import Connection
 from dsh.isolated.host.process import backend_for
 from dsh.isolated.host.records import Record, read_record, record_path, write_records
 from dsh.isolated.host.registrations import Registrations, can_start_process
@@ -42,7 +42,7 @@ class IsolatedRow:
         self._ctx, self._config, isolation = ctx, config, self._isolation
         self._data = ctx.take_data(from_another=False)
         self._child = Child(ctx, isolation, self._mount, self._update, self._row)
-        self._child.described = self.describe
+        self._child.on_schema = self.describe
         self._registrations = Registrations(ctx, isolation, self._child)
         ctx.on("dispose", self._child.close)
         ctx.on("tools/execute", self._before_any_call)
@@ -89,14 +89,14 @@ class IsolatedRow:
             message = f"the config of {now.package} holds a key that it is no longer granted"
             raise DshError(message, "run /reload, or start dsh again")
 
-    async def _mount(self, link: Link) -> None:
+    async def _mount(self, connection: Connection) -> None:
         ctx, isolation = self._ctx, self._child.isolation
         self._check_config(isolation)
         path = self._record_path()  # before the import, so that an edit during it is noticed later
-        enclosure = link.process.enclosure
-        startup = await link.ask(
+        enclosure = connection.process.enclosure
+        startup = await connection.ask(
             "mount",
-            patience(),
+            plugin_timeout(),
             row=self._row,
             target=self._target,
             config=self._config,
@@ -114,11 +114,11 @@ class IsolatedRow:
             path=isolation.path,
             edited=list(map(str, isolation.edited)),
             code=list(map(str, isolation.code)),
-            temp=str(link.process.temp),
+            temp=str(connection.process.temp),
             hidden=list(map(str, enclosure.secret_files if enclosure else ())),
         )
         if path and self.mounts and startup != "trial":
-            self._save(path, startup == "lazy", link.process.backend)
+            self._save(path, startup == "lazy", connection.process.backend)
 
     def _save(self, path: Path, is_lazy: bool, backend: str) -> None:
         """Cache what the row has just registered, or note that it must start with every boot."""

@@ -21,13 +21,13 @@ _OF_DSH = {
 }
 
 
-class Shown:
+class SessionAccess:
     def __init__(self, package: str, row: str) -> None:
         self._names = {spelling for x in (package, row) for spelling in (x, x.replace("-", "_"))}
         self._package = package
         self._sessions: WeakValueDictionary[str, Session] = WeakValueDictionary()
         self._logged = self._readings = 0
-        self.commanded: list[Agent] = []
+        self.commanding_agents: list[Agent] = []
         """The agents whose user is running one of the plugin's slash commands."""
 
     def id_of(self, session: Session | None) -> str | None:
@@ -66,7 +66,7 @@ class Shown:
             raise DshError(f"the data is not JSON: {error}") from None
 
     def _send(self, session: Session, content: list[Any]) -> None:
-        agent = next((each for each in self.commanded if each.session is session), None)
+        agent = next((each for each in self.commanding_agents if each.session is session), None)
         if agent is None:
             raise DshError("an isolated plugin may use agent.send only while its command runs")
         self._spend(content)

@@ -2,6 +2,10 @@
 
 import dataclasses
 import math
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from dsh.core.errors import DshError
@@ -12,9 +16,11 @@ from dsh.core.terminal import warn
 from dsh.core.tools.approval import joined
 from dsh.core.tools.calls import Allow, Ask, Decision, Deny, ToolCall, ToolError
 from dsh.core.tools.definition import ToolDefinition, define_tool, render_plainly
-from dsh.isolated.host.child import Child, patience
-from dsh.isolated.host.schemas import ForeignSchema
+from dsh.core.tools.schema import Schema
+from dsh.isolated.host.child import Child, plugin_timeout
 from dsh.isolated.wire import Message
+
+CPU_SECONDS = 5
 
 
 def remote_tool(child: Child, name: str, details: Message, check_schemas: bool) -> ToolDefinition:
@@ -27,11 +33,11 @@ def remote_tool(child: Child, name: str, details: Message, check_schemas: bool) 
             raise
 
     async def render(args: Any, value: Any) -> Any:
-        blocks = await child.ask("render", patience(), name=name, args=args, value=value)
+        blocks = await child.ask("render", plugin_timeout(), name=name, args=args, value=value)
         return blocks and blocks_from_json(blocks)
 
     async def classify(args: Any) -> bool:
-        return await child.ask("classify", patience(), name=name, args=args) is True
+        return await child.ask("classify", plugin_timeout(), name=name, args=args) is True
 
     schemas = {}
     for field, what in (("parameters", "parameters"), ("output", "output.schema")):
@@ -54,7 +60,9 @@ def remote_tool(child: Child, name: str, details: Message, check_schemas: bool) 
 
 
 async def guard(child: Child, call: ToolCall) -> str | Ask | None:
-    decision = _decision(child, await child.ask("guard", patience(), call.session, **_about(call)))
+    decision = _decision(
+        child, await child.ask("guard", plugin_timeout(), call.session, **_about(call))
+    )
     if isinstance(decision, Deny):
         return decision.reason
     return decision if isinstance(decision, Ask) else None
@@ -66,7 +74,7 @@ async def decide(child: Child, call: ToolCall, next: Next[Decision]) -> Decision
     if not isinstance(rest, Allow | Ask | Deny):
         return rest
     told = [type(rest).__name__.lower(), getattr(rest, "reason", "")]
-    answer = await child.ask("decide", patience(), call.session, rest=told, **_about(call))
+    answer = await child.ask("decide", plugin_timeout(), call.session, rest=told, **_about(call))
     own = _decision(child, answer)
     if isinstance(rest, Ask) and isinstance(own, Ask):
         if own == Ask(rest.reason):
@@ -92,3 +100,35 @@ def _decision(child: Child, answer: object) -> Decision:
         case ["deny", str(reason)]:
             return Deny(reason)
     raise DshError("an isolated policy gave no decision")
+
+
+class ForeignSchema(Schema):
+    """An isolated plugin's schema, with a time limit so that a pattern cannot hang dsh."""
+
+    is_checked_elsewhere = True
+    """It is checked when a process reports it, and not each time that it comes from the cache."""
+
+    def check(self, what: str) -> None:
+        with _bounded():
+            super().check(what)
+
+    def _problems(self, value: Any, word: Callable[[Any], str]) -> str | None:
+        with _bounded():
+            return super()._problems(value, word)
+
+
+@contextmanager
+def _bounded() -> Iterator[None]:
+    def give_up(*_: object) -> None:
+        raise DshError(f"the plugin's schema takes over {CPU_SECONDS} s to apply")
+
+    if threading.current_thread() is not threading.main_thread():  # signals reach no other thread
+        yield
+        return
+    before = signal.signal(signal.SIGVTALRM, give_up)
+    signal.setitimer(signal.ITIMER_VIRTUAL, CPU_SECONDS)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)

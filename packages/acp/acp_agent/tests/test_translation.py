@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from acp import RequestError, schema
-from dsh_acp.editor import calls, listing
+from dsh_acp.editor import calls, sessions
 from dsh_acp.editor.diffs import parse_diff
 from dsh_acp.editor.prompts import prompt_of
 from dsh_acp.editor.servers import servers_of
@@ -135,11 +135,11 @@ def test_every_server_gets_a_name_of_its_own_that_a_tool_can_have():
 
 def test_the_list_has_pages_and_no_subagent_or_other_project():
     one = {"updated": "2026-01-02T03:04:05+0100", "workspace": str(HERE), "parent": None}
-    stored = [one | {"id": str(n), "task": "Mend\nit"} for n in range(listing.PAGE + 3)]
+    stored = [one | {"id": str(n), "task": "Mend\nit"} for n in range(sessions.PAGE + 3)]
     stored[0]["parent"], stored[1]["workspace"] = "2", "/other"
-    first = listing.page_of(stored, HERE, None)
-    last = listing.page_of(stored, HERE, first.next_cursor)
+    first = sessions.page_of(stored, HERE, None)
+    last = sessions.page_of(stored, HERE, first.next_cursor)
     assert [x.session_id for x in first.sessions + last.sessions] == [x["id"] for x in stored[2:]]
     assert (last.next_cursor, last.sessions[0].title) == (None, "Mend")
     with pytest.raises(RequestError):
-        listing.page_of(stored, HERE, "lost")
+        sessions.page_of(stored, HERE, "lost")

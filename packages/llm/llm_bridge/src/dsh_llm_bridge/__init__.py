@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from dsh import Chunk, Context, GenerateOptions, LlmAdapter
 from dsh_llm_bridge.config import ROUTE, Config
-from dsh_llm_bridge.offering import Offering
+from dsh_llm_bridge.registrations import Registrations
 from dsh_llm_bridge.threads import off_loop
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Adapter(LlmAdapter):
 
 async def apply(ctx: Context, config: Config) -> None:
     ctx.llm.register_adapter([ROUTE], Adapter(ctx, config))
-    await Offering(ctx, config).register()
+    await Registrations(ctx, config).register()
     if ctx.trial and getattr(ctx.get("agent-default-model"), "provider", None) == ROUTE:
         # The default model may be built into llm, so check that those import. Plugins are not asked
         # for their models, since some would call a server.

@@ -10,10 +10,10 @@ import pydantic
 
 from dsh import Chunk, Context, Finish, GenerateOptions, LlmFailure, warn
 from dsh_llm_bridge.answer import Answer
-from dsh_llm_bridge.choosing import Choice, choose, key_name, with_key
 from dsh_llm_bridge.config import Config
 from dsh_llm_bridge.failures import Failed, failure_of
 from dsh_llm_bridge.history import Originals, identity, response_to
+from dsh_llm_bridge.lookup import Choice, choose, key_name, with_key
 from dsh_llm_bridge.threads import each_off_loop, off_loop
 
 

@@ -14,7 +14,7 @@ import llm.plugins
 from llm.plugins import pm
 
 from dsh import Context, DshError, hide_secret, proxy_variables, warn
-from dsh_llm_bridge.record import llm_directory
+from dsh_llm_bridge.cache import llm_directory
 
 # The profile says which plugins there are. With this, llm's loader adds only its built-in ones.
 llm.plugins.LLM_LOAD_PLUGINS = ""
@@ -62,7 +62,7 @@ def call_hook(hook: Any, **arguments: object) -> None:
 
 
 @contextmanager
-def harmless(ctx: Context, package: str, what: str) -> Iterator[None]:
+def plugin_errors(ctx: Context, package: str, what: str) -> Iterator[None]:
     """Warn of a plugin's error and go on. In a trial, raise instead, so that the add is refused."""
     try:
         yield

@@ -8,9 +8,9 @@ from typing import Any
 import llm
 
 from dsh import Context, DshError, ImageBlock, ToolCall, ToolError, redact, warn
+from dsh_llm_bridge.cache import Record, ToolInfo
 from dsh_llm_bridge.config import Config
-from dsh_llm_bridge.plugins import Plugin, call_hook, harmless, installed, stored_keys
-from dsh_llm_bridge.record import Offer, Record
+from dsh_llm_bridge.plugins import Plugin, call_hook, installed, plugin_errors, stored_keys
 
 MAX_RESULT_LENGTH = 50_000
 
@@ -28,9 +28,9 @@ class Tools:
         offers, unsure, has_hooks = [], [], False
         for plugin in (x for x in self._plugins.values() if only is None or x.name in only):
             is_sure = False
-            with harmless(self._ctx, plugin.package, "load"):
+            with plugin_errors(self._ctx, plugin.package, "load"):
                 registered = self._register(plugin)
-                offers += [_offer(plugin, x) for x in self._described(plugin, registered)]
+                offers += [_tool_info(plugin, x) for x in self._described(plugin, registered)]
                 has_hooks |= bool(plugin.hooks("register_tools"))
                 is_sure = not plugin.editable and registered.keys().isdisjoint(
                     self._config.toolboxes
@@ -41,14 +41,14 @@ class Tools:
             warn(f"`toolboxes` names {name!r}, but no llm plugin has such a toolbox")
         return Record(offers, unsure, has_hooks)
 
-    def call(self, offer: Offer, args: Mapping[str, Any], call: ToolCall) -> Any:
+    def call(self, info: ToolInfo, args: Mapping[str, Any], call: ToolCall) -> Any:
         """Run a tool. Returns its value, or for an async tool an awaitable for the event loop."""
         stored_keys()
-        function = self._find(offer).implementation
+        function = self._find(info).implementation
         assert function is not None
         arguments = json.loads(json.dumps(args))  # dsh's are frozen
         if "llm_tool_call" in inspect.signature(function).parameters:
-            arguments["llm_tool_call"] = llm.ToolCall(offer.name, dict(arguments), call.id)
+            arguments["llm_tool_call"] = llm.ToolCall(info.name, dict(arguments), call.id)
         if call.cancelled.is_set():  # during the import, which may take seconds
             raise ToolError("the call was stopped before it began")
         result = function(**arguments)
@@ -96,24 +96,24 @@ class Tools:
             self._opened[kind] = list(toolbox.tools())
         return self._opened[kind]
 
-    def _find(self, offer: Offer) -> llm.Tool:
-        for name, each in self._register(self._plugins[offer.plugin]).items():
+    def _find(self, info: ToolInfo) -> llm.Tool:
+        for name, each in self._register(self._plugins[info.plugin]).items():
             tools: Iterable[llm.Tool] = ()
             if isinstance(each, llm.Tool):
                 tools = [each]
-            elif each in self._opened or offer.name in (x.name for x in each.method_tools()):
+            elif each in self._opened or info.name in (x.name for x in each.method_tools()):
                 tools = self._open(name, each)
             for tool in tools:
-                if tool.name == offer.name:
+                if tool.name == info.name:
                     return tool
-        raise ToolError(f"{offer.package} no longer offers the tool {offer.name}")
+        raise ToolError(f"{info.package} no longer offers the tool {info.name}")
 
 
-def _offer(plugin: Plugin, tool: llm.Tool) -> Offer:
+def _tool_info(plugin: Plugin, tool: llm.Tool) -> ToolInfo:
     description = inspect.cleandoc(tool.description or "").strip()
     schema = json.loads(json.dumps({"type": "object", **(tool.input_schema or {})}))
     about = description or f"{tool.name}, of {plugin.package}"
-    return Offer(plugin.name, plugin.package, tool.name, about, schema)
+    return ToolInfo(plugin.name, plugin.package, tool.name, about, schema)
 
 
 async def _awaited(result: Awaitable[Any]) -> Any:

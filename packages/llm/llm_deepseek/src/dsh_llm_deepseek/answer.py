@@ -22,7 +22,7 @@ from dsh import (
     Usage,
 )
 from dsh_llm_deepseek.failures import MAX_MESSAGE_LENGTH, Failed, from_finish_reason, from_stream
-from dsh_llm_deepseek.keeping import MessageFields, keep
+from dsh_llm_deepseek.provider_data import MessageFields, keep
 from dsh_llm_deepseek.request import is_json_object
 
 # Other names for finish reasons, from Together, Hugging Face, Mistral and gateways to Anthropic.

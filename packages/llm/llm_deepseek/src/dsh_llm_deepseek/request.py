@@ -17,7 +17,7 @@ from dsh import (
     ToolResultBlock,
 )
 from dsh_llm_deepseek.config import Config
-from dsh_llm_deepseek.keeping import kept_fields, reasoning_name
+from dsh_llm_deepseek.provider_data import kept_fields, reasoning_name
 from dsh_llm_deepseek.schemas import acceptable
 
 # DeepSeek has three levels of effort, and treats every other as `high`.

@@ -7,9 +7,9 @@ from contextlib import aclosing
 from dsh import Chunk, Finish, GenerateOptions, Usage, warn
 from dsh_llm_deepseek.answer import Answer
 from dsh_llm_deepseek.config import Config
-from dsh_llm_deepseek.cutting import Count, count
 from dsh_llm_deepseek.request import Bodies, Form
 from dsh_llm_deepseek.transport import Transport
+from dsh_llm_deepseek.window import Count, count
 
 # OpenAI's reasoning models refuse the old name. Other servers ignore or refuse the new name.
 _OLD_LIMIT, _NEW_LIMIT = "max_tokens", "max_completion_tokens"

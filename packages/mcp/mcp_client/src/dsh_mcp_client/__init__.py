@@ -20,7 +20,7 @@ async def apply(ctx: Context, config: Config) -> None:
     if not enabled:
         return
     # The SDK is slow to import. A trial still imports it, to check that it can be imported.
-    from dsh_mcp_client.offering import Offering
+    from dsh_mcp_client.registrations import Registrations
     from dsh_mcp_client.server import Server
 
     if ctx.trial:
@@ -38,7 +38,7 @@ async def apply(ctx: Context, config: Config) -> None:
         return True
 
     async def catch_up(agent: Agent, next: Next[None]) -> None:
-        await asyncio.gather(*(offering.catch_up() for offering in offerings))
+        await asyncio.gather(*(each.catch_up() for each in registrations))
         await next()
 
     ctx.effect(_quiet_sdk)
@@ -47,7 +47,7 @@ async def apply(ctx: Context, config: Config) -> None:
     servers.extend(Server(ctx, name, each) for name, each in enabled.items())
     started = await asyncio.gather(*map(has_started, servers))
     # In the config's order, whichever was first to start, so that the prompt is always the same.
-    offerings = [Offering(ctx, server) for server in compress(servers, started)]
+    registrations = [Registrations(ctx, server) for server in compress(servers, started)]
     with suppress(DshError):  # an isolated plugin lacks this event, and keeps its first lists
         ctx.on("agent/pre-step", catch_up)
 

@@ -16,7 +16,7 @@ _WORD = r"""(?:([\w-]+)=)?(?:"([^"]*)"(?!\S)|'([^']*)'(?!\S)|(\S+))"""
 
 
 def commands_of(server: Server) -> Iterator[PromptCommand]:
-    for prompt in server.offer.prompts:
+    for prompt in server.catalog.prompts:
         name = re.sub(r"[^\w-]+", "-", prompt.name).strip("-") or "prompt"
         names = [f"{server.name}:{name}", f"mcp__{server.name}__{name}"]
         about = " ".join([_usage(prompt), *(prompt.description or prompt.title or "").split()])

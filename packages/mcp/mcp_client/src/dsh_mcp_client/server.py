@@ -11,9 +11,9 @@ from mcp.shared.exceptions import SessionNotFoundError
 from mcp.types import CallToolResult
 
 from dsh import Context, DshError, ToolError, warn
+from dsh_mcp_client.catalog import Catalog, catalog_of, tools_of
 from dsh_mcp_client.config import ServerConfig
-from dsh_mcp_client.link import Ended, Link
-from dsh_mcp_client.listing import Offer, offer_of, tools_of
+from dsh_mcp_client.connection import Connection, Ended
 
 MAX_RESTARTS, RESTART_WINDOW_SECONDS = 3, 300
 T = TypeVar("T")
@@ -22,41 +22,41 @@ T = TypeVar("T")
 class Server:
     def __init__(self, ctx: Context, name: str, config: ServerConfig) -> None:
         self._ctx, self.name, self.config = ctx, name, config
-        self.offer = Offer()
-        self._link = Link(ctx, config)
+        self.catalog = Catalog()
+        self._connection = Connection(ctx, config)
         self._is_starting, self._is_stopped = True, False
         self._was_called = False
         self._restarts: deque[float] = deque(maxlen=MAX_RESTARTS)
         self._replacing = asyncio.Lock()
 
     async def start(self) -> None:
-        self.offer = await self._link.started()
+        self.catalog = await self._connection.started()
         self._is_starting = False
 
     async def stop(self) -> None:
         self._is_stopped = True
-        await self._link.stop()
+        await self._connection.stop()
 
     async def request(self, ask: Callable[[Client], Awaitable[T]]) -> T:
         """Send a request, or raise ToolError.
 
         It is resent only if the server says that it never ran.
         """
-        link = await self._live_link()
+        connection = await self._live_connection()
         try:
             try:
-                return await link.request(ask)
+                return await connection.request(ask)
             except SessionNotFoundError:
-                link.end()
-                link = await self._live_link()
-                return await link.request(ask)
+                connection.end()
+                connection = await self._live_connection()
+                return await connection.request(ask)
         except Ended as ended:
             lost = f"the MCP server {self.name!r} went away, and the call's outcome is unknown"
             raise ToolError(f"{lost}: {ended}", "MCP_UNAVAILABLE") from None
-        except ToolError:  # from the second link
+        except ToolError:  # from the second connection
             raise
         except Exception as error:
-            raise ToolError(link.endpoint.explain(error), "MCP_ERROR") from None
+            raise ToolError(connection.endpoint.explain(error), "MCP_ERROR") from None
 
     async def call(self, tool: str, args: Mapping[str, Any]) -> CallToolResult:
         result = await self.request(lambda client: client.call_tool(tool, dict(args)))
@@ -70,43 +70,46 @@ class Server:
         with the handshake. So after a call, the tools are read again unless the server promises to
         notify.
         """
-        link = self._link
-        has_news, may_have = link.has_news, self._was_called and not self.offer.tells_changes
-        link.has_news = self._was_called = False
-        if link.has_ended or not (has_news or may_have):
+        connection = self._connection
+        has_changes, may_have = (
+            connection.has_changes,
+            self._was_called and not self.catalog.tells_changes,
+        )
+        connection.has_changes = self._was_called = False
+        if connection.has_ended or not (has_changes or may_have):
             return
         try:
             async with asyncio.timeout(self.config.start_timeout_seconds):
-                if has_news:
-                    self.offer = await self.request(offer_of)
+                if has_changes:
+                    self.catalog = await self.request(catalog_of)
                 else:
                     tools = await self.request(tools_of)
-                    self.offer = self.offer._replace(tools=tools)
+                    self.catalog = self.catalog._replace(tools=tools)
         except (ToolError, TimeoutError) as error:
             cause = str(error) or "it did not answer"
             warn(f"keeping the old lists of the MCP server {self.name!r}: {cause}")
 
-    async def _live_link(self) -> Link:
+    async def _live_connection(self) -> Connection:
         async with self._replacing:
             try:
-                if self._link.has_ended:
-                    await self._replace_link()
+                if self._connection.has_ended:
+                    await self._reconnect()
                 if self._is_starting:  # also after a call that was interrupted while it waited
                     await self.start()
             except DshError as error:
                 down = f"the MCP server {self.name!r} is down, so the call was not made"
                 raise ToolError(f"{down}: {error}", "MCP_UNAVAILABLE") from None
-            return self._link
+            return self._connection
 
-    async def _replace_link(self) -> None:
-        cause = self._link.explain()
-        await self._link.stop()
+    async def _reconnect(self) -> None:
+        cause = self._connection.explain()
+        await self._connection.stop()
         if self._is_stopped:
             raise DshError(cause)
         if self.config.command:
             self._count_restart(cause)
             warn(f"starting the MCP server {self.name!r} again: {cause}")
-        self._link, self._is_starting = Link(self._ctx, self.config), True
+        self._connection, self._is_starting = Connection(self._ctx, self.config), True
 
     def _count_restart(self, cause: str) -> None:
         now = time.monotonic()

@@ -15,9 +15,9 @@ from acp.connection import StreamDirection, StreamEvent
 
 from dsh import DshError, Relaunch
 from dsh_acp.editor.errors import INVALID, NOT_FOUND, error
-from dsh_acp.editor.listing import page_of, stored_sessions
 from dsh_acp.editor.prompts import prompt_of
 from dsh_acp.editor.servers import servers_of
+from dsh_acp.editor.sessions import page_of, stored_sessions
 from dsh_acp.editor.thread import Thread
 
 Servers = Sequence[Any] | None

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 import os
+import re
 import socket
 import subprocess
 from collections.abc import Awaitable, Callable
@@ -16,13 +17,13 @@ from acp import RequestError
 from dsh import Relaunch
 from dsh_acp import SOCKET_VARIABLE
 from dsh_acp.editor.errors import INTERNAL, error, from_failure
-from dsh_acp.editor.output import Output
 
 _PATCH = Path(__file__).parents[1] / "session.yml"
 _MAX_LINE_BYTES = 1 << 30
 _SECONDS_TO_END = 12  # a little more than dsh gives itself
 
 Listener = Callable[[dict[str, Any]], Awaitable[None]]
+_KEPT_BYTES = 64 * 1024
 
 
 class Process:
@@ -127,3 +128,45 @@ class Process:
             f"this session's dsh process has ended, with status {self._process.returncode}",
             "open the session again from the editor's history; the editor's log may say more",
         )
+
+
+class Output:
+    """Relays a process's output to our stderr, and keeps dsh's warnings and errors from it."""
+
+    def __init__(self) -> None:
+        self._descriptor, self.other_end = os.pipe()
+        os.set_blocking(self._descriptor, False)
+        self._recent, self._is_open = b"", True
+        asyncio.get_running_loop().add_reader(self._descriptor, self._read)
+
+    def take_warnings(self) -> list[str]:
+        """Return the warnings since the last call, each with its hint."""
+        self._read()
+        text, self._recent = self._recent.decode(errors="replace"), b""
+        return re.findall(r"^dsh: warning: (.*(?:\nhint: .*)?)", text, re.MULTILINE)
+
+    def last_error(self) -> str | None:
+        self._read()
+        _, found, said = self._recent.decode(errors="replace").rpartition("dsh: error: ")
+        message, _, rest = said.partition("\nhint: ")
+        hint = rest and "\nhint: " + rest.partition("\n")[0]
+        return message.strip() + hint if found else None
+
+    def close(self) -> None:
+        if self._is_open:
+            self._is_open = False
+            asyncio.get_running_loop().remove_reader(self._descriptor)
+            os.close(self._descriptor)
+
+    def _read(self) -> None:
+        if not self._is_open:
+            return
+        try:
+            data = os.read(self._descriptor, _KEPT_BYTES)
+        except BlockingIOError:
+            return
+        if not data:
+            self.close()
+        self._recent = (self._recent + data)[-_KEPT_BYTES:]
+        with suppress(OSError):  # the editor may be gone
+            os.write(2, data)

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 from acp import Client, RequestError, schema
+from pydantic import ValidationError
 
-from dsh import Event, Relaunch, warn
-from dsh_acp.editor import approvals, calls
+from dsh import Event, Relaunch, printable, warn
+from dsh_acp.editor import calls
 from dsh_acp.editor.errors import INVALID, error, from_failure
 from dsh_acp.editor.process import Process
 from dsh_acp.editor.prompts import Prompt
-from dsh_acp.editor.updates import Update, Updates, aside
+from dsh_acp.editor.updates import Update, Updates, notice
 
 _MODES = {
     "read-only": ("Read only", "Every change asks first"),
@@ -87,7 +88,7 @@ class Thread:
             await self._warn()
             ending = {} if self._cancelled >= number else await self._run(prompt, number)
             if ending.get("shown"):
-                await self._send(aside(ending["shown"]))
+                await self._send(notice(ending["shown"]))
             await self._warn()
             if self._cancelled >= number or ending["kind"] == "cancelled":
                 return schema.PromptResponse(stop_reason="cancelled")
@@ -128,7 +129,7 @@ class Thread:
     async def _warn(self) -> None:
         """Show warnings in the chat. Few users read the log, and a weaker sandbox matters."""
         for warning in self.process.take_warnings():
-            await self._send(aside(f"warning: {warning}"))
+            await self._send(notice(f"warning: {warning}"))
 
     async def _heard(self, message: dict[str, Any]) -> None:
         try:
@@ -170,7 +171,7 @@ class Thread:
             fields |= calls.asked(about, self.workspace)
             shown = schema.ToolCallUpdate(tool_call_id=call, **fields)
             if self.id:  # until then the editor knows of no session to ask in
-                choice = await approvals.ask(self._editor, self.id, shown, about["always"])
+                choice = await _ask_editor(self._editor, self.id, shown, about["always"])
         finally:
             self._questions.pop(number, None)
             self.process.send("answer", number=number, choice=choice)
@@ -182,3 +183,23 @@ class Thread:
         if self.id:
             with suppress(ConnectionError):  # the session is then about to be closed
                 await self._editor.session_update(session_id=self.id, update=update)
+
+
+async def _ask_editor(
+    editor: Client, session: str, call: schema.ToolCallUpdate, always: list[str]
+) -> str:
+    """Ask the editor to approve a call. Returns `once`, `always`, or `no` for any unclear reply."""
+    scope = printable(f"Always in this session: {'; '.join(always)}")
+    options = [
+        schema.PermissionOption(option_id="once", name="Allow once", kind="allow_once"),
+        schema.PermissionOption(option_id="always", name=scope, kind="allow_always"),
+        schema.PermissionOption(option_id="no", name="Deny", kind="reject_once"),
+    ]
+    try:
+        reply = await editor.request_permission(session_id=session, tool_call=call, options=options)
+    except (ConnectionError, RequestError, ValidationError):
+        return "no"
+    match reply.outcome:
+        case schema.AllowedOutcome(option_id="once" | "always" as choice):
+            return choice
+    return "no"

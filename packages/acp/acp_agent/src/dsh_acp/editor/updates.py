@@ -56,7 +56,7 @@ class Updates:
                 yield schema.AgentPlanUpdate(entries=entries)
             case "request/retry" if data["failure"]["code"] != "CONTEXT_OVERFLOW":
                 retry = f"retry {data['attempt']} in {data['delay']:.1f} s"
-                yield aside(f"{retry}: {data['failure']['message']}")
+                yield notice(f"{retry}: {data['failure']['message']}")
             case "compaction/start":
                 self._compacting, title = unique, "compact the conversation"
                 yield schema.ToolCallStart(
@@ -104,7 +104,7 @@ class Updates:
             yield schema.ToolCallStart(tool_call_id=unique, title=result["name"], **fields)
 
 
-def aside(text: str) -> Update:
+def notice(text: str) -> Update:
     """Return a message from dsh itself, fenced to set it apart from the model's text."""
     block = schema.TextContentBlock(text=f"\n\n{calls.fenced(text)}\n\n")
     return schema.AgentMessageChunk(content=block)

@@ -6,8 +6,8 @@ from typing import Any
 
 from dsh import Agent, Commands, Context, DshError, ImageBlock, Session, TextBlock, redact, warn
 from dsh_acp import MODES
-from dsh_acp.session.line import Line
-from dsh_acp.session.reporting import Reporter
+from dsh_acp.session.channel import Channel
+from dsh_acp.session.reporter import Reporter
 
 
 class NotFound(DshError):
@@ -20,8 +20,8 @@ class NotFound(DshError):
 class Conversation:
     _agent: Agent
 
-    def __init__(self, ctx: Context, line: Line) -> None:
-        self._ctx, self._line, self._reporter = ctx, line, Reporter(ctx, line)
+    def __init__(self, ctx: Context, channel: Channel) -> None:
+        self._ctx, self._channel, self._reporter = ctx, channel, Reporter(ctx, channel)
         self._session: Session | None = None
         self._work: set[asyncio.Task[Any]] = set()
         self._turn: asyncio.Task[Any] | None = None
@@ -34,7 +34,7 @@ class Conversation:
         """Handle requests until cancelled, which happens when the socket closes."""
         try:
             while True:
-                self._take(await self._line.receive())
+                self._take(await self._channel.receive())
         finally:
             for task in self._work:
                 _cancel(task)
@@ -63,14 +63,14 @@ class Conversation:
             self._work.discard(task)
             if task.cancelled():
                 if task is self._turn:  # any other was cancelled because the process is ending
-                    self._line.send("result", id=id, value={"kind": "cancelled"})
+                    self._channel.send("result", id=id, value={"kind": "cancelled"})
             elif error := task.exception():
                 hint = error.hint if isinstance(error, DshError) else None
                 code = "NO_SESSION" if isinstance(error, NotFound) else "HARNESS_ERROR"
                 failure = {"code": code, "message": self._ctx.explain(error), "hint": hint}
-                self._line.send("error", id=id, failure=redact(failure))
+                self._channel.send("error", id=id, failure=redact(failure))
             else:
-                self._line.send("result", id=id, value=task.result())
+                self._channel.send("result", id=id, value=task.result())
 
         self._work.add(task := asyncio.ensure_future(work))
         task.add_done_callback(reply)

@@ -10,9 +10,9 @@ import llm.plugins
 from llm.models import ModelWithAliases
 
 from dsh import Context, LlmFailure, hide_secret
+from dsh_llm_bridge.cache import llm_directory
 from dsh_llm_bridge.failures import Failed
-from dsh_llm_bridge.plugins import call_hook, harmless, installed, read_settings, stored_keys
-from dsh_llm_bridge.record import llm_directory
+from dsh_llm_bridge.plugins import call_hook, installed, plugin_errors, read_settings, stored_keys
 
 _NAMES_SHOWN = 8
 
@@ -31,7 +31,7 @@ def choose(ctx: Context, name: str) -> Choice:
     """
     stored_keys()
     for plugin in (plugins := installed(ctx)).values():
-        with harmless(ctx, plugin.package, "load"):
+        with plugin_errors(ctx, plugin.package, "load"):
             plugin.load()
     packages = {plugin.name: plugin.package for plugin in plugins.values()}
     aliases = read_settings(llm_directory() / "aliases.json")
@@ -57,7 +57,7 @@ def _registered(
 
     for hook in reversed(llm.plugins.pm.hook.register_models.get_hookimpls()):  # pluggy's order
         if hook.plugin_name in packages:
-            with harmless(ctx, packages[hook.plugin_name], "list its models"):
+            with plugin_errors(ctx, packages[hook.plugin_name], "list its models"):
                 call_hook(hook, register=register, model_aliases=found)
     choices: dict[str, Choice] = {}
     for each in found:

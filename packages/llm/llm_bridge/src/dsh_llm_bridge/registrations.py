@@ -21,8 +21,8 @@ from dsh import (
     define_tool,
     warn,
 )
+from dsh_llm_bridge.cache import Record, ToolInfo, read_record, stamp_now, write_record
 from dsh_llm_bridge.config import Config
-from dsh_llm_bridge.record import Offer, Record, read_record, stamp_now, write_record
 from dsh_llm_bridge.threads import Worker
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ MAX_NAME_LENGTH = 64
 _REASON = "this tool of an llm plugin runs outside the sandbox, and `allow` does not cover it"
 
 
-class Offering:
+class Registrations:
     def __init__(self, ctx: Context, config: Config) -> None:
         self._ctx, self._config, self._worker = ctx, config, Worker()
         self._asking: set[str] = set()
@@ -46,22 +46,22 @@ class Offering:
         return Tools(self._ctx, self._config)
 
     async def register(self) -> None:
-        offers, config = await self._offers(), self._config
-        for offer in offers:
-            name = _name(offer, self._ctx.tools.owners())
+        offers, config = await self._tool_infos(), self._config
+        for info in offers:
+            name = _name(info, self._ctx.tools.owners())
             try:
-                self._ctx.tools.register(self._define(offer, name))
+                self._ctx.tools.register(self._define(info, name))
             except DshError as error:
-                warn(f"left out the tool {offer.name!r} of {offer.package}: {error}")
+                warn(f"left out the tool {info.name!r} of {info.package}: {error}")
                 continue
-            if not config.allows(offer.name):
+            if not config.allows(info.name):
                 self._asking.add(name)
         allowed = config.allow if isinstance(config.allow, list) else ()
-        for name in sorted({*allowed} - {offer.name for offer in offers}):
+        for name in sorted({*allowed} - {info.name for info in offers}):
             hint = "use llm's own names, without the prefix llm__"
             warn(f"`allow` names {name!r}, but no llm plugin has such a tool", hint)
 
-    async def _offers(self) -> list[Offer]:
+    async def _tool_infos(self) -> list[ToolInfo]:
         """List the tools.
 
         A trial ignores the cache, since it must find out whether the plugins import.
@@ -73,31 +73,31 @@ class Offering:
             write_record(path, record := await self._survey(None), stamp)
             return record.offers
         fresh = (await self._survey(record.unsure)).offers if record.unsure else []
-        return sorted([*record.offers, *fresh], key=lambda offer: offer.plugin)
+        return sorted([*record.offers, *fresh], key=lambda info: info.plugin)
 
     async def _survey(self, only: list[str] | None) -> Record:
         return await asyncio.wrap_future(self._worker.submit(lambda: self._tools.survey(only)))
 
-    def _define(self, offer: Offer, name: str) -> ToolDefinition:
+    def _define(self, info: ToolInfo, name: str) -> ToolDefinition:
         def execute(args: Mapping[str, Any], call: ToolCall) -> Any:
-            return self._worker.submit(lambda: self._tools.call(offer, args, call)).result()
+            return self._worker.submit(lambda: self._tools.call(info, args, call)).result()
 
         return define_tool(
             name=name,
-            description=offer.description,
-            input_schema=offer.schema,
+            description=info.description,
+            input_schema=info.schema,
             execute=execute,
             output=ToolOutput(render=_render),
         )
 
 
-def _name(offer: Offer, taken: Collection[str]) -> str:
+def _name(info: ToolInfo, taken: Collection[str]) -> str:
     """Return a name that models accept. A changed name ends in a hash, so that none collide."""
-    name = f"llm__{offer.name}"
+    name = f"llm__{info.name}"
     plain = re.sub(r"[^A-Za-z0-9_-]", "_", name)
     if plain == name and len(name) <= MAX_NAME_LENGTH and name not in taken:
         return name
-    digest = hashlib.sha256(f"{offer.plugin} {name}".encode()).hexdigest()
+    digest = hashlib.sha256(f"{info.plugin} {name}".encode()).hexdigest()
     return f"{plain[: MAX_NAME_LENGTH - 9]}_{digest[:8]}"
 
 

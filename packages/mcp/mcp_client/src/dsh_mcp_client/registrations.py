@@ -5,21 +5,20 @@ from contextlib import suppress
 from functools import partial
 
 from dsh import Ask, Context, Disposer, DshError, ToolCall, ToolDefinition, warn
-from dsh_mcp_client.listing import Offer
+from dsh_mcp_client.catalog import Catalog
 from dsh_mcp_client.prompts import commands_of
-from dsh_mcp_client.resources import resource_tool
 from dsh_mcp_client.results import cut
 from dsh_mcp_client.server import Server
-from dsh_mcp_client.tools import prefixed, remote_tool
+from dsh_mcp_client.tools import prefixed, remote_tool, resource_tool
 
 MAX_INSTRUCTIONS_LENGTH = 8000
 RESOURCES = "resources"
 
 
-class Offering:
+class Registrations:
     def __init__(self, ctx: Context, server: Server) -> None:
         self._ctx, self._server = ctx, server
-        self._offer = Offer()
+        self._catalog = Catalog()
         self._registered: list[Disposer] = []
         self._warned: set[str] = set()
         self._reader = ""
@@ -42,17 +41,17 @@ class Offering:
         self._register()
 
     def _register(self) -> None:
-        server, offer = self._server, self._server.offer
-        if offer == self._offer:
+        server, catalog = self._server, self._server.catalog
+        if catalog == self._catalog:
             return
-        self._offer = offer
+        self._catalog = catalog
         while self._registered:
             self._registered.pop()()
-        for tool in offer.tools:
+        for tool in catalog.tools:
             self._add(tool.name, partial(remote_tool, server, tool))
         self._reader = ""
-        if offer.has_resources:
-            name, taken = RESOURCES, {tool.name for tool in offer.tools}
+        if catalog.has_resources:
+            name, taken = RESOURCES, {tool.name for tool in catalog.tools}
             while name in taken:
                 name += "_"
             self._reader = prefixed(server.name, name)
@@ -79,14 +78,14 @@ class Offering:
         )
 
     def _instructions(self) -> str:
-        name, text = self._server.name, self._server.offer.instructions.strip()
+        name, text = self._server.name, self._server.catalog.instructions.strip()
         about = f"The MCP server {name!r}, whose tools start with {prefixed(name, '')}, says:"
         return f"{about}\n{cut(text, MAX_INSTRUCTIONS_LENGTH)}" if text else ""
 
     def _check_allowed(self) -> None:
         server = self._server
         allowed = server.config.allow if isinstance(server.config.allow, list) else []
-        for name in sorted(set(allowed) - {RESOURCES, *(x.name for x in server.offer.tools)}):
+        for name in sorted(set(allowed) - {RESOURCES, *(x.name for x in server.catalog.tools)}):
             warn(
                 f"`allow` names {name!r}, but the MCP server {server.name!r} has no such tool",
                 f"use the server's own names, without the prefix {prefixed(server.name, '')}",

@@ -16,7 +16,7 @@ from dsh import secret_variables
 VERSION = 1
 
 
-class Offer(NamedTuple):
+class ToolInfo(NamedTuple):
     """One tool, as it is described to a model."""
 
     plugin: str
@@ -27,7 +27,7 @@ class Offer(NamedTuple):
 
 
 class Record(NamedTuple):
-    offers: list[Offer]
+    offers: list[ToolInfo]
     unsure: list[str]
     """The plugins to import at each boot: they are being edited, have a toolbox that the row
     names, or failed."""
@@ -60,7 +60,7 @@ def read_record(path: Path, now: Stamp) -> Record | None:
     """Return the cached record, or None if it is missing, stale or damaged."""
     try:
         saved = json.loads(path.read_bytes())
-        then, offers = Stamp(*saved["stamp"]), [Offer(*each) for each in saved["offers"]]
+        then, offers = Stamp(*saved["stamp"]), [ToolInfo(*each) for each in saved["offers"]]
         record = Record(offers, list(saved["unsure"]), saved["has_tool_hooks"])
     except (OSError, ValueError, LookupError, TypeError):
         return None

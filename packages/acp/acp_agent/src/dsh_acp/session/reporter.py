@@ -5,7 +5,7 @@ import itertools
 from typing import Any
 
 from dsh import Always, Context, Event, Next, Question, Session, ToolCall, redact
-from dsh_acp.session.line import Line
+from dsh_acp.session.channel import Channel
 
 _ALWAYS = ("tool/call", "tool/result", "todo/write", "compaction/start", "compaction/end")
 _LIVE = (*_ALWAYS, "assistant/chunk", "request/retry", "subagent/start")
@@ -13,8 +13,8 @@ _REPLAYED = (*_ALWAYS, "user/message", "assistant/message")
 
 
 class Reporter:
-    def __init__(self, ctx: Context, line: Line) -> None:
-        self._line, self._numbers = line, itertools.count()
+    def __init__(self, ctx: Context, channel: Channel) -> None:
+        self._channel, self._numbers = channel, itertools.count()
         self._questions: dict[int, asyncio.Future[str]] = {}
         ctx.on("session/event", self._event)
         ctx.on("tools/execute", self._running)
@@ -25,7 +25,7 @@ class Reporter:
     def replay(self, session: Session) -> None:
         for event in session.events():
             if event.type in _REPLAYED:
-                self._line.send("event", session=session.id, event=event)
+                self._channel.send("event", session=session.id, event=event)
 
     def answered(self, number: int, choice: str) -> None:
         if (waiting := self._questions.get(number)) and not waiting.done():
@@ -33,14 +33,14 @@ class Reporter:
 
     def _event(self, session: Session, event: Event) -> None:
         if event.type in _LIVE:
-            self._line.send("event", session=session.id, event=event)
+            self._channel.send("event", session=session.id, event=event)
 
     async def _running(self, call: ToolCall, next: Next[Any]) -> Any:
-        self._line.send("running", **_which(call))
+        self._channel.send("running", **_which(call))
         return await next()
 
     def _output(self, call: ToolCall, text: str) -> None:
-        self._line.send("output", **_which(call), text=text)
+        self._channel.send("output", **_which(call), text=text)
 
     async def _ask(self, call: ToolCall, question: Question) -> bool | Always:
         number = next(self._numbers)
@@ -50,10 +50,10 @@ class Reporter:
         args = call.args if call.session else redact(call.args)
         about = {"name": call.name, "args": args, **asked}
         try:
-            self._line.send("question", number=number, **_which(call), about=about)
+            self._channel.send("question", number=number, **_which(call), about=about)
             choice = await waiting
         except asyncio.CancelledError:
-            self._line.send("withdrawn", number=number)
+            self._channel.send("withdrawn", number=number)
             raise
         finally:
             del self._questions[number]

@@ -14,7 +14,7 @@ MAX_ITEMS = 1000
 SECONDS_FOR_EXTRAS = 5
 
 
-class Offer(NamedTuple):
+class Catalog(NamedTuple):
     tools: Sequence[Tool] = ()
     prompts: Sequence[Prompt] = ()
     has_resources: bool = False
@@ -26,7 +26,7 @@ async def tools_of(client: Client) -> list[Tool]:
     return await _all(client.list_tools, "tools") if client.server_capabilities.tools else []
 
 
-async def offer_of(client: Client) -> Offer:
+async def catalog_of(client: Client) -> Catalog:
     able = client.server_capabilities
     tools = await tools_of(client)
     prompts, resources, templates = await asyncio.gather(
@@ -40,7 +40,7 @@ async def offer_of(client: Client) -> Offer:
         templates and templates.resource_templates
     )
     tells = bool(able.tools and able.tools.list_changed)
-    return Offer(tools, prompts or [], bool(has_resources), client.instructions or "", tells)
+    return Catalog(tools, prompts or [], bool(has_resources), client.instructions or "", tells)
 
 
 async def _extra(capability: object, fetch: Callable[[], Awaitable[Any]]) -> Any:

@@ -10,13 +10,13 @@ from typing import Any
 
 from dsh.isolated.grants import allows
 
-NETWORK = {"socket.connect", "socket.getaddrinfo", "socket.gethostbyname", "socket.sendto"}
-CHANGES = {"os.mkdir", "os.remove", "os.rename", "os.rmdir", "os.truncate"}
-READS = {"open", "os.listdir", "os.scandir", "sqlite3.connect"}
+_NETWORK = {"socket.connect", "socket.getaddrinfo", "socket.gethostbyname", "socket.sendto"}
+_CHANGES = {"os.mkdir", "os.remove", "os.rename", "os.rmdir", "os.truncate"}
+_READS = {"open", "os.listdir", "os.scandir", "sqlite3.connect"}
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 
 
-class Watch:
+class DenialReporter:
     def __init__(
         self,
         grants: Collection[str],
@@ -32,10 +32,10 @@ class Watch:
         `hidden` are the files of secrets that the sandbox hides from the plugin.
         """
         self._grants, self._tell, self._hidden = grants, tell, {*hidden}
-        self._code, self._writable, self._workspace = map(roots, (code, writable, [workspace]))
+        self._code, self._writable, self._workspace = map(_roots, (code, writable, [workspace]))
         self._probing = threading.local()
         self._told: set[str] = set()
-        sys.addaudithook(self._hear)
+        sys.addaudithook(self._audit)
 
     def forget(self) -> None:
         """Forget which denials were reported, so that the next request reports them again."""
@@ -57,12 +57,12 @@ class Watch:
         for path in re.findall(r"""(?<![\w:/.])/[^\s'":,()]+""", text)[:5]:
             self._touched(path, writes=False)
 
-    def _hear(self, event: str, args: tuple[Any, ...]) -> None:
-        if event in NETWORK or (event == "socket.__new__" and args[1] == socket.AF_INET):
+    def _audit(self, event: str, args: tuple[Any, ...]) -> None:
+        if event in _NETWORK or (event == "socket.__new__" and args[1] == socket.AF_INET):
             self.denied("network")
-        is_about_file = (event in READS or event in CHANGES) and not isinstance(args[0], int)
+        is_about_file = (event in _READS or event in _CHANGES) and not isinstance(args[0], int)
         if is_about_file and not getattr(self._probing, "now", False):
-            self._touched(os.path.abspath(os.fsdecode(args[0] or ".")), is_write(event, args))
+            self._touched(os.path.abspath(os.fsdecode(args[0] or ".")), _is_write(event, args))
 
     def _touched(self, path: str, writes: bool) -> None:
         inside = f"{path}/".startswith
@@ -86,9 +86,9 @@ class Watch:
         return True
 
 
-def is_write(event: str, args: tuple[Any, ...]) -> bool:
-    return event in CHANGES or (event == "open" and bool(args[2] & _WRITING))
+def _is_write(event: str, args: tuple[Any, ...]) -> bool:
+    return event in _CHANGES or (event == "open" and bool(args[2] & _WRITING))
 
 
-def roots(directories: Sequence[str]) -> tuple[str, ...]:
+def _roots(directories: Sequence[str]) -> tuple[str, ...]:
     return tuple(os.path.join(each, "") for each in directories)

@@ -10,8 +10,7 @@ from typing import Any
 from dsh.core.context import Context
 from dsh.core.errors import DshError, describe
 from dsh.core.session.log import Session
-from dsh.isolated.host.output import FLOOD_BYTES
-from dsh.isolated.host.process import Process
+from dsh.isolated.host.process import FLOOD_BYTES, Process
 from dsh.isolated.setting import Isolation
 from dsh.isolated.wire import HEADER_BYTES, MAX_BYTES, Message, pack, size_of
 
@@ -21,21 +20,21 @@ MAX_MESSAGES, MAX_TOTAL_BYTES = 600_000, 4 * MAX_BYTES
 _EXIT_SECONDS = 1
 
 
-class Down(DshError):
+class ProcessEnded(DshError):
     """The process has ended, or was ended."""
 
 
-class Raised(Exception):
+class PluginRaised(Exception):
     """The plugin's code raised. The argument is the error's data from the process."""
 
 
-class Link:
+class Connection:
     def __init__(
         self,
         ctx: Context,
         isolation: Isolation,
         session: Session | None,
-        hear: Callable[["Link", Message], None],
+        hear: Callable[["Connection", Message], None],
     ) -> None:
         """Start the process.
 
@@ -116,11 +115,11 @@ class Link:
                     self.stop(f"hangs (no answer in {seconds:g} s)")
                     continue
                 if reply and "error" in reply:
-                    raise Raised(reply["error"])
+                    raise PluginRaised(reply["error"])
                 if reply:
                     yield reply
             await self.ended()
-            raise Down(f"the isolated plugin {self._package} {self._fault}")
+            raise ProcessEnded(f"the isolated plugin {self._package} {self._fault}")
         finally:
             if number in self._pending and self.is_up:
                 await self._cancel(number, queue)

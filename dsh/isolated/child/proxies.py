@@ -10,7 +10,7 @@ from dsh.core.session.format import Event
 from dsh.isolated.child.pipe import Pipe
 
 
-class DoesNotCross(DshError):
+class Unavailable(DshError):
     def __init__(self, member: str) -> None:
         super().__init__(
             f"it uses {member}, which an isolated plugin does not have",
@@ -19,19 +19,19 @@ class DoesNotCross(DshError):
         )
 
 
-class StandIn:
+class Proxy:
     """A partial copy of a dsh object. Using a missing member raises an error that names it."""
 
-    called = ""
+    label = ""
 
     def __getattr__(self, member: str) -> NoReturn:
         if member.startswith("_"):  # `copy` and `inspect` look for these
             raise AttributeError(member)
-        raise DoesNotCross(f"{self.called}.{member}")
+        raise Unavailable(f"{self.label}.{member}")
 
 
-class Session(StandIn):
-    called = "session"
+class Session(Proxy):
+    label = "session"
 
     def __init__(self, pipe: Pipe, id: str) -> None:
         self._pipe, self.id = pipe, id
@@ -51,8 +51,8 @@ class Session(StandIn):
         return event_from(self._pipe.ask("append", session=self.id, type=type, data=freeze(data)))
 
 
-class Agent(StandIn):
-    called = "agent"
+class Agent(Proxy):
+    label = "agent"
 
     def __init__(self, pipe: Pipe, session: Session) -> None:
         self._pipe, self.session = pipe, session

@@ -15,8 +15,8 @@ from mcp.types import Implementation
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from dsh import Context, DshError, __version__, redact, without_passwords
+from dsh_mcp_client.catalog import Catalog, catalog_of
 from dsh_mcp_client.config import ServerConfig
-from dsh_mcp_client.listing import Offer, offer_of
 from dsh_mcp_client.transports import Endpoint
 
 STDERR_BYTES_READ = 2**16
@@ -25,35 +25,35 @@ T = TypeVar("T")
 
 
 class Ended(Exception):
-    """The link ended while a request was under way."""
+    """The connection ended while a request was under way."""
 
 
-class Link:
+class Connection:
     """Runs in a task of its own, since the task that enters an SDK scope must also leave it."""
 
     def __init__(self, ctx: Context, config: ServerConfig) -> None:
         self._config, self.endpoint = config, Endpoint(ctx, config)
-        self.has_news = False
+        self.has_changes = False
         """Whether the server has said that a list has changed."""
         self._client: Client | None = None
         # Servers chatter on stderr. It is kept off the terminal, and quoted when one fails.
         self._stderr = tempfile.TemporaryFile("w+")  # noqa: SIM115  (closed by `stop`)
         self._fault: Exception | None = None
         self._scope = anyio.CancelScope()
-        self._offer: asyncio.Future[Offer] = asyncio.get_running_loop().create_future()
+        self._catalog: asyncio.Future[Catalog] = asyncio.get_running_loop().create_future()
         self._task = asyncio.create_task(self._serve())
 
     @property
     def has_ended(self) -> bool:
-        is_cut_off = self._offer.done() and self.endpoint.has_hung_up
+        is_cut_off = self._catalog.done() and self.endpoint.has_hung_up
         return is_cut_off or self._scope.cancel_called or self._task.done()
 
-    async def started(self) -> Offer:
+    async def started(self) -> Catalog:
         """Wait for the server to start, or stop it and raise DshError."""
         seconds = self._config.start_timeout_seconds
-        await self._until(self._offer, seconds)
-        if self._offer.done():
-            return self._offer.result()
+        await self._until(self._catalog, seconds)
+        if self._catalog.done():
+            return self._catalog.result()
         if not self._task.done():
             self._fault = DshError(
                 f"it gave no list of tools in {seconds:g} s",
@@ -106,7 +106,7 @@ class Link:
                 async with AsyncExitStack() as stack:
                     client = self._client = await self._connect(stack)
                     await self._subscribe(client, stack)
-                    self._offer.set_result(await offer_of(client))
+                    self._catalog.set_result(await catalog_of(client))
                     await anyio.sleep_forever()
         except Exception as error:
             self._fault = error
@@ -139,7 +139,7 @@ class Link:
         )
 
     async def _hear(self, message: object) -> None:
-        self.has_news |= getattr(message, "method", "").endswith("/list_changed")
+        self.has_changes |= getattr(message, "method", "").endswith("/list_changed")
 
     async def _subscribe(self, client: Client, stack: AsyncExitStack) -> None:
         """Subscribe to list changes, which a server with no handshake sends only on request."""

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 
-class Line:
+class Channel:
     def __init__(self, descriptor: int) -> None:
         self._socket = socket.socket(fileno=descriptor)
         self._socket.set_inheritable(False)  # whoever holds it can answer a question
