@@ -1,5 +1,6 @@
 """Small plugins, tools and models for the tests of the core."""
 
+import asyncio
 from types import SimpleNamespace
 
 from dsh import BlockEnd, Finish, LlmAdapter, TextBlock, ToolCallBlock, define_tool
@@ -7,6 +8,13 @@ from dsh import BlockEnd, Finish, LlmAdapter, TextBlock, ToolCallBlock, define_t
 
 def plugin(apply, name="sample", **attributes):
     return SimpleNamespace(__name__=name, apply=apply, **attributes)
+
+
+async def until(condition):
+    """Run the event loop until `condition()` holds."""
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.001)
 
 
 def add_tool(harness, execute=lambda args, call: "ok", name="probe", **options):

@@ -6,6 +6,7 @@ import pytest
 
 from dsh import DshError
 from tests.builtin.sandbox.support import eventually, put
+from tests.core.helpers import until
 from tests.support.processes import running
 
 # The plugin shares its process with its end of the pipe, so it can write what it likes there.
@@ -37,8 +38,10 @@ def test_each_fault_costs_one_call(mount, machine, capsys):
     before = run(TOKEN).value
     assert "up to 32 MiB" in run("value = 'x' * (33 << 20)").error.message
     capsys.readouterr()
-    assert run("os.write(1, b'\\x1b[2Jgarbage\\n'); time.sleep(0.1); value = 1").value == 1
-    assert capsys.readouterr().err == "[Runner] \\x1b[2Jgarbage\n"
+    assert run("os.write(1, b'\\x1b[2Jgarbage\\n'); value = 1").value == 1
+    shown = []
+    machine.harness.run(until(lambda: shown.append(capsys.readouterr().err) or any(shown)))
+    assert shown[-1] == "[Runner] \\x1b[2Jgarbage\n"
     assert run(TOKEN).value == before
 
     hung = machine.call("blocking").error

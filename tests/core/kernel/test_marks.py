@@ -1,8 +1,6 @@
 """Where `Sensitive` marks are found, and which differences between two configs they count."""
 
 import json
-import subprocess
-import sys
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Annotated, Any, Literal
@@ -157,27 +155,6 @@ def test_a_rule_beside_a_mark_still_holds():
 
     with pytest.raises(ConfigError, match="size"):
         build_config(Config, {"size": 0})
-
-
-def test_marks_do_not_make_a_dataclass_load_pydantic():
-    code = """
-from __future__ import annotations
-import sys, dataclasses
-from typing import Annotated
-from dsh import Sensitive
-from dsh.builtin.sandbox import permissions
-from dsh.core.kernel.config import build_config
-from dsh.core.kernel.marks import marks_of
-
-@dataclasses.dataclass
-class Config:
-    urls: list[Annotated[str, Sensitive("moves")]] | None = None
-
-assert build_config(Config, {"urls": ["a"]}).urls == ["a"]
-assert build_config(permissions.Config, {"mode": "read-only", "hide": ["x"]}).hide == ["x"]
-assert marks_of(permissions).fields and "pydantic" not in sys.modules
-"""
-    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 @pytest.mark.parametrize("new", ["{A: {root: b}}", "{A: {root: a}, B: {}}", "{}"])

@@ -9,7 +9,7 @@ import pytest
 from dsh import DshError, EventSpec, define_tool
 from dsh.core.context import new_kernel
 from dsh.core.kernel.state import Entry, Surroundings
-from tests.core.helpers import plugin
+from tests.core.helpers import plugin, until
 
 ORDERS = list(itertools.permutations(range(3)))
 
@@ -125,9 +125,10 @@ def test_each_row_has_a_private_directory_that_is_the_same_next_time(tmp_path):
 
 
 def test_a_task_ends_with_its_plugin_or_earlier_and_its_failure_is_reported(harness, capsys):
-    ended, contexts = [], []
+    begun, ended, contexts = [], [], []
 
     async def work(name):
+        begun.append(name)
         try:
             await asyncio.sleep(300)
         finally:
@@ -141,9 +142,9 @@ def test_a_task_ends_with_its_plugin_or_earlier_and_its_failure_is_reported(harn
     stop, _ = ctx.spawn(work("early")), ctx.spawn(fail())
     thread = threading.Thread(target=lambda: ctx.spawn(work("from a thread")))
     thread.start(), thread.join()
-    harness.run(asyncio.sleep(0.01))
+    harness.run(until(lambda: len(begun) == 2))
     stop()
-    harness.run(asyncio.sleep(0.01))
+    harness.run(until(lambda: ended))
     assert ended == ["early"]
     harness.unmount(handle)
     assert ended == ["early", "from a thread"]

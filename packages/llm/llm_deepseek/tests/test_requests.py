@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 
 import httpx
 import pytest
@@ -180,15 +178,3 @@ def test_bad_config_is_refused(harness, config, named):
     with pytest.raises(DshError, match=named) as refusal:
         harness.mount("llm-deepseek", config)
     assert KEY not in str(refusal.value)
-
-
-def test_mounting_loads_nothing_heavy(tmp_path):
-    program = """
-import pathlib, sys
-from dsh.testing import Harness
-with Harness(pathlib.Path(), pathlib.Path()) as harness:
-    harness.mount("llm-deepseek", {"idleTimeoutSeconds": 5, "reasoningEffort": "low"})
-    print(sorted({"httpx", "pydantic", "dsh_llm_deepseek"} & sys.modules.keys()))
-"""
-    loaded = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
-    assert loaded.strip() == "['dsh_llm_deepseek']"

@@ -8,6 +8,7 @@ import sys
 import pytest
 from dsh_mcp_client.prompts import arguments_in
 from dsh_mcp_client.results import read_content
+from dsh_mcp_client.transports import Endpoint
 from mcp.types import TextContent
 
 from dsh import DshError, ImageBlock
@@ -31,18 +32,19 @@ def about(harness, server="t"):
     return json.loads(harness.call(f"mcp__{server}__about").value)
 
 
-def test_a_process_is_started_again_three_times_and_no_call_is_repeated(harness, tmp_path, capsys):
-    async def reaped(pid):
-        while True:
-            await asyncio.sleep(0.05)
-            try:
-                os.kill(pid, 0)
-            except ProcessLookupError:
-                return await asyncio.sleep(0.05)
+def test_a_process_is_started_again_three_times_and_no_call_is_repeated(
+    harness, tmp_path, capsys, monkeypatch
+):
+    relay, hung_up = Endpoint._relay, asyncio.Event()
 
+    async def relay_and_tell(*args):
+        await relay(*args)
+        hung_up.set()
+
+    monkeypatch.setattr(Endpoint, "_relay", relay_and_tell)
     mount(harness, t=odd())
     os.kill(pid := about(harness)["pid"], signal.SIGKILL)
-    harness.run(reaped(pid))
+    harness.run(asyncio.wait_for(hung_up.wait(), 60))
     assert about(harness)["pid"] != pid  # it died between two calls, so none is lost
     assert "starting the MCP server 't' again" in capsys.readouterr().err
 

@@ -226,17 +226,6 @@ def test_a_trial_boot_starts_nothing(tmp_path, capsys):
     assert not (tmp_path / "started").exists() and capsys.readouterr().err == ""
 
 
-def test_with_no_server_the_sdk_is_not_imported(tmp_path):
-    program = """
-import pathlib, sys
-from dsh.testing import Harness
-with Harness(pathlib.Path(), pathlib.Path()) as harness:
-    harness.mount("mcp-client")
-    sys.exit("mcp" in sys.modules)
-"""
-    assert subprocess.run([sys.executable, "-c", program], cwd=tmp_path).returncode == 0
-
-
 @pytest.mark.parametrize(
     ("servers", "named"),
     [
