@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from uv import find_uv_bin
 
-from dsh.plugin_manager.install.wheels import write_wheel
+from dsh.plugin_manager.resolve.wheels import write_wheel
 
 # Each case is the requirements of one plugin, with the module that proves each.
 CASES: list[dict[str, str]] = [

@@ -6,7 +6,7 @@ import secrets
 import tarfile
 from pathlib import Path
 
-from dsh.plugin_manager.install.wheels import write_wheel
+from dsh.plugin_manager.resolve.wheels import write_wheel
 
 # It leaves evidence that it was mounted: a file after a trial boot, and a line after a real one.
 _PLUGIN = """\

@@ -7,7 +7,7 @@ from typing import Any
 from bench.measure import Sample, disk_kib, environment, require
 from bench.packages import bundle_wheel, is_installed, new_name, tool_wheel, trial_mark
 from bench.sides.base import PLUGINS, TASK, Side, check_results
-from dsh.profiles.generation.paths import Generation
+from dsh.profiles.generation import Generation
 
 
 class Dsh(Side):

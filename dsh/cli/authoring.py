@@ -8,13 +8,13 @@ from typing import Any
 import click
 
 from dsh.cli import common
-from dsh.cli.changing import format_option, index_options
+from dsh.cli.changes import format_option, index_options
 from dsh.cli.common import Command
 from dsh.core.terminal import show
-from dsh.plugin_manager.authoring.check import check_package
-from dsh.plugin_manager.authoring.refresh import refresh as refresh_project
-from dsh.plugin_manager.authoring.scaffold import scaffold
-from dsh.profiles.host.record import load_host
+from dsh.plugin_manager.commands.authoring.check import check_package
+from dsh.plugin_manager.commands.authoring.refresh import refresh as refresh_project
+from dsh.plugin_manager.commands.authoring.scaffold import scaffold
+from dsh.profiles.host import load_host
 
 
 @click.command(cls=Command)

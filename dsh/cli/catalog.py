@@ -6,7 +6,7 @@ from dsh.cli import common
 from dsh.cli.common import Command
 from dsh.core.errors import DshError
 from dsh.core.terminal import local_time, report_error, show, warn
-from dsh.plugin_manager.formats.catalogs import fetching, stored
+from dsh.plugin_manager.fetch.catalogs import fetching, stored
 
 _OMISSIONS_SHOWN = 10
 

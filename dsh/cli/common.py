@@ -24,7 +24,7 @@ from dsh.profiles.home import (
 )
 
 if TYPE_CHECKING:
-    from dsh.plugin_manager.authoring.check import Check
+    from dsh.plugin_manager.commands.authoring.check import Check
     from dsh.plugin_manager.commands.doctor import Report
 # What other tools call our commands.
 SYNONYMS = {"install": "add", "uninstall": "remove", "upgrade": "update", "rm": "remove"}
@@ -62,10 +62,10 @@ def complete_profiles(ctx: click.Context, param: click.Parameter, typed: str) ->
 
 
 def complete_plugins(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
-    from dsh.profiles.generation.manifest import read_manifest
-    from dsh.profiles.generation.paths import Generation
-    from dsh.profiles.generation.pointer import read_pointer
-    from dsh.profiles.metadata.converted import short_name
+    from dsh.profiles.generation import Generation
+    from dsh.profiles.manifest import read_manifest
+    from dsh.profiles.packages import short_name
+    from dsh.profiles.pointer import read_pointer
 
     try:
         chosen = profile(ctx=ctx)

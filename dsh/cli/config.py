@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import click
 
 from dsh.cli import common
-from dsh.cli.changing import report, yes_option
+from dsh.cli.changes import completing_the_command, report, yes_option
 from dsh.cli.common import Command
-from dsh.cli.setting import completing_the_command
-from dsh.plugin_manager.change.apply import changing
-from dsh.plugin_manager.change.edits import parse_edits
-from dsh.plugin_manager.commands.config import RowConfig, edit_config, show_config
-from dsh.plugin_manager.consent.row_values import on_one_line
+from dsh.plugin_manager.change import apply, begin
+from dsh.plugin_manager.commands.config import RowConfig, show_config
+from dsh.plugin_manager.config_diff import on_one_line
+from dsh.plugin_manager.request import Edit, Request, parse_edits
+from dsh.profiles.patches.values import dotted
 
 dry_run_option = click.option("--dry-run", is_flag=True, help="Try it and say what would change.")
 
@@ -42,11 +42,8 @@ def set_(row: str, values: tuple[str, ...], dry_run: bool, yes: bool) -> None:
     """
     profile = common.profile()
     edits = parse_edits(profile.home, sets=values, row=row)
-    with (
-        completing_the_command(row),
-        changing(profile, dry_run=dry_run, yes=yes, edits=edits) as change,
-    ):
-        report(edit_config(change, "set"), dry_run)
+    with completing_the_command(row):
+        _edit("set", row, edits, dry_run, yes)
 
 
 @click.command(cls=Command)
@@ -58,8 +55,14 @@ def unset(row: str, keys: tuple[str, ...], dry_run: bool, yes: bool) -> None:
     """Take back values that were set, so that the layers beneath apply."""
     profile = common.profile()
     edits = parse_edits(profile.home, unsets=keys, row=row)
-    with changing(profile, dry_run=dry_run, yes=yes, edits=edits) as change:
-        report(edit_config(change, "unset"), dry_run)
+    _edit("unset", row, edits, dry_run, yes)
+
+
+def _edit(verb: str, row: str, edits: list[Edit], dry_run: bool, yes: bool) -> None:
+    names = [row, *(dotted(each.key) for each in edits)]
+    request = Request(f"config {verb}", names, edits=edits, dry_run=dry_run, yes=yes)
+    with begin(common.profile()) as store:
+        report(apply(store, request), dry_run)
 
 
 def _lines(row: RowConfig) -> Iterator[str]:

@@ -55,8 +55,8 @@ def _run() -> int:
 
 def _raised_by(error: Exception) -> str:
     """For an error that nothing expected, outside any plugin."""
-    from dsh.profiles.boot.origin import origin_of
-    from dsh.profiles.host.scan import scan_host
+    from dsh.profiles.boot.failure import origin_of
+    from dsh.profiles.host_scan import scan_host
 
     origin = origin_of(error)
     # click's frames lie beneath every command, and are not to blame for it.

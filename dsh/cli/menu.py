@@ -15,21 +15,17 @@ COMMANDS: list[click.Command] = [
         "plugin",
         help="Add, remove, inspect and write plugins.",
         commands=[
-            Tried("add", "plugin_changes:add", "Install packages into the profile, all or none."),
-            Tried(
-                "remove", "plugin_changes:remove", "Uninstall packages, and what only they needed."
-            ),
+            Tried("add", "changes:add", "Install packages into the profile, all or none."),
+            Tried("remove", "changes:remove", "Uninstall packages, and what only they needed."),
             Tried(
                 "update",
-                "plugin_changes:update",
+                "changes:update",
                 "Take the newest from each package's source; all, if none is named.",
             ),
-            Tried("enable", "plugin_changes:enable", "Turn bundles on."),
-            Tried(
-                "disable", "plugin_changes:disable", "Turn bundles off, and keep them installed."
-            ),
-            Tried("allow", "plugin_changes:allow_", "Grant an isolated plugin more."),
-            Tried("revoke", "plugin_changes:revoke", "Take grants away from an isolated plugin."),
+            Tried("enable", "changes:enable", "Turn bundles on."),
+            Tried("disable", "changes:disable", "Turn bundles off, and keep them installed."),
+            Tried("allow", "changes:allow_", "Grant an isolated plugin more."),
+            Tried("revoke", "changes:revoke", "Take grants away from an isolated plugin."),
             Lazy(
                 "list", "plugin_queries:list_", "List the packages that were added to the profile."
             ),

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from dsh.core.errors import DshError
-from dsh.plugin_manager.change.opening import open_profile
-from dsh.profiles.generation.snapshot import Snapshot
+from dsh.plugin_manager.store.live import open_profile
+from dsh.profiles.generation import Snapshot
 from dsh.profiles.home import Profile
-from dsh.profiles.metadata.package import OWN_COMMANDS
+from dsh.profiles.packages import OWN_COMMANDS
 
 
 class Offer(NamedTuple):

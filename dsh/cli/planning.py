@@ -7,7 +7,7 @@ import click
 from dsh.cli import common
 from dsh.cli.common import Usage
 from dsh.core.terminal import warn
-from dsh.plugin_manager.change.opening import open_profile
+from dsh.plugin_manager.store.live import open_profile
 from dsh.profiles.boot.faults import layer_fault
 from dsh.profiles.boot.plan import Plan, boot_error, make_plan
 from dsh.profiles.home import SAFE_PROFILE
@@ -35,10 +35,10 @@ def plan_run(
         click.echo("dsh: safe mode: only what ships with dsh, and any --patch; read-only", err=True)
     if specs:
         # Only here does a run need the installer, which is much to import.
-        from dsh.cli.isolating import offering_isolation, placement_of
+        from dsh.cli.changes import placement_of, with_isolating_command
         from dsh.plugin_manager.commands.one_run import open_with
 
-        with offering_isolation("--with"):
+        with with_isolating_command("--with"):
             snapshot = open_with(profile, specs, yes, placement_of(isolated, allow))
     elif allow or isolated is not None:
         hint = "for a plugin of the profile, use `dsh plugin allow` or `dsh plugin add --isolated`"

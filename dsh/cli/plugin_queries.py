@@ -4,8 +4,8 @@ import click
 
 from dsh.cli import common
 from dsh.cli.common import Command, complete_plugins
-from dsh.plugin_manager.change.opening import open_profile
 from dsh.plugin_manager.commands.queries import details, reasons, summary
+from dsh.plugin_manager.store.live import open_profile
 
 name_argument = click.argument("name", shell_complete=complete_plugins)
 

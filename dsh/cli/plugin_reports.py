@@ -10,13 +10,13 @@ import click
 from dsh.cli import common
 from dsh.cli.common import Command
 from dsh.core.terminal import report_error, show
-from dsh.plugin_manager.change.opening import open_profile
-from dsh.plugin_manager.install.uv import progress
-from dsh.plugin_manager.reports import audit as auditing
-from dsh.plugin_manager.reports import outdated as comparing
-from dsh.plugin_manager.reports.disclosure import Claims
-from dsh.plugin_manager.reports.osv import SERVICE_URL
-from dsh.profiles.metadata.converted import short_name
+from dsh.plugin_manager.commands.reports import audit as auditing
+from dsh.plugin_manager.commands.reports import outdated as comparing
+from dsh.plugin_manager.commands.reports.disclosure import Claims
+from dsh.plugin_manager.commands.reports.osv import SERVICE_URL
+from dsh.plugin_manager.resolve.uv import progress
+from dsh.plugin_manager.store.live import open_profile
+from dsh.profiles.packages import short_name
 
 
 @click.command(cls=Command)

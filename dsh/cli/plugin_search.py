@@ -5,8 +5,8 @@ import click
 from dsh.cli import common
 from dsh.cli.common import Command
 from dsh.core.terminal import printable, show, warn
-from dsh.plugin_manager.formats.catalogs import stored
-from dsh.plugin_manager.formats.catalogs.search import search as find
+from dsh.plugin_manager.fetch.catalogs import stored
+from dsh.plugin_manager.fetch.catalogs.search import search as find
 
 
 @click.command(cls=Command)

@@ -6,19 +6,19 @@ from typing import Any
 import click
 
 from dsh.cli import common
-from dsh.cli.changing import index_options, report, yes_option
+from dsh.cli.changes import index_options, report, yes_option
 from dsh.cli.common import Command, Usage
 from dsh.core.errors import DshError
-from dsh.plugin_manager.change.apply import begin
-from dsh.plugin_manager.change.opening import open_profile
+from dsh.plugin_manager.change import begin
 from dsh.plugin_manager.commands.profiles import (
     collect,
     create_profile,
     delete_profile,
     history_of,
     profile_summaries,
+    roll_back,
 )
-from dsh.plugin_manager.commands.rollback import roll_back
+from dsh.plugin_manager.store.live import open_profile
 
 name_argument = click.argument("name", required=False, shell_complete=common.complete_profiles)
 
@@ -70,8 +70,8 @@ def history(as_json: bool) -> None:
 @yes_option
 def rollback(to: int | None, yes: bool) -> None:
     """Undo the last change, or switch to generation N."""
-    with begin(common.profile()) as (transaction, process):
-        report(roll_back(transaction, to, process, yes))
+    with begin(common.profile()) as transaction:
+        report(roll_back(transaction, to, yes))
 
 
 @click.command(cls=Command)
@@ -88,7 +88,7 @@ def gc(keep: int) -> None:
 @index_options
 def rebuild(**options: Any) -> None:
     """Install the live generation's environment again, from its lock."""
-    with begin(common.profile(), **options) as (transaction, _):
+    with begin(common.profile(), **options) as transaction:
         transaction.open(transaction.pointer.live, rebuild=True)
         transaction.publish()
     click.echo("Rebuilt the environment", err=True)

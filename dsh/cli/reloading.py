@@ -11,7 +11,7 @@ from typing import Any
 
 from dsh.cli.option_words import as_words
 from dsh.core.errors import DshError
-from dsh.plugin_manager.trial.run import Extent, run_trial
+from dsh.plugin_manager.trial.runner import TrialOptions, run_trial
 from dsh.profiles.boot.plan import Plan, boot_error
 
 _RELOADED = "DSH_RELOADED"
@@ -54,7 +54,7 @@ class Restart:
 
 
 def require_boot(plan: Plan) -> None:
-    trial = run_trial(plan, Extent())
+    trial = run_trial(plan, TrialOptions())
     for fault in trial.faults:
         raise boot_error(plan.snapshot, fault)
     route, _ = plan.model() or (None, None)

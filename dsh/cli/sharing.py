@@ -6,14 +6,14 @@ from typing import Any
 import click
 
 from dsh.cli import common
-from dsh.cli.changing import index_options, report, yes_option
+from dsh.cli.changes import index_options, report, yes_option
 from dsh.cli.common import Command, Usage
 from dsh.core.terminal import show, warn
-from dsh.plugin_manager.change.apply import begin
-from dsh.plugin_manager.sharing.copying import copy_profile
-from dsh.plugin_manager.sharing.drift import drift_of
-from dsh.plugin_manager.sharing.export import export_profile
-from dsh.plugin_manager.sharing.importing import import_profile
+from dsh.plugin_manager.change import begin
+from dsh.plugin_manager.commands.sharing.copying import copy_profile
+from dsh.plugin_manager.commands.sharing.drift import drift_of
+from dsh.plugin_manager.commands.sharing.export import export_profile
+from dsh.plugin_manager.commands.sharing.importing import import_profile
 
 
 @click.command(cls=Command)
@@ -39,8 +39,8 @@ def import_(directory: str, check: bool, as_json: bool, yes: bool, **options: An
         return _check(directory, as_json)
     if as_json:
         raise Usage("--json goes with --check", "add --check, or leave --json out")
-    with begin(common.profile(), create=True, **options) as (transaction, process):
-        report(import_profile(transaction, Path(directory).absolute(), process, yes))
+    with begin(common.profile(), create=True, **options) as transaction:
+        report(import_profile(transaction, Path(directory).absolute(), yes))
     return 0
 
 

@@ -8,7 +8,7 @@ from typing import Literal, NoReturn
 
 from dsh.core.context import new_kernel
 from dsh.core.kernel.state import Entry, Surroundings
-from dsh.profiles.host.record import load_host
+from dsh.profiles.host import load_host
 
 
 def rewind(

@@ -8,7 +8,9 @@ from typing import NamedTuple
 from dsh.core.errors import DshError, did_you_mean
 
 DEFAULT_PROFILE = "headless"
+
 SAFE_PROFILE = ".safe"  # what --safe boots: no user can name it, so nobody can change it
+
 NAME_RULE = "letters, digits, '.', '_' and '-', beginning with a letter or digit, at most 64"
 
 
@@ -119,9 +121,18 @@ class Profile(NamedTuple):
         implied = self.name in (os.environ.get("DSH_PROFILE") or DEFAULT_PROFILE, SAFE_PROFILE)
         return f"dsh {words}" if implied else f"dsh --profile {self.name} {words}"
 
+    def refused(self, *causes: str) -> str:
+        """The message with which a change is refused."""
+        listed = "\n  and ".join(causes[:4])
+        return f"refused, and the profile {self.name!r} is unchanged: {listed}"
+
     def missing(self) -> DshError:
         nearest = did_you_mean(self.name, profile_names(self.home))
         return DshError(
             f"there is no profile {self.name!r} in {self.home}{nearest}",
             f"make it with `dsh profile create {self.name}`, or see `dsh profile list`",
         )
+
+
+def settings_file(home: Path) -> Path:
+    return home / "settings.yaml"

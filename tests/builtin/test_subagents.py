@@ -18,7 +18,7 @@ from dsh import (
     define_tool,
 )
 from dsh.builtin.subagents.kinds import narrowed, unmatched
-from dsh.plugin_manager.formats.servers import qualified
+from dsh.plugin_manager.fetch.formats.servers import qualified
 from tests.builtin.sandbox.support import put
 
 

@@ -1,7 +1,7 @@
 """Packages add commands to `dsh`."""
 
 from dsh.cli.root import root
-from dsh.profiles.metadata.package import OWN_COMMANDS
+from dsh.profiles.packages import OWN_COMMANDS
 from tests.support.packages import wheel
 from tests.support.profiles import refused, tools
 

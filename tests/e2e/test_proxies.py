@@ -6,7 +6,7 @@ import socket
 import httpx
 import pytest
 
-from dsh.plugin_manager.install.web import web_client
+from dsh.plugin_manager.fetch.web import web_client
 from packages.llm.llm_deepseek.tests.model_server import KEY, ModelServer, says
 from packages.mcp.mcp_client.tests.odd_server import Http
 from tests.support.index import Index

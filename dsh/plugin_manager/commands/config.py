@@ -10,20 +10,18 @@ from dsh.core.keys import KeyStore
 from dsh.core.redaction import REDACTOR
 from dsh.core.terminal import warn
 from dsh.isolated.host.row import GROUNDWORK
-from dsh.plugin_manager.change.apply import Change, apply
-from dsh.plugin_manager.change.configuring import known_rows, no_such_row
-from dsh.plugin_manager.change.opening import open_profile
-from dsh.plugin_manager.change.summary import Outcome
-from dsh.plugin_manager.consent.row_values import HIDDEN, without_secrets
-from dsh.plugin_manager.trial.run import Extent, run_trial
+from dsh.plugin_manager.config_diff import HIDDEN, without_secrets
+from dsh.plugin_manager.set_values import known_rows, no_such_row
+from dsh.plugin_manager.store.live import open_profile
+from dsh.plugin_manager.trial.runner import TrialOptions, run_trial
 from dsh.plugin_manager.trial.schema import Schema
 from dsh.profiles.boot.plan import make_plan
-from dsh.profiles.generation.manifest import Setting
 from dsh.profiles.home import Profile
+from dsh.profiles.manifest import Setting
 from dsh.profiles.patches.compose import Row
 from dsh.profiles.patches.layers import Overlays
-from dsh.profiles.patches.nested import UNSET, Key, dotted, is_within, plain, value_at
 from dsh.profiles.patches.set_values import SET_LAYER
+from dsh.profiles.patches.values import UNSET, Key, dotted, is_within, plain, value_at
 from dsh.profiles.patches.yaml_reader import Env
 
 
@@ -47,12 +45,6 @@ class RowConfig(NamedTuple):
     """None if the plugin was not imported."""
 
 
-def edit_config(change: Change, verb: str) -> Outcome:
-    manifest, keys = change.live.manifest, (dotted(each.key) for each in change.edits)
-    label = " ".join(["config", verb, change.edits[0].row or "", *keys])
-    return apply(change, manifest._replace(change=label), change.live.inventory.pins)
-
-
 def show_config(profile: Profile, name: str | None, patches: Sequence[str]) -> list[RowConfig]:
     """Plugins are imported, in a trial's process, and none is mounted."""
     live, overlays = open_profile(profile), Overlays([Path(each) for each in patches])
@@ -62,7 +54,7 @@ def show_config(profile: Profile, name: str | None, patches: Sequence[str]) -> l
     rows = [row for row in known.rows.values() if name in (None, row.id)]
     plan = make_plan(live, overlays)
     steps = {row.id: plan.steps[row.id] for row in rows if row.id in plan.steps}
-    scope = Extent(libraries=False, describe=list(steps), mount=False)
+    scope = TrialOptions(libraries=False, describe=list(steps), mount=False)
     if any(step.isolation for step in steps.values()):
         steps |= {row: plan.steps[row] for row in GROUNDWORK if row in plan.steps}
     trial = run_trial(plan._replace(steps=steps), scope)

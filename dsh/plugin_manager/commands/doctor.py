@@ -2,19 +2,109 @@
 
 from __future__ import annotations
 
+import base64
+import hashlib
 import platform
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from dsh.core.errors import DshError
 from dsh.core.kernel.config_keys import folded
-from dsh.plugin_manager.change.opening import open_profile
-from dsh.plugin_manager.commands.integrity import Finding, examine_files
-from dsh.plugin_manager.trial.run import Extent, run_trial
+from dsh.plugin_manager.resolve.requirements import graph_of
+from dsh.plugin_manager.resolve.wheels import artifacts, is_kept, kept_file, read_lock, sha256
+from dsh.plugin_manager.store.live import open_profile
+from dsh.plugin_manager.store.shared_files import misplaced, recorded_files
+from dsh.plugin_manager.trial.runner import TrialOptions, run_trial
 from dsh.profiles.boot.plan import Plan, boot_error, make_plan
 from dsh.profiles.boot.verbose import show_traceback
-from dsh.profiles.generation.pointer import read_pointer
+from dsh.profiles.generation import Snapshot, leads_to_host
 from dsh.profiles.home import Profile
+from dsh.profiles.host import fallback_directory
+from dsh.profiles.packages import metadata_directories
+from dsh.profiles.pointer import read_pointer
+
+
+class Finding(NamedTuple):
+    problem: str
+    fix: str
+
+
+def examine_files(live: Snapshot) -> list[Finding]:
+    checks = (_links, _environment, _packages)
+    return list(dict.fromkeys(x for part in live.parts() for check in checks for x in check(part)))
+
+
+def _links(live: Snapshot) -> Iterator[Finding]:
+    """Wrong links were healed on opening, as at any start. What is left is beyond healing."""
+    fallback = fallback_directory(live.profile.home, live.host)
+    for name, target in live.host.links.items():
+        if not (fallback / name).exists():
+            yield Finding(f"the host's {target} is missing", "reinstall dsh")
+    if not leads_to_host(live.environment, live.profile.home, live.host):
+        yield Finding("the environment does not lead to the host's packages", _rebuild(live))
+
+
+def _environment(live: Snapshot) -> Iterator[Finding]:
+    site, pins = live.environment.site_packages, live.inventory.pins
+    graph = graph_of(live.manifest.requirements.values(), live.host, live.inventory.packages)
+    for name, pin in read_lock(live.generation.lock_file).items():
+        follows_host = name in live.host.packages or name in live.host.first_party
+        version = pin.get("version")
+        # The lock may be from a Python whose markers ask for another version, or for this package.
+        demands = [edge.requirement.specifier for edge in graph.edges if edge.name == name]
+        applies = demands and all(not version or x.contains(version, True) for x in demands)
+        if applies and not follows_host and pins.get(name, {}).get("version") != version:
+            yield Finding(f"{name} is not at the version that the lock has", _rebuild(live))
+    present = metadata_directories(site)
+    for name in sorted(present.keys() - pins.keys()):
+        yield Finding(f"{name} is installed, but is not in the lock", _rebuild(live))
+    for name, package in live.inventory.packages.items():
+        if name not in present or present[name].stem.rpartition("-")[2] != package.version:
+            yield Finding(
+                f"{name}=={package.version} is in the lock, but not installed", _rebuild(live)
+            )
+        elif changed := next(_changed_files(present[name], package.shared), None):
+            yield Finding(f"{changed} of {name} is missing or was changed", _rebuild(live))
+    for path in misplaced(live.environment):
+        yield Finding(f"{path}, which packages share, is missing or was changed", _rebuild(live))
+
+
+def _changed_files(info: Path, shared: Collection[str]) -> Iterator[str]:
+    for name, digest in recorded_files(info) if (info / "RECORD").exists() else [("RECORD", "?")]:
+        algorithm, _, expected = digest.partition("=")
+        path = info.parent / name
+        # setuptools ships one of uv's lock files, which a clone may have left behind.
+        if not digest or name in shared or path.name == ".lock":
+            continue
+        if not path.is_file():
+            yield name
+        # A script's first line was changed after uv had recorded it.
+        elif not name.startswith("../") and algorithm in hashlib.algorithms_guaranteed:
+            with open(path, "rb") as file:
+                actual = hashlib.file_digest(file, algorithm)
+            spellings = (base64.urlsafe_b64encode(actual.digest()).decode(), actual.hexdigest())
+            if expected.rstrip("=") not in (each.rstrip("=") for each in spellings):
+                yield name
+
+
+def _packages(live: Snapshot) -> Iterator[Finding]:
+    command = live.profile.command
+    for name in live.manifest.requirements:
+        if why := live.inventory.unfit.get(name):
+            fix = f"{command(f'plugin update {name}')}, or {command(f'plugin remove {name}')}"
+            yield Finding(f"{name} does not fit this dsh: {why}", fix)
+    for name, pin in live.inventory.pins.items():
+        for table in artifacts(pin):
+            if is_kept(table):
+                file = kept_file(live.profile, table)
+                if not file.is_file() or sha256(file) != table["hashes"]["sha256"]:
+                    problem = f"the kept copy of {name} is missing or damaged"
+                    yield Finding(problem, command(f"plugin update {name}"))
+
+
+def _rebuild(live: Snapshot) -> str:
+    return live.profile.command("profile rebuild")
 
 
 class Report(NamedTuple):
@@ -33,7 +123,7 @@ def examine(profile: Profile) -> Report:
         back = f"go back to an earlier generation: {profile.command('profile rollback')}"
         return Report([], [Finding(str(error), back)])
     plan = make_plan(live)
-    trial = run_trial(plan, Extent(sandbox=True))
+    trial = run_trial(plan, TrialOptions(sandbox=True))
     for problem in (*(boot_error(live, fault) for fault in trial.faults), *trial.warnings):
         show_traceback(problem)
         findings.append(Finding(problem.message, problem.hint or "correct or disable the row"))

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from dsh.core.errors import DshError, did_you_mean
 from dsh.core.terminal import warn
-from dsh.plugin_manager.change.opening import open_profile
-from dsh.plugin_manager.trial.run import Extent, run_trial
+from dsh.plugin_manager.store.live import open_profile
+from dsh.plugin_manager.trial.runner import TrialOptions, run_trial
 from dsh.profiles.boot.plan import boot_error, make_plan
 from dsh.profiles.home import Profile
 from dsh.profiles.patches.layers import Overlays
@@ -32,7 +32,7 @@ def choose_model(
         fix = plan.rows[MODEL_ROW].setter("config").layer.fix or "change the model there"
         warn(f"the choice is saved, but {step.layer} overrides it", fix)
     elif choice:
-        routes = run_trial(plan, Extent(libraries=False)).facts.get("route", {})
+        routes = run_trial(plan, TrialOptions(libraries=False)).facts.get("route", {})
         if choice[0] not in routes:
             nearest = did_you_mean(choice[0], routes)
             warn(f"no adapter in this profile serves the route {choice[0]!r}{nearest}")

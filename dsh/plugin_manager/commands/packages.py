@@ -1,133 +1,144 @@
-"""The changes that `dsh plugin` makes: each says which packages are wanted."""
+"""`dsh plugin update`, `remove`, `enable`, `disable`, `allow` and `revoke`, each as a request.
+
+`add` needs no code here: its specs and options are a request already.
+"""
 
 from __future__ import annotations
 
 import shlex
 from collections.abc import Sequence
-from functools import partial
 
-from dsh.core.errors import DshError
-from dsh.plugin_manager.change.apply import Change, apply, resolve_and_apply
-from dsh.plugin_manager.change.summary import Outcome
-from dsh.plugin_manager.commands.placing import AS_IT_IS, FitsIsolated, Placement, isolate, place
+from dsh.core.errors import DshError, did_you_mean
+from dsh.plugin_manager.change import apply
 from dsh.plugin_manager.commands.queries import known
-from dsh.plugin_manager.commands.wanting import want
-from dsh.plugin_manager.install import indexes
-from dsh.plugin_manager.resolve.listings import spec_of
-from dsh.plugin_manager.resolve.provenance import Provenance
-from dsh.plugin_manager.resolve.requirements import graph_of
-from dsh.plugin_manager.resolve.specs import Spec
-from dsh.plugin_manager.resolve.wanted import Wanted
-from dsh.profiles.generation.manifest import AddedPackage
-from dsh.profiles.generation.snapshot import Snapshot
-from dsh.profiles.metadata.converted import full_name
-from dsh.profiles.metadata.package import normalized
+from dsh.plugin_manager.fetch.placement import FitsIsolated
+from dsh.plugin_manager.fetch.specs import spec_of
+from dsh.plugin_manager.request import Placement, Request, Spec, Wanted
+from dsh.plugin_manager.resolve.indexes import Provenance, without_reminders
+from dsh.plugin_manager.store.transaction import Transaction
+from dsh.plugin_manager.summary import Outcome
+from dsh.profiles.generation import Snapshot
+from dsh.profiles.manifest import AddedPackage, Indexes
+from dsh.profiles.packages import full_name, normalized, short_name
 from dsh.profiles.patches.layers import layers_of
 
 
-def add(
-    change: Change,
-    specs: Sequence[Spec],
-    *,
-    disabled: bool = False,
-    placement: Placement = AS_IT_IS,
-) -> Outcome:
-    wanted = want(change, specs, disabled=disabled, placement=placement)
-    label = f"add {' '.join([*wanted.named, *wanted.built])}"
-    outcome, warnings = place(change, wanted, placement, partial(resolve_and_apply, label=label))
-    return outcome._replace(warnings=[*warnings, *outcome.warnings])
-
-
-def update(change: Change, names: Sequence[str]) -> Outcome:
-    live = change.live
-    chosen = [known(live, name, indirect=True) for name in names]
-    isolated, warnings = dict(live.manifest.isolated), list[DshError]()
-    for name in live.isolated:
-        part = live.part(name)
-        own = [each for each in chosen if each == name or _is_dependency(live, part, each)]
+def update(store: Transaction, request: Request) -> Outcome:
+    """Update the packages that the request names or, if it names none, all."""
+    live, specs, updates, warnings = store.live, list[Spec](), {}, list[DshError]()
+    names = [known(live, name, indirect=True) for name in request.names or ()]
+    for part in live.parts():
+        # A plugin's name means the plugin, not another environment's dependency of that name.
+        dependencies = part.inventory.pins.keys() - live.manifest.added.keys()
+        own = [x for x in names if x in part.manifest.requirements or x in dependencies]
         if own or not names:
-            wanted, lost = _updated(change._replace(live=part), own, not names)
-            isolated[name], more = isolate(change, part, wanted, own)
-            warnings += [*lost, *more]
-    own = [x for x in chosen if x in live.manifest.requirements or x in live.inventory.pins]
-    wanted, lost = _updated(change, own, not names)
-    wanted = wanted._replace(requirements={**wanted.requirements, **isolated})
-    finish = partial(resolve_and_apply, label=" ".join(["update", *chosen]), asked=own)
+            more, wanted, lost = _update_of(part, own, store.uv.given)
+            specs, updates[part.generation.isolated] = [*specs, *more], wanted
+            warnings += lost
     try:
-        outcome, _ = place(change, wanted, AS_IT_IS, finish)
+        outcome = apply(store, request._replace(names=names, specs=specs, updates=updates))
     except FitsIsolated as conflict:
-        specs = (word for each in conflict.packages for word in each.spec)
-        words = ["plugin", "add", *conflict.options, *specs]
-        conflict.offer(live.profile.command(shlex.join(words)))
+        words = (word for each in conflict.packages for word in each.spec)
+        conflict.offer(
+            live.profile.command(shlex.join(["plugin", "add", *conflict.options, *words]))
+        )
         raise
-    return outcome._replace(warnings=[*warnings, *lost, *outcome.warnings])
+    return outcome.with_more(warnings=warnings)
 
 
-def _is_dependency(live: Snapshot, part: Snapshot, name: str) -> bool:
-    return name in part.inventory.pins and name not in live.manifest.added
-
-
-def _updated(change: Change, chosen: list[str], everything: bool) -> tuple[Wanted, list[DshError]]:
-    """What an update wants of one environment, and why some packages must stay as they are."""
-    live, requirements = change.live, change.live.manifest.requirements
-    direct = [each for name, each in requirements.items() if name in chosen or everything]
-    indirect = live.inventory.pins.keys() - requirements.keys()
-    indirect = indirect if everything else indirect & {*chosen}
-    provenance = Provenance(live)
-    if everything:
-        given = provenance.for_all(change.uv.given)
+def _update_of(
+    part: Snapshot, names: list[str], given: Indexes
+) -> tuple[list[Spec], Wanted, list[DshError]]:
+    """What to fetch and resolve again in one environment, and why some packages cannot be."""
+    requirements, provenance = part.manifest.requirements, Provenance(part)
+    direct = [each for name, each in requirements.items() if name in names or not names]
+    indirect = (part.inventory.pins.keys() - requirements.keys()) & {
+        *(names or part.inventory.pins)
+    }
+    if names:
+        given = without_reminders(given, [each.indexes for each in direct])
     else:
-        given = indexes.without_reminders(change.uv.given, [each.indexes for each in direct])
-    moved = provenance.moved_by(given, chosen or [each.name for each in direct])
+        given = provenance.for_all(given)
+    moved = provenance.moved_by(given, names or [each.name for each in direct])
     concerned = [*(each.name for each in direct), *sorted(indirect)]
-    lost = {n: e for n in concerned if n not in moved and (e := provenance.lost_source(n))}
+    lost = {n: error for n in concerned if n not in moved and (error := provenance.lost_source(n))}
     specs = []
     for each in (each for each in direct if each.name not in lost):
         try:
-            specs.append(spec_of(each, live.profile.home, live.host))
+            specs.append(spec_of(each, part.profile.home, part.host)._replace(given=given))
         except DshError as error:
             lost[each.name] = error
-    if lost and not everything:
+    if lost and names:
         raise next(iter(lost.values()))
-    wanted = want(change, specs, given=given)
-    return wanted._replace(upgrade={*wanted.named, *indirect}, moved=moved), [*lost.values()]
+    upgrade = {*(spec.name for spec in specs if spec.kind == "index"), *indirect}
+    return specs, Wanted(upgrade=upgrade, moved=moved, asked=names), [*lost.values()]
 
 
-def remove(change: Change, names: Sequence[str]) -> Outcome:
-    live = change.live
-    chosen = [known(live, name) for name in names if not _just_removed(live, name)]
-    remaining = {name: each for name, each in live.manifest.added.items() if name not in chosen}
-    manifest = live.manifest.with_packages(remaining, f"remove {' '.join(chosen)}")
-    graph = graph_of(manifest.requirements.values(), live.host, live.inventory.packages)
-    needed = {edge.name for edge in graph.edges}
-    pins = {name: pin for name, pin in live.inventory.pins.items() if name in needed}
-    outcome = apply(change, manifest, pins)
-    included = _included(live, remaining)
-    stays = [
+def remove(store: Transaction, given: Sequence[str], yes: bool) -> Outcome:
+    live = store.live
+    names = [known(live, name) for name in given if not _just_removed(live, name)]
+    outcome = apply(store, Request("remove", names, removed=names, yes=yes))
+    included = _included(live, {n: x for n, x in live.manifest.added.items() if n not in names})
+    gone = {each.name for each in outcome.packages if each.new is None}
+    return outcome.with_more(
         f"~ {name} stays as a dependency, {included.get(name, 'with no rows')}"
-        for name in chosen
-        if name in pins
-    ]
-    return outcome._replace(lines=[*outcome.lines, *stays])
+        for name in names
+        if name in live.inventory.pins and short_name(name, live.inventory.pins) not in gone
+    )
 
 
-def set_enabled(change: Change, names: Sequence[str], enabled: bool) -> Outcome:
-    live = change.live
-    added = dict(live.manifest.added)
-    chosen = [known(live, name) for name in names]
-    for name in chosen:
+def set_enabled(store: Transaction, given: Sequence[str], enabled: bool, yes: bool) -> Outcome:
+    live = store.live
+    names = [known(live, name) for name in given]
+    for name in () if enabled else names:
         package = live.holder(name).package(name)
-        if not enabled and package and not (live.has_bundle(name) or package.for_llm):
+        if package and not (live.has_bundle(name) or package.for_llm):
             raise DshError(
                 f"{name} declares no dsh.bundle, so it has no layer to disable",
                 f"set `disabled: true` on the row that mounts it, in {live.profile.patch_file}",
             )
-        added[name] = added[name]._replace(enabled=enabled)
-    label = f"{'enable' if enabled else 'disable'} {' '.join(chosen)}"
-    outcome = apply(change, live.manifest.with_packages(added, label), live.inventory.pins)
-    included = {} if enabled else _included(live, added)
-    stays = [f"~ {name} stays in use, {included[name]}" for name in chosen if name in included]
-    return outcome._replace(lines=[*outcome.lines, *stays])
+    altered = {name: live.manifest.added[name]._replace(enabled=enabled) for name in names}
+    verb = "enable" if enabled else "disable"
+    outcome = apply(store, Request(verb, names, altered=[*altered.values()], yes=yes))
+    included = {} if enabled else _included(live, {**live.manifest.added, **altered})
+    return outcome.with_more(f"~ {x} stays in use, {included[x]}" for x in names if x in included)
+
+
+def allow(store: Transaction, name: str, grants: Sequence[str], yes: bool) -> Outcome:
+    added = _isolated(store.live, name)
+    altered = added._replace(grants=tuple(dict.fromkeys([*added.grants, *grants])))
+    typed = Placement(True, grants)
+    return apply(store, Request("allow", [added.name], placement=typed, altered=[altered], yes=yes))
+
+
+def revoke(store: Transaction, name: str, grants: Sequence[str], yes: bool) -> Outcome:
+    added = _isolated(store.live, name)
+    for grant in (each for each in grants if each not in added.grants):
+        raise DshError(
+            f"{added.name} has no grant {grant!r}{did_you_mean(grant, added.grants)}",
+            f"its grants: {', '.join(added.grants) or 'none'}",
+        )
+    altered = added._replace(grants=tuple(each for each in added.grants if each not in grants))
+    outcome = apply(store, Request("revoke", [added.name], altered=[altered], yes=yes))
+    if "all" not in altered.grants:
+        return outcome
+    command = store.profile.command(f"plugin revoke {added.name} all")
+    return outcome.with_more(warnings=[DshError(f"{added.name} still runs unconfined", command)])
+
+
+def _isolated(live: Snapshot, given: str) -> AddedPackage:
+    added = live.manifest.added[known(live, given)]
+    if added.format:
+        message = f"{short_name(added.name)} has no Python code to isolate, so it has no grants"
+        raise DshError(
+            message, "its scripts run as the model's commands, and its servers unconfined"
+        )
+    if not added.isolated:
+        command = live.profile.command(shlex.join(["plugin", "add", "--isolated", *added.spec]))
+        raise DshError(
+            f"{added.name} is not isolated, so it has no grants", f"isolate it: {command}"
+        )
+    return added
 
 
 def _included(live: Snapshot, added: dict[str, AddedPackage]) -> dict[str | None, str]:

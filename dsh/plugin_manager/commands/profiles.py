@@ -1,24 +1,24 @@
-"""Whole profiles: list, create, delete, read the history of, and collect."""
+"""`dsh profile`: list, create, delete, history, rollback and gc."""
 
 from typing import Any
 
 from dsh.core.errors import DshError
 from dsh.core.storage import locked
-from dsh.core.terminal import local_time
-from dsh.plugin_manager.change.dead_hosts import collect_hosts
-from dsh.plugin_manager.change.gc import remembered, sweep
-from dsh.plugin_manager.change.opening import open_host, open_profile
-from dsh.plugin_manager.change.transaction import transaction
-from dsh.plugin_manager.install.trees import delete
-from dsh.profiles.generation.leases import in_use
-from dsh.profiles.generation.manifest import read_manifest
-from dsh.profiles.generation.paths import Generation
-from dsh.profiles.generation.pointer import (
-    generation_numbers,
-    read_pointer,
-)
+from dsh.core.terminal import local_time, warn
+from dsh.plugin_manager.consent import require_consent
+from dsh.plugin_manager.store.gc import collect_hosts, remembered, sweep
+from dsh.plugin_manager.store.live import open_profile
+from dsh.plugin_manager.store.transaction import Transaction, transaction
+from dsh.plugin_manager.store.trees import delete
+from dsh.plugin_manager.store.user_files import Merge, following, live_record, merge, recorded
+from dsh.plugin_manager.summary import NOTHING, Outcome, outcome_of
+from dsh.plugin_manager.trial.verdict import verify
+from dsh.profiles.generation import Generation, Snapshot
 from dsh.profiles.home import Profile, profile_names
-from dsh.profiles.metadata.converted import short_name
+from dsh.profiles.host import open_host
+from dsh.profiles.manifest import read_manifest
+from dsh.profiles.packages import short_name
+from dsh.profiles.pointer import generation_numbers, in_use, read_pointer
 
 
 def profile_summaries(current: Profile) -> list[dict[str, Any]]:
@@ -76,7 +76,7 @@ def delete_profile(profile: Profile) -> None:
 def collect(profile: Profile, keep: int) -> list[int]:
     host = open_host(profile)
     with transaction(profile, host) as change:
-        change.live()
+        change.open(change.pointer.live)
         change.publish()
         pruned = sweep(profile, keep)
         delete(profile.trash)
@@ -91,3 +91,46 @@ def collect(profile: Profile, keep: int) -> list[int]:
                     if environment.root.name not in living:
                         delete(environment.root)
     return pruned
+
+
+def roll_back(transaction: Transaction, to: int | None, yes: bool) -> Outcome:
+    """By default, to the generation that the live one was made from."""
+    profile, pointer = transaction.profile, transaction.pointer
+    numbers = generation_numbers(profile, pointer)
+    live: Snapshot | None
+    try:
+        live = transaction.live
+    except (DshError, FileNotFoundError):
+        live = None  # a damaged generation is the best of reasons to leave it
+    if to is None:
+        newest = live.manifest.parent if live else pointer.live - 1
+        to = max((number for number in numbers if number <= newest), default=None)
+    if to is None or to not in numbers:
+        which = "earlier generation" if to is None else f"generation {to}"
+        hint = f"see those that it has: {profile.command('profile history')}"
+        raise DshError(f"the profile {profile.name!r} has no {which}", hint)
+    if to == pointer.live:
+        return NOTHING
+    earlier, source = transaction.open(to), live_record(profile) or 0
+    target = earlier.manifest.imported
+    merged = _merged(profile, source, target)
+    if merged is None:
+        message = f"{profile.patch_file} and its plugin files stay as they are"
+        warn(f"{message}, since they are not as the import left them", "go over its rows yourself")
+        merged, target = Merge({}, [], []), source
+    with following(profile, source, target, merged) as patch:
+        verdict = verify(live, earlier._replace(patch=patch), is_staged=False)
+        require_consent(profile, verdict.loosenings, yes)
+        departed, remembered = verdict.after.snapshot.departed, verdict.remembered
+        transaction.switch(pointer._replace(live=to, departed=departed, remembered=remembered))
+    return outcome_of(verdict, to)._replace(surprises=()).with_more(merged.lines())
+
+
+def _merged(profile: Profile, source: int, target: int) -> Merge | None:
+    """None if the files cannot all go back. Half of them might not go with the other half."""
+    if source == target:
+        return Merge({}, [], [])
+    if (theirs := recorded(profile, target)) is None:
+        return None
+    merged = merge(profile, recorded(profile, source) or {}, theirs)
+    return None if merged.conflicts else merged

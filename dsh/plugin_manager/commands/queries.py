@@ -3,10 +3,9 @@
 from typing import Any
 
 from dsh.core.errors import DshError, did_you_mean
-from dsh.profiles.generation.manifest import AddedPackage
-from dsh.profiles.generation.snapshot import Snapshot
-from dsh.profiles.metadata.converted import full_name, short_name
-from dsh.profiles.metadata.package import HOST_NAME, normalized
+from dsh.profiles.generation import Snapshot
+from dsh.profiles.manifest import AddedPackage
+from dsh.profiles.packages import HOST_NAME, full_name, normalized, short_name
 
 
 def known(live: Snapshot, given: str, *, indirect: bool = False) -> str:
@@ -81,7 +80,7 @@ def details(live: Snapshot, given: str) -> dict[str, Any]:
 
 
 def _conversion(live: Snapshot, added: AddedPackage) -> dict[str, Any]:
-    from dsh.plugin_manager.formats.account import account_of
+    from dsh.plugin_manager.fetch.formats.account import account_of
 
     about: dict[str, Any] = {"format": added.format, "package": added.name}
     if account := account_of(live, added.name):
@@ -92,9 +91,8 @@ def _conversion(live: Snapshot, added: AddedPackage) -> dict[str, Any]:
 
 def _source(live: Snapshot, name: str) -> dict[str, Any]:
     """The very place, where a listing only says "index", and what a dependency is there for."""
-    from dsh.plugin_manager.install.indexes import public
-    from dsh.plugin_manager.install.lockfile import artifacts
-    from dsh.plugin_manager.resolve.provenance import Provenance
+    from dsh.plugin_manager.resolve.indexes import Provenance, public
+    from dsh.plugin_manager.resolve.wheels import artifacts
 
     provenance, requirement = Provenance(live), live.manifest.requirements.get(name)
     file = next(artifacts(live.inventory.pins.get(name, {})), {})
@@ -111,7 +109,7 @@ def _source(live: Snapshot, name: str) -> dict[str, Any]:
 
 def reasons(live: Snapshot, given: str) -> dict[str, Any]:
     """The shortest chain from each direct requirement, and from dsh, that leads to a package."""
-    from dsh.profiles.metadata.graph import walk
+    from dsh.profiles.metadata import walk
 
     name = full_name(normalized(given), live.manifest.added)
     live = _where(live, name)

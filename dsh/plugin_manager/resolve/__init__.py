@@ -1,1 +1,1 @@
-"""From what the user typed to pins."""
+"""From requirements to pins: uv, indexes, and the explanation of a conflict."""

@@ -1,23 +1,30 @@
 """Say why uv found no solution, in the terms of a profile and its host."""
 
+from __future__ import annotations
+
 import platform
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 
 from dsh.core.errors import DshError
-from dsh.plugin_manager.install.uv import UvError, indent
-from dsh.plugin_manager.resolve.cutoff import cutoff_hint
+from dsh.plugin_manager.resolve.indexes import recorded_origin
 from dsh.plugin_manager.resolve.solver import PROJECT
-from dsh.plugin_manager.resolve.specs import UNRELATED, unrelated
-from dsh.profiles.host.host import Host
+from dsh.plugin_manager.resolve.uv import Uv, UvError, indent
+from dsh.profiles.generation import Pins
+from dsh.profiles.host import Host
+from dsh.profiles.packages import PREFIX, Package
 
 _UNREACHABLE = r"not found in the|Failed to fetch|could not be queried|no versions of|were needed"
+
 _INDEX_HINT = (
     "check the name and the index. dsh follows uv's index settings, not pip's: for a mirror or a "
     "private index pass --default-index URL or --index URL, or set UV_DEFAULT_INDEX. Passwords are "
     "never stored, so give the URL with its password again. A package that the profile has stays "
     "with its source until one of those options names another"
 )
+
+# Names on the public index that look like ours and are not.
+UNRELATED = {"dsh": "dsh-harness", "llm-deepseek": "dsh-llm-deepseek"}
 
 
 class Conflict(DshError):
@@ -35,6 +42,21 @@ def host_pin_hint(demands: Collection[str] = ()) -> str:
 
 def is_unreachable(error: UvError) -> bool:
     return re.search(_UNREACHABLE, error.output) is not None
+
+
+def not_found(error: UvError) -> set[str]:
+    """The packages that no index could give."""
+    patterns = (r"([\w-]+) (?:was|were) not found", r"/([\w-]+)/[`)]", r"no versions of ([\w-]+)")
+    names = {name for pattern in patterns for name in re.findall(pattern, error.output)}
+    return names if is_unreachable(error) else set()
+
+
+def needs_older_python(releases: Sequence[Package]) -> DshError:
+    """Name the first of each package's releases whose Requires-Python rules out this Python."""
+    first = {each.name: each for each in reversed(releases)}.values()
+    needs = sorted(f"{x.name} {x.version} requires Python {x.requires_python}" for x in first)
+    message = f"{', '.join(needs)}, but {platform.python_version()} is the host's"
+    return DshError(message, "use a version that fits, or install dsh on another Python")
 
 
 def plain(error: UvError) -> str:
@@ -82,3 +104,51 @@ def explain(error: UvError, host: Host) -> DshError:
         hint = "check that the file is a whole, valid package"
     lines = "\n".join([text, *notes])
     return kind(f"cannot resolve the requirements:\n{indent(lines)}", hint)
+
+
+def filtered(error: UvError) -> set[str]:
+    """The packages whose only fitting releases are past the cutoff, or have no date."""
+    return set(re.findall(r"`([\w-]+)` was filtered by `exclude-newer", error.output))
+
+
+def cutoff_hint(error: UvError) -> str:
+    """Empty unless the cutoff is why uv found no solution."""
+    if not (names := sorted(filtered(error))):
+        return ""
+    if "is missing an upload date" not in error.output:
+        return "wait, give a later --exclude-newer, or lift it with --exclude-newer false"
+    exempt = ", ".join(f"{name} = false" for name in names)
+    return (
+        "an index that gives no upload times has nothing that passes --exclude-newer. Lift it with "
+        f"--exclude-newer false, or exempt that index's packages in your uv.toml: "
+        f"exclude-newer-package = {{ {exempt} }}"
+    )
+
+
+def undated(chosen: Pins, uv: Uv) -> Iterator[DshError]:
+    """uv lets links with no date through, which whoever asked for a cutoff would not expect."""
+    names = [n for n, pin in chosen.items() if (origin := recorded_origin(pin)) and origin.flat]
+    if names and uv.given.exclude_newer and uv.cutoff:
+        yield DshError(
+            f"--exclude-newer does not cover what comes from --find-links: {', '.join(names)}",
+            "only an index tells when a file was uploaded",
+        )
+
+
+def unrelated(name: str, required_by: str | None = None) -> DshError:
+    subject = f"{required_by} requires {name!r}, which" if required_by else repr(name)
+    verb = "its author should require" if required_by else "you may want"
+    return DshError(f"{subject} is an unrelated project's name", f"{verb} {UNRELATED[name]}")
+
+
+def reserved(name: str) -> DshError:
+    return DshError(
+        f"{name} cannot be a Python package: {PREFIX}* are plugins that dsh has converted",
+        "add such a plugin by its directory, its repository or its catalog",
+    )
+
+
+class NeedsBuild(DshError):
+    def __init__(self, message: str) -> None:
+        hint = "a build runs with all your rights; add a wheel, or add it with --allow build"
+        super().__init__(message, hint)

@@ -13,15 +13,14 @@ from contextlib import suppress
 from packaging.version import Version
 
 from dsh.core.errors import DshError
-from dsh.plugin_manager.install.lockfile import Pins
-from dsh.plugin_manager.install.uv import UvError, indent
+from dsh.plugin_manager.request import Wanted
 from dsh.plugin_manager.resolve.conflicts import host_pin_hint, plain
-from dsh.plugin_manager.resolve.origins import recorded_origin
-from dsh.plugin_manager.resolve.provenance import Provenance
+from dsh.plugin_manager.resolve.indexes import Provenance, recorded_origin
+from dsh.plugin_manager.resolve.per_index import Round
 from dsh.plugin_manager.resolve.solver import Problem, solve
-from dsh.plugin_manager.resolve.wanted import Round, Wanted
-from dsh.profiles.generation.snapshot import Snapshot
-from dsh.profiles.metadata.graph import parse
+from dsh.plugin_manager.resolve.uv import UvError, indent
+from dsh.profiles.generation import Pins, Snapshot
+from dsh.profiles.metadata import parse
 
 # uv's words for a requirement: "a==1 depends on b[x]{marker}>=2,<3", or on "one of:" some ranges.
 _NAMED = r"([\w.-]+)(?:\[[\w,-]*\])?(?:\{.*?\})?((?>(?:,? ?[<>=!~]=?[\w.*+!]*[\w*])*))"

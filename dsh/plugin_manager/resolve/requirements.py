@@ -9,10 +9,10 @@ from typing import NamedTuple
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from dsh.core.errors import DshError
-from dsh.profiles.generation.manifest import AddedPackage
-from dsh.profiles.host.host import Host
-from dsh.profiles.metadata.graph import Edge, walk
-from dsh.profiles.metadata.package import HOST_NAME, OWN_COMMANDS, Package
+from dsh.profiles.host import Host
+from dsh.profiles.manifest import AddedPackage
+from dsh.profiles.metadata import Edge, walk
+from dsh.profiles.packages import HOST_NAME, OWN_COMMANDS, Package
 
 # What gets into wheels by mistake, or is only there to be read.
 _STRAY_PACKAGES = ("test", "tests", "doc", "docs", "example", "examples", "benchmark", "benchmarks")

@@ -5,31 +5,44 @@ import faulthandler
 import json
 import os
 import pickle
+import re
 import shutil
 import signal
 import sys
 import threading
 import traceback
+from collections.abc import AsyncIterator, Collection, Iterator
+from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TextIO
 
+from dsh.core.agent.agents import Agents
 from dsh.core.agent.commands import Commands
-from dsh.core.context import new_kernel
+from dsh.core.agent.loop import Agent
+from dsh.core.context import Context, new_kernel
 from dsh.core.errors import DshError, describe
 from dsh.core.kernel.config import schema_of
 from dsh.core.kernel.events import PLUGIN_ERRORS
 from dsh.core.kernel.importing import load_target, never_cache
 from dsh.core.kernel.marks import marks_of, row_mark
 from dsh.core.kernel.state import Surroundings
+from dsh.core.llm.chunks import BlockEnd, BlockStart, Chunk, Finish, TextDelta
+from dsh.core.llm.contract import chunk_problem
+from dsh.core.llm.messages import Message, TextBlock
+from dsh.core.llm.routes import GenerateOptions
 from dsh.core.redaction import redact
+from dsh.core.session.log import Session
 from dsh.isolated.host.row import GROUNDWORK, IsolatedRow
-from dsh.plugin_manager.trial.orders import Orders
-from dsh.plugin_manager.trial.overlay import cover
-from dsh.plugin_manager.trial.request import load_host_libraries, rehearse_request
-from dsh.plugin_manager.trial.watch import Watch
-from dsh.profiles.boot import isolation, loading
+from dsh.plugin_manager.trial.filesystem import cover
+from dsh.plugin_manager.trial.process import TrialRequest
+from dsh.profiles.boot import interpreter, mount
 from dsh.profiles.boot.failure import Failure
-from dsh.profiles.host.host import Host
+from dsh.profiles.host import Host
+
+_NETWORK = {"socket.connect", "socket.getaddrinfo", "socket.gethostbyname", "socket.sendto"}
+
+_MAX_BYTES_SEARCHED = 2**20
 
 
 def serve(commands: int, report: int) -> None:
@@ -37,7 +50,7 @@ def serve(commands: int, report: int) -> None:
         host: Host = pickle.load(incoming)
         # The host's own plugins, while the parent is still waiting for uv.
         marks = {name: row_mark(load_target(x)) for name, x in host.dsh.plugins.items()}
-        orders: Orders = pickle.load(incoming)
+        orders: TrialRequest = pickle.load(incoming)
         with open(orders.stack_file, "w") as stack:
             faulthandler.enable(stack, all_threads=False)
             faulthandler.register(signal.SIGUSR1, stack, all_threads=False, chain=True)
@@ -51,7 +64,7 @@ def serve(commands: int, report: int) -> None:
                 raise
 
 
-def _enter(orders: Orders, host: Host, commands: int, report: TextIO) -> bool:
+def _enter(orders: TrialRequest, host: Host, commands: int, report: TextIO) -> bool:
     scene = orders.scene
     if scene.covers:
         try:
@@ -63,7 +76,7 @@ def _enter(orders: Orders, host: Host, commands: int, report: TextIO) -> bool:
         os.environ["DSH_HOME"] = str(scene.home)
         sys.dont_write_bytecode = True  # some of it would land in the real home
     threading.Thread(target=_die_with_parent, args=(commands, scene.scratch), daemon=True).start()
-    isolation.enter(scene.environment, host.links)
+    interpreter.enter(scene.environment, host.links)
     never_cache(orders.editable_paths)
     return True
 
@@ -79,7 +92,9 @@ def _tell(report: TextIO, *message: object) -> None:
 
 
 class _Child:
-    def __init__(self, orders: Orders, report: TextIO, host_marks: dict[str, str | None]) -> None:
+    def __init__(
+        self, orders: TrialRequest, report: TextIO, host_marks: dict[str, str | None]
+    ) -> None:
         self._orders, self._report, self._watch = orders, report, Watch()
         self._marked = {name: meaning for name, meaning in host_marks.items() if meaning}
         home, trusted = orders.scene.home, orders.trusted_paths
@@ -104,7 +119,7 @@ class _Child:
         orders, threads = self._orders, set(threading.enumerate())
         importing = [*sys.path, *sys.meta_path]
         if orders.mount:
-            await loading.mount(self._kernel, orders.steps, self._failed, self._loaded)
+            await mount.mount(self._kernel, orders.steps, self._failed, self._loaded)
         else:
             await self._import_only()
         _tell(self._report, "facts", self._facts())
@@ -128,7 +143,7 @@ class _Child:
                 self._failed(step.id, error)
         if any(step.isolation for step in steps):  # even to import one takes its sandbox
             needed = [step for step in steps if step.isolation or step.id in GROUNDWORK]
-            await loading.mount(self._kernel, needed, self._failed, self._loaded)
+            await mount.mount(self._kernel, needed, self._failed, self._loaded)
 
     def _at(self, row: str, phase: str) -> None:
         self._watch.row = row
@@ -201,3 +216,82 @@ class _Child:
                 if thread.is_alive():
                     problem = f"the thread {thread.name} still runs after unload"
                     _tell(self._report, "leftover", problem)
+
+
+class Watch:
+    def __init__(self) -> None:
+        self.row = ""
+        """The row whose code is running."""
+        self.offline = False
+        self.wanted_network = False
+        self.aware: set[str] = set()
+        """The owners that looked at `ctx.trial`, and so may have left out a part of themselves."""
+        self._opened: set[tuple[str, str]] = set()
+        sys.addaudithook(self._hear)
+        Context.trial = property(self._is_trial, lambda *_: None)  # type: ignore[assignment]
+
+    def _is_trial(self, ctx: Context) -> bool:
+        self.aware.add(ctx.owner)
+        return True
+
+    def _hear(self, event: str, args: tuple[Any, ...]) -> None:
+        if event == "open" and self.row and not isinstance(args[0], int):
+            self._opened.add((self.row, os.fsdecode(args[0])))
+        elif self.offline and event in _NETWORK:
+            self.wanted_network = True
+            raise ConnectionRefusedError("a trial makes no connection")
+
+    def generations_used(self, profile_names: Collection[str]) -> Iterator[tuple[str, int]]:
+        """Each row, with each generation that a file which it opened lies in or speaks of."""
+        names = "|".join(map(re.escape, profile_names))
+        pattern = re.compile(os.fsencode(rf"/(?:{names})/generations/(\d+)/envs/"))
+        for row, path in [*self._opened]:
+            text = os.fsencode(path)
+            # Bytecode names the generation that compiled it, and Python corrects that.
+            if not path.endswith(".pyc") and os.path.isfile(path):
+                with suppress(OSError), open(path, "rb", buffering=0) as file:
+                    text += b"\n" + file.read(_MAX_BYTES_SEARCHED)
+            yield from ((row, int(number)) for number in set(pattern.findall(text)))
+
+
+async def load_host_libraries() -> None:
+    """Those that no boot loads. Each imports others if it finds them, as httpcore does trio."""
+    for library in ("jsonschema", "prompt_toolkit"):
+        import_module(library)
+    import httpx
+
+    # httpx loads its last parts as it is about to connect, and /dev/null cannot be connected to.
+    nowhere = httpx.AsyncHTTPTransport(uds=os.devnull, verify=False)
+    async with httpx.AsyncClient(transport=nowhere) as client:
+        with suppress(httpx.ConnectError):
+            await client.get("http://localhost")
+
+
+async def rehearse_request(ctx: Context, scratch: Path) -> None:
+    """Put a request together, and pass it and an answer through the listeners.
+
+    No observer hears of its session, so none takes it for a real turn.
+    """
+    model = ctx.get("agent-default-model")
+    if not all(map(ctx.get, ("agent-default-model", "prompt", "tools"))):
+        return
+    if isinstance(ctx.get("agents"), Agents):
+        session = Session(scratch / "trial.jsonl", ctx.workspace, lambda *_: None, lambda _: None)
+        session.append("user/message", {"content": [{"type": "text", "text": "Hello"}]})
+        agent = Agent(ctx, session, model, ctx.tools, None, None, 1)
+        await agent.system_prompt()
+        await ctx.waterfall("agent/pre-step", agent, last=lambda agent: None)
+    messages = [Message("user", (TextBlock("Hello"),))]
+    options = GenerateOptions(
+        model.provider, model.model, ctx.prompt.render(), messages, ctx.tools.schemas()
+    )
+    async for chunk in await ctx.waterfall("llm/stream", options, last=_answer):
+        if problem := chunk_problem(chunk):
+            raise TypeError(f"a listener for llm/stream spoils the answer: {problem}")
+
+
+async def _answer(options: GenerateOptions) -> AsyncIterator[Chunk]:
+    yield BlockStart(0, "text")
+    yield TextDelta(0, "Hello")
+    yield BlockEnd(0, TextBlock("Hello"))
+    yield Finish("stop")

@@ -10,11 +10,39 @@ import select
 import signal
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
+
+from dsh.plugin_manager.trial.filesystem import TrialFilesystem
+from dsh.profiles.boot.step import Step
 
 if TYPE_CHECKING:  # the fork comes before these are imported
-    from dsh.plugin_manager.trial.orders import Orders
-    from dsh.profiles.host.host import Host
+    from dsh.profiles.host import Host
+
+
+class TrialRequest(NamedTuple):
+    scene: TrialFilesystem
+    steps: list[Step]
+    editable_paths: list[str]
+    trusted_paths: tuple[Path, ...]
+    profile_names: set[str]
+    """How the profile's directory is named in a path, with and without links followed."""
+    libraries: bool
+    """Load the host's libraries too, since the profile's may have come between them."""
+    sandbox: bool
+    """Describe the sandbox, which starts a process."""
+    data: Path
+    bundles: dict[str, list[Path]]
+    disabled: frozenset[str]
+    describe: set[str]
+    """The rows whose config's schema is wanted."""
+    mount: bool
+    """If not, the plugins are only imported."""
+
+    @property
+    def stack_file(self) -> Path:
+        """Where the process says what it was doing, if it crashes or is stopped."""
+        return self.scene.scratch / "stack"
 
 
 class TrialProcess:
@@ -29,7 +57,7 @@ class TrialProcess:
         os.close(their_report)
         self._orders = open(orders, "wb")  # noqa: SIM115  (its end tells the child to die)
         self._status: int | None = None
-        self.used = False
+        self.used = self._is_prepared = False
 
     def __enter__(self) -> Self:
         return self
@@ -38,13 +66,14 @@ class TrialProcess:
         self.stop()
 
     def prepare(self, host: Host) -> Self:
-        """Have it import the host's plugins. This comes once, before `run`."""
-        if not self.used:
+        """Have it import the host's plugins. This must come before `run`."""
+        if not (self.used or self._is_prepared):
             self._send(host)
+        self._is_prepared = True
         return self
 
     def run(
-        self, orders: Orders, seconds: float, reword: Callable[[str], str]
+        self, orders: TrialRequest, seconds: float, reword: Callable[[str], str]
     ) -> Iterator[list[Any]]:
         """The child's messages; then, unless it was done, `["stopped", why]`."""
         self.used = True

@@ -1,16 +1,14 @@
 """The words with which a change is refused."""
 
 import shlex
+from typing import NamedTuple
 
 from dsh.core.errors import DshError
-from dsh.plugin_manager.trial.needed import NeedsValues, needed_by
+from dsh.core.secrets import in_config
+from dsh.plugin_manager.request import key_name
 from dsh.profiles.boot.faults import Fault
 from dsh.profiles.boot.plan import Plan
-from dsh.profiles.home import Profile
-
-
-def unchanged(profile: Profile, causes: list[str]) -> str:
-    return f"refused, and the profile {profile.name!r} is unchanged: " + "\n  and ".join(causes[:4])
+from dsh.profiles.patches.values import Key, dotted
 
 
 def refusal(faults: list[Fault], after: Plan, before: Plan | None = None) -> DshError:
@@ -18,7 +16,7 @@ def refusal(faults: list[Fault], after: Plan, before: Plan | None = None) -> Dsh
     if first.layer and first.layer.merges:  # the rows that wait for its service only bury the cause
         others = [each for each in others if each.kind != "service"]
     profile = after.snapshot.profile
-    message = unchanged(profile, [fault.message for fault in (first, *others)])
+    message = profile.refused(*(fault.message for fault in (first, *others)))
     if first.missing:
         error = NeedsValues(message, [each for fault in faults for each in needed_by(fault)])
         words = [each.assignment for each in needed_by(first)]
@@ -51,3 +49,35 @@ def _about_set_values(fault: Fault, after: Plan, before: Plan | None) -> str | N
     if before and fault.row in before.steps:
         hint += f"; see the options: {after.snapshot.profile.command(f'config show {fault.row}')}"
     return hint
+
+
+class Needed(NamedTuple):
+    row: str
+    key: Key
+
+    @property
+    def stored_key(self) -> str | None:
+        """The name to store it under, if it would be refused as a literal."""
+        return key_name(self.row, self.key) if any(in_config("VALUE", self.key)) else None
+
+    @property
+    def assignment(self) -> str:
+        return f"{dotted(self.key)}={f'!key {self.stored_key}' if self.stored_key else 'VALUE'}"
+
+    @property
+    def with_row(self) -> str:
+        return f"{dotted((self.row,))}.{self.assignment}"
+
+
+class NeedsValues(DshError):
+    def __init__(self, message: str, needed: list[Needed]) -> None:
+        super().__init__(message)
+        self.needed = needed
+
+    def advise(self, command: str) -> None:
+        stores = [f"dsh keys set {each.stored_key}" for each in self.needed if each.stored_key]
+        self.hint = "\n  ".join(["give it what it needs:", *stores, command])
+
+
+def needed_by(fault: Fault) -> list[Needed]:
+    return [Needed(str(fault.row), tuple(key.split("."))) for key in fault.missing]

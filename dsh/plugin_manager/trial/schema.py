@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from dsh.profiles.patches.nested import Key, plain
+from dsh.profiles.patches.values import Key, plain
 
 
 class Schema(NamedTuple):

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from dsh.plugin_manager.trial.run import Trial
+from dsh.plugin_manager.trial.runner import Trial
 from dsh.profiles.boot.faults import Fault
 from dsh.profiles.boot.plan import Plan
 from dsh.profiles.boot.step import Step
-from dsh.profiles.generation.snapshot import Snapshot
-from dsh.profiles.metadata.graph import walk
+from dsh.profiles.generation import Snapshot
+from dsh.profiles.metadata import walk
 
 
 class Tried(NamedTuple):

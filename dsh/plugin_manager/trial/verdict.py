@@ -2,30 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
+import json
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from dsh.core.errors import DshError
+from dsh.core.storage import read_derived
 from dsh.isolated.host.records import write_records
-from dsh.plugin_manager.consent.grants import widened
-from dsh.plugin_manager.consent.loosening import loosenings
-from dsh.plugin_manager.consent.rows import Rows
-from dsh.plugin_manager.consent.typed import but_for_typed
-from dsh.plugin_manager.trial.claims import Claims, claims_of, taken_meanwhile
-from dsh.plugin_manager.trial.declarations import compare, to_describe
-from dsh.plugin_manager.trial.literals import refuse_secrets
-from dsh.plugin_manager.trial.process import TrialProcess
+from dsh.plugin_manager.consent import Rows, but_for_typed, loosenings, widened
+from dsh.plugin_manager.trial.marks import compare, to_describe
 from dsh.plugin_manager.trial.refusal import refusal
-from dsh.plugin_manager.trial.remembered import remembered_by
-from dsh.plugin_manager.trial.run import Extent, Trial, run_trial
+from dsh.plugin_manager.trial.runner import Trial, TrialOptions, run_trial
 from dsh.plugin_manager.trial.untried import Tried, endangered
+from dsh.plugin_manager.trial.values import check_typed, refuse_secrets
 from dsh.profiles.boot.faults import Fault
 from dsh.profiles.boot.plan import Plan, boot_error, make_plan
-from dsh.profiles.generation.manifest import Manifest, Setting
-from dsh.profiles.generation.snapshot import Snapshot
-from dsh.profiles.metadata.package import HOST_NAME, Package
-from dsh.profiles.patches.departed import offered_rows
+from dsh.profiles.generation import Generation, Snapshot
+from dsh.profiles.manifest import Setting
+from dsh.profiles.packages import HOST_NAME, Package
+from dsh.profiles.patches.layers import offered_rows
 from dsh.profiles.patches.settings import MODEL_ROW
+from dsh.profiles.pointer import read_pointer
+
+Claims = dict[str, list[str]]
+"""By row, names as messages word them: `the tool 'grep'`."""
 
 
 class Verdict(NamedTuple):
@@ -45,40 +45,39 @@ class Verdict(NamedTuple):
 def verify(
     live: Snapshot | None,
     staged: Snapshot,
-    process: TrialProcess | None,
+    typed: Sequence[Setting] = (),
     *,
-    found: Collection[DshError] = (),
-    fresh: Collection[str] = (),
-    typed: Collection[Setting] = (),
     is_staged: bool = True,
 ) -> Verdict:
-    """`found` are problems that the caller has already seen the change bring.
+    """The trial stage: boot `staged`, and raise for any fault that `live` does not have.
 
-    `fresh` packages have new code, which must mount, whatever their old code did. `typed` values
-    are on the command line, and so need no further consent.
+    `typed` values are on the command line, and so need no further consent. `is_staged` is false
+    for a rollback, whose generation other processes may be using.
     """
+    fresh = _new_code(live, staged) if live and is_staged else []
     before = make_plan(live) if live else None
     after = make_plan(staged._replace(departed=_offered(before, staged)))
     after = after._replace(snapshot=staged._replace(departed=_offered(after, after.snapshot)))
 
     # These need no plugin code to be run, and a trial would only add their consequences.
-    faults = [Fault("packages", None, (x.message,), x.message, x.hint) for x in found]
-    faults += _brought(after.faults, before.faults, fresh) if before else []
-    if faults:
+    if before and (faults := _brought(after.faults, before.faults, fresh)):
         raise refusal(faults, after, before)
-    scope = Extent(libraries=live is None or _moves_a_library(live, staged))
+    scope = TrialOptions(libraries=live is None or _moves_a_library(live, staged))
     describe = {x.row for x in typed} | to_describe(before, after)
-    trial = run_trial(after, scope._replace(is_staged=is_staged, describe=describe), process)
-    refuse_secrets(typed, trial.schemas)
+    trial = run_trial(after, scope._replace(is_staged=is_staged, describe=describe))
+    if typed:
+        refuse_secrets(typed, trial.schemas)
     claims = claims_of(before, after, trial)
     if before and (faults := _harm(before, after, trial, scope, fresh, claims)):
         raise refusal(faults, after, before)
-    write_records(trial.facts.get("records", {}) if is_staged else {})
+    if is_staged and (records := trial.facts.get("records")):
+        write_records(records)
     remaining = [_not_yet(after, fault) for fault in trial.faults]
     unserved = [each.error(each.message, each.hint) for each in _unserved(after, trial)]
     warnings = [*trial.warnings, *(remaining or unserved)]
+    warnings += check_typed(after, trial, typed) if typed else []
     # With no live generation to read, the measure is a profile with no plugins.
-    measure = before or make_plan(after.snapshot._replace(manifest=Manifest({}), isolated={}))
+    measure = before or make_plan(after.snapshot.without_plugins())
     judged = but_for_typed(measure, after, typed)
     change = compare(measure, judged, trial)
     reasons = [*loosenings(change), *widened(measure, judged)]
@@ -86,8 +85,19 @@ def verify(
     return Verdict(before, after, trial, warnings, reasons, claims, remembered, change.after)
 
 
+def _new_code(live: Snapshot, staged: Snapshot) -> list[str]:
+    """The packages that must mount, whatever their old code did."""
+    isolated = (name for name, x in staged.isolated.items() if x.pins != live.pins.get(name))
+    return [*live.differences(staged.inventory.pins), *isolated]
+
+
 def _harm(
-    before: Plan, after: Plan, trial: Trial, scope: Extent, fresh: Collection[str], claims: Claims
+    before: Plan,
+    after: Plan,
+    trial: Trial,
+    scope: TrialOptions,
+    fresh: Collection[str],
+    claims: Claims,
 ) -> list[Fault]:
     """What the change breaks, or may. The live generation is tried only if that is in question."""
     faults = [*trial.faults, *trial.doubts]
@@ -164,3 +174,50 @@ def _offered(plan: Plan | None, staged: Snapshot) -> dict[str, str]:
         if (package := row.touches[0].layer.package) not in (None, HOST_NAME):
             departed[row.id] = str(package)
     return departed | offered_rows(staged, enabled=False)
+
+
+def claims_of(before: Plan | None, after: Plan, trial: Trial) -> Claims:
+    record = before and read_derived(before.snapshot.generation.claims_file, rows=dict)
+    old = record["rows"] if record else {}
+    unmounted = after.steps.keys() - trial.mounted
+    claims = {row: old[row] for row in sorted(unmounted) if isinstance(old.get(row), list)}
+    rows = {step.owner: step.id for step in after.steps.values()}
+    for kind in ("tool", "route", "service", "command"):
+        for name, owner in trial.facts.get(kind, {}).items():
+            if rows.get(owner) in trial.mounted:
+                claims.setdefault(rows[owner], []).append(f"the {kind} {name!r}")
+    return claims
+
+
+def write_claims(generation: Generation, claims: Claims) -> None:
+    generation.claims_file.write_text(json.dumps({"rows": claims}), "utf-8")
+
+
+def taken_meanwhile(claims: Claims, trial: Trial) -> Iterator[Fault]:
+    """A name that one row has now, and another will want wherever it mounts."""
+    holders = {name: row for row in trial.mounted for name in claims.get(row, ())}
+    for row in sorted(claims.keys() - trial.mounted):
+        for name in holders.keys() & claims[row]:
+            message = f"the row {holders[name]!r} takes {name} from the row {row!r}"
+            hint = "only one of the two can be enabled"
+            yield Fault("mount", row, (name,), f"{message}, which cannot be tried here", hint)
+
+
+def remembered_by(plan: Plan, trial: Trial) -> dict[str, list[int]]:
+    """By package, or by path for a plugin file. One that was not tried keeps what it had."""
+    snapshot = plan.snapshot
+    if not snapshot.profile.exists():
+        return trial.remembered
+    pointer = read_pointer(snapshot.profile)
+    theirs = [step for step in plan.steps.values() if step.package not in snapshot.host.packages]
+    unused = snapshot.inventory.pins.keys() - {step.package for step in theirs}
+    found = {name: {*numbers} for name, numbers in pointer.remembered.items() if name in unused}
+    for step in theirs:
+        name = step.package or step.target
+        numbers = found.setdefault(name, set())
+        numbers.update(trial.remembered.get(name, ()))
+        if step.id not in trial.mounted:
+            numbers.update(pointer.remembered.get(name, ()))
+            if not plan.rows[step.id].optional:  # in another shell, it has run in the live one
+                numbers.add(pointer.live)
+    return {name: sorted(numbers) for name, numbers in found.items() if numbers}

@@ -3,35 +3,39 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dsh.core.errors import DshError, did_you_mean
 from dsh.core.keys import KeyStore
+from dsh.isolated.setting import Isolation
 from dsh.profiles.boot.faults import Fault, Kind, layer_fault
-from dsh.profiles.boot.isolated_rows import isolated_target, isolation_of
 from dsh.profiles.boot.step import Step
-from dsh.profiles.boot.typescript import is_npm_name, not_python
-from dsh.profiles.generation.snapshot import Snapshot
-from dsh.profiles.host.host import SOURCE
-from dsh.profiles.metadata.converted import short_name
-from dsh.profiles.metadata.package import HOST_NAME
+from dsh.profiles.generation import Generation, Snapshot
+from dsh.profiles.home import Profile, settings_file
+from dsh.profiles.host import SOURCE, Host, fallback_directory
+from dsh.profiles.manifest import read_manifest
+from dsh.profiles.packages import HOST_NAME, short_name
 from dsh.profiles.patches.compose import Composition, Layer, Row, compose
-from dsh.profiles.patches.layers import Overlays, all_layers, unusable
-from dsh.profiles.patches.nested import value_at
+from dsh.profiles.patches.layers import Overlays, all_layers, linked_paths, own_target, unusable
 from dsh.profiles.patches.parse import is_file_name, plugin_name
-from dsh.profiles.patches.settings import MODEL_ROW, settings_file
-from dsh.profiles.patches.variables import key_names, unset_variables, with_stored_keys
+from dsh.profiles.patches.settings import MODEL_ROW
+from dsh.profiles.patches.values import key_names, unset_variables, value_at, with_stored_keys
 from dsh.profiles.patches.yaml_reader import Withheld, resolve_env
+from dsh.profiles.pointer import read_pointer
 
 if TYPE_CHECKING:
     from dsh.profiles.boot.failure import Failure
 
+
 # Noted now, since entering a profile changes them. A prefix such as /usr is not all dsh's, and a
 # project may lie inside it.
 _HOST_PYTHON = [sys.executable, sys.argv[0], os.path.dirname(os.__file__)]
+
 _HOST_PYTHON += [sys.prefix] if sys.prefix != sys.base_prefix else []
 
 NO_APP = DshError(
@@ -232,3 +236,68 @@ def boot_error(snapshot: Snapshot, fault: Fault) -> DshError:
         name = short_name(added, snapshot.manifest.added)
         way_out = f"to go on without it: {snapshot.profile.command(f'plugin {verb} {name}')}"
     return fault.error(fault.message, "; ".join(filter(None, [fault.hint, way_out])))
+
+
+def isolated_target(snapshot: Snapshot, row: Row, is_taken: bool) -> tuple[str, str] | None:
+    """The package and what to import. `is_taken` says that the name is of another plugin too.
+
+    A name in an isolated plugin's patch is always its own, and one in any other patch only if
+    nothing else has it.
+    """
+    author = row.setter("name").layer.package
+    names = [author] if author in snapshot.isolated else [] if is_taken else snapshot.isolated
+    for name in filter(None, names):
+        package = snapshot.isolated[name].packages.get(name)
+        if package and (target := own_target(package, row.name)):
+            return name, target
+    return None
+
+
+def isolation_of(snapshot: Snapshot, name: str) -> Isolation:
+    part, profile, host = snapshot.part(name), snapshot.profile, snapshot.host
+    added, environment = snapshot.manifest.isolated[name], part.environment
+    libraries = {Path(link).parent for entry, link in host.links.items() if entry != "dsh"}
+    project = [Path(added.location)] if added.kind == "editable" else []
+    is_new = name in (*snapshot.arriving, *snapshot.tried)
+    return Isolation(
+        name,
+        environment.python,
+        added.grants,
+        code=[
+            *(environment.root, environment.python, fallback_directory(profile.home, host)),
+            *(SOURCE, *sorted(libraries), *project),
+        ],
+        edited=[Path(each) for each in linked_paths(part, name)] or project,
+        hide=[profile.home, profile.home / "profiles", profile.directory],
+        records=environment.root / "records",
+        build=repr([host.key, part.inventory.pins]),
+        allow="" if is_new else profile.command(f"plugin allow {name}"),
+        verbose="--verbose" in sys.argv,
+        live_grants=None if is_new else partial(_live_grants, profile, name),
+    )
+
+
+def _live_grants(profile: Profile, name: str) -> Sequence[str]:
+    if not profile.exists():
+        return ()
+    live = Generation.of(profile, read_pointer(profile).live)
+    added = read_manifest(live.manifest_file).added.get(name)
+    if added is None:
+        return ()
+    return added.grants if added.isolated else ("all",)
+
+
+def is_npm_name(name: str) -> bool:
+    return re.fullmatch(r"@[\w.-]+/[\w./-]+", name) is not None and not name.endswith(".py")
+
+
+def not_python(name: str, host: Host, plugins: Collection[str]) -> DshError:
+    """The error for a row that names an npm package, with our plugin of that name if we have it."""
+    package = name.split("/")[1]
+    plugin = package.removeprefix("dsh-")
+    hint = "look for a Python port of it, or write one: dsh plugin new NAME"
+    if plugin in plugins:
+        hint = f"this dsh has its own: write `name: {plugin}`"
+    elif package in host.first_party:
+        hint = f"this dsh has its own: run `dsh plugin add {package}`, and write `name: {plugin}`"
+    return DshError(f"{name} is a TypeScript plugin from npm, and this dsh runs Python ones", hint)

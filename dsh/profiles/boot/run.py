@@ -10,16 +10,16 @@ from dsh.core.context import Context, new_kernel
 from dsh.core.errors import DshError
 from dsh.core.kernel.importing import never_cache
 from dsh.core.kernel.state import Surroundings
-from dsh.profiles.boot import isolation, loading
+from dsh.profiles.boot import interpreter, mount
 from dsh.profiles.boot.failure import Failure
 from dsh.profiles.boot.plan import Plan, boot_error, failed_row, skipped
 from dsh.profiles.boot.verbose import show_traceback, warn_of
-from dsh.profiles.generation.snapshot import Snapshot
+from dsh.profiles.generation import Snapshot
 
 
 def enter(snapshot: Snapshot) -> None:
     """Make this process one of the profile's."""
-    isolation.enter(snapshot.environment, snapshot.host.links)
+    interpreter.enter(snapshot.environment, snapshot.host.links)
     never_cache(snapshot.editable_paths())
 
 
@@ -53,7 +53,7 @@ async def booted(plan: Plan, row: str = "dsh") -> AsyncIterator[Context]:
     )
     kernel = new_kernel(surroundings, row)
     try:
-        await loading.mount(kernel, plan.steps.values(), failed)
+        await mount.mount(kernel, plan.steps.values(), failed)
         yield kernel.ctx
     finally:
         await kernel.dispose()

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dsh.core.errors import DshError
-from dsh.profiles.generation.snapshot import Snapshot
-from dsh.profiles.home import SAFE_PROFILE
-from dsh.profiles.host.host import SOURCE
-from dsh.profiles.metadata.converted import short_name
-from dsh.profiles.metadata.package import HOST_NAME, normalized
+from dsh.isolated.grants import allows
+from dsh.profiles.generation import Snapshot
+from dsh.profiles.home import SAFE_PROFILE, settings_file
+from dsh.profiles.host import SOURCE
+from dsh.profiles.packages import HOST_NAME, Package, normalized, short_name
 from dsh.profiles.patches.compose import Layer, Operation, compose
-from dsh.profiles.patches.isolated_layers import confined
-from dsh.profiles.patches.parse import read_patch
+from dsh.profiles.patches.parse import is_file_name, read_patch
 from dsh.profiles.patches.set_values import set_layers
-from dsh.profiles.patches.settings import MODEL_ROW, read_settings, settings_file
+from dsh.profiles.patches.settings import MODEL_ROW, read_settings
+from dsh.profiles.patches.yaml_reader import Env
 
 
 class Overlays(NamedTuple):
@@ -56,7 +56,7 @@ def all_layers(snapshot: Snapshot, overlays: Overlays | None = None) -> list[Lay
 def bundle_layers(snapshot: Snapshot) -> list[Layer]:
     """Reconcile: the layers follow from what is installed, so the two can never disagree."""
     layers = [
-        _bundle(f"bundle {name}", HOST_NAME, module, [str(SOURCE.parent)])
+        bundle_layer(f"bundle {name}", HOST_NAME, module, [str(SOURCE.parent)])
         for name, module in sorted(snapshot.host.dsh.bundles.items())
     ]
     enabled = (name for name, each in snapshot.manifest.added.items() if each.enabled)
@@ -105,7 +105,7 @@ def _own_layers(snapshot: Snapshot, name: str) -> list[Layer]:
     if package is None:
         return []
     roots = [str(snapshot.environment.site_packages), *linked_paths(snapshot, name)]
-    layers = [_bundle(label, name, module, roots) for module in package.bundles.values()]
+    layers = [bundle_layer(label, name, module, roots) for module in package.bundles.values()]
     if snapshot.generation.isolated:
         return [confined(x, package, snapshot.manifest.requirements[name].grants) for x in layers]
     return layers
@@ -143,7 +143,7 @@ def unusable(snapshot: Snapshot, name: str) -> str | None:
     return None if snapshot.package(name) else snapshot.inventory.unfit.get(name)
 
 
-def _bundle(name: str, package: str, module: str, roots: Sequence[str]) -> Layer:
+def bundle_layer(name: str, package: str, module: str, roots: Sequence[str]) -> Layer:
     """Finds patch.yml by path: the package is not imported, since it may be broken."""
     relative = f"{module.partition(':')[0].replace('.', '/')}/patch.yml"
     for root in roots:
@@ -185,3 +185,54 @@ def _file(name: str, path: Path, read: Callable[[Path], Sequence[Operation]]) ->
 
 def _flag(flag: str, row: str, **fields: object) -> Layer:
     return Layer(flag, [Operation(row, fields, flag)])
+
+
+def own_target(package: Package, name: str) -> str | None:
+    """What to import for a row's `name`, if that is one of this package's plugins."""
+    if name in package.plugins:
+        return package.plugins[name]
+    top = name.replace(":", ".").partition(".")[0]
+    is_own = not is_file_name(name) and any(top == x.partition(".")[0] for x in package.imports)
+    return name if is_own else None
+
+
+def confined(layer: Layer, package: Package, grants: Collection[str]) -> Layer:
+    for each in layer.operations:
+        if overreach := _overreach(each, package):
+            message = f"{each.where}: {package.name} is isolated, so its patch cannot {overreach}"
+            hint = "it may only insert rows of its own plugins; if you trust it, add it with "
+            return layer._replace(operations=[], error=DshError(message, f"{hint}--no-isolated"))
+    rows = [x._replace(fields=_granted(dict(x.fields), grants)) for x in layer.operations]
+    return layer._replace(operations=rows)
+
+
+def _overreach(operation: Operation, package: Package) -> str | None:
+    if operation.include:
+        return f"include the bundle {operation.id}"
+    if not operation.insert:
+        return f"change the row {operation.id!r}"
+    name = operation.fields["name"]
+    return None if own_target(package, name) else f"mount {name!r}, which is not its own"
+
+
+def _granted(value: Any, grants: Collection[str]) -> Any:
+    """Its own patch must not fetch for it a variable or a key that it was not granted."""
+    if isinstance(value, Env):
+        default = tuple(_granted(list(value.default), grants))
+        return value._replace(default=default, withheld=not allows(grants, f"key={value.name}"))
+    if isinstance(value, dict):
+        return {key: _granted(each, grants) for key, each in value.items()}
+    return [_granted(each, grants) for each in value] if isinstance(value, list) else value
+
+
+def offered_rows(snapshot: Snapshot, *, enabled: bool = True) -> dict[str, str]:
+    """Each row id with its package. Without `enabled`, only those of disabled bundles."""
+    requirements = snapshot.manifest.added
+    names = [name for name, each in requirements.items() if enabled or not each.enabled]
+    return {
+        operation.id: layer.package or name
+        for name in names
+        for layer in layers_of(snapshot, name)
+        for operation in layer.operations
+        if "name" in operation.fields
+    }

@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from dsh.core.errors import DshError
-from dsh.profiles.generation.manifest import Setting
-from dsh.profiles.generation.snapshot import Snapshot
+from dsh.profiles.generation import Snapshot
+from dsh.profiles.manifest import Setting
 from dsh.profiles.patches.compose import Layer, Operation, Row
-from dsh.profiles.patches.nested import UNSET, Key, dotted, with_value
+from dsh.profiles.patches.values import UNSET, Key, dotted, with_value
 from dsh.profiles.patches.yaml_reader import parse_value
 
 SET_LAYER = "config set"

@@ -4,16 +4,14 @@ from pathlib import Path
 
 from dsh.core.errors import DshError, did_you_mean
 from dsh.core.storage import check_version, write_atomic
+from dsh.profiles.home import settings_file
 from dsh.profiles.patches.compose import Operation
 from dsh.profiles.patches.yaml_reader import Map, read_yaml
 from dsh.profiles.patches.yaml_writer import to_yaml
 
 VERSION = 1
+
 MODEL_ROW = "agent-default-model"
-
-
-def settings_file(home: Path) -> Path:
-    return home / "settings.yaml"
 
 
 def read_settings(path: Path) -> list[Operation]:

@@ -2,8 +2,8 @@ import pytest
 
 from dsh import DshError
 from dsh.core.redaction import REDACTOR
-from dsh.plugin_manager.change.edits import parse_edits
-from dsh.profiles.patches.nested import UNSET, dotted, with_value
+from dsh.plugin_manager.request import parse_edits
+from dsh.profiles.patches.values import UNSET, dotted, with_value
 from dsh.profiles.patches.yaml_reader import Env, parse_value
 
 

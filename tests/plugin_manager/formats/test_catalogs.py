@@ -1,8 +1,8 @@
 import json
 import shutil
 
-from dsh.plugin_manager.formats.address import Address
-from dsh.plugin_manager.formats.catalogs.marketplace import read_entries
+from dsh.plugin_manager.fetch.catalogs.marketplace import read_entries
+from dsh.plugin_manager.fetch.git import Address
 from tests.support.other_agents import CLAUDE, MARKETPLACE, publish, put, skill
 from tests.support.packages import git, wheel
 from tests.support.profiles import plugins, refused

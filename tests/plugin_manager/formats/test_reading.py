@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 from dsh import DshError
-from dsh.plugin_manager.formats import tree, wheel
-from dsh.plugin_manager.formats.address import Address, git_location, parse_address
-from dsh.plugin_manager.formats.detect import formats_of
-from dsh.plugin_manager.formats.plugin import read_plugin
-from dsh.plugin_manager.formats.servers import qualified
+from dsh.plugin_manager.fetch.formats import tree, wheel
+from dsh.plugin_manager.fetch.formats.detect import formats_of
+from dsh.plugin_manager.fetch.formats.plugin import read_plugin
+from dsh.plugin_manager.fetch.formats.servers import qualified
+from dsh.plugin_manager.fetch.git import Address, git_location, parse_address
 from tests.support.other_agents import CLAUDE, mcp_json, portable, put, skill
 
 ONE_SKILL = {"skills/a/SKILL.md": skill("a")}

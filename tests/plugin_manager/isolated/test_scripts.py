@@ -6,7 +6,7 @@ import pytest
 
 from dsh import DshError
 from dsh.isolated.grants import checked
-from dsh.plugin_manager.resolve.scripts import script_in
+from dsh.plugin_manager.fetch.scripts import script_in
 
 BACKENDS = {
     "uv": ("uv_build", "uv_build>=0.14"),

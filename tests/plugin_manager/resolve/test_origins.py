@@ -8,7 +8,7 @@ import tomllib
 
 import pytest
 
-from dsh.plugin_manager.install.lockfile import lock_text
+from dsh.plugin_manager.resolve.wheels import lock_text
 from tests.e2e.test_installed import another_python
 from tests.support.cli import NOWHERE
 from tests.support.index import Index

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from dsh.plugin_manager.change.imported_files import merge
+from dsh.plugin_manager.store.user_files import merge
 from dsh.profiles.home import Profile
 from tests.support.crashes import sabotaged
 from tests.support.packages import REPORTER

@@ -4,8 +4,8 @@ import tomllib
 import pytest
 
 from dsh.core.secrets import config_values
-from dsh.plugin_manager.sharing.leaks import ABSOLUTE, SECRET, problem_in_value
-from dsh.profiles.patches.variables import as_written
+from dsh.plugin_manager.commands.sharing.leaks import ABSOLUTE, SECRET, problem_in_value
+from dsh.profiles.patches.values import as_written
 from dsh.profiles.patches.yaml_reader import read_yaml
 from tests.support.packages import REPORTER, library, project, wheel
 from tests.support.profiles import directory, plugins, refused, tools, write_patch

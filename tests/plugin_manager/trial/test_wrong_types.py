@@ -9,7 +9,7 @@ import pytest
 
 from dsh.core.kernel.config import ConfigError, build_config, schema_of
 from dsh.plugin_manager.trial.schema import Schema
-from dsh.profiles.patches.nested import with_value
+from dsh.profiles.patches.values import with_value
 from dsh.profiles.patches.yaml_reader import parse_value, resolve_env
 from tests.support.packages import wheel
 from tests.support.profiles import refused, write_patch

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from dsh import DshError
-from dsh.profiles.generation.manifest import Manifest, Setting, read_manifest, write_manifest
+from dsh.profiles.manifest import Manifest, Setting, read_manifest, write_manifest
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,91 @@
+"""A change to a profile, stage by stage: request, fetch, resolve, stage, trial, consent, commit."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from dsh.plugin_manager.consent import require_consent, typed_consent, with_needs
+from dsh.plugin_manager.fetch.packages import fetch
+from dsh.plugin_manager.fetch.placement import offering_isolation
+from dsh.plugin_manager.request import Goal, Request, goal_of
+from dsh.plugin_manager.resolve.conflicts import needs_older_python
+from dsh.plugin_manager.resolve.resolver import Resolved, resolve
+from dsh.plugin_manager.resolve.uv import progress, with_options
+from dsh.plugin_manager.set_values import configure
+from dsh.plugin_manager.store.environments import stage
+from dsh.plugin_manager.store.problems import capped_releases, problems_of, refuse
+from dsh.plugin_manager.store.transaction import Transaction, transaction
+from dsh.plugin_manager.summary import NOTHING, Outcome, outcome_of
+from dsh.plugin_manager.trial.marks import write_marks
+from dsh.plugin_manager.trial.process import first_process
+from dsh.plugin_manager.trial.verdict import verify, write_claims
+from dsh.profiles.generation import Snapshot
+from dsh.profiles.home import Profile
+from dsh.profiles.host import open_host
+from dsh.profiles.manifest import Setting
+from dsh.profiles.packages import Package
+
+_MOST_CAPPED_RELEASES = 30
+
+
+def apply(store: Transaction, request: Request) -> Outcome:
+    """Carry out a request. Each stage raises if it refuses, and the profile is then unchanged."""
+    goal, staged, resolved = prepare(store, request)
+    staged, typed = configure(store.live, staged, request.edits)
+    if staged.is_same_as(store.live):
+        if not request.dry_run:
+            store.publish()
+        return NOTHING._replace(warnings=resolved.warnings)
+    outcome = try_and_commit(store, staged, request, typed_consent(request, goal), typed)
+    return outcome.with_more(lines=resolved.lines, warnings=resolved.warnings)
+
+
+def prepare(store: Transaction, request: Request) -> tuple[Goal, Snapshot, Resolved]:
+    """Fetch, resolve and stage a generation beside the live one, and check its metadata."""
+    live, uv = store.live, store.uv
+    goal = goal_of(live.manifest, request, fetch(live, request, uv))
+    with offering_isolation(live, goal, uv):
+        staged, resolved = build(store, goal)
+        refuse(staged, problems_of(staged, live, goal.fetched))
+    return goal, staged, resolved
+
+
+def build(store: Transaction, goal: Goal) -> tuple[Snapshot, Resolved]:
+    """Resolve and stage. If a release turns out to need an older Python, go on without it."""
+    live, uv, capped = store.live, store.uv, list[Package]()
+    while len(capped) < _MOST_CAPPED_RELEASES:
+        resolved = resolve(live, goal, uv, capped)
+        staged = stage(store.blank(goal.manifest), live, resolved.pins, uv)
+        if not (more := capped_releases(staged, live)):
+            return with_needs(staged, goal), resolved
+        capped += more
+    raise needs_older_python(capped)
+
+
+def try_and_commit(
+    store: Transaction,
+    staged: Snapshot,
+    request: Request,
+    consented: Collection[str],
+    typed: Sequence[Setting] = (),
+) -> Outcome:
+    """Boot the staged generation as a trial, ask for consent, and switch to it."""
+    progress("Trying a boot")
+    with store.in_place(staged) as placed:
+        verdict = verify(store.live, placed, typed)
+    verdict = verdict._replace(loosenings=[x for x in verdict.loosenings if x not in consented])
+    if request.dry_run:
+        return outcome_of(verdict, None)
+    require_consent(store.profile, verdict.loosenings, request.yes)
+    write_claims(staged.generation, verdict.claims)
+    write_marks(staged.generation, verdict.rows)
+    return outcome_of(verdict, store.commit(verdict.after.snapshot, verdict.remembered))
+
+
+@contextmanager
+def begin(profile: Profile, *, create: bool = False, **uv_options: Any) -> Iterator[Transaction]:
+    """Lock the profile for a change. Meanwhile the trial's process imports dsh's own plugins."""
+    host = open_host(profile)
+    with first_process().prepare(host), transaction(profile, host, create=create) as store:
+        store.uv = with_options(store.uv, **uv_options)
+        yield store

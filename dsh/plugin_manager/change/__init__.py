@@ -1,1 +1,0 @@
-"""The transaction that every change to a profile goes through. Start at `apply`."""

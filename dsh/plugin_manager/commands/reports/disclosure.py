@@ -1,0 +1,127 @@
+"""Which packages an advisory service may be told of.
+
+A private name would leak, and a public namesake's advisories would not be about it. So a name is
+sent only on evidence that it is public, or on the user's word.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from dsh.plugin_manager.resolve.indexes import (
+    DEFAULT,
+    Origin,
+    Provenance,
+    address,
+    file_host,
+    local_path,
+    places,
+)
+from dsh.plugin_manager.resolve.uv_settings import user_settings
+from dsh.profiles.generation import Snapshot
+from dsh.profiles.host import Host
+from dsh.profiles.metadata import walk
+from dsh.profiles.packages import HOST_NAME, normalized
+
+_PUBLIC_FILES = "files.pythonhosted.org"  # where the Python Package Index keeps its files
+
+
+class Claims(NamedTuple):
+    """The user's word: each is an index's URL, or a package's name, which may have a `*`."""
+
+    public: Sequence[str] = ()
+    private: Sequence[str] = ()
+
+
+class Withheld(NamedTuple):
+    reason: str
+    is_in_doubt: bool = False
+    """It may well be public, so the audit is incomplete without it."""
+
+
+def withheld(live: Snapshot, provenance: Provenance, claims: Claims) -> dict[str, Withheld]:
+    """Those of the profile's and the host's packages that are not to be named."""
+    found = {}
+    of_host = dict(_of_host(live.host))
+    for name in (*live.inventory.pins, *live.host.packages):
+        is_hosts = name in live.host.packages
+        is_from_index = not is_hosts and provenance.is_from_index(name)
+        place = _place(provenance.origin(name)) if is_from_index else ""
+        if name == HOST_NAME or name in live.host.first_party:
+            found[name] = Withheld("part of dsh")
+        elif _covers(claims.private, name, place):
+            found[name] = Withheld("named with --private")
+        elif name in map(normalized, claims.public):
+            continue
+        elif is_from_index:
+            if not _covers(claims.public, name, place) and (
+                why := _of_index(name, live, provenance)
+            ):
+                found[name] = why
+        elif why := of_host.get(name) if is_hosts else _of_location(name, live):
+            found[name] = why
+    return found
+
+
+def _covers(words: Sequence[str], name: str, place: str) -> bool:
+    return any(
+        address(word) == place if "://" in word else fnmatchcase(name, normalized(word))
+        for word in words
+    )
+
+
+def _place(origin: Origin | None) -> str:
+    return address(origin.url or user_settings().indexes.default) if origin else ""
+
+
+def _of_index(name: str, live: Snapshot, provenance: Provenance) -> Withheld | None:
+    """Whatever listed it, a package whose files the public index holds is public."""
+    if file_host(live.inventory.pins[name]) == _PUBLIC_FILES:
+        return None
+    origin = provenance.origin(name)
+    place = _place(origin)
+    if origin is None or not place:
+        return Withheld("from an index that is not recorded", is_in_doubt=True)
+    if origin.flat or local_path(place):
+        return Withheld(f"from {place}")
+    # An index that stands in for the public one may mirror it, hold private packages, or both.
+    if origin in (DEFAULT, *(places(each.indexes)[-1] for each in provenance.owners(name))):
+        return Withheld(f"from {place}, which may or may not be a mirror", is_in_doubt=True)
+    return Withheld(f"from the private index {place}")
+
+
+def _of_location(name: str, live: Snapshot) -> Withheld | None:
+    pin, added = live.inventory.pins[name], live.manifest.requirements.get(name)
+    if (added and added.kind == "git") or "vcs" in pin:
+        return Withheld("from a git repository")
+    host = urlsplit(added.location).netloc if added and added.kind == "url" else file_host(pin)
+    if host == _PUBLIC_FILES:
+        return None
+    return Withheld("from a URL" if host else "from a local directory or file")
+
+
+def _of_host(host: Host) -> Iterator[tuple[str, Withheld]]:
+    """No index is recorded for these. But what dsh requires is no secret, nor what that requires.
+
+    The exception is a copy that was installed from a path or a URL, with what only it brings.
+    """
+    own = set()
+    for entry, path in host.links.items():
+        record = Path(path, "direct_url.json")
+        if entry.endswith(".dist-info") and record.is_file():
+            url = json.loads(record.read_bytes()).get("url", "")
+            if urlsplit(url).netloc != _PUBLIC_FILES:
+                own.add(normalized(entry.removesuffix(".dist-info").rpartition("-")[0]))
+    own.discard(HOST_NAME)
+    public = {name: package for name, package in host.packages.items() if name not in own}
+    required = {edge.name for edge in walk([HOST_NAME], public.get)}
+    for name in host.packages:
+        if name in own:
+            yield name, Withheld("installed in the host from a path or a URL")
+        elif name not in required:
+            yield name, Withheld("needed only by a host's package from a path or a URL", True)

@@ -1,0 +1,74 @@
+"""Where a git ref points now. Nothing is cloned."""
+
+import os
+import re
+import subprocess
+from typing import NamedTuple
+
+from dsh.core.errors import DshError
+from dsh.core.proxies import proxy_variables
+from dsh.plugin_manager.fetch.git import parse_address
+from dsh.plugin_manager.resolve.indexes import without_secrets
+
+_SECONDS = 60
+
+
+class GitSource(NamedTuple):
+    url: str
+    ref: str
+    """Empty for the default branch."""
+    commit: str
+
+
+class MovedRef(NamedTuple):
+    ref: str
+    is_tag: bool
+    installed: str
+    latest: str
+
+
+def git_source(location: str, commit: str) -> GitSource:
+    """`location` is git+URL@ref#fragment."""
+    address = parse_address(location)
+    return GitSource(address.url, address.ref, commit)
+
+
+def moved(source: GitSource, *, offline: bool) -> MovedRef | None:
+    ref = source.ref or "HEAD"
+    if re.fullmatch(r"[0-9a-f]{7,}", ref.lower()) and source.commit.startswith(ref.lower()):
+        return None
+    if offline and not source.url.startswith("file:"):
+        raise DshError("uv is set to be offline")
+    # In uv's order. The entry with ^{} is the commit behind an annotated tag.
+    names = [f"refs/heads/{ref}", f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"{ref}^{{}}", ref]
+    listed = _list_refs(source.url, names)
+    name = next((each for each in names if each in listed), None)
+    if name is None:
+        raise DshError(f"{source.url} no longer has {ref}")
+    if listed[name] == source.commit:
+        return None
+    return MovedRef(ref, name.startswith("refs/tags/"), source.commit, listed[name])
+
+
+def _list_refs(url: str, names: list[str]) -> dict[str, str]:
+    # The URL may be from someone's export, and git's other transports run commands.
+    variables = {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
+    try:
+        done = subprocess.run(
+            ["git", "ls-remote", "--", url, *names],
+            cwd="/",  # so that no repository's own settings apply
+            env=os.environ | proxy_variables() | variables,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=_SECONDS,
+        )
+    except FileNotFoundError:
+        raise DshError("git is not installed") from None
+    except subprocess.TimeoutExpired:
+        raise DshError(f"{url} did not answer in {_SECONDS} s") from None
+    if done.returncode:
+        cause = without_secrets(done.stderr).strip().partition("\n")[0]
+        raise DshError(f"cannot read {url}: {cause}")
+    return {name: commit for commit, name in map(str.split, done.stdout.splitlines())}

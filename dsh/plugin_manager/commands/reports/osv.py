@@ -1,0 +1,125 @@
+"""A client for OSV's API: POST /v1/querybatch and GET /v1/vulns/ID."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
+from urllib.parse import quote
+
+import httpx
+from pydantic import BaseModel, ValidationError
+
+from dsh import __version__
+from dsh.core.errors import DshError
+from dsh.plugin_manager.commands.reports.advisories import ECOSYSTEM, Advisory
+from dsh.plugin_manager.fetch.web import web_client
+from dsh.plugin_manager.resolve.indexes import public, without_secrets
+
+SERVICE_URL = "https://api.osv.dev"
+
+BATCH = 1000  # the most queries that OSV takes at once
+
+_PAGES = 100  # a page holds about a thousand advisories, so only a faulty service has more
+
+_ATTEMPTS = 3
+
+_HINT = "nothing was checked; try again, or name another service with --service-url URL"
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class Release(NamedTuple):
+    name: str
+    version: str
+
+
+class _Match(BaseModel):
+    id: str
+
+
+class _Result(BaseModel):
+    vulns: list[_Match] = []
+    next_page_token: str = ""
+    error: None = None
+    """Not of OSV's API. But whatever answers so has not said that there is nothing."""
+
+
+class _Batch(BaseModel):
+    results: list[_Result]
+
+
+def advisories_of(releases: Collection[Release], url: str) -> dict[Release, list[Advisory]]:
+    """Raises unless the service has answered in full for every release."""
+    headers = {"User-Agent": f"dsh/{__version__}"}
+    try:
+        base = httpx.URL(url)
+        if base.scheme not in ("http", "https") or not base.host or base.query:
+            raise httpx.InvalidURL("it must be http(s)://HOST/PATH")
+    except httpx.InvalidURL as error:
+        message = f"--service-url cannot be {public(url)!r}: {without_secrets(str(error))}"
+        raise DshError(message, f"give the part before /v1, as in {SERVICE_URL}") from None
+    # OSV may work on a batch for half a minute before it answers.
+    timeout = httpx.Timeout(60, connect=10)
+    with web_client(base_url=base, headers=headers, timeout=timeout) as client:
+        matches = _matches(client, releases)
+        ids = sorted({each for found in matches.values() for each in found})
+
+        def fetch(name: str) -> Advisory:
+            return _ask(client, Advisory, f"v1/vulns/{quote(name, safe='')}")
+
+        with ThreadPoolExecutor(8) as pool:
+            advisories = dict(zip(ids, pool.map(fetch, ids), strict=True))
+    return {release: [advisories[x] for x in sorted(found)] for release, found in matches.items()}
+
+
+def _matches(client: httpx.Client, releases: Collection[Release]) -> dict[Release, set[str]]:
+    """Each query has pages of its own, and a page may hold nothing but the next one's token."""
+    found: dict[Release, set[str]] = {release: set() for release in releases}
+    pending = [(release, "") for release in found]
+    for _ in range(_PAGES):
+        unfinished = []
+        for start in range(0, len(pending), BATCH):
+            batch = pending[start : start + BATCH]
+            body = {"queries": [_query(release, token) for release, token in batch]}
+            results = _ask(client, _Batch, "v1/querybatch", body).results
+            if len(results) != len(batch):
+                raise _failure(client, f"gave {len(results)} results for {len(batch)} queries")
+            for (release, _), result in zip(batch, results, strict=True):
+                found[release] |= {each.id for each in result.vulns}
+                if result.next_page_token:
+                    unfinished.append((release, result.next_page_token))
+        if not (pending := unfinished):
+            return found
+    raise _failure(client, f"had not finished after {_PAGES} pages")
+
+
+def _query(release: Release, token: str) -> dict[str, object]:
+    package = {"name": release.name, "ecosystem": ECOSYSTEM}
+    return {"package": package, "version": release.version} | (
+        {"page_token": token} if token else {}
+    )
+
+
+def _ask(client: httpx.Client, shape: type[M], path: str, body: object = None) -> M:
+    for attempt in range(_ATTEMPTS):
+        time.sleep(attempt / 2)
+        try:
+            response = client.request("GET" if body is None else "POST", path, json=body)
+        except httpx.HTTPError as error:
+            cause = without_secrets(str(error)) or type(error).__name__
+            raise _failure(client, f"cannot be reached: {cause}") from error
+        if response.status_code not in (429, 500, 502, 503, 504):
+            break
+    if response.status_code != 200:
+        raise _failure(client, f"answered /{path} with status {response.status_code}")
+    try:
+        return shape.model_validate_json(response.content)
+    except ValidationError as error:
+        raise _failure(client, f"answered /{path} with something other than OSV's JSON") from error
+
+
+def _failure(client: httpx.Client, what: str) -> DshError:
+    address = public(str(client.base_url)).rstrip("/")
+    return DshError(f"cannot audit: the advisory service at {address} {what}", _HINT)

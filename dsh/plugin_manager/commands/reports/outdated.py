@@ -1,0 +1,148 @@
+"""`plugin outdated`: how each of a generation's packages stands against its source."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.version import Version
+
+from dsh.core.errors import DshError
+from dsh.plugin_manager.commands.reports.converted import newer_commit, with_listed_ranges
+from dsh.plugin_manager.commands.reports.git_refs import GitSource, MovedRef, git_source, moved
+from dsh.plugin_manager.commands.reports.obstacles import NEEDS_A_BUILD, Obstacle, obstacles
+from dsh.plugin_manager.commands.reports.releases import Offer, offers, one_line
+from dsh.plugin_manager.request import Wanted
+from dsh.plugin_manager.resolve.indexes import Provenance, without_host
+from dsh.plugin_manager.resolve.per_index import Resolution
+from dsh.plugin_manager.resolve.resolver import resolve_environment
+from dsh.plugin_manager.resolve.uv import Uv, with_options
+from dsh.profiles.generation import Snapshot
+
+
+class Standing(NamedTuple):
+    name: str
+    installed: str
+    needed_by: Sequence[str]
+    """Empty for one that was added."""
+    fits: str | None = None
+    """What `plugin update` would take."""
+    latest: str | None = None
+    held_by: Sequence[Obstacle] = ()
+    yanked: str | None = None
+    git: MovedRef | None = None
+    error: str | None = None
+    """Why it could not be checked."""
+
+    @property
+    def is_news(self) -> bool:
+        is_behind = self.latest not in (None, self.installed)
+        return bool(is_behind or self.yanked is not None or self.git or self.error)
+
+
+def outdated(live: Snapshot, logins: Sequence[str] = ()) -> list[Standing]:
+    """One for each package with an index or a repository. `logins` are URLs with passwords."""
+    live = with_listed_ranges(live)
+    live = without_host(live)
+    provenance, pins = Provenance(live), live.inventory.pins
+    requirements = live.manifest.requirements
+
+    def standing(name: str) -> Standing:
+        owners = [] if name in requirements else [each.name for each in provenance.owners(name)]
+        return Standing(name, pins[name].get("version", ""), owners)
+
+    with tempfile.TemporaryDirectory(prefix="dsh-outdated-") as scratch:
+        uv = with_options(Uv(Path(scratch).resolve()), index=logins)
+        names = [n for n in pins if provenance.is_from_index(n) and not provenance.is_stranded(n)]
+        offered = offers({name: pins[name] for name in names}, provenance, uv)
+        # A report must not run the build scripts of a release that nobody has chosen.
+        free = {name for name in names if offered[name].latest and "wheels" in pins[name]}
+        updates = _updates(live, provenance, free, uv._replace(no_build=True))
+        moving = {
+            name
+            for name, update in updates.items()
+            if isinstance(update, Resolution)
+            and update.pins.get(name, {}).get("version") != pins[name]["version"]
+        }
+        found = [
+            _against_index(standing(n), offered[n], updates.get(n), live, provenance, moving)
+            for n in names
+        ]
+        for name, source in _repositories(live).items():
+            try:
+                if (added := requirements.get(name)) and added.format:
+                    news = newer_commit(added, live, uv)
+                else:
+                    news = moved(source, offline=uv.is_offline)
+                found.append(standing(name)._replace(git=news))
+            except DshError as error:
+                found.append(standing(name)._replace(error=one_line(error.message)))
+    return sorted(found, key=lambda each: (bool(each.needed_by), each.name))
+
+
+def _updates(
+    live: Snapshot, provenance: Provenance, free: set[str], uv: Uv
+) -> Mapping[str, Resolution | DshError]:
+    """What an update of everything would choose or, if that fails, of each plugin alone."""
+    # Resolving copies local wheels into the profile, which is not locked. So it gets another.
+    base = live._replace(profile=live.profile._replace(home=uv.directory / "home"))
+    requirements = live.manifest.requirements
+
+    def update(names: set[str]) -> dict[str, Resolution | DshError]:
+        named = [name for name in requirements if name in names]
+        frozen = live.inventory.pins.keys() - names
+        wanted = Wanted(requirements, named=named, upgrade=names, frozen=frozen)
+        try:
+            return dict.fromkeys(names, resolve_environment(base, wanted, uv)) if names else {}
+        except DshError as error:
+            return dict.fromkeys(names, error)
+
+    found = update(free)
+    if any(isinstance(each, DshError) for each in found.values()):
+        for name in requirements:
+            found |= update(provenance.graph.below([name]) & free)
+    return found
+
+
+def _against_index(
+    standing: Standing,
+    offer: Offer,
+    update: Resolution | DshError | None,
+    live: Snapshot,
+    provenance: Provenance,
+    moving: Collection[str],
+) -> Standing:
+    name, installed = standing.name, standing.installed
+    if not offer.latest:
+        return standing._replace(error=offer.error or None, yanked=offer.yanked)
+    pin = update.pins.get(name) if isinstance(update, Resolution) else None
+    fits = pin["version"] if pin else None
+    # A pre-release may be ahead of what a bare name gets. A withdrawn release is never the latest.
+    known = [installed if offer.yanked is None else None, fits, offer.latest]
+    latest = max(filter(None, known), key=Version)
+    standing = standing._replace(fits=fits, latest=latest, yanked=offer.yanked)
+    if latest == installed:
+        return standing._replace(fits=installed)
+    if isinstance(update, DshError):
+        return standing._replace(error=one_line(update.message))
+    if fits == latest or (update and not pin):  # or the updated plugins no longer need it
+        return standing
+    step = next((x for x in update.steps if name in x.chosen), None) if update else None
+    held_by = obstacles(name, offer, live, provenance.graph, moving, step)
+    if not held_by:
+        unnamed = Obstacle("package", "the newest releases of other packages rule it out")
+        held_by = [unnamed if update else NEEDS_A_BUILD]
+    return standing._replace(held_by=held_by)
+
+
+def _repositories(live: Snapshot) -> dict[str, GitSource]:
+    """Those that were added, and those that a package's requirement names."""
+    found = {
+        name: GitSource(vcs["url"], vcs.get("requested-revision", ""), vcs["commit-id"])
+        for name, pin in live.inventory.pins.items()
+        if (vcs := pin.get("vcs"))
+    }
+    added = (each for each in live.manifest.requirements.values() if each.kind == "git")
+    return found | {each.name: git_source(each.location, each.commit) for each in added}

@@ -1,0 +1,141 @@
+"""`profile export`: a directory that a team can commit, with no absolute path and no secret."""
+
+from __future__ import annotations
+
+import copy
+import filecmp
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from dsh.core.errors import DshError
+from dsh.plugin_manager.commands.sharing.directory import (
+    MANIFEST,
+    check_replaceable,
+    replace_export,
+)
+from dsh.plugin_manager.commands.sharing.leaks import check_archives
+from dsh.plugin_manager.commands.sharing.patch_files import (
+    check_set_values,
+    check_shareable,
+    patch_files,
+)
+from dsh.plugin_manager.commands.sharing.vendoring import vendored
+from dsh.plugin_manager.fetch.conversion import convert
+from dsh.plugin_manager.fetch.packages import python_wheel
+from dsh.plugin_manager.request import Spec
+from dsh.plugin_manager.resolve.indexes import recorded_origin
+from dsh.plugin_manager.resolve.uv import Uv, with_options
+from dsh.plugin_manager.resolve.wheels import artifacts, is_kept, kept_file, lock_text
+from dsh.plugin_manager.store.transaction import transaction
+from dsh.profiles.generation import LockEntry, Pins, Snapshot
+from dsh.profiles.home import Profile
+from dsh.profiles.host import open_host
+from dsh.profiles.manifest import AddedPackage, Manifest, write_manifest
+
+
+def export_profile(
+    profile: Profile, directory: Path, *, vendor: bool = False, **options: Any
+) -> list[DshError]:
+    """`options` are uv's. Returns warnings."""
+    check_replaceable(directory)
+    with transaction(profile, open_host(profile)) as change, tempfile.TemporaryDirectory() as place:
+        live, draft, uv = change.live, Path(place), with_options(change.uv, **options)
+        change.publish()
+        files = patch_files(profile.patch_file)
+        warnings = check_shareable(profile, files)
+        check_set_values(profile, live.manifest.config)
+        for file in files:
+            (draft / file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(profile.directory / file, draft / file)
+        added: dict[str, AddedPackage] = {}
+        for part in live.parts():
+            there = uv.granting(live.manifest.isolated.get(part.generation.isolated))
+            requirements, pins = shareable(part, there)
+            added_here = part.manifest.requirements.items()
+            own = [name for name, x in added_here if x.kind == "path" or _is_local(x.location)]
+            warnings += check_archives(profile, pins, own)
+            if vendor:
+                pins, more = vendored(part, pins, directory / "wheels", there)
+                warnings += more
+            lock = draft / part.generation.lock_file.name
+            lock.write_text(lock_text(with_files(profile, pins, draft)), "utf-8")
+            added |= requirements
+        manifest = Manifest({}, config=live.manifest.config).with_packages(added)
+        write_manifest(draft / MANIFEST, manifest, departed=live.departed)
+        replace_export(directory, draft)
+    return warnings
+
+
+def shareable(live: Snapshot, uv: Uv) -> tuple[dict[str, AddedPackage], Pins]:
+    """The requirements and pins, less what means something only on this machine."""
+    pins, requirements = copy.deepcopy(live.inventory.pins), live.manifest.requirements
+    for name, each in requirements.items():
+        if each.kind == "editable":  # its wheel only points to this machine's source
+            spec = Spec("path", name, location=each.location, format=each.format or "python")
+            built = convert(spec, live.profile, uv) or python_wheel(
+                spec, live.profile, live.host, uv
+            )
+            pins[name] = built[0]
+    for pin in pins.values():
+        if not _is_from_afar(pin):
+            pin.pop("tool", None)  # its origin is a directory of this machine
+        for table in artifacts(pin):
+            if "url" in table:
+                table.pop("path", None)  # it came with a vendored export
+    return {name: portable(each, pins.get(name, {})) for name, each in requirements.items()}, pins
+
+
+def with_files(profile: Profile, pins: Pins, out: Path) -> Pins:
+    """Copy the pins' kept files into the export. Returns the pins as its lock has them."""
+    pins = copy.deepcopy(pins)
+    for name, pin in pins.items():
+        for table in artifacts(pin):
+            place = table.get("path") or table["url"]
+            if is_kept(table):
+                wheel = kept_file(profile, table)
+                (out / "wheels").mkdir(exist_ok=True)
+                table["path"] = f"wheels/{wheel.name}"
+                target = out / table["path"]
+                if target.exists() and not filecmp.cmp(wheel, target, shallow=False):
+                    message = f"two environments have different files called {wheel.name}"
+                    raise DshError(
+                        message, f"give them the same: {profile.command('plugin update')}"
+                    )
+                shutil.copyfile(wheel, target)
+            elif "path" in table or _is_local(place):
+                message = f"a plugin requires {name} from {place}, which others cannot reach"
+                raise DshError(message, f"add it yourself: {profile.command('plugin add PATH')}")
+    return pins
+
+
+def _is_from_afar(pin: LockEntry) -> bool:
+    """Whether its source is one that others can reach, even if its files are kept here."""
+    origin = recorded_origin(pin)
+    if origin and origin.url:
+        return not _is_local(origin.url)
+    tables = list(artifacts(pin))
+    return not tables or any("url" in table for table in tables)
+
+
+def portable(requirement: AddedPackage, pin: LockEntry) -> AddedPackage:
+    indexes = requirement.indexes
+    remote = indexes._replace(
+        extra=tuple(url for url in indexes.extra if not _is_local(url)),
+        default="" if _is_local(indexes.default) else indexes.default,
+        find_links=tuple(url for url in indexes.find_links if not _is_local(url)),
+        ambient="" if _is_local(indexes.ambient) else indexes.ambient,
+    )
+    # With its local index gone, the name could be taken from a stranger on a public one.
+    is_copied = requirement.kind == "index" and not _is_from_afar(pin)
+    from_here = is_copied or _is_local(requirement.location)
+    if is_copied:
+        requirement = requirement._replace(catalog="")  # its entry gives only the name
+    if requirement.kind != "host" and from_here:
+        return requirement._replace(kind="path", location="", commit="", indexes=remote)
+    return requirement._replace(indexes=remote)
+
+
+def _is_local(location: str) -> bool:
+    return location.startswith("/") or "file://" in location

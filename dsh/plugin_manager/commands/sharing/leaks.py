@@ -1,0 +1,105 @@
+"""Find what must not leave this machine in an export: secrets, and absolute paths."""
+
+from __future__ import annotations
+
+import os
+import re
+import tarfile
+import tempfile
+import zipfile
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from dsh.core.errors import DshError
+from dsh.core.keys import KeyStore
+from dsh.core.secrets import in_any_text, in_config, in_setting, in_settings, is_distinctive
+from dsh.plugin_manager.fetch.formats.tree import is_secret_part
+from dsh.plugin_manager.resolve.wheels import artifacts, is_kept, kept_file
+from dsh.profiles.generation import Pins
+from dsh.profiles.home import Profile
+from dsh.profiles.packages import is_converted, short_name
+
+SECRET, ABSOLUTE = "looks like a secret", "holds an absolute path"
+
+_KEY_LENGTH = 20
+
+_PATH = r"(?:^|=|file://)(/[^/\s]+)"
+
+
+def problem_in_value(keys: list[str], value: str) -> str | None:
+    if any(in_config(value, tuple(keys))):
+        return SECRET
+    if any(os.path.isdir(top) for top in re.findall(_PATH, value)):  # /v1/chat is no path
+        return ABSOLUTE
+    return problem_in_text(value)
+
+
+def problem_in_text(text: str) -> str | None:
+    if any(in_settings(text)):
+        return SECRET
+    return ABSOLUTE if re.search(rf"(?<![\w/:.]){re.escape(str(Path.home()))}/\w", text) else None
+
+
+def check_archives(profile: Profile, pins: Pins, own: Collection[str]) -> list[DshError]:
+    """Refuse a wheel or sdist that would carry a secret away. Returns a warning for each guess.
+
+    Any may hold one of the user's keys. Only the `own` packages, which were added from this
+    machine, are also searched for other secrets: published ones hold keys for their tests.
+    """
+    secrets = [*KeyStore(profile.home).secrets()]
+    secrets += [each for variable in os.environ.items() for each in in_setting(*variable)]
+    keys = {os.fsencode(value): name for name, value in secrets if is_distinctive(value)}
+    warnings = []
+    for name, pin in pins.items():
+        package, doubtful = f"the package {short_name(name)}", []
+        archives = [kept_file(profile, x) for x in artifacts(pin) if is_kept(x) and "url" not in x]
+        for path, content in (each for archive in archives for each in _members(archive)):
+            # Without the package and the folder that dsh puts a converted plugin in.
+            inside = path.split("/", 2)[-1] if is_converted(name) else path
+            problems = [f"holds the secret {keys[key]}" for key in keys if key in content]
+            if name in own:
+                problems += ["is a file of secrets"] * _is_secret_member(inside, content)
+                for line, is_sure in _guesses(content):
+                    problems += [f"holds a secret in line {line}"] * is_sure
+                    doubtful.append(f"{inside}:{line}")
+            if problems:
+                update = profile.command(f"plugin update {short_name(name)}")
+                raise DshError(
+                    f"{package} cannot be exported: its {inside} {problems[0]}",
+                    f"an export holds no secret: take that out of the source, and run {update}",
+                )
+        if doubtful:
+            message = f"{package} may hold a password in {', '.join(doubtful[:20])}"
+            warnings.append(DshError(message, "look there before you commit the export"))
+    return warnings
+
+
+def _members(archive: Path) -> Iterator[tuple[str, bytes]]:
+    try:
+        if zipfile.is_zipfile(archive):
+            with zipfile.ZipFile(archive) as wheel:
+                yield from ((x.filename, wheel.read(x)) for x in wheel.infolist() if not x.is_dir())
+            return
+        with tarfile.open(archive) as sdist:
+            for member in sdist:
+                if member.isfile() and (file := sdist.extractfile(member)):
+                    yield member.name, file.read()
+    except (zipfile.BadZipFile, tarfile.TarError) as error:
+        raise DshError(f"{archive} is damaged", "add its package again") from error
+
+
+def _is_secret_member(path: str, content: bytes) -> bool:
+    with tempfile.NamedTemporaryFile(suffix=Path(path).suffix[:20]) as copy:
+        copy.write(content)
+        copy.flush()
+        return is_secret_part(path, Path(copy.name))
+
+
+def _guesses(content: bytes) -> Iterator[tuple[int, bool]]:
+    """The line of each value that looks like a secret, and whether it is surely a key. In a whole
+    package's code and docs some word always looks like one, and nobody could take them all out."""
+    text = "" if b"\0" in content else content.decode(errors="replace")
+    for value in dict.fromkeys(each.value for each in in_any_text(text)):
+        is_token = any(in_any_text(value))  # by its shape alone
+        is_random = len(value) >= _KEY_LENGTH and re.search(r"\d", value) is not None
+        yield text.count("\n", 0, max(text.find(value), 0)) + 1, is_token or is_random

@@ -1,0 +1,161 @@
+"""`profile export --vendor`: get a wheel of every pin, so that an import needs no index."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+import netrc
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlencode, urlsplit
+
+from packaging.utils import parse_wheel_filename
+
+from dsh.core.errors import DshError
+from dsh.plugin_manager.fetch.packages import python_wheel
+from dsh.plugin_manager.request import Spec
+from dsh.plugin_manager.resolve.builds import download, wrong_hash
+from dsh.plugin_manager.resolve.indexes import is_signed, locations, public
+from dsh.plugin_manager.resolve.solver import signed_again
+from dsh.plugin_manager.resolve.uv import Uv, progress
+from dsh.plugin_manager.resolve.uv_settings import user_settings
+from dsh.plugin_manager.resolve.wheels import (
+    artifacts,
+    file_name,
+    fingerprints,
+    is_kept,
+    keep,
+    kept_file,
+)
+from dsh.plugin_manager.store.environments import sources_of
+from dsh.profiles.generation import LockEntry, Pins, Snapshot
+
+Table = dict[str, Any]
+
+
+def vendored(live: Snapshot, pins: Pins, earlier: Path, uv: Uv) -> tuple[Pins, list[DshError]]:
+    """The pins with their wheels kept in the profile, and warnings. Each keeps its URL too.
+
+    `earlier` is a directory that may have some of them from the last export.
+    """
+    pins, warnings = copy.deepcopy(pins), list[DshError]()
+    for name, pin in pins.items():
+        there = uv._replace(indexes=sources_of(live, pin, uv)[0])
+        published = fingerprints(pin)
+        if "wheels" in pin:
+            warnings += _get_wheels(live, pin, earlier, there)
+        elif not (is_kept(pin.get("archive", {})) and pin["archive"]["path"].endswith(".whl")):
+            pins[name] = _built(live, pin, there)
+        if replaced := sorted(published - fingerprints(pins[name])):
+            pins[name].setdefault("tool", {}).setdefault("dsh", {})["made-from"] = replaced
+    if bound := [name for name, pin in pins.items() if not _runs_anywhere(pin)]:
+        message = f"the wheels of {', '.join(bound)} suit only some Pythons and platforms"
+        warnings.append(DshError(message, "on another, the import gets those from their index"))
+    return pins, warnings
+
+
+def _get_wheels(live: Snapshot, pin: LockEntry, earlier: Path, uv: Uv) -> Iterator[DshError]:
+    for table in pin["wheels"]:
+        if is_kept(table):
+            continue
+        file = earlier / file_name(table)
+        with uv.scratch() as scratch:
+            if not (file.is_file() and table.get("hashes") and _matches(file, table)):
+                progress(f"Fetching {file.name}")
+                link, file = _link(pin, table, uv), scratch / file.name
+                if not _fetch_as_published(link, file, uv):
+                    # uv has more ways to log in, and a cache, but gives a wheel only unpacked.
+                    file, _ = download(_with_hashes(link, table), scratch, uv)
+                    for stale in ("url", "size"):
+                        table.pop(stale, None)
+                    message = f"{file.name} was packed anew, so its hash is not the index's"
+                    yield DshError(message, "its files are the same, and uv has checked them")
+                elif not _matches(file, table):
+                    raise wrong_hash(link)
+            table.update(keep(live.profile, file))
+
+
+def _built(live: Snapshot, pin: LockEntry, uv: Uv) -> LockEntry:
+    """An sdist would need its build's requirements, and a repository the network."""
+    [table] = artifacts(pin)
+    if is_kept(table):
+        spec = Spec("path", pin["name"], location=str(kept_file(live.profile, table)))
+    elif "commit-id" in table:
+        inside = f"#subdirectory={table['subdirectory']}" if "subdirectory" in table else ""
+        spec = Spec("git", pin["name"], location=f"git+{table['url']}@{table['commit-id']}{inside}")
+    elif "url" in table:
+        spec = Spec("url", pin["name"], location=_with_hashes(_link(pin, table, uv), table))
+    else:
+        return pin  # a directory of this machine, which the export refuses
+    built, _ = python_wheel(spec, live.profile, live.host, uv)
+    if "sdist" in pin:
+        return pin | {"wheels": built["wheels"]}
+    return {"name": pin["name"], "version": built["version"], "archive": built["wheels"][0]}
+
+
+def _link(pin: LockEntry, table: Table, uv: Uv) -> str:
+    if is_signed(pin):
+        tables = artifacts(signed_again({pin["name"]: _remote(pin)}, uv)[pin["name"]])
+        table = next(each for each in tables if file_name(each) == file_name(table))
+    return str(table["url"])
+
+
+def _remote(pin: LockEntry) -> LockEntry:
+    return pin | {"wheels": [each for each in pin.get("wheels", []) if "url" in each]}
+
+
+def _with_hashes(link: str, table: Table) -> str:
+    fragment = table.get("hashes", {}) | {"subdirectory": table.get("subdirectory")}
+    return f"{link}#{urlencode({key: each for key, each in fragment.items() if each}, safe='/')}"
+
+
+def _matches(file: Path, table: Table) -> bool:
+    def digest(kind: str) -> str:
+        with open(file, "rb") as data:
+            return hashlib.file_digest(data, kind).hexdigest()
+
+    hashes = table.get("hashes", {})
+    return all(
+        digest(kind) == hashes[kind] for kind in hashes.keys() & hashlib.algorithms_guaranteed
+    )
+
+
+def _fetch_as_published(link: str, file: Path, uv: Uv) -> bool:
+    """The very bytes, so that anyone can hold the export against the index. False if refused."""
+    import httpx
+
+    from dsh.plugin_manager.fetch.web import web_client
+
+    if uv.is_offline:
+        return False
+    try:
+        web = web_client(auth=_login(link, uv), follow_redirects=True, timeout=30)
+        with web, web.stream("GET", link) as response, open(file, "wb") as out:
+            out.writelines(response.raise_for_status().iter_bytes())
+    except httpx.HTTPError:
+        return False
+    return True
+
+
+def _login(link: str, uv: Uv) -> tuple[str, str] | None:
+    """As uv has it: that of a named place on the same server, or else of ~/.netrc."""
+    server = urlsplit(link)
+    for location in (*locations(uv.given), *locations(user_settings().indexes)):
+        place = urlsplit(re.sub(r"^[\w-]+=", "", location))
+        if place.username and urlsplit(public(place.geturl()))[:2] == server[:2]:
+            return unquote(place.username), unquote(place.password or "")
+    with suppress(OSError, netrc.NetrcParseError):
+        logins = netrc.netrc(os.environ.get("NETRC") or Path.home() / ".netrc")
+        if entry := logins.authenticators(server.hostname or ""):
+            return entry[0], entry[2]
+    return None
+
+
+def _runs_anywhere(pin: LockEntry) -> bool:
+    names = [file_name(x) for x in artifacts(pin) if "path" in x and x["path"].endswith(".whl")]
+    tags = (tag for name in names for tag in parse_wheel_filename(name)[3])
+    return not names or any(str(tag) == "py3-none-any" for tag in tags)

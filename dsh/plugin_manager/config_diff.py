@@ -1,0 +1,201 @@
+"""How two configs differ, in lines that show no secret. Pure."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from dsh.core.kernel.config_keys import folded
+from dsh.core.kernel.marks import KeyPath, Mark
+from dsh.core.secrets import in_settings, looks_secret, without_passwords
+from dsh.profiles.patches.compose import Row
+from dsh.profiles.patches.values import UNSET
+from dsh.profiles.patches.yaml_reader import Env
+
+HIDDEN = "(hidden)"
+
+_SETTING = r"([\w.-]+)=([^\s;&|]+)"
+
+# These hold the names of secrets, which is just what the user has to judge.
+_NAMES = ("apikeyenv", "passenv", "keys")
+
+
+def row_differences(old: Row, new: Row) -> Iterator[str]:
+    for field in ("name", "disabled", "optional"):
+        if getattr(old, field) != getattr(new, field):
+            yield difference((field,), getattr(old, field), getattr(new, field))
+    yield from _config_differences(("config",), old.config, new.config)
+
+
+def _config_differences(keys: tuple[str, ...], old: Any, new: Any) -> Iterator[str]:
+    if isinstance(old, Mapping) and isinstance(new, Mapping):
+        for key in dict.fromkeys([*old, *new]):
+            yield from _config_differences((*keys, key), old.get(key, UNSET), new.get(key, UNSET))
+    elif old != new:
+        yield difference(keys, old, new)
+
+
+def difference(keys: tuple[str, ...], old: Any, new: Any) -> str:
+    name = ".".join(keys[1:] if keys[0] == "config" else keys)
+    return f"{_word(name)}: {shown(old, keys)} -> {shown(new, keys)}"
+
+
+def shown(value: Any, keys: tuple[str, ...] = ()) -> str:
+    """`value`, which lies under `keys`, on one line. `!env` is not read."""
+    return "(unset)" if value is UNSET else on_one_line(without_secrets(value, keys))
+
+
+def without_secrets(value: Any, keys: tuple[str, ...]) -> Any:
+    """`value` as JSON, with `!env` and `!key` as text."""
+    if isinstance(value, Env):
+        default = [shown(each, (*keys, value.name)) for each in value.default]
+        name = _word(value.name)
+        return f"{value.tag} [{name}, {default[0]}]" if default else f"{value.tag} {name}"
+    if isinstance(value, Mapping):
+        return {key: without_secrets(each, (*keys, key)) for key, each in value.items()}
+    if isinstance(value, list):
+        # In a command's arguments, what follows `--token` is one.
+        flags = [[x] if isinstance(x, str) and x.startswith("-") else [] for x in ("", *value)]
+        return [without_secrets(x, (*keys, *flag)) for x, flag in zip(value, flags, strict=False)]
+    if value is None or isinstance(value, bool):
+        return value
+    text = _text(str(value), keys)
+    # An MCP server is given the variables that its entry names, so those must not be hidden.
+    named = dict.fromkeys(re.findall(r"\$\{(?:env:)?([\w-]+)(?::-[^}]*)?\}", str(value)))
+    text += "".join(
+        f" ${{{name}}}" for name in named if f"${{{name}}}" not in text and HIDDEN in text
+    )
+    is_json = not isinstance(value, float) or math.isfinite(value)
+    return value if text == str(value) and is_json else text
+
+
+def on_one_line(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return f"{{{', '.join(f'{_word(key)}: {on_one_line(x)}' for key, x in value.items())}}}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(on_one_line, value))}]"
+    return _word(value) if isinstance(value, str) else json.dumps(value)
+
+
+def _text(text: str, keys: tuple[str, ...]) -> str:
+    if keys and folded(keys[-1]) in _NAMES and re.fullmatch(r"[A-Z_][A-Z0-9_]*", text):
+        return text
+    if re.match(r"[\w+]+://", text):  # its host is what matters; its query may be a signature
+        text = re.sub(r"[?#].+", f"?{HIDDEN}", without_passwords(text))
+    elif any(map(looks_secret, keys)) or "headers" in keys:
+        return HIDDEN
+    # The secrets and no more, or a bundle could hide a whole command behind one.
+    named = [value for name, value in re.findall(_SETTING, text) if looks_secret(name)]
+    for secret in (*named, *(each.value for each in in_settings(text))):
+        text = text.replace(secret, HIDDEN)
+    return text
+
+
+def _word(text: str) -> str:
+    """A bundle chose this text, and must not be able to forge a line with it."""
+    return text if text and text.isprintable() else json.dumps(text)
+
+
+class _Found(NamedTuple):
+    keys: tuple[str, ...]
+    old: Any
+    new: Any
+    entry: "_Found | None" = None
+    """The outermost entry of a mapping that it lies in, such as one server of several."""
+
+
+def every_field(meaning: str, *configs: Mapping[str, Any]) -> list[Mark]:
+    keys = {folded(key): key for config in configs for key in config}
+    return [Mark(((key,),), meaning) for key in keys.values()]
+
+
+def loosened(
+    marks: Sequence[Mark], old: Mapping[str, Any], new: Mapping[str, Any]
+) -> Iterator[str]:
+    # A list or mapping with a mark of its own is the judge of the items that come and go.
+    judged = {mark.path for mark in marks}
+    for mark in marks:
+        has_inner = any(x.path[: len(mark.path) + 1] == (*mark.path, ()) for x in marks)
+        for found in _find(mark.path, 0, _Found((), old, new), judged):
+            was, now = (mark.default if x is UNSET else x for x in (found.old, found.new))
+            if mark.when == "added" and isinstance(now, Mapping) and not found.entry:
+                for entry in _entries(found._replace(old=was, new=now)):
+                    if entry.new not in (UNSET, entry.old) and not (has_inner and _stays(entry)):
+                        yield _line(mark, entry._replace(entry=entry))
+            elif found.old != found.new and _counts(mark, was, now):
+                yield _line(
+                    mark, found if mark.default is None else found._replace(old=was, new=now)
+                )
+
+
+def _stays(entry: _Found) -> bool:
+    return entry.old is not UNSET and entry.new is not UNSET
+
+
+def _counts(mark: Mark, was: Any, now: Any) -> bool:
+    if mark.order:
+        # A value that is not listed, such as a variable's, may have been any and may become any.
+        lowest = mark.order.index(was) if was in mark.order else 0
+        return bool(was != now) and now not in mark.order[: lowest + 1]
+    if mark.when == "added":
+        return _beyond(now, was)
+    return _beyond(was, now) if mark.when == "removed" else True
+
+
+def _beyond(these: Any, those: Any) -> bool:
+    known = _items(those)
+    return those is not True and any(each not in known for each in _items(these))
+
+
+def _items(value: Any) -> list[Any]:
+    if isinstance(value, Mapping):
+        return list(value.items())
+    return value if isinstance(value, list) else [] if value is None or value is False else [value]
+
+
+def _find(path: KeyPath, depth: int, at: _Found, judged: set[KeyPath]) -> Iterator[_Found]:
+    """Each pair of values at `path`, or above it where a value such as `!env` hides the rest."""
+    kinds: Any = Mapping if path[depth:] and path[depth] else Mapping | list
+    is_open = (x is UNSET or x is None or isinstance(x, kinds) for x in (at.old, at.new))
+    if depth == len(path) or not all(is_open):
+        yield at
+    elif names := path[depth]:
+        (old_key, old), (new_key, new) = _field(at.old, names), _field(at.new, names)
+        inner = _Found((*at.keys, new_key or old_key or names[0]), old, new, at.entry)
+        yield from _find(path, depth + 1, inner, judged)
+    else:
+        is_named = isinstance(at.old, Mapping) or isinstance(at.new, Mapping)
+        for item in _entries(at):
+            if _stays(item) or path[:depth] not in judged:
+                inner = item._replace(entry=at.entry or (item if is_named else None))
+                yield from _find(path, depth + 1, inner, judged)
+
+
+def _field(config: Any, names: Iterable[str]) -> tuple[str | None, Any]:
+    """Its key and value, in whichever spelling. Of two spellings, either may be the one in use."""
+    spellings = set(map(folded, names))
+    given = {key: x for key, x in _by_name(config).items() if folded(key) in spellings}
+    return next(iter(given.items()), (None, UNSET)) if len(given) < 2 else (None, given)
+
+
+def _entries(at: _Found) -> Iterator[_Found]:
+    old, new = _by_name(at.old), _by_name(at.new)
+    for name in old | new:
+        yield _Found((*at.keys, name), old.get(name, UNSET), new.get(name, UNSET))
+
+
+def _by_name(value: Any) -> dict[str, Any]:
+    if isinstance(value, list):
+        return {str(index): each for index, each in enumerate(value)}
+    return dict(value) if isinstance(value, Mapping) else {}
+
+
+def _line(mark: Mark, found: _Found) -> str:
+    meaning, entry = on_one_line(mark.meaning), found.entry
+    if entry is None:
+        return f"{meaning} ({difference(found.keys or ('config',), found.old, found.new)})"
+    # All of the entry, which its name must not be able to hide by looking like a secret's.
+    values = [entry.new] if entry.old is UNSET else [entry.old, entry.new]
+    texts = (shown(x, () if isinstance(x, Mapping) else entry.keys) for x in values)
+    return f"{meaning} {entry.keys[-1]!r} ({' -> '.join(texts)})"

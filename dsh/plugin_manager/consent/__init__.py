@@ -1,1 +1,0 @@
-"""What a change does to the rows that protect the user, and the question about it."""

@@ -1,0 +1,1 @@
+"""From directories, repositories, URLs and catalogs to wheels that the profile keeps."""

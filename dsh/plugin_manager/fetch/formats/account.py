@@ -1,0 +1,77 @@
+"""What was taken of a plugin and what was left out. It travels in the plugin's wheel."""
+
+from __future__ import annotations
+
+import json
+import zipfile
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from dsh.core.storage import check_version
+from dsh.plugin_manager.resolve.wheels import kept_file
+from dsh.profiles.generation import Snapshot
+from dsh.profiles.packages import is_converted
+
+VERSION = 1
+
+FILE = "account.json"
+
+_LISTED = 20
+
+
+class Omission(NamedTuple):
+    what: str
+    why: str
+    is_fault: bool = True
+    """False for a sound part that dsh has no use for."""
+
+
+class Account(NamedTuple):
+    title: str
+    """The format, in words."""
+    skills: Sequence[str] = ()
+    commands: Sequence[str] = ()
+    agents: Sequence[str] = ()
+    servers: Sequence[str] = ()
+    variables: Sequence[str] = ()
+    """Those that a server cannot start without."""
+    left_out: Sequence[Omission] = ()
+
+    def lines(self, name: str) -> Iterator[str]:
+        yield f"{name}, read as {self.title}:"
+        for noun, names in (
+            ("skill", self.skills),
+            ("command", [f"/{each}" for each in self.commands]),
+            ("MCP server", self.servers),
+            ("subagent", self.agents),
+        ):
+            if names:
+                counted = f"{len(names)} {noun}{'s' * (len(names) > 1)}"
+                yield f"  took {counted}: {', '.join(names[:_LISTED])}{_rest(names)}"
+        for each in self.variables:
+            yield f"  needs {each}: export it, or run `dsh keys set {each}`"
+        yield from (f"  left out {each.what}: {each.why}" for each in self.left_out[:_LISTED])
+        if rest := _rest(self.left_out):
+            yield f" {rest}: see `dsh plugin show {name}`"
+
+    def to_json(self) -> bytes:
+        return json.dumps({"version": VERSION, **self._asdict()}, indent=2).encode()
+
+
+def account_of(snapshot: Snapshot, name: str) -> Account | None:
+    """None for a Python package, and for a wheel that is damaged: `doctor` reports that."""
+    if not is_converted(name):
+        return None
+    try:
+        wheel = kept_file(snapshot.profile, snapshot.inventory.pins[name]["wheels"][0])
+        with zipfile.ZipFile(wheel) as archive:
+            document = json.loads(archive.read(f"{wheel.name.partition('-')[0]}/{FILE}"))
+        check_version(document, VERSION, wheel)
+        account = Account(*(document[field] for field in Account._fields))
+        return account._replace(left_out=[Omission(*each) for each in account.left_out])
+    except (OSError, KeyError, TypeError, ValueError, zipfile.BadZipFile):
+        return None
+
+
+def _rest(items: Sequence[object]) -> str:
+    return f" and {len(items) - _LISTED} more" if len(items) > _LISTED else ""

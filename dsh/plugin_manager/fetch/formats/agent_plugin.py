@@ -1,0 +1,137 @@
+"""Agent Plugins 1.0.0. Its schemas are closed, and it says how far each fault may reach."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from dsh.core.errors import DshError
+from dsh.core.proxies import is_loopback
+from dsh.plugin_manager.fetch.formats import servers
+from dsh.plugin_manager.fetch.formats.account import Omission
+from dsh.plugin_manager.fetch.formats.agent_skills import beside_index
+from dsh.plugin_manager.fetch.formats.detect import AGENT_PLUGIN, SCHEMAS
+from dsh.plugin_manager.fetch.formats.documents import is_inside, read_object
+from dsh.plugin_manager.fetch.formats.layout import Layout, Server
+
+PLUGIN_SCHEMA = f"{SCHEMAS}1.0.0/plugin.schema.json"
+
+MCP_SCHEMA = f"{SCHEMAS}1.0.0/mcp.schema.json"
+
+_TEXTS = ("version", "description", "homepage", "repository", "license")
+
+_FIELDS = {"$schema", "name", "author", "keywords", "extensions", *_TEXTS}
+
+_NAME = r"(?!.*(--|\.\.))[a-z0-9]([a-z0-9.-]{0,62}[a-z0-9])?"
+
+_VARIANTS = {"stdio": servers.STDIO, "streamable-http": servers.HTTP}
+
+
+def read(root: Path) -> Layout:
+    manifest = read_object(root, "plugin.json")
+    if fault := next(_faults(manifest), None):
+        hint = "correct plugin.json"
+        raise DshError(fault, hint + "; --format skills takes its skills alone" * _has_skills(root))
+    found, left_out = _servers(root)
+    return Layout(
+        manifest["name"],
+        manifest.get("version", ""),
+        manifest.get("description", ""),
+        skills=beside_index(root) or ["skills"],
+        servers=found,
+        left_out=[*_ignored(root, manifest), *left_out],
+        is_strict=True,
+    )
+
+
+def _has_skills(root: Path) -> bool:
+    return any(root.glob("skills/*/SKILL.md"))
+
+
+def _faults(manifest: dict[str, Any]) -> Iterator[str]:
+    if (schema := manifest.get("$schema")) != PLUGIN_SCHEMA:
+        has = "no $schema" if schema is None else f"the $schema {schema!r}"
+        yield f"plugin.json has {has}, and dsh reads {PLUGIN_SCHEMA}"
+    if not (isinstance(name := manifest.get("name"), str) and re.fullmatch(_NAME, name)):
+        yield (
+            "`name` in plugin.json must be 1 to 64 of a-z, 0-9, '-' and '.', with a letter or "
+            "digit at each end, and no '--' or '..'"
+        )
+    for key in _TEXTS:
+        if not isinstance(manifest.get(key, ""), str):
+            yield f"`{key}` in plugin.json must be a string"
+    author = manifest.get("author", {})
+    if not (servers.is_table(author) and author.keys() <= {"name", "email", "url"}):
+        yield "`author` in plugin.json must be an object with only the strings name, email and url"
+    if not servers.is_list(manifest.get("keywords", [])):
+        yield "`keywords` in plugin.json must be a list of strings"
+
+
+def _ignored(root: Path, manifest: dict[str, Any]) -> Iterator[Omission]:
+    for key in sorted(manifest.keys() - _FIELDS):
+        yield Omission(f"the field {key!r} of plugin.json", "the specification has no such field")
+    if not isinstance(extensions := manifest.get("extensions", {}), dict):
+        yield Omission("`extensions` of plugin.json", "it is not an object")
+        extensions = {}
+    folders = (each.name for each in root.glob("[a-z]*.*.*") if each.is_dir())
+    for name in sorted({*extensions, *folders}):
+        yield Omission(f"the extension {name}", "it is for another client", False)
+    for name in ("commands", "agents", "hooks", ".mcp.json"):
+        if (root / name).exists():
+            yield Omission(name, "it is no part of an Agent Plugin", False)
+
+
+def _servers(root: Path) -> tuple[dict[str, Server], list[Omission]]:
+    if not os.path.lexists(root / "mcp.json"):
+        return {}, []
+    try:
+        document = read_object(root, "mcp.json")
+        if document.get("$schema") != MCP_SCHEMA:
+            raise DshError(f"the $schema of mcp.json is not {MCP_SCHEMA}")
+        if len(document) != 2 or not isinstance(document.get("mcpServers"), dict):
+            raise DshError("mcp.json must have $schema, the object mcpServers, and nothing else")
+    except DshError as error:
+        return {}, [Omission("the MCP servers", error.message)]
+    return servers.read_each(document["mcpServers"], lambda entry: _server(root, entry))
+
+
+def _server(root: Path, entry: dict[str, Any]) -> Server:
+    kind = entry.get("type")
+    if kind == "sse":
+        raise servers.Unsupported(servers.NO_SSE)
+    if not (isinstance(kind, str) and kind in _VARIANTS):
+        raise DshError("its `type` must be stdio, streamable-http or sse")
+    if strangers := entry.keys() - {"type", *_VARIANTS[kind]}:
+        raise DshError(f"a {kind} server has no field {min(strangers)!r}")
+    server = servers.checked(entry, _VARIANTS[kind])
+    if kind == "stdio":
+        _check_process(root, server)
+    else:
+        _check_endpoint(server["url"])
+    return server | {"pluginFormat": AGENT_PLUGIN}
+
+
+def _check_process(root: Path, server: Server) -> None:
+    command, cwd = server["command"], server.get("cwd", "./")
+    if not (command.startswith("./") or re.fullmatch(r"[^\s/]+", command)):
+        raise DshError("its `command` must be one program's name, or a path that starts with ./")
+    if reserved := server.get("env", {}).keys() & {"PLUGIN_ROOT", "PLUGIN_DATA"}:
+        raise DshError(f"its `env` sets {min(reserved)}, which is the client's to set")
+    start, _, rest = cwd.partition("/")
+    if not (cwd.startswith("./") or start in ("${PLUGIN_ROOT}", "${PLUGIN_DATA}")):
+        raise DshError("its `cwd` must start with ./, ${PLUGIN_ROOT} or ${PLUGIN_DATA}")
+    if not is_inside(root, command if "/" in command else "."):
+        raise DshError("its `command` leads out of the plugin")
+    if servers.climbs_out(rest) or (start != "${PLUGIN_DATA}" and not is_inside(root, f"./{rest}")):
+        raise DshError("its `cwd` leads out of the plugin")
+
+
+def _check_endpoint(url: str) -> None:
+    servers.check_url(url)
+    parts = urlsplit(url)
+    if "@" in parts.netloc or "#" in url:
+        raise DshError("its `url` has a user name or a fragment")
+    if parts.scheme != "https" and not is_loopback(parts.hostname or ""):
+        raise DshError("its `url` must be https, unless the server is on this machine")

@@ -1,0 +1,39 @@
+"""Agent Skills: a folder with SKILL.md, or a repository of such folders."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from dsh.plugin_manager.fetch.formats.account import Omission
+from dsh.plugin_manager.fetch.formats.detect import skill_files
+from dsh.plugin_manager.fetch.formats.layout import Layout
+
+
+def read(root: Path) -> Layout:
+    if skill_files(root, ""):
+        return Layout(skills=[".", *(skill_places(root) if (root / "skills").is_dir() else [])])
+    if (root / "skills").is_dir():
+        # The rest of the repository may be a whole application.
+        licences = sorted(path.name for path in root.glob("LICEN[CS]E*"))
+        others = [name for name in ("commands", "agents", "hooks") if any(root.glob(f"{name}/*"))]
+        others += [name for name in (".mcp.json", "mcp.json") if (root / name).exists()]
+        left_out = [Omission(name, "it is no part of a skill", False) for name in others]
+        return Layout(tops=["skills", *licences], skills=skill_places(root), left_out=left_out)
+    return Layout(tops=sorted({x.parent.name for x in skill_files(root, "*/")}), skills=["."])
+
+
+def skill_places(root: Path) -> list[str]:
+    """`skills`, and the folders in it that only sort skills by topic."""
+    topics = {path.parent.parent for path in skill_files(root, "skills/*/*/")}
+    names = (path.name for path in topics if not skill_files(path, ""))
+    return ["skills", *beside_index(root), *_paths(names)]
+
+
+def beside_index(root: Path) -> list[str]:
+    """A SKILL.md in `skills` itself makes that one skill, and would hide those in its folders."""
+    if not skill_files(root, "skills/"):
+        return []
+    return _paths(path.parent.name for path in skill_files(root, "skills/*/"))
+
+
+def _paths(names: Iterable[str]) -> list[str]:
+    return sorted(f"skills/{name}" for name in names if name.isprintable())

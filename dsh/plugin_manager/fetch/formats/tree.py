@@ -1,0 +1,111 @@
+"""The files of a plugin. Links are followed, and whatever leads out of its root is left behind."""
+
+import os
+import stat
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from dsh.core.errors import DshError
+from dsh.core.secret_files import is_private_key, is_secret_file
+from dsh.plugin_manager.fetch.formats.account import Omission
+from dsh.plugin_manager.fetch.formats.documents import LEAVES
+
+MAX_FILES = 20_000
+
+MAX_BYTES = 256 * 1024**2
+
+MAX_DEPTH = 40
+
+_LITTER = {".git", ".hg", ".svn", ".jj", ".DS_Store", "__pycache__", ".venv"}
+
+_LITTER |= {".mypy_cache", ".pytest_cache", ".ruff_cache", ".tox"}
+
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+
+
+class Tree(NamedTuple):
+    files: dict[str, Path]
+    """By their paths from the root."""
+    empty_directories: list[str]
+    left_out: list[Omission]
+
+
+def check_size(files: int, size: int) -> None:
+    if files > MAX_FILES or size > MAX_BYTES:
+        limit = f"{MAX_FILES:,} files" if files > MAX_FILES else f"{MAX_BYTES // 1024**2} MiB"
+        hint = "name the plugin's own directory; in a repository, add #subdirectory=DIR"
+        raise DshError(f"it has more than {limit}", hint)
+
+
+def gather(
+    root: Path, tops: Sequence[str], private: Mapping[Path, str], *, node_modules: bool
+) -> Tree:
+    """The files at and under `tops`, less the `private` paths, which come with their reasons."""
+    tree, root = Tree({}, [], []), Path(os.path.realpath(root))
+    litter = _LITTER if node_modules else _LITTER | {"node_modules"}
+    seen = size = 0
+
+    def visit(name: str, path: Path, above: tuple[Path, ...]) -> None:
+        nonlocal seen, size
+        if path.name in litter:
+            return
+        check_size(seen := seen + 1, size)
+        target = Path(os.path.realpath(path)) if path.is_symlink() else path
+        if why := _privacy(name, target, root, private):
+            tree.left_out.append(Omission(name, why, is_fault=False))
+        elif why := _objection(name, target, root, above):
+            tree.left_out.append(Omission(name, why))
+        elif target.is_file():
+            tree.files[name] = target
+            check_size(seen, size := size + target.stat().st_size)
+        elif children := sorted(os.listdir(target)):
+            for child in children:
+                visit(f"{name}/{child}".removeprefix("./"), target / child, (*above, target))
+        else:
+            tree.empty_directories.append(name)
+
+    for top in tops:
+        if os.path.lexists(root / top):
+            visit(top, root / top, ())
+    return tree
+
+
+def is_secret_part(name: str, file: Path) -> bool:
+    """Whether a file is one of secrets. `name` is its path from the plugin's root."""
+    if "node_modules" in name.split("/"):  # published packages, whose keys are for their tests
+        return False
+    # Claude Code's personal settings may set variables, and are no part of what an author shares.
+    return is_secret_file(name) or name.endswith("settings.local.json") or is_private_key(file)
+
+
+def _privacy(name: str, target: Path, root: Path, private: Mapping[Path, str]) -> str:
+    """An export would carry it to the whole team."""
+    # A skill may be called `secrets`, whereas `.env` is a virtual environment if not a file.
+    if target.is_relative_to(root) and (target.name.startswith(".") or not target.is_dir()):
+        names = {name, str(target.relative_to(root))}
+        if target != root and any(is_secret_part(each, target) for each in names):
+            return "it may hold secrets"
+    return next((private[each] for each in (target, *target.parents) if each in private), "")
+
+
+def _objection(name: str, target: Path, root: Path, above: tuple[Path, ...]) -> str:
+    if not target.is_relative_to(root):
+        return LEAVES
+    if not name.isprintable() or "\\" in name:
+        return "its name cannot go into a wheel"
+    if _LITTER.intersection(target.parts[len(root.parts) :]):
+        return "it links to a file that is no part of the plugin"
+    if target in above or len(above) > MAX_DEPTH:
+        return f"it links to a directory above itself, or lies over {MAX_DEPTH} deep"
+    try:
+        status = target.stat()
+    except OSError:
+        return "it is a link to nothing"
+    if stat.S_ISDIR(status.st_mode):
+        return ""
+    if not stat.S_ISREG(status.st_mode):
+        return "it is not a regular file"
+    if status.st_size < 200 and target.read_bytes().startswith(_LFS_POINTER):
+        return "its content is in Git LFS, which dsh does not run"
+    return ""

@@ -1,0 +1,223 @@
+"""Repository URLs, and one commit's files with no checkout, so that no hook or filter runs."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote, unquote
+
+from dsh.core.errors import DshError
+from dsh.core.proxies import proxy_variables
+from dsh.core.secrets import without_passwords
+from dsh.plugin_manager.fetch.formats.tree import MAX_FILES, check_size
+from dsh.plugin_manager.resolve.indexes import public, without_secrets
+from dsh.plugin_manager.resolve.uv import indent
+
+_GITHUB = r"github:([\w-][\w.-]*/[\w.-]*\w[\w.-]*)(/[^@#]*)?(@[^#]+)?(#.+)?"
+
+_LOCATION = r"git\+((?:https?|ssh|git|file)://[^/#]*/[^#]*?)(?:@([^@#]+))?(?:#(.*))?"
+
+_PLAIN = r"(?:ssh|git)://.+|(?:https?|file)://[^#]+\.git/?(@[^#]+)?(#.*)?"
+
+_PLAIN += r"|https://(?:github|gitlab)\.com/[\w.-]+/[\w.-]+/?(@[^#]+)?(#.*)?"
+
+Done = subprocess.CompletedProcess[bytes]
+
+_DIRECTORY, _LINK, _SUBMODULE, _PROGRAM = "040000", "120000", "160000", "100755"
+
+_SETTINGS = ("core.hooksPath=/dev/null", "core.fsmonitor=", "gc.auto=0", "maintenance.auto=false")
+
+# git sets these for a hook, from which dsh may be run. They would turn it to the user's repository.
+_OF_ANOTHER_REPOSITORY = (
+    r"GIT_(DIR|WORK_TREE|COMMON_DIR|INDEX_FILE|NAMESPACE|PREFIX|SHALLOW_FILE|QUARANTINE_PATH"
+    r"|OBJECT_DIRECTORY|ALTERNATE_OBJECT_DIRECTORIES)"
+)
+
+_ACCESS = (
+    "check the URL and its ref. dsh stores no password: give it again, or put it in ~/.netrc or a "
+    "git credential helper"
+)
+
+
+class Address(NamedTuple):
+    url: str
+    ref: str = ""
+    subdirectory: str = ""
+
+    def __str__(self) -> str:
+        ref = f"@{quote(self.ref, safe='/+')}" * bool(self.ref)
+        inside = f"#subdirectory={quote(self.subdirectory)}" * bool(self.subdirectory)
+        return f"git+{self.url}{ref}{inside}"
+
+    @property
+    def names(self) -> list[str]:
+        """Its owner, its repository and the directories within that."""
+        path = unquote(self.url.partition("://")[2].partition("/")[2].partition("?")[0])
+        return f"{path.rstrip('/').removesuffix('.git')}/{self.subdirectory}".strip("/").split("/")
+
+
+def git_location(text: str) -> str | None:
+    """`text` as a `git+` URL, if it names a repository."""
+    if text.startswith("github:"):
+        if not (match := re.fullmatch(_GITHUB, text)):
+            raise DshError(f"{text} names no repository", "write github:OWNER/REPO[/DIR][@REF]")
+        repository, path, ref, fragment = (each or "" for each in match.groups())
+        fragment = f"#subdirectory={quote(path.strip('/'))}" if path.strip("/") else fragment
+        return f"git+https://github.com/{repository}{ref}{fragment}"
+    if text.startswith("git+") and "://" in text:
+        return text
+    return f"git+{text}" if re.fullmatch(_PLAIN, text) else None
+
+
+def parse_address(location: str) -> Address:
+    match = re.fullmatch(_LOCATION, location)
+    if not (match and location.isprintable()):
+        message = f"{without_passwords(location)!r} is not a repository's URL"
+        raise DshError(message, "write git+https://HOST/PATH[@REF][#subdirectory=DIR]")
+    ref = unquote(match[2] or "")
+    # git would read the others as an option, or as where to store what it fetches.
+    if not re.fullmatch(r"(\w[^\s:*]*)?", ref):
+        raise DshError(f"{ref!r} is no branch, tag or commit", "correct what follows the @")
+    inside = re.search(r"(?:^|&)subdirectory=([^&]*)", match[3] or "")
+    return Address(match[1], ref, inner_path(unquote(inside[1])) if inside else "")
+
+
+def inner_path(path: str) -> str:
+    """A path within a repository, in its one spelling. The top is the empty text."""
+    plain = posixpath.normpath(path)
+    if plain.split("/")[0] in ("", "..") or not plain.isprintable():
+        raise DshError(f"the path {path!r} leads out of its repository", "name a directory in it")
+    return "" if plain == "." else plain
+
+
+class File(NamedTuple):
+    path: str
+    mode: str
+    id: str
+    size: int
+
+    @property
+    def is_submodule(self) -> bool:
+        return self.mode == _SUBMODULE
+
+    @property
+    def leads_elsewhere(self) -> bool:
+        return self.mode in (_SUBMODULE, _LINK)
+
+
+class Commit(NamedTuple):
+    store: Path
+    id: str
+
+    def files(self, directory: str, only: Sequence[str] = ()) -> list[File] | None:
+        """What is under a directory of it, or under `only` there. None if it has no such directory.
+
+        The list ends just past the limit: a few objects can make a tree of billions of paths.
+        """
+        words = [f"--git-dir={self.store}", "ls-tree", "-rtlz", f"{self.id}:{directory}", *only]
+        chunks, count = [], 0
+        with _start(self.store.parent, words, stderr=subprocess.DEVNULL) as git:
+            while count <= MAX_FILES and git.stdout and (chunk := git.stdout.read(2**16)):
+                chunks.append(chunk)
+                count += chunk.count(b"\0")
+        if git.returncode and not chunks:
+            return None
+        files = []
+        for line in os.fsdecode(b"".join(chunks)).split("\0")[:-1]:
+            about, _, path = line.partition("\t")
+            mode, _, blob, size = about.split()
+            files.append(File(path, mode, blob, int(size) if size.isdecimal() else 0))
+        return files
+
+    def unpack(self, files: Sequence[File], target: Path) -> None:
+        """Write the files as they were committed."""
+        check_size(len(files), sum(each.size for each in files))
+        files = [each for each in files if each.mode not in (_DIRECTORY, _SUBMODULE)]
+        target.mkdir(parents=True)
+        # Every directory comes first, so that nothing can be written through a link.
+        for file in files:
+            if {"", ".", ".."}.intersection(file.path.split("/")):
+                message = f"the path {file.path!r} leads out of its repository"
+                raise DshError(message, "git makes no such path by itself; do not trust it")
+            (target / file.path).parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=self.store) as contents:
+            ids = "".join(f"{each.id}\n" for each in files).encode()
+            _git(self.store, "cat-file", "--batch", given=ids, stdout=contents).check_returncode()
+            contents.seek(0)
+            for file in files:
+                contents.readline()
+                _write(target / file.path, file.mode, contents.read(file.size))
+                contents.readline()
+
+
+def fetch_commit(address: Address, store: Path) -> Commit:
+    """Fetch into `store`, a new directory. The user's git settings apply: logins, `insteadOf`."""
+    _git(store, "init", "--bare", "--template=")
+    fetch, wanted = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules"), "FETCH_HEAD"
+    result = _git(store, *fetch, "--depth=1", "--", address.url, address.ref or "HEAD")
+    # Not every server gives out a commit by its id, and none does by the start of one.
+    if result.returncode and re.fullmatch(r"[0-9a-fA-F]{4,64}", address.ref):
+        every = ("refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*")
+        result, wanted = _git(store, *fetch, "--", address.url, *every), address.ref
+    elif b"shallow" in result.stderr:  # a repository that is served as plain files
+        result = _git(store, *fetch, "--", address.url, address.ref or "HEAD")
+    if not result.returncode:
+        result = _git(store, "rev-parse", "--quiet", "--verify", f"{wanted}^{{commit}}")
+    commit = result.stdout.decode().strip()
+    # A branch can be named like a commit, and must not pass for a pinned one.
+    is_other = re.fullmatch(r"[0-9a-fA-F]{40}", address.ref) and commit != address.ref.lower()
+    if result.returncode or is_other:
+        said = without_secrets(result.stderr.decode(errors="replace"))
+        why = said or f"it has no commit {address.ref}"
+        raise DshError(f"cannot fetch {public(str(address))}:\n{indent(why)}", _ACCESS)
+    return Commit(store, commit)
+
+
+def ignored_paths(directory: Path) -> list[Path]:
+    """What git ignores in a directory of a working tree. Nothing, where there is no git or tree."""
+    words = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    try:
+        listed = os.fsdecode(_run(directory, words).stdout)
+    except DshError:
+        return []
+    return [directory / path for path in listed.split("\0")[:-1]]
+
+
+def _write(path: Path, mode: str, content: bytes) -> None:
+    if mode == _LINK:
+        path.symlink_to(os.fsdecode(content.partition(b"\0")[0] or b"."))
+        return
+    with open(path, "xb") as file:
+        file.write(content)
+    path.chmod(0o755 if mode == _PROGRAM else 0o644)
+
+
+def _git(store: Path, *words: str, given: bytes = b"", **streams: Any) -> Done:
+    return _run(store.parent, [f"--git-dir={store}", *words], given, **streams)
+
+
+def _run(directory: Path, words: Sequence[str], given: bytes = b"", **streams: Any) -> Done:
+    with _start(directory, words, **streams) as git:
+        output, messages = git.communicate(given)
+    return subprocess.CompletedProcess(words, git.returncode, output, messages)
+
+
+def _start(directory: Path, words: Sequence[str], **streams: Any) -> subprocess.Popen[bytes]:
+    variables = {k: v for k, v in os.environ.items() if not re.fullmatch(_OF_ANOTHER_REPOSITORY, k)}
+    settings = [word for setting in _SETTINGS for word in ("-c", setting)]
+    pipes: dict[str, Any] = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    try:
+        return subprocess.Popen(
+            ["git", *settings, *words],
+            cwd=directory,
+            env=variables | proxy_variables() | {"GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"},
+            **pipes | streams,
+        )
+    except FileNotFoundError:
+        raise DshError("a repository cannot be fetched without git", "install git") from None

@@ -1,0 +1,178 @@
+"""The fetch stage: get a wheel for each spec that needs no index, and learn its name."""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from packaging.specifiers import SpecifierSet
+
+from dsh.core.errors import DshError
+from dsh.plugin_manager.fetch.conversion import convert
+from dsh.plugin_manager.fetch.git import fetch_commit, parse_address
+from dsh.plugin_manager.fetch.placement import as_author_asks, placed
+from dsh.plugin_manager.fetch.scripts import script_in
+from dsh.plugin_manager.fetch.specs import looked_up
+from dsh.plugin_manager.request import Fetched, Request, Spec
+from dsh.plugin_manager.resolve.builds import (
+    build_editable,
+    build_wheel,
+    download,
+    first_party_wheel,
+)
+from dsh.plugin_manager.resolve.conflicts import NeedsBuild, reserved
+from dsh.plugin_manager.resolve.indexes import Provenance, overridden, public
+from dsh.plugin_manager.resolve.uv import Uv, progress
+from dsh.plugin_manager.resolve.uv_settings import user_settings
+from dsh.plugin_manager.resolve.wheels import pin_wheel
+from dsh.profiles.generation import LockEntry, Snapshot
+from dsh.profiles.home import Profile
+from dsh.profiles.host import Host
+from dsh.profiles.manifest import SHARED, AddedPackage
+from dsh.profiles.packages import is_converted, normalized
+
+
+def fetch(live: Snapshot, request: Request, uv: Uv) -> list[Fetched]:
+    """Each spec's package, with its wheel and the environment that it goes to."""
+    added, fetched = dict(live.manifest.added), dict[str, Fetched]()
+    sources = {part.generation.isolated: Provenance(part) for part in live.parts()}
+    for spec in (looked_up(each, live.profile.home, live.host) for each in request.specs):
+        given = spec.given or uv.given
+        name, pin, commit, format = spec.name, None, "", ""
+        if converted := convert(spec, live.profile, uv, added):
+            pin, commit, format = converted
+        elif spec.kind != "index":
+            expected = placed(_expected(spec, added), added, request.placement)
+            indexes = overridden(sources.get(name, sources[SHARED]).source(name), given)
+            builder = uv._replace(indexes=indexes).granting(expected)
+            pin, commit = python_wheel(spec, live.profile, live.host, builder)
+            _check_wheel(spec, pin, live.host)
+        name = pin["name"] if pin else name
+        if name in fetched:
+            raise DshError(f"{name} is given twice", "name each package once")
+
+        old, provenance = added.get(name), sources.get(name, sources[SHARED])
+        is_enabled = (not old or old.enabled) if request.enabled is None else request.enabled
+        location = public(spec.location) if spec.kind in ("git", "url") else spec.location
+        new = AddedPackage(name, spec.kind, spec.extras, spec.specifier, location, commit)._replace(
+            indexes=overridden(provenance.source(name), given),
+            enabled=is_enabled,
+            format=format,
+            catalog=spec.catalog,
+        )
+        was_built = old is not None and old.kind != "index"
+        is_moved = not pin and (was_built or name in provenance.moved_by(given, [name]))
+        package = Fetched(placed(new, added, request.placement), pin, is_moved)
+        if not old and request.placement.isolated is None:
+            package = as_author_asks(package, live, uv)
+        fetched[name], added[name] = package, package.added
+    return list(fetched.values())
+
+
+def _check_wheel(spec: Spec, pin: LockEntry, host: Host) -> None:
+    name, version = pin["name"], pin["version"]
+    if is_converted(name):
+        raise reserved(name)
+    if name in host.packages:
+        message = f"{name} is part of the host, and a profile cannot have another copy"
+        raise DshError(message, "to change it, reinstall dsh")
+    if spec.kind == "host" and not SpecifierSet(spec.specifier).contains(version, prereleases=True):
+        message = f"this dsh carries {name} {version}, not {spec.specifier}"
+        raise DshError(message, "leave the version out, or add another build by its path")
+
+
+def _expected(spec: Spec, added: Mapping[str, AddedPackage]) -> AddedPackage:
+    """Guess a spec's package before it is built, to know whether its build scripts may run.
+
+    With no name to go by, a location that ends in an isolated plugin's name counts as that plugin.
+    """
+    place = _without_ref(spec.location)
+    same = (name for name, x in added.items() if x.location and _without_ref(x.location) == place)
+    last = normalized(re.sub(r"(-v?\d.*|\.tar\.gz|\.tgz|\.zip)$", "", Path(place).name))
+    alike = last if last in added and added[last].isolated else ""
+    name = spec.name or project_name(Path(spec.location)) or next(same, alike)
+    return AddedPackage(name, spec.kind)
+
+
+def _without_ref(location: str) -> str:
+    """A location, spelled the same for each ref of a repository."""
+    if location.startswith("git+"):
+        with suppress(DshError):
+            address = parse_address(public(location))
+            return f"{address.url.rstrip('/').removesuffix('.git')}/{address.subdirectory}"
+    return public(location).partition("#")[0]
+
+
+def python_wheel(spec: Spec, profile: Profile, host: Host, uv: Uv) -> tuple[LockEntry, str]:
+    """Build or download a wheel, and keep it. Returns its pin, and a repository's commit."""
+    if spec.kind == "host":
+        return pin_wheel(profile, first_party_wheel(spec.name, profile.home, host, uv)), ""
+    shown = public(spec.location) if "://" in spec.location else spec.location
+    source, commit = Path(spec.location), ""
+    if spec.kind == "url":
+        is_wheel = urlsplit(spec.location).path.endswith(".whl")
+    else:
+        is_wheel = source.suffix == ".whl" and source.is_file()
+    if not is_wheel and (rule := _rule_against_building(spec, uv)):
+        raise DshError(f"{shown} must be built, which {rule} forbids", "add a wheel")
+    with uv.scratch() as scratch:
+        if uv.no_scripts and not is_wheel:
+            source, commit = _without_scripts(spec, scratch, shown, uv)
+            build = build_editable if spec.kind == "editable" else build_wheel
+            source = build(source, scratch / "out", uv._replace(no_scripts=False), shown)
+        elif spec.kind in ("git", "url"):
+            progress(f"Fetching {shown}")
+            source, commit = download(spec.location, scratch, uv)
+        elif not is_wheel:
+            progress(f"Building {shown}")
+            build = build_editable if spec.kind == "editable" else build_wheel
+            source = build(source, scratch / "out", uv, shown)
+        pin = pin_wheel(profile, source)
+    if spec.name and pin["name"] != spec.name:
+        message = f"{shown} holds the package {pin['name']}, not {spec.name}"
+        raise DshError(message, "add it by its location alone")
+    return pin, commit
+
+
+def _without_scripts(spec: Spec, scratch: Path, shown: str, uv: Uv) -> tuple[Path, str]:
+    """The project's directory and its commit, once it is known that no code of its would run."""
+    project, commit = Path(spec.location), ""
+    if spec.kind == "git":
+        address = parse_address(spec.location)
+        if uv.is_offline and not address.url.startswith("file:"):
+            raise DshError(f"{shown} cannot be fetched offline", "leave out --offline")
+        fetched = fetch_commit(address, scratch / "git")
+        project, commit = scratch / "project", fetched.id
+        fetched.unpack(fetched.files(address.subdirectory) or [], project)
+    script = script_in(project) if spec.kind != "url" and project.is_dir() else "its build scripts"
+    if script:
+        raise NeedsBuild(f"{shown} is to be isolated, and building it would go by {script}")
+    return project, commit
+
+
+def _rule_against_building(spec: Spec, uv: Uv) -> str:
+    """`uv build` builds what it is told to, so here the settings are applied in its stead."""
+    settings = user_settings()
+    named = {*settings.listed("no-build-package"), *settings.listed("only-binary")}
+    if uv.no_build:
+        return "--no-build"
+    if settings.is_on("no-build") or ":all:" in named:
+        return "uv's no-build setting (UV_NO_BUILD, or uv.toml)"
+    if named and (spec.name or project_name(Path(spec.location))) in map(normalized, named):
+        return "uv's no-build-package or only-binary setting"
+    return ""
+
+
+def project_name(source: Path) -> str:
+    """As far as it can be told without building."""
+    if source.is_file():
+        return normalized(source.name.rpartition("-")[0])
+    try:
+        document = tomllib.loads((source / "pyproject.toml").read_text("utf-8-sig"))
+        return normalized(document["project"]["name"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return ""

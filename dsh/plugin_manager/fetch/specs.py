@@ -1,0 +1,193 @@
+"""Parse what follows `plugin add`, and look up `NAME@CATALOG`."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from dsh.core.errors import DshError
+from dsh.core.secrets import without_passwords
+from dsh.plugin_manager.fetch.catalogs import stored
+from dsh.plugin_manager.fetch.catalogs.stored import NAME
+from dsh.plugin_manager.fetch.formats.detect import PYTHON, TITLES, formats_of, nothing_to_add
+from dsh.plugin_manager.fetch.formats.plugin import as_name
+from dsh.plugin_manager.fetch.git import git_location
+from dsh.plugin_manager.request import Spec
+from dsh.plugin_manager.resolve.builds import stated_hashes, wrong_hash
+from dsh.plugin_manager.resolve.conflicts import UNRELATED, reserved, unrelated
+from dsh.plugin_manager.resolve.indexes import local_path
+from dsh.profiles.host import Host
+from dsh.profiles.manifest import AddedPackage, Kind
+from dsh.profiles.packages import HOST_NAME, PREFIX, is_converted, normalized, short_name
+
+ARCHIVES = (".whl", ".tar.gz", ".tgz", ".zip")
+
+_FORMS = (
+    "give NAME[extra]>=1.0, a ./path to a directory, wheel or sdist, git+URL@ref, "
+    "github:OWNER/REPO or NAME@CATALOG"
+)
+
+
+def parse_spec(text: str, host: Host, *, editable: bool = False) -> Spec:
+    text = text.strip()
+    npm = re.fullmatch(r"(?:npm:(?:@[\w.-]+/)?|@[\w.-]+/)([\w.-]+)(?:@[^/]*)?", text)
+    if npm and not os.path.exists(text):
+        raise _typescript(text, npm[1], host)
+    named = re.fullmatch(r"([\w.-]+(?:\[.*?\])?)\s*@\s*([a-z+]+://\S+|github:\S+|[./~].*)", text)
+    if named:
+        wanted = _requirement(named[1], text)
+        spec = _located(named[2], editable, host)
+        return spec._replace(name=normalized(wanted.name), extras=_extras(wanted.extras))
+    if scp := re.fullmatch(r"(?:git\+)?(git@[\w.-]+):(.+)", text):
+        message = f"{text} is git's short form, and not a URL"
+        raise DshError(message, f"write git+ssh://{scp[1]}/{scp[2]}")
+    if re.fullmatch(f"{NAME}@{NAME}", text) and not (editable or text.endswith(ARCHIVES)):
+        return Spec("index", catalog=text)
+    if text.startswith("github:"):
+        return _located(text, editable, host)
+    stem = re.sub(r"\[[^\]]*\]$", "", text)
+    if editable or "/" in text or text.startswith((".", "~")) or stem.endswith(ARCHIVES):
+        if stem == text or os.path.exists(text):
+            return _located(text, editable, host)
+        extras = _requirement(f"x{text[len(stem) :]}", text).extras
+        return _located(stem, editable, host)._replace(extras=_extras(extras))
+
+    wanted = _requirement(text, text)
+    if wanted.url:
+        raise DshError(f"{without_passwords(text)!r} is not a package spec", _FORMS)
+    spec = named_spec(wanted, host)
+    if spec.kind == "index" and formats_of(Path(stem)):
+        raise DshError(
+            f"{stem!r} could be the directory here, or a package on an index",
+            f"write ./{stem} for the directory, or '{stem}>=0' for the index",
+        )
+    return spec
+
+
+def named_spec(wanted: Requirement, host: Host) -> Spec:
+    """A package of an index, or one that comes with dsh."""
+    name = normalized(wanted.name)
+    if wanted.marker and not wanted.marker.evaluate():
+        message = f"the marker of {str(wanted)!r} rules out this machine"
+        raise DshError(message, "leave the marker out")
+    if is_converted(name):
+        raise reserved(name)
+    if name in UNRELATED:
+        raise unrelated(name)
+    if name == HOST_NAME or name in host.dsh.bundles:
+        raise DshError(f"{name} is part of dsh itself", "every profile has it; add nothing")
+    kind: Kind = "host" if name in host.first_party else "index"
+    return Spec(kind, name, _extras(wanted.extras), str(wanted.specifier))
+
+
+def _typescript(given: str, name: str, host: Host) -> DshError:
+    stem = normalized(name).removeprefix("dsh-")
+    if package := next((x for x in (stem, f"dsh-{stem}") if x in host.first_party), None):
+        hint = f"ours is {package}: dsh plugin add {package}"
+    elif stem in host.dsh.plugins or f"dsh-{stem}" in host.dsh.bundles:
+        hint = (
+            f"ours is {stem if stem in host.dsh.plugins else f'dsh-{stem}'}, which comes with dsh"
+        )
+    else:
+        hint = "look for a Python package that does its job, or port it: dsh plugin new DIR"
+    return DshError(f"{given} is a TypeScript plugin, and this dsh runs Python ones", hint)
+
+
+def _located(location: str, editable: bool, host: Host) -> Spec:
+    location = git_location(location) or location
+    remote = "://" in location and not location.startswith("file://")
+    if remote and not editable:
+        if location.startswith("git+"):
+            return Spec("git", location=location)
+        address = re.split("[?#]", location)[0]
+        if address.startswith(("http://", "https://")) and address.endswith(ARCHIVES):
+            return Spec("url", location=location)
+        message = f"{without_passwords(address)} is neither a wheel nor an sdist"
+        raise DshError(message, "for a git repository, put git+ before the URL")
+    path = Path(os.path.abspath(local_path(location) or os.path.expanduser(location)))
+    if editable and (remote or path.is_file()):
+        message = f"-e links a directory, and {without_passwords(location)} is not one"
+        raise DshError(message, "add it in a command of its own, without -e")
+    if not path.exists():
+        raise DshError(
+            f"there is no file or directory {without_passwords(location)} in {Path.cwd()}"
+            if not os.path.isabs(location) and "://" not in location
+            else f"there is no file or directory {path}",
+            f"check the path; {_FORMS}",
+        )
+    if path.name == "SKILL.md":
+        path = path.parent
+    if not (formats_of(path) or (path.is_file() and path.name.endswith(ARCHIVES))):
+        if (path / "package.json").is_file() and not (path / ".claude-plugin").exists():
+            raise _typescript(str(path), path.name, host)
+        raise nothing_to_add(path, str(path))
+    if local_path(location) and path.is_file():
+        for algorithm, digest in stated_hashes(location):
+            if (
+                "shake" in algorithm
+                or hashlib.new(algorithm, path.read_bytes()).hexdigest() != digest
+            ):
+                raise wrong_hash(location)
+    return Spec("editable" if editable else "path", location=str(path))
+
+
+def _requirement(part: str, text: str) -> Requirement:
+    try:
+        return Requirement(part)
+    except InvalidRequirement:
+        raise DshError(f"{without_passwords(text)!r} is not a package spec", _FORMS) from None
+
+
+def _extras(extras: Collection[str]) -> tuple[str, ...]:
+    return tuple(sorted(map(normalized, extras)))
+
+
+def looked_up(spec: Spec, home: Path, host: Host) -> Spec:
+    """A spec that has only its `catalog`, filled in. Any other is returned as it is."""
+    if spec.name or not spec.catalog:
+        return spec
+    name, _, catalog = spec.catalog.partition("@")
+    if re.match(r"v?\d", catalog) and catalog not in stored.names(home):
+        hint = f"for a version of a Python package, write {name}=={catalog.lstrip('v')}"
+        raise DshError(f"there is no catalog {catalog!r}", hint)
+    entry = stored.look_up(home, spec.catalog)
+    listing = f"{entry.name}@{catalog}"
+    if entry.kind == "python":
+        return named_spec(Requirement(entry.location), host)._replace(catalog=listing)
+    if spec.format == PYTHON:
+        message = f"{listing} is no Python package, and dsh builds nothing for a catalog"
+        raise DshError(message, f"if you trust it, add it by its location: {entry.location}")
+    is_remote = entry.location.startswith("git+")
+    if not (is_remote or os.path.isdir(entry.location)):
+        message = f"{listing} lies in {entry.location}, which is gone"
+        raise DshError(message, f"dsh catalog update {catalog}")
+    return spec._replace(
+        kind="git" if is_remote else "path",
+        name=PREFIX + as_name(entry.name),
+        location=entry.location,
+        catalog=listing,
+        listed=entry.listed,
+    )
+
+
+def spec_of(added: AddedPackage, home: Path, host: Host) -> Spec:
+    """What an update asks for. A package keeps its name and format, whatever its source says."""
+    if is_converted(added.name) and (added.format not in TITLES or added.kind == "index"):
+        raise reserved(added.name)  # only an export that was edited can say so
+    if not added.catalog:
+        spec = Spec(added.kind, added.name, tuple(added.extras), added.specifier, added.location)
+        return spec._replace(format=added.format or PYTHON)
+    try:
+        spec = looked_up(Spec("index", format=added.format, catalog=added.catalog), home, host)
+        if spec.name != added.name:
+            message = f"{added.catalog} now names another package"
+            raise DshError(message, f"remove this one, and run `dsh plugin add {added.catalog}`")
+    except DshError as error:
+        message = f"{short_name(added.name)} has no source to update from: {error.message}"
+        raise DshError(message, error.hint) from error
+    return spec

@@ -1,1 +1,0 @@
-"""Run uv, and put files into an environment."""

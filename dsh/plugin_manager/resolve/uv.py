@@ -1,0 +1,191 @@
+"""Run the bundled uv, with the user's own settings and none of their project's."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import filterfalse
+from pathlib import Path
+from typing import NamedTuple
+
+import tomli_w
+from uv import find_uv_bin
+
+from dsh.core.errors import DshError
+from dsh.core.terminal import show
+from dsh.isolated.grants import allows
+from dsh.plugin_manager.resolve.indexes import (
+    NO_CUTOFF,
+    address,
+    is_gone,
+    locations,
+    without_secrets,
+)
+from dsh.plugin_manager.resolve.uv_settings import absolute, user_settings
+from dsh.profiles.manifest import AddedPackage, Indexes
+
+
+class UvError(DshError):
+    def __init__(self, doing: str, output: str) -> None:
+        super().__init__(f"{doing}:\n{indent(output)}" if output else f"{doing}; see uv's output")
+        self.output = output
+
+
+def indent(text: str) -> str:
+    return "\n".join(f"  {line}".rstrip() for line in text.strip().splitlines())
+
+
+def progress(text: str) -> None:
+    if sys.stderr.isatty():
+        show(text)
+
+
+class Uv(NamedTuple):
+    directory: Path
+    """Where uv runs."""
+    given: Indexes = Indexes()
+    """The command's index options, with any credentials."""
+    offline: bool = False
+    no_build: bool = False
+    lock: int | None = None
+    """The profile's lock, which an installing uv shares, lest it outlive a killed dsh."""
+    indexes: Indexes = Indexes()
+    """Where this uv looks, besides the places in the user's settings."""
+    variables: Mapping[str, str] = {}
+    no_scripts: bool = False
+    """It works for an isolated plugin that lacks the grant `build`."""
+
+    @property
+    def is_offline(self) -> bool:
+        return self.offline or user_settings().is_on("offline")
+
+    @property
+    def cutoff(self) -> str:
+        """The `exclude-newer` in force, if there is one."""
+        ours = self.given.exclude_newer or self.indexes.exclude_newer
+        cutoff = ours or user_settings().text("exclude-newer")
+        return "" if cutoff == NO_CUTOFF else cutoff
+
+    def granting(self, added: AddedPackage | None) -> Uv:
+        """A uv that runs no build scripts, if the package is isolated and lacks that grant."""
+        is_confined = added is not None and added.isolated and not allows(added.grants, "build")
+        return self._replace(no_scripts=is_confined)
+
+    def without_cutoff(self) -> Uv:
+        return self._replace(given=self.given._replace(exclude_newer=NO_CUTOFF))
+
+    def run(self, doing: str, *words: str | Path, watch: bool = False, lock: bool = False) -> str:
+        """Returns uv's messages. `doing` opens an error. With `watch`, a terminal gets them."""
+        self.directory.mkdir(parents=True, exist_ok=True)
+        live = watch and sys.stderr.isatty()
+        flags = ["--no-python-downloads", *["--offline"] * self.offline]
+        with (
+            self._config() as config,
+            subprocess.Popen(
+                [find_uv_bin(), config, *flags, *([] if live else ["--color=never"]), *words],
+                cwd=self.directory,
+                env=self._environment(),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=None if live else subprocess.PIPE,
+                encoding="utf-8",
+                errors="replace",
+                pass_fds=[self.lock] if lock and self.lock is not None else [],
+            ) as process,
+        ):
+            try:
+                output = without_secrets(process.communicate()[1] or "")
+            finally:
+                process.kill()
+        if process.returncode:
+            raise UvError(doing, output)
+        return output
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A private directory, which may hold secrets. After a kill, the next change sweeps it."""
+        self.directory.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix="build-", dir=self.directory) as directory:
+            yield Path(directory)
+
+    def with_login(self, location: str) -> str:
+        """A remembered URL with its credentials, if the command or the settings have them."""
+        known = [location, *locations(self.given), *locations(user_settings().indexes)]
+        spellings = [each for each in known if address(each) == address(location)]
+        return next((each for each in spellings if each != without_secrets(each)), location)
+
+    @contextmanager
+    def _config(self) -> Iterator[str]:
+        """The flag that gives uv the user's settings, and keeps it from looking for others."""
+        if not (config := user_settings().config):
+            yield "--no-config"
+            return
+        with self.scratch() as scratch:
+            (scratch / "uv.toml").write_text(tomli_w.dumps(config), "utf-8")
+            yield f"--config-file={scratch / 'uv.toml'}"
+
+    def _environment(self) -> dict[str, str]:
+        settings, indexes = user_settings(), self.indexes
+        variables = dict(settings.variables)
+        for name in ("UV_INDEX_URL", "UV_CONSTRAINT"):  # passed on below, and by the solver
+            variables.pop(name, None)
+
+        def joined(name: str, separator: str, ours: Iterable[str]) -> str:
+            theirs = map(absolute, filter(None, variables.get(name, "").split(separator)))
+            return separator.join(dict.fromkeys(map(self.with_login, [*ours, *theirs])))
+
+        extra, links = (filterfalse(is_gone, x) for x in (indexes.extra, indexes.find_links))
+        ours = {
+            # Through the environment, which keeps passwords out of the process list.
+            "UV_INDEX": joined("UV_INDEX", " ", extra),
+            "UV_FIND_LINKS": joined("UV_FIND_LINKS", ",", links),
+            "UV_DEFAULT_INDEX": self.with_login(
+                indexes.default or indexes.ambient or settings.ambient
+            ),
+            "UV_PRERELEASE": indexes.prerelease,
+            "UV_EXCLUDE_NEWER": self.given.exclude_newer or indexes.exclude_newer,
+            "UV_NO_BUILD": "1" * (self.no_build or self.no_scripts),
+            # The same source then gives the same wheel, so adding it again changes nothing.
+            "SOURCE_DATE_EPOCH": "315532800",
+            "UV_NO_WRAP": "1",
+        }
+        return (
+            variables | {name: value for name, value in ours.items() if value} | {**self.variables}
+        )
+
+
+def with_options(
+    uv: Uv,
+    index: Sequence[str] = (),
+    default_index: str | None = None,
+    find_links: Sequence[str] = (),
+    prerelease: str | None = None,
+    offline: bool = False,
+    no_build: bool = False,
+    exclude_newer: str | None = None,
+) -> Uv:
+    """`uv` with the index options of a command line."""
+    extra, links = tuple(map(absolute, index)), tuple(map(absolute, find_links))
+    given = Indexes(extra, absolute(default_index), links, prerelease or "")
+    if exclude_newer is not None:
+        given = given._replace(exclude_newer=_checked_cutoff(uv, exclude_newer.strip()))
+    return uv._replace(given=given, offline=offline, no_build=no_build)
+
+
+def _checked_cutoff(uv: Uv, text: str) -> str:
+    """uv is the judge of its own dates and durations."""
+    try:
+        words = ("pip", "compile", "-", f"--exclude-newer={text}", "--python", sys.executable)
+        uv.run("cannot run uv", *words)
+    except UvError as error:
+        if "--exclude-newer" not in error.output:
+            raise
+        raise DshError(
+            f"--exclude-newer cannot be {text!r}",
+            "give an age in hours, days or weeks ('7 days'), a date (2026-01-31), a time "
+            "(2026-01-31T12:00:00Z), or false to lift it",
+        ) from error
+    return text

@@ -1,0 +1,181 @@
+"""Make, clone and fill a generation's virtual environment."""
+
+from __future__ import annotations
+
+import compileall
+import copy
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from importlib_metadata import PathDistribution
+
+from dsh.core.errors import DshError
+from dsh.plugin_manager.resolve.uv import Uv, UvError
+from dsh.plugin_manager.resolve.wheels import artifacts, is_kept, kept_file, lock_text
+from dsh.plugin_manager.store import shared_files
+from dsh.plugin_manager.store.trees import delete
+from dsh.profiles.generation import FALLBACK_PTH, Environment, Pins, link_to
+from dsh.profiles.home import Profile
+from dsh.profiles.host import SOURCE, Host
+from dsh.profiles.manifest import AddedPackage
+from dsh.profiles.metadata import scan, with_source
+from dsh.profiles.packages import Package, metadata_directories
+
+_ENVIRONMENTS_OWN = re.compile(rf"pyvenv\.cfg|bin/python[\d.]*|.*/{re.escape(FALLBACK_PTH)}")
+
+_FOR_CONFIG = r"pydantic(_core)?|annotated_types|typing_inspection"
+
+_TESTS = "/site-packages/.+/tests/"
+
+_SHEBANG = rb"#!(?:/bin/sh\n'''exec' .*\n' '''|.*)\n"
+
+# Read by sh, this hands the file to Python; read by Python, it is a string.
+_RELOCATABLE_SHEBANG = b"""#!/bin/sh
+'''exec' "$(dirname -- "$(realpath -- "$0")")/python" "$0" "$@"
+' '''
+"""
+
+
+def create(environment: Environment, profile: Profile, host: Host, uv: Uv) -> None:
+    words = ["venv", "--relocatable", "--no-project", "--python", sys.executable]
+    uv.run("cannot make an environment", *words, environment.root, lock=True)
+    link_to(environment, profile.home, host)
+
+
+def uninstall(environment: Environment, names: Collection[str], uv: Uv) -> None:
+    if names:
+        words = ["pip", "uninstall", *_into(environment), *sorted(names)]
+        uv.run(f"cannot uninstall {', '.join(names)}", *words, lock=True)
+        shared_files.settle(environment, departed=names)
+
+
+def install(environment: Environment, pins: Pins, profile: Profile, uv: Uv) -> None:
+    """Install exactly these, checking their hashes.
+
+    uv would write over another package's file, which is also the live generation's. So it installs
+    into an empty directory, and the files are moved from there.
+    """
+    if not pins:
+        return
+    incoming = Environment(environment.root.with_name("incoming"))
+    try:
+        _unpack(incoming, pins, profile, uv)
+        arrivals = shared_files.owners_in(incoming)
+        if not (disputed := shared_files.in_dispute(arrivals)):
+            _adopt(environment, incoming, arrivals)
+    finally:
+        delete(incoming.root)
+    if disputed:  # only one of them was left at that path, so take them one by one
+        for names in (pins.keys() - disputed, *({name} for name in sorted(disputed))):
+            install(environment, {name: pins[name] for name in names}, profile, uv)
+
+
+def compile_for_sandbox(environment: Environment, host: Host, is_large: bool) -> None:
+    """An isolated plugin can write no bytecode, and would compile all it imports at each start.
+
+    Compiling runs none of the code. Where it fails, only time is lost.
+    """
+    words = ["-ISm", "compileall", "-qq", "-j", "0" if is_large else "1", "-x", _TESTS]
+    command = [os.path.realpath(sys.executable), *words, str(environment.site_packages)]
+    nowhere = subprocess.DEVNULL
+    with subprocess.Popen(command, stdin=nowhere, stdout=nowhere, stderr=nowhere):
+        libraries = (link for name, link in host.links.items() if re.fullmatch(_FOR_CONFIG, name))
+        for directory in (SOURCE / "core", SOURCE / "isolated", *map(Path, libraries)):
+            compileall.compile_dir(directory, quiet=2)
+
+
+def _unpack(incoming: Environment, pins: Pins, profile: Profile, uv: Uv) -> None:
+    pins = copy.deepcopy(pins)
+    tables = [(name, table) for name, pin in pins.items() for table in artifacts(pin)]
+    kept = {name for name, table in tables if is_kept(table) and "wheels" in pins[name]}
+    urls = [table["url"] for _, table in tables if "url" in table]
+    for _, table in tables:
+        if is_kept(table):
+            table["path"] = str(kept_file(profile, table))
+    (incoming.root / "lib").mkdir(parents=True)
+    (incoming.root / "lib64").symlink_to("lib")  # as in a virtual environment
+    try:
+        with uv.scratch() as scratch:
+            (scratch / "pylock.toml").write_text(lock_text(pins), "utf-8")
+            uv.run(
+                f"cannot install {', '.join(pins)}",
+                *("pip", "install", *_into(incoming), f"--requirements={scratch}/pylock.toml"),
+                # A copy, so that nothing done to uv's cache can reach a profile, or the reverse.
+                *("--no-deps", "--link-mode=copy", "--preview-features=pylock"),
+                # uv's no-binary setting is about indexes; a kept wheel is all that there is.
+                *(f"--only-binary={name}" for name in kept if "sdist" not in pins[name]),
+                watch=bool(urls) and not any("?" in url for url in urls),  # uv may show a signature
+                lock=True,
+            )
+    except UvError as error:
+        error.hint = (
+            "check the package's files, the network and the free disk space; then try again"
+        )
+        raise
+    for ours in ("lib64", ".lock"):
+        (incoming.root / ours).unlink(missing_ok=True)
+    for script in incoming.python.parent.glob("*"):
+        _point_at_own_python(script)
+
+
+def _adopt(environment: Environment, incoming: Environment, arrivals: shared_files.Owners) -> None:
+    taken = [path for path in arrivals if os.path.lexists(f"{environment.root}/{path}")]
+    for path in filter(_ENVIRONMENTS_OWN.fullmatch, taken):
+        message = f"{', '.join(arrivals[path])} would replace the environment's own {path}"
+        raise DshError(message, "its author must leave that file out")
+    present = shared_files.owners_in(environment) if taken else {}
+    shared_files.set_aside(environment, (environment, present), (incoming, arrivals))
+    _move_into(incoming.root, environment.root)
+    shared_files.settle(environment)
+
+
+def _move_into(source: Path, target: Path) -> None:
+    for entry in source.iterdir():
+        place = target / entry.name
+        if entry.is_dir() and place.is_dir():
+            _move_into(entry, place)
+        elif place.exists() and entry.is_dir() != place.is_dir():
+            message = f"{entry.name!r} is a file in one package and a directory in another"
+            raise DshError(message, "keep them in separate profiles")
+        else:
+            entry.replace(place)
+
+
+def _point_at_own_python(script: Path) -> None:
+    """uv wrote the script for the host's interpreter; it must run on the one beside it.
+
+    uv would do this itself in a virtual environment. But that has a link to the host's Python, and
+    the directory that wheels are unpacked into must hold nothing for a wheel to write over.
+    """
+    if script.is_file():
+        with open(script, "r+b") as file:
+            head = re.match(_SHEBANG, file.read(8192))
+            if head and b"python" in head[0]:
+                file.seek(head.end())
+                body = file.read()
+                file.seek(0)
+                file.write(_RELOCATABLE_SHEBANG + body)
+                file.truncate()
+
+
+def _into(environment: Environment) -> tuple[str, ...]:
+    """uv has the host's interpreter cached; a new environment's it would start, to ask about it."""
+    return "--python", sys.executable, "--prefix", str(environment.root)
+
+
+def scan_installed(
+    environment: Environment, names: Collection[str], requirements: Mapping[str, AddedPackage]
+) -> dict[str, Package]:
+    if not names:
+        return {}
+    found = {}
+    for name, info in sorted(metadata_directories(environment.site_packages).items()):
+        if name in names:
+            found[name] = scan(PathDistribution(info))
+            if name in requirements and requirements[name].kind == "editable":
+                found[name] = with_source(found[name], Path(requirements[name].location))
+    return found

@@ -1,1 +1,0 @@
-"""A profile's generations as they lie on disk."""

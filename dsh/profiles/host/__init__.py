@@ -1,1 +1,0 @@
-"""The installation that was run, and its dependency closure."""

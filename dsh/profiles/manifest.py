@@ -1,0 +1,190 @@
+"""A generation's manifest: what the user asked for, in the order that they asked."""
+
+from __future__ import annotations
+
+import re
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from dsh.core.errors import DshError
+from dsh.core.storage import read_document, write_document
+from dsh.isolated.grants import checked
+
+VERSION = 2
+
+# A reader of version 1 chokes on any other field, or overlooks it.
+_FIELDS_OF_VERSION_1 = {
+    *("requirements", "change", "parent", "time", "departed"),
+    "imported",  # newer, but harmless to overlook
+    *("name", "kind", "extras", "specifier", "location", "commit", "indexes", "enabled"),
+    *("extra", "default", "find_links", "prerelease", "ambient"),
+}
+
+SHARED = ""
+"""The name of a generation's shared environment. Each other one has its isolated plugin's name."""
+Kind = Literal["index", "path", "editable", "git", "url", "host"]
+
+
+class Indexes(NamedTuple):
+    """Where uv looks for packages. What is stored of it never holds credentials."""
+
+    extra: Sequence[str] = ()
+    default: str = ""
+    find_links: Sequence[str] = ()
+    prerelease: str = ""
+    ambient: str = ""
+    """The default index that the environment named. A later environment's takes its place."""
+    exclude_newer: str = ""
+    """A date, or an age such as `7 days`. Kept as typed, so that an age counts from each use."""
+
+
+class AddedPackage(NamedTuple):
+    name: str
+    kind: Kind
+    extras: Sequence[str] = ()
+    specifier: str = ""
+    location: str = ""
+    """The path or URL that it was added from."""
+    commit: str = ""
+    indexes: Indexes = Indexes()
+    enabled: bool = True
+    format: str = ""
+    """For a plugin of another agent's, the format that it was converted from."""
+    catalog: str = ""
+    """`NAME@CATALOG`, if a catalog says where it comes from."""
+    isolated: bool = False
+    grants: Sequence[str] = ()
+    needs: Sequence[str] = ()
+    """What its author has asked for so far, so that a grant that was revoked stays so."""
+
+    @property
+    def line(self) -> str:
+        extras = f"[{','.join(self.extras)}]" if self.extras else ""
+        return f"{self.name}{extras}{self.specifier}"
+
+    @property
+    def environment(self) -> str:
+        """The name of the environment that it is installed in."""
+        return self.name if self.isolated else SHARED
+
+    @property
+    def spec(self) -> list[str]:
+        """The words with which to add it again."""
+        if self.kind == "editable":
+            return ["-e", self.location]
+        return [self.location or self.line]
+
+    @property
+    def source(self) -> str:
+        """Where it comes from, for people."""
+        if self.catalog:
+            return self.catalog
+        if self.kind == "host":
+            return "bundled with dsh"
+        if self.kind == "editable":
+            return f"-e {self.location}"
+        return self.location or ("index" if self.kind == "index" else "imported wheel")
+
+
+class Setting(NamedTuple):
+    """One value that `dsh config set` gave a row."""
+
+    row: str
+    key: tuple[str, ...]
+    """The way into the row's config: more than one name for a nested key."""
+    value: str
+    """As YAML, in which `!env` and `!key` stay unread."""
+
+
+class Manifest(NamedTuple):
+    requirements: dict[str, AddedPackage]
+    """The packages of the profile's own environment."""
+    change: str = ""
+    """What made this generation, for `profile history`."""
+    parent: int = 0
+    time: int = 0
+    config: tuple[Setting, ...] = ()
+    imported: int = 0
+    """The generation whose import brought the profile's patch; 0 if none did."""
+    isolated: dict[str, AddedPackage] = {}
+    """Kept apart, so that nothing that fills the profile's environment can come across them."""
+
+    @property
+    def added(self) -> Mapping[str, AddedPackage]:
+        return ChainMap(self.isolated, self.requirements)
+
+    def with_packages(self, added: Mapping[str, AddedPackage], change: str = "") -> Manifest:
+        """The manifest of a change that leaves all but the packages as it is."""
+        isolated = {name: each for name, each in added.items() if each.isolated}
+        shared = {name: each for name, each in added.items() if not each.isolated}
+        return self._replace(requirements=shared, isolated=isolated, change=change)
+
+    @property
+    def environments(self) -> list[str]:
+        """The names of the generation's environments, the shared one first."""
+        return [SHARED, *self.isolated]
+
+    def part(self, environment: str) -> Manifest:
+        """The manifest whose `requirements` are those of one environment."""
+        if environment == SHARED:
+            return self
+        return Manifest({name: x for name, x in self.isolated.items() if name == environment})
+
+
+def write_manifest(path: Path, manifest: Manifest, **more: object) -> None:
+    entries = [
+        _set_fields(each) | ({"indexes": i} if (i := _set_fields(each.indexes)) else {})
+        for each in manifest.added.values()
+    ]
+    body = {**_set_fields(manifest._replace(isolated={})), "requirements": entries, **more}
+    if manifest.config:
+        body["config"] = [each._asdict() for each in manifest.config]
+    records = [body, *entries, *(each.get("indexes", {}) for each in entries)]
+    is_old = all(each.keys() <= _FIELDS_OF_VERSION_1 for each in records)
+    write_document(path, 1 if is_old else VERSION, body)
+
+
+def read_manifest(path: Path) -> Manifest:
+    document = read_document(path, VERSION)
+    try:
+        entries = [
+            AddedPackage(**_tuples(each))._replace(
+                indexes=Indexes(**_tuples(each.get("indexes", {})))
+            )
+            for each in document["requirements"]
+        ]
+        about = {key: document[key] for key in Manifest._field_defaults if key in document}
+        about.pop("isolated", None)
+        for each in entries:
+            _check_isolation(each)
+        about["config"] = tuple(map(_setting, document.get("config", ())))
+    except (KeyError, TypeError, AttributeError) as error:
+        raise DshError(f"{path} is damaged: {error!r}", "restore it from a copy") from error
+    manifest = Manifest({}, **about)
+    return manifest.with_packages({each.name: each for each in entries}, manifest.change)
+
+
+def _check_isolation(added: AddedPackage) -> None:
+    """An export may come from anyone, and these become paths and rights."""
+    if added.isolated and not re.fullmatch(r"[a-z0-9-]+", added.name):
+        raise TypeError(f"{added.name!r} is not the name of a package")
+    if any(checked(grant) != grant for grant in (*added.grants, *added.needs)):
+        raise TypeError(f"the grants of {added.name} are not as dsh writes them")
+
+
+def _setting(fields: dict[str, Any]) -> Setting:
+    row, key, value = setting = Setting(**_tuples(fields))
+    if not (isinstance(key, tuple) and key and all(isinstance(x, str) for x in (row, *key, value))):
+        raise TypeError("an entry of `config` needs a row, a list of keys and a value, all as text")
+    return setting
+
+
+def _set_fields(record: Indexes | AddedPackage | Manifest) -> dict[str, Any]:
+    defaults = record._field_defaults
+    return {key: each for key, each in record._asdict().items() if each != defaults.get(key)}
+
+
+def _tuples(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(each) if isinstance(each, list) else each for key, each in fields.items()}

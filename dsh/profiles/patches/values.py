@@ -1,0 +1,119 @@
+"""Values in a config: nested keys, `!env` and `!key`. What changes is always a copy."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from dsh.core.kernel.config_keys import camel, folded
+from dsh.profiles.patches.yaml_reader import Env
+
+Key = tuple[str, ...]
+
+UNSET: Any = object()
+
+
+def dotted(key: Key) -> str:
+    """The key as it is typed."""
+    return ".".join(x if re.fullmatch(r'[^\s."=]+', x) else json.dumps(x) for x in key)
+
+
+def plain(key: Key) -> Key:
+    """The one spelling by which keys are compared.
+
+    Below the top, case is kept: there the names may be data, as http_proxy and HTTP_PROXY are.
+    """
+    return (*map(folded, key[:1]), *map(camel, key[1:]))
+
+
+def is_within(key: Key, outer: Key) -> bool:
+    return plain(key[: len(outer)]) == plain(outer)
+
+
+def as_spelled(config: Mapping[str, Any], key: Key) -> Key:
+    """`key` with the spellings that `config` already has."""
+    found: Key = ()
+    inner: Any = config
+    for name in key:
+        names = inner if isinstance(inner, Mapping) else {}
+        alike = (each for each in names if plain((*found, each)) == plain((*found, name)))
+        found += (name if name in names else next(alike, name),)
+        inner = names.get(found[-1])
+    return found
+
+
+def value_at(config: Mapping[str, Any], key: Key) -> Any:
+    value: Any = config
+    for name in as_spelled(config, key):
+        value = value.get(name, UNSET) if isinstance(value, Mapping) else UNSET
+    return value
+
+
+def with_value(config: Mapping[str, Any], key: Key, value: Any) -> dict[str, Any]:
+    """`UNSET` takes the key out, and with it each mapping that held nothing else."""
+    return _with_value(config, as_spelled(config, key), value)
+
+
+def _with_value(config: Any, key: Key, value: Any) -> dict[str, Any]:
+    result = dict(config) if isinstance(config, Mapping) else {}
+    if key[1:]:
+        value = _with_value(result.get(key[0]), key[1:], value) or UNSET
+    result[key[0]] = value
+    return {name: each for name, each in result.items() if each is not UNSET}
+
+
+def unset_variables(value: Any) -> Iterator[str]:
+    if isinstance(value, Env):
+        if value.variable() is None:
+            yield from unset_variables(value.default[0]) if value.default else [value.name]
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from unset_variables(each)
+
+
+def with_stand_in(value: Any, stand_in: str) -> Any:
+    """A plain copy of `value` with each `!env` read, and `stand_in` for those that are not set."""
+    if isinstance(value, Env):
+        return stand_in if any(unset_variables(value)) else value.read()
+    if isinstance(value, dict):
+        return {key: with_stand_in(each, stand_in) for key, each in value.items()}
+    return [with_stand_in(each, stand_in) for each in value] if isinstance(value, list) else value
+
+
+def as_written(value: object) -> object:
+    """A config with each `!env` replaced by its default, which is all of it that a file holds."""
+    if isinstance(value, Env):
+        return as_written(value.default[0]) if value.default else None
+    if isinstance(value, dict):
+        return {key: as_written(each) for key, each in value.items()}
+    return [as_written(each) for each in value] if isinstance(value, list) else value
+
+
+def key_names(value: Any) -> Iterator[str]:
+    if isinstance(value, Env):
+        is_read = value.tag == "!key" and not value.withheld
+        yield from [value.name] if is_read else key_names(list(value.default))
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from key_names(each)
+
+
+def variable_names(value: Any) -> Iterator[str]:
+    """Each that `!env` or `!key` would read."""
+    if isinstance(value, Env):
+        yield from [value.name] * (not value.withheld)
+        yield from variable_names(list(value.default))
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from variable_names(each)
+
+
+def with_stored_keys(value: Any, stored: Mapping[str, str]) -> Any:
+    """A copy in which the stored key stands for each `!key` that the environment does not give."""
+    if isinstance(value, Env):
+        if value.tag == "!key" and value.variable() is None and not value.withheld:
+            return stored.get(value.name, value)
+        return value._replace(default=tuple(with_stored_keys(list(value.default), stored)))
+    if isinstance(value, dict):
+        return {key: with_stored_keys(each, stored) for key, each in value.items()}
+    return [with_stored_keys(each, stored) for each in value] if isinstance(value, list) else value
