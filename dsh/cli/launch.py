@@ -20,7 +20,7 @@ from dsh.core.context import Context
 from dsh.core.errors import DshError
 from dsh.core.terminal import show, warn
 from dsh.profiles.boot.failure import Failure
-from dsh.profiles.boot.plan import NO_APP, Plan
+from dsh.profiles.boot.plan import Plan, no_app
 from dsh.profiles.boot.run import booted, enter
 
 GRACE_SECONDS = 10
@@ -31,7 +31,7 @@ EXIT_SECONDS = 3
 def run_app(plan: Plan, **invocation: Any) -> int:
     async def run(ctx: Context, stdout: TextIO) -> int:
         if (app := ctx.get("app")) is None:
-            raise NO_APP
+            raise no_app()
         return int(await app.run(Invocation(stdout, **invocation)) or 0)
 
     return _launch(plan, run)

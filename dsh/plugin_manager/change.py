@@ -31,7 +31,9 @@ _MOST_CAPPED_RELEASES = 30
 def apply(store: Transaction, request: Request) -> Outcome:
     """Carry out a request. Each stage raises if it refuses, and the profile is then unchanged."""
     goal, staged, resolved = prepare(store, request)
-    staged, typed = configure(store.live, staged, request.edits)
+    typed: Sequence[Setting] = ()
+    if request.edits or staged.manifest.config:
+        staged, typed = configure(store.live, staged, request.edits)
     if staged.is_same_as(store.live):
         if not request.dry_run:
             store.publish()

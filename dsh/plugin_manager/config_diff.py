@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 from dsh.core.kernel.config_keys import folded
 from dsh.core.kernel.marks import KeyPath, Mark
 from dsh.core.secrets import in_settings, looks_secret, without_passwords
+from dsh.profiles.manifest import Setting
 from dsh.profiles.patches.compose import Row
-from dsh.profiles.patches.values import UNSET
+from dsh.profiles.patches.set_values import value_of
+from dsh.profiles.patches.values import UNSET, Key, dotted
 from dsh.profiles.patches.yaml_reader import Env
 
 HIDDEN = "(hidden)"
@@ -199,3 +201,22 @@ def _line(mark: Mark, found: _Found) -> str:
     values = [entry.new] if entry.old is UNSET else [entry.old, entry.new]
     texts = (shown(x, () if isinstance(x, Mapping) else entry.keys) for x in values)
     return f"{meaning} {entry.keys[-1]!r} ({' -> '.join(texts)})"
+
+
+class SetDifference(NamedTuple):
+    row: str
+    key: Key
+    old: Any
+    new: Any
+
+    def __str__(self) -> str:
+        sign = "+" if self.old is UNSET else "-" if self.new is UNSET else "~"
+        return f"{sign} set {dotted((self.row, *self.key))}"
+
+
+def set_differences(old: Iterable[Setting], new: Iterable[Setting]) -> Iterator[SetDifference]:
+    was, now = ({(x.row, x.key): x for x in settings} for settings in (old, new))
+    for place in was | now:
+        if was.get(place) != now.get(place):
+            before, after = (value_of(x[place]) if place in x else UNSET for x in (was, now))
+            yield SetDifference(*place, before, after)

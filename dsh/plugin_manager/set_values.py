@@ -32,8 +32,7 @@ class Configured(NamedTuple):
 
 
 def configure(live: Snapshot, staged: Snapshot, edits: Sequence[Edit]) -> Configured:
-    if not (edits or staged.manifest.config):
-        return Configured(staged)
+    """Apply the edits to the set values, and drop the values of rows that leave with a package."""
     known = known_rows(staged)
     settings, typed = list(staged.manifest.config), list[Setting]()
     for edit in edits:

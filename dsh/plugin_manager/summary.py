@@ -8,15 +8,15 @@ from typing import Literal, NamedTuple
 
 from dsh.core.errors import DshError
 from dsh.isolated.grants import meaning
-from dsh.plugin_manager.config_diff import difference, row_differences
+from dsh.plugin_manager.config_diff import difference, row_differences, set_differences
 from dsh.plugin_manager.fetch.formats.account import account_of
 from dsh.plugin_manager.trial.verdict import Verdict
 from dsh.profiles.boot.plan import Plan
 from dsh.profiles.generation import Snapshot
-from dsh.profiles.packages import LLM_BRIDGE, normalized, short_name
+from dsh.profiles.packages import LLM_BRIDGE, is_converted, normalized, short_name
 from dsh.profiles.patches.compose import Row
 from dsh.profiles.patches.layers import asked_by
-from dsh.profiles.patches.set_values import SET_LAYER, set_differences
+from dsh.profiles.patches.set_values import SET_LAYER
 
 
 class PackageChange(NamedTuple):
@@ -133,7 +133,7 @@ def outcome_of(verdict: Verdict, generation: int | None) -> Outcome:
 
 def _accounts(before: Snapshot, after: Snapshot) -> Iterator[str]:
     for name in before.differences(after.inventory.pins):
-        if account := account_of(after, name):
+        if is_converted(name) and (account := account_of(after, name)):
             yield from account.lines(short_name(name, after.manifest.requirements))
 
 

@@ -1,6 +1,6 @@
 """Packages add commands to `dsh`."""
 
-from dsh.cli.root import root
+from dsh.cli.entry import root
 from dsh.profiles.packages import OWN_COMMANDS
 from tests.support.packages import wheel
 from tests.support.profiles import refused, tools

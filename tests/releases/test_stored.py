@@ -7,8 +7,8 @@ from tests.apps.test_headless import reporter
 from tests.apps.test_long_session import playing
 from tests.builtin.sandbox.support import need
 from tests.core.helpers import assert_balanced
-from tests.plugin_manager.consent.test_consent import LOOSER
-from tests.plugin_manager.consent.test_marks import bundle
+from tests.plugin_manager.test_consent import LOOSER
+from tests.plugin_manager.test_marks import bundle
 from tests.support.installing import use_installed
 from tests.support.other_agents import CLAUDE, MARKETPLACE, publish, skill
 from tests.support.packages import REPORTER, commit_all, library, project, wheel

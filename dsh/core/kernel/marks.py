@@ -20,7 +20,7 @@ from dsh.core.kernel.sensitive import Sensitive
 
 SCHEMA_KEY = "x-sensitive"
 """The key under which a config's JSON Schema holds its marks."""
-_DEFAULT_MARK = Sensitive("changes a sensitive value")
+_DEFAULT_MEANING = "changes a sensitive value"
 
 KeyPath = tuple[tuple[str, ...], ...]
 """The key's spellings at each level. An empty level means every item of a list or mapping."""
@@ -94,7 +94,7 @@ def _in_type(hint: Any, path: KeyPath, info: Any, outer: tuple[type, ...]) -> It
         if hint not in outer:
             yield from _in_type(hint.__value__, path, info, (*outer, hint))
     elif origin is Annotated:
-        for each in (_DEFAULT_MARK if x is Sensitive else x for x in args[1:]):
+        for each in (Sensitive(_DEFAULT_MEANING) if x is Sensitive else x for x in args[1:]):
             yield from _marked(each, path, info) if isinstance(each, Sensitive) else ()
         yield from _in_type(args[0], path, info, outer)
     elif origin in (Union, types.UnionType):

@@ -99,7 +99,8 @@ def _typescript(given: str, name: str, host: Host) -> DshError:
 
 
 def _located(location: str, editable: bool, host: Host) -> Spec:
-    location = git_location(location) or location
+    if ":" in location:
+        location = git_location(location) or location
     remote = "://" in location and not location.startswith("file://")
     if remote and not editable:
         if location.startswith("git+"):

@@ -72,7 +72,8 @@ def sweep(profile: Profile, keep: int = KEEP) -> list[int]:
     for debris in profile.directory.glob(".profile.json.*.tmp"):
         delete(debris)
     delete(profile.creating_file)
-    sweep_records(profile)
+    if profile.imported.exists():
+        sweep_records(profile)
     records = [*profile.generations.glob("*/pylock*.toml")]
     records += profile.generations.glob(f"{pointer.live}/envs/*/inventory.json")
     records += profile.generations.glob(f"{pointer.live}/isolated/*/*/inventory.json")

@@ -69,7 +69,8 @@ class Transaction:
             if not stored_pointer(profile.pointer_file):
                 restore_pointer(profile, self.host)
             self.pointer = read_pointer(profile)
-            finish_following(profile)
+            if profile.imported.exists():
+                finish_following(profile)
             return
         self._is_new = True
         profile.directory.mkdir(parents=True, exist_ok=True)

@@ -156,8 +156,6 @@ def live_record(profile: Profile) -> int | None:
 
 
 def sweep_records(profile: Profile) -> None:
-    if not profile.imported.exists():
-        return
     with suppress(DshError):  # a manifest that cannot be read may name any record
         used = {read_manifest(x).imported for x in profile.generations.glob("*/manifest.json")}
         for path in profile.imported.iterdir():

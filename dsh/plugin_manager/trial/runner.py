@@ -14,7 +14,7 @@ from dsh.plugin_manager.trial.filesystem import TrialFilesystem, copied, covered
 from dsh.plugin_manager.trial.process import TrialProcess, TrialRequest, first_process
 from dsh.profiles.boot.failure import Failure
 from dsh.profiles.boot.faults import Fault
-from dsh.profiles.boot.plan import NO_APP, Plan, failed_row, skipped
+from dsh.profiles.boot.plan import Plan, failed_row, no_app, skipped
 from dsh.profiles.boot.step import Step
 from dsh.profiles.patches.values import with_stand_in
 
@@ -166,7 +166,7 @@ def _conclude(trial: Trial, plan: Plan, steps: dict[str, Step], report: Report) 
             trial.faults.append(fault)
     # If the row `app` did not mount, its own fault says why.
     if "app" not in trial.facts["service"] and ("app" in trial.mounted or "app" not in plan.steps):
-        trial.faults.append(Fault("app", None, ("",), NO_APP.message, NO_APP.hint))
+        trial.faults.append(Fault("app", None, ("",), no_app().message, no_app().hint))
     trial.faults += _request_faults(trial, plan, report)
     for row, number in sorted(report.used):
         if str(number) != plan.snapshot.generation.name:

@@ -38,11 +38,6 @@ _HOST_PYTHON = [sys.executable, sys.argv[0], os.path.dirname(os.__file__)]
 
 _HOST_PYTHON += [sys.prefix] if sys.prefix != sys.base_prefix else []
 
-NO_APP = DshError(
-    "no row provides the `app` service, so there is nothing to run",
-    "enable the row `app`, or give it a plugin that provides one",
-)
-
 
 class Plan(NamedTuple):
     snapshot: Snapshot
@@ -217,6 +212,13 @@ def _row_fault(
         layer,
         package,
         missing or (),
+    )
+
+
+def no_app() -> DshError:
+    return DshError(
+        "no row provides the `app` service, so there is nothing to run",
+        "enable the row `app`, or give it a plugin that provides one",
     )
 
 

@@ -1,36 +1,17 @@
 """The layer of `dsh config set`, whose values merge key by key into the configs beneath."""
 
 import shlex
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
 
 from dsh.core.errors import DshError
 from dsh.profiles.generation import Snapshot
 from dsh.profiles.manifest import Setting
 from dsh.profiles.patches.compose import Layer, Operation, Row
-from dsh.profiles.patches.values import UNSET, Key, dotted, with_value
+from dsh.profiles.patches.values import dotted, with_value
 from dsh.profiles.patches.yaml_reader import parse_value
 
 SET_LAYER = "config set"
-
-
-class SetDifference(NamedTuple):
-    row: str
-    key: Key
-    old: Any
-    new: Any
-
-    def __str__(self) -> str:
-        sign = "+" if self.old is UNSET else "-" if self.new is UNSET else "~"
-        return f"{sign} set {dotted((self.row, *self.key))}"
-
-
-def set_differences(old: Iterable[Setting], new: Iterable[Setting]) -> Iterator[SetDifference]:
-    was, now = ({(x.row, x.key): x for x in settings} for settings in (old, new))
-    for place in was | now:
-        if was.get(place) != now.get(place):
-            before, after = (value_of(x[place]) if place in x else UNSET for x in (was, now))
-            yield SetDifference(*place, before, after)
 
 
 def value_of(setting: Setting) -> Any:

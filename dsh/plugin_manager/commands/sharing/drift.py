@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from dsh.plugin_manager.commands.sharing.export import portable
 from dsh.plugin_manager.commands.sharing.exported import Export, read_export
-from dsh.plugin_manager.config_diff import shown
+from dsh.plugin_manager.config_diff import set_differences, shown
 from dsh.plugin_manager.resolve.indexes import locations
 from dsh.plugin_manager.resolve.wheels import fingerprints, is_installable, read_lock
 from dsh.plugin_manager.store.user_files import PATCH, merge, own_content, recorded
@@ -19,7 +19,6 @@ from dsh.profiles.host_scan import scan_host
 from dsh.profiles.manifest import AddedPackage, Manifest, read_manifest
 from dsh.profiles.packages import short_name
 from dsh.profiles.patches.parse import read_patch
-from dsh.profiles.patches.set_values import set_differences
 from dsh.profiles.patches.values import UNSET, dotted
 from dsh.profiles.pointer import read_pointer
 

@@ -64,8 +64,9 @@ def nothing_to_add(root: Path, shown: str) -> DshError:
 
 
 def is_agent_plugin(root: Path) -> bool:
-    with suppress(DshError):
-        return str(read_object(root, "plugin.json").get("$schema")).startswith(SCHEMAS)
+    if os.path.isfile(root / "plugin.json"):
+        with suppress(DshError):
+            return str(read_object(root, "plugin.json").get("$schema")).startswith(SCHEMAS)
     return False
 
 

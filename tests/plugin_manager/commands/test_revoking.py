@@ -3,7 +3,7 @@
 import pytest
 
 from tests.builtin.sandbox.support import eventually, need
-from tests.plugin_manager.isolated.test_isolating import RUNNER
+from tests.plugin_manager.commands.test_isolating import RUNNER
 from tests.support.cli import Result
 from tests.support.packages import wheel
 from tests.support.profiles import write_patch

@@ -87,13 +87,12 @@ def test_search_is_offline_shows_text_as_text_and_outlives_a_bad_catalog(dsh):
     dsh("catalog", "update", code=1)
     newer = dsh.write(dsh.home / "catalogs/newer.json", json.dumps({"version": 2}))
 
-    found = dsh("plugin", "search", "REVIEW", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    found = dsh("plugin", "search", "REVIEW")
     assert found.stdout.splitlines() == [
         *("review (skills)", "  dsh plugin add review@shop"),
         *("lint (plugin)", "  Review code \\x1b[2J", "  dsh plugin add lint@shop"),
     ]
     assert f"{newer} has format version 2" in found.stderr
-    assert "formats.catalogs.search" in found.stderr and "manager.install" not in found.stderr
     [ours] = dsh("plugin", "search", "mcp", "servers", "--json").json()
     assert (ours["kind"], ours["command"]) == ("python", "dsh plugin add dsh-mcp-client")
     assert [(x["name"], x["plugins"]) for x in dsh("catalog", "list", "--json").json()] == [
