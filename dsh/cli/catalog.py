@@ -6,7 +6,7 @@ from dsh.cli import common
 from dsh.cli.common import Command
 from dsh.core.errors import DshError
 from dsh.core.terminal import local_time, report_error, show, warn
-from dsh.plugin_manager.fetch.catalogs import fetching, stored
+from dsh.plugin_manager.fetch.catalogs import sources, stored
 
 _OMISSIONS_SHOWN = 10
 
@@ -23,7 +23,7 @@ def add(source: str, name: str | None) -> None:
 
     SOURCE is github:OWNER/REPO[@REF], git+URL, a directory, or a marketplace.json's path or URL.
     """
-    _report(fetching.add(common.home(), source, name))
+    _report(sources.add(common.home(), source, name))
 
 
 @click.command("list", cls=Command)
@@ -54,7 +54,7 @@ def update(names: tuple[str, ...]) -> int:
         show("No catalogs; add one with `dsh catalog add SOURCE`")
     for name in chosen:
         try:
-            _report(fetching.update(home, name))
+            _report(sources.update(home, name))
         except DshError as error:  # one that is down today must not hold up the others
             report_error(error.message, error.hint)
             status = 1
@@ -65,11 +65,11 @@ def update(names: tuple[str, ...]) -> int:
 @click.argument("name", shell_complete=_complete)
 def remove(name: str) -> None:
     """Forget a catalog. What was installed from it stays."""
-    fetching.remove(common.home(), name)
+    sources.remove(common.home(), name)
     show(f"Removed the catalog {name!r}")
 
 
-def _report(fetched: fetching.Fetched) -> None:
+def _report(fetched: sources.Fetched) -> None:
     catalog, left_out, before = fetched
     for each in left_out[:_OMISSIONS_SHOWN]:
         warn(f"left out {each.what}: {each.why}")

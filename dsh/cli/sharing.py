@@ -10,10 +10,9 @@ from dsh.cli.changes import index_options, report, yes_option
 from dsh.cli.common import Command, Usage
 from dsh.core.terminal import show, warn
 from dsh.plugin_manager.change import begin
-from dsh.plugin_manager.commands.sharing.copying import copy_profile
-from dsh.plugin_manager.commands.sharing.drift import drift_of
+from dsh.plugin_manager.commands.sharing.copy import copy_profile
 from dsh.plugin_manager.commands.sharing.export import export_profile
-from dsh.plugin_manager.commands.sharing.importing import import_profile
+from dsh.plugin_manager.commands.sharing.import_ import drift_of, import_profile
 
 
 @click.command(cls=Command)

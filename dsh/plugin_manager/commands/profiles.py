@@ -10,7 +10,13 @@ from dsh.plugin_manager.store.gc import collect_hosts, remembered, sweep
 from dsh.plugin_manager.store.live import open_profile
 from dsh.plugin_manager.store.transaction import Transaction, transaction
 from dsh.plugin_manager.store.trees import delete
-from dsh.plugin_manager.store.user_files import Merge, following, live_record, merge, recorded
+from dsh.plugin_manager.store.user_files import (
+    FileUpdate,
+    live_record,
+    pending_file_update,
+    plan_file_update,
+    read_record,
+)
 from dsh.plugin_manager.summary import NOTHING, Outcome, outcome_of
 from dsh.plugin_manager.trial.verdict import verify
 from dsh.profiles.generation import Generation, Snapshot
@@ -117,8 +123,8 @@ def roll_back(transaction: Transaction, to: int | None, yes: bool) -> Outcome:
     if merged is None:
         message = f"{profile.patch_file} and its plugin files stay as they are"
         warn(f"{message}, since they are not as the import left them", "go over its rows yourself")
-        merged, target = Merge({}, [], []), source
-    with following(profile, source, target, merged) as patch:
+        merged, target = FileUpdate({}, [], []), source
+    with pending_file_update(profile, source, target, merged) as patch:
         verdict = verify(live, earlier._replace(patch=patch), is_staged=False)
         require_consent(profile, verdict.loosenings, yes)
         departed, remembered = verdict.after.snapshot.departed, verdict.remembered
@@ -126,11 +132,11 @@ def roll_back(transaction: Transaction, to: int | None, yes: bool) -> Outcome:
     return outcome_of(verdict, to)._replace(surprises=()).with_more(merged.lines())
 
 
-def _merged(profile: Profile, source: int, target: int) -> Merge | None:
+def _merged(profile: Profile, source: int, target: int) -> FileUpdate | None:
     """None if the files cannot all go back. Half of them might not go with the other half."""
     if source == target:
-        return Merge({}, [], [])
-    if (theirs := recorded(profile, target)) is None:
+        return FileUpdate({}, [], [])
+    if (theirs := read_record(profile, target)) is None:
         return None
-    merged = merge(profile, recorded(profile, source) or {}, theirs)
+    merged = plan_file_update(profile, read_record(profile, source) or {}, theirs)
     return None if merged.conflicts else merged

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from dsh.core.errors import DshError
 from dsh.core.terminal import show
 from dsh.plugin_manager.fetch.formats import wheel
-from dsh.plugin_manager.fetch.formats.account import Omission
+from dsh.plugin_manager.fetch.formats.description import Omission, as_name
 from dsh.plugin_manager.fetch.formats.detect import (
     AGENT_PLUGIN,
     CLAUDE_CODE,
@@ -25,13 +25,7 @@ from dsh.plugin_manager.fetch.formats.detect import (
     is_agent_plugin,
     nothing_to_add,
 )
-from dsh.plugin_manager.fetch.formats.plugin import (
-    IGNORED,
-    Plugin,
-    as_name,
-    check_usable,
-    read_plugin,
-)
+from dsh.plugin_manager.fetch.formats.plugin import IGNORED, Plugin, check_usable, read_plugin
 from dsh.plugin_manager.fetch.git import fetch_commit, ignored_paths, parse_address
 from dsh.plugin_manager.request import Spec
 from dsh.plugin_manager.resolve.indexes import public
@@ -162,7 +156,7 @@ def _private(spec: Spec, home: Path) -> dict[Path, str]:
 def _read(spec: Spec, source: _Source, private: Mapping[Path, str]) -> Plugin:
     try:
         plugin = read_plugin(source.root, source.format, spec.listed, private)
-        tops = tuple("" if top == "." else f"{top}/" for top in plugin.layout.tops)
+        tops = tuple("" if top == "." else f"{top}/" for top in plugin.description.tops)
         why = "it is a submodule, which dsh does not fetch"
         missing = [Omission(x, why) for x in source.submodules if f"{x}/".startswith(tops)]
         # A link copies nothing, so it withholds nothing.
@@ -181,7 +175,7 @@ def _shown(spec: Spec) -> str:
 
 def name_for(spec: Spec, plugin: Plugin, added: Mapping[str, AddedPackage]) -> str:
     """The manifest's, as for any package. A name that is only a folder's displaces nothing."""
-    if declared := as_name(plugin.layout.name):
+    if declared := as_name(plugin.description.name):
         return declared
     place = _place(spec.kind, spec.location)
     same = (n for n, x in added.items() if x.format and _place(x.kind, x.location) == place)

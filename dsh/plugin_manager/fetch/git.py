@@ -15,7 +15,7 @@ from urllib.parse import quote, unquote
 from dsh.core.errors import DshError
 from dsh.core.proxies import proxy_variables
 from dsh.core.secrets import without_passwords
-from dsh.plugin_manager.fetch.formats.tree import MAX_FILES, check_size
+from dsh.plugin_manager.fetch.formats.files import MAX_FILES, check_size
 from dsh.plugin_manager.resolve.indexes import public, without_secrets
 from dsh.plugin_manager.resolve.uv import indent
 

@@ -14,8 +14,8 @@ from dsh.core.errors import DshError
 from dsh.core.secrets import without_passwords
 from dsh.plugin_manager.fetch.catalogs import stored
 from dsh.plugin_manager.fetch.catalogs.stored import NAME
+from dsh.plugin_manager.fetch.formats.description import as_name
 from dsh.plugin_manager.fetch.formats.detect import PYTHON, TITLES, formats_of, nothing_to_add
-from dsh.plugin_manager.fetch.formats.plugin import as_name
 from dsh.plugin_manager.fetch.git import git_location
 from dsh.plugin_manager.request import Spec
 from dsh.plugin_manager.resolve.builds import stated_hashes, wrong_hash

@@ -15,7 +15,7 @@ from dsh.plugin_manager.resolve.wheels import lock_text
 from dsh.plugin_manager.store.environments import derive, rebuilt
 from dsh.plugin_manager.store.gc import emptying_trash, sweep
 from dsh.plugin_manager.store.trees import delete, sync_tree
-from dsh.plugin_manager.store.user_files import PATCH_TEMPLATE, finish_following
+from dsh.plugin_manager.store.user_files import PATCH_TEMPLATE, finish_file_update
 from dsh.profiles.generation import (
     EMPTY,
     Generation,
@@ -70,7 +70,7 @@ class Transaction:
                 restore_pointer(profile, self.host)
             self.pointer = read_pointer(profile)
             if profile.imported.exists():
-                finish_following(profile)
+                finish_file_update(profile)
             return
         self._is_new = True
         profile.directory.mkdir(parents=True, exist_ok=True)

@@ -72,7 +72,7 @@ def _copy(source: Path, target: Path) -> None:
             _copy(entry, target / entry.name)
 
 
-class Merge(NamedTuple):
+class FileUpdate(NamedTuple):
     changes: dict[str, bytes | None]
     """None deletes the file."""
     edited: list[str]
@@ -84,9 +84,9 @@ class Merge(NamedTuple):
         return [f"{'-' if x is None else '~'} file {name}" for name, x in self.changes.items()]
 
 
-def merge(profile: Profile, base: Files, theirs: Files) -> Merge:
+def plan_file_update(profile: Profile, base: Files, theirs: Files) -> FileUpdate:
     """How the profile's files, which were `base` before any edits, can become `theirs`."""
-    result = Merge({}, [], [])
+    result = FileUpdate({}, [], [])
     for name in sorted({*base, *theirs}):
         ours = own_content(profile, name)
         if ours == theirs.get(name):
@@ -98,7 +98,7 @@ def merge(profile: Profile, base: Files, theirs: Files) -> Merge:
     return result
 
 
-def recorded(profile: Profile, number: int) -> Files | None:
+def read_record(profile: Profile, number: int) -> Files | None:
     """None if the record is lost. Before any import, there is none to lose."""
     path = profile.imported / f"{number}.zip"
     try:
@@ -109,7 +109,7 @@ def recorded(profile: Profile, number: int) -> Files | None:
         return None if number else {}
 
 
-def record(profile: Profile, number: int, files: Files) -> None:
+def write_record(profile: Profile, number: int, files: Files) -> None:
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w") as archive:
         archive.comment = json.dumps({"version": VERSION}).encode()
@@ -119,7 +119,9 @@ def record(profile: Profile, number: int, files: Files) -> None:
 
 
 @contextmanager
-def following(profile: Profile, source: int, target: int, merged: Merge) -> Iterator[Path | None]:
+def pending_file_update(
+    profile: Profile, source: int, target: int, merged: FileUpdate
+) -> Iterator[Path | None]:
     """Around a trial and a switch from one record to another. Yields the patch to try."""
     if source == target:
         yield None
@@ -132,10 +134,10 @@ def following(profile: Profile, source: int, target: int, merged: Merge) -> Iter
         with _stand_in(profile, merged) as patch:
             yield patch
     finally:
-        finish_following(profile)
+        finish_file_update(profile)
 
 
-def finish_following(profile: Profile) -> None:
+def finish_file_update(profile: Profile) -> None:
     """The caller holds the profile's lock. Safe to repeat, however far it came."""
     for path in profile.imported.glob("*.pending"):
         if (target := live_record(profile)) is not None and path == profile.pending_import(target):
@@ -166,20 +168,22 @@ def sweep_records(profile: Profile) -> None:
 
 
 def _follow(profile: Profile, source: int, target: int, names: list[str]) -> None:
-    base, theirs = recorded(profile, source) or {}, recorded(profile, target)
+    base, theirs = read_record(profile, source) or {}, read_record(profile, target)
     if theirs is None:
         return
-    for name, content in merge(profile, base, theirs).changes.items():  # one may be edited by now
+    for name, content in plan_file_update(
+        profile, base, theirs
+    ).changes.items():  # one may be edited by now
         if name in names:
             _put(profile, profile.directory / name, _on_disk(name, content))
     # A file that the user had already made the same is what a rollback must give back.
     was = {name: (base if name in names else theirs).get(name) for name in {*base, *theirs}}
     if (kept := {name: each for name, each in was.items() if each is not None}) != base:
-        record(profile, source, kept)
+        write_record(profile, source, kept)
 
 
 @contextmanager
-def _stand_in(profile: Profile, merged: Merge) -> Iterator[Path | None]:
+def _stand_in(profile: Profile, merged: FileUpdate) -> Iterator[Path | None]:
     """The patch among the user's other files, all as they will be."""
     if not merged.changes:
         yield None

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from dsh import DshError
-from dsh.plugin_manager.fetch.formats import tree, wheel
+from dsh.plugin_manager.fetch.formats import wheel
 from dsh.plugin_manager.fetch.formats.detect import formats_of
+from dsh.plugin_manager.fetch.formats.files import MAX_BYTES
 from dsh.plugin_manager.fetch.formats.plugin import read_plugin
 from dsh.plugin_manager.fetch.formats.servers import qualified
 from dsh.plugin_manager.fetch.git import Address, git_location, parse_address
@@ -79,7 +80,7 @@ def test_an_agent_plugins_parts_come_only_from_their_fixed_places(tmp_path):
     files = {"skills/b/skill.md": skill("b"), "skills/deep/c/SKILL.md": skill("c")}
     files |= {"plugin.json": b"\xef\xbb\xbf" + json.dumps(manifest).encode(), ".mcp.json": {}}
     plugin = read(tmp_path, files | ONE_SKILL | {"com.example.client/x": ""})
-    assert (plugin.account("kit").skills, plugin.layout.servers) == (["a"], {})
+    assert (plugin.account("kit").skills, plugin.description.servers) == (["a"], {})
     assert left_out(plugin).keys() == {
         *("the field 'mcpServers' of plugin.json", "`extensions` of plugin.json", ".mcp.json"),
         *("skills/b/skill.md", "skills/deep/c/SKILL.md", "the extension com.example.client"),
@@ -93,7 +94,7 @@ def test_an_agent_plugins_parts_come_only_from_their_fixed_places(tmp_path):
 )
 def test_a_bad_mcp_json_costs_only_the_servers(tmp_path, document):
     plugin = read(tmp_path, {"plugin.json": portable(), "mcp.json": document} | ONE_SKILL)
-    assert (plugin.account("kit").skills, plugin.layout.servers) == (["a"], {})
+    assert (plugin.account("kit").skills, plugin.description.servers) == (["a"], {})
     assert "the MCP servers" in left_out(plugin)
 
 
@@ -122,9 +123,9 @@ def test_each_server_of_an_agent_plugin_is_judged_alone(tmp_path):
     servers = {str(number): each for number, each in enumerate([*good, *bad])}
     files = {"plugin.json": portable(), "mcp.json": mcp_json(**servers), "out": tmp_path}
     plugin = read(tmp_path, files)
-    assert list(plugin.layout.servers) == list(servers)[: len(good)]
+    assert list(plugin.description.servers) == list(servers)[: len(good)]
     assert len(left_out(plugin)) == len(bad) + 1
-    assert plugin.layout.servers["4"]["headers"] == {"X-Team": "${TEAM}"}
+    assert plugin.description.servers["4"]["headers"] == {"X-Team": "${TEAM}"}
 
 
 def test_a_claude_code_plugin_is_read_as_real_ones_are_written(tmp_path):
@@ -152,8 +153,8 @@ def test_a_claude_code_plugin_is_read_as_real_ones_are_written(tmp_path):
         ["kit_web", "kit_inline"],
         ["TOKEN"],
     )
-    assert plugin.layout.servers["inline"]["args"] == ["${KIT_PORT:-80}", "8"]
-    assert plugin.layout.servers["web"]["variables"] == ["TOKEN", "URL"]
+    assert plugin.description.servers["inline"]["args"] == ["${KIT_PORT:-80}", "8"]
+    assert plugin.description.servers["web"]["variables"] == ["TOKEN", "URL"]
     assert left_out(plugin).keys() == {
         *("its hooks", "../theirs of `commands`", "./gone of `commands`", "skills/bad/SKILL.md"),
         *("the MCP server 'login'", "the MCP server 'out'"),
@@ -192,10 +193,10 @@ def test_links_are_followed_only_inside_the_root_and_secrets_stay_behind(tmp_pat
 
 def test_size_is_limited_even_where_links_multiply_it(tmp_path, monkeypatch):
     root = put(tmp_path / "large", {"SKILL.md": skill("a"), "hole": ""})
-    os.truncate(root / "hole", tree.MAX_BYTES)
+    os.truncate(root / "hole", MAX_BYTES)
     with pytest.raises(DshError, match="more than 256 MiB"):
         read_plugin(root, "skills")
-    monkeypatch.setattr(tree, "MAX_FILES", 200)
+    monkeypatch.setattr("dsh.plugin_manager.fetch.formats.files.MAX_FILES", 200)
     doubling = {f"{level}/{side}": Path(f"../{level + 1}") for level in range(30) for side in "ab"}
     with pytest.raises(DshError, match="more than 200 files"):
         read(tmp_path, {"SKILL.md": skill("a")} | doubling)

@@ -1,4 +1,4 @@
-"""`plugin check`: judge a built wheel in a throwaway profile."""
+"""Whether a package can be isolated: its rows are tried in a sandbox, on the same libraries."""
 
 from __future__ import annotations
 
@@ -15,11 +15,9 @@ from typing import Any, NamedTuple
 from dsh.core.errors import DshError
 from dsh.core.terminal import warn
 from dsh.plugin_manager.change import build
-from dsh.plugin_manager.commands.authoring import other_agents
-from dsh.plugin_manager.commands.authoring.isolability import Isolability, isolability
 from dsh.plugin_manager.commands.authoring.lint import lint
 from dsh.plugin_manager.commands.doctor import Finding
-from dsh.plugin_manager.fetch.formats.account import account_of
+from dsh.plugin_manager.fetch.formats.account import Account, account_of
 from dsh.plugin_manager.fetch.packages import fetch
 from dsh.plugin_manager.fetch.specs import looked_up, parse_spec
 from dsh.plugin_manager.request import Placement, Request, Spec, goal_of
@@ -29,10 +27,11 @@ from dsh.plugin_manager.resolve.uv import Uv, with_options
 from dsh.plugin_manager.store.environments import apply_pins
 from dsh.plugin_manager.store.problems import problems_of
 from dsh.plugin_manager.store.transaction import Transaction, transaction
+from dsh.plugin_manager.store.trees import clone, delete
 from dsh.plugin_manager.trial.runner import TrialOptions, run_trial
 from dsh.profiles.boot.plan import Plan, make_plan
 from dsh.profiles.boot.verbose import show_traceback
-from dsh.profiles.generation import Snapshot
+from dsh.profiles.generation import FALLBACK_PTH, Snapshot, link_to
 from dsh.profiles.home import Profile
 from dsh.profiles.host import open_host
 from dsh.profiles.manifest import SHARED, Manifest
@@ -44,6 +43,46 @@ _LOAD_COMMAND = """
 import click, pkgutil, sys
 assert isinstance(pkgutil.resolve_name(sys.argv[1]), click.Command), "it is no click command"
 """
+
+
+class Isolability(NamedTuple):
+    possible: bool
+    detail: str = ""
+    """What stands in the way; or else what is to be known."""
+
+    def __str__(self) -> str:
+        verdict = f"It {'can' if self.possible else 'cannot'} be isolated"
+        return f"{verdict}: {self.detail}" if self.detail else verdict
+
+
+def isolability(staged: Snapshot, name: str, patches: list[Path]) -> Isolability:
+    package, needs = staged.inventory.packages[name], asked_by(staged, name).needs
+    added = staged.manifest.added[name]._replace(isolated=True, grants=needs)
+    others = {other: each for other, each in staged.inventory.packages.items() if other != name}
+    isolated = staged._replace(
+        manifest=staged.manifest.with_packages({**staged.manifest.added, name: added}),
+        inventories={SHARED: staged.inventory._replace(packages=others), name: staged.inventory},
+        arriving=[name],
+    )
+    environment = isolated.part(name).environment
+    environment.root.parent.mkdir(parents=True)
+    try:
+        clone(staged.environment.root, environment.root)
+        (environment.site_packages / FALLBACK_PTH).unlink()
+        link_to(environment, staged.profile.home, staged.host)
+        trial = run_trial(
+            make_plan(isolated, Overlays(patches)), TrialOptions(False, is_staged=True)
+        )
+    finally:
+        delete(environment.root.parent.parent)
+    for fault in (x for x in trial.faults if name in (x.runs, x.package) and not x.missing):
+        cause, hint = fault.causes[0] if fault.kind == "mount" else fault.message, fault.hint or ""
+        if "--allow" in hint:
+            return Isolability(True, f"{cause}; ask for that with `needs` on its row")
+        return Isolability(False, cause)
+    notes = [f"it asks for {', '.join(needs)}"] if needs else []
+    notes += [f"`dsh {command}` is then left out" for command in package.commands]
+    return Isolability(True, "; ".join(notes))
 
 
 class Check(NamedTuple):
@@ -84,9 +123,9 @@ def check_package(
                 message = f"--test runs a Python package's tests, and this is {account.title}"
                 raise DshError(message, "leave it out")
             adds = _try(staged, name, patches, tried := list[Finding]())
-            findings += other_agents.faults(account) if account else lint(own, package)
+            findings += _converted_faults(account) if account else lint(own, package)
             findings += tried
-            adds += other_agents.additions(account) if account else []
+            adds += _converted_additions(account) if account else []
             isolation = None
             if name in staged.isolated:
                 isolation = Isolability(True, "it must be, since it does not fit the host's pins")
@@ -219,3 +258,18 @@ def _test_requirements(project: Path, live: Snapshot) -> list[Spec]:
     lines = ["pytest>=8.2", *groups.get("dev", []), *groups.get("test", [])]
     host = re.compile(rf"{HOST_NAME}(?![\w.-])")  # it is there already
     return [parse_spec(x, live.host) for x in lines if isinstance(x, str) and not host.match(x)]
+
+
+def _converted_additions(account: Account) -> Iterator[str]:
+    yield from (f"skill {each}" for each in account.skills)
+    yield from (f"command /{each}" for each in account.commands)
+    yield from (f"MCP server {each}, which a check does not start" for each in account.servers)
+    yield from (f"subagent {each}" for each in account.agents)
+    yield from (f"not {x.what}: {x.why}" for x in account.left_out if not x.is_fault)
+
+
+def _converted_faults(account: Account) -> Iterator[Finding]:
+    for each in (each for each in account.left_out if each.is_fault):
+        yield Finding(f"dsh leaves out {each.what}: {each.why}", "correct it, or delete it")
+    if not (account.skills or account.commands or account.servers or account.agents):
+        yield Finding("it has nothing that dsh can use", "add skills/NAME/SKILL.md")

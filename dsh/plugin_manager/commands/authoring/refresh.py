@@ -1,22 +1,31 @@
 """`plugin refresh`: give a project the wheels of this dsh, which no index has."""
 
+import re
+import shutil
 import stat
 import tempfile
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dsh.core.errors import DshError
 from dsh.core.storage import write_atomic
-from dsh.plugin_manager.commands.authoring.host_wheels import host_wheels
-from dsh.plugin_manager.commands.authoring.uv_tables import WHEELS, sources_of, with_wheels
-from dsh.profiles.host import Host
-from dsh.profiles.packages import normalized
+from dsh.plugin_manager.resolve.builds import first_party_wheel
+from dsh.plugin_manager.resolve.uv import Uv
+from dsh.plugin_manager.resolve.wheels import INSTALLER_FILES, sha256, wheel_name, write_wheel
+from dsh.profiles.host import SOURCE, Host
+from dsh.profiles.metadata import parse
+from dsh.profiles.packages import HOST_NAME, normalized
 
 _GITIGNORE = """\
 # Commit these, so that a clone needs no index for dsh. `dsh plugin refresh` writes them.
 !*.whl
 """
+
+WHEELS = "dsh-wheels"
+
+_OVERRIDES = "override-dependencies"
 
 
 class Refreshed(NamedTuple):
@@ -74,3 +83,84 @@ def _read(file: Path) -> tuple[str, str, dict[str, str | None]]:
         raise DshError(
             f"cannot read {file}: {error}", "correct it, and save it as UTF-8"
         ) from error
+
+
+def host_wheels(host: Host, home: Path, scratch: Path) -> dict[str, Path]:
+    """Each package's wheel, written into `scratch`. It needs no network."""
+    uv = Uv(scratch / "uv")
+    wheels = {name: first_party_wheel(name, home, host, uv) for name in host.first_party}
+    wheels = {HOST_NAME: _pack_dsh(host, list(wheels.values()), scratch), **wheels}
+    return {name: shutil.copyfile(x, scratch / _by_content(x)) for name, x in wheels.items()}
+
+
+def _pack_dsh(host: Host, first_party: list[Path], scratch: Path) -> Path:
+    """An installation keeps no wheel of itself, but it has every file of one. So has a checkout."""
+    stem = HOST_NAME.replace("-", "_")
+    info = next(Path(path) for entry, path in host.links.items() if entry.startswith(f"{stem}-"))
+    files = {f"dsh/wheels/{wheel.name}": wheel for wheel in first_party}
+    for top, root in (("dsh", SOURCE), (info.name, info)):
+        for file in filter(Path.is_file, root.rglob("*")):
+            inner = file.relative_to(root)
+            is_stray = any(part == "__pycache__" or part.startswith(".") for part in inner.parts)
+            if not (is_stray or (root == info and str(inner) in INSTALLER_FILES)):
+                files[f"{top}/{inner}"] = file
+    wheel = scratch / wheel_name(info)
+    write_wheel(wheel, info.name, files)
+    return wheel
+
+
+def _by_content(wheel: Path) -> str:
+    """With a digest as its build tag, so that uv sees another build of the same version as new."""
+    name, version, *tags = wheel.name.split("-")
+    return "-".join([name, version, f"0{sha256(wheel)[:8]}", *tags[-3:]])
+
+
+def sources_of(document: Mapping[str, Any]) -> dict[str, str | None]:
+    """Each package that has a source: the path of our copy, or None for one of the author's."""
+    found = {}
+    for name, source in _uv(document).get("sources", {}).items():
+        path = source.get("path") if isinstance(source, dict) else None
+        is_ours = isinstance(path, str) and re.fullmatch(rf"{WHEELS}/[\w.+!-]+\.whl", path)
+        found[normalized(name)] = path if is_ours else None
+    return found
+
+
+def with_wheels(text: str, paths: Mapping[str, str]) -> str | None:
+    """None if the tables are written in a way that this cannot add to."""
+    before = tomllib.loads(text)
+    sources, overridden = sources_of(before), _overridden(before)
+    for name, path in paths.items():
+        if old := sources.get(name):
+            text = text.replace(old, path)
+    if names := "".join(f'\n    "{name}",' for name in paths if name not in overridden):
+        opening = re.search(rf"(?m)^[ \t]*{_OVERRIDES}[ \t]*=[ \t]*\[", text)
+        if opening:
+            text = text[: opening.end()] + names + text[opening.end() :]
+        else:
+            text = _under(text, "tool.uv", f"\n{_OVERRIDES} = [{names}\n]")
+    if lines := "".join(
+        f'\n{n} = {{ path = "{x}" }}' for n, x in paths.items() if n not in sources
+    ):
+        text = _under(text, "tool.uv.sources", lines)
+    try:
+        after = tomllib.loads(text)
+    except tomllib.TOMLDecodeError:
+        return None
+    is_done = sources_of(after) == {**sources, **paths} and _overridden(after) >= paths.keys()
+    return text if is_done else None
+
+
+def _under(text: str, table: str, lines: str) -> str:
+    header = re.search(rf"(?m)^[ \t]*\[[ \t]*{re.escape(table)}[ \t]*\].*", text)
+    if header is None:
+        return f"{text.rstrip()}\n\n[{table}]{lines}\n"
+    return text[: header.end()] + lines + text[header.end() :]
+
+
+def _uv(document: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(document.get("tool", {}).get("uv", {}))
+
+
+def _overridden(document: Mapping[str, Any]) -> set[str]:
+    lines = (each for each in _uv(document).get(_OVERRIDES, []) if isinstance(each, str))
+    return {normalized(each.name) for each in map(parse, lines) if each}

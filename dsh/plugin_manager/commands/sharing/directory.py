@@ -1,9 +1,4 @@
-"""Put an export in the place of an earlier one, so that a kill leaves one of the two whole.
-
-The directory may hold the user's own files, so it cannot be swapped with one rename. The new
-export is first written whole to a numbered journal inside it. A journal counts while it has its
-manifest, and an import reads the newest such journal rather than the files around it.
-"""
+"""An export as it is read, checked against itself."""
 
 from __future__ import annotations
 
@@ -14,19 +9,119 @@ import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, NamedTuple
+
+from packaging.requirements import InvalidRequirement, Requirement
 
 from dsh.core.errors import DshError
-from dsh.core.storage import fsync_path, lock, write_atomic
-from dsh.plugin_manager.commands.sharing.patch_files import patch_files
-from dsh.plugin_manager.resolve.wheels import artifacts, read_lock
+from dsh.core.storage import fsync_path, lock, read_document, write_atomic
+from dsh.core.terminal import warn
+from dsh.plugin_manager.resolve.wheels import artifacts, read_lock, sha256
 from dsh.plugin_manager.store.trees import delete, sync_tree
-from dsh.plugin_manager.store.user_files import PATCH
-from dsh.profiles.generation import lock_name
-from dsh.profiles.manifest import read_manifest
+from dsh.plugin_manager.store.user_files import PATCH, Files
+from dsh.profiles.generation import Pins, lock_name
+from dsh.profiles.home import Profile
+from dsh.profiles.manifest import VERSION, Manifest, read_manifest
+from dsh.profiles.patches.parse import is_file_name, read_patch
+from dsh.profiles.patches.set_values import value_of
+
+_AGAIN = "get the export again from where it was made"
 
 MANIFEST = "dsh-profile.json"
 
 _JOURNAL = ".dsh-export-"
+
+
+class Export(NamedTuple):
+    directory: Path
+    manifest: Manifest
+    pins: dict[str, Pins]
+    """Those of the profile's environment, under "", and of each isolated plugin's."""
+    files: Files
+    """The patch and its plugin files; none if the patch has no rows."""
+    departed: dict[str, str]
+
+
+def read_export(given: Path) -> Export:
+    if (directory := whole_export(given)) != given:
+        message = f"an export to {given} was cut short, so its whole copy {directory.name} is read"
+        warn(message, "export again, to finish it")
+    if not (directory / MANIFEST).is_file():
+        message = f"{directory} is not an export: it has no {MANIFEST}"
+        raise DshError(message, "name a directory that `dsh profile export` wrote")
+    manifest = checked_manifest(directory / MANIFEST)
+    locks = {name: directory / lock_name(name) for name in manifest.environments}
+    for file in (each for each in locks.values() if not each.is_file()):
+        raise DshError(f"the export has no {file}", _AGAIN)
+    pins = {name: checked_pins(lock, directory) for name, lock in locks.items()}
+    patch = directory / PATCH
+    names = patch_files(patch) if patch.exists() and read_patch(patch) else []
+    files = {name: (directory / name).read_bytes() for name in names}
+    departed = read_document(directory / MANIFEST, VERSION).get("departed", {})
+    return Export(directory, manifest, pins, files, departed)
+
+
+def checked_manifest(path: Path) -> Manifest:
+    manifest = read_manifest(path)
+    for each in manifest.added.values():
+        try:
+            plain = Requirement(each.line).url is None and each.kind != "editable"
+            plain = plain and isinstance(each.name, str) and isinstance(each.location, str)
+        except (InvalidRequirement, TypeError):
+            plain = False
+        if not plain or (each.kind == "path" and each.location):
+            raise DshError(f"{path}: {each.line!r} is not a requirement of an export", _AGAIN)
+    for setting in manifest.config:
+        value_of(setting)
+    return manifest._replace(change="import")
+
+
+def checked_pins(lock: Path, directory: Path) -> Pins:
+    pins = read_lock(lock)
+    for name, pin in pins.items():
+        for table in artifacts(pin):
+            if "path" in table:
+                file = exported_file(directory, table)
+                if not file.is_file():
+                    raise DshError(f"the export has no {file}", "is wheels/ ignored by git?")
+                if sha256(file) != table.get("hashes", {}).get("sha256"):
+                    raise DshError(f"{file} does not match its hash in {lock.name}", _AGAIN)
+            elif not table.get("hashes") and "commit-id" not in table:
+                message = f"{lock.name} has no hash for {name}"
+                raise DshError(message, "export from an index with hashes")
+    return pins
+
+
+def exported_file(directory: Path, table: dict[str, Any]) -> Path:
+    return directory / "wheels" / Path(table["path"]).name
+
+
+def patch_files(patch: Path, missing_ok: bool = False) -> list[str]:
+    """The patch and the plugin files that it names, relative to its directory."""
+    if not patch.exists():
+        return []
+    files = [patch.name]
+    for operation in read_patch(patch):
+        name = operation.fields.get("name", "")
+        if not is_file_name(name):
+            continue
+        path = Path(os.path.normpath(patch.parent / name))
+        if (
+            name.startswith(("/", "~"))
+            or not path.is_relative_to(patch.parent)
+            or not (missing_ok or path.is_file())
+        ):
+            raise DshError(
+                f"{operation.where}: the plugin file {name} is not in {patch.parent}",
+                "move it there and name it as ./FILE.py, or make it a package",
+            )
+        is_package = path.name == "__init__.py" and path.parent != patch.parent
+        found = path.parent.rglob("*.py") if is_package else [path]
+        files += [each.relative_to(patch.parent).as_posix() for each in found]
+    managed = {each.name for each in Profile(Path(), "").managed}
+    if taken := {file.partition("/")[0] for file in files} & managed:
+        raise DshError(f"{patch} names a file in {min(taken)}/, which is dsh's", "move the file")
+    return list(dict.fromkeys(files))
 
 
 def whole_export(directory: Path) -> Path:

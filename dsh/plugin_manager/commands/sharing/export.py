@@ -13,15 +13,15 @@ from dsh.core.errors import DshError
 from dsh.plugin_manager.commands.sharing.directory import (
     MANIFEST,
     check_replaceable,
+    patch_files,
     replace_export,
 )
-from dsh.plugin_manager.commands.sharing.leaks import check_archives
-from dsh.plugin_manager.commands.sharing.patch_files import (
+from dsh.plugin_manager.commands.sharing.leaks import (
+    check_archives,
     check_set_values,
     check_shareable,
-    patch_files,
 )
-from dsh.plugin_manager.commands.sharing.vendoring import vendored
+from dsh.plugin_manager.commands.sharing.vendor import vendored
 from dsh.plugin_manager.fetch.conversion import convert
 from dsh.plugin_manager.fetch.packages import python_wheel
 from dsh.plugin_manager.request import Spec

@@ -1,29 +1,91 @@
-"""Find what must not leave this machine in an export: secrets, and absolute paths."""
+"""The user's patch as a part of an export: which files travel with it, and whether they may."""
 
 from __future__ import annotations
 
 import os
 import re
+import shlex
 import tarfile
 import tempfile
 import zipfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
+
+from yaml.reader import Reader
 
 from dsh.core.errors import DshError
 from dsh.core.keys import KeyStore
-from dsh.core.secrets import in_any_text, in_config, in_setting, in_settings, is_distinctive
-from dsh.plugin_manager.fetch.formats.tree import is_secret_part
+from dsh.core.redaction import REDACTOR
+from dsh.core.secrets import (
+    config_values,
+    in_any_text,
+    in_config,
+    in_setting,
+    in_settings,
+    is_distinctive,
+)
+from dsh.plugin_manager.fetch.formats.files import is_secret_part
 from dsh.plugin_manager.resolve.wheels import artifacts, is_kept, kept_file
 from dsh.profiles.generation import Pins
 from dsh.profiles.home import Profile
+from dsh.profiles.manifest import Setting
 from dsh.profiles.packages import is_converted, short_name
+from dsh.profiles.patches.parse import read_patch
+from dsh.profiles.patches.set_values import value_of
+from dsh.profiles.patches.values import as_written, dotted
 
 SECRET, ABSOLUTE = "looks like a secret", "holds an absolute path"
 
 _KEY_LENGTH = 20
 
 _PATH = r"(?:^|=|file://)(/[^/\s]+)"
+
+
+def check_shareable(profile: Profile, files: list[str]) -> list[DshError]:
+    """Refuse what is private. Returns a warning for each file that is named and stays behind."""
+    if not files:
+        return []
+    warnings = []
+    for operation in read_patch(profile.patch_file):
+        for keys, value in config_values(as_written(operation.fields.get("config", {}))):
+            subject = f"{operation.where}: `{'.'.join(keys)}` of the row {operation.id!r}"
+            if problem := problem_in_value(keys, value):
+                hint = "an export holds no such thing: write `!env NAME` there, and set NAME"
+                raise DshError(f"{subject} {problem}", hint)
+            if os.path.isfile(profile.directory / value) and os.path.normpath(value) not in files:
+                message = f"{subject} names {value}, which may be private, and is not exported"
+                warnings.append(DshError(message, "share it yourself, for the profile's directory"))
+    for where, problem in _private_lines(profile, files):
+        raise DshError(f"{where} {problem}", "an export holds no such thing: take it out")
+    return warnings
+
+
+def check_set_values(profile: Profile, settings: Iterable[Setting]) -> None:
+    REDACTOR.learn(KeyStore(profile.home).secrets())
+    for each in settings:
+        for keys, value in config_values(as_written(value_of(each)), each.key):
+            problem = problem_in_value(keys, value)
+            if problem or REDACTOR.redact(value) != value:
+                fix = shlex.join(["config", "set", each.row, f"{dotted(each.key)}=!env NAME"])
+                raise DshError(
+                    f"the set value `{'.'.join(keys)}` of the row {each.row!r} {problem or SECRET}",
+                    f"an export holds no such thing: set NAME, and run {profile.command(fix)}",
+                )
+
+
+def _private_lines(profile: Profile, files: list[str]) -> Iterator[tuple[str, str]]:
+    patch = profile.patch_file
+    REDACTOR.learn(KeyStore(profile.home).secrets())
+    for path in (profile.directory / file for file in files):
+        data = path.read_bytes()
+        text = Reader(data).buffer if path == patch else data.decode(errors="replace")
+        clean = REDACTOR.redact(text).split("\n")
+        for number, (line, redacted) in enumerate(zip(text.split("\n"), clean, strict=False), 1):
+            comment = re.search(r"(?:^\ufeff?|\s)#([^\0]*)", line) if path == patch else None
+            if comment and (problem := problem_in_text(comment[1])):
+                yield f"{path}:{number}: this comment", problem
+            elif line != redacted:
+                yield f"{path}:{number}: this line", "holds a secret"
 
 
 def problem_in_value(keys: list[str], value: str) -> str | None:

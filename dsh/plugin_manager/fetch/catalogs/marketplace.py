@@ -9,8 +9,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from dsh.core.errors import DshError
 from dsh.plugin_manager.fetch.catalogs.stored import NAME, Entry
-from dsh.plugin_manager.fetch.formats.account import Omission
-from dsh.plugin_manager.fetch.formats.documents import one_line
+from dsh.plugin_manager.fetch.formats.description import Omission
+from dsh.plugin_manager.fetch.formats.files import one_line
 from dsh.plugin_manager.fetch.git import Address, inner_path, parse_address
 from dsh.plugin_manager.resolve.indexes import public
 

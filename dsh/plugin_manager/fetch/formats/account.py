@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from dsh.core.storage import check_version
+from dsh.plugin_manager.fetch.formats.description import Omission
 from dsh.plugin_manager.resolve.wheels import kept_file
 from dsh.profiles.generation import Snapshot
 from dsh.profiles.packages import is_converted
@@ -17,13 +18,6 @@ VERSION = 1
 FILE = "account.json"
 
 _LISTED = 20
-
-
-class Omission(NamedTuple):
-    what: str
-    why: str
-    is_fault: bool = True
-    """False for a sound part that dsh has no use for."""
 
 
 class Account(NamedTuple):

@@ -10,11 +10,10 @@ from urllib.parse import urlsplit
 from dsh.core.errors import DshError
 from dsh.core.proxies import is_loopback
 from dsh.plugin_manager.fetch.formats import servers
-from dsh.plugin_manager.fetch.formats.account import Omission
 from dsh.plugin_manager.fetch.formats.agent_skills import beside_index
+from dsh.plugin_manager.fetch.formats.description import Description, Omission, Server
 from dsh.plugin_manager.fetch.formats.detect import AGENT_PLUGIN, SCHEMAS
-from dsh.plugin_manager.fetch.formats.documents import is_inside, read_object
-from dsh.plugin_manager.fetch.formats.layout import Layout, Server
+from dsh.plugin_manager.fetch.formats.files import is_inside, read_object
 
 PLUGIN_SCHEMA = f"{SCHEMAS}1.0.0/plugin.schema.json"
 
@@ -29,13 +28,13 @@ _NAME = r"(?!.*(--|\.\.))[a-z0-9]([a-z0-9.-]{0,62}[a-z0-9])?"
 _VARIANTS = {"stdio": servers.STDIO, "streamable-http": servers.HTTP}
 
 
-def read(root: Path) -> Layout:
+def read(root: Path) -> Description:
     manifest = read_object(root, "plugin.json")
     if fault := next(_faults(manifest), None):
         hint = "correct plugin.json"
         raise DshError(fault, hint + "; --format skills takes its skills alone" * _has_skills(root))
     found, left_out = _servers(root)
-    return Layout(
+    return Description(
         manifest["name"],
         manifest.get("version", ""),
         manifest.get("description", ""),

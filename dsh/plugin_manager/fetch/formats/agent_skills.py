@@ -3,22 +3,23 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from dsh.plugin_manager.fetch.formats.account import Omission
+from dsh.plugin_manager.fetch.formats.description import Description, Omission
 from dsh.plugin_manager.fetch.formats.detect import skill_files
-from dsh.plugin_manager.fetch.formats.layout import Layout
 
 
-def read(root: Path) -> Layout:
+def read(root: Path) -> Description:
     if skill_files(root, ""):
-        return Layout(skills=[".", *(skill_places(root) if (root / "skills").is_dir() else [])])
+        return Description(
+            skills=[".", *(skill_places(root) if (root / "skills").is_dir() else [])]
+        )
     if (root / "skills").is_dir():
         # The rest of the repository may be a whole application.
         licences = sorted(path.name for path in root.glob("LICEN[CS]E*"))
         others = [name for name in ("commands", "agents", "hooks") if any(root.glob(f"{name}/*"))]
         others += [name for name in (".mcp.json", "mcp.json") if (root / name).exists()]
         left_out = [Omission(name, "it is no part of a skill", False) for name in others]
-        return Layout(tops=["skills", *licences], skills=skill_places(root), left_out=left_out)
-    return Layout(tops=sorted({x.parent.name for x in skill_files(root, "*/")}), skills=["."])
+        return Description(tops=["skills", *licences], skills=skill_places(root), left_out=left_out)
+    return Description(tops=sorted({x.parent.name for x in skill_files(root, "*/")}), skills=["."])
 
 
 def skill_places(root: Path) -> list[str]:

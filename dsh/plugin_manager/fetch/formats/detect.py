@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from dsh.core.errors import DshError
-from dsh.plugin_manager.fetch.formats.documents import read_object
+from dsh.plugin_manager.fetch.formats.files import read_object
 
 PYTHON, AGENT_PLUGIN, CLAUDE_CODE, SKILLS = "python", "agent-plugin", "claude-code", "skills"
 

@@ -8,8 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from dsh.core.errors import DshError
-from dsh.plugin_manager.fetch.formats.account import Omission
-from dsh.plugin_manager.fetch.formats.layout import Server
+from dsh.plugin_manager.fetch.formats.description import Omission, Server
 
 STDIO, HTTP = ("command", "args", "env", "cwd"), ("url", "headers")
 

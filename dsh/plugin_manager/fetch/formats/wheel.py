@@ -9,8 +9,8 @@ from typing import Any
 from packaging.version import InvalidVersion, Version
 
 from dsh.plugin_manager.fetch.formats import account
-from dsh.plugin_manager.fetch.formats.documents import one_line
-from dsh.plugin_manager.fetch.formats.layout import Server
+from dsh.plugin_manager.fetch.formats.description import Server
+from dsh.plugin_manager.fetch.formats.files import one_line
 from dsh.plugin_manager.fetch.formats.plugin import Plugin
 from dsh.plugin_manager.fetch.formats.servers import qualified
 from dsh.plugin_manager.resolve.wheels import sha256, write_wheel
@@ -26,14 +26,14 @@ _ABOUT = b"Wheel-Version: 1.0\nGenerator: dsh\nRoot-Is-Purelib: true\nTag: py3-n
 
 def write(plugin: Plugin, name: str, directory: Path, *, linked: bool = False) -> Path:
     """The same bytes for the same plugin, wherever it lies. A `linked` one points to its source."""
-    package, version = PREFIX + name, _version(plugin.layout.version)
+    package, version = PREFIX + name, _version(plugin.description.version)
     module = package.replace("-", "_")
     lone = plugin.lone_skill
     folder = lone.name if lone else "plugin"  # a skill with no `name` is called after its folder
     metadata = ["Metadata-Version: 2.1", f"Name: {package}", f"Version: {version}"]
-    if summary := one_line(plugin.layout.description or (lone and lone.description), 500):
+    if summary := one_line(plugin.description.description or (lone and lone.description), 500):
         metadata.append(f"Summary: {summary}")
-    metadata += [f"Requires-Dist: {MCP_CLIENT}"] if plugin.layout.servers else []
+    metadata += [f"Requires-Dist: {MCP_CLIENT}"] if plugin.description.servers else []
     rows = _rows(plugin, name, str(plugin.root) if linked else folder, linked)
     info = f"{module}-{version}.dist-info"
     files: dict[str, bytes | Path] = {
@@ -58,7 +58,7 @@ def _content(plugin: Plugin) -> dict[str, bytes | Path]:
 
 
 def _rows(plugin: Plugin, name: str, root: str, linked: bool) -> list[dict[str, Any]]:
-    layout, parts, rows = plugin.layout, plugin.parts, []
+    layout, parts, rows = plugin.description, plugin.parts, []
     if linked or parts.skills or parts.commands or parts.agents:
         places = {"skills": layout.skills, "commands": layout.commands, "agents": layout.agents}
         config = {"name": name, "root": root, **{k: list(each) for k, each in places.items()}}

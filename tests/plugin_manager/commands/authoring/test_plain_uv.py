@@ -9,7 +9,7 @@ import zipfile
 import pytest
 from uv import find_uv_bin
 
-from dsh.plugin_manager.commands.authoring.uv_tables import with_wheels
+from dsh.plugin_manager.commands.authoring.refresh import with_wheels
 from tests.support.index import Index
 from tests.support.packages import commit_all, git, library, wheel
 

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from dsh.plugin_manager.store.user_files import merge
+from dsh.plugin_manager.store.user_files import plan_file_update
 from dsh.profiles.home import Profile
 from tests.support.crashes import sabotaged
 from tests.support.packages import REPORTER
@@ -36,7 +36,7 @@ def test_only_a_file_that_is_as_imported_is_replaced(tmp_path, base, ours, their
         profile.patch_file.symlink_to(tmp_path / "shared.yml")
     elif ours:
         profile.patch_file.write_bytes(ours)
-    merged = merge(profile, *({"patch.yml": x} if x else {} for x in (base, theirs)))
+    merged = plan_file_update(profile, *({"patch.yml": x} if x else {} for x in (base, theirs)))
     assert [name for name, files in merged._asdict().items() if files] == [outcome] * bool(outcome)
 
 

@@ -4,7 +4,7 @@ import re
 import shutil
 import signal
 
-from dsh.plugin_manager.commands.sharing.exported import read_export
+from dsh.plugin_manager.commands.sharing.directory import read_export
 from tests.support.crashes import sabotaged
 from tests.support.other_agents import put
 from tests.support.packages import wheel

@@ -15,8 +15,8 @@ PRIVATE = ["id_rsa", "credentials.json", "prod.env", ".npmrc", ".env~", "secrets
 # A dsh that knows no files of secrets, and so converts a folder as earlier releases did.
 EARLIER = """
 from dsh.cli.entry import main
-from dsh.plugin_manager.fetch.formats import tree
-tree.is_secret_part = lambda name, file: False
+from dsh.plugin_manager.fetch.formats import files
+files.is_secret_part = lambda name, file: False
 main()
 """
 

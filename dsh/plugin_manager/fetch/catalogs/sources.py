@@ -14,9 +14,9 @@ from dsh.core.storage import locked
 from dsh.plugin_manager.fetch.catalogs import stored
 from dsh.plugin_manager.fetch.catalogs.marketplace import Base, read_entries
 from dsh.plugin_manager.fetch.catalogs.stored import NAME, Catalog
-from dsh.plugin_manager.fetch.formats.account import Omission
+from dsh.plugin_manager.fetch.formats.description import Omission
 from dsh.plugin_manager.fetch.formats.detect import MARKETPLACE
-from dsh.plugin_manager.fetch.formats.documents import parse_object, read_object
+from dsh.plugin_manager.fetch.formats.files import parse_object, read_object
 from dsh.plugin_manager.fetch.git import fetch_commit, git_location, parse_address
 from dsh.plugin_manager.resolve.indexes import local_path, public
 

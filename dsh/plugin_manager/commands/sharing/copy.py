@@ -13,7 +13,7 @@ from dsh.core.storage import fsync_path, locked
 from dsh.plugin_manager.store.gc import sweep
 from dsh.plugin_manager.store.transaction import transaction
 from dsh.plugin_manager.store.trees import clone, delete, sync_tree
-from dsh.plugin_manager.store.user_files import copy_own_files, record, recorded
+from dsh.plugin_manager.store.user_files import copy_own_files, read_record, write_record
 from dsh.profiles.generation import FALLBACK_PTH, Generation, Snapshot, link_to
 from dsh.profiles.home import Profile
 from dsh.profiles.host import open_host
@@ -70,8 +70,8 @@ def _fill(draft: Profile, live: Snapshot) -> None:
         # The one path in an environment that depends on where it lies. It is a hard link as yet.
         (environment.site_packages / FALLBACK_PTH).unlink()
         link_to(environment, draft.home, live.host)
-    if files := recorded(source, live.manifest.imported):
-        record(draft, 1, files)
+    if files := read_record(source, live.manifest.imported):
+        write_record(draft, 1, files)
     manifest = live.manifest._replace(
         change=f"copy {source.name}", parent=0, time=int(time.time()), imported=1 if files else 0
     )
