@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.builtin.sandbox.support import git, need, put, repository
+from tests.builtin.sandbox.test_asking import ME
 
 # Not shaped like secrets, so that redaction cannot make up for a store that shows.
 STORES = [
@@ -90,3 +91,24 @@ def test_with_full_access_a_stores_secrets_are_still_redacted(machine):
     put(machine.root / "user/.aws/credentials", "[x]\naws_secret_access_key = wJalrXUtnFEMI/K7MD\n")
     shown = machine.boot("full-access").succeeds("awk '{print $3}' ~/.aws/credentials")
     assert shown.strip() == "[redacted: aws_secret_access_key]"
+
+
+@pytest.mark.parametrize("hidden", ["vault/plan", "vault", "untracked"])
+@pytest.mark.parametrize("command", ["git add -A && git commit -m all", "git commit -am all"])
+def test_git_never_takes_a_hidden_path_for_empty_or_deleted(confined, hidden, command):
+    work = confined.workspace
+    put(work / "vault/plan", "private words")
+    repository(work)
+    put(confined.root / "user/.gitconfig", ME), put(work / "src/a.txt", "changed")
+    if hidden == "untracked":
+        put(work / hidden, "private words")
+    confined.boot(hide=[hidden]).harness.answer(True)
+
+    value = confined.bash(command, gitWrite=True)
+    assert git(work, "diff", "--cached", "--name-only") == ""
+    assert git(work, "ls-tree", "-r", "--name-only", "HEAD") == "src/a.txt\nvault/plan\n"
+    assert git(work, "show", "HEAD:vault/plan") == "private words"
+    if confined.backend == "bubblewrap" and (hidden != "untracked" or "add" in command):
+        assert f"stage {work / hidden}" in value["stderr"]
+        value = confined.bash("git commit -m one src", gitWrite=True)
+        assert value["exitCode"] == 0 and git(work, "show", "HEAD:src/a.txt") == "changed"

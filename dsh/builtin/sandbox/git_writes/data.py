@@ -4,6 +4,7 @@ All else there is, or may one day be, a way to have git run something: hooks, co
 `commondir` that redirects both, or a rebase's merge strategy.
 """
 
+import hashlib
 import re
 from collections import defaultdict
 
@@ -36,6 +37,9 @@ _PICK_OPTION = r"""(?x) options\.
 """
 # The settings of a branch that may change, and their values. So may `remote`, to a known one.
 _TRACKING = {"merge": r"refs/.+", "rebase": r"true|false|merges", "description": r"(?s).*"}
+_EMPTY_BLOBS = [
+    hashlib.new(kind, b"blob 0\0", usedforsecurity=False).hexdigest() for kind in ("sha1", "sha256")
+]
 
 Setting = tuple[str, str | None]
 
@@ -72,6 +76,19 @@ def only_picks(todo: bytes) -> bool:
 def submodules(listing: str) -> set[str]:
     """In the output of `git ls-files --stage -z`."""
     return set(re.findall(r"\x00160000 [^\t]*\t([^\0]*)", f"\0{listing}"))
+
+
+def emptied_or_removed(old: str, new: str) -> set[str]:
+    """Compare two outputs of `git ls-files --stage -z`. Return the paths that `new` drops, and
+    those that it newly stages as empty files."""
+    before, after = _blobs(old), _blobs(new)
+    emptied = {x for x, blob in after.items() if blob in _EMPTY_BLOBS and before.get(x) != blob}
+    return emptied | (before.keys() - after.keys())
+
+
+def _blobs(listing: str) -> dict[str, str]:
+    rows = (row.partition("\t") for row in listing.split("\0")[:-1])
+    return {path: columns.split()[1] for columns, _, path in rows}
 
 
 def settings(listing: str) -> list[Setting]:

@@ -122,7 +122,7 @@ class _Writer:
         if write.action == "rename":
             if journal and not is_lock:
                 journal.before_writing(place)
-            self._rename_data(place, target, target_name, journal)
+            self._rename_data(write, target_name, journal)
             result = 0
         else:
             mode = write.mode & (0o666 if write.action == "open" else 0o2777)
@@ -134,14 +134,14 @@ class _Writer:
             self._locks.pop(place.path, None)
         return result
 
-    def _rename_data(
-        self, source: Place, target: Place, name: str, journal: Journal | None
-    ) -> None:
+    def _rename_data(self, write: Write, name: str, journal: Journal | None) -> None:
+        source, target = write.places
         with ExitStack() as stack:
             new = source.held
             if name in JUDGED:
+                tree = _working_tree(write.notice)
                 new = stack.enter_context(
-                    judged_copy(source.held, target.path, name, self._workspace)
+                    judged_copy(source.held, target.path, name, self._workspace, tree, self._grant)
                 )
             if journal and _is_file(target):
                 journal.before_replacing(target)
@@ -173,8 +173,7 @@ class _Writer:
         if any(within(path, each) for each in grant.writable()):
             return False
         if not (grant.workspace and grant.workspace in path.parents):
-            # Git works from the top of its working tree, which may lie above the workspace.
-            if within(path, Path(os.readlink(notice.path(AT_FDCWD, "")))):
+            if within(path, _working_tree(notice)):  # which may start above the workspace
                 raise Refused(f"write {path}")
             return False
         if folded in self._leading or not self._protected.isdisjoint([folded, *folded.parents]):
@@ -182,6 +181,11 @@ class _Writer:
         # A repository that has come since the start is not known to be protected.
         repositories = (x for x in (path, *path.parents) if x.name.casefold() == ".git")
         return all(x in self._new_repositories or not os.path.lexists(x) for x in repositories)
+
+
+def _working_tree(notice: Notice) -> Path:
+    """Return the caller's current directory: git always changes to the top of its working tree."""
+    return Path(os.readlink(notice.path(AT_FDCWD, "")))
 
 
 def _read(notice: Notice, stack: ExitStack) -> Write | None:
