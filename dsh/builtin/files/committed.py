@@ -14,7 +14,7 @@ from typing import Any
 
 from dsh import Context, Next, ToolCall, add_witness
 from dsh.builtin.shared.git import start_git
-from dsh.builtin.shared.paths import stamp
+from dsh.builtin.shared.paths import git_directory, stamp, tree_above
 
 # Beyond these, a value stays hidden: git's search slows with each one.
 _MAX_VALUES, _MAX_SECONDS = 500, 10
@@ -50,8 +50,8 @@ class Committed:
 
     def note_commits(self) -> None:
         """Record the files that have been committed since the last look."""
-        tree = self._tree()
-        now = tree and stamp(self._git_directory(tree))
+        tree = tree_above(self._workspace)
+        now = tree and stamp(git_directory(tree))  # git takes a lock there to move HEAD
         if not tree or (now is not None and now == self._stamp):
             return
         self._stamp = now
@@ -81,22 +81,11 @@ class Committed:
             hashlib.sha256(os.fsencode(x)).hexdigest()[:16]: x.split("\t", 1)[1] for x in listed
         }
 
-    def _tree(self) -> Path | None:
-        above = (self._workspace, *self._workspace.parents)
-        return next((each for each in above if os.path.exists(each / ".git")), None)
-
-    def _git_directory(self, tree: Path) -> Path:
-        """Git takes a lock in it whenever HEAD moves. In a linked worktree, `.git` names it."""
-        with suppress(OSError, ValueError):
-            if (tree / ".git").is_file():
-                return tree / (tree / ".git").read_text().removeprefix("gitdir:").strip()
-        return tree / ".git"
-
     def _head(self) -> str:
         return self._git("rev-parse", "-q", "--verify", "HEAD").strip()
 
     def _git(self, *args: str, given: str = "") -> str:
-        tree = None if self._is_too_slow and given else self._tree()
+        tree = None if self._is_too_slow and given else tree_above(self._workspace)
         git = tree and start_git(
             tree, tree / ".git", self._workspace, *args, GIT_NO_REPLACE_OBJECTS="1"
         )

@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -13,10 +12,6 @@ from dsh.builtin.sandbox.git_writes.data import submodules
 from dsh.builtin.sandbox.protected.walk import Found
 from dsh.builtin.shared.git import ask_git
 from dsh.builtin.shared.paths import entries, within
-
-# As every version of the index spells them. A sparse one leaves out whole directories' entries.
-_SUBMODULE_MODE, _SPARSE = (0o160000).to_bytes(4), b"sdir"
-_MAX_INDEX_BYTES = 32 << 20
 
 
 class GitPaths:
@@ -92,10 +87,7 @@ class GitPaths:
 
     def _submodules(self, tree: Path, own: Path) -> list[Path]:
         """By the index, which is what git goes by, and to which no command can have added one."""
-
-        def ask() -> str:
-            return self._git(tree, own, "ls-files", "--stage") if _may_have_submodules(own) else ""
-
+        ask = partial(self._git, tree, own, "ls-files", "--stage")
         return [tree / name for name in sorted(submodules(self._kept(tree, own / "index", ask)))]
 
     def _kept(self, tree: Path, source: Path, ask: Callable[[], str]) -> str:
@@ -114,17 +106,6 @@ class GitPaths:
             return ask_git(tree, own, self._workspace, *args) or ""
         except subprocess.TimeoutExpired:
             raise ToolError(f"git did not answer in {tree}, so its hooks are unknown") from None
-
-
-def _may_have_submodules(git_directory: Path) -> bool:
-    """Most indexes show at a glance that they have none, which saves starting git."""
-    index = git_directory / "index"
-    with suppress(OSError):
-        is_split = any(name.startswith("sharedindex.") for name in os.listdir(git_directory))
-        if not is_split and index.is_file() and index.stat().st_size <= _MAX_INDEX_BYTES:
-            content = index.read_bytes()
-            return _SUBMODULE_MODE in content or _SPARSE in content
-    return True
 
 
 def _pointer(file: Path, prefix: str) -> Path | None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from dsh import hide_secrets_of, is_private_key, is_secret_file
 from dsh.builtin.sandbox.protected.stores import Stores
 from dsh.builtin.sandbox.protected.walk import Survey, secret_files
+from dsh.builtin.shared.paths import git_directory
 
 MAX_BYTES = 10 * 2**20
 # What takes long can wait for the first tool call, rather than hold up the first turn.
@@ -51,7 +52,7 @@ class SecretFiles:
             found.setdefault(file, is_secret_file(file) or is_private_key(file))
         trees = [self._workspace, *self._workspace.parents]
         trees += [Path(each.path) for each in listings if each.is_tree]
-        found |= {file: False for tree in trees for file in _git_configs(tree / ".git")}
+        found |= {file: False for tree in trees for file in _git_configs(tree)}
         return {file: is_secret for file, is_secret in found.items() if os.path.isfile(file)}
 
     @cached_property
@@ -64,11 +65,9 @@ class SecretFiles:
         return keys
 
 
-def _git_configs(git: Path) -> Iterator[Path]:
+def _git_configs(tree: Path) -> Iterator[Path]:
     """A remote's URL may hold a token. The `.git` of a worktree or a submodule points elsewhere."""
-    with suppress(OSError, ValueError):
-        if git.is_file():
-            git = git.parent / git.read_text().removeprefix("gitdir:").strip()
+    git = git_directory(tree)
     yield git / "config"
     if git.parent.name == "worktrees":
         yield git.parent.parent / "config"
