@@ -1,8 +1,8 @@
 """`agents-md`: the instructions in AGENTS.md files.
 
-The home's, and those from the repository's root down to the workspace, join the system prompt as
-they are when a turn starts. Any other comes as a message, once a file below it is touched: a change
-to the prompt would spoil the provider's cache.
+The file in DSH_HOME, and the files from the repository's root down to the workspace, join the
+system prompt when a turn starts. Any other AGENTS.md is sent as a message once the model touches a
+file below it, since a change to the prompt would spoil the provider's cache.
 """
 
 import os
@@ -26,21 +26,21 @@ MAX_BYTES = 64 * 1024
 
 inject = ["prompt"]
 
-# What lies below these was written by a dependency's authors, for work on that.
+# An AGENTS.md below these directories belongs to a dependency, not to the project.
 _NOT_THE_PROJECT = {"node_modules", "site-packages", ".git"}
 
 
-class Found(NamedTuple):
+class InstructionFile(NamedTuple):
     path: Path
     text: str
     is_whole: bool
 
     def within(self, size: int) -> str:
-        """At most about `size` bytes of it. What is cut ends with where to find the rest."""
+        """Return at most about `size` bytes of the text. A cut text ends with where to read on."""
         if self.is_whole and len(self.text.encode()) <= size:
             return self.text
         note = f"\n[cut to fit the context window; for the rest, read {self.path} from line "
-        # Redacted first, since the start of a secret would not be known for one.
+        # Redact before cutting, since half a secret would not be recognised.
         data = redact(self.text).encode()[: max(size - len(note.encode()) - len("99999]"), 0)]
         text = cut_end(data.decode(errors="ignore"))
         if (end := text.rfind("\n") + 1) > len(text) // 2:
@@ -50,8 +50,10 @@ class Found(NamedTuple):
 
 
 def repository_root(workspace: Path) -> Path:
-    """Outside a repository, the workspace. As for git, one that another user has made above it,
-    in /tmp say, does not count."""
+    """Return the repository's root, or the workspace if there is no repository.
+
+    As in git, a repository that another user made above the workspace, in /tmp say, does not count.
+    """
     for directory in (workspace, *workspace.parents):
         with suppress(OSError):
             owner = os.lstat(directory / ".git").st_uid
@@ -63,18 +65,22 @@ def down_to(root: Path, directory: Path) -> list[Path]:
     return [each for each in [directory, *directory.parents][::-1] if each.is_relative_to(root)]
 
 
-class Files:
+class FileReader:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
         self._warnings = Warnings()
 
-    def read(self, directory: Path, root: Path | None) -> Found | None:
-        """A link must stay in `root`. The home has none: people link such files to their own."""
+    def read(self, directory: Path, root: Path | None) -> InstructionFile | None:
+        """Read a directory's AGENTS.md, or else its CLAUDE.md.
+
+        A link must stay inside `root`. For DSH_HOME, `root` is None, since people link that file to
+        their dotfiles.
+        """
         named = next((x for name in NAMES if os.path.lexists(x := directory / name)), None)
         if named is None:
             return None
         path = Path(os.path.realpath(named))
-        # Or a cloned repository could have any of the user's files sent to the model.
+        # Otherwise a cloned repository could have any of the user's files sent to the model.
         is_hidden = root and path != named and credential_stores(self._ctx).hides(path)
         if is_hidden or (root and not within(path, root)):
             self._warnings.once(
@@ -95,30 +101,32 @@ class Files:
             self._warnings.once(
                 f"only the first {MAX_BYTES >> 10} KiB of {named} are used", "shorten it"
             )
-        return Found(named, text, len(data) <= MAX_BYTES) if text else None
+        return InstructionFile(named, text, len(data) <= MAX_BYTES) if text else None
 
 
 class Instructions:
     def __init__(self, ctx: Context) -> None:
-        self._ctx, self._files = ctx, Files(ctx)
+        self._ctx, self._files = ctx, FileReader(ctx)
         self._sent: WeakKeyDictionary[Session, dict[str, str]] = WeakKeyDictionary()
         """The texts that each model has been sent, by their headings."""
         self._fresh: WeakKeyDictionary[Session, list[Path]] = WeakKeyDictionary()
         """The files that were touched since each model's last answer."""
 
     def __call__(self) -> str:
-        """The prompt's section."""
+        """Return the prompt's section."""
         return self.shortened(sys.maxsize)
 
     def shortened(self, size: int) -> str:
-        return "\n\n".join(_sharing(self._for_prompt(), size))
+        return "\n\n".join(_fit_files(self._for_prompt(), size))
 
-    def _for_prompt(self) -> list[tuple[str, Found]]:
+    def _for_prompt(self) -> list[tuple[str, InstructionFile]]:
         workspace = self._ctx.workspace
         root = repository_root(workspace)
         files = [self._files.read(self._ctx.home, None)]
         files += [self._files.read(directory, root) for directory in down_to(root, workspace)]
-        titled: dict[str, tuple[str, Found]] = {}  # by text, since one file may link to another
+        titled: dict[
+            str, tuple[str, InstructionFile]
+        ] = {}  # keyed by text, since one file may link to another
         for found in filter(None, files):
             whose = "user" if found.path.parent == self._ctx.home else "project"
             source = found.path.name if found.path.parent == workspace else found.path
@@ -137,8 +145,8 @@ class Instructions:
         return await next()
 
     def after_event(self, session: Session, event: Event) -> None:
-        """What a compaction has taken away is sent again, when it is next needed: at once, for a
-        file that the model has just read and is about to change."""
+        """Forget the instructions that a compaction removed, so that they are sent again when next
+        needed. For a file that the model has just read, and may be about to change, that is now."""
         if event.type == "assistant/message":
             self._fresh.pop(session, None)
         elif event.type == "session/replace" and (sent := self._sent.get(session)):
@@ -165,7 +173,7 @@ class Instructions:
         if all(sent.get(heading) == found.text for heading, found in files):
             return
         for (heading, found), message in zip(
-            files, _sharing(files, self._room(agent)), strict=True
+            files, _fit_files(files, self._room(agent)), strict=True
         ):
             if sent.get(heading) != found.text:
                 sent[heading], logged = found.text, redact(message)
@@ -174,15 +182,18 @@ class Instructions:
                     agent.send(message)
 
     def _room(self, agent: Agent) -> int:
-        """In bytes, about a sixth of the window. With more, they would set off the compaction that
-        removes them, and be sent again, at every step."""
+        """Return the bytes that instructions may take: about a sixth of the window.
+
+        Any more would trigger the compaction that removes them, and they would be sent again at
+        every step.
+        """
         compaction = self._ctx.get("dsh-compaction")
         window = compaction.fullness(agent).window if compaction else None
         return window * 3 // 5 if window else sys.maxsize
 
 
-def _sharing(files: Sequence[tuple[str, Found]], size: int) -> list[str]:
-    """Each file under its heading, with the largest cut alike until all fit `size`."""
+def _fit_files(files: Sequence[tuple[str, InstructionFile]], size: int) -> list[str]:
+    """Return each file under its heading. The largest are cut equally until all fit `size`."""
     size -= sum(len(f"\n\n{heading}\n\n".encode()) for heading, _ in files)
     texts: dict[str, str] = {}
     for heading, found in sorted(files, key=lambda each: len(each[1].text.encode())):

@@ -1,4 +1,4 @@
-"""`llm-retry`: send a request that failed for a passing reason again, with bounded backoff."""
+"""`llm-retry`: retry a request after a transient failure, with bounded backoff."""
 
 import math
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ class Config:
     max_retries: int = 5
     """For each request; 0 turns retry off."""
     initial_delay_seconds: float = 1.0
-    """The first wait. Each later one doubles."""
+    """The first wait. Each later wait doubles."""
     max_delay_seconds: float = 60.0
     """The longest wait."""
 
@@ -23,7 +23,7 @@ class Config:
 
 
 def backoff(config: Config, attempt: int) -> float:
-    """Doubles with each attempt, less up to a quarter, so that parallel runs drift apart."""
+    """Return a delay that doubles with each attempt, with jitter so parallel runs drift apart."""
     import random
 
     doubled = config.initial_delay_seconds * 2.0 ** min(attempt - 1, 64)
@@ -35,7 +35,7 @@ def apply(ctx: Context, config: Config) -> None:
         failure, asked = error.failure, error.failure.retry_after or 0
         if not failure.retryable or error.attempt > config.max_retries:
             return await next()
-        if asked > config.max_delay_seconds:  # coming back any sooner would be refused again
+        if asked > config.max_delay_seconds:  # an earlier retry would be refused again
             warn(
                 f"not retrying: the server asks for a wait of {asked:g} s",
                 "to wait that long, raise maxDelaySeconds on the row 'llm-retry'",

@@ -1,7 +1,7 @@
 """`dsh-repeats`: tell a model that goes in circles, and end its turn if it goes on.
 
 A call is a repeat if this turn has had the same call with the same result. Any other call is
-progress, and starts every count again. So cycles of any length are found with no search for them.
+progress, and resets every count. This finds cycles of any length without searching for them.
 """
 
 import json
@@ -36,11 +36,11 @@ class Config:
 
 
 class Calls:
-    """Since the user's last message. Only a hash of each is kept."""
+    """The calls since the user's last message. Only a hash of each call is kept."""
 
     def __init__(self) -> None:
         self.arguments: dict[str, str] = {}
-        """Of the calls that have no result yet, by id."""
+        """The arguments of the calls that have no result yet, by call id."""
         self.step: dict[int, str] = {}
         """The latest step's calls, each with its tool's name."""
         self.is_told = False
@@ -48,8 +48,10 @@ class Calls:
         self._repeats: Counter[int] = Counter()
 
     def end_step(self) -> tuple[int, str]:
-        """How many times in a row its most repeated call has been made, and that call's tool.
-        Twice in one step counts as once, since the model could not be told in between."""
+        """Return the repeat count of the step's most repeated call, and its tool.
+
+        Two equal calls in one step count once, since the model could not be told in between.
+        """
         step, self.step = self.step, {}
         if step.keys() - self._seen:
             self._seen.update(step)
@@ -66,7 +68,7 @@ class Repeats:
         self._calls: WeakKeyDictionary[Session, Calls] = WeakKeyDictionary()
 
     def after_event(self, session: Session, event: Event) -> None:
-        """From the log, since no gate sees a call with an unknown tool or invalid arguments."""
+        """Track calls by their events: no gate sees an unknown tool or invalid arguments."""
         data, calls = event.data, self._calls.get(session)
         if event.type == "user/message" and not data.get("origin"):
             self._calls[session] = Calls()
@@ -97,7 +99,7 @@ def _normalised(arguments: str) -> str:
 
 
 def _is_waiting(arguments: str, result: Mapping[str, Any]) -> bool:
-    """A poll is neither a repeat nor progress: a look at a running job, or a sleep."""
+    """Whether a call polls a running job or sleeps. That is neither a repeat nor progress."""
     value = result.get("value")
     if result["name"] == "bash":
         return not result["is_error"] and re.search(r"(\b|\\n)sleep +\d", arguments) is not None

@@ -55,8 +55,7 @@ class Scripted(LlmAdapter):
         self._steering: set[str] = set()
 
     def notice(self, session: Session, event: Event) -> None:
-        """What the user types during a turn looks like a new task, and must not start the script
-        again."""
+        """Remember steering messages, which look like new tasks but must not restart the script."""
         if event.type == "turn/start" and not session.parent:
             self._steering.clear()
         elif event.type == "user/message" and event.data.get("steering"):
@@ -88,9 +87,9 @@ class Scripted(LlmAdapter):
 
 
 def _calls_made(messages: Sequence[Message], steering: set[str]) -> int:
-    """Each turn plays the script anew. The last call's id says how far it has come."""
+    """Return how many scripted calls this turn has made, going by the last call's id."""
     for message in reversed(messages):
-        if message.role == "assistant":  # it has said its final text, and a plugin has sent more
+        if message.role == "assistant":  # a plugin sent more after the final text
             return sys.maxsize
         if not message.origin and message.text not in steering:
             last = message.content[0]

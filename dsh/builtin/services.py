@@ -1,4 +1,4 @@
-"""The plugins that provide the core services. Each is a row, and can be replaced like any."""
+"""The plugins that provide the core services. Each is a row, replaceable like any other."""
 
 from dataclasses import dataclass
 from typing import Annotated

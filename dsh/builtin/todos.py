@@ -21,7 +21,7 @@ _TODO = {
 
 
 def todos_in(data: Mapping[str, Any] | None) -> list[Mapping[str, str]] | None:
-    """Of a `todo/write` event. None if it is another plugin's, which has a list of its own kind."""
+    """Return the list in a `todo/write` event, or None if it has another plugin's format."""
     todos = (data or {}).get("todos")
     is_ours = isinstance(todos, list) and all(
         isinstance(x, dict) and x.keys() >= {"content", "status"} for x in todos

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from dsh import is_private_key, is_secret_file
-from dsh.builtin.sandbox.protected.walk import Survey
+from dsh.builtin.sandbox.protected.walk import Walker
 from dsh.core import secret_files
 
 SECRET = """
@@ -63,7 +63,7 @@ def test_the_walk_judges_places_from_the_workspace(tmp_path):
     (top / "secrets").mkdir(parents=True)
     for name, text in {"data.json": "", "secrets/db.txt": "", "deploy_key": KEY, "x": KEY}.items():
         (top / name).write_text(text)
-    listings = list(Survey(top).own_directories())
+    listings = list(Walker(top).own_directories())
     found = {path for each in listings for path in each.secret_files if path.is_file()}
     assert found == {top / "deploy_key", top / "secrets/db.txt"}
     assert listings[0].private_keys == [top / "deploy_key", top / "x"]

@@ -11,7 +11,7 @@ _COLOURS = r"\x1b\[[0-9;]*[mK]"
 
 
 def rows(line: str, columns: int) -> Iterator[str]:
-    """One line, made printable, in pieces that each fit a row."""
+    """Make a line printable, and split it into pieces that each fit a row."""
     line = printable(line).expandtabs(4)
     start = used = 0
     for index, character in enumerate(line):
@@ -22,14 +22,17 @@ def rows(line: str, columns: int) -> Iterator[str]:
 
 
 def clip(text: str, columns: int) -> str:
-    """As much of `text` as fits on one row."""
+    """Return as much of `text` as fits on one row."""
     line = text[: 4 * columns].replace("\r\n", "\n").replace("\n", " ↵ ")
     first, *more = rows(line, columns)
     return f"{next(rows(first, columns - 1))}…" if more else first
 
 
 def clip_output(line: str, columns: int) -> str:
-    """A rule or a row of dots gives way first: programs pad to 80, and the news is at the end."""
+    """Clip a line of a command's output, shortening runs such as `====` or `....` first.
+
+    Programs pad to 80 columns, and put the result at the end.
+    """
     line = line[: 4 * columns]
     excess = _total_width(line) - columns
     runs = (match[0] for match in re.finditer(r"([ .=_#-])\1{5,}", line))
@@ -41,8 +44,8 @@ def clip_output(line: str, columns: int) -> str:
 
 
 def wrap(line: str, columns: int) -> list[str]:
-    """Break between words. One that is longer than a row stays whole, since it may be an address
-    to copy, and the terminal breaks that."""
+    """Break a line between words. A word that is longer than a row stays whole, since it may be a
+    URL to copy; the terminal wraps it."""
     pieces, used = [""], 0
     for gap, word in re.findall(r"( *)([^ ]+|$)", line):
         width = _total_width(word)
@@ -56,7 +59,7 @@ def wrap(line: str, columns: int) -> list[str]:
 
 
 def printed_lines(output: str) -> list[str]:
-    """A command's lines, without colours, and a progress bar's only as it was last drawn."""
+    """Split output into lines without colours. Of a progress bar, keep only the last state."""
     lines = re.sub(_COLOURS, "", output).rstrip().split("\n") if output.strip() else []
     return [line.rstrip("\r").rpartition("\r")[2] for line in lines]
 

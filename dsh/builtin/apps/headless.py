@@ -34,7 +34,7 @@ class Headless:
             from dsh.builtin.apps.screen import Screen
 
             ctx.on("session/event", progress := Progress(Screen(sys.stderr)))
-            ctx.on("tools/output", progress.heard)
+            ctx.on("tools/output", progress.on_output)
         else:
             ctx.on("session/event", _report_failed_call)
         if invocation.json:
@@ -48,7 +48,8 @@ class Headless:
         if isinstance(commands := ctx.get("commands"), Commands):
             task = await commands.expand(task, agent) or task
         result = await agent.run(task)
-        if result.text and not invocation.json and not one_screen:  # there it has just streamed
+        # On one screen, it was just streamed.
+        if result.text and not invocation.json and not one_screen:
             _print(result.text, stdout)
         if result.failure:
             report_error(result.failure.message, result.failure.hint)

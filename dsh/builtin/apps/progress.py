@@ -11,8 +11,8 @@ from dsh.builtin.apps.results import OUTPUT_LINES, last_lines, result_lines, sub
 from dsh.builtin.apps.screen import CYAN, DIM, RED, YELLOW, Screen
 from dsh.builtin.todos import todos_in
 
-# These have events of their own, which say more than the call does.
-_TOLD_OTHERWISE = ("todo_write", "subagent")
+# These tools log events of their own, which say more than their calls do.
+_SHOWN_BY_OWN_EVENTS = ("todo_write", "subagent")
 
 
 @dataclass
@@ -23,13 +23,15 @@ class Subagent:
 
 
 class Subagents:
+    """Numbers the agents that work side by side, to tell their lines apart."""
+
     def __init__(self) -> None:
         self.running: dict[str, Subagent] = {}
-        """By their sessions' ids."""
+        """By session id."""
         self._numbered = 0
 
     def of(self, session_id: str) -> Subagent:
-        """A plugin's own agents are not announced, and get their number when first seen."""
+        """Return a subagent. Agents that a plugin starts log no event, and are numbered here."""
         if session_id not in self.running:
             self._numbered += 1
             self.running[session_id] = Subagent(self._numbered)
@@ -58,8 +60,11 @@ class Progress:
         self._streamed: dict[int, list[str]] = {}
         self._index: int | None = None
         self._tokens: Counter[str] = Counter()
-        self._untold: dict[tuple[Session, str], Mapping[str, Any]] = {}
-        """Calls that no such event has followed. A user's plugin may have the tool's name."""
+        self._unshown: dict[tuple[Session, str], Mapping[str, Any]] = {}
+        """Calls of those tools that have logged no event yet.
+
+        If none comes, the tool is a user's own by that name, and the call is shown after all.
+        """
         self.is_compacting = False
         self.subagents = Subagents()
         self.jobs: dict[str, str] = {}
@@ -67,30 +72,30 @@ class Progress:
         self.printed: dict[tuple[Session | None, str], str] = {}
         """The end of each running command's output, by its session and its call's id."""
 
-    def heard(self, call: ToolCall, printed: str) -> None:
+    def on_output(self, call: ToolCall, printed: str) -> None:
         self.printed[call.session, call.id] = printed
 
     def __call__(self, session: Session, event: Event) -> None:
         screen, data = self._screen, event.data
         match event.type:
-            # Of an agent's agent, the calls and the cost show. Its words are for its parent.
+            # A subagent's calls and usage are shown. Its text is only for its parent.
             case "assistant/chunk" if not session.parent or data["type"] == "usage":
                 self._chunk(data)
             case "request/retry" if data["failure"]["code"] != "CONTEXT_OVERFLOW":
                 retry = f"retry {data['attempt']} in {data['delay']:.1f} s"
                 screen.line(f"{self.label(session)}{retry}: {data['failure']['message']}", YELLOW)
-            case "tool/call" if data["name"] in _TOLD_OTHERWISE:
-                self._untold[session, data["call_id"]] = data
+            case "tool/call" if data["name"] in _SHOWN_BY_OWN_EVENTS:
+                self._unshown[session, data["call_id"]] = data
             case "tool/call":
                 self._call(session, data)
             case "tool/result":
-                if call := self._untold.pop((session, data["call_id"]), None):
+                if call := self._unshown.pop((session, data["call_id"]), None):
                     self._call(session, call)
                 self._result(session, data)
             case "todo/write" if (todos := todos_in(data)) is not None:
                 self._todos(session, todos)
             case "subagent/start" if data.keys() >= {"call_id", "session", "description"}:
-                self._untold.pop((session, data["call_id"]), None)
+                self._unshown.pop((session, data["call_id"]), None)
                 screen.clipped(self.subagents.started(data), CYAN)
             case "subagent/end" if data.keys() >= {"session", "outcome", "steps"}:
                 is_done = data["outcome"] == "completed"
@@ -102,7 +107,7 @@ class Progress:
             case "compaction/start" | "compaction/end":
                 if not session.parent:
                     self.is_compacting = event.type == "compaction/start"
-                if session.history.in_turn:  # outside one, /compact speaks for itself
+                if session.history.in_turn:  # outside a turn, /compact reports its own result
                     self._compaction(session, data)
             case "turn/end" if not session.parent:
                 self._ending(data["reason"]["kind"])
@@ -113,7 +118,7 @@ class Progress:
                 self._streamed.setdefault(index, []).append(text)
                 self._text(index, kind, text)
             case {"type": "block-end", "index": index, "block": {"type": kind, "text": whole}}:
-                # The block is what counts, and an adapter need not have sent it as deltas.
+                # The finished block is authoritative, and an adapter need not send deltas.
                 shown = "".join(self._streamed.pop(index, ()))
                 if not whole.startswith(shown):
                     self._screen.end_line()
@@ -152,7 +157,7 @@ class Progress:
 
     def _todos(self, session: Session, todos: Sequence[Mapping[str, str]]) -> None:
         for call_id in session.history.started:  # the tool runs alone
-            self._untold.pop((session, call_id), None)
+            self._unshown.pop((session, call_id), None)
         if not session.parent:
             self._screen.line("● todo" if todos else "● todo: nothing", CYAN)
             for text, style in todo_lines(todos):

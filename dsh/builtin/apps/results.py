@@ -1,4 +1,4 @@
-"""What is shown of a call and of its result."""
+"""Format tool calls and their results for the terminal."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -28,7 +28,7 @@ def subject(arguments: str) -> str:
 def result_lines(result: Mapping[str, Any], columns: int) -> Iterator[Line]:
     match result:
         case {"error": {"code": "ABORTED"}}:
-            pass  # the turn's end says so, once
+            pass  # reported once, at the end of the turn
         case {"error": {"code": "DENIED", "message": why}} if why.startswith("the user declined"):
             yield f"{result['name']} was declined", YELLOW  # the question is just above
         case {"error": {"code": code, "message": message}}:
@@ -43,7 +43,7 @@ def result_lines(result: Mapping[str, Any], columns: int) -> Iterator[Line]:
             yield from last_lines(printed_lines(stdout) + printed_lines(stderr), columns)
             if value.get("status") == "running":
                 yield f"goes on as job {value['jobId']}", DIM
-            elif ending := trouble(value):
+            elif ending := failure_text(value):
                 yield ending, RED
         case {"value": {"jobId": _, "output": str(output)}}:
             yield from last_lines(printed_lines(output), columns)
@@ -67,7 +67,7 @@ def todo_lines(todos: Sequence[Mapping[str, str]]) -> Iterator[Line]:
         yield f"{mark} {todo['content']}", style
 
 
-def trouble(value: Mapping[str, Any]) -> str | None:
+def failure_text(value: Mapping[str, Any]) -> str | None:
     if value.get("timedOut"):
         return "timed out"
     if value.get("signal"):

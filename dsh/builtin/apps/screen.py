@@ -27,7 +27,7 @@ class Screen:
             self._in_line = not text.endswith("\n")
 
     def prose(self, text: str, style: str = "") -> None:
-        """The next part of what a model is saying."""
+        """Write the next part of the model's text."""
         self.write(text, style)
 
     def end_line(self) -> None:
@@ -40,14 +40,13 @@ class Screen:
         self.write("\n")
 
     def clipped(self, text: str, style: str = "") -> None:
-        """As much of `text` as fits on one line."""
+        """Write as much of `text` as fits on one line."""
         self.line(clip(text, self.size.columns), style)
 
     def wrapped(self, lead: str, text: str, style: str = "") -> None:
-        """A sentence, broken between words, with its later rows lined up after `lead`."""
-        text = printable(text).replace(
-            "\n", r"\n"
-        )  # a file's name must not start a line of its own
+        """Write `lead` and then `text`, wrapped between words and indented to follow `lead`."""
+        # A file's name must not start a line of its own.
+        text = printable(text).replace("\n", r"\n")
         for n, row in enumerate(wrap(text, self.size.columns - len(lead))):
             self.line(f"{' ' * len(lead) if n else lead}{row}", style)
 

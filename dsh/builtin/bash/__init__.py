@@ -69,7 +69,7 @@ _MORE_VARIABLES = Sensitive("gives commands more variables", when="added")
 @dataclass
 class Config:
     pass_env: Annotated[list[str], _MORE_VARIABLES] = field(default_factory=list)
-    """The names of secret variables that commands get all the same."""
+    """The names of secret variables that are passed to commands anyway."""
 
     def __post_init__(self) -> None:
         if not all(re.fullmatch(r"[A-Za-z_]\w*", name) for name in self.pass_env):
@@ -113,7 +113,7 @@ def apply(ctx: Context, config: Config) -> None:
         confined, output = permissions.confines(call), stdout + stderr
         policy, asked = permissions.policy(call.session), permissions.asked_to_write(call)
         is_denied = confined and notes.looks_denied(command, exit_code, stdout, stderr)
-        note = notes.other(command, output, confined)
+        note = notes.general_note(command, output, confined)
         if is_denied:
             extra, (_, why) = permissions.extra(call), policy.grant(asked=asked)
             advice = ctx.get("sandbox").backend.advice

@@ -1,4 +1,4 @@
-"""What to tell the model when a command's output looks like the sandbox's doing. Pure."""
+"""Notes for the model when a command's output suggests that the sandbox stopped it. Pure."""
 
 import json
 import re
@@ -17,7 +17,7 @@ _UV_IS_BEHIND = r"ModuleNotFoundError|PackageNotFoundError|Failed to spawn"
 
 
 class Limits(NamedTuple):
-    """What a confined command had."""
+    """The access that a confined command had."""
 
     network: bool
     git: bool
@@ -51,7 +51,7 @@ def denial(limits: Limits) -> str:
 
 
 def about_held(held: list[str], text: str) -> str:
-    """What to say first of the paths that undo has no copy of. Those that `text` names lead."""
+    """Explain the paths that are read-only since undo has no copy, preferring those in `text`."""
     named = [path for path in held if any(part in text for part in path.split("/"))]
     if not (paths := (named or held)[:5]):
         return ""
@@ -61,7 +61,7 @@ def about_held(held: list[str], text: str) -> str:
     )
 
 
-def other(command: str, output: str, confined: bool) -> str | None:
+def general_note(command: str, output: str, confined: bool) -> str | None:
     if confined and STOPPED in output:
         return (
             "gitWrite does not cover the git command that was stopped; the call's other commands "

@@ -8,7 +8,7 @@ from dsh import Agent, Commands, Context, DshError, Event, Next, Sensitive, Sess
 from dsh.builtin.checkpoints.config import Config
 
 if TYPE_CHECKING:
-    from dsh.builtin.checkpoints.recorder import Recording
+    from dsh.builtin.checkpoints.recorder import Recorder
     from dsh.builtin.checkpoints.undo import Undone
 
 __all__ = ["Config", "apply", "inject"]
@@ -19,20 +19,20 @@ sensitive = Sensitive("turns can no longer be undone")
 
 
 class Checkpoints:
-    """Its work is imported when it is first needed, so a turn that only reads pays nothing."""
+    """The service. It imports the rest on first use, so a turn that only reads pays nothing."""
 
     def __init__(self, ctx: Context, config: Config) -> None:
         self._ctx, self._config = ctx, config
-        self._recordings: dict[Session, Recording] = {}
+        self._recorders: dict[Session, Recorder] = {}
 
     def undo(self, session: str | Session | None = None, force: bool = False) -> Undone:
-        """Undo the last turn of a session, given open or by its id; or else of the workspace."""
+        """Undo the last turn of a session (open, or by its id), or else of the workspace."""
         from dsh.builtin.checkpoints.undo import undo
 
         return undo(self._ctx, session, force)
 
     def redo(self, session: str | Session | None = None, force: bool = False) -> Undone:
-        """Likewise, take back the last undo."""
+        """Take back the last undo. The arguments are those of `undo`."""
         from dsh.builtin.checkpoints.undo import redo
 
         return redo(self._ctx, session, force)
@@ -43,23 +43,23 @@ class Checkpoints:
         only_reads = getattr(ctx.get("permissions"), "only_reads", lambda call: False)
         if call.session is None or only_reads(call):
             return await next()
-        from dsh.builtin.checkpoints.recorder import Recording, covered
+        from dsh.builtin.checkpoints.recorder import Recorder, covered
 
-        # What an agent's agent does is part of the turn that started it, and is undone with that.
+        # A subagent's calls belong to the turn that started it, and are undone with that turn.
         turn = [call.session, *(x for x in call.session.lineage() if x.history.in_turn)][-1]
-        if turn not in self._recordings:
+        if turn not in self._recorders:
             workspace = ctx.workspace.resolve()
-            self._recordings[turn] = Recording(ctx.home, workspace, self._config, turn)
-        async with covered(ctx, call, self._recordings[turn]):
+            self._recorders[turn] = Recorder(ctx.home, workspace, self._config, turn)
+        async with covered(ctx, call, self._recorders[turn]):
             return await next()
 
     def after_event(self, session: Session, event: Event) -> None:
-        if session not in self._recordings:
+        if session not in self._recorders:
             return
         if event.type == "turn/end":
-            self._recordings.pop(session).end()
+            self._recorders.pop(session).end()
         elif event.type in ("job/start", "job/end") and "job_id" in event.data:
-            self._recordings[session].note_job(event)
+            self._recorders[session].note_job(event)
 
 
 def apply(ctx: Context, config: Config) -> None:

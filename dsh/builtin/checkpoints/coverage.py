@@ -17,7 +17,7 @@ _CACHE_NAME = re.compile(
     r"node_modules|bower_components|__pycache__|__pypackages__|.+\.egg-info|\.(venv|tox|nox|hypothesis"
     r"|gradle|next|nuxt|turbo|parcel-cache|svelte-kit|angular|dart_tool|stack-work|zig-cache)"
 )
-# A user may keep their own files under these names too, so it takes more to make one a cache.
+# Users also keep their own files under these names, so the name alone does not make a cache.
 _OUTPUT_NAME = re.compile(
     r"[._]?build|dist|dist-newstyle|target|obj|deps|vendor|Pods|htmlcov|coverage|\.cache"
 )
@@ -29,8 +29,8 @@ _MANIFEST = re.compile(
 _MADE_BY_A_TOOL = ("pyvenv.cfg", "conda-meta", "CMakeCache.txt")
 
 FILES_IN_A_DIRECTORY = 50_000
-# A directory of data goes as a whole once this many of its parts have had to go. It is taken for
-# one if git tracks no more in it than a README, a .gitkeep and the like.
+# A data directory is left out whole once `_MOST_PARTS` of its entries have been left out. It counts
+# as data if git tracks at most `_FEW_TRACKED` files in it, such as a README and a .gitkeep.
 _MOST_PARTS, _FEW_TRACKED = 10, 5
 
 
@@ -40,7 +40,7 @@ class Coverage:
         self._rules: dict[str, list[gitignore.Rule]] = {}
 
     def looks_like_cache(self, directory: str) -> bool:
-        """Whether it is an environment, a cache or build output, by its name or its contents."""
+        """Whether a directory's name or contents mark an environment, a cache or build output."""
         parent, _, name = directory.rpartition("/")
         path = f"{self._workspace}/{directory}"
         if has_cache_name(directory) or os.path.lexists(f"{path}/CACHEDIR.TAG"):
@@ -56,15 +56,15 @@ class Coverage:
         return directory in self._tracked_below
 
     def too_large(self, is_cache: Callable[[str], bool]) -> set[str]:
-        """The directories to leave out, so that the rest of what git does not track fits."""
+        """Return the directories to leave out so that the other untracked files fit the limits."""
         large: set[str] = set()
         self._weigh("", is_cache, large)
         return large
 
     def _weigh(self, directory: str, is_cache: Callable[[str], bool], large: set[str]) -> float:
-        """The share of a directory's allowance that it takes, less the parts added to `large`.
+        """Return the share of its allowance that a directory takes, without what joins `large`.
 
-        It stops as soon as the whole must go, so the rest of a huge one is never looked at.
+        Stops once the whole directory must be left out, so a huge directory is never read in full.
         """
         allowed = 1 if directory else 2
         is_data = directory and self._tracked_below[directory] <= _FEW_TRACKED
@@ -87,7 +87,8 @@ class Coverage:
         return total
 
     def _weigh_files(self, directory: str, allowed: float) -> tuple[float, int, list[str]]:
-        """The share that its own files take, how many are too large, and its subdirectories."""
+        """Return the share of the directory's own files, how many of them are too large, and its
+        subdirectories."""
         count = size = oversized = 0
         share, inside = 0.0, []
         with suppress(OSError), os.scandir(self._workspace / directory) as found:
@@ -107,7 +108,7 @@ class Coverage:
         return share, oversized, sorted(inside)
 
     def _is_ignored(self, directory: str) -> bool:
-        """By a rule about it, and not merely for lying in an ignored directory."""
+        """Whether a rule ignores this directory itself. An ignored parent does not count."""
         path, above = self._workspace / directory, parents(directory)
         if gitignore.ignores_its_content(path, gitignore.rules_of(path)):
             return True

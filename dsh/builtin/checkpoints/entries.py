@@ -22,10 +22,13 @@ class Entry(NamedTuple):
     uid: int
     gid: int
     content: str | None = None
-    """The hash of a file or of a link's target. For a directory it is empty, or CACHE if that can
-    be made again. None if no copy is kept, since it is too large or cannot be read."""
+    """The hash of a file or of a link's target.
+
+    For a directory it is "", or CACHE if the directory can be rebuilt. None if no copy is kept,
+    since it is too large or unreadable.
+    """
     settled: bool = False
-    """It was old when it was read. A newer one could change again and keep its times."""
+    """Whether it was old when it was read. A newer file could change again with the same times."""
 
     @classmethod
     def of(cls, s: os.stat_result) -> "Entry":
@@ -44,7 +47,7 @@ class Entry(NamedTuple):
 
 
 def same(one: Entry | None, other: Entry | None) -> bool:
-    """Whether the two are alike in all that an undo puts back."""
+    """Whether two entries agree in everything that an undo restores."""
     if one is None or other is None:
         return one is other
     if one.is_covered and other.is_covered:
@@ -64,18 +67,18 @@ class Change(NamedTuple):
 
 
 def parents(path: str) -> list[str]:
-    """The directories between a path and the workspace, the nearest first."""
+    """Return the directories between a path and the workspace, the nearest first."""
     parts = path.split("/")
     return ["/".join(parts[:count]) for count in range(len(parts) - 1, 0, -1)]
 
 
 def digest(data: bytes) -> str:
-    """The name that git would give it, so that a committed file needs no copy."""
+    """Return git's blob id for the data, so that a committed file needs no copy."""
     return hashlib.sha1(b"blob %d\0" % len(data) + data, usedforsecurity=False).hexdigest()
 
 
 def read(path: str, entry: Entry, limit: int) -> bytes | None:
-    """A file's bytes or a link's target. None if it is too large, or cannot be read."""
+    """Return a file's bytes or a link's target, or None if it is too large or unreadable."""
     try:
         if stat.S_ISLNK(entry.mode):
             return os.readlink(os.fsencode(path))
@@ -87,16 +90,16 @@ def read(path: str, entry: Entry, limit: int) -> bytes | None:
         return None
 
 
-def facts(path: Path) -> Entry | None:
-    """What is at a resolved path, without its content. No link on the way is followed."""
+def stat_entry(path: Path) -> Entry | None:
+    """Return the entry at a resolved path, without its hash. No link on the way is followed."""
     with suppress(OSError), parent_of(path) as parent:
         return Entry.of(os.lstat(path.name, dir_fd=parent))
     return None
 
 
-def look(path: Path, limit: int) -> Entry | None:
-    """Likewise, with its content."""
-    if (entry := facts(path)) is None or entry.is_directory:
+def read_entry(path: Path, limit: int) -> Entry | None:
+    """Return the entry at a resolved path, with its hash."""
+    if (entry := stat_entry(path)) is None or entry.is_directory:
         return entry and entry._replace(content="")
     data = read(str(path), entry, limit)
     return entry._replace(content=None if data is None else digest(data))

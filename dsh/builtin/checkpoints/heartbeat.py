@@ -1,4 +1,4 @@
-"""A running turn's sign of life: a file that it keeps locked, and that lists its running calls."""
+"""A running turn's heartbeat: a file that it keeps locked, and that lists its running calls."""
 
 import asyncio
 import fcntl
@@ -13,22 +13,22 @@ BEAT_SECONDS = 0.1
 
 class Call(NamedTuple):
     kind: str
-    """One of those in `history`."""
+    """One of the kinds in `history`."""
     path: str | None = None
-    """The one file that it can change, if it is a file tool's."""
+    """For a file tool, the only file that the call can change."""
 
 
-class Pulse:
+class Heartbeat:
     def __init__(self, path: Path) -> None:
         self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         fcntl.flock(self._descriptor, fcntl.LOCK_EX)
 
     def announce(self, calls: Iterable[Call]) -> None:
-        """A line is added, so that a reader in another dsh never finds half of the list."""
+        """Publish the running calls. Appends a line, so that no other dsh reads half a list."""
         os.write(self._descriptor, f"\n{json.dumps(list(calls))}\n".encode())
 
     async def beat(self) -> None:
-        """While a call runs, so that after a kill the file's time says until when one did."""
+        """Touch the file until cancelled. After a kill, its time shows when a call last ran."""
         while True:
             os.utime(self._descriptor)
             await asyncio.sleep(BEAT_SECONDS)
@@ -57,5 +57,5 @@ def is_held(path: Path) -> bool:
 
 
 def last_beat(path: Path) -> int:
-    """When the last call of a killed turn ended, at the latest."""
+    """Return the latest time at which a killed turn's last call can have ended."""
     return path.stat().st_mtime_ns + int(2 * BEAT_SECONDS * 10**9) if path.exists() else 0

@@ -1,4 +1,4 @@
-"""What a turn did in all, from the changes that were found after each of its calls. Pure."""
+"""Sum up a turn's net changes from the changes found after each of its calls. Pure."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -7,21 +7,21 @@ from dsh.builtin.checkpoints.entries import Change, Entry, same
 from dsh.builtin.checkpoints.store import Event
 
 # The kind of call that was running when a path changed:
-FILE_TOOL = "file tool"  # write or edit, of that very path
-COMMAND = "command"  # one that the sandbox kept from all that has no copy
+FILE_TOOL = "file tool"  # write or edit, of that path
+COMMAND = "command"  # a command that the sandbox kept from every path with no copy
 UNGUARDED = "unguarded"  # any other command, or a plugin's tool
-JOB = "job"  # only a background job, so the change does not count unless the job ends in the turn
-UNSURE = "unsure"  # a call of another session as well, or one that was killed
+JOB = "job"  # only a background job; counts only if the job ends within the turn
+UNSURE = "unsure"  # another session's call was running too, or the call was killed
 
 
 @dataclass
 class History:
     changes: dict[str, Change] = field(default_factory=dict)
-    """From before the turn's first change to each path, to after its last."""
+    """For each path, its state before the turn's first change and after the last."""
     calls: dict[str, set[str]] = field(default_factory=dict)
     """The kinds of call that changed each path."""
     overwritten: dict[str, Entry | None] = field(default_factory=dict)
-    """What somebody else put at a path between two of the turn's changes to it."""
+    """The versions that somebody else wrote between two of the turn's changes to a path."""
     of_jobs: set[str] = field(default_factory=set)
 
     def changed_by(self, *kinds: str) -> set[str]:
@@ -42,7 +42,7 @@ def history_of(events: Iterable[Event]) -> History:
 
 
 def needed_contents(events: Sequence[Event]) -> Iterator[str]:
-    """Those that an undo may need. The turn's own versions on the way are not among them."""
+    """Yield the hashes of the contents that an undo may need: not the turn's interim versions."""
     history = history_of(events)
     of_jobs = (each.change.old for each in events if each.call == JOB)
     for entry in (

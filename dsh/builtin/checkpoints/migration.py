@@ -1,4 +1,4 @@
-"""Bring a store of version 1 up to date. It had one change a path for a whole turn."""
+"""Migrate a store of version 1, which had one change per path for a whole turn."""
 
 import json
 import os
@@ -22,16 +22,20 @@ def from_version_1(connection: sqlite3.Connection, store: Store) -> None:
         rows = connection.execute("SELECT path, old, new FROM changes WHERE turn = ?", (turn.id,))
         events = [_event(os.fsdecode(path), old, new) for path, old, new in rows]
         store.record(turn, (x for x in events if not spans or _is_by_a_call(x, turn, spans)))
-        if turn.state == "open" and (pulse := store.pulse_of(turn)).exists() and not is_held(pulse):
-            died = pulse.stat()
-            pulse.write_text(json.dumps([Call(UNGUARDED)]))
-            os.utime(pulse, ns=(died.st_atime_ns, died.st_mtime_ns))
+        if (
+            turn.state == "open"
+            and (heartbeat := store.heartbeat_file(turn)).exists()
+            and not is_held(heartbeat)
+        ):
+            died = heartbeat.stat()
+            heartbeat.write_text(json.dumps([Call(UNGUARDED)]))
+            os.utime(heartbeat, ns=(died.st_atime_ns, died.st_mtime_ns))
     connection.execute("DROP TABLE changes")
 
 
 def _event(path: str, *sides: str) -> Event:
     def labelled(entry: Entry | None) -> Entry | None:
-        """Version 1 left out every ignored directory, and did not say which were caches."""
+        """Mark caches. Version 1 left out every ignored directory, without saying why."""
         if entry and entry.is_directory and entry.content is None and has_cache_name(path):
             return entry._replace(content=CACHE)
         return entry
@@ -41,7 +45,8 @@ def _event(path: str, *sides: str) -> Event:
 
 
 def _is_by_a_call(event: Event, turn: Turn, spans: list[tuple[int, int]]) -> bool:
-    """A file that seems older than the turn came with a directory that was renamed."""
+    """Whether a change falls within a call. A file older than the turn came in a renamed directory,
+    and so counts."""
     if (new := event.change.new) is None or new.is_directory or new.ctime < turn.began:
         return True
     slack = _SLACK if new.ctime % 10**9 else _SLACK_OF_WHOLE_SECONDS

@@ -10,7 +10,7 @@ from dsh.builtin.checkpoints.entries import DRAFT, Change, Entry, parents, same
 
 
 class Move(NamedTuple):
-    """A file or directory with no copy goes back to the name that it had."""
+    """Gives a file or directory that has no copy its old name back."""
 
     source: str
     target: str
@@ -18,13 +18,13 @@ class Move(NamedTuple):
 
     @property
     def stopover(self) -> str:
-        """Where it waits while its place is cleared: on its file system, and in no step's way."""
+        """A temporary path, on the same file system, for while the target is being cleared."""
         return os.path.join(os.path.commonpath([self.source, self.target]), f"{DRAFT}{self.inode}")
 
 
 class Plan(NamedTuple):
     steps: dict[str, Change]
-    """From `new` back to `old`."""
+    """Each step takes a path from `new` back to `old`."""
     moves: list[Move]
 
     def reversed(self) -> "Plan":
@@ -38,15 +38,15 @@ class Plan(NamedTuple):
 
 
 class LeftOut(NamedTuple):
-    """The turn's changes that have no step, since there is no copy."""
+    """The turn's changes that cannot be undone, since there is no copy."""
 
     lost: list[str]
-    """Deleted or replaced, and not to be made again."""
+    """Paths that were deleted or replaced, and are not caches."""
     others: list[str]
 
 
 def plan_undo(changes: Mapping[str, Change]) -> tuple[Plan, LeftOut]:
-    """What would take a turn back, if all were as it left it. Pure."""
+    """Plan an undo, assuming that the workspace is as the turn left it. Pure."""
     steps = {path: change for path, change in changes.items() if not same(*change)}
     moves = list(_moves(steps))
     sources = {move.source for move in moves}
@@ -83,17 +83,19 @@ def _moves(changes: Mapping[str, Change]) -> Iterator[Move]:
 
 
 def fit(wanted: Plan, workspace: Path, limit: int, half_way: bool) -> tuple[Plan, list[str]]:
-    """The plan that leads there from the workspace as it is now, and the paths in it that have
-    changed since. `half_way` says that an earlier attempt was killed."""
+    """Adapt a plan to the workspace as it is now.
+
+    Also return the paths that changed since. `half_way` means that an earlier attempt was killed.
+    """
 
     def holds(path: str, inode: int) -> bool:
-        return (found := entries.facts(workspace / path)) is not None and found.inode == inode
+        return (found := entries.stat_entry(workspace / path)) is not None and found.inode == inode
 
     moving = {x for move in wanted.moves for x in move[:2] if holds(x, move.inode)}
 
-    def look(path: str) -> Entry | None:
+    def read_entry(path: str) -> Entry | None:
         is_moving = path in moving or not moving.isdisjoint(parents(path))
-        return None if is_moving else entries.look(workspace / path, limit)
+        return None if is_moving else entries.read_entry(workspace / path, limit)
 
     plan, conflicts = Plan({}, []), []
     for move in wanted.moves:
@@ -102,21 +104,23 @@ def fit(wanted: Plan, workspace: Path, limit: int, half_way: bool) -> tuple[Plan
         else:
             conflicts.append(move.source)
     for path, (old, new) in sorted(wanted.steps.items()):
-        now = look(path)
+        now = read_entry(path)
         if not same(now, old):
             plan.steps[path] = Change(old, now)
             if not _is_as_left(new, now, half_way):
                 conflicts.append(path)
 
-    # What is in the way of a step, and has no step of its own, came later.
+    # A path that is in the way of a step, and has no step of its own, was created later.
     places = {path: old.is_directory for path, (old, _) in plan.steps.items() if old}
     for path, merges in (places | {move.target: False for move in plan.moves}).items():
         inside = [] if merges or path in moving else _all_in(workspace, path)
         above = [
-            x for x in parents(path) if (y := entries.facts(workspace / x)) and not y.is_directory
+            x
+            for x in parents(path)
+            if (y := entries.stat_entry(workspace / x)) and not y.is_directory
         ]
         for other in (*inside, *above):
-            if other not in plan.steps and (found := look(other)):
+            if other not in plan.steps and (found := read_entry(other)):
                 plan.steps[other] = Change(None, found)
                 conflicts.append(other)
     return plan, conflicts
@@ -124,12 +128,12 @@ def fit(wanted: Plan, workspace: Path, limit: int, half_way: bool) -> tuple[Plan
 
 def _is_as_left(left: Entry | None, now: Entry | None, half_way: bool) -> bool:
     if left and now and left.is_directory and now.is_directory:
-        return True  # it goes only if it is empty, so nothing is lost with it
+        return True  # a directory is removed only if it is empty, so nothing is lost
     return same(left, now) or (half_way and (now is None or now.is_directory))
 
 
 def _all_in(workspace: Path, path: str) -> Iterator[str]:
-    if (found := entries.facts(workspace / path)) and found.is_directory:
+    if (found := entries.stat_entry(workspace / path)) and found.is_directory:
         for name in set(os.listdir(workspace / path)) - {DRAFT}:
             yield (inside := os.path.join(path, name))
             yield from _all_in(workspace, inside)

@@ -1,4 +1,7 @@
-"""One turn's checkpoint: a scan before and after each of its calls that may write."""
+"""Record one turn's checkpoint: a scan before and after each call that may write.
+
+A call runs only if an undo could take it back, or the user has approved it without.
+"""
 
 import asyncio
 import os
@@ -14,7 +17,7 @@ from dsh import Ask, Context, DshError, Event, Session, ToolCall, ToolError, war
 from dsh.builtin.checkpoints.attribution import attribute, close_killed_turns
 from dsh.builtin.checkpoints.config import Config
 from dsh.builtin.checkpoints.entries import Change
-from dsh.builtin.checkpoints.heartbeat import Call, Pulse
+from dsh.builtin.checkpoints.heartbeat import Call, Heartbeat
 from dsh.builtin.checkpoints.history import COMMAND, FILE_TOOL, JOB, UNGUARDED
 from dsh.builtin.checkpoints.retention import collect
 from dsh.builtin.checkpoints.scan import Scan
@@ -23,34 +26,33 @@ from dsh.builtin.shared.paths import few_enough, holds_home, within
 
 FAILURES = (DshError, OSError, sqlite3.Error, subprocess.TimeoutExpired)
 
-
 _FIX = "raise maxFileMib or maxStoreMib on the row 'checkpoints' to have it copied"
 
 
-class Recording:
+class Recorder:
     def __init__(self, home: Path, workspace: Path, config: Config, session: Session) -> None:
         self._place, self.workspace, self._config = place_of(home, workspace), workspace, config
         asked = (x.text for x in reversed(session.messages) if x.role == "user" and not x.origin)
-        opening = next(asked, "").strip().partition("\n\n")[0]  # a skill's text follows its command
-        task = " ".join(opening[:200].split())[:60]
+        first = next(asked, "").strip().partition("\n\n")[0]  # a skill's text follows its command
+        task = " ".join(first[:200].split())[:60]
         self._about = session.id, session.history.turns, task
         self._lock = threading.Lock()  # scans run in threads, and subagents call side by side
         self._announcing = threading.Lock()
         self._ended = threading.Event()
-        self._open: tuple[Turn, Pulse] | None = None
+        self._open: tuple[Turn, Heartbeat] | None = None
         self._calls: list[Call] = []
         self._unscanned: list[Call] = []
-        """Calls that are over, and stay announced until a scan has found their changes."""
+        """Finished calls. They stay announced until a scan has found their changes."""
         self._jobs: dict[str, tuple[int, str]] = {}
-        """For each running job, the last event before it, and the kind of call that started it."""
+        """For each running job, the id of the last event before it and the kind of its call."""
         self._last_event = 0
         self._made: set[str] = set()
         self._uncopied: list[str] = []
         self.problem: str | None = None
-        """Why a call of this turn has run with no checkpoint."""
+        """Why a call of this turn ran with no checkpoint, if any did."""
 
     def uncopied(self) -> list[Path]:
-        """What an undo could not put back, as of the last scan. The turn's own files need none."""
+        """Return the paths that had no copy at the last scan, except those that the turn made."""
         paths = [str(self.workspace / path) for path in self._uncopied if path not in self._made]
         return list(map(Path, few_enough(paths)))
 
@@ -79,8 +81,11 @@ class Recording:
             await asyncio.shield(asyncio.to_thread(self._catch_up))
 
     def note_job(self, event: Event) -> None:
-        """A job that runs to its end within the turn counts as a call. A server does not, or all
-        that the user saved while it ran would be taken for the turn's."""
+        """Track a job's start or end.
+
+        A job that finishes within the turn counts as a call. A server does not, or everything that
+        the user saved while it ran would count as the turn's.
+        """
         job_id = event.data["job_id"]
         if event.type == "job/start" and self._calls:
             self._jobs[job_id] = self._last_event, self._calls[-1].kind
@@ -95,18 +100,18 @@ class Recording:
                 self._announce()
 
     def end(self) -> None:
-        self._ended.set()  # a scan that is still copying, for a call that was interrupted, stops
+        self._ended.set()  # stops a scan that is still copying for an interrupted call
         self._catch_up()
         with self._lock:
             if self._open is None and self.problem is None:
                 return
             try:
                 with opened(self._place) as store:
-                    # With no checkpoint too, or an undo would take the turn before for the last.
+                    # Even with no checkpoint, or an undo would take back the previous turn.
                     turn = self._open[0] if self._open else self._add_turn(store)
-                    if not self._unscanned:  # else it is left as if killed, for the next scan
+                    if not self._unscanned:  # else the next scan treats it as killed
                         store.put_turn(turn._replace(state="closed", problem=self.problem))
-                        store.pulse_of(turn).unlink(missing_ok=True)
+                        store.heartbeat_file(turn).unlink(missing_ok=True)
                     collect(store, self._config)
             except FAILURES as error:
                 if self._open:
@@ -124,15 +129,17 @@ class Recording:
                 self._discard_if_damaged()
                 with opened(self._place) as store:
                     turn = self._add_turn(store)
-                    pulse = Pulse(store.pulse_of(turn))
-                self._open = turn, pulse
+                    heartbeat = Heartbeat(store.heartbeat_file(turn))
+                self._open = turn, heartbeat
             over = list(self._unscanned)
             with opened(self._place) as store:
-                self._made -= self._scan(store, opening=True, only=None if over else path).keys()
+                self._made -= self._scan(
+                    store, before_call=True, only=None if over else path
+                ).keys()
             self._forget(over)
 
     def _catch_up(self) -> None:
-        """Find the changes of the calls that are over."""
+        """Scan for the changes that finished calls have made."""
         with self._lock:
             if not (over := list(self._unscanned)) or self._open is None:
                 return
@@ -144,13 +151,13 @@ class Recording:
                 _warn_unrecorded(error)
                 return
             if all(call.kind == COMMAND for call in over):
-                self._made |= _made_from_nothing(changes)
+                self._made |= _new_uncopied_paths(changes)
 
     def _scan(
-        self, store: Store, opening: bool = False, only: str | None = None
+        self, store: Store, before_call: bool = False, only: str | None = None
     ) -> dict[str, Change]:
-        stop = self._ended if opening else None
-        changes = Scan(store, self.workspace, self._config, opening, only, stop).run()
+        stop = self._ended if before_call else None
+        changes = Scan(store, self.workspace, self._config, before_call, only, stop).run()
         attribute(store, self.workspace, changes)
         if only is None:
             close_killed_turns(store)
@@ -179,16 +186,17 @@ class Recording:
             with opened(self._place) as store:
                 store.turns()
         except sqlite3.DatabaseError as error:
-            if type(error) is not sqlite3.DatabaseError:  # only locked, or the disk is full
+            # Not damaged: it is locked, or the disk is full.
+            if type(error) is not sqlite3.DatabaseError:
                 raise
             warn(f"earlier turns here can no longer be undone: {self._place} is damaged")
             shutil.rmtree(self._place)
 
 
-def _made_from_nothing(changes: Mapping[str, Change]) -> set[str]:
-    """What a command made too large to copy. It may go on to change that without a question."""
+def _new_uncopied_paths(changes: Mapping[str, Change]) -> set[str]:
+    """Return what a command created too large to copy. The turn may change those paths unasked."""
     if any(old and old.content is None and new is None for old, new in changes.values()):
-        return set()  # one of these may have been renamed
+        return set()  # a vanished path with no copy may have been renamed to one of them
     return {
         path
         for path, (old, new) in changes.items()
@@ -208,42 +216,42 @@ def _cause(error: BaseException) -> str:
 
 
 @asynccontextmanager
-async def covered(ctx: Context, call: ToolCall, recording: Recording) -> AsyncIterator[None]:
-    running = await _admit(ctx, call, recording)
-    async with recording.during(running) if running else nullcontext():
+async def covered(ctx: Context, call: ToolCall, recorder: Recorder) -> AsyncIterator[None]:
+    running = await _admit(ctx, call, recorder)
+    async with recorder.during(running) if running else nullcontext():
         yield
 
 
-async def _admit(ctx: Context, call: ToolCall, recording: Recording) -> Call | None:
-    """Make the checkpoint, and ask about what it lacks. None if the call is not to be recorded."""
-    workspace = recording.workspace
-    # Without dsh's own row, nothing is confined and no tool is known.
+async def _admit(ctx: Context, call: ToolCall, recorder: Recorder) -> Call | None:
+    """Make the checkpoint, and ask about paths it lacks. Return None to leave a call unrecorded."""
+    workspace = recorder.workspace
+    # Without dsh's own row `permissions`, nothing is confined and no tool's target is known.
     permissions = found if hasattr(found := ctx.get("permissions"), "hold") else None
     asks = permissions is not None and permissions.mode(call.session) != "full-access"
     target = permissions.target(call) if permissions and call.name in ("write", "edit") else None
     if target and not within(target, workspace):
         return None
-    if holds_home(workspace):  # it is read-only, so each write there has been asked about
+    if holds_home(workspace):  # it is read-only, so the user has approved each write
         message = "the workspace holds the whole home directory"
-        _go_without(recording, DshError(message, "start dsh in a project's directory"))
+        _warn_of_no_checkpoint(recorder, DshError(message, "start dsh in a project's directory"))
         return None
 
     path = str(target.relative_to(workspace)) if target and not _has_links(target) else None
     wanted = [target] if target else permissions.asked_to_write(call) if permissions else []
-    failure = await recording.prepare(path)
-    released = [x for x in recording.uncopied() if any(_overlap(x, each) for each in wanted)]
+    failure = await recorder.prepare(path)
+    released = [x for x in recorder.uncopied() if any(_overlap(x, each) for each in wanted)]
     if asks and released and not failure:
         await _ask(ctx, call, _about_uncopied(released))
-        failure = await recording.prepare(path)  # the user may have saved files meanwhile
+        failure = await recorder.prepare(path)  # the user may have saved files meanwhile
     if failure:
         if asks:
             reason = f"this call could not be undone: {failure.message}; {failure.hint}"
             await _ask(ctx, call, Ask(reason, ("changes while no checkpoint can be made",)))
-        _go_without(recording, failure)
+        _warn_of_no_checkpoint(recorder, failure)
         return None
 
     if permissions:
-        permissions.hold(recording.uncopied())
+        permissions.hold(recorder.uncopied())
     if path:
         return Call(FILE_TOOL, path)
     is_confined = permissions and (target or (call.name == "bash" and permissions.confines(call)))
@@ -251,7 +259,7 @@ async def _admit(ctx: Context, call: ToolCall, recording: Recording) -> Call | N
 
 
 def _has_links(file: Path) -> bool:
-    """If so, a file tool changes it under its other names too."""
+    """Whether a file has hard links, in which case a file tool changes its other names too."""
     return os.path.isfile(file) and file.stat().st_nlink > 1
 
 
@@ -272,7 +280,7 @@ async def _ask(ctx: Context, call: ToolCall, question: Ask) -> None:
     await approval.require(call, question)
 
 
-def _go_without(recording: Recording, failure: DshError) -> None:
-    if recording.problem is None:
+def _warn_of_no_checkpoint(recorder: Recorder, failure: DshError) -> None:
+    if recorder.problem is None:
         warn(f"this turn has no checkpoint, and cannot be undone: {failure.message}", failure.hint)
-        recording.problem = failure.message
+        recorder.problem = failure.message

@@ -15,7 +15,8 @@ _MOST_NAMED = 20
 def file_lines(workspace: Path, plan: Plan) -> list[str]:
     lines = {}
     for path, (old, now) in plan.steps.items():
-        if old or not entries.facts(workspace / path):  # else others' files are in it
+        # Else a directory stayed, with others' files.
+        if old or not entries.stat_entry(workspace / path):
             slash = "/" * any(x.is_directory for x in [old or now] if x)
             lines[path] = f"{'-' if not old else '~' if now else '+'} {shown(path)}{slash}"
     for source, target, _ in plan.moves:
@@ -60,5 +61,5 @@ def listed(paths: Iterable[str]) -> str:
 
 
 def shown(path: str | Path) -> str:
-    """As text on one line, whatever bytes it has."""
+    """Return a path as printable text on one line, whatever bytes it has."""
     return printable(str(path).replace("\n", "\\n")) or "."

@@ -1,4 +1,4 @@
-"""What the user's repository has already. It is only ever read."""
+"""Read the user's git repository, whose committed files need no copy. It is never written."""
 
 import os
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from dsh.builtin.shared.paths import git_directory, tree_above
 
 
 class Repository:
-    """With no repository around the workspace, or no git, it has nothing."""
+    """Every answer is empty if the workspace is in no repository, or git is not installed."""
 
     def __init__(self, workspace: Path) -> None:
         self._workspace = workspace
@@ -21,24 +21,24 @@ class Repository:
         self._inside = f"{workspace.relative_to(self._tree)}/".removeprefix("./")
 
     def index_stamp(self) -> int | None:
-        """Changes whenever the set of tracked files may."""
+        """Return a value that changes whenever the set of tracked files may have changed."""
         index = self._git / "index"
         return index.stat().st_ctime_ns if index.exists() else None
 
     def identity(self) -> list[int] | None:
-        """Changes if the repository is deleted and made again."""
+        """Return a value that changes if the repository is deleted and created again."""
         made_once = (self._git / name for name in ("description", "commondir", "config"))
-        facts = next((path.stat() for path in made_once if path.exists()), None)
-        return facts and [facts.st_ino, facts.st_mtime_ns]
+        info = next((path.stat() for path in made_once if path.exists()), None)
+        return info and [info.st_ino, info.st_mtime_ns]
 
     def tracked(self) -> set[str]:
         return set(self._listed("ls-files", "--stage"))
 
     def committed(self, store: Store) -> dict[str, tuple[str, int]]:
-        """The hash and size of each file that was not touched since it was committed.
+        """Return the hash and size of each file that is untouched since it was committed.
 
-        A file whose size differs from this went through a filter, such as LFS or a change of line
-        ends. One that is only staged is left out, since `git gc` may drop it.
+        A file whose size on disk differs went through a filter, such as LFS or a change of line
+        ends. A file that is only staged is left out, since `git gc` may drop its content.
         """
         touched = stat_index.touched(self._git / "index", self._tree, self._workspace, store)
         if touched is None:
@@ -50,18 +50,18 @@ class Repository:
         return {
             path: (name, int(size))
             for path, (mode, kind, name, size) in self._listed("ls-tree", "-rl", "HEAD").items()
-            # H: git is not told to assume that it is unchanged.
+            # The flag H means that the file is not marked assume-unchanged or skip-worktree.
             if kind == "blob" and index.get(path) == ["H", mode, name, "0"]
         }
 
     def copy_into(self, store: Store, names: Iterable[str]) -> None:
-        """Those of these contents that the store lacks, as far as the repository has them."""
+        """Copy each of these blobs that the store lacks, if the repository has it."""
         lacking = {name for name in names if not store.has(name)}
         words = ("cat-file", "--batch")
         if not lacking or not (git := start_git(self._tree, self._git, self._workspace, *words)):
             return
         assert git.stdin and git.stdout
-        with suppress(BrokenPipeError), git:  # it ends at once where there is no repository
+        with suppress(BrokenPipeError), git:  # git exits at once if there is no repository
             for name in lacking:
                 git.stdin.write(f"{name}\n".encode())
                 git.stdin.flush()
@@ -69,7 +69,7 @@ class Repository:
                     store.keep(git.stdout.read(int(found[2]) + 1)[:-1])
 
     def _listed(self, *words: str) -> dict[str, list[str]]:
-        """Each file in the workspace that a command lists, with the columns before its path."""
+        """Run a git listing. Map each file in the workspace to the columns before its path."""
         if not os.path.exists(self._git):
             return {}
         output = ask_git(self._tree, self._git, self._workspace, *words) or ""

@@ -1,4 +1,4 @@
-"""Carry out a plan. Whatever goes is set aside first, and each file changes in one rename."""
+"""Carry out a plan. Each replaced or removed file is saved first, and changes in one rename."""
 
 import errno
 import os
@@ -8,22 +8,22 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from dsh.builtin.checkpoints.entries import DRAFT, Entry, facts, parents
+from dsh.builtin.checkpoints.entries import DRAFT, Entry, parents, stat_entry
 from dsh.builtin.checkpoints.plan import Plan
 from dsh.builtin.shared.disk import parent_of
 
 Source = Callable[[str, Entry], bytes | Path]
-"""Gives the content for a path, or a file that has it."""
+"""Returns the content for a path, or a file that holds the content."""
 
 
 def restore(workspace: Path, plan: Plan, source: Source, aside: Path) -> None:
-    """Each step is safe to take again, so an undo that was killed can be repeated."""
+    """Restore the files. Each step is idempotent, so an undo that was killed can be repeated."""
     steps = sorted(plan.steps.items())
     touched = [*plan.steps, *(path for move in plan.moves for path in move[:2])]
     directories = {"", *plan.steps}.union(*map(parents, touched))
     with _writable([workspace / path for path in sorted(directories)]):
         for move in plan.moves:
-            if (found := facts(workspace / move.source)) and found.inode == move.inode:
+            if (found := stat_entry(workspace / move.source)) and found.inode == move.inode:
                 os.rename(workspace / move.source, workspace / move.stopover)
         for path, (old, _) in reversed(steps):
             _clear(workspace / path, old, aside / path)
@@ -43,12 +43,12 @@ def restore(workspace: Path, plan: Plan, source: Source, aside: Path) -> None:
 @contextmanager
 def _writable(paths: list[Path]) -> Iterator[None]:
     def give_back(path: Path, entry: Entry) -> None:
-        if (now := facts(path)) and now.is_directory:
+        if (now := stat_entry(path)) and now.is_directory:
             os.chmod(path, stat.S_IMODE(entry.mode))
 
     with ExitStack() as stack:
         for path in paths:
-            entry = facts(path)
+            entry = stat_entry(path)
             if entry and entry.is_directory and entry.mode & stat.S_IRWXU != stat.S_IRWXU:
                 os.chmod(path, stat.S_IMODE(entry.mode) | stat.S_IRWXU)
                 stack.callback(give_back, path, entry)
@@ -56,8 +56,8 @@ def _writable(paths: list[Path]) -> Iterator[None]:
 
 
 def _clear(path: Path, old: Entry | None, aside: Path) -> None:
-    """Take away what is there, unless what was there is of its kind and can replace it."""
-    now = facts(path)
+    """Remove a path, unless `old` is of the same kind (file or directory) and will replace it."""
+    now = stat_entry(path)
     if now is None or (old and old.is_directory == now.is_directory):
         return
     if not now.is_directory:
@@ -89,7 +89,7 @@ def _put(path: Path, old: Entry, content: bytes | Path, aside: Path) -> None:
 
 
 def _arrive(stopover: Path, target: Path) -> None:
-    if facts(stopover):
+    if stat_entry(stopover):
         with parent_of(target, create=True):
             if os.path.lexists(target):  # a rename would replace it
                 raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(target))

@@ -1,4 +1,4 @@
-"""Keep checkpoints within their age and their size."""
+"""Delete checkpoints that are too old, or that take too much space."""
 
 import itertools
 import shutil
@@ -16,7 +16,7 @@ UNDONE = "undone"
 
 
 def make_room(store: Store, size: int, config: Config) -> bool:
-    """Give up the oldest turns until `size` more bytes fit. False if they cannot."""
+    """Drop the oldest turns until `size` more bytes fit. Return False if they cannot fit."""
     room = (config.max_store_mib << 20) - size
     if room < 0:
         return False
@@ -31,7 +31,7 @@ def make_room(store: Store, size: int, config: Config) -> bool:
 
 
 def collect(store: Store, config: Config) -> None:
-    """Drop this workspace's old turns once a day, and other workspaces' stores as need be."""
+    """Drop this workspace's old turns once a day, and other stores that are old or do not fit."""
     oldest = time.time() - KEPT_DAYS * _DAY
     if (last := store.fact("collected")) is None or abs(time.time() - last) > _DAY:
         for turn in store.turns():
@@ -41,9 +41,11 @@ def collect(store: Store, config: Config) -> None:
             _drop_unused_contents(store)
         store.set_fact("collected", time.time())
 
-    for pulse in {*store.place.glob("*.running")} - {*map(store.pulse_of, store.turns("open"))}:
-        if not is_held(pulse):
-            pulse.unlink(missing_ok=True)
+    for heartbeat in {*store.place.glob("*.running")} - {
+        *map(store.heartbeat_file, store.turns("open"))
+    }:
+        if not is_held(heartbeat):
+            heartbeat.unlink(missing_ok=True)
 
     room = 2 * (config.max_store_mib << 20) - store.size()
     for used, size, path in sorted(_others(store.place), reverse=True):
@@ -59,7 +61,7 @@ def _drop_unused_contents(store: Store) -> None:
 
 
 def _others(place: Path) -> list[tuple[float, int, Path]]:
-    """The last use and the size of each other store, and of each undo's copies."""
+    """Return the last use, size and path of each other store, and of each undo's saved files."""
     found = []
     for file in (*place.parent.glob(f"*/{DATABASE}"), *place.parent.glob(f"{UNDONE}/*/size")):
         with suppress(OSError, ValueError):

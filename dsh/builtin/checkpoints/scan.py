@@ -22,15 +22,15 @@ from dsh.builtin.checkpoints.store import Directory, Listing, Store
 # Some file systems, and git, keep times in whole seconds, or in twos.
 SETTLED_AFTER = 2 * 10**9
 WORTH_WATCHING = 1000
-# Below these, everything new is copied, and so outlives even the loss of .git.
+# Below these sizes, committed files are copied too, and so survive even the loss of .git.
 MANY_FILES, MANY_BYTES = 5000, 64 << 20
 MAX_FILES = 500_000
 
 
 class Scan:
-    """One that is `opening` comes before a change, and fails unless it can copy all that it must.
+    """One pass over the workspace. A scan `before_call` fails unless it can copy all it must.
 
-    With `only`, it looks at no more than the directories on the way to that file.
+    With `only`, it reads just the directories on the way to that file.
     """
 
     def __init__(
@@ -38,12 +38,12 @@ class Scan:
         store: Store,
         workspace: Path,
         config: Config,
-        opening: bool = False,
+        before_call: bool = False,
         only: str | None = None,
         stop: threading.Event | None = None,
     ) -> None:
         self._store, self._workspace, self._config = store, workspace, config
-        self._top, self._opening, self._stop = f"{workspace}/", opening, stop
+        self._top, self._before_call, self._stop = f"{workspace}/", before_call, stop
         self._limit = config.max_file_mib << 20
         self._settled = time.time_ns() - SETTLED_AFTER
         self._repository = Repository(workspace)
@@ -52,12 +52,12 @@ class Scan:
         self._index = self._repository.index_stamp()
         self._index_changed = self._index != store.fact("index")
         self._limits_changed = vars(config) != store.fact("scanned with")
-        # What was left to a repository that has since been replaced must be read again.
-        self._distrusts = opening and store.fact("lender") not in (
+        # Files that were left to git must be read again if the repository has been replaced.
+        self._repository_replaced = before_call and store.fact("lender") not in (
             None,
             self._repository.identity(),
         )
-        self._way = None if only is None or self._distrusts else {"", *parents(only)}
+        self._way = None if only is None or self._repository_replaced else {"", *parents(only)}
         self._known: dict[str, Directory] = {}
         self._inside: dict[str, list[str]] = defaultdict(list)
         self._now: dict[str, Entry | None] = {}
@@ -68,9 +68,9 @@ class Scan:
         """The directories that may have changed, as they were and as they are."""
 
     def run(self) -> dict[str, Change]:
-        if self._distrusts:
+        if self._repository_replaced:
             self._store.set_fact("lender", None)
-        touched = self._look_around()
+        touched = self._load_directories()
         present = self._walk(touched)
         if present is None or self._store.size() + self._unread()[1] > self._room():
             self._large = self._coverage.too_large(self._is_cache)
@@ -84,28 +84,28 @@ class Scan:
             self._store.set_fact("scanned with", vars(self._config))
         return changes
 
-    def _look_around(self) -> set[str] | None:
-        """Load the known directories. Returns those with a touched file, if git can tell."""
-        is_usual = self._way is None and not self._distrusts and not self._limits_changed
+    def _load_directories(self) -> set[str] | None:
+        """Load the known directories. Return those with a touched file, if git can tell."""
+        is_usual = self._way is None and not self._repository_replaced and not self._limits_changed
         index = stat_index.current(self._store) if is_usual else None
-        with ThreadPoolExecutor(1) as pool:  # git looks at the files, and we at the directories
+        with ThreadPoolExecutor(1) as pool:  # git checks the files while we check the directories
             touched = pool.submit(
                 stat_index.touched_directories, index, self._workspace, self._store
             )
             self._known = self._store.directories()
             for path in filter(None, self._known):
                 self._inside[path.rpartition("/")[0]].append(path)
-            self._now = {path: self._look_at(path) for path in self._way or self._known}
+            self._now = {path: self._stat(path) for path in self._way or self._known}
         return touched.result()
 
-    def _look_at(self, path: str) -> Entry | None:
+    def _stat(self, path: str) -> Entry | None:
         try:
             return Entry.of(os.lstat(self._top + path))
         except OSError:
             return None
 
     def _walk(self, touched: set[str] | None) -> set[str] | None:
-        """The directories that are there. None if so much is new that they must be weighed."""
+        """Return the directories that exist, or None if much is new and must be weighed first."""
         self._found.clear()
         present, pending, count, size = set(), [""], 0, 0
         for path in pending:
@@ -115,7 +115,7 @@ class Scan:
                 present.add(path)
                 pending += self._inside[path]
                 continue
-            if (entry := self._now.get(path) or self._look_at(path)) is None:
+            if (entry := self._now.get(path) or self._stat(path)) is None:
                 continue
             present.add(path)
             quiet = known and known.watched and touched is not None and path not in touched
@@ -140,17 +140,20 @@ class Scan:
                 size += sum(files[name].size for name in new if name in files)
                 if self._large is None and size > min(MANY_BYTES, directory_bytes(self._config)):
                     return None
-            if self._opening and count > MAX_FILES:
+            if self._before_call and count > MAX_FILES:
                 message = f"the workspace has more than {MAX_FILES:,} files"
                 raise DshError(message, "start dsh in the directory that it is to work on")
         return present
 
     def _may_differ(self, path: str, entry: Entry | None) -> bool:
-        """Whether what decides a known directory's coverage may have changed."""
+        """Whether a known directory's coverage may need to be decided again."""
         return self._limits_changed or entry is None or entry[:7] != self._known[path].entry[:7]
 
     def _is_cache(self, path: str) -> bool:
-        """A directory with covered files stays covered, whatever a turn makes it look like."""
+        """Whether to leave a directory out as a cache.
+
+        A directory with covered files stays covered, even if a turn makes it look like a cache.
+        """
         if self._top + path in self._own:
             return True
         if not path:
@@ -158,10 +161,10 @@ class Scan:
         if known := self._known.get(path):
             was_cache = known.entry.content == CACHE
             if not self._may_differ(path, self._now.get(path)):
-                return was_cache and not self._has_come_to_be_tracked(path)
+                return was_cache and not self._is_newly_tracked(path)
             if was_cache:
                 looks = self._coverage.looks_like_cache(path)
-                return looks and not self._has_come_to_be_tracked(path)
+                return looks and not self._is_newly_tracked(path)
             if self._inside[path] or self._listing_before(path):
                 return False
         if not self._coverage.looks_like_cache(path) or self._was_renamed(path):
@@ -169,8 +172,8 @@ class Scan:
         return not self._coverage.holds_tracked(path)
 
     def _was_renamed(self, path: str) -> bool:
-        """Whether a directory is a covered one under a new name."""
-        now = self._look_at(path)
+        """Whether this is a covered directory under a new name."""
+        now = self._stat(path)
         return now is not None and self._covered.get((now.inode, now.mtime), path) != path
 
     @cached_property
@@ -178,7 +181,7 @@ class Scan:
         known = self._known.items()
         return {(x.inode, x.mtime): path for path, (x, _) in known if x.is_covered}
 
-    def _has_come_to_be_tracked(self, path: str) -> bool:
+    def _is_newly_tracked(self, path: str) -> bool:
         return self._index_changed and self._coverage.holds_tracked(path)
 
     def _listing_before(self, path: str) -> Listing:
@@ -200,12 +203,14 @@ class Scan:
         """Note a directory's files, and return the directories in it."""
         before, files, directories = self._listing_before(path), {}, []
         for name in names:
-            if (file := self._look_at(f"{path}/{name}")) is None:
+            if (file := self._stat(f"{path}/{name}")) is None:
                 continue
             if file.is_directory:
                 directories.append(os.path.join(path, name))
             elif stat.S_ISREG(file.mode) or stat.S_ISLNK(file.mode):
-                is_known = not self._distrusts and file.is_untouched_since(before.get(name))
+                is_known = not self._repository_replaced and file.is_untouched_since(
+                    before.get(name)
+                )
                 has_copy = is_known and (before[name].is_covered or file.size > self._limit)
                 files[name] = before[name] if has_copy else file
         self._found[path] = entry._replace(content="", settled=entry.ctime < self._settled), files
@@ -223,12 +228,12 @@ class Scan:
             unread, size = self._unread()
         fits = make_room(self._store, size, self._config)
         if not fits and not (frees_room and size <= self._room()):
-            if self._opening:
+            if self._before_call:
                 raise DshError(
                     f"its files take more than {self._config.max_store_mib:,} MiB",
                     "raise maxStoreMib on the row 'checkpoints'",
                 )
-            return  # what the call made is left out, but what it destroyed can be put back
+            return  # new files get no copy, but deleted files can still be restored
         for path, name, files in unread:
             self._check_stop()
             data = entries.read(f"{self._top}{path}/{name}", files[name], self._limit)
@@ -236,7 +241,7 @@ class Scan:
             files[name] = Entry(*files[name][:7], content, files[name].ctime < self._settled)
 
     def _unread(self) -> tuple[list[tuple[str, str, Listing]], int]:
-        """Each with its directory, its name and its listing; and the size of their copies."""
+        """Return each unread file as (directory, name, listing), and the total size to copy."""
         unread = [
             (path, name, files)
             for path, (_, files) in self._found.items()
@@ -273,7 +278,7 @@ class Scan:
         return self._differences(old, new)
 
     def _differences(self, old: dict[str, Entry], new: dict[str, Entry]) -> dict[str, Change]:
-        """Files do not come or go merely because their directory is now covered, or is not."""
+        """Return the changes. A file is not added or removed just because coverage changed."""
         both = [(x, old[x], new[x]) for x in self._found.keys() & self._known.keys()]
         opened = {x for x, was, now in both if not was.is_covered and was.inode == now.inode}
         closed = {x for x, was, now in both if was.is_covered and not now.is_covered}
@@ -284,13 +289,13 @@ class Scan:
                 continue
             above = {"", *parents(path)} if path else set()
             if not above.isdisjoint(closed) and was:
-                now = entries.look(self._workspace / path, self._limit)
+                now = entries.read_entry(self._workspace / path, self._limit)
             if above.isdisjoint(opened) and not same(was, now):
                 changes[path] = Change(was, now)
         return changes
 
     def _watch_more(self, present: set[str]) -> None:
-        """Write the watch list anew once enough files that it lacks have settled."""
+        """Rewrite the stat index once enough files that it lacks have settled."""
         ready = {
             path: files
             for path, (entry, files) in self._found.items()

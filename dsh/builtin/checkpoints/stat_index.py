@@ -1,7 +1,7 @@
-"""The watch list: have git say which files were touched, three times as fast as Python can.
+"""Have git say which files were touched, three times as fast as Python can.
 
-It is an index of dsh's own, in a git directory of dsh's own. The user's index and settings play no
-part, so this works outside a repository too. Without git, every file is looked at.
+The stat index is a git index in a git directory of dsh's own. The user's index and settings play no
+part, so this works outside a repository too. Without git, Python checks every file.
 """
 
 import hashlib
@@ -39,7 +39,7 @@ def current(store: Store) -> Path | None:
 
 
 def touched_directories(index: Path | None, workspace: Path, store: Store) -> set[str] | None:
-    """Those with a listed file that is no longer as it was. None if git cannot tell."""
+    """Return the directories in which a listed file has changed, or None if git cannot tell."""
     if index is None or not index.exists():
         return None
     files = touched(index, workspace, workspace, store)
@@ -47,7 +47,7 @@ def touched_directories(index: Path | None, workspace: Path, store: Store) -> se
 
 
 def touched(index: Path, tree: Path, workspace: Path, store: Store) -> list[str] | None:
-    """The files of an index whose size, mode or times differ from what it says."""
+    """Return the files whose size, mode or times differ from those in an index."""
     git = store.place / "git"
     if not (git / "HEAD").exists():
         for name in ("objects", "refs"):
@@ -59,7 +59,11 @@ def touched(index: Path, tree: Path, workspace: Path, store: Store) -> list[str]
 
 
 def write(store: Store, files: Mapping[str, Entry]) -> None:
-    """Under a new name, so that a list never counts unless the store's transaction does."""
+    """Write the index under a new name, so that it counts only if the store's transaction commits.
+
+    `git update-index` would read every file, which takes six times as long. It would also record
+    each file's times as of now, and so miss a change since the scan.
+    """
     shutil.rmtree(store.place / "watch", ignore_errors=True)
     (store.place / "watch").mkdir()
     name = os.urandom(4).hex()
@@ -75,6 +79,6 @@ def _row(path: bytes, entry: Entry) -> bytes:
     plain = 0o100755 if entry.mode & stat.S_IXUSR else 0o100644
     mode = stat.S_IFLNK if stat.S_ISLNK(entry.mode) else plain
     times = (*divmod(entry.ctime, 10**9), *divmod(entry.mtime, 10**9))
-    facts = (*times, 0, entry.inode, mode, entry.uid, entry.gid, entry.size)
-    head = struct.pack(">10I20sH", *(x % 2**32 for x in facts), _EMPTY_BLOB, min(len(path), 0xFFF))
+    info = (*times, 0, entry.inode, mode, entry.uid, entry.gid, entry.size)
+    head = struct.pack(">10I20sH", *(x % 2**32 for x in info), _EMPTY_BLOB, min(len(path), 0xFFF))
     return head + path + bytes(8 - (len(head) + len(path)) % 8)

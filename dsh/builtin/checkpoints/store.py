@@ -31,7 +31,7 @@ Listing = dict[str, Entry]
 class Directory(NamedTuple):
     entry: Entry
     watched: bool = False
-    """Its files are in the watch list as they are here, so git reports any change to them."""
+    """Whether the stat index lists its files as they are here, so that git reports any change."""
 
 
 class Turn(NamedTuple):
@@ -44,7 +44,7 @@ class Turn(NamedTuple):
     number: int
     task: str
     problem: str | None = None
-    """Why one of its calls ran with no checkpoint."""
+    """Why one of its calls ran with no checkpoint, if any did."""
     undone: int = 0
     """When it was last undone."""
 
@@ -63,7 +63,7 @@ def place_of(home: Path, workspace: Path) -> Path:
 
 @contextmanager
 def opened(place: Path) -> Iterator["Store"]:
-    """One transaction: however it ends, the store has all of it or nothing."""
+    """Open a store for one transaction, which is committed whole or not at all."""
     for directory in (place.parents[1], place.parent, place):
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
     if not (place / DATABASE).exists():
@@ -71,7 +71,7 @@ def opened(place: Path) -> Iterator["Store"]:
     connection = sqlite3.connect(place / DATABASE, timeout=_SECONDS_TO_WAIT, isolation_level=None)
     with closing(connection):
         if not (place / DATABASE).stat().st_size:
-            connection.execute("PRAGMA auto_vacuum = FULL")  # what is deleted leaves the disk
+            connection.execute("PRAGMA auto_vacuum = FULL")  # deleted rows free their disk space
         connection.execute("PRAGMA synchronous = NORMAL")
         connection.execute("BEGIN IMMEDIATE")
         yield Store(connection, place)
@@ -105,7 +105,7 @@ class Store:
             self._run("REPLACE INTO facts VALUES (?, ?)", (name, json.dumps(value)))
 
     def directories(self) -> dict[str, Directory]:
-        """By path from the workspace, whose own is empty."""
+        """Return the known directories by relative path. The workspace's own path is empty."""
         rows = self._run("SELECT * FROM directories").fetchall()
         entries = json.loads(f"[{','.join(row[1] for row in rows)}]")
         return {
@@ -149,18 +149,18 @@ class Store:
         return data
 
     def uncopied(self) -> list[str]:
-        """The files and directories that have no copy, and cannot be made again."""
+        """Return the files and directories that have no copy, and are not caches."""
         return self.fact("uncopied") or []
 
     def set_uncopied(self, paths: Iterable[str]) -> None:
         self.set_fact("uncopied", sorted(paths))
 
     def turns(self, state: str = "%") -> list[Turn]:
-        """The oldest first."""
+        """Return the turns, the oldest first."""
         rows = self._run("SELECT * FROM turns WHERE state LIKE ? ORDER BY id", (state,))
         return [Turn(*columns, **json.loads(about)) for *columns, about in rows]
 
-    def pulse_of(self, turn: Turn) -> Path:
+    def heartbeat_file(self, turn: Turn) -> Path:
         return self.place / f"{turn.id}.running"
 
     def add_turn(self, session: str, number: int, task: str) -> Turn:
@@ -184,7 +184,7 @@ class Store:
         )
 
     def events(self, turn: Turn) -> list[Event]:
-        """In the order in which they happened."""
+        """Return a turn's events in the order in which they happened."""
         query = "SELECT path, change, call FROM events WHERE turn = ? ORDER BY id"
         return [
             Event(os.fsdecode(path), Change.from_json(json.loads(change)), call)
@@ -195,12 +195,12 @@ class Store:
         return int(self._one("SELECT max(id) FROM events") or 0)
 
     def relabel(self, turn: Turn, after: int, old: str, new: str) -> None:
-        """Put another kind of call on a turn's later events."""
+        """Change the kind of call from `old` to `new` on a turn's events after the id `after`."""
         query = "UPDATE events SET call = ? WHERE turn = ? AND id > ? AND call = ?"
         self._run(query, (new, turn.id, after, old))
 
     def undo_of(self, turn: Turn) -> Any:
-        """The plan that undid a turn, as JSON."""
+        """Return the plan that undid a turn, as JSON."""
         return json.loads(self._one("SELECT plan FROM undos WHERE turn = ?", turn.id) or "null")
 
     def set_undo(self, turn: Turn, plan: object) -> None:
@@ -211,7 +211,7 @@ class Store:
         return int(pages * self._one("PRAGMA page_size"))
 
     def drop_contents_except(self, needed: Iterable[str | None]) -> None:
-        """Those of the workspace as it is stay too."""
+        """Delete each content that is neither `needed` nor that of a current file."""
         used = {each.content for _, each in self.files()}
         used.update(needed)
         unused = [row for row in self._run("SELECT hash FROM contents") if row[0] not in used]

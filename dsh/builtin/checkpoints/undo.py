@@ -34,7 +34,7 @@ _HALF_WAY = ("undoing", "redoing")
 
 class Undone(NamedTuple):
     files: list[str]
-    """A line for each path: `+` is back, `~` is as it was, `-` is gone."""
+    """A line for each path: `+` was recreated, `~` was reverted, `-` was removed."""
     notes: list[str]
 
 
@@ -69,7 +69,7 @@ def _chosen(ctx: Context, session: str | Session | None, verb: str) -> Iterator[
 
 
 def _last_turn(ctx: Context, session: str | Session | None, verb: str) -> tuple[Path, Turn]:
-    """A session's last turn to undo or redo, wherever it ran; or else this workspace's."""
+    """Find the turn to undo or redo: a session's last, in any workspace, or this workspace's."""
     here = place_of(ctx.home, ctx.workspace.resolve())
     wanted = session.id if isinstance(session, Session) else session
     states = (*_HALF_WAY, *(("open", "closed") if verb == "undo" else ("undone",)))
@@ -97,7 +97,7 @@ def _last_turn(ctx: Context, session: str | Session | None, verb: str) -> tuple[
 
 
 class _Rewind:
-    """One turn, which can be taken back and forth."""
+    """Undoes or redoes one turn."""
 
     def __init__(self, place: Path, turn: Turn, session: Session | None) -> None:
         self._place, self._session = place, session
@@ -129,7 +129,8 @@ class _Rewind:
         history = history_of(events)
         with opened(self._place) as store:
             Repository(self._workspace).copy_into(store, needed_contents(events))
-            plan, left_out = self._plan_undo(store, history, force)  # a refusal ends no job
+            # First, so a refusal stops no job.
+            plan, left_out = self._plan_undo(store, history, force)
             notes = self._stop_jobs(jobs) if jobs else []
             if notes:  # they may have written until now
                 plan, left_out = self._plan_undo(store, history, force)
@@ -139,7 +140,7 @@ class _Rewind:
                 return Undone([], [f"Nothing to put back for {self._title}", *notes])
             if turn.state != "undoing":
                 self._tell_model("undone", "back as they were before it", plan)
-            # An attempt that was killed saw what the files held before any of them was put back.
+            # Prefer the plan of a killed attempt, which saw the files before any was restored.
             earlier = Plan.from_json(store.undo_of(turn) if turn.state in _HALF_WAY else None)
             store.set_undo(turn, Plan(plan.steps | earlier.steps, earlier.moves or plan.moves))
             turn = store.put_turn(turn._replace(state="undoing", undone=time.time_ns()))
@@ -165,14 +166,14 @@ class _Rewind:
         turn, kept = self._turn, self._aside / "files"
 
         def source(path: str, old: Entry) -> bytes | Path:
-            # A small one is written anew, so that build tools see that it has changed.
+            # A small file is rewritten rather than linked, so that build tools see a new time.
             data = entries.read(str(kept / path), old, self._limit)
             return kept / path if data is None else data
 
         with opened(self._place) as store:
             plan, conflicts = self._fit(Plan.from_json(store.undo_of(turn)).reversed())
             files = (path for path, (old, _) in plan.steps.items() if old and not old.is_directory)
-            missing = {path for path in files if not entries.facts(kept.resolve() / path)}
+            missing = {path for path in files if not entries.stat_entry(kept.resolve() / path)}
             doubts = {"changed after the undo of": conflicts, "are no longer kept for": missing}
             self._refuse("redone", doubts, force)
             plan = plan._replace(steps={x: y for x, y in plan.steps.items() if x not in missing})
@@ -228,7 +229,7 @@ class _Rewind:
         return plan, left_out
 
     def _only_copies(self, store: Store, plan: Plan, history: History) -> list[str]:
-        """The files to remove that may have come from a place of which there is no copy."""
+        """Return the files to remove that may have been moved here from a path with no copy."""
         unguarded = history.changed_by(UNGUARDED)
         old_files = {
             path: now.content
@@ -282,7 +283,7 @@ class _Rewind:
 
 
 def _make_aside(directory: Path, plan: Plan) -> Path:
-    """Returns the place for the files. The size is for the collector to go by."""
+    """Return a directory for the files that a plan replaces. Record their size for `retention`."""
     directory.mkdir(mode=0o700, parents=True, exist_ok=True)
     (directory / "size").write_text(str(sum(now.size for _, now in plan.steps.values() if now)))
     return directory / "files"

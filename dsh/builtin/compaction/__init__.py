@@ -1,6 +1,6 @@
 """`dsh-compaction`: shorten what the model sees, so that a full window never ends a session.
 
-A step only keeps count. What shortens is imported when a window first fills.
+An ordinary step only counts tokens. The code that shortens is imported when a window first fills.
 """
 
 from __future__ import annotations
@@ -38,16 +38,19 @@ wants = ["agents", "commands", "llm"]
 # Where a server does not name its size, each overflow halves the guess.
 MAX_ATTEMPTS = 12
 _LEAST_PROMPT = 2000
-# The weight of a window of 8,192 tokens. A refusal of less has some other cause than the tools.
+# The bytes in a window of 8,192 tokens. Tools are not cut to fit a smaller window, since a refusal
+# at that size has some other cause.
 _LEAST_WINDOW_FOR_TOOLS = 28_000
 
-_WAY_ON = "in chat, `/compact --drop` goes on with only your own messages; the log keeps the rest"
+_DROP_HINT = (
+    "in chat, `/compact --drop` goes on with only your own messages; the log keeps the rest"
+)
 
 
 @dataclass
 class Config:
     windows: dict[str, int] = field(default_factory=dict)
-    """By PROVIDER/MODEL, a window's size in tokens. It wins over what the adapter says."""
+    """A window's size in tokens, by PROVIDER/MODEL. It overrides the adapter's size."""
 
     def __post_init__(self) -> None:
         for model, size in self.windows.items():
@@ -64,7 +67,7 @@ class Fullness(NamedTuple):
 
 @dataclass
 class _Refused:
-    """How things stood when a step's request was first refused as too long."""
+    """The state to restore, from when a step's request was first refused as too long."""
 
     messages: Sequence[Message]
     unlearn: Callable[[], None]
@@ -78,12 +81,15 @@ class Compaction:
         self._refused: WeakKeyDictionary[Session, _Refused] = WeakKeyDictionary()
 
     def fullness(self, agent: Agent) -> Fullness:
-        """About how large the agent's next request is, and its model's window if that is known."""
+        """Return the estimated tokens of the agent's next request, and the window if known."""
         return Fullness(self._meter(agent).tokens, self._windows.of(agent.model))
 
     async def fit_header(self, agent: Agent, render: Next[str]) -> str:
-        """The prompt and the tools may take half of the window. The prompt gives way first: the
-        model can read the rest of a text, but cannot call a tool that it has not got."""
+        """Cut the prompt and the tools to half of the window.
+
+        The prompt is cut first: the model can read the rest of a text, but cannot call a missing
+        tool.
+        """
         meter = self._meter(agent)
         if meter.tools and agent.tools is meter.tools[1]:
             agent.tools = meter.tools[0]
@@ -93,7 +99,7 @@ class Compaction:
             meter.tools = agent.tools, self._header.fewer_tools(agent.tools, for_tools // 2)
             agent.tools = meter.tools[1]
         if not isinstance(text := await render(), str):
-            return text  # the loop says what is wrong
+            return text  # the agent loop reports the error
         tools = weigh_tools(agent.tools.schemas())
         size = max(window // 2 - tools, (window - tools) // 3, _LEAST_PROMPT)
         if window and len(text.encode()) > size:
@@ -111,7 +117,7 @@ class Compaction:
         tokens, window = self.fullness(agent)
         if window and tokens > max(FULL * window, meter.wait_until):
             await self._refit(agent)
-            with suppress(DshError):  # the request may well fit yet; if not, its overflow says why
+            with suppress(DshError):  # the request may still fit; if not, its overflow is reported
                 if await self._job(agent, "full").run():
                     return
             meter.wait_until = tokens + window // 20
@@ -121,7 +127,7 @@ class Compaction:
         if agent is None or self._meter(agent).is_compacting:
             return await next()
         tokens, window = self.fullness(agent)
-        # A server may say it in words that nobody knows.
+        # A server may report an overflow in words that `is_overflow` does not know.
         is_full = failure.code == "INVALID_REQUEST" and window and tokens > FULL * window
         is_too_long = is_overflow(failure) or bool(is_full)
         if is_too_long and error.attempt <= MAX_ATTEMPTS and await self._shorten(agent, error):
@@ -131,15 +137,15 @@ class Compaction:
         refused = self._refused.pop(agent.session, None)
         if refused and (is_too_long or refused.has_dropped):
             self._put_back(agent, refused)
-        elif failure.code in ("INVALID_REQUEST", "CONTENT_FILTER") and _may_go_on(agent):
-            warn("if the cause lies in the conversation, later requests will fail too", _WAY_ON)
+        elif failure.code in ("INVALID_REQUEST", "CONTENT_FILTER") and _can_type_command(agent):
+            warn("if the cause lies in the conversation, later requests will fail too", _DROP_HINT)
         return None
 
     async def command(self, text: str, agent: Agent) -> str:
         if agent.session.history.in_turn:
             raise DshError("/compact waits for the end of the turn", "type it again then")
         drops = text.strip() == "--drop"
-        await self._refit(agent)  # the model may be another than in the last turn
+        await self._refit(agent)  # the model may have changed since the last turn
         before = (meter := self._meter(agent)).tokens
         try:
             shortened = await (job := self._job(agent, "drop" if drops else "manual", text)).run()
@@ -151,7 +157,7 @@ class Compaction:
         return f"{done} from about {before:,} tokens to {meter.tokens:,}."
 
     async def _shorten(self, agent: Agent, error: RequestError) -> bool:
-        """After an overflow. Whether the next request is shorter."""
+        """Shorten after an overflow. Return whether the next request is shorter."""
         session, meter = agent.session, self._meter(agent)
         now = _Refused(session.messages, self._windows.mark(agent.model, meter))
         refused = self._refused.setdefault(session, now)
@@ -170,8 +176,11 @@ class Compaction:
         return shorter_header or shorter_history
 
     def _put_back(self, agent: Agent, refused: _Refused) -> None:
-        """Nothing shorter was answered either, so the cause may be another: the key, the row's
-        config, or an error that only looked like an overflow. That must not cost the context."""
+        """Restore the conversation, since no shorter request was answered either.
+
+        The cause may be the key, the row's config, or an error that only looked like an overflow,
+        and none of those should cost the context.
+        """
         refused.unlearn()
         session = agent.session
         if list(session.messages) != list(refused.messages):
@@ -179,7 +188,7 @@ class Compaction:
             warn("the shortened conversation got no answer either, so it is whole again")
 
     async def _refit(self, agent: Agent) -> bool:
-        """Whether the prompt and the tools have been cut further, by all that is known now."""
+        """Cut the prompt and the tools by the latest estimates. Return whether they shrank."""
         meter, window = self._meter(agent), self._windows.of(agent.model)
         before, meter.header_rate = meter.header, max(meter.header_rate, meter.rate)
         if window and before * meter.header_rate > window / 2:
@@ -204,15 +213,15 @@ class Compaction:
         return meter
 
 
-def _may_go_on(agent: Agent) -> bool:
-    """Whether it has work behind it, and a user who can type a command."""
+def _can_type_command(agent: Agent) -> bool:
+    """Whether the agent has history to drop, and a user who can type `/compact --drop`."""
     return agent.parent is None and agent.session.history.answers > 0
 
 
 def _hint(error: DshError, agent: Agent) -> str | None:
-    if not _may_go_on(agent):
+    if not _can_type_command(agent):
         return error.hint
-    return f"{error.hint}; or {_WAY_ON}" if error.hint else _WAY_ON
+    return f"{error.hint}; or {_DROP_HINT}" if error.hint else _DROP_HINT
 
 
 def apply(ctx: Context, config: Config) -> None:

@@ -1,4 +1,4 @@
-"""Cut text and messages down to their start and end. Sizes are weights, as the meter has them."""
+"""Cut the middle out of texts and messages. Sizes are in the meter's unit, about a byte."""
 
 import tempfile
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from dsh import (
 from dsh.builtin.compaction.meter import IMAGE_WEIGHT, weigh
 
 SMALLEST = 300
-"""Below this, little but the note is left."""
+"""The smallest useful size. Below it, little is left but the note about the cut."""
 
 _AGAIN = "if you need it, ask for a smaller part"
 _AT_SOURCE = "if you need it, read it from its source, in parts"
@@ -37,8 +37,10 @@ def cut_text(text: str, size: int, advice: str = _AGAIN) -> str:
 
 
 def cut_message(message: Message, size: int, advice: str = _AT_SOURCE) -> Message:
-    """A result, or a user's message with this `advice`. An answer stays whole: a provider may
-    have signed it."""
+    """Cut a tool result, or a user's message with `advice` in its note.
+
+    The model's own messages stay whole, since a provider may have signed them.
+    """
     if message.role == "assistant" or weigh([message]) <= size:
         return message
     if isinstance(result := message.content[0], ToolResultBlock):
@@ -60,7 +62,7 @@ def _cut_blocks(
 
 
 def set_aside(ctx: Context, session: Session, text: str) -> str:
-    """Put a text that is to be cut where the tools can read it. Returns the advice for its note."""
+    """Save a text, before it is cut, where the tools can read it. Return advice for the note."""
     try:
         descriptor, path = tempfile.mkstemp(".txt", "whole-", ctx.permissions.temp(session))
         with open(descriptor, "w", encoding="utf-8") as file:
@@ -71,7 +73,7 @@ def set_aside(ctx: Context, session: Session, text: str) -> str:
 
 
 def fair_share(sizes: Sequence[int], total: int) -> int:
-    """The largest size that all may be cut to, for their sum to be at most `total`."""
+    """Return the largest cap on `sizes` that keeps their sum within `total`."""
     for index, size in enumerate(sorted(sizes)):
         if size * (len(sizes) - index) > total:
             return total // (len(sizes) - index)

@@ -17,7 +17,7 @@ class Header:
         self._warnings = Warnings()
 
     def fewer_tools(self, tools: Tools, size: int) -> Tools:
-        """Without the largest tools of the plugins whose tools take most."""
+        """Drop the largest plugin's largest tool, again and again, until the rest fit `size`."""
         owners = tools.owners()
         sizes = {each["name"]: weigh_tools([each]) for each in tools.schemas()}
         by_owner: Counter[str] = Counter()
@@ -36,10 +36,10 @@ class Header:
         return tools.only(sizes)
 
     def shorter_prompt(self, agent: Agent, meter: Meter, text: str, size: int) -> str:
-        """The largest sections are cut alike. One that has a method `shortened` cuts itself."""
+        """Cut the largest sections equally. A section with a `shortened` method cuts itself."""
 
         def cut(text: str, size: int) -> str:
-            # One file for one text: a new path in each turn's prompt would spoil the cache.
+            # Reuse the file for the same text: a new path in each prompt would spoil the cache.
             if text not in meter.set_aside:
                 meter.set_aside[text] = set_aside(self._ctx, agent.session, text)
             return cut_text(redact(text), size, meter.set_aside[text])
@@ -51,7 +51,7 @@ class Header:
         }
         parts = {name: part for name, part in rendered.items() if part and part in text}
         sizes = [len(part.encode()) for part in parts.values()]
-        # What `agent/prompt` listeners have added is in no section, and may take half.
+        # Text that `agent/prompt` listeners added is in no section, and may take half of the size.
         added = min(len(text.encode()) - sum(sizes), size // 2)
         share = fair_share(sizes, size - added)
         for name, part in parts.items():

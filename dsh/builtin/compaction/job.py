@@ -1,4 +1,4 @@
-"""One compaction. The history changes in one last event, so whatever stops it loses nothing."""
+"""One compaction. The history changes in a single final event, so an interruption loses nothing."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Literal
@@ -55,10 +55,10 @@ class Job:
         self._pinned = pinned_in(self._old, meter.task)
         self._summariser = Summariser(ctx, agent, focus)
         self.dropped = 0
-        """How many messages have gone with no summary."""
+        """How many messages were dropped with no summary."""
 
     async def run(self) -> bool:
-        """Whether the history is now shorter. After a DshError it is as it was."""
+        """Compact, and return whether the history is shorter. After a DshError it is unchanged."""
         if not self._is_needed():
             return False
         session, meter = self._session, self._meter
@@ -98,7 +98,7 @@ class Job:
         try:
             return await self._summarise()
         except NoSummary as error:
-            if self._reason != "overflow":  # until then the turn can go on, and try again
+            if self._reason != "overflow":  # before an overflow, the turn can go on and retry
                 raise
             if shortened := await self._carry_out(summarise=False):
                 warn(
@@ -120,7 +120,7 @@ class Job:
                 await self._refit(agent)
                 if self._room().free < LEAST_ROOM:
                     break
-        unlearn()  # their size was not the cause
+        unlearn()  # the requests' size was not the cause
         await agent.renew_prompt()
         raise NoSummary(f"no request for a summary fitted: {failure.message}", failure.hint)
 
@@ -154,7 +154,7 @@ class Job:
         return Message("user", (TextBlock(f"{_PREFACE}\n\n{summary}{todos}"),), ORIGIN)
 
     def _drop(self, planned: Plan) -> Message:
-        """The note that takes the span's place. It carries over the last summary that there was."""
+        """Return the note that replaces the dropped messages. It keeps the last summary."""
         self.dropped = planned.span - len(planned.before)
         todos, size = self._todos(planned)
         last = next((x.text for x in self._old[: planned.span] if x.origin == ORIGIN), "")
@@ -163,7 +163,7 @@ class Job:
         return Message("user", (TextBlock(text),), ORIGIN)
 
     def _todos(self, planned: Plan) -> tuple[str, int]:
-        """The todo list, and the size that it leaves for a summary."""
+        """Return the todo list, and the size that it leaves for a summary."""
         todos = cut_text(_todos(self._session), planned.summary_size // 3, "go without it")
         return todos, planned.summary_size - len(todos.encode())
 
@@ -184,7 +184,7 @@ class Job:
         old = self._old
         if self._session.messages[: len(old)] != old:
             raise DshError("another plugin changed the history meanwhile", "try again")
-        # Only what differs, or the log would get the whole window at each compaction.
+        # Replace only the part that differs, or each compaction would log the whole window.
         start = _shared(old, new)
         end = _shared(old[start:][::-1], new[start:][::-1])
         self._session.replace(start, len(old) - end, new[start : len(new) - end])
@@ -196,7 +196,7 @@ def _shared(one: Sequence[Message], other: Sequence[Message]) -> int:
 
 
 def _todos(session: Session) -> str:
-    """Word for word, since the model must send the whole list to change an item."""
+    """Return the todo list verbatim, since the model must send all of it to change an item."""
     todos = todos_in(session.latest("todo/write")) or []
     if all(each["status"] == "completed" for each in todos):
         return ""

@@ -1,6 +1,6 @@
-"""How large a session's next request is, with no tokenizer.
+"""Estimate the size of a session's next request, with no tokenizer.
 
-Text is weighed in bytes. What a byte costs in tokens is learnt from the usage that each answer has.
+A text's weight is its size in bytes. Tokens per byte are learnt from each answer's usage.
 """
 
 import json
@@ -13,10 +13,11 @@ FULL = 0.8
 """The share of a window at which it is compacted."""
 IMAGE_WEIGHT = 5000
 FRAME_WEIGHT = 20
-"""What a chat template puts around a message or a call."""
+"""The weight that a chat template adds around a message or a call."""
 
 _USUAL_RATE = 1 / 3.5
-# No tokenizer is outside these. A usage that is, counts something else, such as the uncached part.
+# Every tokenizer's rate lies between these. A usage outside them counts something else, such as
+# only the uncached tokens.
 _LOWEST_RATE, _HIGHEST_RATE = 0.125, 1.0
 _USUAL_HEADER = 10_000  # the prompt and the tools are not logged until the first request
 
@@ -42,25 +43,28 @@ def _weigh_block(block: Block) -> int:
 
 
 class Meter:
-    """Of one session. It looks at each message once, so a step's cost does not grow."""
+    """One session's estimate. Each message is weighed once, so a step's cost does not grow."""
 
     def __init__(self) -> None:
         self.rate = _USUAL_RATE
-        """Tokens for each byte."""
+        """Tokens per byte."""
         self.header = _USUAL_HEADER
         """The weight of the system prompt and the tools."""
         self.header_rate = _USUAL_RATE
-        """The rate by which they are cut. It changes only when the window is full, since each
-        change to them spoils the provider's cache."""
+        """The rate used to cut the prompt and the tools.
+
+        It changes only when the window is full, since each change to them spoils the provider's
+        cache.
+        """
         self.tools: tuple[Tools, Tools] | None = None
-        """Where some do not fit: all of the agent's tools, and those that it has instead."""
+        """If some tools do not fit: all of the agent's tools, and the subset that it gets."""
         self.set_aside: dict[str, str] = {}
-        """For each cut part of the prompt, where all of it is."""
+        """For each part of the prompt that was cut, a note on where to read it in full."""
         self.is_compacting = False
         self.answered = 0
         """The tokens of the largest request that this model has answered."""
         self.task: Message | None = None
-        """What the user began the latest turn with."""
+        """The user's message that began the latest turn."""
         self.wait_until = 0
         """After a compaction that gained nothing: the tokens at which another is worth trying."""
         self._history = self._counted = 0
@@ -90,7 +94,7 @@ class Meter:
             asked = self.weight if message.role == "assistant" else asked
             self._history += weigh([message])
             self._counted += 1
-        if asked and not replaced:  # or the usage may be that of a history which is gone
+        if asked and not replaced:  # after a replacement, the usage may be the old history's
             usage = (session.latest("assistant/message") or {}).get("usage", {})
             if _LOWEST_RATE <= (rate := usage.get("input_tokens", 0) / asked) <= _HIGHEST_RATE:
                 self.rate = rate
@@ -99,6 +103,9 @@ class Meter:
             self._model, self.answered, self.header_rate = agent.model[:2], 0, _USUAL_RATE
 
     def did_not_fit(self, weight: int, window: int) -> None:
-        """If by our count it should have, the text is denser than we thought, or the server keeps
-        part of the window for the answer. Either way, count each byte as more."""
+        """Raise the rate after an overflow that the estimate missed.
+
+        Either the text is denser than estimated, or the server reserves part of the window for the
+        answer.
+        """
         self.rate = min(max(self.rate, window / weight), _HIGHEST_RATE)

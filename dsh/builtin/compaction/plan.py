@@ -1,4 +1,4 @@
-"""What a compaction keeps, cuts and summarises. Sizes are weights, as the meter has them."""
+"""Decide what a compaction keeps, cuts and summarises. Sizes are weights, as in `meter`."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -10,11 +10,11 @@ from dsh.builtin.compaction.meter import FULL, weigh
 
 ORIGIN = "compaction"
 LEAST_ROOM = 3000
-"""For a call, its result and a summary."""
+"""The least room to work in: enough for a call, its result and a summary."""
 
 _OLD_RESULT, _LONGEST_SUMMARY = 8192, 24_000
 _EARLIER_TASKS = 3
-_MOST_UNSEEN = 8  # each turn that fails leaves one more, and enough of them would fill any window
+_MOST_UNSEEN = 8  # each failed turn adds a message, and enough would fill any window
 
 
 class Space(NamedTuple):
@@ -26,14 +26,17 @@ class Space(NamedTuple):
         return self.window - self.header
 
     def room(self, pinned: int) -> int:
-        """What the history may take beside its pinned messages. Where those and the header take
-        most of the window, it is half of what is left: a fixed headroom would leave nothing."""
+        """Return the weight that the history may take beside its pinned messages.
+
+        If those and the header fill most of the window, it is half of the rest: a fixed headroom
+        would leave nothing.
+        """
         taken = self.header + pinned
         return max(int(FULL * self.window) - taken, (self.window - taken) // 2)
 
 
 class Plan(NamedTuple):
-    """The new history is `before`, a summary of the old one's first `span` messages, `after`."""
+    """The new history: `before`, then a summary of the first `span` old messages, then `after`."""
 
     after: Sequence[Message]
     span: int = 0
@@ -46,8 +49,8 @@ def is_typed(message: Message) -> bool:
 
 
 def pinned_in(messages: Sequence[Message], task: Message | None) -> set[int]:
-    """What stays verbatim at any price: the task, and the last few messages that the user has
-    typed and the model has not seen yet."""
+    """Return the indexes of the messages that always stay verbatim: the task, and the last few
+    messages that the user has typed and the model has not seen yet."""
     typed = [index for index, each in enumerate(messages) if is_typed(each)]
     tasks = [index for index in typed if messages[index] == task] or typed
     fresh = _fresh_start(messages)
@@ -55,7 +58,7 @@ def pinned_in(messages: Sequence[Message], task: Message | None) -> set[int]:
 
 
 def too_large(messages: Sequence[Message], pinned: set[int], space: Space) -> dict[int, int]:
-    """The pinned messages that leave no room to work in, each with the size to cut it to."""
+    """Map the index of each pinned message that leaves no room to work in to its new size."""
     sizes = {index: weigh([messages[index]]) for index in pinned}
     if sum(sizes.values()) <= space.free - max(LEAST_ROOM, space.window // 20):
         return {}
@@ -96,8 +99,10 @@ def plan(messages: Sequence[Message], pinned: set[int], space: Space, manual: bo
 
 
 def plan_to_drop_all(messages: Sequence[Message], space: Space) -> Plan:
-    """Only the text of user's messages that have been answered stays. The server has accepted
-    those, so whatever it refuses is in the rest."""
+    """Plan to keep only the text of the user's messages that were answered.
+
+    The server has accepted that text, so whatever it refuses is in the rest.
+    """
     ends = (n for n, x in enumerate(messages) if x.role == "assistant" or x.origin == ORIGIN)
     answered = messages[: max(ends, default=0)]
     texts = [Message("user", (TextBlock(x.text),)) for x in answered if is_typed(x) and x.text]
@@ -107,7 +112,7 @@ def plan_to_drop_all(messages: Sequence[Message], space: Space) -> Plan:
 
 
 def _fresh_start(messages: Sequence[Message]) -> int:
-    """Where what the model has yet to answer begins, with the calls that it holds results of."""
+    """Return the index where the unanswered messages begin, with the calls of their results."""
     for index in reversed(range(len(messages))):
         if messages[index].origin == ORIGIN:
             return index + 1
@@ -118,7 +123,7 @@ def _fresh_start(messages: Sequence[Message]) -> int:
 
 
 def _recent_start(messages: Sequence[Message], sizes: Sequence[int], budget: int) -> int:
-    """Where the end that stays as it is begins. It is never between a call and its result."""
+    """Return the index where the verbatim tail begins. It never parts a call from its result."""
     fresh, total = _fresh_start(messages), sum(sizes)
     for index, before in enumerate(accumulate(sizes[:fresh], initial=0)):
         if index < fresh and total - before <= budget and messages[index].role != "tool":
@@ -127,7 +132,7 @@ def _recent_start(messages: Sequence[Message], sizes: Sequence[int], budget: int
 
 
 def _fitted(messages: Sequence[Message], sizes: Sequence[int], total: int) -> list[Message] | None:
-    """With the largest results and notices cut alike, until all fit. None if they cannot."""
+    """Cut the largest results and notices equally until all fit. Return None if they cannot."""
     if sum(sizes) <= total:
         return list(messages)
     can_cut = [not (each.role == "assistant" or is_typed(each)) for each in messages]
@@ -141,9 +146,12 @@ def _fitted(messages: Sequence[Message], sizes: Sequence[int], total: int) -> li
 def _verbatim(
     span: Sequence[Message], sizes: Sequence[int], pinned: set[int], room: int
 ) -> list[int]:
-    """Which of the user's messages outlive a summary. After the pinned ones: those since the task,
-    the session's first, and the last few before the task, which a "go on" refers to. Others stay
-    only while they take little, or a day's small requests would crowd out the work."""
+    """Return the indexes of the user's messages to keep beside a summary.
+
+    In order of priority: the pinned messages, those since the task, the session's first, and the
+    last few before the task, which a "go on" refers to. Others stay only while they are small, or a
+    day's small requests would crowd out the work.
+    """
     typed = [index for index, each in enumerate(span) if is_typed(each)]
     task = min(pinned, default=len(span))
     since, earlier = [x for x in typed if x > task][::-1], [x for x in typed if x < task][::-1]

@@ -9,7 +9,7 @@ from dsh.builtin.compaction.meter import Meter
 MIN_WINDOW = 4096
 
 _SMALL_WINDOW = 8192
-# For an adapter that passes on its library's exception, with no code or size of ours.
+# Recognises an overflow from an adapter that passes on its library's error, with no code or size.
 _OVERFLOW = (
     r"(?i)maximum context length|(prompt|input) is too long"
     r"|context[_ ]?(length|size|window)[_ ]?exceeded|exceeds? .{0,30}context (length|size|window)"
@@ -25,26 +25,31 @@ _SIZE = (
 def is_overflow(failure: LlmFailure) -> bool:
     if failure.code == "CONTEXT_OVERFLOW" or failure.context_window:
         return True
-    return not failure.retryable and re.search(_OVERFLOW, _own_words(failure)) is not None
+    return (
+        not failure.retryable and re.search(_OVERFLOW, _message_without_quote(failure)) is not None
+    )
 
 
 def named_size(failure: LlmFailure) -> int | None:
-    match = re.search(_SIZE, _own_words(failure))
+    match = re.search(_SIZE, _message_without_quote(failure))
     return failure.context_window or (int(match[1].replace(",", "")) if match else None)
 
 
-def _own_words(failure: LlmFailure) -> str:
+def _message_without_quote(failure: LlmFailure) -> str:
     return re.split(_QUOTE, failure.message, maxsplit=1)[0]
 
 
 def guessed_size(refused: int, answered: int) -> int:
-    """From the tokens of a request that did not fit, and of the largest that did. A guess that is
-    too high costs one more refusal, and one that is too low stays, so small ones go in steps."""
+    """Guess a window from the tokens of a refused request, and of the largest answered request.
+
+    A guess that is too high costs one more refusal, but a low guess is never corrected, so small
+    windows shrink in small steps.
+    """
     return max(answered, refused // 2, min(refused * 9 // 10, _SMALL_WINDOW), MIN_WINDOW)
 
 
 class Windows:
-    """What is learnt lasts as long as the process: a local server may come back with more."""
+    """The window sizes. Learnt sizes are not saved: a local server may restart with more."""
 
     def __init__(self, ctx: Context, configured: Mapping[str, int]) -> None:
         self._ctx, self._configured = ctx, configured
@@ -55,16 +60,16 @@ class Windows:
         return min(filter(None, (given, self._learnt.get(_name(model)))), default=None)
 
     def learn(self, model: ModelChoice, failure: LlmFailure, meter: Meter, weight: int) -> None:
-        """A request of this weight has overflowed."""
+        """Learn from the overflow of a request of this weight."""
         refused = round(weight * meter.rate)
         size = named_size(failure) or guessed_size(refused, meter.answered)
-        if size > weight:  # no token is under a byte, so the server has some other, lower limit
+        if size > weight:  # a token is at least a byte, so the server has another, lower limit
             size = guessed_size(refused, 0)
         self._learnt[_name(model)] = size
         meter.did_not_fit(weight, self.of(model) or size)
 
     def mark(self, model: ModelChoice, meter: Meter) -> Callable[[], None]:
-        """Returns a way to unlearn what overflows teach from now on."""
+        """Return a function that forgets whatever overflows teach from now on."""
         size, rates = self._learnt.get(_name(model)), (meter.rate, meter.header_rate)
 
         def unlearn() -> None:

@@ -1,1 +1,1 @@
-"""The file tools. Each is a plugin of its own, and acts on the path that `permissions` judged."""
+"""The file tools. Each is its own plugin, and acts on the path that `permissions` checked."""

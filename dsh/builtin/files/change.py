@@ -1,4 +1,4 @@
-"""What `write` and `edit` share: check that the file is as it was read, replace it, say how."""
+"""Replace a file for `write` or `edit`: check that it is as it was read, and make a diff."""
 
 import io
 import os
@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from dsh import Context, TextBlock, ToolCall, ToolError, cut_end
-from dsh.builtin.files.read_log import MAX_CHANGED_BYTES, now, seen, version
+from dsh.builtin.files.read_log import MAX_CHANGED_BYTES, now, read_log, version
 from dsh.builtin.shared import disk
 
 BOM = "\ufeff"
 SCHEMA = {"type": "object", "required": ["path", "diff"]}
-# Two changes that passed the check together would lose one. Subagents run side by side, also on
-# a file system with no locks.
+# If two changes passed the check together, one would be lost. Subagents run in parallel, and some
+# file systems have no locks.
 _ONE_AT_A_TIME = threading.Lock()
 
 
@@ -29,11 +29,11 @@ MAX_CHARS, MAX_COMPARED_LINES, CONTEXT = 20_000, 2000, 3
 
 def change(ctx: Context, call: ToolCall, revise: Revise) -> dict[str, Any]:
     """Replace the call's file with `revise(its text, or None)`, which sees no byte-order mark."""
-    path, shown = ctx.get("permissions").target(call), seen(ctx, call)
+    path, shown = ctx.get("permissions").target(call), read_log(ctx, call)
     note = None
     try:
         with _ONE_AT_A_TIME, disk.locked(path) as file:
-            before, after = _both(ctx, call, revise, file)
+            before, after = _before_and_after(ctx, call, revise, file)
             data = after.encode(errors="surrogateescape")
             check_size(len(data))
             if file is None:
@@ -53,26 +53,26 @@ def change(ctx: Context, call: ToolCall, revise: Revise) -> dict[str, Any]:
 
 
 def report(summary: str, value: Mapping[str, Any]) -> list[TextBlock]:
-    """What a model is told of a change."""
+    """Return the text that tells the model of a change."""
     return [TextBlock(f"{summary}\n{value['note']}" if "note" in value else summary)]
 
 
 def preview(ctx: Context, call: ToolCall, revise: Revise) -> str:
-    """The diff that `change` would make. None that is cut, since the user must see it all."""
+    """Return the diff that `change` would make, or "" if it is cut: the user must see it all."""
     path = ctx.get("permissions").target(call)
     with disk.open_regular(path) if path.exists() else nullcontext() as file:
-        diff = unified_diff(_name(path, call), *_both(ctx, call, revise, file))
+        diff = unified_diff(_name(path, call), *_before_and_after(ctx, call, revise, file))
     return "" if diff.endswith("\n[diff cut]\n") else diff
 
 
 def _replace(ctx: Context, call: ToolCall, data: bytes, old: os.stat_result) -> str | None:
-    """Hard links stay joined if the model may write them all. Returns what to say of them."""
+    """Replace a file, keeping its hard links if the model may write them all. Return a note."""
     permissions = ctx.get("permissions")
     path, policy = permissions.target(call), permissions.policy(call.session)
     names = disk.names_below(call.workspace.resolve(), old) if old.st_nlink > 1 else [path]
     others = [each for each in names if each != path]
-    # Not just those that are here: a package store links unrelated files that have equal content.
-    if len(others) + 1 < old.st_nlink or any(map(policy.against_writing, others)):
+    # All names or none: a package store links unrelated files that have equal content.
+    if len(others) + 1 < old.st_nlink or any(map(policy.why_unwritable, others)):
         disk.replace([path], data, old)
         return (
             "It was a hard link to a file that is read-only or outside the workspace. It is now "
@@ -83,11 +83,11 @@ def _replace(ctx: Context, call: ToolCall, data: bytes, old: os.stat_result) -> 
     return f"Its hard links changed with it: {listed}" if others else None
 
 
-def _both(
+def _before_and_after(
     ctx: Context, call: ToolCall, revise: Revise, file: BinaryIO | None
 ) -> tuple[str | None, str]:
     path = ctx.get("permissions").target(call)
-    before = _as_seen(path, file, seen(ctx, call).versions) if file else None
+    before = _read_unchanged(path, file, read_log(ctx, call).versions) if file else None
     bom = BOM if before and before.startswith(BOM) else ""
     return before, bom + revise(before and before.removeprefix(bom)).removeprefix(bom)
 
@@ -96,7 +96,7 @@ def _name(path: Path, call: ToolCall) -> str:
     return str(path.relative_to(call.workspace) if path.is_relative_to(call.workspace) else path)
 
 
-def _as_seen(path: Path, file: BinaryIO, versions: dict[Path, str | None]) -> str:
+def _read_unchanged(path: Path, file: BinaryIO, versions: dict[Path, str | None]) -> str:
     data = file.read(MAX_CHANGED_BYTES + 1)
     check_size(len(data))
     if path not in versions and b"\0" in data:
@@ -136,6 +136,7 @@ def with_line_ends(new: str, old: str, usual: str) -> str:
 
 
 def unified_diff(name: str, before: str | None, after: str) -> str:
+    """Return a diff for people to read, bounded in size and in time."""
     import difflib
 
     old, new = (io.StringIO(text, newline=None).readlines() for text in (before or "", after))
@@ -164,6 +165,6 @@ def unified_diff(name: str, before: str | None, after: str) -> str:
 
 
 def _shared(old: list[str], new: list[str]) -> int:
-    """How many lines are the same at the start."""
+    """Return how many lines are the same at the start."""
     differing = (n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
     return next(differing, min(len(old), len(new)))

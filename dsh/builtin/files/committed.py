@@ -1,7 +1,8 @@
 """Tell redaction which values the workspace's path and its committed files show anyway.
 
 A model must not unmask a secret by committing it. So only the commit that the run started from
-counts, less each file that was committed while dsh had the repository open, in any run.
+counts, without any file that was committed while a dsh, in this run or another, had the repository
+open.
 """
 
 import os
@@ -21,7 +22,7 @@ _MAX_VALUES, _MAX_SECONDS = 500, 10
 _SEARCH = ("grep", "-IFoz", "--no-color", "--no-line-number", "--no-column", "-f", "-")
 
 
-class Committed:
+class CommittedFiles:
     def __init__(self, workspace: Path, home: Path) -> None:
         self._workspace = workspace
         self._record = home / "commits" / "v1"
@@ -29,7 +30,7 @@ class Committed:
         self._is_too_slow = False
         self._last = ""
 
-    def showing(self, values: Collection[str]) -> Iterator[tuple[str, str | None]]:
+    def public_values(self, values: Collection[str]) -> Iterator[tuple[str, str | None]]:
         yield from ((each, None) for each in values if each in str(self._workspace))
         wanted = sorted(each for each in values if each.isprintable())[:_MAX_VALUES]
         if not self._files or not wanted:
@@ -39,7 +40,7 @@ class Committed:
         found = self._git(*_SEARCH, self.first, "--", given="\n".join(wanted))
         for line in set(found.split("\n")):
             file, _, match = line.removeprefix(f"{self.first}:").partition("\0")
-            if file in self._files:  # of two values that start alike, git prints the longer
+            if file in self._files:  # git prints only the longer of two values with one prefix
                 yield from ((each, file) for each in wanted if each in match)
 
     @cached_property
@@ -49,7 +50,7 @@ class Committed:
         return self._last
 
     def note_commits(self) -> None:
-        """Record the files that have been committed since the last look."""
+        """Record the files that have been committed since the last call."""
         tree = tree_above(self._workspace)
         now = tree and stamp(git_directory(tree))  # git takes a lock there to move HEAD
         if not tree or (now is not None and now == self._stamp):
@@ -73,7 +74,7 @@ class Committed:
         return set()
 
     def _entries(self, commit: str) -> dict[str, str]:
-        """Each file's path, by a digest of that path and its content's id."""
+        """Map a digest of each file's path and blob id to the path."""
         import hashlib
 
         listed = self._git("ls-tree", "-rz", commit).split("\0")[:-1] if commit else []
@@ -111,6 +112,6 @@ def apply(ctx: Context) -> None:
         finally:
             committed.note_commits()
 
-    committed = Committed(ctx.workspace.resolve(), ctx.home)
+    committed = CommittedFiles(ctx.workspace.resolve(), ctx.home)
     ctx.on("tools/execute", around_call)
-    ctx.effect(lambda: add_witness(committed.showing))
+    ctx.effect(lambda: add_witness(committed.public_values))

@@ -26,7 +26,7 @@ MAX_REPLACEMENTS = 100_000
 
 def apply(ctx: Context) -> None:
     def revision(args: Mapping[str, Any], call: ToolCall, starts: list[int]) -> Revise:
-        """It adds to `starts` where it replaces."""
+        """Return the function that edits the text. It appends each match's offset to `starts`."""
         old, new = _as_read(args["old_string"]), args["new_string"].replace("\r\n", "\n")
         if old == new:
             raise ToolError("old_string and new_string are the same", "INVALID_ARGS")
@@ -71,7 +71,7 @@ def apply(ctx: Context) -> None:
 
 
 def _as_read(text: str) -> str:
-    """With line ends as `read` shows them."""
+    """Return the text with line ends as `read` shows them."""
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -96,7 +96,7 @@ def _find(text: str, old: str, every: bool) -> list[int]:
 
 
 def _check_marks_whole(text: str, marks: set[str], starts: list[int], length: int) -> None:
-    """Half a mark would stay in the file as text, and its secret would be lost."""
+    """Refuse a match that splits a redaction mark: half would stay as text, and lose its secret."""
     edges = sorted(edge for start in starts for edge in (start, start + length))
     for mark in re.finditer(r"\[redacted: [\w.-]+\]", text):
         if mark[0] in marks and bisect_left(edges, mark.start() + 1) < bisect_left(

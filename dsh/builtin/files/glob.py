@@ -13,8 +13,8 @@ MAX_PATHS = 500
 
 def apply(ctx: Context, config: Config) -> None:
     async def execute(args: Mapping[str, Any], call: ToolCall) -> dict[str, Any]:
-        finds, flags = await search(ctx, config, call, args["pattern"], None, MAX_PATHS)
-        return {"paths": [each["path"] for each in finds], **flags}
+        hits, flags = await search(ctx, config, call, args["pattern"], None, MAX_PATHS)
+        return {"paths": [each["path"] for each in hits], **flags}
 
     ctx.tools.register(
         define_tool(

@@ -33,8 +33,8 @@ def apply(ctx: Context, config: Config) -> None:
     async def execute(args: Mapping[str, Any], call: ToolCall) -> dict[str, Any]:
         names = args.get("include") or "*"
         regex, around = args["pattern"], int(args.get("context", 0))
-        finds, flags = await search(ctx, config, call, names, regex, MAX_MATCHES, around)
-        return {"matches": await asyncio.to_thread(_as_shown, call, finds), **flags}
+        hits, flags = await search(ctx, config, call, names, regex, MAX_MATCHES, around)
+        return {"matches": await asyncio.to_thread(_as_shown, call, hits), **flags}
 
     ctx.tools.register(
         define_tool(
@@ -60,22 +60,22 @@ def apply(ctx: Context, config: Config) -> None:
     )
 
 
-def _as_shown(call: ToolCall, finds: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Secrets are hidden before a line is cut, and by their file, which one line may not tell."""
-    masked = {path: _masked_lines(call, path) for path in dict.fromkeys(x["path"] for x in finds)}
-    for find in finds:
-        text, at, lines = find["text"], find.pop("at"), masked[find["path"]]
+def _as_shown(call: ToolCall, hits: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Redact each hit, then cut it. Some secrets are known only by their file, not by the line."""
+    masked = {path: _masked_lines(call, path) for path in dict.fromkeys(x["path"] for x in hits)}
+    for hit in hits:
+        text, at, lines = hit["text"], hit.pop("at"), masked[hit["path"]]
         if len(text) > SHOWN_CHARS:
             text, before = redact([text, cut_end(text[:at])])
-            at = at if text == find["text"] else len(before)
-        elif find["line"] <= len(lines):
-            text = lines[find["line"] - 1]
-        find["text"] = _cut(text, at)
-    return finds
+            at = at if text == hit["text"] else len(before)
+        elif hit["line"] <= len(lines):
+            text = lines[hit["line"] - 1]
+        hit["text"] = _cut(text, at)
+    return hits
 
 
 def _masked_lines(call: ToolCall, name: str) -> list[str]:
-    """Those of a file of secrets, and none of any other."""
+    """Return the masked lines of a file of secrets, or [] for any other file."""
     path = call.workspace / name
     if is_secret_file(name) or is_private_key(path):
         with suppress(OSError), open_regular(path) as file:
@@ -94,7 +94,7 @@ def _cut(text: str, at: int) -> str:
 
 
 def _render(args: Any, value: Mapping[str, Any]) -> list[TextBlock]:
-    """As grep prints it: a line of context has `-` for `:`, and `--` stands for a gap."""
+    """Format hits as grep does: a line of context has `-` for `:`, and `--` stands for a gap."""
     lines, following = [], None
     for each in value["matches"]:
         path, number, mark = each["path"], each["line"], "-" if each.get("context") else ":"

@@ -7,12 +7,12 @@ from typing import BinaryIO
 
 MAX_OUTPUT_CHARS, MAX_LINE_CHARS = 50_000, 2000
 SHOWN_CHARS = 300
-"""Of a line that grep found."""
+"""How much of a matching line grep shows."""
 CUT = f"[line cut at {MAX_LINE_CHARS} characters]"
 
 
 def numbered_lines(file: BinaryIO, width: int) -> Iterator[tuple[int, str, bool]]:
-    """Number, text, and whether the line goes on: a long one comes in pieces of `width`."""
+    """Yield (number, text, whether the line goes on). A long line comes in pieces of `width`."""
     if b"\0" in file.read(8192):
         raise OSError(errno.EILSEQ, "it is binary or UTF-16, and this tool takes UTF-8 text")
     file.seek(0)

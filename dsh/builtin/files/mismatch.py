@@ -1,4 +1,4 @@
-"""Why `old_string` was not found: the nearest text, and the characters that no reader can see."""
+"""Explain why `old_string` was not found: the nearest text, and any invisible differences."""
 
 import re
 import unicodedata
@@ -38,13 +38,13 @@ def why_absent(text: str, old: str) -> str:
 
 
 def _plain(text: str) -> str:
-    """As it looks, with the same lines."""
+    """Normalise look-alike and invisible characters and spaces, keeping the line breaks."""
     text = re.sub(_UNSEEN, "", unicodedata.normalize("NFKD", text.translate(_LOOK_ALIKES)))
     return re.sub(r" ?\n ?", "\n", re.sub(r"[^\S\n]+", " ", text))
 
 
 def _nearest_start(text: str, old: str) -> int | None:
-    """The index of the line at which `old` most likely begins."""
+    """Return the index of the line at which `old` most likely begins."""
     text, old = _plain(text), _plain(old).strip(" ")
     if old.strip() and (at := text.find(old)) >= 0:
         return text.count("\n", 0, at)
@@ -60,7 +60,7 @@ def _nearest_start(text: str, old: str) -> int | None:
 
 
 def _agrees(line: str, wanted: str, index: int, count: int) -> bool:
-    """`old_string` may begin and end inside a line."""
+    """Whether a line matches its part of `old_string`, which may begin and end inside a line."""
     if count == 1:
         return wanted in line
     if index == 0:
@@ -69,7 +69,7 @@ def _agrees(line: str, wanted: str, index: int, count: int) -> bool:
 
 
 def _around(line: str, wanted: str, width: int) -> str:
-    """Of a long line, the part that `wanted` is about."""
+    """Cut a long line down to the part that resembles `wanted`."""
     if len(line) <= width:
         return line
     word = max(re.findall(r"\w+", wanted[:width], re.ASCII), key=len, default="")
@@ -79,14 +79,14 @@ def _around(line: str, wanted: str, width: int) -> str:
 
 
 def _differences(line: str, wanted: str) -> Iterator[str]:
-    """Only those that are hard to see; the rest show in the text."""
+    """Describe the differences that are hard to see. The others show in the quoted text."""
     for tag, a, b, c, d in SequenceMatcher(None, line, wanted, autojunk=False).get_opcodes():
         has, wants = line[a:b], wanted[c:d]
         if tag == "equal":
             continue
         if tag == "delete" and c in (0, len(wanted)) and has.strip():
-            continue  # what lies beside `old_string` in its line
-        if c == 0 and wants:  # the same, where its own first or last character differs
+            continue  # text before or after `old_string` on its line
+        if c == 0 and wants:  # likewise, when the first or last character differs too
             has = has if has.isspace() else has[-len(wants) :]
         elif d == len(wanted) and wants:
             has = has if has.isspace() else has[: len(wants)]

@@ -1,4 +1,4 @@
-"""`tool-read`: a window of a text file's lines."""
+"""`tool-read`: read a range of a text file's lines, or an image."""
 
 import base64
 import errno
@@ -24,21 +24,20 @@ from dsh import (
 )
 from dsh.builtin.files import committed
 from dsh.builtin.files.lines import CUT, MAX_LINE_CHARS, MAX_OUTPUT_CHARS, numbered_lines
-from dsh.builtin.files.read_log import MAX_CHANGED_BYTES, now, seen, version
+from dsh.builtin.files.read_log import MAX_CHANGED_BYTES, now, read_log, version
 from dsh.builtin.shared.disk import open_regular
 
 inject = ["permissions", "tools"]
 
 DEFAULT_LINES = 2000
-# Of a larger file, unless it is one of secrets, only the lines that are shown are redacted.
+# Above this size, only the lines shown are redacted, unless it is a file of secrets.
 _MASKED_BYTES = 2**20
-
 
 MAX_BYTES = 5 << 20
 _SIGNATURES = {
     "image/png": rb"\x89PNG\r\n\x1a\n",
     "image/jpeg": rb"\xff\xd8\xff",
-    "image/gif": rb"GIF8[79]a(?s:.{0,6}?)[\x00-\x08\x80-\xff]",  # not a text that starts so
+    "image/gif": rb"GIF8[79]a(?s:.{0,6}?)[\x00-\x08\x80-\xff]",  # not text that starts alike
     "image/webp": rb"RIFF(?s:....)WEBP",
 }
 
@@ -58,7 +57,7 @@ def apply(ctx: Context) -> None:
         except OSError as error:
             raise ToolError(f"cannot read {path}: {error.strerror}") from None
         value = {"path": str(path), "version": current, **window}
-        seen(ctx, call).note("read", value, now(call.session))
+        read_log(ctx, call).note("read", value, now(call.session))
         return value
 
     ctx.tools.register(
@@ -86,7 +85,7 @@ def apply(ctx: Context) -> None:
 
 
 def _masked(call: ToolCall, path: Path, data: bytes) -> BinaryIO | None:
-    """The whole file is masked first: a window or a cut line may hold only a part of a secret."""
+    """Mask the whole file first, since a range or a cut line may hold only part of a secret."""
     is_left = len(data) > _MASKED_BYTES and not is_secret_file(
         os.path.relpath(path, call.workspace)
     )
@@ -105,7 +104,7 @@ def _window(file: BinaryIO, call: ToolCall) -> dict[str, Any]:
             raise ToolError("the read was stopped")
         if number < offset + len(lines):
             continue
-        if len(text) > MAX_LINE_CHARS:  # redacted first, since half a secret is not known
+        if len(text) > MAX_LINE_CHARS:  # redact first, since half a secret is not recognised
             text = redact(text)
             text, goes_on = text[:MAX_LINE_CHARS], goes_on or len(text) > MAX_LINE_CHARS
         size += len(text) + 8  # with its number
@@ -130,7 +129,8 @@ def _render(args: Any, value: Mapping[str, Any]) -> list[TextBlock | ImageBlock]
 
 
 def read_image(file: BinaryIO) -> dict[str, str] | None:
-    """Its media type and its base64; None, with the file at its start, if it is no image."""
+    """Return an image's media type and base64 data, judged by its first bytes. For any other file,
+    rewind it and return None."""
     start = file.read(16)
     file.seek(0)
     kind = next((kind for kind, mark in _SIGNATURES.items() if re.match(mark, start)), None)

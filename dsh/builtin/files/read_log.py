@@ -1,4 +1,4 @@
-"""Which content of each file a conversation has seen, so that no write destroys what it has not."""
+"""Track what the model has seen of each file, so that no write destroys unseen content."""
 
 import math
 import threading
@@ -14,7 +14,7 @@ MAX_CHANGED_BYTES = 10 * 2**20
 
 
 class Moment(NamedTuple):
-    """How many answers and replacements a session has had."""
+    """A point in a session: how many answers and history replacements it has had."""
 
     answers: int
     replacements: int
@@ -37,15 +37,15 @@ def now(session: Session | None) -> Moment:
     return Moment(session.history.answers, session.history.replacements)
 
 
-class Seen:
+class ReadLog:
     def __init__(self) -> None:
         self.versions: dict[Path, str | None] = {}
         self._spans: dict[Path, list[Span]] = {}
         self._lock = threading.Lock()  # reads run side by side
 
     def note(self, tool: str, value: Mapping[str, Any], moment: Moment) -> None:
-        """Take a result of `read`, `write` or `edit` into account."""
-        # The model needs no answer to know what it has written itself.
+        """Record a result of `read`, `write` or `edit`."""
+        # The model knows what it wrote at once, without first answering the result.
         path, spans = Path(value["path"]), [Span(1, math.inf, moment._replace(answers=-1))]
         with self._lock:
             if tool == "read":
@@ -58,7 +58,10 @@ class Seen:
             self.versions[path], self._spans[path] = value["version"], spans
 
     def first_unseen(self, path: Path, moment: Moment) -> int | None:
-        """A read counts once the model has answered it, and until the history is shortened."""
+        """Return the first line that the model has not seen, or None.
+
+        A read counts once the model has answered it, and until the history is shortened.
+        """
         line: float = 1
         for span in sorted(self._spans.get(path, [])):
             counts = span.moment.answers < moment.answers and span.lasts_until(moment)
@@ -67,42 +70,43 @@ class Seen:
         return None if math.isinf(line) else int(line)
 
 
-# Weak, so that it ends with its session. Here, because three separate plugins share it.
-_SEEN: WeakKeyDictionary[object, Seen] = WeakKeyDictionary()
+# Weak, so that a log ends with its session. Global, because three separate plugins share it.
+_READ_LOGS: WeakKeyDictionary[object, ReadLog] = WeakKeyDictionary()
 
 
 def version(data: bytes) -> str:
-    """By content: time stamps both miss quick changes and report ones that are none."""
+    """Return a hash of the content. Timestamps miss quick changes, and report false changes."""
     import hashlib
 
     return hashlib.sha256(data).hexdigest()[:16]
 
 
-def seen(ctx: Context, call: ToolCall) -> Seen:
-    """A resumed model remembers its reads, so the log is read, once."""
+def read_log(ctx: Context, call: ToolCall) -> ReadLog:
+    """Return a session's read log. It is rebuilt once from the events, for a resumed session."""
     owner = call.session or ctx.get("permissions")
-    if owner not in _SEEN:  # reads run side by side; the first record must stand
-        _SEEN.setdefault(owner, _from_log(call.session) if call.session else Seen())
-    return _SEEN[owner]
+    if owner not in _READ_LOGS:  # reads run side by side; the first record must stand
+        _READ_LOGS.setdefault(owner, _from_log(call.session) if call.session else ReadLog())
+    return _READ_LOGS[owner]
 
 
 def first_unseen(ctx: Context, call: ToolCall, path: Path) -> int | None:
-    """The first line of a file that the model does not have before it, if any."""
+    """Return the first line of a file that is not in the model's context, if any."""
     moment = now(call.session)
-    line = seen(ctx, call).first_unseen(path, moment)
+    line = read_log(ctx, call).first_unseen(path, moment)
     if line is None or call.session is None or not moment.replacements:
         return line
-    # A long read is often what sets off a compaction, and outlives it. So would the next read.
+    # A long read often triggers a compaction and survives it, so it must still count. Reading again
+    # would only trigger the next compaction.
     return _from_log(call.session).first_unseen(path, moment)
 
 
-def _from_log(session: Session) -> Seen:
-    """A result that the history still has word for word counts as one since it was shortened."""
+def _from_log(session: Session) -> ReadLog:
+    """Rebuild a read log. A result that is still in the history verbatim counts as current."""
     kept: dict[str, list[str]] = {}
     for block in (block for message in session.messages for block in message.content):
         if isinstance(block, ToolResultBlock):
             kept.setdefault(block.call_id, []).append("".join(x.text for x in block.content))
-    logged, answers = Seen(), 0
+    logged, answers = ReadLog(), 0
     for event in session.events():
         answers += event.type == "assistant/message"
         name, value = event.data.get("name"), event.data.get("value")

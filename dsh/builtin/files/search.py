@@ -1,4 +1,4 @@
-"""What `glob` and `grep` share: run the worker, and say if its answer is partial."""
+"""Run the search worker for `glob` and `grep`, and report whether its answer is partial."""
 
 import asyncio
 import json
@@ -39,7 +39,7 @@ async def search(
     limit: int,
     context: int = 0,
 ) -> tuple[list[dict[str, Any]], dict[str, bool]]:
-    """The finds, and whether there would have been more."""
+    """Return the hits, and the flags `truncated` and `timedOut`."""
     permissions = ctx.get("permissions")
     root = permissions.target(call)
     if names.startswith(f"{root}/"):
@@ -79,8 +79,8 @@ async def search(
     if worker.returncode and not timed_out:
         last_line = stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise ToolError(last_line or f"the search ended with status {worker.returncode}")
-    finds = [json.loads(line) for line in stdout.split(b"\n")[:-1]]
-    return list(filter(None, finds)), {"truncated": None in finds, "timedOut": timed_out}
+    hits = [json.loads(line) for line in stdout.split(b"\n")[:-1]]
+    return list(filter(None, hits)), {"truncated": None in hits, "timedOut": timed_out}
 
 
 def listing(lines: list[str], value: Mapping[str, Any]) -> list[TextBlock]:

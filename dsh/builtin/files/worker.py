@@ -1,4 +1,4 @@
-"""The process that searches. Nothing can stop a runaway regular expression inside dsh's own."""
+"""The process that searches. Inside dsh's process, a runaway regex could not be stopped."""
 
 import json
 import os
@@ -23,19 +23,19 @@ from dsh.builtin.shared.gitignore import (
 
 SEARCHED_CHARS = 1 << 24
 MAX_ALTERNATIVES = 256
-# So much goes with each side of a long line's match. It is redacted first, and then cut.
+# The characters sent on each side of a match in a long line. dsh redacts them, and then cuts.
 _MARGIN = 2048
 
 
 def main() -> None:
-    """Read a request from stdin; print a JSON line for each find, then null if there are more."""
+    """Read a request from stdin; print a JSON line for each hit, then null if there are more."""
     request = json.load(sys.stdin)
     # The kernel ends this process at the deadline, even if dsh is gone by then.
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.setitimer(signal.ITIMER_REAL, request["seconds"])
     size = count = 0
     try:
-        for found in _finds(request):
+        for found in _hits(request):
             count += "context" not in found
             size += len(found["path"]) + min(len(found.get("text", "")), SHOWN_CHARS + 11) + 8
             if count > request["limit"] or size > MAX_OUTPUT_CHARS:
@@ -48,17 +48,17 @@ def main() -> None:
         sys.exit(f"cannot search {request['root']}: {error.strerror}")
 
 
-def _finds(request: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def _hits(request: dict[str, Any]) -> Iterator[dict[str, Any]]:
     root, names = Path(request["root"]), compile_glob(request["names"])
     regex = request["regex"] and re.compile(request["regex"])
     inside = request["workspace"].rstrip("/") + "/"
     if regex and not root.is_dir():
         yield from _matches(str(root), regex, inside, request["context"])
         return
-    os.scandir(root).close()  # the walk passes over what it cannot list; of the root, say so
+    os.scandir(root).close()  # the walk skips unreadable directories, but the root must raise
     base = len(str(root).rstrip("/")) + 1
     for path in walk(root, Path(request["workspace"]), request["skipped"]):
-        # Models write a pattern from the workspace as often as from the directory they name.
+        # Models write patterns relative to the workspace as often as to the directory they name.
         if names.fullmatch(path, base) or (regex and names.fullmatch(path.removeprefix(inside))):
             if regex:
                 with suppress(OSError):  # binary, unreadable, or a link
@@ -70,7 +70,7 @@ def _finds(request: dict[str, Any]) -> Iterator[dict[str, Any]]:
 def _matches(
     path: str, regex: re.Pattern[str], inside: str, context: int
 ) -> Iterator[dict[str, Any]]:
-    def find(number: int, text: str, at: int = 0) -> dict[str, Any]:
+    def hit(number: int, text: str, at: int = 0) -> dict[str, Any]:
         start = max(at - _MARGIN, 0)
         around = {"text": text[start : at + _MARGIN], "at": at - start}
         return {"path": path.removeprefix(inside), "line": number, **around}
@@ -80,18 +80,22 @@ def _matches(
     with open_regular(Path(path)) as file:
         for number, text, _ in numbered_lines(file, SEARCHED_CHARS):
             if match := regex.search(text):
-                yield from (find(*each) | {"context": True} for each in before)
-                yield find(number, text, match.start())
+                yield from (hit(*each) | {"context": True} for each in before)
+                yield hit(number, text, match.start())
                 before.clear()
                 shown_until = number + context
             elif context and number <= shown_until:
-                yield find(number, text) | {"context": True}
+                yield hit(number, text) | {"context": True}
             elif context:
                 before.append((number, text[:_MARGIN]))
 
 
 def walk(root: Path, workspace: Path, skipped: Collection[str]) -> Iterator[str]:
-    """Absolute paths. `root` itself is searched even if it is ignored: the caller named it."""
+    """Yield the files below `root` that git would not ignore, in order, following no links.
+
+    The paths are absolute. `root` itself is searched even if it is ignored, since the caller named
+    it.
+    """
     unruled = root != workspace and ignores_its_content(root, rules_of(root))
     pending = [(str(root), True, inherited_rules(root, workspace))]
     while pending:
@@ -112,7 +116,7 @@ def walk(root: Path, workspace: Path, skipped: Collection[str]) -> Iterator[str]
 
 
 def compile_glob(pattern: str) -> re.Pattern[str]:
-    """As `translate`, with `{a,b}` for alternatives."""
+    """Compile a pattern in .gitignore's syntax, with `{a,b}` for alternatives."""
     # Models also copy a name such as app/[id], and list patterns with commas.
     listed = re.split(r", ?", pattern) if "{" not in pattern and "[" not in pattern else []
     done, pending = [], [*{pattern, re.sub(r"(?<!\\)\[", r"\\[", pattern), *listed}]

@@ -60,7 +60,7 @@ def apply(ctx: Context) -> None:
 
 
 def _revised(before: str, content: str, unseen: int | None) -> str:
-    """Whatever the model has not seen of a file would be missing from what it writes."""
+    """Return the new content, or refuse if it would lose text that the model has not seen."""
     if not is_utf8(before):
         raise ToolError("the file is not UTF-8, and rewriting it would garble it; use edit")
     if unseen is not None:

@@ -1,4 +1,4 @@
-"""The `jobs` service: the commands that run in the background, by the first agent's session."""
+"""The `jobs` service: background commands, grouped by the top-level agent's session."""
 
 import asyncio
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -15,7 +15,6 @@ MAX_RUNNING, MAX_KEPT = 16, 64
 # Long enough to catch a command that fails at once, and for most servers to open their port.
 FIRST_SECONDS = 1
 
-
 WITH_DSH = "stopped with dsh"
 _NOTICE = "[dsh has been restarted, which ended these jobs: "
 
@@ -27,11 +26,11 @@ class Job:
     process: "Background"
     session: Session | None
     turn: int
-    """Of the first agent's session, when the job started."""
+    """The top-level session's turn in which the job started."""
     explain: Callable[[int | None, str], str | None]
-    """The note, if any, for an exit code and some output."""
+    """Returns the note for the model, if any, given an exit code and some output."""
     stopped: str = ""
-    """Why, if it did not end by itself."""
+    """Why it was stopped, if it did not end by itself."""
     is_logged: bool = False
     is_reported: bool = False
 
@@ -49,7 +48,7 @@ class Job:
         return title(self.command)
 
     def take(self) -> dict[str, Any]:
-        """Its state, and what it has printed since this was last asked."""
+        """Return the job's state, and what it has printed since the last call."""
         self.is_reported = self.process.has_ended
         output = self.process.read()
         note = self.explain(self.process.exit_code, output)
@@ -69,7 +68,7 @@ class Jobs:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
         self._jobs: dict[Session | None, dict[str, Job]] = {}
-        self._looked_back: set[Session] = set()
+        self._checked_for_lost_jobs: set[Session] = set()
 
     def of(self, session: Session | None) -> dict[str, Job]:
         return self._jobs.setdefault(session and session.root, {})
@@ -117,18 +116,18 @@ class Jobs:
         return [job for job in self.of(session).values() if not job.process.has_ended]
 
     def stop_for_undo(self, session: Session, turn: int) -> list[Job]:
-        """End those that this turn or a later one started, or they would go on with its work."""
+        """Kill the jobs started in `turn` or later, which would otherwise keep writing."""
         jobs = [job for job in self.running(session) if job.turn >= turn]
         for job in jobs:
             self._kill(job, "stopped by an undo")
         return jobs
 
     async def report(self, agent: Agent, next: Next[None]) -> None:
-        """To the agent that started the job or, once that is done, the nearest one above it."""
+        """Report each ended job to its agent or, if that has finished, to the nearest ancestor."""
         session = agent.session
         is_resumed = session.inherited and session.latest("job/start") and not self.of(session)
-        if is_resumed and session not in self._looked_back:
-            self._looked_back.add(session)
+        if is_resumed and session not in self._checked_for_lost_jobs:
+            self._checked_for_lost_jobs.add(session)
             if notice := notice_of_lost_jobs(session.events()):
                 agent.send(notice)
         for job in self.of(session).values():
@@ -157,7 +156,8 @@ class Jobs:
 
 
 def notice_of_lost_jobs(events: Iterable[Event]) -> str | None:
-    """None if there are none, or the log has the notice already."""
+    """Return a notice of the jobs that ended with an earlier dsh, which a resumed model believes to
+    be running. Return None if there are none, or the log has the notice already."""
     lost: dict[str, str] = {}
     for event in events:
         match event.type, event.data:

@@ -1,4 +1,4 @@
-"""What a backend is asked to do, and what it hands back."""
+"""The `Grant` that says what a process may touch, and the `Backend` that enforces it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 from dsh import Launch
 
 if TYPE_CHECKING:
-    from dsh.builtin.sandbox.syscalls.broker import Service
+    from dsh.builtin.sandbox.syscalls.broker import Handler
 
 
 class Grant(NamedTuple):
@@ -16,37 +16,37 @@ class Grant(NamedTuple):
 
     temp: Path
     workspace: Path | None
-    """None where the workspace too is read-only."""
+    """None if the workspace is read-only too."""
     protected: Sequence[Path]
-    """Inside the workspace, and to stay as they are. One may be a symbolic link, or missing."""
+    """Read-only paths inside the workspace. A path may be a symbolic link, or missing."""
     hidden: Sequence[Path]
     """Files and directories that may not be read. They exist, and are resolved."""
     opened: Sequence[Path] = ()
-    """Inside those, and readable all the same. One may be a symbolic link on the way to another."""
+    """Readable paths inside hidden paths, with any symbolic links that lead to them."""
     own: Sequence[Path] = ()
     """Directories to write in, besides `temp`."""
     network: bool = False
     hides_names: bool = False
-    """What is hidden cannot be listed either."""
+    """Whether hidden directories cannot be listed either."""
     own_sockets: bool = False
-    """It may use the Unix sockets that commands made, where the backend can tell those apart."""
+    """Whether it may use Unix sockets that commands made, if the backend can tell them apart."""
     git: Sequence[Path] = ()
     """Git directories whose data it may write, and nothing else in them."""
     join_network: Callable[[], None] | None = None
-    """From `Backend.loopback`."""
+    """Joins the shared private network. It comes from `Backend.loopback`."""
     sealed: Sequence[Path] = ()
-    """Read-only directories in which it gets only the entries that are there now."""
-    observers: Sequence["Service"] = ()
-    """They hear of its system calls, and answer none. Only for a backend that `writes_git`."""
+    """Read-only directories in which it sees only the entries that exist at its start."""
+    observers: Sequence["Handler"] = ()
+    """Handlers that watch its system calls without answering. They need `Backend.writes_git`."""
     stand_ins: Mapping[Path, bytes] = {}
     """What to show in the place of a hidden file, for a backend that works by mounts."""
 
     def writable(self) -> list[Path]:
-        """The places that are the command's own, wherever they lie."""
+        """Return the command's own writable directories, wherever they lie."""
         return [self.temp, *self.own]
 
     def reading(self) -> list[tuple[Path, bool]]:
-        """Each path that differs from what is above it, outermost first, and if it is readable."""
+        """Return (path, is readable) wherever that differs from the parent, outermost first."""
         rules: dict[Path, bool] = {}
         for path in sorted({*self.hidden, *filter(Path.exists, self.opened)}):
             above = next((rules[parent] for parent in path.parents if parent in rules), True)
@@ -55,29 +55,29 @@ class Grant(NamedTuple):
         return list(rules.items())
 
     def readable(self) -> Callable[[Path], bool]:
-        """A test for resolved paths."""
+        """Return a function that says whether a resolved path is readable."""
         rules = dict(self.reading())
         return lambda path: next((rules[x] for x in (path, *path.parents) if x in rules), True)
 
 
 class Backend(Protocol):
     name: str
-    means: Literal["mounts", "rules", "names"]
-    """How it keeps a path from a process: by a mount over it, by rules for the files around it,
-    or by its name."""
+    mechanism: Literal["mounts", "rules", "names"]
+    """How it denies a path: by a mount over it, by allowing only its neighbours, or by name."""
     guarantees: list[str]
     enclosed: list[str]
     """What it guarantees of an isolated plugin, besides `ENCLOSED`."""
     advice: str
-    """What to add to a denial."""
+    """Text to add to the note about a denied command."""
     writes_git: bool
-    """Whether it can honour `Grant.git`, for which dsh must hear its system calls."""
+    """Whether it can honour `Grant.git`, for which dsh must intercept system calls."""
 
     def probe(self) -> None:
-        """Raises, with the cause and the fix, if it is installed and yet does not work."""
+        """Raise, with the cause and the fix, if the backend is installed but does not work."""
 
     def loopback(self, stack: ExitStack) -> Callable[[], None] | None:
-        """Make a private network for commands to share until `stack` closes, if that can be."""
+        """Make a private network that lasts until `stack` closes. Return a function to join it, or
+        None if the backend cannot."""
 
     def confine(self, command: Launch, grant: Grant) -> AbstractContextManager[Launch]: ...
 

@@ -48,9 +48,9 @@ def open_regular(path: Path) -> BinaryIO:
 
 @contextmanager
 def locked(path: Path) -> Iterator[BinaryIO | None]:
-    """The open file, which no other dsh replaces meanwhile, or None if there is none.
+    """Yield the file, open and locked against other dsh processes, or None if it is missing.
 
-    The lock is on the file itself, so it holds between homes and leaves nothing behind.
+    The lock is on the file itself, so it works across homes and leaves no lock file behind.
     """
     while True:
         try:
@@ -65,8 +65,8 @@ def locked(path: Path) -> Iterator[BinaryIO | None]:
     yield None
 
 
-def names_below(root: Path, facts: os.stat_result) -> list[Path]:
-    """The hard links to a file. It stops looking once it has them all."""
+def names_below(root: Path, info: os.stat_result) -> list[Path]:
+    """Return a file's hard links below `root`. The search stops once it has them all."""
     names: list[Path] = []
     pending = [str(root)]
     for directory in pending:
@@ -74,15 +74,15 @@ def names_below(root: Path, facts: os.stat_result) -> list[Path]:
             for entry in entries:
                 if entry.is_dir(follow_symlinks=False):
                     pending.append(entry.path)
-                elif entry.inode() == facts.st_ino and _is_same(Path(entry.path), facts):
+                elif entry.inode() == info.st_ino and _is_same(Path(entry.path), info):
                     names.append(Path(entry.path))
-        if len(names) >= facts.st_nlink:
+        if len(names) >= info.st_nlink:
             break
     return names
 
 
 def create(path: Path, data: bytes) -> None:
-    """Raises FileExistsError if another dsh has made the file first."""
+    """Create a file atomically. Raise FileExistsError if another dsh has made it first."""
     with ExitStack() as stack:
         parent = stack.enter_context(parent_of(path, create=True))
         draft = _draft(parent, data, None, stack)
@@ -95,14 +95,17 @@ def create(path: Path, data: bytes) -> None:
 
 
 def replace(names: Sequence[Path], data: bytes, old: os.stat_result) -> None:
-    """Put one new file, with the old mode and owner, under each of these names. A crash leaves
-    each with the old content or the new, and no name that is left out is written through."""
+    """Put one new file, with the old mode and owner, under each of these names.
+
+    After a crash, each name has the old content or the new. Hard links that are not listed keep the
+    old content.
+    """
     with ExitStack() as stack:
         first, *others = parents = [stack.enter_context(parent_of(each)) for each in names]
         if not os.access(names[0].name, os.W_OK, dir_fd=first):  # a rename would not notice
             raise OSError(errno.EACCES, "the file is read-only")
         drafts = [_draft(first, data, old, stack)]
-        for parent in others:  # all before the first rename, so that a failure changes nothing
+        for parent in others:  # link all before renaming any, so that a failure changes nothing
             drafts.append(_draft_name(parent, stack))
             os.link(
                 drafts[0], drafts[-1], src_dir_fd=first, dst_dir_fd=parent, follow_symlinks=False
@@ -112,7 +115,7 @@ def replace(names: Sequence[Path], data: bytes, old: os.stat_result) -> None:
 
 
 def _draft(parent: int, data: bytes, old: os.stat_result | None, stack: ExitStack) -> str:
-    """The name of a new file, which is locked until `stack` closes."""
+    """Write a temporary file, locked until `stack` closes, and return its name."""
     name, flags = _draft_name(parent, stack), os.O_WRONLY | os.O_CREAT | os.O_EXCL
     descriptor = os.open(name, flags, 0o600 if old else 0o666, dir_fd=parent)
     file = stack.enter_context(os.fdopen(descriptor, "wb"))
@@ -140,7 +143,7 @@ def _draft_name(parent: int, stack: ExitStack) -> str:
 
 
 def _lock(descriptor: int) -> None:
-    """flock has no time limit of its own, and any program may hold a lock for ever."""
+    """Lock a file by polling: flock has no timeout, and another program may never unlock."""
     deadline = time.monotonic() + LOCK_SECONDS
     while time.monotonic() < deadline:
         try:
@@ -152,9 +155,9 @@ def _lock(descriptor: int) -> None:
     raise OSError(errno.EAGAIN, "another program keeps it locked; try again, or use bash")
 
 
-def _is_same(path: Path, facts: os.stat_result) -> bool:
+def _is_same(path: Path, info: os.stat_result) -> bool:
     with suppress(FileNotFoundError):
-        return os.path.samestat(os.lstat(path), facts)
+        return os.path.samestat(os.lstat(path), info)
     return False
 
 

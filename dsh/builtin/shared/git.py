@@ -6,17 +6,17 @@ from pathlib import Path
 
 from dsh.builtin.shared.paths import find_program
 
-# In the line that dsh adds to a call's output when it takes back a git command.
+# Part of the line that dsh adds to a call's output when it rolls back a git command.
 STOPPED = "was stopped, since the sandbox does not let it"
 
 
 def start_git(
     tree: Path, git_directory: Path, workspace: Path, *args: str, **variables: str
 ) -> subprocess.Popen[bytes] | None:
-    """With a pipe each way; None if there is no git."""
+    """Start git with pipes for stdin and stdout. Return None if git is not installed."""
     if (git := find_program("git", workspace)) is None:
         return None
-    # It must run no monitor, fetch nothing and load no library.
+    # Git must not run a file system monitor, fetch anything or preload a library.
     kept = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG")
     env = {name: value for name, value in os.environ.items() if name.startswith(kept)}
     env |= {"GIT_DIR": str(git_directory), "GIT_WORK_TREE": str(tree), "GIT_ALLOW_PROTOCOL": ""}
@@ -33,7 +33,8 @@ def start_git(
 def ask_git(
     tree: Path, git_directory: Path, workspace: Path, *args: str, **variables: str
 ) -> str | None:
-    """Its output, with -z, or None if there is no git or it fails. Raises TimeoutExpired."""
+    """Run git with -z and return its output, or None if git is missing or fails. May raise
+    TimeoutExpired."""
     if (git := start_git(tree, git_directory, workspace, *args, "-z", **variables)) is None:
         return None
     with git:

@@ -1,4 +1,8 @@
-"""What `.gitignore` files and `.git/info/exclude` rule out, in a repository or not."""
+"""Match paths against `.gitignore` files and `.git/info/exclude`, in a repository or not.
+
+pathspec is not used: it disagrees with git on some negated rules and character classes, and
+importing it would slow every search. A property test holds this module to git's answers.
+"""
 
 import os
 import re
@@ -23,14 +27,14 @@ _CLASSES = {
 
 class Rule(NamedTuple):
     base: int
-    """Where, in an absolute path, the part starts that the pattern is about."""
+    """The offset in an absolute path at which the pattern starts to match."""
     pattern: re.Pattern[str]
     ignores: bool
     directories_only: bool
 
 
 def inherited_rules(root: Path, workspace: Path) -> list[Rule]:
-    """The rules from above `root`; none if they ignore `root` itself, which the caller named."""
+    """Return the rules from above `root`, or none if they ignore `root`, which the caller named."""
     above = [root, *root.parents]
     top = above.index(tree_above(root) or (workspace if workspace in above else root))
     rules = [rule for each in reversed(above[1 : top + 1]) for rule in rules_of(each)]
@@ -38,7 +42,7 @@ def inherited_rules(root: Path, workspace: Path) -> list[Rule]:
 
 
 def ignores_its_content(directory: Path, own: list[Rule]) -> bool:
-    """A directory such as .venv has a rule of its own that fits every name."""
+    """Whether a directory's own rules ignore every name in it, as those of .venv do."""
     return is_ignored(f"{directory}/\0", False, own)
 
 
@@ -63,7 +67,7 @@ def rules_of(directory: Path) -> list[Rule]:
 
 
 def translate(pattern: str) -> str:
-    """A regular expression for relative paths. A pattern with no slash fits at any depth."""
+    """Return a regular expression for relative paths. With no slash, it matches at any depth."""
     parts = [] if "/" in pattern else ["(?:.*/)?"]
     for token in re.findall(_TOKEN, pattern.removeprefix("/"), re.DOTALL):
         parts.append(_piece(token, pattern))

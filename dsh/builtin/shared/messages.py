@@ -22,6 +22,6 @@ def list_entry(name: str, description: str, chars: int) -> str:
     text = description[: chars + 1]
     text = text if text.isprintable() else printable(text)
     if len(text) > chars:
-        # At a space, where there is one: half a secret would not be known, and so not redacted.
+        # Cut at a space if possible: half a secret would not be recognised, and so not redacted.
         text = f"{text[: chars - 1].rsplit(' ', 1)[0]}…"
     return f"- {name}: {text}"

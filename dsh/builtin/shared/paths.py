@@ -1,4 +1,4 @@
-"""Questions about paths that the policy and the backends share."""
+"""Compare, resolve and group paths."""
 
 import os
 import sys
@@ -10,8 +10,8 @@ from pathlib import Path
 from dsh.builtin.shared.disk import text_of
 
 _MAX_LINKS = 40
-# Each path costs a mount, of up to a millisecond. Past the first number, enough for a flat
-# node_modules, directories stand in for their files until the second is reached.
+# Each path costs a mount, of up to a millisecond. MAX_PATHS is enough for a flat node_modules.
+# Above it, directories replace their files until only FEW_PATHS are left.
 MAX_PATHS, FEW_PATHS = 500, 50
 # In nanoseconds: a tick of the kernel's clock, and of a file system that keeps whole seconds.
 _TICK, _SLOW_TICK = 20_000_000, 2_000_000_000
@@ -28,7 +28,8 @@ def within(path: Path, directory: Path) -> bool:
 
 
 def route(path: Path) -> list[Path]:
-    """Each symbolic link on the way to `path`, then its end: to replace any is to replace it."""
+    """Return each symbolic link on the way to `path`, then the resolved path. Replacing any of them
+    changes what `path` means."""
     links: list[str] = []  # as text, since pathlib would take most of the time
     here, pending = "", list(reversed(str(path.absolute()).split("/")))
     while pending:
@@ -45,7 +46,7 @@ def route(path: Path) -> list[Path]:
 
 
 def entries(directory: Path) -> list[Path]:
-    """What `directory` holds, but for symbolic links, which a grant would follow."""
+    """List a directory, without its symbolic links, which a grant would follow."""
     try:
         with os.scandir(directory) as found:
             return [directory / each.name for each in found if not each.is_symlink()]
@@ -54,22 +55,25 @@ def entries(directory: Path) -> list[Path]:
 
 
 def mount_point(path: Path) -> Path:
-    """The path or, since nothing can be mounted on a link or a missing one, what holds it."""
+    """Return the path or, if it is a link or missing, the nearest parent that can be mounted on."""
     while os.path.islink(path) or not os.path.exists(path):
         path = path.parent
     return path
 
 
 def stamp(directory: str | Path) -> tuple[int, int] | None:
-    """What differs after any change to its entries. None if it is gone, or changed so lately
-    that the next change could bear the same time."""
+    """Return a value that changes whenever a directory's entries do.
+
+    Return None if the directory is gone, or changed so recently that the next change could have the
+    same timestamp.
+    """
     try:
-        facts = os.lstat(directory)
+        info = os.lstat(directory)
     except OSError:
         return None
-    changed = facts.st_ctime_ns
+    changed = info.st_ctime_ns
     is_settled = abs(time.time_ns() - changed) > (_TICK if changed % 10**9 else _SLOW_TICK)
-    return (facts.st_ino, changed) if is_settled else None
+    return (info.st_ino, changed) if is_settled else None
 
 
 def few_enough(paths: list[str]) -> list[str]:
@@ -77,7 +81,7 @@ def few_enough(paths: list[str]) -> list[str]:
 
 
 def at_most(limit: int, paths: list[str]) -> list[str]:
-    """The paths, with a directory in the place of those in it where they are most crowded."""
+    """Reduce paths to `limit`, replacing the most crowded groups with their directory."""
     if len(paths) <= limit:
         return paths
     top, branches = os.path.commonpath(paths), defaultdict(list)
@@ -92,12 +96,14 @@ def at_most(limit: int, paths: list[str]) -> list[str]:
 
 
 def carve(root: Path, excluded: Collection[Path], split: Collection[Path] = ()) -> Iterator[Path]:
-    """The fewest existing paths that cover all of `root` but `excluded` and what leads to it.
-    A directory in `split` is covered by its entries too."""
+    """Yield the fewest existing paths that cover `root` without `excluded` and their parents.
+
+    A directory in `split` is also replaced by its entries.
+    """
     leading = {parent for path in (*excluded, *split) for parent in path.parents} | {*split}
     pending = [] if any(within(root, path) for path in excluded) else [root]
     for path in pending:
-        if path in excluded:  # even if it leads to another that is
+        if path in excluded:  # even if another excluded path lies below it
             continue
         if path in leading:
             pending += entries(path)
@@ -106,7 +112,7 @@ def carve(root: Path, excluded: Collection[Path], split: Collection[Path] = ()) 
 
 
 def find_program(name: str, workspace: Path) -> str | None:
-    """A program on PATH that no confined command can have put there."""
+    """Find a program on PATH, skipping any that a confined command could have put there."""
     for directory in [*os.get_exec_path(), *os.defpath.split(os.pathsep)]:
         path = Path(directory, name)
         if path.is_absolute() and os.path.isfile(path) and os.access(path, os.X_OK):
@@ -122,11 +128,13 @@ def holds_home(workspace: Path) -> bool:
 
 
 def tree_above(root: Path) -> Path | None:
-    """The working tree that `root` is, or lies in."""
+    """Return the working tree that `root` is, or lies in."""
     return next((each for each in [root, *root.parents] if os.path.lexists(each / ".git")), None)
 
 
 def git_directory(tree: Path) -> Path:
-    """The .git of a worktree or a submodule is a file that says where its directory is."""
-    named = text_of(tree / ".git").removeprefix("gitdir:").strip()
+    """Return a tree's git directory. In a worktree or submodule, `.git` is a file that names it."""
+    if not os.path.isfile(git := tree / ".git"):
+        return git
+    named = text_of(Path(os.path.realpath(git))).removeprefix("gitdir:").strip()
     return Path(os.path.normpath(tree / (named or ".git")))

@@ -1,4 +1,4 @@
-"""Which of dsh's tools a name means, as dsh or Claude Code spells it."""
+"""Match tool names, as dsh or Claude Code spells them, to dsh's tools."""
 
 import hashlib
 import re
@@ -17,13 +17,13 @@ _OURS = {
     "multiedit": ["edit"],
     "todowrite": ["todo_write"],
 }
-# A name that dsh had to change ends in a hash: a plugin's server in the first, a tool in the other.
+# A server's or a tool's name that dsh had to change ends in a hash.
 _SERVER_HASH, _TOOL_HASH = r"-[0-9a-f]{6}\Z", r"_[0-9a-f]{8}\Z"
 _SERVER_STEM, _TOOL_STEM = 25, 55
 
 
 def tools_named(name: str, tools: Collection[str]) -> list[str]:
-    """`*` is a wildcard, and `mcp__SERVER` stands for all of that server's tools."""
+    """Return the tools that a name means. `*` is a wildcard; `mcp__SERVER` means all its tools."""
     pattern = name.lower()
     found = [x for x in tools if x in _OURS.get(pattern, ()) or fnmatchcase(x.lower(), pattern)]
     if not pattern.startswith("mcp__"):
@@ -37,7 +37,8 @@ def tools_named(name: str, tools: Collection[str]) -> list[str]:
 
 
 def _is_server(written: str, ours: str) -> bool:
-    """Claude Code's `plugin_PLUGIN_SERVER` is dsh's `PLUGIN_SERVER`."""
+    """Whether two names mean one server. Claude Code's `plugin_PLUGIN_SERVER` is
+    `PLUGIN_SERVER`."""
     if fnmatchcase(ours.lower(), written.lower()):
         return True
     if (joined := written.removeprefix("plugin_")) == written:

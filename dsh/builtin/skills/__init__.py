@@ -1,4 +1,4 @@
-"""`skills`: instructions that the model loads when a task calls for them, and a user by `/NAME`."""
+"""`skills`: instructions that the model loads for a task, or that a user starts with `/NAME`."""
 
 from __future__ import annotations
 
@@ -42,8 +42,11 @@ class Config:
 
 
 class Skills:
-    """Files are read anew at each use, so nothing goes stale. What reads and shows them is
-    imported once there is one, so a profile with none pays only for looking."""
+    """Files are read again at each use, so nothing goes stale.
+
+    The code that reads them is imported only once a skill is found, so a profile with no skills
+    pays only for the search.
+    """
 
     def __init__(self, ctx: Context, config: Config) -> None:
         self._ctx, self._config = ctx, config
@@ -53,13 +56,13 @@ class Skills:
         ]
         self._warnings = Warnings()
         self._withdraw_tool: Disposer | None = None
-        # By task, since agents may start their turns side by side.
+        # Per asyncio task, since agents may start their turns concurrently.
         self._starting: ContextVar[Session | None] = ContextVar("starting", default=None)
-        # Before the first turn too, for `dsh tools` and for agents that are given it by name.
+        # Offer the tool before the first turn, for `dsh tools` and for agents that list it.
         self._offer_tool(any(each.is_skill for each in self._candidates()))
 
     def find(self) -> list[Skill]:
-        """Every skill and command, the first in line for a name first."""
+        """Return every skill and command, in order of precedence for a shared name."""
         if not (found := list(self._candidates())):
             return []
         from dsh.builtin.skills.catalog import Secrets, read_all
@@ -74,11 +77,11 @@ class Skills:
             self._starting.set(session)
 
     def __call__(self) -> str:
-        """The prompt's section."""
+        """Return the prompt's section."""
         return self.shortened(self._config.max_list_chars)
 
     def shortened(self, size: int) -> str:
-        """The list. The tool comes and goes with it, so neither costs tokens in vain."""
+        """Return the list of skills. With no skills, also withdraw the tool, to save tokens."""
         skills = [each for each in self.find() if each.for_model]
         self._offer_tool(bool(skills))
         if not skills or not self._model_has_tool():
@@ -114,7 +117,7 @@ class Skills:
             self._withdraw_tool = None
 
     def _model_has_tool(self) -> bool:
-        """Not if a user's plugin has its name, or this turn's agent was not given it."""
+        """Whether this turn's agent has our tool `skill`. A user's plugin may own that name."""
         agents = self._ctx.get("agents")
         agent = agents.of(self._starting.get()) if agents else None
         return (agent or self._ctx).tools.owners().get("skill") == self._ctx.owner

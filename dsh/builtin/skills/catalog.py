@@ -1,4 +1,4 @@
-"""From the files that were found to skills with names. A bad file is left out alone."""
+"""Read and name the skills that were found. A bad file is skipped, and the rest still load."""
 
 import os
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ _YES, _NO = ("true", "yes", "on"), ("false", "no", "off")
 
 
 class Skill(NamedTuple):
-    """A skill or a command, less its text, which is read when it is used."""
+    """A skill or a command, without its text, which is read when it is used."""
 
     name: str
     description: str
@@ -25,7 +25,7 @@ class Skill(NamedTuple):
 
 
 class Secrets:
-    """The credential stores, looked for once however many paths are asked about."""
+    """Tests paths against the credential stores, which are looked up only once."""
 
     def __init__(self, ctx: Context) -> None:
         self._stores = credential_stores(ctx)
@@ -44,7 +44,7 @@ def read_all(found: Sequence[Candidate], secrets: Secrets) -> tuple[list[Skill],
         message = f"there are over {MAX_FILES:,} skills and commands; from {first} on, none is read"
         problems.append(DshError(message, "remove some, or disable a plugin"))
     for place in found[:MAX_FILES]:
-        if place.file in seen:  # the workspace is the home, or one links to it
+        if place.file in seen:  # the workspace is the home directory, or links to its skills
             continue
         try:
             check_reach(place, secrets)
@@ -57,7 +57,10 @@ def read_all(found: Sequence[Candidate], secrets: Secrets) -> tuple[list[Skill],
 
 
 def check_reach(place: Candidate, secrets: Secrets) -> None:
-    """Or a plugin or a cloned repository could have any of the user's files sent to the model."""
+    """Refuse a file that leads into a credential store or out of its folder.
+
+    Otherwise a plugin or a cloned repository could have any of the user's files sent to the model.
+    """
     file = place.file
     if store := secrets.store_of(file) or secrets.store_of(place.directory):
         message = f"{place.path} leads into {store}, which is hidden, as it may hold secrets"
@@ -73,7 +76,7 @@ def check_reach(place: Candidate, secrets: Secrets) -> None:
 
 
 def _read(place: Candidate) -> Skill:
-    # By the name that it was found under, which says whether it is a skill, and may name it.
+    # Use the unresolved path: its name says whether this is a skill, and may name the skill.
     name, description, fields, _ = read_skill(place.path, body=False)
     for group in reversed(place.groups):
         name = f"{usable(group) or 'group'}:{name}"
@@ -88,8 +91,11 @@ def _read(place: Candidate) -> Skill:
 
 
 def named(skills: Sequence[Skill]) -> list[tuple[list[str], Skill]]:
-    """Each skill's names, the shortest first: its own, if it is the first to want that; and always
-    `FOLDER:NAME`, with a number if even that is taken."""
+    """Return each skill with its names, the shortest first.
+
+    The first skill to claim a bare name gets it. Every skill gets `FOLDER:NAME`, with a number if
+    that is taken too.
+    """
     full: dict[str, Skill] = {}
     numbers: dict[str, int] = {}
     for skill in skills:

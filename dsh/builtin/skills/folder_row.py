@@ -13,15 +13,15 @@ class Config:
     root: str
     """The directory. A relative one starts at the patch."""
     name: str = ""
-    """What stands before the colon in its skills' full names. Default: the directory's."""
+    """The prefix in its skills' full names, `PREFIX:NAME`. Default: the directory's name."""
     skills: list[str] = field(default_factory=lambda: ["skills"])
     """Paths in the root: each a skill, or a directory of them."""
     commands: list[str] = field(default_factory=lambda: ["commands"])
     """Paths in the root: each a Markdown file, or a directory of them."""
     agents: list[str] = field(default_factory=lambda: ["agents"])
-    """Likewise, the kinds of subagent."""
+    """Paths in the root: each a kind of subagent, or a directory of them."""
     data_row: str = ""
-    """The row whose data directory ${PLUGIN_DATA} stands for. Default: this one."""
+    """The row whose data directory ${PLUGIN_DATA} stands for. Default: this row."""
 
     def __post_init__(self) -> None:
         for path in (*self.skills, *self.commands, *self.agents):

@@ -1,4 +1,4 @@
-"""Where skills and commands lie. Names are looked at here, and no file is opened."""
+"""Find skills, commands and agents by their file names. No file is opened here."""
 
 import os
 import re
@@ -12,18 +12,21 @@ from dsh import Context, CustomEvent, Session
 
 MAX_COMMAND_DEPTH = 4
 GATHER = CustomEvent("dsh-skills/gather")
-"""Each listener is given a function to call with its `Folder`. Unlike a service, this works in
-whatever order the rows mount, and a plugin's row is harmless while the row `skills` is disabled."""
+"""Each listener gets a function to call with its `Folder`.
+
+Unlike a service, an event works in any mount order, and leaves a plugin's row harmless while the
+row `skills` is disabled.
+"""
 
 
 class Folder(NamedTuple):
     name: str
-    """What stands before the colon in its skills' full names."""
+    """The prefix in its skills' full names, `PREFIX:NAME`."""
     root: Path
     skills: Sequence[str]
     """Paths in the root: each a skill, or a directory of them."""
     commands: Sequence[str] = ()
-    """Likewise: each a Markdown file, or a directory of them."""
+    """Paths in the root: each a Markdown file, or a directory of them."""
     links: Literal["inside", "to skills", "anywhere"] = "inside"
     """Where a link may lead. Only the user's own home is trusted to point at any file."""
     data: Callable[[], Path] | None = None
@@ -32,7 +35,7 @@ class Folder(NamedTuple):
 
 
 class Candidate(NamedTuple):
-    """Its paths are strings, since making hundreds of `Path`s each turn would show."""
+    """A file that may be a skill. Paths are strings: hundreds of `Path`s a turn would be slow."""
 
     folder: Folder
     root: str
@@ -40,7 +43,7 @@ class Candidate(NamedTuple):
     path: str
     """The file, as the user knows it."""
     directory: str
-    """The directory that has it, links resolved."""
+    """The file's directory, links resolved."""
     file: str
     """The file, links resolved."""
     is_skill: bool
@@ -64,12 +67,12 @@ class AgentFile(NamedTuple):
 
 
 def usable(name: str) -> str:
-    """A directory's or a plugin's name, fit to be part of a command's."""
+    """Turn a directory's or a plugin's name into a valid part of a command's name."""
     return re.sub(r"[^\w-]+", "-", name.lower()).strip("-_")
 
 
 def plugin_folders(ctx: Context) -> list[Folder]:
-    """Those that rows offer, then those of Python bundles."""
+    """Return the folders that rows offer, then the folders of Python bundles."""
     folders: list[Folder] = []
     ctx.emit(GATHER, folders.append)
     for package, directories in ctx.bundles.items():
@@ -78,7 +81,7 @@ def plugin_folders(ctx: Context) -> list[Folder]:
 
 
 def candidates(folder: Folder) -> Iterator[Candidate]:
-    """Commands first: one that is named like a skill of its plugin is that skill's front door."""
+    """Yield commands, then skills: a command that shares a skill's name is meant to start it."""
     for find, places in ((_commands, folder.commands), (_skills, folder.skills)):
         for place in _existing(folder, places):
             yield from find(folder, *place)
@@ -90,7 +93,7 @@ def agent_candidates(folder: Folder) -> Iterator[Candidate]:
 
 
 def _existing(folder: Folder, places: Sequence[str]) -> Iterator[tuple[str, str, str]]:
-    """For each: the root with links resolved, its path, and that with links resolved."""
+    """Yield (resolved root, path, resolved path) for each place that exists."""
     root = ""
     for place in map(os.path.normpath, places):
         if os.path.lexists(path := os.path.normpath(f"{folder.root}/{place}")):
@@ -99,7 +102,7 @@ def _existing(folder: Folder, places: Sequence[str]) -> Iterator[tuple[str, str,
 
 
 def _resolved(directory: str, name: str) -> str:
-    """An entry of a resolved directory. `realpath` would look at each of its parents again."""
+    """Resolve an entry of a resolved directory, without checking its parents again."""
     path = directory if name == "." else f"{directory}/{name}"
     return os.path.realpath(path) if os.path.islink(path) else path
 
@@ -140,7 +143,7 @@ def _commands(
 
 
 def _entries(directory: str) -> list[os.DirEntry[str]]:
-    """In order, so that the prompt stays the same and a provider's cache keeps hitting."""
+    """List a directory in order, so that the prompt is stable and a provider's cache hits."""
     try:
         with os.scandir(directory) as found:
             return sorted((x for x in found if not x.name.startswith(".")), key=lambda x: x.name)

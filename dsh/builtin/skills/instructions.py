@@ -1,4 +1,4 @@
-"""What the model is given for a skill or a command: its text, and where its files are."""
+"""Build the model's message for a skill or a command: its text, and where its files are."""
 
 import os
 import re
@@ -61,7 +61,7 @@ def _files(directory: str, secrets: Secrets) -> list[str]:
 
 
 def _walk(top: str, secrets: Secrets) -> Iterator[str]:
-    """Names only, and through no link: reading a file is left to the tools, and their rules."""
+    """Yield a skill's file names, following no link. Only tools, under their rules, read them."""
 
     def listed(parent: str, names: list[str]) -> list[str]:
         shown = (x for x in sorted(names) if not x.startswith(".") and x not in _NOT_LISTED)

@@ -1,4 +1,4 @@
-"""Lists of skills for the model: the prompt's, within its bound, and the answer to a search."""
+"""List skills for the model: in the prompt, within a size limit, and in answer to a search."""
 
 from collections.abc import Sequence
 from itertools import repeat
@@ -18,7 +18,7 @@ _SHORTENED = "This list is shortened{}. To search every skill, call `skill` with
 
 
 def prompt_section(skills: Sequence[Skill], limit: int) -> str:
-    """At most `limit` characters. Descriptions are cut first, all alike; then names are dropped."""
+    """List skills within `limit` characters. Cut all descriptions equally, then drop names."""
     entries = [(names[0], skill.description) for names, skill in named(skills)]
     note = _SHORTENED.format(f", and leaves out {len(entries):,} skills")
     room = limit - len(_INTRODUCTION) - len(note) - 1
@@ -43,7 +43,7 @@ def prompt_section(skills: Sequence[Skill], limit: int) -> str:
 
 
 def matches(skills: Sequence[Skill], query: str) -> list[str]:
-    """A line for each skill that has any of the words, those with most first."""
+    """Return a line for each skill that has any of the query's words, the best match first."""
     words, scored = query.casefold().split(), []
     for names, skill in named(skills):
         name, text = names[-1], skill.description.casefold()

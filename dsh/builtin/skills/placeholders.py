@@ -1,4 +1,4 @@
-"""Fill in a text's placeholders. It takes one pass, so what is put in is never expanded itself."""
+"""Fill in a text's placeholders, in one pass, so that inserted text is never expanded."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -23,7 +23,11 @@ _WORD = re.compile(r"""  "([^"]*)"(?!\S) | '([^']*)'(?!\S) | (\S+)  """, re.VERB
 def filled(
     text: str, arguments: str, variables: Variables, names: Sequence[str], expects: bool
 ) -> str:
-    """`names` are those of the arguments, in order. `expects`: the text is known to take some."""
+    """Return the text with its placeholders filled in.
+
+    `names` are the arguments' names, in order. `expects` is true if the text is known to take
+    arguments.
+    """
     words = ["".join(groups) for groups in _WORD.findall(arguments)]
     parts = [text] if expects else _CODE.split(text)  # prose, code, prose...
     numbered = _numbered(parts[::2], expects)
@@ -53,10 +57,13 @@ def filled(
 
 
 def _numbered(prose: Sequence[str], expects: bool) -> dict[str, int]:
-    """The argument that each `$DIGIT` stands for. Claude Code once counted from 1 and now counts
-    from 0, so a text that has `$0` counts from there."""
+    """Map each `$DIGIT` to an argument's position.
+
+    Claude Code once counted from 1 and now counts from 0, so a text counts from 0 only if it has
+    `$0`.
+    """
     used = {match["digit"] for part in prose for match in _PLACEHOLDER.finditer(part)}
     digits = "0123456789" if "0" in used else "123456789"
-    # Where none is expected, a `$5` with no `$4` is five dollars.
+    # If no arguments are expected, a `$5` with no `$4` is five dollars.
     counted = digits if expects else takewhile(used.__contains__, digits)
     return {digit: position for position, digit in enumerate(counted)}

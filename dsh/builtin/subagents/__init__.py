@@ -43,7 +43,7 @@ class Config:
     max_depth: int = 2
     """How deep they nest. At 1, a subagent starts none."""
     max_per_turn: int = 50
-    """How many may start for one message of the user's, at all depths."""
+    """How many may start for one user message, at all depths."""
 
     def __post_init__(self) -> None:
         if min(self.max_parallel, self.max_per_turn) < 1 or not 1 <= self.max_depth <= _DEEPEST:
@@ -52,11 +52,11 @@ class Config:
 
 @dataclass
 class _Children:
-    """Of one session."""
+    """The subagents of one session."""
 
     slots: asyncio.Semaphore
     started: dict[int, int] = field(default_factory=dict)
-    """By turn; with their own children."""
+    """How many have started in each turn, at all depths."""
 
 
 class Subagents:
@@ -69,9 +69,9 @@ class Subagents:
         self._withdraw_tool = self._register()
 
     def section(self) -> str:
-        """A subagent's role, and the kinds that this turn's agent may start."""
+        """Return the prompt's section: the kinds that this agent may start, and its role."""
         agent, kinds = self._ctx.agents.current(), self._kinds()
-        if bool(kinds) != self._has_kinds:  # offered `kind` with none to name, a model invents one
+        if bool(kinds) != self._has_kinds:  # a model invents a `kind` if none is listed
             self._has_kinds = bool(kinds)
             self._withdraw_tool()
             self._withdraw_tool = self._register()
@@ -135,12 +135,12 @@ class Subagents:
         children.started = {turn: count + 1}
 
     def _children_of(self, session: Session) -> _Children:
-        # Each parent has its own slots, or those that wait for their children could hold them all.
+        # Each parent has its own slots, or parents waiting for children could hold every slot.
         fresh = _Children(asyncio.Semaphore(self._config.max_parallel))
         return self._children.setdefault(session, fresh)
 
     def _kinds(self) -> list[AgentFile]:
-        """Read anew at each use, as skills are."""
+        """Return the kinds of subagent. Like skills, they are read again at each use."""
         kinds, problems = agent_files(self._ctx)
         for problem in problems:
             self._warnings.once(f"a kind of subagent is left out: {problem.message}", problem.hint)
@@ -169,7 +169,7 @@ class Subagents:
             ),
             is_concurrency_safe=lambda args: True,
             timeout=math.inf,  # its steps are counted, and each of its calls has its own time
-            writes=False,  # each of its calls is judged by itself
+            writes=False,  # each of the subagent's calls is checked separately
             execute=self._execute,
         )
         return self._ctx.tools.register(tool)

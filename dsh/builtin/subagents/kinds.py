@@ -1,4 +1,4 @@
-"""Kinds of subagent: the Markdown files in plugins' `agents/`."""
+"""List the kinds of subagent, and choose their tools from lists written for Claude Code."""
 
 import json
 import re
@@ -11,9 +11,8 @@ from dsh.builtin.shared.messages import Warnings, list_entry
 from dsh.builtin.shared.tool_names import tools_named
 from dsh.builtin.skills import AgentFile
 
-# A name in a line with commas, or in a YAML list of either style; then any `(git diff:*)`.
+# A tool's name in a comma-separated line or a YAML list, then an optional `(git diff:*)`.
 _ENTRY = re.compile(r"([\w*][\w*.:-]*)(\([^)]*\))?")
-
 
 _LIST_CHARS, _DESCRIPTION_CHARS = 8000, 400
 _LISTS = ("tools", "disallowedTools")
@@ -24,7 +23,7 @@ class PluginName(NamedTuple):
     """The name of the plugin that a list comes from."""
 
     written: str
-    """In its manifest."""
+    """As written in its manifest."""
     installed: str
 
 
@@ -52,7 +51,11 @@ def _plugin_name(kind: AgentFile) -> PluginName:
 def narrowed(
     tools: Sequence[str], allowed: str, disallowed: str, plugin: PluginName | None = None
 ) -> list[str]:
-    """dsh cannot hold a tool to a part, as in `Bash(git:*)`, so either list then takes it away."""
+    """Filter tools by the two lists.
+
+    A partial entry such as `Bash(git:*)` removes the tool in either list, since dsh cannot enforce
+    the restriction.
+    """
     whole = [name for name, part in _entries(allowed) if part in ("", "(*)")]
     granted = {x for name in whole for x in _named(name, tools, plugin)}
     denied = {x for name, _ in _entries(disallowed) for x in _named(name, tools, plugin)}
@@ -70,7 +73,7 @@ def _entries(text: str) -> list[tuple[str, str]]:
 def _named(name: str, tools: Sequence[str], plugin: PluginName | None) -> set[str]:
     spellings = [name]
     if plugin and name.startswith("mcp__"):
-        # Its own server, with the plugin's name as its author knew it or with none.
+        # The plugin's own server may be written with the plugin's original name, or without it.
         server = name.removeprefix("mcp__").removeprefix(f"plugin_{plugin.written}_")
         spellings += [f"mcp__plugin_{plugin.installed}_{server}"] * (not server.startswith("*"))
     return {tool for each in spellings for tool in tools_named(each, tools)}
@@ -90,7 +93,7 @@ def choose(name: str, kinds: Sequence[AgentFile]) -> AgentFile | None:
     by_file = (each for each in kinds if name == each.file_name)  # as `plugin add` lists them
     if kind := next((each for each in kinds if name in each.names), None) or next(by_file, None):
         return kind
-    if name == "general-purpose":  # what plugins' texts call a subagent of no kind
+    if name == "general-purpose":  # plugins' name for a subagent with no kind
         return None
     known = ", ".join(each.names[0] for each in kinds) or "none"
     raise ToolError(f"there is no kind {name!r}; leave it out, or use: {known}", "INVALID_ARGS")

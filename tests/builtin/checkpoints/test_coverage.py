@@ -8,7 +8,7 @@ import pytest
 from dsh import DshError
 from dsh.builtin.checkpoints import store
 from tests.builtin.checkpoints.support import bash, tree
-from tests.builtin.sandbox.support import git, put, repository
+from tests.builtin.sandbox.support import eventually, git, put, repository, wait_for_job_check
 
 LIMITS = {"maxFileMib": 1, "maxStoreMib": 16}  # so one directory may take 4 MiB
 LARGE = 2**20 + 1
@@ -226,6 +226,8 @@ def test_a_job_runs_on_when_its_log_grows_too_large(machine):
     job = bash(f"head -c {LARGE} /dev/zero > log; until [ -e go ]; do sleep 0.01; done")[1]
     harness.turn(calls=[("bash", job | {"run_in_background": True})], agent=agent)
     waits = "job_output", {"job_id": "1", "wait": True}
-    # Long enough for dsh to look at the job's reach again.
-    events = harness.turn(calls=[bash("sleep 0.6; touch go"), waits], agent=agent).events
+    eventually(lambda: (machine.workspace / "log").stat().st_size == LARGE)
+    harness.turn(calls=[bash("true")], agent=agent)  # its scan finds the log too large
+    wait_for_job_check(harness)
+    events = harness.turn(calls=[bash("touch go"), waits], agent=agent).events
     assert [x.data for x in events if x.type == "tool/result"][-1]["value"]["status"] == "exit 0"

@@ -61,7 +61,8 @@ def test_undoing_gives_the_same_tree_back(machine, monkeypatch, kind, seed):
     if kind == "large":  # git then says which files were touched, and holds the committed ones
         monkeypatch.setattr(scan, "WORTH_WATCHING", 1)
         monkeypatch.setattr(scan, "MANY_BYTES", 0)
-        time.sleep(2.1)
+        # In real time: git compares whole seconds, so a newer file could change unnoticed.
+        time.sleep(scan.SETTLED_AFTER / 10**9 + 0.1)
 
     harness = machine.boot("full-access").harness
     harness.mount("dsh-checkpoints")

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import time
 
 import pytest
 
@@ -16,6 +15,7 @@ from tests.builtin.sandbox.support import git, put, repository
 def large(machine, monkeypatch):
     """The workspace is a directory of a repository that has filters, flags and changes."""
     monkeypatch.setattr(scan, "MANY_BYTES", 0)
+    monkeypatch.setattr(scan, "SETTLED_AFTER", 0)
     top, work = machine.workspace, machine.workspace / "part"
     put(top / ".gitattributes", "*.dos text\n")
     put(work / "big", os.urandom(500_000)).chmod(0o600)
@@ -25,7 +25,6 @@ def large(machine, monkeypatch):
     for name in ("assumed", "staged", "edited"):
         put(work / name, f"{name[0].upper()}\r\n")
     git(top, "add", "part/staged")
-    time.sleep(2.1)
     machine.workspace = work
     machine.boot("full-access").harness.mount("dsh-checkpoints")
 

@@ -5,11 +5,11 @@ import os
 import shutil
 import signal
 import sqlite3
-import time
 from pathlib import Path
 
 import pytest
 
+from dsh.builtin.checkpoints.heartbeat import last_beat
 from tests.apps.test_headless import reporter
 from tests.builtin.checkpoints.support import bash, tree
 from tests.builtin.sandbox.support import eventually, git, need, put, repository
@@ -159,7 +159,8 @@ def test_a_killed_turn_can_be_undone_without_what_came_later(dsh):
         eventually(lambda: not (dsh.cwd / "b").exists())
         assert "open in another dsh" in undo(dsh, code=1).stderr
         os.killpg(process.pid, signal.SIGKILL)
-    time.sleep(0.3)
+    [heartbeat] = dsh.home.glob("checkpoints/*/*.running")
+    eventually(lambda: put(dsh.root / "clock").stat().st_ctime_ns > last_beat(heartbeat))
     put(dsh.cwd / "mine", "later")
     assert undo(dsh).stdout == "~ a\n+ b\n" and (dsh.cwd / "mine").read_text() == "later"
 

@@ -1,15 +1,14 @@
 """A command changes no file outside the workspace through a hard link inside it."""
 
 import os
-import time
 
 import pytest
 
 from dsh.builtin.sandbox.protected import hard_links
 from dsh.builtin.sandbox.protected.hard_links import HardLinks
-from dsh.builtin.sandbox.protected.walk import Survey
-from dsh.builtin.shared.paths import FEW_PATHS, MAX_PATHS, at_most
-from tests.builtin.sandbox.support import put, repository
+from dsh.builtin.sandbox.protected.walk import Walker
+from dsh.builtin.shared.paths import FEW_PATHS, MAX_PATHS, at_most, stamp
+from tests.builtin.sandbox.support import eventually, put, repository
 
 
 def link(machine, *names):
@@ -71,12 +70,17 @@ def test_a_link_that_another_program_makes_is_seen_by_the_next_command(confined)
 def large(monkeypatch):
     """A workspace whose files are too many to look at all the time."""
     monkeypatch.setattr(hard_links, "FEW_FILES", -1)
-    monkeypatch.setattr(hard_links, "REST", 1e9)
+    monkeypatch.setattr(hard_links, "PAUSE_FACTOR", 1e9)
+
+
+def settle(workspace):
+    """Wait until no directory is so new that each walk would list it again."""
+    eventually(lambda: all(map(stamp, [workspace, *workspace.iterdir()])))
 
 
 def test_in_a_large_workspace_a_new_name_is_seen_and_one_of_its_own_files_is_none(machine, large):
     put(machine.workspace / "src/own"), put(machine.workspace / "out/other")
-    time.sleep(0.03)  # or the directories would be listed again for being new
+    settle(machine.workspace)
     machine.boot().succeeds("ln src/own out/own")
     link(machine, "lib/brought")
     machine.denies("echo x > lib/brought")
@@ -85,7 +89,7 @@ def test_in_a_large_workspace_a_new_name_is_seen_and_one_of_its_own_files_is_non
 
 def test_in_a_large_workspace_a_name_made_elsewhere_is_seen_by_the_next_command(machine, large):
     own = put(machine.workspace / "src/own")
-    time.sleep(0.03)
+    settle(machine.workspace)
     machine.boot().succeeds("true")
     (machine.outside / "backup").hardlink_to(own)
     machine.denies("echo x > src/own")
@@ -112,7 +116,7 @@ def test_a_directory_that_cannot_be_read_hides_no_link(tmp_path, mode):
     (tmp_path / "work/closed/f").hardlink_to(put(tmp_path / "f"))
     (tmp_path / "work/closed").chmod(mode)
     kept = "work/closed" if os.geteuid() else "work/closed/f"  # root reads it all the same
-    assert HardLinks().paths(Survey(tmp_path / "work").look(), []) == [tmp_path / kept]
+    assert HardLinks().paths(Walker(tmp_path / "work").walk(), []) == [tmp_path / kept]
     (tmp_path / "work/closed").chmod(0o700)
 
 

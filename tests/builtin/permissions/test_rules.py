@@ -14,8 +14,8 @@ RULES = {GIT: [["git", "add"], ["git", "commit"]]}
 MESSAGE = 'Fix `f()`; don\'t "guess" $HOME\n\n- costs $(5) && more\n\nCloses #12 (again)\n'
 
 
-def ask(command, wish=GIT, rules=RULES):
-    return question({"command": command}, [wish], rules, "")
+def ask(command, access=GIT, rules=RULES):
+    return question({"command": command}, [access], rules, "")
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_bash_runs_only_the_commands_that_were_read(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("command", "wish", "subjects"),
+    ("command", "access", "subjects"),
     [
         ("git add . && git commit -m x; git status", GIT, ["`git add …`", "`git commit …`"]),
         ("uv pip install x", NETWORK, ["`uv pip install …`"]),
@@ -90,8 +90,8 @@ def test_bash_runs_only_the_commands_that_were_read(tmp_path):
         ("npm run build -- -w", NETWORK, ["`npm run build …`"]),
         ("git commit -S", OUTSIDE, ["`git commit …`"]),
         *(
-            (command, wish, [f"exactly `{command}`"])
-            for command, wish in [
+            (command, access, [f"exactly `{command}`"])
+            for command, access in [
                 ("uv run --with x y", NETWORK),
                 ("bash x.sh", NETWORK),
                 ("git fetch --upload-pack=x", NETWORK),
@@ -101,8 +101,8 @@ def test_bash_runs_only_the_commands_that_were_read(tmp_path):
         ),
     ],
 )
-def test_what_always_would_cover(command, wish, subjects):
-    assert ask(command, wish, {}).always == tuple(f"{each} may {wish}" for each in subjects)
+def test_what_always_would_cover(command, access, subjects):
+    assert ask(command, access, {}).always == tuple(f"{each} may {access}" for each in subjects)
 
 
 def test_unconfined_git_is_not_covered_in_another_directory(machine):
@@ -125,9 +125,9 @@ def test_a_rule_that_would_not_mean_what_it_seems_to_is_refused(machine, rule):
         machine.boot(allowNetwork=[rule])
 
 
-def test_a_rule_grants_only_its_own_wish_and_nothing_in_read_only_mode(machine):
-    def code(**wishes):
-        error = machine.call("bash", command="true x", description="x", **wishes).error
+def test_a_rule_grants_only_its_own_access_and_nothing_in_read_only_mode(machine):
+    def code(**requested):
+        error = machine.call("bash", command="true x", description="x", **requested).error
         return error and error.code
 
     machine.boot(allowGitWrite=["true"])

@@ -1,4 +1,4 @@
-"""The rows above the prompt that say what is going on, and are gone when it is over."""
+"""The temporary rows above the prompt that show what is running."""
 
 import time
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ def fullness(ctx: Context, agent: Agent, brief: bool = False) -> str:
 def activity(
     ctx: Context, agent: Agent, progress: Progress, began: float, columns: int
 ) -> Iterator[tuple[str, str]]:
-    """Styles and lines, for work that began at this time of the monotonic clock."""
+    """Yield each row's style and text. `began` is the work's start, by the monotonic clock."""
     for (session, _), printed in progress.printed.items():
         shown = 1 if session and session.parent else OUTPUT_LINES
         margin = (session and progress.label(session)) or "  "
@@ -40,7 +40,7 @@ def activity(
     yield from running_jobs(progress)
     seconds = time.monotonic() - began
     spinner = _SPINNER[int(seconds / FRAME_SECONDS) % len(_SPINNER)]
-    facts = [f"{spinner} {_duration(int(seconds))}", *_doing(agent, progress)]
+    facts = [f"{spinner} {_duration(int(seconds))}", *_status_words(agent, progress)]
     facts.append(fullness(ctx, agent, brief=True))
     yield DIM, " · ".join(filter(None, facts))
 
@@ -52,7 +52,7 @@ def running_jobs(progress: Progress) -> Iterator[tuple[str, str]]:
         yield DIM, f"… and {len(jobs) - JOBS} more"
 
 
-def _doing(agent: Agent, progress: Progress) -> Iterator[str]:
+def _status_words(agent: Agent, progress: Progress) -> Iterator[str]:
     if progress.is_compacting:
         yield "compacting"
     elif agent.session.history.in_turn:

@@ -19,7 +19,7 @@ class ChatCommands:
         self._ctx, self._invocation = ctx, invocation
         self.leaving = self.reloading = False
         service = ctx.get("commands")
-        # The row may be off, or a plugin of the user's may have a service of its own by that name.
+        # The row may be disabled, or a user's plugin may provide another service by this name.
         self.registry = service if isinstance(service, Commands) else Commands(ctx)
         own: dict[str, tuple[Callable[[str, Agent], Any], str]] = {
             "help": (self._help, "List the commands, or say all about one"),
@@ -28,7 +28,7 @@ class ChatCommands:
             "model": (self._model, "Show the model, or go on with PROVIDER/MODEL"),
             "reload": (self._reload, "Take up changed plugins and patches, in this conversation"),
         }
-        for name in own.keys() - self.registry.owners().keys():  # a plugin's comes first
+        for name in own.keys() - self.registry.owners().keys():  # a plugin's command wins
             self.registry.register(name, own[name][0], help=own[name][1])
 
     def _help(self, text: str, agent: Agent) -> str:

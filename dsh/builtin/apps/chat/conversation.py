@@ -1,4 +1,4 @@
-"""Take each line that is entered, and run it: a turn, a slash command or the user's own command."""
+"""Run each line that the user enters: a turn, a slash command or a shell command."""
 
 import asyncio
 import time
@@ -22,7 +22,7 @@ from dsh import (
 from dsh.builtin.apps.cells import clip
 from dsh.builtin.apps.chat.activity import FRAME_SECONDS, activity, fullness, running_jobs
 from dsh.builtin.apps.chat.commands import KEYS, ChatCommands
-from dsh.builtin.apps.chat.input_queue import Waiting, is_message, is_shell
+from dsh.builtin.apps.chat.input_queue import InputQueue, is_message, is_shell
 from dsh.builtin.apps.chat.keyboard import Keyboard
 from dsh.builtin.apps.chat.questions import Answer, Questions
 from dsh.builtin.apps.chat.shell import Shell
@@ -45,7 +45,7 @@ class Conversation:
         self._keyboard = Keyboard(invocation.stdout, screen, history, names, self)
         self._questions = Questions(screen, self._keyboard)
         self._progress = Progress(screen, lambda: fullness(ctx, agent))
-        self._shell, self._waiting = Shell(ctx, screen), Waiting(agent)
+        self._shell, self._queue = Shell(ctx, screen), InputQueue(agent)
         self._work: asyncio.Task[None] | None = None
         self._began = 0.0
         self._wake = asyncio.Event()
@@ -53,25 +53,25 @@ class Conversation:
     async def run(self, task: str) -> None:
         ctx, screen, session = self._ctx, self._screen, self._agent.session
         ctx.on("session/event", self._progress)
-        ctx.on("session/event", self._noticed)
-        ctx.on("tools/output", self._progress.heard)
-        ctx.on("tools/output", self._shell.heard)
+        ctx.on("session/event", self._on_event)
+        ctx.on("tools/output", self._progress.on_output)
+        ctx.on("tools/output", self._shell.on_output)
         ctx.approval.answer_with(self._approve)
         greet(ctx, self._agent, screen)
         screen.line("")
         if task.strip():
-            self._waiting.add(task)
-        async with self._keyboard.reading() as reading:
+            self._queue.add(task)
+        async with self._keyboard.read_in_background() as reading:
             reading.add_done_callback(lambda task: self._leave())
             if not (self._reloader and self._reloader.has_reloaded):
-                warn_of_sandbox(ctx)  # only now, since finding out starts a process
+                warn_of_sandbox(ctx)  # after the prompt is up, since the check starts a process
             while not self._commands.leaving:
-                if self._waiting.lines:
-                    await self._attend(self._waiting.lines.popleft())
+                if self._queue.lines:
+                    await self._run_and_watch(self._queue.lines.popleft())
                 else:
                     self._wake.clear()
                     await self._wake.wait()
-            self._not_run([*self._waiting.drain(), self._keyboard.draft.text])
+            self._not_run([*self._queue.drain(), self._keyboard.draft.text])
             for job_id, command in self._progress.jobs.items():
                 screen.clipped(f"Stopping job {job_id}: {command}", YELLOW)
             if session.messages and not self._commands.reloading:
@@ -80,15 +80,15 @@ class Conversation:
     def entered(self, line: str) -> None:
         if not self._questions.take(line) and line.strip():
             self._keyboard.remember(line)
-            self._waiting.add(line)
+            self._queue.add(line)
             self._wake.set()
 
     def interrupted(self) -> None:
         self._questions.decline()
         if self._work:
             self._work.cancel()
-        elif self._waiting.lines:
-            self._give_back(self._waiting.drain())
+        elif self._queue.lines:
+            self._give_back(self._queue.drain())
         else:
             self._keyboard.remember(self._keyboard.draft.text)
             self._keyboard.draft = Document()
@@ -96,13 +96,13 @@ class Conversation:
     def ended(self) -> None:
         if self._questions.is_waiting:
             self._questions.decline()
-        elif not (self._work or self._waiting.lines):
+        elif not (self._work or self._queue.lines):
             self._leave()
 
     def view(self) -> tuple[Sequence[Row], Row]:
         columns = self._screen.size.columns
-        waiting = [(YELLOW, line) for line in self._waiting.view()]
-        prompt = ("", "» " if self._work or self._waiting.lines else "> ")
+        waiting = [(YELLOW, line) for line in self._queue.view()]
+        prompt = ("", "» " if self._work or self._queue.lines else "> ")
         if self._questions.is_open:
             kept, prompt = self._questions.view()
             lines = [*waiting, *kept]
@@ -123,7 +123,7 @@ class Conversation:
         if self._work:
             self._work.cancel()
 
-    async def _attend(self, line: str) -> None:
+    async def _run_and_watch(self, line: str) -> None:
         self._echo("> ", line)
         self._work = work = asyncio.create_task(self._run_line(line))
         self._began, turns = time.monotonic(), self._agent.session.history.turns
@@ -138,11 +138,12 @@ class Conversation:
         finally:
             self._work = None
             self._progress.printed.clear()
-        if work.cancelled() and turns == self._agent.session.history.turns:  # else its end said so
+        # Else turn/end reported it.
+        if work.cancelled() and turns == self._agent.session.history.turns:
             self._screen.line("Interrupted.", YELLOW)
-        # Whoever stops a turn, or sees it fail, may no longer mean what they typed during it.
-        stopped = self._waiting.drain() if work.cancelled() else []
-        self._give_back([*self._waiting.undelivered(), *stopped])
+        # After a stopped or failed turn, the user may no longer mean what they typed during it.
+        stopped = self._queue.drain() if work.cancelled() else []
+        self._give_back([*self._queue.undelivered(), *stopped])
         if not work.cancelled():
             work.result()
         self._screen.line("")
@@ -179,11 +180,11 @@ class Conversation:
         if len(lines) > ECHOED_LINES:
             self._screen.line(f"  … {len(lines) - ECHOED_LINES} more lines", DIM)
 
-    def _noticed(self, session: Session, event: Event) -> None:
+    def _on_event(self, session: Session, event: Event) -> None:
         if session is self._agent.session and event.type == "turn/start":
-            self._waiting.turn_began()
+            self._queue.turn_began()
         elif session is self._agent.session and event.data.get("steering"):
-            self._waiting.delivered()
+            self._queue.delivered()
             self._echo("» ", event.data["content"][0]["text"])
 
     async def _approve(self, call: ToolCall, question: Question) -> Answer:
@@ -203,7 +204,7 @@ def greet(ctx: Context, agent: Agent, screen: Screen) -> None:
 
 
 def warn_of_sandbox(ctx: Context) -> None:
-    # The row may be off, or a plugin of the user's may have a service of its own by that name.
+    # The row may be disabled, or a user's plugin may provide another service by this name.
     if trouble := getattr(ctx.get("sandbox"), "trouble", lambda: None)():
         warn(trouble.message, trouble.hint)
 

@@ -1,4 +1,4 @@
-"""Lines that were entered while something ran, until each has had its turn."""
+"""The lines that the user enters while something is running."""
 
 import re
 from collections import deque
@@ -8,8 +8,11 @@ from dsh import Agent, Commands
 
 
 def is_shell(line: str) -> bool:
-    """It runs unconfined, so pasted text that happens to start with ! must not count: a notebook's
-    cell, or Markdown's `![image]` and `!!! note`."""
+    """Whether a line is a `!COMMAND`.
+
+    Such a command runs unconfined, so pasted text that starts with ! must not count: a notebook's
+    cell, or Markdown's `![image]` and `!!! note`.
+    """
     return re.fullmatch(r"!(?![\[!=]).*\n*", line) is not None
 
 
@@ -17,11 +20,11 @@ def is_message(line: str) -> bool:
     return not (Commands.is_command(line) or is_shell(line))
 
 
-class Waiting:
+class InputQueue:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
         self.lines: deque[str] = deque()
-        """For after the turn."""
+        """The lines to run after the turn."""
         self._steering: deque[str] = deque()
 
     def add(self, line: str) -> None:
@@ -31,7 +34,7 @@ class Waiting:
             self.lines.append(line)
 
     def turn_began(self) -> None:
-        """Messages that came just too early for the turn join it now."""
+        """Steer the new turn with the messages that were queued just before it began."""
         while self.lines and is_message(self.lines[0]):
             self._steer(self.lines.popleft())
 
@@ -40,7 +43,7 @@ class Waiting:
             self._steering.popleft()
 
     def undelivered(self) -> list[str]:
-        """Take back the messages that a turn ended without."""
+        """Take back the steering messages that the turn did not deliver."""
         self._steering.clear()
         return self._agent.take_back()
 

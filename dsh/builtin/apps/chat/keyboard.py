@@ -1,4 +1,4 @@
-"""The line that the user types in. It is there all the time, so no key is ever lost."""
+"""The input line, with the transcript drawn above it. It is always active, so no key is lost."""
 
 import asyncio
 import contextlib
@@ -30,9 +30,8 @@ from dsh.builtin.apps.screen import BOLD, CYAN, DIM, YELLOW
 
 _STYLES = {BOLD: "bold", DIM: "ansibrightblack", YELLOW: "ansiyellow", CYAN: "ansicyan"}
 
-
 BLOCKED_SECONDS = 1.0
-_SIGNAL = signal.SIGURG  # ignored by default, so one that comes late does no harm
+_SIGNAL = signal.SIGURG  # ignored by default, so a late signal does no harm
 
 
 class Listener(Protocol):
@@ -76,7 +75,7 @@ class Keyboard:
     ) -> None:
         self._transcript, self._listener = transcript, listener
         self._editor: PromptSession[str] = PromptSession(
-            lambda: self._drawing.prompt(*listener.view()),
+            lambda: self._renderer.prompt(*listener.view()),
             history=PrivateHistory(str(history)),
             key_bindings=self._bindings(),
             completer=CommandNames(commands),
@@ -90,7 +89,7 @@ class Keyboard:
             output=Terminal.from_pty(terminal, os.environ.get("TERM")),
         )
         self._app, self._line = self._editor.app, self._editor.default_buffer
-        self._drawing: Drawing = Drawing(self._app, transcript)
+        self._renderer: Renderer = Renderer(self._app, transcript)
         self._pressed = time.monotonic()
         self._app.key_processor.before_key_press += self._note_press
 
@@ -110,18 +109,18 @@ class Keyboard:
         return time.monotonic() - self._pressed
 
     def remember(self, line: str) -> None:
-        """Add to what Up brings back."""
+        """Add a line to the history that the Up key recalls."""
         if line.strip() and self._line.history.get_strings()[-1:] != [line]:
             self._line.history.append_string(line)
 
     @contextlib.asynccontextmanager
-    async def reading(self) -> AsyncIterator[asyncio.Task[str]]:
+    async def read_in_background(self) -> AsyncIterator[asyncio.Task[str]]:
         """Read keys, in a task that ends early only if the terminal goes away.
 
-        Read as a key, Ctrl-C sends no signal, which would also end the servers that plugins run.
+        Ctrl-C is read as a key. As a signal, it would also end the servers that plugins run.
         """
         started = asyncio.Event()
-        # Signals and the loop's errors stay with the command line, which set them up.
+        # The command line has installed the signal and exception handlers; leave them in place.
         task = asyncio.create_task(
             self._editor.prompt_async(
                 pre_run=started.set, handle_sigint=False, set_exception_handler=False
@@ -129,7 +128,7 @@ class Keyboard:
         )
         task.add_done_callback(lambda task: started.set())
         try:
-            with self._transcript.catching_prints():
+            with self._transcript.capture_prints():
                 await started.wait()
                 yield task
         finally:
@@ -137,11 +136,11 @@ class Keyboard:
             task.cancel()
             with contextlib.suppress(asyncio.CancelledError, EOFError):
                 await task
-            self._drawing.flush()
+            self._renderer.flush()
 
     def even_if_blocked(self) -> contextlib.AbstractContextManager[None]:
-        """Have Ctrl-C reach code that blocks the loop."""
-        return while_blocked(self._break_in)
+        """Let Ctrl-C interrupt even code that blocks the event loop."""
+        return while_blocked(self._read_keys_while_blocked)
 
     def _bindings(self) -> KeyBindings:
         bindings, listener = KeyBindings(), self._listener
@@ -159,9 +158,9 @@ class Keyboard:
     def _note_press(self, sender: object) -> None:
         self._pressed = time.monotonic()
 
-    def _break_in(self) -> None:
-        """Runs inside the code that blocks the loop, and on Ctrl-C cancels it there."""
-        self._drawing.flush()
+    def _read_keys_while_blocked(self) -> None:
+        """Handle pending keys from a signal handler. Ctrl-C cancels the blocking code in place."""
+        self._renderer.flush()
         presses, keys = self._app.input.read_keys(), self._app.key_processor
         if presses:
             self._note_press(self)
@@ -175,8 +174,8 @@ class Keyboard:
 
 
 class Terminal(Vt100_Output):
-    """Sends each frame in one piece. In two, it would flicker, and a paste that came between
-    them would not be marked as one."""
+    """Sends each frame in one write. Two writes would flicker, and a paste that arrived between
+    them would not be marked as a paste."""
 
     in_frame = False
 
@@ -189,7 +188,7 @@ class Terminal(Vt100_Output):
             super().flush()
 
 
-class Drawing:
+class Renderer:
     def __init__(self, app: Application[Any], transcript: Transcript) -> None:
         assert isinstance(app.output, Terminal)
         self._app, self._terminal, self._transcript = app, app.output, transcript
@@ -199,7 +198,7 @@ class Drawing:
         transcript.changed = app.invalidate
 
     def prompt(self, above: Sequence[Row], prompt: Row) -> StyleAndTextTuples:
-        """The rows nearest to the prompt, as many as leave room for what is typed."""
+        """Return the prompt, and as many of the rows above it as leave room for the input."""
         typed = self._app.current_buffer.document.line_count
         height = self._transcript.size.lines
         room = max(height - 1 - min(typed + 1, height // 2), 1)
@@ -208,7 +207,7 @@ class Drawing:
         return [(styles.get(style, ""), text) for style, text in parts]
 
     def flush(self) -> None:
-        """Write all that there is now, for when no frame will be drawn."""
+        """Write all pending lines now, for when no further frame will be drawn."""
         if not self._terminal.in_frame:
             self._transcript.end_line()
             self._begin(self._app)
@@ -227,7 +226,7 @@ class Drawing:
 
 @contextlib.contextmanager
 def while_blocked(act: Callable[[], None]) -> Iterator[None]:
-    """Call `act` on this thread, as a signal handler, for each second that the loop is stuck."""
+    """Call `act` on this thread, from a signal handler, each second that the loop is blocked."""
     loop, main, over = asyncio.get_running_loop(), threading.get_ident(), threading.Event()
 
     def watch() -> None:

@@ -1,4 +1,4 @@
-"""Ask the user about a call, so that only what they type for that purpose can answer."""
+"""Ask the user to approve a call. Text that they typed for another purpose never answers."""
 
 import asyncio
 import json
@@ -15,7 +15,8 @@ from dsh.builtin.apps.results import Line, diff_lines
 from dsh.builtin.apps.screen import BOLD, DIM, YELLOW
 
 PROMPT = "Allow this call? [y/a/N] "
-# How long the keyboard must be quiet first. In the middle of a line, people stop to think.
+# How long the keyboard must be idle before a question opens. Longer in the middle of a line, where
+# people pause to think.
 QUIET_SECONDS, QUIET_SECONDS_IN_A_LINE = 0.5, 2.0
 _IN_THE_DIFF = ("content", "old_string", "new_string")
 
@@ -23,7 +24,7 @@ Answer = bool | Always | Deny
 
 
 def answer_in(line: str) -> Answer | None:
-    """None for a line that is no answer, such as "yes, but not the tests"."""
+    """Parse an answer. Return None for any other line, such as "yes, but not the tests"."""
     line = line.strip()
     if line.lower() in ("y", "yes"):
         return True
@@ -33,7 +34,7 @@ def answer_in(line: str) -> Answer | None:
         return False
     if short := re.fullmatch(r"(?is)n[\s,:]+(.*)", line):
         return Deny(short[1])
-    # Whole, since "no need to push" means the opposite without its first word.
+    # Keep the whole line, since "no need to push" means the opposite without its first word.
     return Deny(line) if re.match(r"(?i)no[\s,.:;!]", line) else None
 
 
@@ -46,14 +47,15 @@ class Questions:
 
     @property
     def is_open(self) -> bool:
-        """Whether the line is for an answer now."""
+        """Whether the input line is waiting for an answer."""
         return self._reply is not None and not self._reply.done()
 
     def take(self, line: str) -> bool:
-        """Take an entered line, unless it is a message for the model."""
+        """Offer an entered line to the open question. Return False if it is for the model."""
         if not (self._reply and self.is_open):
             return False
-        self._reply.set_result(line)  # a message too: its next line must not answer by chance
+        # Even for a message, whose next line must not count as an answer.
+        self._reply.set_result(line)
         return bool(self._aside.text) or answer_in(line) is not None
 
     def decline(self) -> None:
@@ -76,7 +78,7 @@ class Questions:
         return answer_in(line) or False
 
     async def _line(self) -> str:
-        """The line that answers. What was half typed is put aside for it, and then put back."""
+        """Wait for a line that answers. A half-typed message is put aside, and then restored."""
         keyboard = self._keyboard
         while True:
             await self._quiet()
@@ -86,7 +88,7 @@ class Questions:
                 line = await self._reply
                 if answer_in(line) is not None and (line.strip() or not self._aside.text):
                     return line
-                if self._aside.text:  # they had not looked up, and have finished their sentence
+                if self._aside.text:  # the user missed the question, and finished their sentence
                     more = line
             finally:
                 more += keyboard.draft.text
@@ -104,7 +106,7 @@ class Questions:
     def _show(self, call: ToolCall, question: Question, asker: str) -> None:
         screen = self._screen
         columns, height = screen.size
-        # Each row has the bar, so that no text of the model's can pass for the chat's own.
+        # Each row starts with a bar, so that the model's text cannot pass for the chat's.
         body = [
             (f"│ {row}", style)
             for text, style in _details(call, question)
@@ -124,7 +126,7 @@ class Questions:
 
 
 def _details(call: ToolCall, question: Question) -> Iterator[Line]:
-    """Every argument in full, but for those that the diff shows better."""
+    """Yield every argument in full, except those that the diff shows better."""
     for key, value in call.args.items():
         if not (question.diff and call.name in ("write", "edit") and key in _IN_THE_DIFF):
             text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

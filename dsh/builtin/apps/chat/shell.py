@@ -6,14 +6,14 @@ from typing import Any
 
 from dsh import Context, DshError, Session, ToolCall
 from dsh.builtin.apps.cells import printed_lines
-from dsh.builtin.apps.results import trouble
+from dsh.builtin.apps.results import failure_text
 from dsh.builtin.apps.screen import DIM, RED, Screen
 
 TIMEOUT_MS = 3_600_000
 
 
 class Shell:
-    """It calls the tool `bash`, whose gates bound the output and take the secrets out of it."""
+    """Runs commands through the tool `bash`, whose gates bound and redact the output."""
 
     def __init__(self, ctx: Context, screen: Screen) -> None:
         self._ctx, self._screen = ctx, screen
@@ -24,7 +24,7 @@ class Shell:
         """Whether this is the call that the user typed, which needs no more approval."""
         return call.session is None and call.name == "bash" and call.args == self._args
 
-    def heard(self, call: ToolCall, printed: str) -> None:
+    def on_output(self, call: ToolCall, printed: str) -> None:
         if self.is_running(call):
             self._printed = printed
 
@@ -55,7 +55,7 @@ class Shell:
             case {"stdout": str(stdout), "stderr": str(stderr)}:
                 self._show(stdout)
                 self._show(stderr)
-                if ending := trouble(result.value):
+                if ending := failure_text(result.value):
                     self._screen.line(ending, RED)
             case _:
                 self._show(result.text)
@@ -68,6 +68,6 @@ class Shell:
 
 
 def _share(session: Session, command: str, output: str) -> None:
-    """Straight into the log, since a message that only waits would not survive /reload."""
+    """Append the output to the session's log. A queued message would not survive /reload."""
     text = f"The user ran a command of their own:\n$ {command}\n{output}"
     session.append("user/message", {"content": [{"type": "text", "text": text}], "origin": "shell"})

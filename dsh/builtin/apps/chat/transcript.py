@@ -11,7 +11,7 @@ from dsh import printable
 from dsh.builtin.apps.cells import rows, wrap
 from dsh.builtin.apps.screen import Screen, styled
 
-# A line is measured and drawn anew for each word that it gains, so it cannot be endless.
+# An unfinished line is measured and redrawn for each new word, so its length is bounded.
 MAX_UNFINISHED = 4000
 
 Row = tuple[str, str]
@@ -19,7 +19,7 @@ Row = tuple[str, str]
 
 
 class Transcript(Screen):
-    """Nothing is written at once: whoever draws the prompt takes the finished lines first."""
+    """A screen that buffers its lines. The renderer takes the finished lines before each frame."""
 
     def __init__(self, stream: TextIO) -> None:
         super().__init__(stream)
@@ -31,7 +31,7 @@ class Transcript(Screen):
         self._is_code = False
 
     def prose(self, text: str, style: str = "") -> None:
-        """Rows end between words, but not in a block of code, which the user may copy."""
+        """Write text, wrapped between words. Code blocks, which users copy, are not wrapped."""
         columns = self.size.columns
         for part in re.split("(\n)", text.replace("\r\n", "\n")):
             if part == "\n":
@@ -52,17 +52,17 @@ class Transcript(Screen):
         return "".join(self._finished.popleft() for _ in range(len(self._finished)))
 
     def unfinished(self) -> list[Row]:
-        """The line that is streaming."""
+        """Return the rows of the line that is still streaming."""
         return [(self._style, row) for row in rows(self._unfinished, self.size.columns) if row]
 
     def add(self, lines: str) -> None:
-        """Whole lines, as they are. Safe from any thread."""
+        """Add whole lines, unchanged. Safe to call from any thread."""
         (self._finished if (held := self._held) is None else held).append(lines)
         self.changed()
 
     @contextlib.contextmanager
     def held(self) -> Iterator[Callable[[str], None]]:
-        """Keep new lines back. Gives a function that writes a line ahead of them."""
+        """Hold new lines back. Yields a function that writes a line ahead of the held lines."""
         self._held = held = deque[str]()
         try:
             yield lambda line: held.appendleft(f"{printable(line)}\n")
@@ -71,11 +71,11 @@ class Transcript(Screen):
             self.add("".join(held))
 
     @contextlib.contextmanager
-    def catching_prints(self) -> Iterator[None]:
-        """Take in warnings and what plugins print, which the next redrawing would wipe out."""
+    def capture_prints(self) -> Iterator[None]:
+        """Route warnings and plugins' prints into the transcript, or a redraw would erase them."""
         out, err = _Prints(sys.stdout, self.add), _Prints(sys.stderr, self.add)
         with contextlib.ExitStack() as stack:
-            if sys.stderr.isatty():  # else the user has sent both elsewhere
+            if sys.stderr.isatty():  # else the user has redirected both
                 stack.callback(lambda: self.add(out.rest() + err.rest()))
                 stack.enter_context(contextlib.redirect_stdout(out))
                 stack.enter_context(contextlib.redirect_stderr(err))
@@ -108,7 +108,7 @@ class _Prints:
         self._stream.flush()
 
     def rest(self) -> str:
-        """Stop catching, since a logger may hold on to this, and give what has no line end."""
+        """Return the unfinished line, and pass later writes on: a logger may keep this stream."""
         self._add = self._stream.write
         return self._begun and f"{self._begun}\n"
 

@@ -33,7 +33,7 @@ class Backends:
 
     @cached_property
     def backend(self) -> Backend | None:
-        """Looked for on first use, since that starts a process."""
+        """The best backend that works. It is probed on first use, since that starts a process."""
         self._has_probed = True
         for each in self._installed:
             try:
@@ -46,13 +46,13 @@ class Backends:
 
     @property
     def likely(self) -> Backend | None:
-        """Where Landlock is there to fall back on, a command can be bubblewrap's own probe."""
+        """The backend to try. If there is a fallback, the first command serves as the probe."""
         if self._has_probed or len(self._installed) < 2:
             return self.backend
         return self._installed[0]
 
     def trouble(self) -> DshError | None:
-        """Why a better backend than the one in use does not work, with the fix as its hint."""
+        """Return why a better backend than the current one fails, with the fix as its hint."""
         backend = self.backend
         if self._failure is None:
             return None
@@ -72,7 +72,7 @@ class Backends:
         return f"the row 'sandbox' sets `backend: {self._choice}`{broken}{cause}"
 
     def describe(self) -> tuple[str | None, list[str]]:
-        """The backend in use, and what it guarantees."""
+        """Return the name of the backend in use, and what it guarantees."""
         if self.backend is None:
             return None, [f"Every command needs approval, since {self.absence}."]
         return self.backend.name, [*self.backend.guarantees, *ENCLOSED, *self.backend.enclosed]

@@ -12,9 +12,9 @@ from typing import Final
 
 from dsh import DshError, Launch
 from dsh.builtin.sandbox.grant import GUARANTEES, Grant
-from dsh.builtin.sandbox.runner.process import OfThread
+from dsh.builtin.sandbox.runner.process import ThreadSetup
 from dsh.builtin.sandbox.syscalls import seccomp
-from dsh.builtin.sandbox.syscalls.broker import git_service, serving
+from dsh.builtin.sandbox.syscalls.broker import git_handlers, run_broker
 from dsh.builtin.sandbox.syscalls.sockets import OwnSockets
 from dsh.builtin.shared.paths import entries, find_program, mount_point, within
 
@@ -39,7 +39,7 @@ _PROFILE = "abi <abi/4.0>, profile bwrap {} flags=(unconfined) {{ userns, }}"
 
 class Bubblewrap:
     name = "bubblewrap"
-    means: Final = "mounts"
+    mechanism: Final = "mounts"
     guarantees = [
         *GUARANTEES,
         "They have no network but a loopback of their own, and reach none of the machine's "
@@ -50,7 +50,7 @@ class Bubblewrap:
     advice = ""
 
     def __init__(self, program: str, workspace: Path) -> None:
-        # One that is set-user-ID would lose its privilege under a filter, or in a user namespace.
+        # A set-user-ID bwrap would lose its privilege under a filter, or in a user namespace.
         self.writes_git = self._is_plain = not os.stat(program).st_mode & stat.S_ISUID
         self._workspace, self._sockets = workspace, OwnSockets()
         self._base = [
@@ -62,7 +62,7 @@ class Bubblewrap:
             self._base += ["--cap-add", "CAP_DAC_OVERRIDE"]
 
     def probe(self) -> None:
-        """Containers and AppArmor often deny an installed bwrap its namespaces."""
+        """Try bwrap, since containers and AppArmor often deny it namespaces."""
         try:
             probe = [*self._base, "--unshare-net", "/bin/sh", "-c", ":"]
             subprocess.run(probe, env={}, capture_output=True, timeout=10, check=True)
@@ -91,7 +91,7 @@ class Bubblewrap:
         for name in [name for name in env if name.startswith("LD_")]:
             argv += ["--setenv", name, env.pop(name)]
         if any(within(each, self._workspace) for each in grant.sealed):
-            env["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1"  # a sealed directory is one of its own
+            env["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1"  # a sealed directory is a separate mount
 
         unix = grant.own_sockets and self._is_plain and self._sockets.works
         rules = seccomp.isolation(seccomp.INTERNET, unix)
@@ -119,31 +119,31 @@ class Bubblewrap:
 
     @contextmanager
     def _preparation(self, grant: Grant, unix: bool) -> Iterator[Callable[[], None]]:
-        """What must happen before bwrap starts, which can neither join a network nor broker."""
+        """Yield the setup that bwrap cannot do: join a network, install the broker's filter."""
         with ExitStack() as stack:
-            services = [*grant.observers, *git_service(grant, self._workspace, stack)]
-            services += [self._sockets.service(grant, not grant.network)] if unix else []
-            install = stack.enter_context(serving(services)) if services else None
+            handlers = [*grant.observers, *git_handlers(grant, self._workspace, stack)]
+            handlers += [self._sockets.handler(grant, not grant.network)] if unix else []
+            install = stack.enter_context(run_broker(handlers)) if handlers else None
 
             def prepare() -> None:
                 for step in filter(None, [grant.join_network, install]):
                     step()
 
-            yield prepare if grant.join_network or grant.git else OfThread(prepare)
+            yield prepare if grant.join_network or grant.git else ThreadSetup(prepare)
 
 
 def _view(grant: Grant, passed: list[int]) -> list[str]:
-    """The mounts, the outermost first, since each covers what was beneath it.
+    """Return bwrap's mount arguments, the outermost first, since each covers what is beneath.
 
-    An empty directory or file takes the place of a hidden one: tools take those in their stride.
-    A sealed directory is an empty one too, with a mount for each of its entries.
+    A hidden path is replaced by an empty directory or file, which tools tolerate. A sealed
+    directory is an empty directory with a mount for each of its entries.
     """
     ways = {path: "--ro-bind" if readable else "hide" for path, readable in grant.reading()}
     mounts = _mounts(grant.workspace, grant.protected) if grant.workspace else {}
     for path in filter(grant.readable(), mounts):
         ways[path] = "--bind" if mounts[path] else "--ro-bind"
     for directory in grant.sealed:
-        # One that cannot be examined, such as a dead network mount, would fail the start.
+        # Skip entries that cannot be examined, such as a dead network mount: bwrap would fail.
         shown = filter(os.path.lexists, directory.iterdir())
         ways = dict.fromkeys(shown, "--ro-bind-try") | ways | {directory: "hide"}
     words, covers = [], []
@@ -168,7 +168,7 @@ def _view(grant: Grant, passed: list[int]) -> list[str]:
 
 
 def _mounts(workspace: Path, protected: Sequence[Path]) -> dict[Path, bool]:
-    """The paths to mount on themselves, and whether each is writable."""
+    """Map each path to bind-mount on itself to whether it is writable."""
     mounts = {workspace: True}
     for path in protected:
         held = mount_point(path)
@@ -182,7 +182,7 @@ def _mounts(workspace: Path, protected: Sequence[Path]) -> dict[Path, bool]:
 
 
 def find(workspace: Path) -> Bubblewrap | None:
-    """Raises if it could work here, and the user can do something about it."""
+    """Return the backend, or None on an unsupported machine. Raise if bwrap is not installed."""
     if not seccomp.supported():
         return None
     if (program := find_program("bwrap", workspace)) is None:
@@ -191,7 +191,8 @@ def find(workspace: Path) -> Bubblewrap | None:
 
 
 def fix(program: str, settings: Path = Path("/proc/sys")) -> str:
-    """By the kernel's setting that is in the way, since bwrap's own words seldom name it."""
+    """Return a hint for a bwrap that cannot start, from the kernel setting that blocks it. bwrap's
+    own error seldom names the setting."""
 
     def setting(name: str) -> str | None:
         with suppress(OSError):

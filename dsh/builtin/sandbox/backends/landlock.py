@@ -11,7 +11,7 @@ from typing import Final
 from dsh import Launch
 from dsh.builtin.sandbox.grant import GUARANTEES, Grant
 from dsh.builtin.sandbox.syscalls import metadata, seccomp
-from dsh.builtin.sandbox.syscalls.broker import git_service, install_filter, serving
+from dsh.builtin.sandbox.syscalls.broker import git_handlers, install_filter, run_broker
 from dsh.builtin.sandbox.syscalls.linux import checked, libc, syscall
 from dsh.builtin.sandbox.syscalls.sockets import OwnSockets
 from dsh.builtin.shared.paths import carve
@@ -29,7 +29,7 @@ _NODE_CACHES = (".cache", ".tmp", ".vite", ".vite-temp")
 
 class Landlock:
     name = "landlock"
-    means: Final = "rules"
+    mechanism: Final = "rules"
     advice = (
         "Landlock cannot carve a path out, so in a directory that holds a protected one (such as "
         "a repository's top level) commands cannot create, remove or rename entries, though the "
@@ -69,10 +69,10 @@ class Landlock:
 
         with ExitStack() as stack:
             ruleset = stack.enter_context(self._ruleset(writable, grant))
-            services = [*grant.observers, *git_service(grant, self._workspace, stack)]
-            services.append(metadata.service(writable))
-            services += [self._sockets.service(grant, has_own_network=False)] if unix else []
-            install_broker = stack.enter_context(serving(services))
+            handlers = [*grant.observers, *git_handlers(grant, self._workspace, stack)]
+            handlers.append(metadata.handler(writable))
+            handlers += [self._sockets.handler(grant, has_own_network=False)] if unix else []
+            install_broker = stack.enter_context(run_broker(handlers))
 
             def restrict() -> None:
                 install_broker()
@@ -85,7 +85,7 @@ class Landlock:
             yield command._replace(before_exec=restrict)
 
     def probe(self) -> None:
-        """To be found is to work."""
+        """Nothing to probe: `find` has checked that it works."""
 
     def loopback(self, stack: ExitStack) -> None:
         return None
@@ -112,7 +112,7 @@ class Landlock:
         try:
             for path in _readable(grant):
                 _allow(ruleset, path, _READ_FILE | listing)
-            # Whole, or a workspace with a hidden path in it could not be listed at all.
+            # Allow listing the whole tree, or a workspace with a hidden path could not be listed.
             for path in filter(Path.is_dir, grant.opened) if listing else ():
                 _allow(ruleset, path, listing)
             for path in [*writable, *(Path("/dev", name) for name in _DEVICES)]:
@@ -123,7 +123,7 @@ class Landlock:
 
 
 def _make_node_caches(grant: Grant) -> None:
-    """Beside protected packages, such as pnpm's, a command could not make them itself."""
+    """Create node's cache directories, which a command cannot create beside protected packages."""
     for modules in {path.parent for path in grant.protected if path.parent.name == "node_modules"}:
         for name in _NODE_CACHES:
             with suppress(OSError):

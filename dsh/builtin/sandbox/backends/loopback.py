@@ -1,4 +1,4 @@
-"""One network of their own for a session's commands, so that a job's server answers the next."""
+"""A private network for a session's commands, so that later commands can reach a job's server."""
 
 import fcntl
 import os
@@ -11,8 +11,10 @@ _OWNER = 0xB701  # NS_GET_USERNS
 
 
 class Loopback(ExitStack):
-    """Bubblewrap makes the namespaces, as AppArmor may allow it alone to. Descriptors then keep
-    them, so no process has to."""
+    """Holds the namespaces open by descriptors, so that no process has to.
+
+    Bubblewrap creates them, since AppArmor may allow no other program to.
+    """
 
     def __init__(self, bwrap: str) -> None:
         super().__init__()
@@ -26,10 +28,11 @@ class Loopback(ExitStack):
         self.callback(os.close, network)
         self.callback(os.close, owner := fcntl.ioctl(network, _OWNER))
         os.set_inheritable(owner, False)
-        is_ours = os.path.samestat(os.fstat(owner), os.stat("/proc/self/ns/user"))  # as root's is
+        # True when dsh runs as root.
+        is_ours = os.path.samestat(os.fstat(owner), os.stat("/proc/self/ns/user"))
         self._namespaces = [network] if is_ours else [owner, network]
 
     def join(self) -> None:
-        """For the process that is about to become bubblewrap."""
+        """Enter the namespaces. Call this in the child process, just before it runs bubblewrap."""
         for namespace in self._namespaces:
             checked(libc.setns(namespace, 0))

@@ -26,7 +26,7 @@ _NETWORK = """(allow network* (remote ip) (local ip))
 
 class Seatbelt:
     name = "sandbox-exec"
-    means: Final = "names"
+    mechanism: Final = "names"
     guarantees = [
         *GUARANTEES,
         "They have no network, no loopback and no Unix sockets.",
@@ -37,14 +37,14 @@ class Seatbelt:
     writes_git = False
 
     def probe(self) -> None:
-        """To be found is to work."""
+        """Nothing to probe: `find` has checked that it works."""
 
     def loopback(self, stack: ExitStack) -> None:
         return None
 
     @contextmanager
     def confine(self, command: Launch, grant: Grant) -> Iterator[Launch]:
-        rules = []  # of the rules that fit, the last one decides
+        rules = []  # the last matching rule decides
         if workspace := grant.workspace:
             leading = {x for path in grant.protected for x in path.parents if within(x, workspace)}
             rules.append(("allow file-write*", "subpath", workspace))
@@ -53,7 +53,7 @@ class Seatbelt:
         for path, readable in grant.reading():
             rules.append((f"{'allow' if readable else 'deny'} file-read*", "subpath", path))
         rules += [("allow file-read* file-write*", "subpath", path) for path in grant.writable()]
-        if grant.hides_names:  # the way to what is opened leads through what is hidden
+        if grant.hides_names:  # opened paths have hidden parents
             rules.append(("allow file-read-metadata", "subpath", Path("/")))
 
         # Paths go in as parameters, so no name can be read as part of the profile.

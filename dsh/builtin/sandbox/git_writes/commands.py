@@ -1,4 +1,4 @@
-"""The git commands that are running in a sandbox, and how one is stopped and taken back.
+"""Track the git commands that run in a sandbox, and stop and roll back a refused command.
 
 A git command is a process named git with the gits that it starts itself, as `pull` starts `merge`.
 A hook is not git, so each git that a hook starts is a command of its own. The name grants nothing:
@@ -20,7 +20,7 @@ from dsh.builtin.shared.git import STOPPED
 class Process(NamedTuple):
     pid: int
     born: int
-    """A later process may get the same number, but not with this."""
+    """Its start time, which tells it from a later process with the same pid."""
     name: bytes
 
 
@@ -36,7 +36,7 @@ class Commands:
         self._running: dict[Process, Command] = {}
 
     def of(self, pid: int) -> Command | None:
-        """None if that process is not git."""
+        """Return the command that a process belongs to, or None if the process is not git."""
         if not (gits := _gits(pid)):
             return None
         if gits[-1] not in self._running:
@@ -45,7 +45,7 @@ class Commands:
         return self._running[gits[-1]]
 
     def stop(self, command: Command, pid: int, refused: str) -> None:
-        """Left to itself, git would go on, and might even report success."""
+        """Roll a command back and kill it. Git would otherwise go on, and might report success."""
         del self._running[command.first]
         if command.journal.undo():
             outcome = "All that it had changed was put back"
@@ -58,13 +58,13 @@ class Commands:
                 os.kill(process.pid, signal.SIGKILL)
 
     def forget(self, everything: bool = False) -> None:
-        """The journals of the commands that have ended."""
+        """Delete the journals of the commands that have ended."""
         for process in [x for x in self._running if everything or not _lives(x)]:
             self._running.pop(process).journal.forget()
 
 
-def is_upkeep(pid: int) -> bool:
-    """Whether it is part of a `git gc`, whose failure is no reason to take a commit back."""
+def is_maintenance(pid: int) -> bool:
+    """Whether a process is part of `git gc`, whose failure is no reason to roll a commit back."""
     return any(_arguments(each)[:1] in (["gc"], ["maintenance"]) for each in _gits(pid))
 
 
@@ -79,7 +79,7 @@ def _gits(pid: int) -> list[Process]:
 
 
 def _lineage(pid: int) -> Iterator[Process]:
-    """The process that has this thread, then its parent, and so on."""
+    """Yield the process that has this thread, then its parent, and so on."""
     with suppress(OSError):
         status = Path(f"/proc/{pid}/status").read_bytes()
         pid = int(status.partition(b"\nTgid:")[2].split()[0])
@@ -95,7 +95,7 @@ def _lives(process: Process) -> bool:
 
 
 def _tell(pid: int, text: str) -> None:
-    """On the pipe that dsh gave to the whole call, wherever git's own output goes."""
+    """Write to the output pipe of the whole call, even if git's own output is redirected."""
     lineage = [each.pid for each in _lineage(pid)]
     if os.getpid() not in lineage:
         return
@@ -104,7 +104,7 @@ def _tell(pid: int, text: str) -> None:
             first = lineage[lineage.index(os.getpid()) - 1]
             descriptor = os.open(f"/proc/{first}/fd/{stream}", os.O_PATH)
             try:
-                # Anything else might be a file that the command could only read.
+                # Only a pipe: anything else might be a file that the command may only read.
                 if os.readlink(held := f"/proc/self/fd/{descriptor}").startswith("pipe:"):
                     with open(os.open(held, os.O_WRONLY | os.O_NONBLOCK), "wb", 0) as pipe:
                         pipe.write(os.fsencode(text))

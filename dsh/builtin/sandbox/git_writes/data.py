@@ -1,6 +1,6 @@
 """Which files of a git directory are only data, and what may change in the others. Pure.
 
-All else there is, or may one day be, a way to have git run something: hooks, configuration, a
+Any other file is, or may become, a way to make git run a program: hooks, configuration, a
 `commondir` that redirects both, or a rebase's merge strategy.
 """
 
@@ -21,7 +21,7 @@ _FILES = r"""(?x)
       | stopped-sha | rewritten-(list|pending) )
     ) (\.lock)*
 """
-# What these say decides what git runs, so each new version is judged before it takes their place.
+# These files decide what git runs, so each new version is checked before it replaces the old.
 JUDGED = (
     "HEAD", "index", "config", "sequencer/opts", "sequencer/todo", "rebase-merge/git-rebase-todo",
 )  # fmt: skip
@@ -35,7 +35,8 @@ _PICK_OPTION = r"""(?x) options\.
     ( no-commit | edit | signoff | record-origin | mainline | default-msg-cleanup
     | allow-(ff|empty|empty-message|rerere-auto) | (drop|keep)-redundant-commits )
 """
-# The settings of a branch that may change, and their values. So may `remote`, to a known one.
+# The branch settings that may change, with their allowed values. `remote` may also change, to a
+# known remote.
 _TRACKING = {"merge": r"refs/.+", "rebase": r"true|false|merges", "description": r"(?s).*"}
 _EMPTY_BLOBS = [
     hashlib.new(kind, b"blob 0\0", usedforsecurity=False).hexdigest() for kind in ("sha1", "sha256")
@@ -53,18 +54,21 @@ def is_data(name: str) -> bool:
 
 
 def is_data_directory(name: str) -> bool:
-    """Whether one may be made."""
+    """Whether a directory may be made at this path in a git directory."""
     return name in (*_TREES, "rebase-merge", "sequencer") or ("/" in name and is_data(name))
 
 
 def is_removable(name: str) -> bool:
-    """Any operation may be given up, whoever began it."""
+    """Whether a path may be removed. Any operation in progress may be aborted, whoever began it."""
     return name.partition("/")[0] in _IN_PROGRESS or (is_data(name) and name not in JUDGED)
 
 
 def is_head(content: bytes) -> bool:
-    """Without a sound HEAD, git passes over the directory, and takes the working tree for a bare
-    repository if a command has dressed it as one."""
+    """Whether this is a valid HEAD.
+
+    Without a valid HEAD, git skips the git directory, and would obey a bare repository that a
+    command has faked in the working tree.
+    """
     return bool(re.fullmatch(_HEAD, content))
 
 
@@ -74,7 +78,7 @@ def only_picks(todo: bytes) -> bool:
 
 
 def submodules(listing: str) -> set[str]:
-    """In the output of `git ls-files --stage -z`."""
+    """Return the submodules in the output of `git ls-files --stage -z`."""
     return set(re.findall(r"\x00160000 [^\t]*\t([^\0]*)", f"\0{listing}"))
 
 
@@ -92,7 +96,7 @@ def _blobs(listing: str) -> dict[str, str]:
 
 
 def settings(listing: str) -> list[Setting]:
-    """In the output of `git config --list -z`."""
+    """Parse the output of `git config --list -z`."""
     entries = (entry.partition("\n") for entry in listing.split("\0")[:-1])
     return [(key, value if has_value else None) for key, has_value, value in entries]
 
@@ -102,7 +106,10 @@ def are_pick_options(new: list[Setting]) -> bool:
 
 
 def only_tracking_differs(old: list[Setting], new: list[Setting]) -> bool:
-    """A branch's other settings, such as `pushRemote`, can only go or move with the branch."""
+    """Whether two configs differ only in what branches track.
+
+    A branch's other settings, such as `pushRemote`, may only be deleted or renamed with the branch.
+    """
     remotes = {key[7:-4] for key, _ in old if re.fullmatch(r"remote\..+\.url", key)}
     allowed = _TRACKING | {"remote": "|".join(map(re.escape, {".", *remotes}))}
     (old_rest, before), (new_rest, after) = _fixed(old, allowed), _fixed(new, allowed)
@@ -116,7 +123,7 @@ def only_tracking_differs(old: list[Setting], new: list[Setting]) -> bool:
 def _fixed(
     config: list[Setting], allowed: dict[str, str]
 ) -> tuple[list[Setting], dict[str, list[Setting]]]:
-    """The settings that may not change: those of no branch, and those of each."""
+    """Return the settings that may not change: those outside any branch, and each branch's."""
     rest: list[Setting] = []
     branches: dict[str, list[Setting]] = defaultdict(list)
     for key, value in config:

@@ -1,4 +1,4 @@
-"""What one git command has changed, so that it can be put back if dsh must refuse the rest."""
+"""Record what one git command changes, to roll it back if dsh must refuse a later write."""
 
 import errno
 import os
@@ -11,26 +11,26 @@ from pathlib import Path
 from typing import NamedTuple
 
 
-class Place(NamedTuple):
+class PinnedPath(NamedTuple):
     path: Path
-    """Resolved, but for its last name."""
+    """The path, resolved except for its last component."""
     held: str
-    """A way to it through its directory's descriptor, so that no link can be swapped in."""
+    """The same path through its directory's open descriptor, so that no link can be swapped in."""
 
 
 @contextmanager
-def hold(path: str | Path) -> Iterator[Place]:
+def hold(path: str | Path) -> Iterator[PinnedPath]:
     parent, name = os.path.split(path)
     descriptor = os.open(parent, os.O_PATH | os.O_DIRECTORY)
     try:
         held = f"/proc/self/fd/{descriptor}"
-        yield Place(Path(os.readlink(held), name), f"{held}/{name}")
+        yield PinnedPath(Path(os.readlink(held), name), f"{held}/{name}")
     finally:
         os.close(descriptor)
 
 
 class Journal:
-    """Old files wait in `store`, which no command can write. Most get there by a rename."""
+    """Keeps old versions in `store`, which no command can write. Most get there by a rename."""
 
     def __init__(self, git_directory: Path) -> None:
         self.store = git_directory / f"dsh-before-{os.urandom(6).hex()}"
@@ -38,25 +38,25 @@ class Journal:
         # Only a file's first version is kept: a rebase writes the index for every commit.
         self._known: set[Path] = set()
 
-    def made(self, place: Place) -> None:
+    def made(self, place: PinnedPath) -> None:
         self._note(place, _remove)
 
-    def before_writing(self, place: Place) -> None:
+    def before_writing(self, place: PinnedPath) -> None:
         self._keep(place, _copy)
 
-    def before_replacing(self, place: Place) -> None:
+    def before_replacing(self, place: PinnedPath) -> None:
         self._keep(place, _link)
 
-    def unlink(self, place: Place) -> None:
+    def unlink(self, place: PinnedPath) -> None:
         if stat.S_ISDIR(os.lstat(place.held).st_mode) or not self._keep(place, _move):
             os.unlink(place.held)
 
-    def rmdir(self, place: Place) -> None:
+    def rmdir(self, place: PinnedPath) -> None:
         mode = stat.S_IMODE(os.lstat(place.held).st_mode)
         os.rmdir(place.held)
         self._steps.append((place.path, partial(_make_directory, mode=mode)))
 
-    def renamed(self, source: Place, target: Place) -> None:
+    def renamed(self, source: PinnedPath, target: PinnedPath) -> None:
         def back(held: str) -> None:
             with _again(target.path) as moved:
                 os.rename(moved, held)
@@ -65,7 +65,7 @@ class Journal:
         self._known.clear()  # these paths may now lead to other files
 
     def undo(self) -> bool:
-        """Whether all is as it was. If not, the store stays."""
+        """Roll back, and return whether everything was restored. If not, the store is kept."""
         is_whole = True
         for path, step in reversed(self._steps):
             try:
@@ -80,7 +80,7 @@ class Journal:
     def forget(self) -> None:
         shutil.rmtree(self.store, ignore_errors=True)
 
-    def _keep(self, place: Place, save: Callable[[str, str], None]) -> bool:
+    def _keep(self, place: PinnedPath, save: Callable[[str, str], None]) -> bool:
         if place.path in self._known:
             return False
         self.store.mkdir(mode=0o700, exist_ok=True)
@@ -88,7 +88,7 @@ class Journal:
         self._note(place, partial(_move, kept))
         return True
 
-    def _note(self, place: Place, step: Callable[[str], None]) -> None:
+    def _note(self, place: PinnedPath, step: Callable[[str], None]) -> None:
         self._steps.append((place.path, step))
         self._known.add(place.path)
 
@@ -130,13 +130,13 @@ def _move(source: str, target: str) -> None:
 
 
 def _copy(source: str, target: str) -> None:
-    """Unlike shutil's, it follows no link that a command puts at either end meanwhile."""
+    """Copy a file. Unlike shutil, follow no link that a command puts at either end meanwhile."""
     if os.path.islink(source):
         return os.symlink(os.readlink(source), target)
     reading = os.open(source, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     with open(reading, "rb") as original, open(target, "xb") as copy:
-        facts = os.fstat(reading)
+        info = os.fstat(reading)
         shutil.copyfileobj(original, copy)
         copy.flush()
-        os.chmod(copy.fileno(), facts.st_mode & 0o777)
-        os.utime(copy.fileno(), ns=(facts.st_atime_ns, facts.st_mtime_ns))
+        os.chmod(copy.fileno(), info.st_mode & 0o777)
+        os.utime(copy.fileno(), ns=(info.st_atime_ns, info.st_mtime_ns))

@@ -1,4 +1,4 @@
-"""Judge a new version of a file that decides what git runs. Git itself parses those it can."""
+"""Check a new version of a file that decides what git runs. Git parses the files that it can."""
 
 import os
 import subprocess
@@ -16,7 +16,7 @@ _MAX_BYTES = 1 << 30
 
 
 class Refused(Exception):
-    """Its text goes on from "the sandbox does not let it"."""
+    """A refused write. Its message continues the words "the sandbox does not let it"."""
 
 
 @contextmanager
@@ -29,15 +29,16 @@ def judged_copy(
     and `tree` is the repository's working tree.
     """
     repository = target.parents[name.count("/")]
-    draft, facts = repository / f"dsh-{os.urandom(6).hex()}", os.stat(source)
+    draft, info = repository / f"dsh-{os.urandom(6).hex()}", os.stat(source)
     try:
         with open(source, "rb") as original:
-            content = original.read(min(facts.st_size, _MAX_BYTES))
-        mode = (target.stat() if target.exists() else facts).st_mode & 0o666 | 0o600
+            content = original.read(min(info.st_size, _MAX_BYTES))
+        mode = (target.stat() if target.exists() else info).st_mode & 0o666 | 0o600
         draft.touch(0o600)  # a config may hold a token
         draft.write_bytes(content)
         draft.chmod(mode)
-        os.utime(draft, ns=(facts.st_atime_ns, facts.st_mtime_ns))  # git compares files to it
+        # Git compares files' times to the index's.
+        os.utime(draft, ns=(info.st_atime_ns, info.st_mtime_ns))
         _judge(name, draft, target, workspace, tree, grant)
         yield str(draft)
     finally:

@@ -1,8 +1,8 @@
-"""Make git's writes for a command, so that each git command is whole or absent.
+"""Make git's writes on a command's behalf, so that each git command completes or is rolled back.
 
-Its own view of the git directory stays read-only: no mount or Landlock rule can allow `index.lock`
-and deny a new `commondir` beside it. dsh makes git's writes in the working tree too, to keep a
-journal of them, and takes the whole command back at the first write that it must refuse.
+The command's own view of the git directory stays read-only: no mount or Landlock rule can allow
+`index.lock` and deny a new `commondir` beside it. dsh also makes git's writes in the working tree,
+to journal them, and rolls the whole command back at the first write that it must refuse.
 """
 
 import errno
@@ -14,13 +14,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dsh.builtin.sandbox.git_writes import data as git_data
-from dsh.builtin.sandbox.git_writes.commands import Command, Commands, is_upkeep
+from dsh.builtin.sandbox.git_writes.commands import Command, Commands, is_maintenance
 from dsh.builtin.sandbox.git_writes.data import JUDGED
-from dsh.builtin.sandbox.git_writes.journal import Journal, Place, hold
+from dsh.builtin.sandbox.git_writes.journal import Journal, PinnedPath, hold
 from dsh.builtin.sandbox.git_writes.judge import Refused, judged_copy
 from dsh.builtin.sandbox.grant import Grant
 from dsh.builtin.sandbox.syscalls import seccomp
-from dsh.builtin.sandbox.syscalls.broker import AT_FDCWD, Notice, Service
+from dsh.builtin.sandbox.syscalls.broker import AT_FDCWD, Handler, Notification
 from dsh.builtin.shared.paths import within
 
 # What each call does, and its arguments: d a directory, p a path, m a mode, f flags, t a link's
@@ -42,25 +42,25 @@ _RULES = [
 ]
 _OPEN_FLAGS = os.O_ACCMODE | os.O_CREAT | os.O_EXCL | os.O_APPEND
 _REMOVE_DIRECTORY = 0x200
-# Not journalled: what no ref leads to harms nothing.
+# Objects are not journalled: an object that no ref leads to is harmless.
 _OBJECTS = ("objects/", "lfs/")
 
 
 class Write(NamedTuple):
-    notice: Notice
+    notice: Notification
     action: str
-    places: list[Place]
-    """One, or a rename's two."""
+    places: list[PinnedPath]
+    """One path, or two for a rename."""
     flags: int
     mode: int
     link: str
 
 
 @contextmanager
-def service(grant: Grant, workspace: Path) -> Iterator[Service]:
+def handler(grant: Grant, workspace: Path) -> Iterator[Handler]:
     writer = _Writer(grant, workspace)
     try:
-        yield Service(_RULES, writer.answer)
+        yield Handler(_RULES, writer.answer)
     finally:
         writer.close()
 
@@ -77,10 +77,10 @@ class _Writer:
 
     def close(self) -> None:
         self._commands.forget(everything=True)
-        for lock in self._locks:  # of a git that was killed, and would block the user's
+        for lock in self._locks:  # left by a killed git, and would block the user's git
             lock.unlink(missing_ok=True)
 
-    def answer(self, notice: Notice) -> int | None:
+    def answer(self, notice: Notification) -> int | None:
         self._commands.forget()
         with ExitStack() as stack:
             if (write := _read(notice, stack)) is None:
@@ -91,15 +91,15 @@ class _Writer:
                     return self._write_data(write, command)
                 return self._write_tree(write, command.journal) if command else None
             except Refused as refusal:
-                if command and _matters(write) and not is_upkeep(notice.pid):
+                if command and _matters(write) and not is_maintenance(notice.pid):
                     for lock in [x for x, holder in self._locks.items() if holder is command]:
                         del self._locks[lock]
                         lock.unlink(missing_ok=True)
                     self._commands.stop(command, notice.pid, str(refusal))
                 return None
 
-    def _in_git_directory(self, place: Place) -> str:
-        """Its name there, or nothing."""
+    def _in_git_directory(self, place: PinnedPath) -> str:
+        """Return the path relative to its git directory, or "" if it is in none."""
         holders = (each for each in self._innermost_first if each in place.path.parents)
         return next((str(place.path.relative_to(each)) for each in holders), "")
 
@@ -107,7 +107,7 @@ class _Writer:
         place, target = write.places[0], write.places[-1]
         name, target_name = self._in_git_directory(place), self._in_git_directory(target)
         if write.action in ("unlink", "rmdir"):
-            os.lstat(place.held)  # a read-only mount would not even say that it is absent
+            os.lstat(place.held)  # raise ENOENT, where a read-only mount would say EROFS
             is_allowed = git_data.is_removable(name)
         elif write.action == "mkdir":
             is_allowed = git_data.is_data_directory(name)
@@ -118,7 +118,7 @@ class _Writer:
             raise Refused(f"write {target.path}")
 
         journal = command.journal if command and not target_name.startswith(_OBJECTS) else None
-        is_lock = name.endswith(".lock")  # which another git may hold by the time of an undo
+        is_lock = name.endswith(".lock")  # not journalled: another git may hold it by the rollback
         if write.action == "rename":
             if journal and not is_lock:
                 journal.before_writing(place)
@@ -153,7 +153,8 @@ class _Writer:
                 os.unlink(source.held)
 
     def _write_tree(self, write: Write, journal: Journal) -> int | None:
-        """What bubblewrap would let through. Landlock would not, beside a protected path."""
+        """Make a write in the working tree, as bubblewrap would allow. Landlock alone would deny it
+        beside a protected path."""
         if False in [self._is_in_tree(each.path, write.notice) for each in write.places]:
             return None
         place = write.places[0]
@@ -167,8 +168,8 @@ class _Writer:
             self._new_repositories.add(place.path)
         return result
 
-    def _is_in_tree(self, path: Path, notice: Notice) -> bool:
-        """Whether dsh writes there for git. Raises if it is git's to write, and may not be."""
+    def _is_in_tree(self, path: Path, notice: Notification) -> bool:
+        """Whether dsh makes this write for git. Raise `Refused` if the path is forbidden."""
         grant, folded = self._grant, _folded(path)
         if any(within(path, each) for each in grant.writable()):
             return False
@@ -178,18 +179,18 @@ class _Writer:
             return False
         if folded in self._leading or not self._protected.isdisjoint([folded, *folded.parents]):
             raise Refused(f"write {path}")
-        # A repository that has come since the start is not known to be protected.
+        # A repository that appeared after the command started is missing from the protected paths.
         repositories = (x for x in (path, *path.parents) if x.name.casefold() == ".git")
         return all(x in self._new_repositories or not os.path.lexists(x) for x in repositories)
 
 
-def _working_tree(notice: Notice) -> Path:
+def _working_tree(notice: Notification) -> Path:
     """Return the caller's current directory: git always changes to the top of its working tree."""
     return Path(os.readlink(notice.path(AT_FDCWD, "")))
 
 
-def _read(notice: Notice, stack: ExitStack) -> Write | None:
-    """None if a path leads nowhere, which the kernel will say."""
+def _read(notice: Notification, stack: ExitStack) -> Write | None:
+    """Decode a system call. Return None for an invalid path, which the kernel will report."""
     action, kinds = _CALLS[notice.call]
     given = list(zip(kinds, notice.arguments, strict=False))
     flags, mode, link = (dict(given).get(kind, 0) for kind in "fmt")
@@ -256,8 +257,11 @@ def _open(write: Write) -> int:
 
 
 def _matters(write: Write) -> bool:
-    """Whether git is left half done without it. It tries much that it can do without: to tidy up,
-    to make a directory that is there, or to refresh an index that it only reads."""
+    """Whether refusing this write leaves git half done.
+
+    Git can do without many writes: tidying up, making a directory that exists, or refreshing an
+    index that it only reads.
+    """
     place = write.places[0]
     if write.action == "mkdir":
         return not os.path.lexists(place.held)
@@ -267,10 +271,10 @@ def _matters(write: Write) -> bool:
     return write.action not in ("rmdir", "chmod") and not is_refresh
 
 
-def _is_file(place: Place) -> bool:
+def _is_file(place: PinnedPath) -> bool:
     return os.path.isfile(place.held) and not os.path.islink(place.held)
 
 
 def _folded(path: Path) -> Path:
-    """Some file systems take any case."""
+    """Fold a path's case, since some file systems ignore case."""
     return Path(str(path).casefold())

@@ -13,7 +13,7 @@ from typing import Any
 
 from dsh import Ask, Context, DshError, Event, Next, Session, ToolCall, ToolError, show
 from dsh.builtin.sandbox.grant import Grant
-from dsh.builtin.sandbox.permissions.command_rules import Extra, extra_of, question
+from dsh.builtin.sandbox.permissions.command_rules import ExtraAccess, extra_of, question
 from dsh.builtin.sandbox.permissions.config import Config
 from dsh.builtin.sandbox.permissions.modes import (
     PROMPTS,
@@ -22,14 +22,14 @@ from dsh.builtin.sandbox.permissions.modes import (
     last_mode,
     record_mode,
 )
-from dsh.builtin.sandbox.permissions.policy import Policy, Sources
+from dsh.builtin.sandbox.permissions.policy import Policy, SharedState
 from dsh.builtin.sandbox.permissions.project_rules import ProjectRules
 from dsh.builtin.sandbox.protected.git_paths import GitPaths
 from dsh.builtin.sandbox.protected.hard_links import HardLinks
 from dsh.builtin.sandbox.protected.secret_files import SecretFiles
 from dsh.builtin.sandbox.protected.stores import Stores
 from dsh.builtin.sandbox.protected.tracked import attributes_file, tracked_files
-from dsh.builtin.sandbox.protected.walk import Survey
+from dsh.builtin.sandbox.protected.walk import Walker
 from dsh.builtin.shared.paths import within
 
 __all__ = ["Config", "apply", "inject"]
@@ -49,18 +49,18 @@ class Permissions:
     def __init__(self, ctx: Context, config: Config) -> None:
         self._ctx, self._mode = ctx, config.mode
         workspace = ctx.workspace.resolve()
-        survey, links = Survey(workspace), HardLinks()
+        walker, links = Walker(workspace), HardLinks()
         self.stores = Stores(ctx.home, workspace, config.hide, config.allow_read)
-        self.secret_files = SecretFiles(workspace, self.stores, survey)
-        self.project = project = ProjectRules(workspace, survey, self.stores.opened)
-        self.stores.is_denied = lambda path: project.against_path(path, writes=False) is not None
-        self._sources = Sources(survey, GitPaths(workspace), self.stores, links, project, [])
+        self.secret_files = SecretFiles(workspace, self.stores, walker)
+        self.project = project = ProjectRules(workspace, walker, self.stores.opened)
+        self.stores.is_denied = lambda path: project.rule_for_path(path, writes=False) is not None
+        self._shared = SharedState(walker, GitPaths(workspace), self.stores, links, project, [])
         self._policies: weakref.WeakKeyDictionary[object, Policy] = weakref.WeakKeyDictionary()
-        # By task, since agents may start their turns side by side.
+        # Per asyncio task, since agents may start their turns concurrently.
         self._starting: ContextVar[Session | None] = ContextVar("starting", default=None)
         self._targets: dict[int, Path] = {}
-        self._let_through: weakref.WeakValueDictionary[int, ToolCall]
-        self._let_through = weakref.WeakValueDictionary()
+        self._guarded_calls: weakref.WeakValueDictionary[int, ToolCall]
+        self._guarded_calls = weakref.WeakValueDictionary()
         self._rules = config.rules()
         self.unconfined_job = links.unconfined_job
 
@@ -70,7 +70,7 @@ class Permissions:
                 temp = self.temp(session.parent)
             else:
                 temp = make_temp(self._ctx, session.id if session else os.urandom(6).hex())
-            self._policies[key] = Policy(self._ctx, self._mode_for(session), temp, self._sources)
+            self._policies[key] = Policy(self._ctx, self._mode_for(session), temp, self._shared)
         return self._policies[key]
 
     def mode(self, session: Session | None) -> Mode:
@@ -83,13 +83,15 @@ class Permissions:
         for other, policy in self._policies.items():
             if isinstance(other, Session) and session in other.lineage():
                 policy.mode = mode
-        if session and session.history.turns:  # else its first turn does, and it may never have one
+        if session and session.history.turns:  # else the first turn, if any, records it
             record_mode(session, mode)
 
     def hold(self, paths: Iterable[Path]) -> None:
-        """Make these read-only to each command that does not list them under `write`. Whoever
-        calls this must ask the user about a command that does."""
-        self._sources.held[:] = paths
+        """Make these paths read-only to each command that does not list them under `write`.
+
+        The caller must ask the user about a command that does list them.
+        """
+        self._shared.held[:] = paths
 
     def asked_to_write(self, call: ToolCall) -> list[Path]:
         asked = call.args.get("write", ()) if call.name == "bash" else ()
@@ -106,12 +108,12 @@ class Permissions:
 
     async def _allowed(self, call: ToolCall, given: str | Path, writes: bool) -> Path:
         path = Path(os.path.realpath(named := self.path(call, str(given))))
-        if reason := self._about_path(call, path, named, writes):
+        if reason := self._question_about_path(call, path, named, writes):
             await self._ctx.approval.require(call, self._ask(call, path, writes, reason))
         return path
 
     def _mode_for(self, session: Session | None) -> Mode:
-        """A session goes on in no looser a mode than it had, unless the command line says so."""
+        """Return a session's mode: no looser than its last, unless the command line sets it."""
         last = last_mode(session) if session and self._ctx.layer != "--permission" else None
         loosest = self.mode(session.parent) if session and session.parent else self._mode
         mode = min(loosest, last or loosest, key=STRICTEST_FIRST.index)
@@ -124,34 +126,34 @@ class Permissions:
             self._starting.set(session)
             record_mode(session, self.policy(session).mode)
             self.secret_files.read_changed()
-            self._sources.links.forget()
+            self._shared.links.forget()
             self.project.report(self._ctx.tools.schemas)
 
     def before_call(self, call: ToolCall) -> None:
-        self._let_through[id(call)] = call
+        self._guarded_calls[id(call)] = call
         self.secret_files.read_changed()  # the call may print a file, then delete it
 
-    def vetted(self, call: ToolCall) -> ToolCall:
-        """A call that a plugin made by hand has passed no guard, so its wishes do not count."""
-        if call.name == "bash" and id(call) not in self._let_through:
+    def checked_call(self, call: ToolCall) -> ToolCall:
+        """Deny extra access to a `bash` call that a plugin built by hand: no guard saw it."""
+        if call.name == "bash" and id(call) not in self._guarded_calls:
             return dataclasses.replace(call, name="sandbox")
         return call
 
     def after_call(self, call: ToolCall) -> None:
-        """Whatever ran unconfined may have made hard links, as an installer does."""
+        """Recheck hard links after an unconfined call, since installers create them."""
         was_confined = self.confines(call) if call.name == "bash" else self.only_reads(call)
         if not was_confined and call.name not in _PATH_PARAMETERS:
-            self._sources.links.forget()
+            self._shared.links.forget()
 
     def prompt(self) -> str:
-        """For the session whose turn is starting."""
+        """Return the prompt's section for the session whose turn is starting."""
         policy = self.policy(self._starting.get())
         why = policy.mode == "workspace-write" and policy.why_read_only()
         text = f"{PROMPTS['read-only']} The cause: {why}." if why else PROMPTS[policy.mode]
         return f"{text} $TMPDIR, for scratch files, is {policy.temp}{self.project.prompt()}"
 
     def path(self, call: ToolCall, given: str) -> Path:
-        """A path as a model writes it, which may start as it would in a shell."""
+        """Expand a model's path, which may start with ~, $TMPDIR, $HOME or $PWD."""
         starts = {"TMPDIR": self.policy(call.session).temp, "HOME": "~", "PWD": call.workspace}
         variable = re.match(r"\$\{?([A-Z][A-Z0-9_]*)\}?(?=/|$)", given)
         if variable and variable[1] in starts:
@@ -161,8 +163,10 @@ class Permissions:
         return call.workspace / os.path.expanduser(given)
 
     def target(self, call: ToolCall) -> Path:
-        """The resolved path of a file tool's call. The tool must use this, the one that was
-        judged: a link may have changed since, while the user was being asked."""
+        """Return the resolved path that was checked for a file tool's call.
+
+        The tool must use this path, since a link may have changed while the user was being asked.
+        """
         if id(call) not in self._targets:
             self._targets[id(call)] = Path(os.path.realpath(self._named(call)))
             weakref.finalize(call, self._targets.pop, id(call))
@@ -171,18 +175,18 @@ class Permissions:
     def _named(self, call: ToolCall) -> Path:
         return self.path(call, str(call.args.get(_PATH_PARAMETERS[call.name], "")))
 
-    def extra(self, call: ToolCall) -> Extra:
-        """What a call has beyond the mode. The guard has asked about it, or found a rule."""
+    def extra(self, call: ToolCall) -> ExtraAccess:
+        """Return a call's access beyond the mode. The guard has asked for it, or found a rule."""
         if call.name != "bash":
-            return Extra()
+            return ExtraAccess()
         sandbox, extra = self._ctx.get("sandbox"), extra_of(call.args)
-        return extra if extra.outside or (sandbox and sandbox.likely) else Extra(outside=True)
+        return extra if extra.outside or (sandbox and sandbox.likely) else ExtraAccess(outside=True)
 
     def confines(self, call: ToolCall) -> bool:
         return self.mode(call.session) != "full-access" and not self.extra(call).outside
 
     def grant(self, call: ToolCall) -> Grant:
-        """What a confined call's program may touch."""
+        """Return what a confined call's program may touch."""
         policy, extra = self.policy(call.session), self.extra(call)
         git = policy.git_directories() if extra.git else []
         policy.forget_links()
@@ -194,29 +198,31 @@ class Permissions:
         return grant._replace(network=extra.network, git=git, own_sockets=True, opened=opened)
 
     def git_attributes(self, call: ToolCall) -> Path | None:
-        """A file for `core.attributesFile`, if git could print what the project's rules hide."""
+        """Return a `core.attributesFile` that keeps git from printing what the project hides."""
         hidden = tuple(self.project.for_sandbox(hidden=True))
         return attributes_file(hidden, call.workspace, self.temp(call.session))
 
     def only_reads(self, call: ToolCall) -> bool:
-        """Whether a call that was let through is sure to leave the workspace as it is."""
+        """Whether an allowed call is sure to leave the workspace unchanged."""
         if call.name == "bash":
             return self.confines(call) and self.policy(call.session).why_read_only() is not None
         return not call.writes or call.name in ("read", "glob", "grep")
 
     def guard(self, call: ToolCall) -> str | Ask | None:
         if call.name == "bash":
-            return self._about_command(call)
+            return self._question_about_command(call)
         if call.name not in _PATH_PARAMETERS:
             return None
         try:
             writes = call.name in ("write", "edit")
-            reason = self._about_path(call, path := self.target(call), self._named(call), writes)
+            reason = self._question_about_path(
+                call, path := self.target(call), self._named(call), writes
+            )
         except ValueError as error:
             return f"that is not a valid path: {error}"
         return self._ask(call, path, writes, reason) if reason else None
 
-    def _about_command(self, call: ToolCall) -> str | Ask | None:
+    def _question_about_command(self, call: ToolCall) -> str | Ask | None:
         if (mode := self.mode(call.session)) == "full-access":
             return None
         sandbox, extra = self._ctx.get("sandbox"), self.extra(call)
@@ -228,7 +234,7 @@ class Permissions:
         rules = {} if mode == "read-only" else self._rules
         is_here = call.workspace / str(call.args.get("workdir", "")) == call.workspace
         args = {**call.args, "workdir": ""} if is_here else call.args
-        ask = question(args, extra.wishes(), rules, circumstances + self._in_mode(call))
+        ask = question(args, extra.requested(), rules, circumstances + self._in_mode(call))
         if ask and extra.outside and not call.args.get("outsideSandbox"):
             why = sandbox.absence if sandbox else "the row 'sandbox' is not mounted"
             return Ask(f"the command would run unconfined: {why}", ask.always)
@@ -238,21 +244,26 @@ class Permissions:
         return Ask(reason, (f"{'writing' if writes else 'reading'} {path}{self._in_mode(call)}",))
 
     def _in_mode(self, call: ToolCall) -> str:
-        """So that an "always" from a looser mode does not hold in a session resumed read-only."""
+        """Return a suffix that keeps a looser mode's "always" from applying in read-only mode."""
         return " in read-only mode" * (self.mode(call.session) == "read-only")
 
-    def _about_path(self, call: ToolCall, path: Path, named: Path, writes: bool) -> str | None:
-        """The question to ask, if any. Raises if nobody may allow it. `named` leads to `path`."""
+    def _question_about_path(
+        self, call: ToolCall, path: Path, named: Path, writes: bool
+    ) -> str | None:
+        """Return the question to ask, if any. Raise if nobody may allow the access.
+
+        `named` is the path as the model gave it, and `path` is that path resolved.
+        """
         if writes and within(path, self._ctx.data_root.resolve()):
             raise ToolError(f"{path} is a plugin's data, which no tool may write", "DENIED")
         restricted = f"{'writing' if writes else 'reading'} {path} is restricted"
-        if rule := self.project.against_path(named, writes):
+        if rule := self.project.rule_for_path(named, writes):
             if rule.asks:
                 return f"{restricted}: {rule.reason}"
             raise ToolError(f"{restricted}: {rule.reason}", "DENIED")
         if (policy := self.policy(call.session)).mode == "full-access":
             return None
-        reason = policy.against_writing(path) if writes else policy.against_reading(path)
+        reason = policy.why_unwritable(path) if writes else policy.why_unreadable(path)
         return reason and f"{restricted}: {reason}"
 
 
@@ -265,11 +276,12 @@ def apply(ctx: Context, config: Config) -> None:
                 return permissions.project.without_denied(call, permissions.target(call), value)
             return value
         finally:
-            permissions.secret_files.read_changed()  # or make one, then print it
+            # The call may have created a file, and printed it.
+            permissions.secret_files.read_changed()
             permissions.after_call(call)
 
     permissions = Permissions(ctx, config)
-    # A guard, since those always run: a listener that was added earlier can skip a later one.
+    # Guards always run, whereas an earlier listener can skip a later listener.
     ctx.tools.guard(permissions.project.guard)
     ctx.tools.guard(permissions.guard)
     ctx.on("session/event", permissions.begin_turn)
@@ -279,16 +291,19 @@ def apply(ctx: Context, config: Config) -> None:
 
 
 def make_temp(ctx: Context, name: str) -> Path:
-    """Named after the session, since the prompt gives its path and a resume must not alter that:
-    a provider's cache would miss, and the paths in the conversation would be wrong."""
+    """Make a session's private temporary directory.
+
+    It is named after the session, since the prompt gives its path. A new path after a resume would
+    miss the provider's cache, and make the paths in the conversation wrong.
+    """
     import shutil
     import tempfile
 
     path = Path(tempfile.gettempdir()).resolve() / f"dsh-{name}"
     with suppress(FileExistsError):  # left by a dsh that was killed
         path.mkdir(mode=0o700)
-    facts = path.lstat()
-    if (facts.st_uid, facts.st_mode & ~stat.S_ISGID) != (os.geteuid(), stat.S_IFDIR | 0o700):
+    info = path.lstat()
+    if (info.st_uid, info.st_mode & ~stat.S_ISGID) != (os.geteuid(), stat.S_IFDIR | 0o700):
         path = Path(tempfile.mkdtemp(prefix="dsh-", dir=path.parent))  # it is somebody else's
     ctx.on("dispose", lambda: shutil.rmtree(path, ignore_errors=True))
     return path

@@ -1,6 +1,6 @@
 """The `deny` and `ask` rules in a project's Claude Code settings.
 
-They can only forbid, so a cloned repository's need no trust. Nothing else there is taken.
+Such rules can only forbid, so even a cloned repository's are safe. Other settings are ignored.
 """
 
 import json
@@ -26,7 +26,7 @@ class PathPattern(NamedTuple):
     anchor: str
     """A directory, with no slash at its end."""
     glob: str
-    """Of the paths from there."""
+    """The pattern, relative to `anchor`."""
     regex: re.Pattern[str]
     directories_only: bool
 
@@ -35,7 +35,7 @@ class PathPattern(NamedTuple):
         return is_below and self.regex.fullmatch(path, len(self.anchor) + 1) is not None
 
     def covering(self, path: Path) -> Path | None:
-        """What it matches on the way to `path`, links and their targets alike."""
+        """Return the parent of `path`, or `path`, that matches, by a link's name or its target."""
         for end in dict.fromkeys([Path(os.path.normpath(path)), *route(path)]):
             for step in (*reversed(end.parents), end):
                 is_file = self.directories_only and step == end and not os.path.isdir(end)
@@ -54,7 +54,7 @@ class Rule(NamedTuple):
 
     @property
     def hides(self) -> bool:
-        """A rule against reading is one against writing too."""
+        """Whether the rule forbids reading, and therefore writing too."""
         return self.tool.lower() in _READING
 
     @property
@@ -64,21 +64,21 @@ class Rule(NamedTuple):
 
 class Settings(NamedTuple):
     rules: list[Rule]
-    unheld: list[str]
-    """Each entry that dsh cannot follow, with the cause."""
+    unenforced: list[str]
+    """Each entry that dsh cannot enforce, with the cause."""
 
 
 def settings_files(workspace: Path) -> list[Path]:
-    """Where the project's may lie: here, above, or in a worktree's main checkout."""
+    """Return where the project's settings may be: here, above, or in a worktree's main checkout."""
     tops = [workspace, *workspace.parents]
     if (tree := tree_above(workspace)) and (git := git_directory(tree)).parent.name == "worktrees":
         tops.append(git.parents[2])
-    home = Path(os.path.realpath(os.path.expanduser("~")))  # whose settings are no project's
+    home = Path(os.path.realpath(os.path.expanduser("~")))  # its settings are the user's own
     return [top / name for top in dict.fromkeys(tops) if top != home for name in _FILES]
 
 
 def read_settings(file: Path, workspace: Path) -> Settings:
-    """Raises OSError or ValueError if the file may hold rules, and they cannot be read."""
+    """Read a file's rules. Raise OSError or ValueError if it may hold rules but is unreadable."""
     with open_regular(file.resolve()) as stream:
         content = stream.read(_MAX_BYTES)
     try:
@@ -94,10 +94,10 @@ def read_settings(file: Path, workspace: Path) -> Settings:
             try:
                 found.rules.append(_rule(entry, file, kind == "ask", workspace))
             except (ValueError, re.error) as error:
-                found.unheld.append(f"{str(entry)[:200]} ({error})")
+                found.unenforced.append(f"{str(entry)[:200]} ({error})")
     for part, lists in _OF_ITS_SANDBOX.items():
         given = (name for name in lists if _at(document, "sandbox", part, name))
-        found.unheld.extend(f"sandbox.{part}.{x} (only `permissions` is read)" for x in given)
+        found.unenforced.extend(f"sandbox.{part}.{x} (only `permissions` is read)" for x in given)
     return found
 
 
@@ -125,7 +125,7 @@ def _rule(entry: object, file: Path, asks: bool, workspace: Path) -> Rule:
 
 
 def _patterns(specifier: str, project: Path, workspace: Path) -> Iterator[PathPattern]:
-    """As in .gitignore, but `//` starts at the root, and `secrets/**` fits at any depth."""
+    """Parse a .gitignore pattern, but `//` is the root, and `secrets/**` matches at any depth."""
     tops = [str(project), str(workspace)]
     if start := re.match(r"//|~(/|$)", specifier):
         tops = ["/" if start[0] == "//" else os.path.expanduser("~")]
@@ -136,7 +136,7 @@ def _patterns(specifier: str, project: Path, workspace: Path) -> Iterator[PathPa
     if name in ("", ".", ".."):  # all that is in a directory
         above, name, directories_only = [*above, name], "*", False
     segments = [*(above or ["**"]), "*" if name == "**" else name]
-    # What has no wildcard may be a link, or lead upwards.
+    # Leading segments with no wildcard join the anchor, since they may be links or `..`.
     plain = next((n for n, x in enumerate(segments) if re.search(r"[*?[\\]", x)), len(segments) - 1)
     glob = "/".join(filter(None, segments[plain:]))
     regex = re.compile(translate(f"/{glob}"), re.IGNORECASE if sys.platform == "darwin" else 0)

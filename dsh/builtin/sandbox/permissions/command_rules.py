@@ -1,4 +1,4 @@
-"""What a command asks for beyond the sandbox, and which rules and answers cover that. Pure."""
+"""Decide whether rules cover the extra access that a command asks for, or what to ask. Pure."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -9,32 +9,32 @@ from dsh.builtin.sandbox.permissions.shell import simple_commands
 
 NETWORK, GIT, OUTSIDE = "use the network", "write git's data", "run outside the sandbox"
 
-# These may stand beside a covered command, as in `git commit … && git log -1`, if it is confined.
+# A confined command may combine these with a covered command: `git commit … && git log -1`.
 _HARMLESS = [
     ["cd"],
     *(["git", verb] for verb in ("status", "log", "diff", "show", "rev-parse")),
 ]
-# "Always" goes by the start of a command where that says what it does, as `git commit` does.
+# For these programs, "always" covers a command's first words, such as `git commit`.
 _HAS_VERBS = "git gh uv pip pip3 poetry pdm npm pnpm yarn bun cargo go bundle composer"
 _NEEDS_AN_OBJECT = "run exec x dlx pip tool python mod pr issue repo release submodule bisect"
 _OPTION_THAT_RUNS = r"--(upl|rece|exe|ext-|output).*"
 
 
-class Extra(NamedTuple):
+class ExtraAccess(NamedTuple):
     network: bool = False
     git: bool = False
     outside: bool = False
 
-    def wishes(self) -> list[str]:
+    def requested(self) -> list[str]:
         return [OUTSIDE] if self.outside else [NETWORK] * self.network + [GIT] * self.git
 
 
-def extra_of(args: Mapping[str, Any]) -> Extra:
-    return Extra(*(bool(args.get(key)) for key in ("network", "gitWrite", "outsideSandbox")))
+def extra_of(args: Mapping[str, Any]) -> ExtraAccess:
+    return ExtraAccess(*(bool(args.get(key)) for key in ("network", "gitWrite", "outsideSandbox")))
 
 
 def rule_of(text: str) -> list[str]:
-    """The words that a covered command starts with."""
+    """Parse a rule into the words that a covered command starts with."""
     commands = simple_commands(text)
     if not commands or len(commands) > 1 or re.search(r"[*?]", text) or "=" in commands[0][0]:
         raise ValueError(
@@ -46,35 +46,37 @@ def rule_of(text: str) -> list[str]:
 
 def question(
     args: Mapping[str, Any],
-    wishes: Sequence[str],
+    requested: Sequence[str],
     rules: Mapping[str, Sequence[Sequence[str]]],
     circumstances: str,
 ) -> Ask | None:
-    """None if rules cover every wish. An answer holds only under the same `circumstances`."""
+    """Return the question, or None if rules cover all the access. An "always" applies only under
+    the same `circumstances`."""
     command = str(args.get("command", ""))
     commands = simple_commands(command)
     where = f" in {args['workdir']}" if args.get("workdir") else ""
-    if where and OUTSIDE in wishes:
-        # As after `cd`: git would run the hooks of a repository that a command has made there.
+    if where and OUTSIDE in requested:
+        # No git rule applies in another directory: a command may have made a repository with hooks
+        # there.
         rules = {OUTSIDE: [rule for rule in rules.get(OUTSIDE, ()) if rule[0] != "git"]}
-    open_wishes, always = [], []
-    for wish in wishes:
-        covering = [*rules.get(wish, ()), *(_HARMLESS if wish != OUTSIDE else ())]
+    uncovered, always = [], []
+    for access in requested:
+        covering = [*rules.get(access, ()), *(_HARMLESS if access != OUTSIDE else ())]
         rest = [words for words in commands or () if not any(_fits(x, words) for x in covering)]
-        is_ruled = any(_fits(x, words) for x in rules.get(wish, ()) for words in commands or ())
+        is_ruled = any(_fits(x, words) for x in rules.get(access, ()) for words in commands or ())
         if is_ruled and not rest:
             continue
-        starts = [] if where and wish == OUTSIDE else [_start(words, wish) for words in rest]
+        starts = [] if where and access == OUTSIDE else [_start(words, access) for words in rest]
         whole = f"exactly `{command}`{where}"
         subjects = [f"`{each} …`" for each in starts] if starts and all(starts) else [whole]
-        always += [f"{subject} may {wish}{circumstances}" for subject in subjects]
-        open_wishes.append(wish)
-    if not open_wishes:
+        always += [f"{subject} may {access}{circumstances}" for subject in subjects]
+        uncovered.append(access)
+    if not uncovered:
         return None
-    reason = f"the command asks to {' and '.join(open_wishes)}{circumstances}"
-    if NETWORK in open_wishes:
+    reason = f"the command asks to {' and '.join(uncovered)}{circumstances}"
+    if NETWORK in uncovered:
         reason += ", which opens this machine's own ports to it too"
-    if starts_of_rules := [" ".join(x) for wish in open_wishes for x in rules.get(wish, ())]:
+    if starts_of_rules := [" ".join(x) for access in uncovered for x in rules.get(access, ())]:
         covered = ", ".join(f"`{each} …`" for each in dict.fromkeys(starts_of_rules))
         reason += f"; rules cover only {covered}, with no redirection or substitution"
     return Ask(reason, tuple(always))
@@ -83,13 +85,13 @@ def question(
 def _fits(start: Sequence[str], words: Sequence[str]) -> bool:
     if list(words[: len(start)]) != list(start):
         return False
-    # As in `git fetch --upload-pack=PROGRAM`, which braces could spell in other ways.
+    # Reject options such as `git fetch --upload-pack=PROGRAM`, and braces that could spell them.
     suspect = rf"(?s){_OPTION_THAT_RUNS}|(--?[\w-]*)?\{{[^\s]*,[^\s]*\}}\S*"
     return words[0] != "git" or not any(re.fullmatch(suspect, x) for x in words[len(start) :])
 
 
-def _start(words: Sequence[str], wish: str) -> str | None:
-    """What "always" is to cover, if that can be more than this very command."""
+def _start(words: Sequence[str], access: str) -> str | None:
+    """Return the first words that "always" covers, or None if it covers only this command."""
     if re.fullmatch(r"python[\d.]* -m pip", " ".join(words[:3])):
         length, verbs = 4, words[3:4]
     elif words[0] in _HAS_VERBS.split() and len(words) > 1:
@@ -101,6 +103,6 @@ def _start(words: Sequence[str], wish: str) -> str | None:
     if len(start) < length or not all(re.fullmatch(r"[a-z][\w:-]*", each) for each in verbs):
         return None
     # Most programs can be told to run another, and unconfined that would be anything at all.
-    if wish == OUTSIDE and list(start) not in (["git", "add"], ["git", "commit"]):
+    if access == OUTSIDE and list(start) not in (["git", "add"], ["git", "commit"]):
         return None
     return " ".join(start) if _fits(start, words) else None

@@ -46,4 +46,4 @@ class Config:
             NETWORK: self.allow_network,
             OUTSIDE: self.allow_outside_sandbox,
         }
-        return {wish: [rule_of(each) for each in texts] for wish, texts in lists.items()}
+        return {access: [rule_of(each) for each in texts] for access, texts in lists.items()}

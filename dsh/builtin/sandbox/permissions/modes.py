@@ -1,4 +1,4 @@
-"""The three modes: what the model is told of each, and which one a resumed session gets."""
+"""The three permission modes, their prompts, and the mode of a resumed session."""
 
 import re
 from typing import Literal, get_args
@@ -21,13 +21,13 @@ PROMPTS = {
 
 
 def record_mode(session: Session, mode: Mode) -> None:
-    """A session that has only ever had the default logs nothing."""
+    """Log a change of mode. A session that has only had the default mode logs nothing."""
     if mode != (last_mode(session) or DEFAULT):
         session.append(_EVENT, {"mode": mode})
 
 
 def last_mode(session: Session) -> Mode | None:
-    """The mode of the session's last turn, if it has had one."""
+    """Return the mode of the session's last turn, if it has had a turn."""
     if logged := session.latest(_EVENT):
         mode: Mode = logged["mode"]
         return mode if mode in STRICTEST_FIRST else "read-only"

@@ -13,7 +13,7 @@ from dsh.builtin.sandbox.protected.config_tokens import configs_with_tokens
 from dsh.builtin.sandbox.protected.git_paths import GitPaths
 from dsh.builtin.sandbox.protected.hard_links import HardLinks
 from dsh.builtin.sandbox.protected.stores import Stores
-from dsh.builtin.sandbox.protected.walk import EXAMPLES, Found, Listing, Survey
+from dsh.builtin.sandbox.protected.walk import EXAMPLES, Listing, Walker, WalkResult
 from dsh.builtin.shared.paths import holds_home, route, within
 
 _LOADED = "is code or configuration that dsh loads"
@@ -22,41 +22,41 @@ _HELD = "is too large for undo to copy"
 _PROC = Path("/proc")
 
 
-class Sources(NamedTuple):
-    """What the sessions' policies share, since it is costly to learn."""
+class SharedState(NamedTuple):
+    """What all sessions' policies share, since it is costly to compute."""
 
-    survey: Survey
+    walker: Walker
     git: GitPaths
     stores: Stores
     links: HardLinks
     project: ProjectRules
     held: list[Path]
-    """What undo has no copy of. A command must ask for it by name."""
+    """The paths that undo has no copy of. A command must ask for them by name."""
 
 
 class Policy:
     """The rules of one session."""
 
-    def __init__(self, ctx: Context, mode: Mode, temp: Path, sources: Sources) -> None:
+    def __init__(self, ctx: Context, mode: Mode, temp: Path, shared: SharedState) -> None:
         self._ctx = ctx
-        self._survey, self._git, self._stores, self._links, self._project, self._held = sources
+        self._walker, self._git, self._stores, self._links, self._project, self._held = shared
         self._workspace = ctx.workspace.resolve()
         self._holds_home = holds_home(self._workspace)
-        self._granted: dict[Path, Survey] = {}
+        self._granted: dict[Path, Walker] = {}
         self.mode, self.temp = mode, temp
 
     def unreadable(self) -> list[Path]:
-        """What a search must pass over."""
+        """Return the paths that a search must skip."""
         stores = [] if self.mode == "full-access" else [*self._stores.hidden(), _PROC]
         return [*stores, *self._project.paths(hidden=True)]
 
-    def against_reading(self, path: Path) -> str | None:
+    def why_unreadable(self, path: Path) -> str | None:
         if within(path, _PROC):
             return "/proc shows the secrets in the environment of processes"
         store = self._stores.hides(path)
         return store and f"{store} is hidden, as it may hold secrets (`allowRead` opens a path)"
 
-    def against_writing(self, path: Path) -> str | None:
+    def why_unwritable(self, path: Path) -> str | None:
         if within(path, self.temp):
             return None
         if self.mode == "read-only":
@@ -65,12 +65,12 @@ class Policy:
             return f"it is outside the workspace, {self._workspace}"
         if ".git" in map(str.casefold, path.relative_to(self._workspace).parts):
             return "git takes hooks and configuration from there"
-        if why := self._against_workspace({}):
+        if why := self._why_workspace_read_only({}):
             return why
-        protected = self._protected(self._survey.look(), self._stores.hidden())
-        # A file in the place of a missing directory on the way is a change to it as well.
+        protected = self._protected(self._walker.walk(), self._stores.hidden())
+        # Creating a file where a protected path's missing parent would be also changes that path.
         touched = (root for root in protected if within(path, root) or within(root, path))
-        return self._against_workspace(protected) or next(map(protected.get, touched), None)
+        return self._why_workspace_read_only(protected) or next(map(protected.get, touched), None)
 
     def grant_to_read(self) -> Grant:
         for name in ("keys", "sessions", "checkpoints"):  # only what exists can be hidden
@@ -80,46 +80,48 @@ class Policy:
         return Grant(self.temp, None, (), hidden, opened)
 
     def held(self, asked: Collection[Path] = ()) -> list[Path]:
-        """What stays read-only for undo's sake, to a command that asked to write these paths."""
+        """Return the paths that undo has no copy of, except those a command `asked` to write."""
         present = filter(os.path.lexists, self._held)
         return [x for x in present if not any(within(x, y) or within(y, x) for y in asked)]
 
     def grant(
         self, is_own: Callable[[Path], bool] | None = None, asked: Collection[Path] = ()
     ) -> tuple[Grant, str | None]:
-        """What a command may touch now, and the reason if that leaves out the workspace.
-        `is_own` tells the git directories that a running one made itself."""
+        """Return a command's grant, and the reason if the workspace is read-only in it.
+
+        `is_own` recognises the git directories that a running command made itself.
+        """
         reading = self.grant_to_read()
-        if why := self._against_workspace({}):
+        if why := self._why_workspace_read_only({}):
             return reading, why
         kept = [*reading.hidden, *self._project.for_sandbox(hidden=False)]
-        protected = self._protected(found := self._survey.look(), kept, is_own)
+        protected = self._protected(found := self._walker.walk(), kept, is_own)
         protected |= {x: f"{x} {_HELD}" for x in self.held(asked)}
-        if not self._against_workspace(protected):
-            # Only from commands: the file tools replace a file, and so leave its other names be.
+        if not self._why_workspace_read_only(protected):
+            # Only for commands: the file tools replace a file, which leaves its hard links alone.
             protected |= {x: f"{x} {_LINKED}" for x in self._links.paths(found, protected)}
-        if why := self._against_workspace(protected):
+        if why := self._why_workspace_read_only(protected):
             return reading, why
         outermost = [path for path in protected if protected.keys().isdisjoint(path.parents)]
         return reading._replace(workspace=self._workspace, protected=outermost), None
 
     def forget_links(self) -> None:
-        """Have the next grant look at every file, as that of a new process must."""
+        """Make the next grant check every file for hard links, as a new process needs."""
         self._links.forget()
 
     def stores(self) -> list[Path]:
-        """With the paths that the project's rules hide."""
+        """Return the hidden credential stores, and the paths that the project's rules hide."""
         return [*self._stores.hidden(), *self._project.for_sandbox(hidden=True)]
 
     def store_places(self) -> list[Path]:
         return self._stores.places()
 
     def secret_files(self, granted: Iterable[Path]) -> list[Path]:
-        """Those of the workspace and of the `granted` directories, resolved, and the directories
-        that cannot be searched for them."""
-        listings = [] if self._holds_home else [*self._survey.own_directories()]
+        """Return the resolved files of secrets in the workspace and the `granted` directories, and
+        any directory that cannot be searched for them."""
+        listings = [] if self._holds_home else [*self._walker.own_directories()]
         tops = list(filter(os.path.isdir, granted))
-        # Whoever grants a credential store, such as ~/.aws, means its files.
+        # A user who grants a credential store, such as ~/.aws, means its files to be read.
         stores = tuple(f"{top}/" for top in tops if self._stores.hides(top))
         inside = (each for top in tops for each in self._listings(top))
         listings += [each for each in inside if not f"{each.path}/".startswith(stores)]
@@ -135,28 +137,28 @@ class Policy:
 
     def _listings(self, top: Path) -> Iterator[Listing]:
         if top not in self._granted:
-            self._granted[top] = Survey(top)
+            self._granted[top] = Walker(top)
         if not holds_home(top):
             yield from self._granted[top].own_directories()
             return
-        # A survey gives up early on a whole home, so each directory in that gets its own.
+        # A walk stops early in a whole home directory, so each subdirectory gets its own walk.
         yield (first := next(self._granted[top].own_directories()))
         for inner, _ in first.inside:
             yield from self._listings(Path(inner))
 
     def git_directories(self) -> list[Path]:
-        """Those whose data a command may ask to write."""
+        """Return the git directories whose data a command may ask to write."""
         kept = [self._ctx.home, *self._ctx.trusted_paths, *self._stores.hidden()]
-        nested = [Path(x.path or "/") for x in self._survey.own_directories() if x.is_tree]
+        nested = [Path(x.path or "/") for x in self._walker.own_directories() if x.is_tree]
         found = self._git.directories(nested)
         return [each for each in found if not any(within(each, x.resolve()) for x in kept)]
 
     def why_read_only(self) -> str | None:
-        """What keeps the whole workspace from being written, as far as dsh's own paths tell."""
+        """Return why the whole workspace is read-only, judging by the mode and dsh's own paths."""
         paths = (each.resolve() for each in (self._ctx.home, *self._ctx.trusted_paths))
-        return self._against_workspace({x: f"{x} {_LOADED}" for x in paths})
+        return self._why_workspace_read_only({x: f"{x} {_LOADED}" for x in paths})
 
-    def _against_workspace(self, protected: dict[Path, str]) -> str | None:
+    def _why_workspace_read_only(self, protected: dict[Path, str]) -> str | None:
         if self.mode == "read-only":
             return "the permission mode is read-only"
         if self._holds_home:
@@ -167,9 +169,15 @@ class Policy:
         return next((why for x, why in protected.items() if within(self._workspace, x)), None)
 
     def _protected(
-        self, found: Found, hidden: Iterable[Path], is_own: Callable[[Path], bool] | None = None
+        self,
+        found: WalkResult,
+        hidden: Iterable[Path],
+        is_own: Callable[[Path], bool] | None = None,
     ) -> dict[Path, str]:
-        """What later runs unconfined, as far as it meets the workspace, and why it is kept."""
+        """Map each path in or above the workspace that must stay unchanged to the reason.
+
+        Most hold code or configuration that later runs unconfined.
+        """
         home = self._ctx.home
         kinds = {
             "is part of DSH_HOME": [home, home / "patch.yml", home / "keys"],

@@ -1,4 +1,4 @@
-"""Hold calls and paths to the project's `deny` and `ask` rules, in every mode."""
+"""Enforce the project's `deny` and `ask` rules on calls and paths, in every mode."""
 
 import json
 import os
@@ -18,7 +18,7 @@ from dsh.builtin.sandbox.permissions.claude_settings import (
     settings_files,
 )
 from dsh.builtin.sandbox.permissions.shell import every_command
-from dsh.builtin.sandbox.protected.walk import Listing, Survey
+from dsh.builtin.sandbox.protected.walk import Listing, Walker
 from dsh.builtin.shared.gitignore import translate
 from dsh.builtin.shared.messages import Warnings
 from dsh.builtin.shared.paths import MAX_PATHS, at_most, holds_home, within
@@ -36,32 +36,35 @@ _PRINTING_FILES = ("cat", "head", "tail", "sed", "less", "more", "nl", "base64",
 
 
 class ProjectRules:
-    def __init__(self, workspace: Path, survey: Survey, opened: Callable[[], list[Path]]) -> None:
-        """`opened` gives the paths of `allowRead`, with which the user lifts a rule."""
+    def __init__(self, workspace: Path, walker: Walker, opened: Callable[[], list[Path]]) -> None:
+        """`opened` returns the paths of `allowRead`, with which the user overrides a rule."""
         self._workspace, self._opened = workspace, opened
-        self._surveys = {workspace: survey}
+        self._walkers = {workspace: walker}
         self._stamps: dict[Path, object] = dict.fromkeys(settings_files(workspace))
         self._rules: list[Rule] = []
-        self._unheld: dict[Path, list[str]] = {}
+        self._unenforced: dict[Path, list[str]] = {}
         self._faults: dict[Path, str] = {}
         self._warnings = Warnings()
         self._matches: weakref.WeakKeyDictionary[Listing, dict[PathPattern, list[str]]]
         self._matches = weakref.WeakKeyDictionary()
 
     def rules(self) -> list[Rule]:
-        """Those that deny come first. A new rule holds at once, and none goes before dsh ends:
-        an unconfined command could have taken it out."""
+        """Return the rules, `deny` before `ask`.
+
+        A new rule applies at once. A removed rule applies until dsh ends, since an unconfined
+        command could have removed it.
+        """
         for file, known in self._stamps.items():
-            facts = file.stat() if os.path.isfile(file) else None
-            if known != (stamp := facts and (facts.st_ino, facts.st_ctime_ns, facts.st_size)):
+            info = file.stat() if os.path.isfile(file) else None
+            if known != (stamp := info and (info.st_ino, info.st_ctime_ns, info.st_size)):
                 self._stamps[file] = stamp
                 self._faults.pop(file, None)
                 try:
-                    new, unheld = read_settings(file, self._workspace) if facts else ([], [])
+                    new, unenforced = read_settings(file, self._workspace) if info else ([], [])
                 except (OSError, ValueError) as error:
                     self._faults[file] = f"the rules in {file} cannot be read: {error}"
                     continue
-                self._unheld[file] = unheld
+                self._unenforced[file] = unenforced
                 self._rules = sorted(dict.fromkeys([*self._rules, *new]), key=lambda x: x.asks)
         return self._rules
 
@@ -69,19 +72,19 @@ class ProjectRules:
         return list(dict.fromkeys(rule.file for rule in self.rules()))
 
     def guard(self, call: ToolCall) -> str | Ask | None:
-        """For the rules that are not about a file tool's path."""
+        """Enforce every rule except those on a file tool's path."""
         rules = self.rules()
         for fault in self._faults.values():
             return f"{fault}; no tool runs until the user has corrected that file"
         rule = next((each for each in rules if self._forbids(each, call)), None)
         return rule and (Ask(rule.reason) if rule.asks else rule.reason)
 
-    def against_path(self, path: Path, writes: bool) -> Rule | None:
+    def rule_for_path(self, path: Path, writes: bool) -> Rule | None:
         rules = (rule for rule in self.rules() if writes or rule.hides)
         return next((rule for rule in rules if self._covers(rule, path)), None)
 
     def without_denied(self, call: ToolCall, root: Path, value: Any) -> Any:
-        """The value of `glob` or `grep`. A rule that covers its `root` has had its answer."""
+        """Filter a `glob` or `grep` result. Rules that cover `root` were applied to the call."""
         rules = [rule for rule in self.rules() if rule.hides and not self._covers(rule, root)]
 
         def is_shown(find: Any) -> bool:
@@ -92,7 +95,7 @@ class ProjectRules:
         return {**value, **{key: list(filter(is_shown, value[key])) for key in lists}}
 
     def paths(self, hidden: bool) -> list[Path]:
-        """What exists now of the `hidden` paths, or of those that may only be read, resolved."""
+        """Return the existing paths that the rules hide or, unless `hidden`, make read-only."""
         patterns = {x: None for rule in self.rules() if rule.hides == hidden for x in rule.patterns}
         matched = {
             Path(os.path.realpath(path))
@@ -103,7 +106,8 @@ class ProjectRules:
 
     def for_sandbox(self, hidden: bool) -> list[Path]:
         found = {*self.paths(hidden)}
-        # Such a rule is there to save tokens, and a project's tests cannot run without them.
+        # A rule that hides packages is meant to save tokens, and a project's tests need the
+        # packages.
         if packages := {path for path in found if hidden and _holds_packages(path)}:
             self._warnings.once(
                 "commands can read installed packages, whatever the project's rules say"
@@ -119,7 +123,7 @@ class ProjectRules:
         return list(map(Path, at_most(MAX_PATHS, paths)))
 
     def prompt(self) -> str:
-        """Or the model would take a hidden directory for an empty one, and make it anew."""
+        """List the rules for the model, which might otherwise recreate a hidden directory."""
         if not (texts := ", ".join(dict.fromkeys(x.text for x in self.rules() if not x.asks))):
             return ""
         return (
@@ -128,20 +132,22 @@ class ProjectRules:
         )
 
     def report(self, schemas: Callable[[], Sequence[Mapping[str, Any]]]) -> None:
-        """Name each rule that is not held in full, once. `schemas` gives the tools'."""
+        """Warn once of each rule that is not fully enforced for the tools in `schemas()`."""
         rules = self.rules()
         for fault in self._faults.values():
             self._warnings.once(fault, "correct it; no tool runs until then")
         offered = schemas() if rules else ()
         tools = {each["name"]: each["parameters"].get("properties", {}) for each in offered}
-        for file, unheld in self._unheld.items():
+        for file, unenforced in self._unenforced.items():
             own = (
-                (rule.text, self._why_unheld(rule, tools)) for rule in rules if rule.file == file
+                (rule.text, self._why_unenforced(rule, tools))
+                for rule in rules
+                if rule.file == file
             )
-            if named := [*unheld, *(f"{text} ({why})" for text, why in own if why)]:
+            if named := [*unenforced, *(f"{text} ({why})" for text, why in own if why)]:
                 self._warnings.once(f"dsh cannot hold these rules of {file}: {', '.join(named)}")
 
-    def _why_unheld(self, rule: Rule, tools: Mapping[str, Any]) -> str | None:
+    def _why_unenforced(self, rule: Rule, tools: Mapping[str, Any]) -> str | None:
         if rule.patterns:
             is_vast = any(
                 "**" in x.glob and holds_home(Path(f"{x.anchor}/")) for x in rule.patterns
@@ -157,7 +163,7 @@ class ProjectRules:
 
     def _forbids(self, rule: Rule, call: ToolCall) -> bool:
         command = str(call.args.get("command", "")) if call.name == "bash" else ""
-        if rule.patterns:  # the sandbox sees to these, but an unconfined `cat` is easily told
+        if rule.patterns:  # the sandbox enforces paths, but an unconfined `cat` is easy to spot
             here = call.workspace / os.path.expanduser(str(call.args.get("workdir", "")))
             printed = (x for words in every_command(command) for x in _printed(words, here))
             return rule.hides and any(self._covers(rule, path) for path in printed)
@@ -179,7 +185,7 @@ class ProjectRules:
         if call.name not in ("subagent", "skill"):
             return False
         chosen = call.args.get("kind") or call.args.get("name") or "general-purpose"
-        # With or without its plugin's name, and a skill with any arguments.
+        # Match with or without the plugin's prefix, and match a skill whatever its arguments.
         wanted = re.sub(r"( .*|:\*)$", "", rule.specifier).lower()
         names = [(given := str(chosen).strip().lstrip("/").lower()), given.rpartition(":")[2]]
         is_bare = ":" not in given and wanted.endswith(f":{given}")
@@ -205,7 +211,7 @@ class ProjectRules:
                 is_own = within(top, self._workspace) or holds_home(top)
                 deep.setdefault(self._workspace if is_own else top, []).append(pattern)
         for top, own in deep.items():
-            for listing in self._surveys.setdefault(top, Survey(top)).own_directories():
+            for listing in self._walkers.setdefault(top, Walker(top)).own_directories():
                 # A listing lasts until its directory changes.
                 known = self._matches.setdefault(listing, {})
                 if new := [each for each in own if each not in known]:
@@ -215,7 +221,7 @@ class ProjectRules:
 
 
 def _parameter(rule: Rule, tool: str) -> tuple[str, str]:
-    """The name and the value in `Tool(name:value)`, or two empty strings."""
+    """Return the name and the value in `Tool(name:value)`, or two empty strings."""
     name, colon, value = (each.strip() for each in rule.specifier.partition(":"))
     if not colon or (tool in _PARAMETERS and name not in _PARAMETERS[tool].split()):
         return "", ""
@@ -232,13 +238,13 @@ def _printed(words: Sequence[str], here: Path) -> Iterator[Path]:
 
 
 def _starts(pattern: str, command: str) -> bool:
-    """`ls *` and `ls:*` fit a bare `ls` too."""
+    """Whether a command matches a pattern. `ls *` and `ls:*` match a bare `ls` too."""
     start = re.sub(r"[ :]\*$", "", pattern)
     return _fits(start, command) or (start != pattern and _fits(f"{start} *", command))
 
 
 def _fits(pattern: str, text: str) -> bool:
-    """Only `*` is a wildcard."""
+    """Whether a text matches a pattern in which only `*` is a wildcard."""
     return fnmatchcase(text, re.sub(r"[?[]", r"[\g<0>]", pattern))
 
 

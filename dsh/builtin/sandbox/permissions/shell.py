@@ -1,4 +1,4 @@
-"""Read a shell command. Pure.
+"""Split a shell command into its simple commands. Pure.
 
 For a rule that allows, `simple_commands` knows a small part of bash, and gives up on the rest: any
 expansion, redirection or group. The one exception is text that `cat` copies from a here-document,
@@ -15,7 +15,7 @@ _GAP = r"(?:[ \t]|\\\n)+"
 _SEPARATOR = r"&&|\|\||[;\n]|\|(?!&)"
 _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f]"
 _OPENING = r"""<<[ \t]*(?P<quote>['"]?)(?P<end>\w+)(?P=quote)[ \t]*"""
-# No line before the last may even start with the end: inside $( ), bash takes `EOF)` for it too.
+# No earlier line may even start with the delimiter: inside $( ), bash ends at `EOF)` too.
 _BODY = r"\n(?P<text>(?:(?!(?P=end))[^\n]*\n)*)(?P=end)"
 _INPUT = rf"{_OPENING}{_BODY}(?=\n|\Z)"
 _PIECES = (
@@ -42,7 +42,7 @@ _MAX_NESTING = 50
 
 
 def simple_commands(command: str) -> list[list[str]] | None:
-    """The words of each command in a list or pipeline, less their quotes; None if in doubt."""
+    """Return the unquoted words of each command in a list or pipeline, or None if in doubt."""
     if re.search(_CONTROL, command):
         return None
     commands: list[list[str]] = [[]]
@@ -83,8 +83,11 @@ def _is_only_text(match: re.Match[str]) -> bool:
 
 @lru_cache(16)
 def every_command(script: str, depth: int = 0) -> list[list[str]]:
-    """The words of each command that a script spells out, however deep, less its redirections.
-    One behind a wrapper such as `timeout 5`, or named by its path, is also given without."""
+    """Return the words of each command in a script, at any depth, without redirections.
+
+    A command behind a wrapper such as `timeout 5`, or named by its path, is also listed without
+    that.
+    """
     scanned: list[list[str]] = []
     _scan(script, 0, "", scanned, depth)
     found = [each for words in scanned for each in _unwrapped(words)]
@@ -98,7 +101,7 @@ def every_command(script: str, depth: int = 0) -> list[list[str]]:
 
 
 def _scan(text: str, at: int, closing: str, found: list[list[str]], depth: int) -> int:
-    """Add the commands up to `closing` to `found`. Returns where the text goes on."""
+    """Add the commands up to `closing` to `found`. Return the offset after `closing`."""
     words: list[str] = []
     documents: list[re.Match[str]] = []
     in_word = in_quotes = is_target = False
@@ -132,7 +135,7 @@ def _scan(text: str, at: int, closing: str, found: list[list[str]], depth: int) 
 def _skip_document(
     text: str, at: int, opening: re.Match[str], found: list[list[str]], depth: int
 ) -> int:
-    """A here-document is only text, but for its substitutions."""
+    """Skip a here-document, scanning only its substitutions. Return the offset after it."""
     last = re.compile(rf"(?m)^\t*{opening['last']}$").search(text, at)
     if last is None:  # it may have been a shift, as in $((1 << 2))
         return at

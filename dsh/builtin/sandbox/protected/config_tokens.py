@@ -11,9 +11,9 @@ from dsh import redact
 
 _NAMES = ("config", "config.worktree")
 _MAX_BYTES = 1 << 20
-# A token may also stand as the user's name, and is then longer than a name.
+# A token may also take the place of the user name, and is then longer than any name.
 _LOGIN = r"(?<=://)(?:[^/@\s:]*:[^/\s]*|[^/@\s]{20,})@"
-# A setting, or a credential helper that prints one. A line that ends in a backslash goes on.
+# A secret setting, or a credential helper that prints a secret. A backslash continues the line.
 _SETTING = (
     r"(?im)^(?P<section>[ \t]*\[[^]\n]*\])?+"
     r".*(?:extraheader|pass(?:word|wd)?|token|secret|api-?key)[ \t]*=(?:.*\\\r?\n)*.*"
@@ -21,7 +21,7 @@ _SETTING = (
 
 
 def configs_with_tokens(git: str) -> Iterator[Path]:
-    """Those of a git directory and of its submodules."""
+    """Yield the config files with credentials in a git directory and its submodules."""
     pending = [git]
     for directory in pending:
         if os.path.exists(f"{directory}/HEAD"):
@@ -33,7 +33,7 @@ def configs_with_tokens(git: str) -> Iterator[Path]:
 
 
 def without_tokens(path: Path) -> bytes | None:
-    """A config that git can work with. None if the file is no config, or holds no credential."""
+    """Return a git config without its credentials, or None if it has none or is no config."""
     with suppress(OSError):
         if path.name in _NAMES and path.is_file() and path.with_name("HEAD").exists():
             with open(path, "rb") as file:

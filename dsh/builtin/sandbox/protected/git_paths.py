@@ -1,4 +1,4 @@
-"""What git would later read as configuration, or run, for the repositories in a workspace."""
+"""Find the files that git would read as configuration, or run, in a workspace's repositories."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dsh import ToolError
 from dsh.builtin.sandbox.git_writes.data import submodules
-from dsh.builtin.sandbox.protected.walk import Found
+from dsh.builtin.sandbox.protected.walk import WalkResult
 from dsh.builtin.shared.git import ask_git
 from dsh.builtin.shared.paths import entries, within
 
@@ -19,8 +19,10 @@ class GitPaths:
         self._workspace = workspace
         self._answers: dict[tuple[Path, str], tuple[object, str]] = {}
 
-    def protected(self, below: Found, is_exempt: Callable[[Path], bool] | None) -> Iterator[Path]:
-        """`is_exempt` is asked about each git directory."""
+    def protected(
+        self, below: WalkResult, is_exempt: Callable[[Path], bool] | None
+    ) -> Iterator[Path]:
+        """Yield the paths to protect, skipping each git directory for which `is_exempt` is true."""
         config_home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
         yield from (Path(os.path.expanduser("~/.gitconfig")), Path(config_home, "git", "config"))
         above = [self._workspace, *self._workspace.parents]
@@ -49,9 +51,12 @@ class GitPaths:
                     yield module
 
     def directories(self, nested: list[Path]) -> list[Path]:
-        """Those of the workspace's repository and of the ones in it. A `.git` file may be an
-        earlier command's work, so one that names a repository elsewhere counts only if that
-        repository names it back."""
+        """Return the git directories of the workspace's repository and of the `nested`
+        repositories.
+
+        An earlier command may have written a `.git` file. So a file that names a repository
+        elsewhere counts only if that repository names it back.
+        """
         above = [x for x in (self._workspace, *self._workspace.parents) if (x / ".git").exists()]
         near = [self._workspace, *(x / ".git" for x in above)]
         found = set()
@@ -66,9 +71,9 @@ class GitPaths:
         return sorted(each for each in found if (each / "HEAD").is_file())
 
     def _configured(self, tree: Path, own: Path, common: Path) -> Iterator[Path]:
-        """Each file of configuration, included ones too, and the hooks that they point to."""
+        """Yield each config file, included files too, and the hooks that they point to."""
         ask = partial(self._git, tree, own, "config", "--list", "--show-origin")
-        listing = self._kept(tree, common / "config", ask)
+        listing = self._cached(tree, common / "config", ask)
         fields = listing.split("\0")
         for origin, setting in dict.fromkeys(zip(fields[::2], fields[1::2], strict=False)):
             key, _, value = setting.partition("\n")
@@ -80,23 +85,23 @@ class GitPaths:
             elif value and key == "core.hookspath":
                 hooks = tree / value
                 yield from _with_links(hooks)
-                if hooks.name == "_":  # husky's stubs, which run their namesakes one level up
+                if hooks.name == "_":  # husky's stubs run the scripts of the same name one level up
                     yield hooks.parent
             elif key == "core.fsmonitor" and "/" in value:
                 yield tree / value
 
     def _submodules(self, tree: Path, own: Path) -> list[Path]:
-        """By the index, which is what git goes by, and to which no command can have added one."""
+        """Return the submodules in the index, which git obeys and no command can add them to."""
         ask = partial(self._git, tree, own, "ls-files", "--stage")
-        return [tree / name for name in sorted(submodules(self._kept(tree, own / "index", ask)))]
+        return [tree / name for name in sorted(submodules(self._cached(tree, own / "index", ask)))]
 
-    def _kept(self, tree: Path, source: Path, ask: Callable[[], str]) -> str:
-        """The answer, which is kept until `source` changes."""
+    def _cached(self, tree: Path, source: Path, ask: Callable[[], str]) -> str:
+        """Return `ask()`, cached until `source` changes."""
         try:
-            facts = source.stat()
+            info = source.stat()
         except OSError:
             return ""
-        key, stamp = (tree, source.name), (facts.st_ino, facts.st_ctime_ns, facts.st_size)
+        key, stamp = (tree, source.name), (info.st_ino, info.st_ctime_ns, info.st_size)
         if key not in self._answers or self._answers[key][0] != stamp:
             self._answers[key] = stamp, ask()
         return self._answers[key][1]
@@ -109,7 +114,7 @@ class GitPaths:
 
 
 def _pointer(file: Path, prefix: str) -> Path | None:
-    """The directory that a file such as a worktree's `.git` names."""
+    """Return the directory that a file such as a worktree's `.git` names."""
     if not os.path.isfile(file) or not os.access(file, os.R_OK):
         return None
     with open(file, "rb") as stream:
@@ -119,6 +124,6 @@ def _pointer(file: Path, prefix: str) -> Path | None:
 
 
 def _with_links(hooks: Path) -> list[Path]:
-    """A hook is often a link to a script in the working tree."""
+    """Return the hooks directory and its links, which often lead to scripts in the working tree."""
     names = os.listdir(hooks) if os.path.isdir(hooks) and os.access(hooks, os.R_OK) else []
     return [hooks, *{hooks / name for name in names}.difference(entries(hooks))]

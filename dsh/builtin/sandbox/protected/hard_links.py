@@ -1,7 +1,7 @@
-"""The files of a workspace that have a name elsewhere, where a write in place would show too.
+"""Find the workspace's files that are hard-linked elsewhere, where a write would also show.
 
-A new name in the workspace changes its directory, which the survey sees. A new name elsewhere
-changes only the file, so to see that takes a sweep: a look at every file.
+A new link inside the workspace changes its directory, which the walk notices. A new link elsewhere
+changes only the file, so finding it takes a sweep: a `stat` of every file.
 """
 
 import os
@@ -11,12 +11,12 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from dsh.builtin.sandbox.protected.walk import Found, Listing
+from dsh.builtin.sandbox.protected.walk import Listing, WalkResult
 from dsh.builtin.shared.paths import few_enough
 
-# While a process runs, so many files are swept at every look. More are swept once so many times as
-# long as the last sweep took has passed.
-FEW_FILES, REST = 200, 100
+# While a process runs, up to FEW_FILES files are swept at every check. With more files, sweeps
+# pause for PAUSE_FACTOR times as long as the last sweep took.
+FEW_FILES, PAUSE_FACTOR = 200, 100
 
 
 class HardLinks:
@@ -26,11 +26,11 @@ class HardLinks:
         self._sweep_at = 0.0
         self._unconfined_jobs = 0
 
-    def paths(self, found: Found, protected: Collection[Path]) -> list[Path]:
-        """What to keep commands from. A name in a `protected` path counts as one elsewhere."""
+    def paths(self, found: WalkResult, protected: Collection[Path]) -> list[Path]:
+        """Return the paths to make read-only. A link in a `protected` path counts as elsewhere."""
         skipped = tuple(f"{each}/" for each in protected)
         is_due = self._unconfined_jobs or time.monotonic() >= self._sweep_at
-        # A file that seems newly shared may have its other name where the count is out of date.
+        # Sweep if a file seems newly shared: its other name may be here, with a stale link count.
         if is_due or not (shared := {*_shared(found, skipped)}) <= self._shared:
             shared = self._sweep(found, skipped)
         if shared != self._shared:
@@ -49,18 +49,20 @@ class HardLinks:
     def forget(self) -> None:
         self._sweep_at = 0
 
-    def _sweep(self, found: Found, skipped: tuple[str, ...]) -> set[str]:
+    def _sweep(self, found: WalkResult, skipped: tuple[str, ...]) -> set[str]:
         start = time.process_time()
         for listing in found.listings:
             listing.links = None
         shared = {*_shared(found, skipped)}
         is_small = sum(len(each.files) for each in found.listings) <= FEW_FILES
-        self._sweep_at = 0 if is_small else time.monotonic() + REST * (time.process_time() - start)
+        self._sweep_at = (
+            0 if is_small else time.monotonic() + PAUSE_FACTOR * (time.process_time() - start)
+        )
         return shared
 
 
-def _shared(found: Found, skipped: tuple[str, ...]) -> Iterator[str]:
-    """Each such file or, for installed packages, the directory that holds them."""
+def _shared(found: WalkResult, skipped: tuple[str, ...]) -> Iterator[str]:
+    """Yield each file with a link elsewhere or, for installed packages, their directory."""
     yield from found.linked_packages
     names: dict[tuple[int, int], list[tuple[str, int]]] = defaultdict(list)
     for listing in found.listings:
@@ -70,11 +72,11 @@ def _shared(found: Found, skipped: tuple[str, ...]) -> Iterator[str]:
             listing.links = list(_linked(listing))
         if listing.is_closed:
             yield listing.path
-        for path, facts in listing.links or ():
+        for path, info in listing.links or ():
             if not f"{path}/".startswith(skipped):
-                names[facts.st_dev, facts.st_ino].append((path, facts.st_nlink))
+                names[info.st_dev, info.st_ino].append((path, info.st_nlink))
     for here in names.values():
-        # Or else all its names are here, as in a build directory.
+        # A file whose names are all here, as in a build directory, is not shared.
         if len(here) < max(count for _, count in here):
             yield from (path for path, _ in here)
 
@@ -82,11 +84,11 @@ def _shared(found: Found, skipped: tuple[str, ...]) -> Iterator[str]:
 def _linked(listing: Listing) -> Iterator[tuple[str, os.stat_result]]:
     for name in listing.files:
         try:
-            facts = os.lstat(path := f"{listing.path}/{name}")
+            info = os.lstat(path := f"{listing.path}/{name}")
         except (FileNotFoundError, NotADirectoryError):
             continue
         except OSError:  # its path is too long, or its directory was closed just now
             listing.is_closed = True
             return
-        if facts.st_nlink > 1:
-            yield path, facts
+        if info.st_nlink > 1:
+            yield path, info

@@ -9,32 +9,32 @@ from pathlib import Path
 
 from dsh import hide_secrets_of, is_private_key, is_secret_file
 from dsh.builtin.sandbox.protected.stores import Stores
-from dsh.builtin.sandbox.protected.walk import Survey, secret_files
+from dsh.builtin.sandbox.protected.walk import Walker, secret_files
 from dsh.builtin.shared.paths import git_directory
 
 MAX_BYTES = 10 * 2**20
-# What takes long can wait for the first tool call, rather than hold up the first turn.
+# Larger files are read at the first tool call, so that they do not delay the first turn.
 _MAX_BYTES_AT_START = 256 * 1024
-# So many of the shallowest files are opened, for a private key under a name that does not tell.
+# This many files, the shallowest first, are opened to find private keys with ordinary names.
 _OPENED_FILES = 2000
 
 
 class SecretFiles:
-    def __init__(self, workspace: Path, stores: Stores, survey: Survey) -> None:
-        self._workspace, self._stores, self._survey = workspace, stores, survey
+    def __init__(self, workspace: Path, stores: Stores, walker: Walker) -> None:
+        self._workspace, self._stores, self._walker = workspace, stores, walker
         self._stamps: dict[Path, tuple[int, int, int]] = {}
         self._has_started = False
 
     def read_changed(self) -> None:
-        top = _named_in(self._workspace)  # where a new one usually appears
+        top = _named_in(self._workspace)  # where a new file of secrets usually appears
         keys = self._private_keys if self._has_started else []
         most = MAX_BYTES if self._has_started else _MAX_BYTES_AT_START
         self._has_started = True
         for path, is_secret in (self._known | dict.fromkeys([*top, *keys], True)).items():
             with suppress(OSError):
-                facts = path.stat()
-                stamp = facts.st_ino, facts.st_ctime_ns, facts.st_size
-                small = stat.S_ISREG(facts.st_mode) and facts.st_size <= most
+                info = path.stat()
+                stamp = info.st_ino, info.st_ctime_ns, info.st_size
+                small = stat.S_ISREG(info.st_mode) and info.st_size <= most
                 if small and self._stamps.get(path) != stamp:
                     self._stamps[path] = stamp
                     if "\0" not in (text := path.read_text("utf-8-sig", "replace")):
@@ -42,8 +42,8 @@ class SecretFiles:
 
     @cached_property
     def _known(self) -> dict[Path, bool]:
-        """Each file, and whether it is one of secrets, rather than settings that may hold some."""
-        listings = list(self._survey.own_directories())
+        """Map each file to True for a file of secrets, or False for settings that hold some."""
+        listings = list(self._walker.own_directories())
         below = (file for each in listings for file in each.secret_files)
         # A project's .env is often above the directory that one works in.
         above = (file for parent in self._workspace.parents for file in _named_in(parent))
@@ -58,7 +58,7 @@ class SecretFiles:
     @cached_property
     def _private_keys(self) -> list[Path]:
         keys, left = [], _OPENED_FILES
-        for listing in self._survey.own_directories():
+        for listing in self._walker.own_directories():
             if (left := left - len(listing.files)) < 0:
                 break
             keys += listing.private_keys
@@ -66,7 +66,7 @@ class SecretFiles:
 
 
 def _git_configs(tree: Path) -> Iterator[Path]:
-    """A remote's URL may hold a token. The `.git` of a worktree or a submodule points elsewhere."""
+    """Yield a working tree's git config files, in which a remote's URL may hold a token."""
     git = git_directory(tree)
     yield git / "config"
     if git.parent.name == "worktrees":

@@ -8,8 +8,8 @@ from pathlib import Path
 from dsh import Context
 from dsh.builtin.shared.paths import within
 
-# A place starts at the home directory, or at the variable that it names. These hold text, whose
-# secrets dsh also reads, to redact them if a command prints one.
+# A path starts at the home directory, or at the variable that it names. These stores hold text, so
+# dsh also reads their secrets, to redact them if a command prints one.
 _READABLE = """
     .ssh .aws .azure .kube .oci .netrc .git-credentials .pgpass .my.cnf .s3cfg .boto .vault-token
     .docker/config.json .npmrc .pypirc .gem/credentials .cargo/credentials .cargo/credentials.toml
@@ -70,18 +70,18 @@ class Stores:
         self._allowed = [workspace / _expanded(each) for each in allow]
         self._user = Path.home().resolve()
         self.is_denied: Callable[[Path], bool] = lambda path: False
-        """Whether a rule of the project's keeps a path from being read."""
+        """Whether a project rule forbids reading a path."""
 
     def opened(self) -> list[Path]:
         return [Path(os.path.realpath(path)) for path in self._allowed]
 
     def places(self) -> list[Path]:
-        """Where each store is, or would be if it were made, links resolved."""
+        """Return each store's resolved path, whether or not it exists yet."""
         found = {Path(os.path.realpath(x)) for x in (*self._own, *self._readable, *self._opaque)}
         return [x for x in found.difference(self.opened()) if not within(self._user, x)]
 
     def hidden(self) -> dict[Path, str]:
-        """The stores that exist now, links resolved, each with the name that it goes by."""
+        """Map the resolved path of each existing store to its name for messages."""
         places = {path: str(path) for path in filter(_exists, self._own)}
         for store in filter(_exists, (*self._readable, *self._opaque)):
             # A dotfile manager leaves links in a store, and the real files somewhere else.
@@ -91,14 +91,14 @@ class Stores:
         return {
             path: name
             for path, name in resolved.items()
-            # Not a history that leads to /dev/null, nor a variable that names the whole home.
+            # Skip a history file that links to /dev/null, and a variable that names the whole home.
             if (os.path.isfile(path) or os.path.isdir(path))
             and not within(self._user, path)
             and path not in opened
         }
 
     def hides(self, path: Path) -> str | None:
-        """The store that a resolved path lies in. Of two rules, the one that is nearer wins."""
+        """Return the store that hides a resolved path, unless a nearer `allowRead` opens it."""
         if self.is_denied(path):
             return str(path)
         rules = self.hidden() | dict.fromkeys(self.opened())
@@ -108,7 +108,7 @@ class Stores:
         return rules[nearest] if nearest else None
 
     def text_files(self) -> Iterator[Path]:
-        """The files whose secrets are to be redacted."""
+        """Yield the files whose secrets must be redacted."""
         for store in (*self._readable, *_places(_MIXED)):
             yield from _in(store) or [store]
 
@@ -135,7 +135,7 @@ def _places(table: str) -> Iterator[Path]:
 
 
 def _exists(path: Path) -> bool:
-    """Most places are empty, and this raises no exception to say so."""
+    """Whether a path exists. Most do not, and `os.access` avoids the cost of an exception."""
     return os.access(path, os.F_OK)
 
 

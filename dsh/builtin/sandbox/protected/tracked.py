@@ -1,4 +1,4 @@
-"""What git needs where a project's rule hides files that it tracks, and so takes for deleted."""
+"""Handle tracked files that a project's rule hides, which git would take for deleted."""
 
 import os
 import re
@@ -12,7 +12,8 @@ from dsh.builtin.shared.paths import MAX_PATHS, at_most, git_directory, tree_abo
 
 
 def tracked_files(hidden: Sequence[Path], workspace: Path) -> list[Path]:
-    """A command that may write git's data must see these, or `git add -A` would remove them."""
+    """Return the hidden files that git tracks. With `gitWrite` they must be visible, or `git add
+    -A` would remove them."""
     found = []
     for tree, names in _by_tree(hidden).items():
         listed = ask_git(tree, git_directory(tree), workspace, "ls-files") or ""
@@ -20,13 +21,13 @@ def tracked_files(hidden: Sequence[Path], workspace: Path) -> list[Path]:
         files = (f"{tree}/{x}" for x in listed.split("\0") if f"{x}/".startswith(starts))
         found += [x for x in files if os.path.isfile(x) and os.path.realpath(x) == x]
     shown = map(Path, at_most(MAX_PATHS, found))
-    # A directory that stands in for its files must open nothing else that is hidden.
+    # If a directory replaces its files, open only the hidden paths that the rules put in it.
     return [x for top in shown for x in [y for y in hidden if within(y, top)] or [top]]
 
 
 @lru_cache(16)
 def attributes_file(hidden: tuple[Path, ...], workspace: Path, temp: Path) -> Path | None:
-    """The user's global attributes, and more that keep `git diff` from printing those files."""
+    """Write the user's global git attributes, plus lines that keep `git diff` off hidden files."""
     if not (trees := _by_tree(hidden)):
         return None
     tree = next(iter(trees))
@@ -47,7 +48,7 @@ def _without_diff(name: str) -> Iterator[str]:
 
 
 def _by_tree(paths: Sequence[Path]) -> dict[Path, list[str]]:
-    """Each path from the top of its working tree, if it lies in one."""
+    """Group paths by working tree, relative to its top. Paths in no tree are dropped."""
     found: dict[Path, list[str]] = {}
     for path in paths:
         if tree := tree_above(path.parent):

@@ -1,6 +1,6 @@
-"""The one walk through a workspace, for its repositories, files of secrets and hard links.
+"""Walk a workspace once, to find its repositories, files of secrets and hard links.
 
-A directory is listed again only when it has changed, so a later walk costs a `stat` for each.
+A directory is listed again only if it has changed, so a later walk costs one `stat` a directory.
 """
 
 import itertools
@@ -18,9 +18,9 @@ from dsh.builtin.shared.paths import holds_home, stamp
 # A whole home would take too long to go through, and commands cannot write in it.
 _DIRECTORIES_OF_A_HOME = 2000
 EXAMPLES = (".example", ".sample", ".template", ".dist", ".tmpl", ".md")
-# Where one of these is a link, an installer has linked all the packages around it to its store.
+# If one of these is a hard link, an installer has linked all the packages there to its store.
 _MANIFESTS = ("METADATA", "package.json")
-# Opening every file would slow the walk. It looks for a key's header under these names only.
+# Opening every file would slow the walk, so only these names are checked for a key's header.
 _MAY_BE_KEY = re.compile(r"key|rsa|ed25519|ssh|deploy|priv|id_|\.pem")
 
 
@@ -32,9 +32,9 @@ class Listing:
         self.packages = packages
         """The directory of installed packages that this is, or lies in, if any."""
         self.is_closed = False
-        """It cannot be read, and yet a command could reach into it."""
+        """Whether dsh cannot list it, though a command could reach into it."""
         self.links: list[tuple[str, os.stat_result]] | None = None
-        """Its files that have several names, once somebody has looked."""
+        """Its hard-linked files, or None until `HardLinks` has checked."""
         try:
             with os.scandir(f"{path}/.") as found:  # the dot fails where files cannot be examined
                 entries = list(found)
@@ -57,39 +57,39 @@ class Listing:
 
     @cached_property
     def private_keys(self) -> list[Path]:
-        """Under any name. Unlike `secret_files`, this opens each file that is not source code."""
+        """Return its private keys, whatever their names. This opens each file that is not code."""
         paths = (f"{self.path}/{name}" for name in self.files if not self.packages)
         return sorted(map(Path, filter(is_private_key, paths)))
 
 
-class Found(NamedTuple):
+class WalkResult(NamedTuple):
     listings: list[Listing]
     trees: list[Path]
     bare: list[Path]
     """Working trees of git, and bare repositories."""
     linked_packages: set[str]
-    """Directories of packages that are linked to a store. They are not gone through."""
+    """Directories of packages that are hard-linked to a store. The walk skips their contents."""
 
 
-class Survey:
+class Walker:
     def __init__(self, workspace: Path) -> None:
         self._top = str(workspace).rstrip("/")
         self._most = _DIRECTORIES_OF_A_HOME if holds_home(workspace) else None
         self._known: dict[str, Listing] = {}
 
-    def look(self) -> Found:
+    def walk(self) -> WalkResult:
         linked: set[str] = set()
         listings = list(self._walk(linked, in_packages=True))
         self._known = {each.path: each for each in listings}
         trees = [Path(each.path) for each in listings if each.is_tree]
-        return Found(listings, trees, [Path(x.path) for x in listings if x.is_bare], linked)
+        return WalkResult(listings, trees, [Path(x.path) for x in listings if x.is_bare], linked)
 
     def own_directories(self) -> Iterator[Listing]:
-        """Not those of installed packages, whose keys and certificates are public."""
+        """Walk the project's directories, without installed packages, whose keys are public."""
         return itertools.islice(self._walk(set(), in_packages=False), self._most)
 
     def _walk(self, linked: set[str], in_packages: bool) -> Iterator[Listing]:
-        """The shallowest first. `linked` gains the packages that need no more looking at."""
+        """Yield listings, the shallowest first. Add hard-linked package directories to `linked`."""
         pending = [(self._top, "")]
         for path, packages in pending:
             if packages and (packages in linked or not in_packages):
@@ -106,7 +106,7 @@ class Survey:
 def secret_files(
     directory: str | Path, names: Collection[str], top: str | None = None
 ) -> list[Path]:
-    """Those of `names` in `directory`, which lies in the project at `top`, or else is its root."""
+    """Return the files of secrets among `names`. `top` is the project root, if it lies above."""
     place = "" if top is None else f"{directory}/"[len(top) + 1 :]
     found = {name for name in names if is_secret_file(place + name)}
     if _MAY_BE_KEY.search("/".join(names)):
@@ -116,7 +116,7 @@ def secret_files(
 
 
 def _as_packages(parent: str, name: str) -> str:
-    """Not node_modules itself, since tools keep their caches in it."""
+    """Return the path if it holds installed packages. node_modules itself also holds caches."""
     holds_packages = name == "site-packages" or parent.endswith("/node_modules")
     return f"{parent}/{name}" if holds_packages else ""
 

@@ -28,13 +28,13 @@ from dsh.builtin.sandbox.backends import Backends
 from dsh.builtin.sandbox.grant import Backend, Grant
 from dsh.builtin.sandbox.runner import process
 from dsh.builtin.sandbox.runner.environment import inherited_variables, tool_variables
-from dsh.builtin.sandbox.runner.process import Live
+from dsh.builtin.sandbox.runner.process import LiveOutput
 from dsh.builtin.sandbox.runner.seals import sealed
 from dsh.builtin.shared.paths import holds_home
 
 if TYPE_CHECKING:
     from dsh import Background, Enclosure
-    from dsh.builtin.sandbox.runner.monitor import View
+    from dsh.builtin.sandbox.runner.monitor import AccessMonitor
 
 sensitive = Sensitive("commands run unconfined")
 _CHANGES = Sensitive("changes the sandbox", order=("auto",))
@@ -53,7 +53,7 @@ class Sandbox(Backends):
     def __init__(self, ctx: Context, choice: str) -> None:
         super().__init__(choice, ctx.workspace)
         self._ctx = ctx
-        # By the first agent's session, from its first job on: until then no command needs one.
+        # The shared network of each top-level session. It is made for the session's first job.
         self._loopbacks: dict[Session | None, Callable[[], None] | None] = {}
 
     async def run(
@@ -66,8 +66,8 @@ class Sandbox(Backends):
         pass_env: Collection[str] = (),
         timeout: float = 120,
     ) -> ProcessResult:
-        call, backend, command = await self._judge(by, argv, cwd, pass_env)
-        live = self._live(lambda text: self._ctx.emit("tools/output", call, text))
+        call, backend, command = await self._prepare(by, argv, cwd, pass_env)
+        live = self._live_output(lambda text: self._ctx.emit("tools/output", call, text))
         with ExitStack() as held:
             held.callback(live.stop)
             grant = self._grant(call) if backend else None
@@ -90,11 +90,11 @@ class Sandbox(Backends):
         env: Mapping[str, str] | None = None,
         pass_env: Collection[str] = (),
     ) -> Background:
-        from dsh.builtin.sandbox.runner.background import Running
-        from dsh.builtin.sandbox.runner.monitor import View
+        from dsh.builtin.sandbox.runner.background import BackgroundProcess
+        from dsh.builtin.sandbox.runner.monitor import AccessMonitor
         from dsh.builtin.sandbox.runner.own_repositories import OwnRepositories
 
-        call, backend, command = await self._judge(by, argv, cwd, pass_env)
+        call, backend, command = await self._prepare(by, argv, cwd, pass_env)
         backend = backend and self.backend  # a job gets no second try
         notes = self._open_loopback(call, backend)
         if sys.platform != "linux":
@@ -104,36 +104,36 @@ class Sandbox(Backends):
                 own = OwnRepositories()
                 grant = own.observe(self._grant(call), backend)
                 launch = _confine(backend, grant, command, env, held)
-                look = partial(self._lapse, call, View(grant, backend), own.include)
+                check = partial(self._stop_reason, call, AccessMonitor(grant, backend), own.include)
             else:
-                launch, look = _confine(None, None, command, env, held), None
+                launch, check = _confine(None, None, command, env, held), None
                 held.enter_context(self._ctx.require("permissions").unconfined_job())
             name = backend.name if backend else None
-            running = Running(launch, held, name, notes, self._live(None))
-        self._ctx.spawn(running.keep(look))
+            running = BackgroundProcess(launch, held, name, notes, self._live_output(None))
+        self._ctx.spawn(running.supervise(check))
         return running
 
     def enclose(
         self, command: Launch, reach: Reach, session: Session | None = None
     ) -> AbstractContextManager[Enclosure]:
-        from dsh.builtin.sandbox.runner.enclosure import Enclosed
+        from dsh.builtin.sandbox.runner.enclosure import EnclosedProgram
 
         if self.backend is None:
             raise DshError(self.absence)
         policy = self._ctx.require("permissions").policy(session)
         workspace = self._ctx.workspace.resolve()
-        return Enclosed(command, reach, policy, workspace, self.backend).entered()
+        return EnclosedProgram(command, reach, policy, workspace, self.backend).entered()
 
-    async def _judge(
+    async def _prepare(
         self, by: ToolCall | Session, argv: Sequence[str], cwd: str | Path, passed: Collection[str]
     ) -> tuple[ToolCall, Backend | None, Launch]:
-        """The call, what is to confine it, and the command as yet unconfined."""
+        """Return the call, its backend if it is confined, and the command before confinement."""
         if isinstance(argv, str) or not argv:
             raise ToolError('argv is a list of words, such as ["git", "status"]')
         ctx, permissions = self._ctx, self._ctx.require("permissions")
         shown = {"argv": list(argv)}
         call = by if isinstance(by, ToolCall) else ToolCall("", "sandbox", shown, ctx.workspace, by)
-        call = permissions.vetted(call)
+        call = permissions.checked_call(call)
         if not os.path.isdir(directory := permissions.path(call, str(cwd))):
             raise ToolError(f"the workdir {directory} is not a directory", "INVALID_ARGS")
         confined = permissions.confines(call)
@@ -157,15 +157,17 @@ class Sandbox(Backends):
         places = [*permissions.policy(call.session).store_places(), *grant.hidden]
         return sealed(grant, places, live=[] if holds_home(workspace) else [workspace])
 
-    def _lapse(self, call: ToolCall, view: View, is_own: Callable[[Path], bool]) -> str | None:
+    def _stop_reason(
+        self, call: ToolCall, monitor: AccessMonitor, is_own: Callable[[Path], bool]
+    ) -> str | None:
         policy = self._ctx.require("permissions").policy(call.session)
         if policy.mode == "full-access":
             return None
         # A file that grows too large for undo, such as the job's own log, is no reason to stop it.
-        return view.lapse(policy.grant(is_own, asked=policy.held())[0])
+        return monitor.stop_reason(policy.grant(is_own, asked=policy.held())[0])
 
     def _open_loopback(self, call: ToolCall, backend: Backend | None) -> list[str]:
-        """Have later commands share a job's network. Returns what to say where they will not."""
+        """Let later commands share a job's network. Return notes for the model if they cannot."""
         permissions, root = self._ctx.require("permissions"), call.session and call.session.root
         if permissions.mode(call.session) == "full-access" or self.backend is None:
             return []
@@ -180,8 +182,8 @@ class Sandbox(Backends):
         cannot = f"{backend.name} cannot give commands a loopback to share here"
         return [f"{_APART}: {cannot}. For a server, give it and its clients network: true."]
 
-    def _live(self, show: Callable[[str], None] | None) -> Live:
-        return Live(show, self._ctx.require("permissions").secret_files.read_changed)
+    def _live_output(self, show: Callable[[str], None] | None) -> LiveOutput:
+        return LiveOutput(show, self._ctx.require("permissions").secret_files.read_changed)
 
 
 def _confine(
@@ -198,7 +200,7 @@ def _confine(
     return held.enter_context(backend.confine(command._replace(env=given), grant))
 
 
-def _result(ending: process.Ending, backend: str | None) -> ProcessResult:
+def _result(ending: process.ProcessEnd, backend: str | None) -> ProcessResult:
     code, timed_out, stdout, stderr = ending
     if code is None:
         cause = stderr.text().strip().rpartition("\n")[2]

@@ -1,4 +1,4 @@
-"""A process that outlasts its call, and never dsh."""
+"""A process that outlives its call, but never outlives dsh."""
 
 import asyncio
 import os
@@ -7,21 +7,26 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from dsh import Launch, with_keeper
-from dsh.builtin.sandbox.runner.monitor import first_lapse
-from dsh.builtin.sandbox.runner.process import GRACE_SECONDS, Capture, Live, start
+from dsh.builtin.sandbox.runner.monitor import wait_for_stop_reason
+from dsh.builtin.sandbox.runner.process import GRACE_SECONDS, Capture, LiveOutput, start
 
 _KILL_SECONDS = 5
 
 
-class Running:
+class BackgroundProcess:
     def __init__(
-        self, launch: Launch, held: ExitStack, sandbox: str | None, notes: list[str], live: Live
+        self,
+        launch: Launch,
+        held: ExitStack,
+        sandbox: str | None,
+        notes: list[str],
+        live: LiveOutput,
     ) -> None:
-        """What is `held` is released when the process has ended."""
+        """Start the process. `held` is closed when the process ends."""
         self.sandbox, self.notes = sandbox, notes
         self.exit_code: int | None = None
         self.lapse: str | None = None
-        self._live, self._status = live, launch.status
+        self._live_output, self._status = live, launch.status
         theirs, ours = os.pipe()
         self._lifeline = held.enter_context(open(ours, "wb", buffering=0))  # noqa: SIM115
         with open(theirs, "rb"):
@@ -29,7 +34,7 @@ class Running:
         self._output = Capture(self._process.stdout, live.add)
         self._held = held.pop_all()
         self._ended = asyncio.Event()
-        # The keeper has the pipe open to the last, whatever the command does with it.
+        # The keeper holds the pipe open until it ends, even if the command closes its output.
         self._output.closed.add_done_callback(lambda _: self.kill())
 
     @property
@@ -39,17 +44,17 @@ class Running:
     async def wait(self) -> None:
         await self._ended.wait()
 
-    async def keep(self, look: Callable[[], str | None] | None) -> None:
-        """Kill it when `look` finds a reason to, or when this is cancelled."""
+    async def supervise(self, check: Callable[[], str | None] | None) -> None:
+        """Wait for the process. Kill it if `check` returns a reason, or if this is cancelled."""
 
-        async def watch(look: Callable[[], str | None]) -> None:
+        async def watch(check: Callable[[], str | None]) -> None:
             try:
-                why = await first_lapse(look)
+                why = await wait_for_stop_reason(check)
                 self.lapse = None if self.has_ended else why
             finally:
                 self.kill()
 
-        watching = look and asyncio.create_task(watch(look))
+        watching = check and asyncio.create_task(watch(check))
         try:
             await self.wait()
         finally:
@@ -58,11 +63,11 @@ class Running:
                 watching.cancel()
 
     def read(self) -> str:
-        self._live.learn_secrets()
+        self._live_output.learn_secrets()
         return self._output.take()
 
     def tail(self) -> str:
-        return self._live.text()
+        return self._live_output.text()
 
     async def stop(self) -> None:
         if not self.has_ended:

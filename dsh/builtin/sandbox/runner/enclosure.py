@@ -1,4 +1,4 @@
-"""The grant of an enclosed program. A command sees all but what is hidden; this, the reverse."""
+"""Confine an isolated plugin. Unlike a command, it may read only the paths opened to it."""
 
 from __future__ import annotations
 
@@ -14,7 +14,13 @@ from typing import TYPE_CHECKING
 from dsh import Enclosure, Launch, Reach
 from dsh.builtin.sandbox.grant import Backend, Grant
 from dsh.builtin.sandbox.protected.config_tokens import without_tokens
-from dsh.builtin.sandbox.runner.monitor import REST, Entries, View, first_lapse, fixed_directories
+from dsh.builtin.sandbox.runner.monitor import (
+    PAUSE_FACTOR,
+    AccessMonitor,
+    DirectorySnapshot,
+    fixed_directories,
+    wait_for_stop_reason,
+)
 from dsh.builtin.sandbox.runner.own_repositories import OwnRepositories
 from dsh.builtin.sandbox.runner.seals import sealed
 from dsh.builtin.shared.paths import entries, few_enough, holds_home, route, within
@@ -27,14 +33,14 @@ _SYSTEM = """
     bin sbin lib lib32 lib64 libx32 usr etc opt nix gnu snap dev proc sys
     System Library Applications
 """
-# The system's own, in directories that are otherwise hidden.
+# System files that lie in directories that are otherwise hidden.
 _ELSEWHERE = """
     /etc/resolv.conf /etc/ssl/certs /etc/localtime /run/current-system /var/lib/ca-certificates
     /var/cache/fontconfig /private/etc /private/var/db/timezone
 """
 
 
-class Enclosed:
+class EnclosedProgram:
     launch: Launch
     secret_files: Sequence[Path]
 
@@ -43,7 +49,7 @@ class Enclosed:
     ) -> None:
         self._command, self._reach, self._policy = command, reach, policy
         self._workspace, self._backend = workspace, backend
-        self._own, self._look_at = OwnRepositories(), 0.0
+        self._own, self._next_check = OwnRepositories(), 0.0
         self._granted = [x for path in reach.read for x in _less_system(path.resolve())]
 
     @contextmanager
@@ -56,36 +62,41 @@ class Enclosed:
         )
         places = [*self._policy.store_places(), *self.secret_files]
         self._first = grant = self._own.observe(sealed(grant, places, live=[]), self._backend)
-        # Before the backend lists them, so that no change is missed.
+        # Take the snapshot before the backend lists these directories, so that no change is missed.
         fixed = fixed_directories(grant, self._backend) - {Path("/")}
-        self._entries = Entries(fixed, ignored={*grant.hidden, *places} - {*grant.opened})
+        self._entries = DirectorySnapshot(fixed, ignored={*grant.hidden, *places} - {*grant.opened})
         cwd = self._command.cwd if self._command.cwd.resolve() in grant.opened else grant.temp
         with self._backend.confine(self._command._replace(cwd=cwd), grant) as self.launch:
-            self._view = View(grant, self._backend)
+            self._monitor = AccessMonitor(grant, self._backend)
             yield self
 
     def lapse(self, afresh: bool) -> str | None:
-        if not afresh and time.monotonic() < self._look_at:
+        if not afresh and time.monotonic() < self._next_check:
             return None
         start = time.process_time()
-        # The stores are under seal, and only a writer needs to be kept from what is protected.
+        # The stores' directories are sealed, and protected paths matter only to a program that
+        # writes.
         is_writer = self._first.workspace is not None
         why = (
-            self._look() if is_writer else self._view.exposure(self._secrets(), self._first.opened)
+            self._stop_reason()
+            if is_writer
+            else self._monitor.exposure(self._secrets(), self._first.opened)
         )
-        self._look_at = time.monotonic() + REST * (time.process_time() - start)
+        self._next_check = time.monotonic() + PAUSE_FACTOR * (time.process_time() - start)
         return why
 
     async def lapsed(self) -> str:
-        return await first_lapse(self._look)
+        return await wait_for_stop_reason(self._stop_reason)
 
     def is_stale(self) -> bool:
         return self._entries.have_changed()
 
-    def _look(self) -> str | None:
+    def _stop_reason(self) -> str | None:
         if self._first.workspace:
-            return self._view.lapse(self._grant()[0])
-        return self._view.exposure([*self._policy.stores(), *self._secrets()], self._first.opened)
+            return self._monitor.stop_reason(self._grant()[0])
+        return self._monitor.exposure(
+            [*self._policy.stores(), *self._secrets()], self._first.opened
+        )
 
     def _grant(self) -> tuple[Grant, list[Path]]:
         policy, reach = self._policy, self._reach
@@ -96,7 +107,7 @@ class Enclosed:
         return _without(grant, secrets), secrets
 
     def _secrets(self) -> list[Path]:
-        """Not one of the system's files that a link named `ca.pem` leads to."""
+        """Return the files of secrets, except system files behind links such as `ca.pem`."""
         given, own = [self._workspace, *self._granted], [self._reach.temp, *self._reach.write]
         found = self._policy.secret_files(self._granted)
         inside = (path for path in found if any(within(path, x) for x in given))
@@ -104,10 +115,10 @@ class Enclosed:
 
 
 def _without(grant: Grant, secrets: list[Path]) -> Grant:
-    """They are protected too, or the program could give one another name."""
+    """Hide `secrets` in a grant. Protect them too, or the program could rename one."""
     hidden = []
     for path in map(Path, few_enough(sorted(map(str, secrets)))):
-        # A directory cannot stand in for its files where a grant would open them again.
+        # A directory cannot replace its files if the grant opens a path inside it again.
         is_opened = any(within(each, path) for each in grant.opened)
         hidden += [x for x in secrets if within(x, path)] if is_opened else [path]
     kept = {
@@ -119,12 +130,12 @@ def _without(grant: Grant, secrets: list[Path]) -> Grant:
 
 
 def _grant_of(reach: Reach, of_commands: Grant, workspace: Path) -> Grant:
-    """Never more than a command of the same session has, but for the places in `reach`."""
+    """Build a grant with no more access than the session's commands, except for `reach`."""
     private = [*of_commands.hidden, *_existing(reach.hide)]
     rest = (each for each in entries(Path("/")) if each.name not in _SYSTEM.split())
     is_open = not holds_home(workspace) and not any(within(workspace, x) for x in private)
     changing = [*([workspace] if is_open else []), *_existing(reach.write)]
-    # Whoever may write in a directory could put there a link to anything.
+    # A program that may write in a directory could put a link to anything there.
     wanted = [x for x in (*reach.code, *reach.read) if not _leads_out(x, changing)]
     wanted += [*_python(), *map(Path, _ELSEWHERE.split()), *reach.write, reach.temp]
     opened = [step for path in wanted if path.exists() for step in route(path)]
@@ -142,7 +153,7 @@ def _grant_of(reach: Reach, of_commands: Grant, workspace: Path) -> Grant:
 
 
 def _less_system(path: Path) -> list[Path]:
-    """A grant of the whole machine adds only what is not the system's."""
+    """Return the path or, for `/`, its entries that are not system directories."""
     return (
         [x for x in entries(path) if x.name not in _SYSTEM.split()]
         if path == path.parent
@@ -156,7 +167,7 @@ def _leads_out(path: Path, changing: list[Path]) -> bool:
 
 
 def _python() -> Iterator[Path]:
-    """Not its whole prefix, which may be ~/.local."""
+    """Yield Python's own directories, rather than its whole prefix, which may be ~/.local."""
     yield Path(os.__file__).parent
     for prefix in {sys.base_prefix, sys.base_exec_prefix}:
         yield from (Path(prefix, name) for name in ("bin", "lib", "lib64", "ssl", "Python"))

@@ -1,4 +1,4 @@
-"""Which of the user's variables a command gets."""
+"""The environment variables that a command gets."""
 
 import os
 import re
@@ -10,13 +10,13 @@ from dsh import secret_variables
 from dsh.builtin.sandbox.grant import Grant
 from dsh.builtin.shared.paths import entries
 
-# Its upkeep would go on in the background, and be killed half done when the command ends.
+# Git's maintenance would detach, and be killed half done when the command ends.
 _GIT_STAYS = "'gc.autoDetach=false' 'maintenance.autoDetach=false'"
 _MOST_LOOKED_AT = 200
 
 
 def withheld_variables(passed: Collection[str], confined: bool) -> list[str]:
-    """From a confined command, every secret; from any other, the keys that dsh's plugins use."""
+    """Return the variables to unset: every secret if `confined`, else only dsh's plugins' keys."""
     secrets = secret_variables()
     names = {name for name, is_key in secrets.items() if is_key or confined} - {*passed}
     if any(name.startswith("GIT_CONFIG_") for name in names):  # git fails on half a setting
@@ -33,7 +33,8 @@ def inherited_variables(passed: Collection[str], confined: bool) -> dict[str, st
 
 
 def tool_variables(grant: Grant, cwd: Path, given: dict[str, str]) -> dict[str, str]:
-    # npm can still read its own cache, which is all that it can use one for with no network.
+    """Return settings for tools that fail if they cannot write outside the workspace."""
+    # With no network, npm only reads its cache, so the user's own cache will do.
     caches = ["UV_CACHE_DIR", "GOCACHE", *["npm_config_cache"] * grant.network]
     variables = {name: str(grant.temp / f".{name.lower()}") for name in caches}
     variables["UV_LINK_MODE"] = "copy"  # a link to the cache would make the package read-only
@@ -49,7 +50,7 @@ def tool_variables(grant: Grant, cwd: Path, given: dict[str, str]) -> dict[str, 
 
 
 def _has_environment(cwd: Path) -> bool:
-    """Here, above, or where one `cd` leads. With none, uv may yet be able to make one."""
+    """Whether a virtual environment is here, above or one level down. If not, uv may make one."""
     name = os.environ.get("UV_PROJECT_ENVIRONMENT") or ".venv"
     near = [cwd, *cwd.parents, *entries(cwd)[:_MOST_LOOKED_AT]]
     return any(os.path.exists(f"{each / name}/pyvenv.cfg") for each in near)

@@ -1,4 +1,4 @@
-"""What a running process has within its reach, to hold against what it would be granted now."""
+"""Detect when a running process can reach more than it would be granted now."""
 
 import asyncio
 import os
@@ -12,26 +12,28 @@ from dsh.builtin.sandbox.grant import Backend, Grant
 from dsh.builtin.sandbox.syscalls.linux import birth_of
 from dsh.builtin.shared.paths import mount_point, stamp, within
 
-# Between two looks: so long, or so many times as long as a look takes.
-PAUSE_SECONDS, REST = 0.25, 100
+# Check every 250 ms, using at most 1% of a core.
+PAUSE_SECONDS, PAUSE_FACTOR = 0.25, 100
 
 
-class View:
-    """Make it after the backend has confined the process, so that it misses nothing granted."""
+class AccessMonitor:
+    """What a process can reach. Create it after confining the process, to miss no access."""
 
     def __init__(self, grant: Grant, backend: Backend) -> None:
         self._grant, self._reading = grant, dict(grant.reading())
         self._protected = {*grant.protected}
-        self._shown = Entries(fixed_directories(grant, backend), {*grant.hidden} - {*grant.opened})
-        carved = grant.protected if backend.means == "rules" and not grant.git else []
+        self._shown = DirectorySnapshot(
+            fixed_directories(grant, backend), {*grant.hidden} - {*grant.opened}
+        )
+        carved = grant.protected if backend.mechanism == "rules" and not grant.git else []
         top = grant.workspace or Path("/")
         leading = {x for path in carved for x in path.parents if within(x, top)}
-        self._writable = Entries(leading, self._protected)
-        covered = [*grant.hidden, *grant.protected] if backend.means == "mounts" else []
+        self._writable = DirectorySnapshot(leading, self._protected)
+        covered = [*grant.hidden, *grant.protected] if backend.mechanism == "mounts" else []
         self._mounts = {x: (point := mount_point(x), _lifetime(point)) for x in covered}
 
-    def lapse(self, now: Grant) -> str | None:
-        """Why the process has more than it would get now, if it has."""
+    def stop_reason(self, now: Grant) -> str | None:
+        """Return why the process must stop, if it can reach more than the grant `now` allows."""
         if why := self.exposure(now.hidden, now.opened):
             return why
         if self._grant.workspace is None:
@@ -49,31 +51,31 @@ class View:
         rule = next((x for x in (path, *path.parents) if x in self._reading), Path("/"))
         if not self._reading.get(rule, True) and self._holds(rule):
             return False
-        # What was opened has a grant of its own, whatever lies on the way to it.
-        return not self._shown.bar(path, rule if self._reading.get(rule) else Path("/"))
+        # An opened path has a grant of its own, so its parents' entries do not matter.
+        return not self._shown.is_new_entry(path, rule if self._reading.get(rule) else Path("/"))
 
     def _may_write(self, path: Path) -> bool:
         covers = (x for x in (path, *path.parents) if x in self._protected)
-        return not (any(map(self._holds, covers)) or self._writable.bar(path, Path("/")))
+        return not (any(map(self._holds, covers)) or self._writable.is_new_entry(path, Path("/")))
 
     def _holds(self, path: Path) -> bool:
-        """A mount goes with the file that it was put on, not with its name."""
+        """Whether a path is still covered. A mount stays with its file, not with the name."""
         if path not in self._mounts:
             return True
         point, lifetime = self._mounts[path]
         return _lifetime(point) == lifetime
 
 
-class Entries:
-    """What some directories held when a process was granted each entry of theirs."""
+class DirectorySnapshot:
+    """The entries of some directories, as they were when a process was granted each entry."""
 
     def __init__(self, directories: Iterable[Path], ignored: Collection[Path] = ()) -> None:
         self._ignored = ignored
         self._stamps = {each: stamp(each) for each in directories}
         self._held = {each: (_identity(each), self._list(each)) for each in self._stamps}
 
-    def bar(self, path: Path, start: Path) -> bool:
-        """Whether the way from `start` to `path` leads through an entry that has come since."""
+    def is_new_entry(self, path: Path, start: Path) -> bool:
+        """Whether the way from `start` to `path` passes an entry added since the snapshot."""
         for step in (path, *path.parents[:-1]):
             if step.parent in self._held and within(step.parent, start):
                 identity, held = self._held[step.parent]
@@ -96,24 +98,24 @@ class Entries:
 
 
 def fixed_directories(grant: Grant, backend: Backend) -> set[Path]:
-    """Those in which the process cannot read an entry that comes later."""
-    if backend.means != "rules":
-        return {*grant.sealed} if backend.means == "mounts" else set()
+    """Return the directories in which the process cannot read entries that are added later."""
+    if backend.mechanism != "rules":
+        return {*grant.sealed} if backend.mechanism == "mounts" else set()
     hidden = [path for path, readable in grant.reading() if not readable]
     leading = {x for path in (*hidden, *grant.sealed) for x in path.parents} | {*grant.sealed}
     return {*filter(grant.readable(), leading)}
 
 
-async def first_lapse(look: Callable[[], str | None]) -> str:
-    """Look again and again, until there is one."""
+async def wait_for_stop_reason(check: Callable[[], str | None]) -> str:
+    """Poll `check` until it returns a reason."""
     costs = [0.0]
     while True:
-        # The cheaper of the last two, or one sweep for hard links would put the next look off.
-        await asyncio.sleep(max(PAUSE_SECONDS, REST * min(costs)))
+        # Use the cheaper of the last two checks, or one sweep for hard links would delay the next.
+        await asyncio.sleep(max(PAUSE_SECONDS, PAUSE_FACTOR * min(costs)))
         start = time.process_time()
         try:
-            # Twice, since a look that met a build's links half made finds one of them shared.
-            if look() and (why := look()):
+            # Check twice: while a build is making its hard links, a file can briefly seem shared.
+            if check() and (why := check()):
                 return why
         except (DshError, OSError) as error:
             return f"dsh cannot tell what to keep from it ({error})"
@@ -121,13 +123,13 @@ async def first_lapse(look: Callable[[], str | None]) -> str:
 
 
 def _identity(path: Path) -> object:
-    """A grant keeps an inode in use, so no later file has its number. Not so a link's."""
+    """Identify a file by its inode, which a grant keeps from reuse, and a link by its target."""
     with suppress(OSError):
-        facts = os.lstat(path)
-        return os.readlink(path) if os.path.islink(path) else (facts.st_dev, facts.st_ino)
+        info = os.lstat(path)
+        return os.readlink(path) if os.path.islink(path) else (info.st_dev, info.st_ino)
     return None
 
 
 def _lifetime(path: Path) -> object:
-    """With its birth, since a new file often gets the inode of one that was just removed."""
+    """Identify a file by inode and birth time, since a new file often reuses a freed inode."""
     return _identity(path), birth_of(path)

@@ -1,6 +1,6 @@
-"""Tell the repositories that a lasting process made from those that came while it ran.
+"""Tell the repositories that a long-running process made from others that appeared meanwhile.
 
-Its own are its to write, or a `git clone` in the background would be stopped for what it does.
+It may write its own repositories, or a `git clone` in the background would be stopped.
 """
 
 import os
@@ -11,12 +11,12 @@ from pathlib import Path
 
 from dsh.builtin.sandbox.grant import Backend, Grant
 from dsh.builtin.sandbox.syscalls import seccomp
-from dsh.builtin.sandbox.syscalls.broker import AT_FDCWD, Notice, Service
+from dsh.builtin.sandbox.syscalls.broker import AT_FDCWD, Handler, Notification
 from dsh.builtin.sandbox.syscalls.linux import birth_of
 
-# The first directory of a repository, and one that a bare repository has too.
+# The directories whose creation marks a new repository: an ordinary one, and a bare one.
 _MARKS = (".git", "refs")
-# A file's time comes from a coarser clock than dsh's, and the process may have to wait its turn.
+# Tolerances in seconds: file times use a coarser clock, and the process may be scheduled late.
 _EARLY, _LATE = 0.02, 0.5
 
 
@@ -25,23 +25,23 @@ class OwnRepositories:
         self._made: deque[tuple[tuple[int, str], float]] = deque(maxlen=1000)
 
     def observe(self, grant: Grant, backend: Backend) -> Grant:
-        """The grant, with which dsh hears of the directories that the process makes."""
+        """Return the grant with a handler that watches the directories that the process makes."""
         if not (grant.workspace and backend.writes_git):
             return grant
         rules = [seccomp.Rule(call, seccomp.NOTIFY) for call in ("mkdir", "mkdirat")]
-        return grant._replace(observers=[Service(rules, self._note)])
+        return grant._replace(observers=[Handler(rules, self._note)])
 
     def include(self, git_directory: Path) -> bool:
         return bool(self._made) and any(map(self._is_own, (git_directory, git_directory / "refs")))
 
     def _is_own(self, path: Path) -> bool:
-        """Whether it was born just as the process asked for one in its place."""
+        """Whether a directory was created just as the process called mkdir for that path."""
         with suppress(OSError):
             place, born = _place(str(path)), birth_of(path) or 0
             return any(x == place and -_EARLY < born - at < _LATE for x, at in self._made.copy())
         return False
 
-    def _note(self, notice: Notice) -> None:
+    def _note(self, notice: Notification) -> None:
         at, name, *_ = [*[AT_FDCWD] * (notice.call == "mkdir"), *notice.arguments]
         with suppress(OSError):
             path = notice.path(at, notice.text(name).rstrip("/"))
@@ -50,6 +50,6 @@ class OwnRepositories:
 
 
 def _place(path: str) -> tuple[int, str]:
-    """By its directory's inode, which a rename of that keeps."""
+    """Identify a path by its name and its parent's inode, which survives a rename."""
     directory, name = os.path.split(path)
     return os.stat(directory).st_ino, name

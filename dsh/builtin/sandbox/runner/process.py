@@ -17,15 +17,14 @@ from dsh import Launch, ToolError, cut_end, cut_start, redact
 HEAD_BYTES, TAIL_BYTES = 10_000, 20_000
 GRACE_SECONDS = 0.5
 
-
 SHOWN_CHARS, PAUSE_SECONDS = 4000, 0.1
-# More than is shown, since a private key is known by a first line that may be far above.
+# Keep more than is shown: a private key is recognised by a header that may be far above.
 _KEPT_BYTES = 24_000
 _PROGRESS = r"\W[\WFEsx]*"  # a bar, or a test runner's row of dots
 
 
 class Capture:
-    """The start and the end of a stream: a command's verdict usually comes last."""
+    """Keeps the start and the end of a stream. A command's verdict usually comes last."""
 
     def __init__(self, pipe: IO[bytes] | None, watch: Callable[[bytes], None]) -> None:
         assert pipe is not None
@@ -61,7 +60,7 @@ class Capture:
         self.close()
 
     def take(self) -> str:
-        """The text so far, which is then forgotten. A word that may be half a secret waits."""
+        """Return and forget the text so far. An unfinished word stays: it may be a secret."""
         tail = f" {self._kept[-TAIL_BYTES:].decode('latin-1')}"
         end = len(self._kept) - (0 if self.closed.done() else len(tail) - len(cut_end(tail)))
         self._kept, waiting = self._kept[:end], self._kept[end:]
@@ -80,15 +79,15 @@ class Capture:
         return text.encode("latin-1").decode(errors="backslashreplace")
 
 
-class Ending(NamedTuple):
+class ProcessEnd(NamedTuple):
     returncode: int | None
     timed_out: bool
     stdout: Capture
     stderr: Capture
 
 
-class OfThread:
-    """A `before_exec` that changes only the calling thread, and so what that thread starts."""
+class ThreadSetup:
+    """A `before_exec` that affects only the calling thread and its children, so needs no fork."""
 
     def __init__(self, prepare: Callable[[], None]) -> None:
         self._prepare = prepare
@@ -117,15 +116,18 @@ def start(launch: Launch, stderr: int = subprocess.PIPE) -> subprocess.Popen[byt
 
 
 def _start_on_thread(launch: Launch) -> tuple[subprocess.Popen[bytes], asyncio.Future[int]]:
-    """The process and its return code. To run Python before the exec takes a full fork, after
-    which every page that dsh writes to costs a fault; a thread that is thrown away does not."""
+    """Start a process on a throwaway thread. Return it, and a future of its return code.
+
+    Running Python before the exec needs a full fork, after which every page that dsh writes costs a
+    fault. A `ThreadSetup` runs on the thread instead.
+    """
     started: Future[subprocess.Popen[bytes]] = Future()
     exited: Future[int] = Future()
     exited.set_running_or_notify_cancel()
 
     def work(launch: Launch) -> None:
         try:
-            if isinstance(launch.before_exec, OfThread):
+            if isinstance(launch.before_exec, ThreadSetup):
                 launch.before_exec()
                 launch = launch._replace(before_exec=None)
             started.set_result(process := start(launch))
@@ -138,8 +140,8 @@ def _start_on_thread(launch: Launch) -> tuple[subprocess.Popen[bytes], asyncio.F
     return started.result(), asyncio.wrap_future(exited)
 
 
-async def run(launch: Launch, seconds: float, watch: Callable[[bytes], None]) -> Ending:
-    """However this ends, cancellation included, nothing is left of the process group."""
+async def run(launch: Launch, seconds: float, watch: Callable[[bytes], None]) -> ProcessEnd:
+    """Run a process. However this ends, even by cancellation, its process group is killed."""
     process, exited = _start_on_thread(launch)
     stdout, stderr = Capture(process.stdout, watch), Capture(process.stderr, watch)
     try:
@@ -154,7 +156,7 @@ async def run(launch: Launch, seconds: float, watch: Callable[[bytes], None]) ->
             _signal_group(process.pid, signal.SIGKILL)
             stdout.close()
             stderr.close()
-    return Ending(launch.status(await exited), bool(late), stdout, stderr)
+    return ProcessEnd(launch.status(await exited), bool(late), stdout, stderr)
 
 
 def _signal_group(group: int, number: int) -> None:
@@ -162,7 +164,9 @@ def _signal_group(group: int, number: int) -> None:
         os.killpg(group, number)
 
 
-class Live:
+class LiveOutput:
+    """Shows a running command's last lines, a few times a second."""
+
     def __init__(
         self, show: Callable[[str], None] | None, learn_secrets: Callable[[], None]
     ) -> None:
@@ -180,7 +184,7 @@ class Live:
             self._timer = asyncio.get_running_loop().call_later(PAUSE_SECONDS, self._tell)
 
     def text(self) -> str:
-        """Without a word that is still being printed: half a secret would not be recognised."""
+        """Return the redacted tail, without an unfinished word, which may be half a secret."""
         self.learn_secrets()
         whole = self._tail.decode(errors="replace")
         text = cut_end(f" {whole}")[1:]

@@ -1,7 +1,7 @@
-"""Directories in which a process gets only the entries that are there as it starts.
+"""Seal directories, so that a process sees only the entries that exist when it starts.
 
-A mount can cover only a file that exists, and falls off when another takes its name. In a sealed
-directory, neither a new file nor a replacement ever comes within the process's reach.
+A mount can cover only an existing file, and is lost when another file takes that name. In a sealed
+directory, the process never sees a new file or a replacement.
 """
 
 import os
@@ -18,9 +18,9 @@ _OF_THE_KERNEL = [Path("/dev"), Path("/proc")]
 
 
 def sealed(grant: Grant, places: Iterable[Path], live: Sequence[Path]) -> Grant:
-    """The grant with a seal on the directory of each place, which need not exist yet.
+    """Return the grant with the directory of each place sealed. A place need not exist yet.
 
-    None is put in a `live` directory or a writable one, whose changes the process must see.
+    `live` and writable directories are never sealed, since the process must see their changes.
     """
     live = [*live, *grant.writable(), *filter(None, [grant.workspace]), *_OF_THE_KERNEL]
     holders = {_nearest(each) for each in {place.parent for place in places}} - {Path("/")}

@@ -1,5 +1,8 @@
-"""For what mounts and Landlock cannot tell apart: a filter hands a command's system call to dsh,
-which judges its own copy of the arguments, and makes the call itself."""
+"""Make system calls on a command's behalf, where mounts and Landlock are too coarse.
+
+A seccomp filter hands each such call to dsh, which checks its own copy of the arguments and then
+makes the call itself.
+"""
 
 import ctypes
 import errno
@@ -27,8 +30,8 @@ _NOTICE, _PATH_MAX = struct.Struct("QIIiIQ6Q"), 4096
 _LAST_SECONDS = 0.25
 
 
-class Notice(NamedTuple):
-    """A call that waits for its answer."""
+class Notification(NamedTuple):
+    """A system call that is waiting for dsh's answer."""
 
     listener: int
     id: int
@@ -45,46 +48,51 @@ class Notice(NamedTuple):
         return os.fsdecode(self.peek(address, _PATH_MAX).partition(b"\0")[0]) if address else ""
 
     def path(self, at: int, name: str) -> str:
-        """What the caller means by a directory's descriptor and a name."""
+        """Return the path that the caller means by a directory descriptor and a name."""
         at = ctypes.c_int(at).value
         start = f"/proc/{self.pid}/cwd" if at == AT_FDCWD else f"/proc/{self.pid}/fd/{at}"
         name = re.sub("^/proc/self/", f"/proc/{self.pid}/", name)
         return os.path.join(start, name) if name else start
 
     def outer_path(self, at: int, name: str) -> str:
-        """The same, through dsh's own mounts in the place of the caller's."""
+        """Like `path`, but through dsh's mounts rather than the caller's."""
         return os.path.join(os.readlink(self.path(at, "")), name)
 
     def confirm(self) -> None:
-        """Raises if the caller has gone, when its number may be another process's."""
+        """Raise if the caller has exited, since another process may then have its pid."""
         fcntl.ioctl(self.listener, _IS_WAITING, struct.pack("Q", self.id))
 
     def give(self, descriptor: int, flags: int) -> int:
-        """Returns the number that the caller has it by."""
+        """Pass a descriptor to the caller, and return its number there."""
         request = bytearray(struct.pack("QIIII", self.id, 0, descriptor, 0, flags))
         return int(fcntl.ioctl(self.listener, _ADD_DESCRIPTOR, request))
 
 
-class Service(NamedTuple):
+class Handler(NamedTuple):
     rules: Sequence[seccomp.Rule]
-    answer: Callable[[Notice], int | None]
-    """The call's result. None leaves it to the next service, and in the end to the kernel, which
-    reads the arguments anew: so None is only for a call that the sandbox confines anyway."""
+    answer: Callable[[Notification], int | None]
+    """Returns the call's result.
+
+    None passes the call to the next handler, and finally to the kernel. The kernel reads the
+    arguments again, so return None only for a call that the sandbox confines anyway.
+    """
     without: Sequence[seccomp.Rule] = ()
-    """The rules for where an outer sandbox has the only listener that a process may have."""
+    """The fallback rules for when an outer sandbox holds the process's only seccomp listener."""
     may_block: bool = False
 
 
 @contextmanager
-def serving(services: Sequence[Service]) -> Iterator[Callable[[], None]]:
-    """Yields what the command must call before it starts. A thread answers, so that a job goes on
-    whatever dsh is busy with."""
-    brokered = seccomp.compile_filter(rule for each in services for rule in each.rules)
-    without = seccomp.compile_filter(rule for each in services for rule in each.without)
+def run_broker(handlers: Sequence[Handler]) -> Iterator[Callable[[], None]]:
+    """Yield a function that the command must call before it starts.
+
+    A thread answers its system calls, so that a job keeps running while dsh is busy.
+    """
+    brokered = seccomp.compile_filter(rule for each in handlers for rule in each.rules)
+    without = seccomp.compile_filter(rule for each in handlers for rule in each.without)
     ours, theirs = socket.socketpair()
 
     def install() -> None:
-        # With restarts, which Linux 5.19 can turn off, a signal has a call made twice.
+        # If restarts stay on (Linux 5.19 can turn them off), a signal makes a call run twice.
         for flags in (_NEW_LISTENER | _NO_RESTARTS, _NEW_LISTENER):
             with suppress(OSError):
                 listener = install_filter(brokered, flags)
@@ -94,7 +102,7 @@ def serving(services: Sequence[Service]) -> Iterator[Callable[[], None]]:
         install_filter(without)
 
     with ours, theirs:
-        thread = threading.Thread(target=_serve, args=(ours, services), daemon=True)
+        thread = threading.Thread(target=_serve, args=(ours, handlers), daemon=True)
         thread.start()
         try:
             yield install
@@ -103,13 +111,13 @@ def serving(services: Sequence[Service]) -> Iterator[Callable[[], None]]:
             thread.join()
 
 
-def git_service(grant: Grant, workspace: Path, stack: ExitStack) -> list[Service]:
-    """Empty for most commands, which then need not pay for its import."""
+def git_handlers(grant: Grant, workspace: Path, stack: ExitStack) -> list[Handler]:
+    """Return the handler for `gitWrite`, if granted. Other commands skip its import."""
     if not grant.git:
         return []
     from dsh.builtin.sandbox.git_writes import writer
 
-    return [stack.enter_context(writer.service(grant, workspace))]
+    return [stack.enter_context(writer.handler(grant, workspace))]
 
 
 def install_filter(program: bytes, flags: int = 0) -> int:
@@ -120,11 +128,11 @@ def install_filter(program: bytes, flags: int = 0) -> int:
     return syscall(call, _SET_FILTER, flags, header)
 
 
-def _serve(channel: socket.socket, services: Sequence[Service]) -> None:
-    by_call: dict[str, list[Service]] = {}
-    for service in services:
-        for call in {rule.call for rule in service.rules}:
-            by_call.setdefault(call, []).append(service)
+def _serve(channel: socket.socket, handlers: Sequence[Handler]) -> None:
+    by_call: dict[str, list[Handler]] = {}
+    for handler in handlers:
+        for call in {rule.call for rule in handler.rules}:
+            by_call.setdefault(call, []).append(handler)
     names = {seccomp.number(call): call for call in by_call}
     helpers: list[threading.Thread] = []
     for listener in socket.recv_fds(channel, 1, 1)[1]:
@@ -134,9 +142,9 @@ def _serve(channel: socket.socket, services: Sequence[Service]) -> None:
         try:
             while poll.poll() == [(listener, select.POLLIN)]:
                 with suppress(FileNotFoundError, InterruptedError):  # the caller was killed
-                    facts = fcntl.ioctl(listener, _RECEIVE, bytes(_NOTICE.size))
-                    identity, pid, _, number, _, _, *arguments = _NOTICE.unpack(facts)
-                    notice = Notice(os.dup(listener), identity, pid, names[number], arguments)
+                    info = fcntl.ioctl(listener, _RECEIVE, bytes(_NOTICE.size))
+                    identity, pid, _, number, _, _, *arguments = _NOTICE.unpack(info)
+                    notice = Notification(os.dup(listener), identity, pid, names[number], arguments)
                     work = notice, by_call[notice.call]
                     if any(each.may_block for each in work[1]):
                         helpers = [each for each in helpers if each.is_alive()]
@@ -146,15 +154,15 @@ def _serve(channel: socket.socket, services: Sequence[Service]) -> None:
                         _answer(*work)
         finally:
             os.close(listener)
-    deadline = time.monotonic() + _LAST_SECONDS  # one may wait for a server that never answers
+    deadline = time.monotonic() + _LAST_SECONDS  # a helper may be waiting on a silent server
     for helper in helpers:
         helper.join(max(0, deadline - time.monotonic()))
 
 
-def _answer(notice: Notice, services: Sequence[Service]) -> None:
+def _answer(notice: Notification, handlers: Sequence[Handler]) -> None:
     reply = 0, -errno.EPERM, 0
     try:
-        result = next((x for each in services if (x := each.answer(notice)) is not None), None)
+        result = next((x for each in handlers if (x := each.answer(notice)) is not None), None)
         reply = (0, 0, _GO_ON) if result is None else (result, 0, 0)
     except OSError as error:
         reply = 0, -(error.errno or errno.EPERM), 0

@@ -24,12 +24,12 @@ def checked(result: int) -> int:
 
 
 def birth(descriptor: int) -> float | None:
-    """When the file was made, if its file system keeps that."""
-    facts, statx = ctypes.create_string_buffer(256), seccomp.number("statx")
+    """Return when the file was created, if its file system records that."""
+    info, statx = ctypes.create_string_buffer(256), seccomp.number("statx")
     assert statx is not None
-    syscall(statx, descriptor, b"", _ITSELF, _BIRTH, facts)
-    seconds, nanoseconds = struct.unpack_from("qI", facts, _BIRTH_AT)
-    return seconds + nanoseconds / 1e9 if struct.unpack_from("I", facts)[0] & _BIRTH else None
+    syscall(statx, descriptor, b"", _ITSELF, _BIRTH, info)
+    seconds, nanoseconds = struct.unpack_from("qI", info, _BIRTH_AT)
+    return seconds + nanoseconds / 1e9 if struct.unpack_from("I", info)[0] & _BIRTH else None
 
 
 def birth_of(path: Path) -> float | None:

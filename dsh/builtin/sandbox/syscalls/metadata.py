@@ -1,5 +1,8 @@
-"""Landlock does not confine changes of mode, owner or times. So a filter hands those calls to dsh,
-which makes them itself where the command may write, and refuses them elsewhere."""
+"""Confine changes of mode, owner and times, which Landlock does not.
+
+A filter hands those calls to dsh, which makes them where the command may write, and refuses them
+elsewhere.
+"""
 
 import errno
 import os
@@ -11,7 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from dsh.builtin.sandbox.syscalls import seccomp
-from dsh.builtin.sandbox.syscalls.broker import AT_FDCWD, Notice, Service
+from dsh.builtin.sandbox.syscalls.broker import AT_FDCWD, Handler, Notification
 
 # Each call's arguments: d a descriptor, p a path, v a value to set, f flags.
 _CALLS = {
@@ -23,7 +26,7 @@ _SET_FLAGS, _SET_FSXATTR = 0x40086602, 0x401C5820  # chattr
 _RULES = [
     *(seccomp.Rule(call, seccomp.NOTIFY) for call in _CALLS),
     *(seccomp.Rule(call, seccomp.DENY) for call in ("utime", "utimes", "futimesat")),
-    # Programs that copy files take this answer in their stride.
+    # Programs that copy files tolerate this error.
     *(seccomp.Rule(call, seccomp.UNSUPPORTED) for call in _XATTR),
     *(seccomp.Rule(x, seccomp.ABSENT) for x in ("setxattrat", "removexattrat", "file_setattr")),
     *(seccomp.Rule("ioctl", seccomp.DENY, 1, request) for request in (_SET_FLAGS, _SET_FSXATTR)),
@@ -33,12 +36,12 @@ _AT_SYMLINK_NOFOLLOW = 0x100
 _UTIME_NOW, _UTIME_OMIT = (1 << 30) - 1, (1 << 30) - 2
 
 
-def service(writable: Sequence[Path]) -> Service:
-    """With no listener, the same rules make those calls fail."""
-    return Service(_RULES, partial(_perform, set(writable)), _RULES)
+def handler(writable: Sequence[Path]) -> Handler:
+    """Return the handler. With no listener, the same rules make these calls fail."""
+    return Handler(_RULES, partial(_perform, set(writable)), _RULES)
 
 
-def _perform(roots: set[Path], notice: Notice) -> int:
+def _perform(roots: set[Path], notice: Notification) -> int:
     call, arguments = notice.call, notice.arguments
     given = dict(zip(_CALLS[call], arguments, strict=False))
     values = [x for kind, x in zip(_CALLS[call], arguments, strict=False) if kind == "v"]

@@ -1,4 +1,4 @@
-"""System call filters, for the ways out that neither namespaces nor Landlock close."""
+"""System call filters, for the escapes that neither namespaces nor Landlock prevent."""
 
 import errno
 import os
@@ -36,7 +36,7 @@ DENY, ABSENT, UNSUPPORTED = (0x50000 | code for code in (errno.EPERM, errno.ENOS
 
 
 class Rule(NamedTuple):
-    """Answer `call` with `action`; given `argument`, only where its masked bits are `equals`."""
+    """Answer `call` with `action`. With `argument`, only if that argument, masked, is `equals`."""
 
     call: str
     action: int
@@ -54,14 +54,17 @@ def number(call: str) -> int | None:
 
 
 def isolation(families: Sequence[int], unix: bool) -> list[Rule]:
-    """No socket but of `families`. A Unix one would reach Docker or the desktop's bus, so `unix`
-    is for where dsh judges each connection; a datagram would need none."""
+    """Return rules that allow only sockets of `families`.
+
+    A Unix socket could reach Docker or the desktop's bus, so set `unix` only if dsh checks each
+    connection. Unix datagram sockets stay denied, since they send without connecting.
+    """
     datagrams = [Rule("socket", DENY, 1, x, 0xF) for x in (socket.SOCK_DGRAM, socket.SOCK_RAW)]
     return [
         *(Rule("socket", ALLOW, 0, family) for family in families),
         *([*datagrams, Rule("socket", ALLOW, 0, socket.AF_UNIX)] if unix else []),
         Rule("socket", DENY),
-        # These two stay joined to each other. One of a datagram pair can send anywhere.
+        # Stream and packet pairs stay connected to each other. A datagram pair can send anywhere.
         Rule("socketpair", ALLOW, 1, socket.SOCK_STREAM, 0xF),
         Rule("socketpair", ALLOW, 1, socket.SOCK_SEQPACKET, 0xF),
         Rule("socketpair", DENY),
@@ -71,7 +74,7 @@ def isolation(families: Sequence[int], unix: bool) -> list[Rule]:
 
 
 def compile_filter(rules: Iterable[Rule]) -> bytes:
-    """A classic BPF program. The first rule that fits decides; a call that fits none is allowed."""
+    """Compile rules to classic BPF. The first matching rule decides; other calls are allowed."""
     program = [
         # Another ABI numbers its calls differently, and would slip past every rule.
         (_LOAD, 0, 0, _ARCH_AT),

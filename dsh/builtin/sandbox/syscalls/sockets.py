@@ -17,13 +17,13 @@ from pathlib import Path
 
 from dsh.builtin.sandbox.grant import Grant
 from dsh.builtin.sandbox.syscalls import seccomp
-from dsh.builtin.sandbox.syscalls.broker import AT_FDCWD, Notice, Service
+from dsh.builtin.sandbox.syscalls.broker import AT_FDCWD, Handler, Notification
 from dsh.builtin.sandbox.syscalls.linux import birth, checked, libc, syscall
 from dsh.builtin.shared.paths import within
 
 _PIDFD_OPEN, _PIDFD_GETFD = 434, 438
 _UNIX, _LONGEST_ADDRESS = struct.pack("H", socket.AF_UNIX), 128
-# A file's time comes from a coarser clock than dsh's, and the command may have to wait its turn.
+# Tolerances in seconds: file times use a coarser clock, and the command may be scheduled late.
 _EARLY, _LATE = 0.02, 2
 
 
@@ -32,13 +32,13 @@ class OwnSockets:
         self._binds: deque[tuple[str, float]] = deque(maxlen=10_000)
         self.works = _can_borrow()
 
-    def service(self, grant: Grant, has_own_network: bool) -> Service:
-        """An abstract name belongs to a network, so it is safe in one of the sandbox's own."""
+    def handler(self, grant: Grant, has_own_network: bool) -> Handler:
+        """Return the handler. Abstract sockets are per network, so safe in a private network."""
         rules = [seccomp.Rule(call, seccomp.NOTIFY) for call in ("bind", "connect")]
         without = [seccomp.Rule("socket", seccomp.DENY, 0, socket.AF_UNIX)]
-        return Service(rules, partial(self._answer, grant, has_own_network), without, True)
+        return Handler(rules, partial(self._answer, grant, has_own_network), without, True)
 
-    def _answer(self, grant: Grant, has_own_network: bool, notice: Notice) -> int | None:
+    def _answer(self, grant: Grant, has_own_network: bool, notice: Notification) -> int | None:
         number, pointer, size = notice.arguments[:3]
         if notice.call == "bind":
             with suppress(OSError):
@@ -61,8 +61,10 @@ class OwnSockets:
             return checked(libc.connect(theirs, address, len(address)))
 
     def _is_own(self, held: int, grant: Grant) -> bool:
-        """By its time of birth, which nobody can set: a command can rename a socket that a
-        server of the user's has in the workspace."""
+        """Whether a command made this socket, judged by its birth time, which nobody can set.
+
+        The name is not enough: a command can rename the socket of a user's server in the workspace.
+        """
         path = Path(os.readlink(f"/proc/self/fd/{held}"))
         if (born := birth(held)) is None:
             return within(path, grant.temp)
@@ -73,11 +75,11 @@ class OwnSockets:
 
 
 def _name_in(address: bytes) -> str:
-    """The path in the address of a Unix socket, if it is one and has one."""
+    """Return the path in a Unix socket's address, or "" for any other address."""
     return os.fsdecode(address[2:].partition(b"\0")[0]) if address.startswith(_UNIX) else ""
 
 
-def _borrow(notice: Notice, number: int) -> int:
+def _borrow(notice: Notification, number: int) -> int:
     status = Path(f"/proc/{notice.pid}/status").read_bytes()
     [leader] = re.findall(rb"(?m)^Tgid:\s*(\d+)", status)
     process = syscall(_PIDFD_OPEN, int(leader), 0)
@@ -89,7 +91,10 @@ def _borrow(notice: Notice, number: int) -> int:
 
 
 def _can_borrow() -> bool:
-    """Not before Linux 5.6, nor under Docker's default filter or Yama's stricter settings."""
+    """Whether dsh can copy another process's descriptors.
+
+    It cannot before Linux 5.6, or under Docker's default filter or Yama's stricter settings.
+    """
     with suppress(OSError):
         if int(Path("/proc/sys/kernel/yama/ptrace_scope").read_text()) > 1:
             return False

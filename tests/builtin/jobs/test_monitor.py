@@ -5,9 +5,9 @@ import shutil
 import pytest
 
 from dsh.builtin.jobs import table
-from tests.builtin.sandbox.support import git, put, repository, save
+from tests.builtin.sandbox.support import git, put, repository, save, wait_for_job_check
 
-WAIT = "touch src/started; until [ -e src/go ]; do sleep 0.01; done"
+WAIT = "touch src/started && until [ -e src/go ]; do sleep 0.01; done"
 
 
 @pytest.fixture
@@ -15,7 +15,7 @@ def start(confined, monkeypatch):
     """Returns a function that starts a job, which runs the command after `src/go` appears."""
     monkeypatch.setattr(table, "FIRST_SECONDS", 0.01)
     monkeypatch.setattr("dsh.builtin.sandbox.runner.monitor.PAUSE_SECONDS", 0.01)
-    monkeypatch.setattr("dsh.builtin.sandbox.runner.monitor.REST", 0)
+    monkeypatch.setattr("dsh.builtin.sandbox.runner.monitor.PAUSE_FACTOR", 0)
     repository(confined.workspace)
 
     def started(command="true", **config):
@@ -31,7 +31,8 @@ def ending(machine):
 
 
 def finish(machine):
-    machine.succeeds("sleep 0.2; touch src/go")  # time enough to be stopped
+    wait_for_job_check(machine.harness)
+    put(machine.workspace / "src/go")
     return ending(machine)
 
 
@@ -83,7 +84,9 @@ def test_a_job_is_stopped_when_something_in_its_reach_is_to_be_kept_from_it(
 
 
 def test_a_job_may_write_the_repositories_that_it_makes(confined, start):
-    start("git clone -q . src/own && git init -q --bare src/bare && sleep 0.3 && rm -r src/own")
+    make = "git clone -q . src/own && git init -q --bare src/bare"
+    start(f"{make} && rm src/go && {WAIT} && rm -r src/own")
+    confined.succeeds("touch src/go; while [ -e src/go ]; do sleep 0.01; done")
     assert finish(confined)["status"] == "exit 0"
 
 
