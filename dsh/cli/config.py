@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import click
 
 from dsh.cli import common
-from dsh.cli.changes import completing_the_command, report, yes_option
 from dsh.cli.common import Command
+from dsh.cli.options import yes_option
+from dsh.cli.plugin.changes import completing_the_command, report
 from dsh.plugin_manager.change import apply, begin
 from dsh.plugin_manager.commands.config import RowConfig, show_config
 from dsh.plugin_manager.config_diff import on_one_line

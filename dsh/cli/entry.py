@@ -14,8 +14,8 @@ from click.shell_completion import CompletionItem
 from dsh import __version__
 from dsh.cli import common
 from dsh.cli.common import SYNONYMS, Command, Group, Lazy, Usage
-from dsh.cli.menu import COMMANDS
-from dsh.cli.run_options import task_options
+from dsh.cli.menu import COMMANDS, offered
+from dsh.cli.options import task_options
 from dsh.core.errors import DshError, describe
 from dsh.core.terminal import printable
 from dsh.profiles.home import DEFAULT_PROFILE
@@ -51,7 +51,7 @@ class Root(Group):
 
     def _hand_over(self, ctx: click.Context, args: list[str], at: int) -> list[str]:
         ours, theirs = _parted(args, at)
-        self.add_command(Lazy(args[at], "booting:plugin_command", ""))
+        self.add_command(Lazy(args[at], "boot.plugin_command:plugin_command", ""))
         return super().parse_args(ctx, [args[at], *ours, "--", args[at], *theirs])
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[Any]:
@@ -116,8 +116,6 @@ def _offered(args: list[str], word: str = "any") -> dict[str, str]:
     plainly a task."""
     if not re.fullmatch(_NAME, word):
         return {}
-    from dsh.cli.offers import offered
-
     chosen = re.findall(r"\0--profile[=\0]([^\0]*)", "\0".join(["", *args]))
     name = chosen[-1] if chosen else os.environ.get("DSH_PROFILE") or DEFAULT_PROFILE
     try:

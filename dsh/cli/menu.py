@@ -1,64 +1,80 @@
-"""Every built-in command, and where its code is."""
+"""The list of commands: dsh's own, with where their code is, and those that packages add."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
 from dsh.cli.common import Group, Lazy, Tried
+from dsh.core.errors import DshError
+from dsh.profiles.home import Profile
+from dsh.profiles.packages import OWN_COMMANDS
+
+if TYPE_CHECKING:
+    from dsh.profiles.generation import Snapshot
 
 COMMANDS: list[click.Command] = [
-    Lazy("run", "run:run", "Run one task."),
-    Lazy("chat", "booting:chat", "Hold a conversation in the terminal."),
-    Lazy("tools", "booting:tools", "Print the tool schemas that a model is sent."),
-    Lazy("model", "info:model", "Show the model in use, or save one as the default."),
-    Lazy("doctor", "info:doctor", "Check the profile, and give the fix for each finding."),
+    Lazy("run", "boot.run:run", "Run one task."),
+    Lazy("chat", "boot.chat:chat", "Hold a conversation in the terminal."),
+    Lazy("tools", "boot.tools:tools", "Print the tool schemas that a model is sent."),
+    Lazy("model", "model:model", "Show the model in use, or save one as the default."),
+    Lazy("doctor", "doctor:doctor", "Check the profile, and give the fix for each finding."),
     Lazy("completion", "completion:completion", "Print a shell's script for tab completion."),
     Group(
         "plugin",
         help="Add, remove, inspect and write plugins.",
         commands=[
-            Tried("add", "changes:add", "Install packages into the profile, all or none."),
-            Tried("remove", "changes:remove", "Uninstall packages, and what only they needed."),
+            Tried("add", "plugin.changes:add", "Install packages into the profile, all or none."),
+            Tried(
+                "remove", "plugin.changes:remove", "Uninstall packages, and what only they needed."
+            ),
             Tried(
                 "update",
-                "changes:update",
+                "plugin.changes:update",
                 "Take the newest from each package's source; all, if none is named.",
             ),
-            Tried("enable", "changes:enable", "Turn bundles on."),
-            Tried("disable", "changes:disable", "Turn bundles off, and keep them installed."),
-            Tried("allow", "changes:allow_", "Grant an isolated plugin more."),
-            Tried("revoke", "changes:revoke", "Take grants away from an isolated plugin."),
+            Tried("enable", "plugin.changes:enable", "Turn bundles on."),
+            Tried(
+                "disable", "plugin.changes:disable", "Turn bundles off, and keep them installed."
+            ),
+            Tried("allow", "plugin.changes:allow_", "Grant an isolated plugin more."),
+            Tried("revoke", "plugin.changes:revoke", "Take grants away from an isolated plugin."),
             Lazy(
-                "list", "plugin_queries:list_", "List the packages that were added to the profile."
+                "list", "plugin.queries:list_", "List the packages that were added to the profile."
             ),
             Lazy(
-                "show", "plugin_queries:show", "Show a package's version, source, rows and plugins."
+                "show", "plugin.queries:show", "Show a package's version, source, rows and plugins."
             ),
             Lazy(
                 "why",
-                "plugin_queries:why",
+                "plugin.queries:why",
                 "Show what needs a package, and whether the profile or the host supplies it.",
             ),
             Lazy(
                 "search",
-                "plugin_search:search",
+                "plugin.search:search",
                 "Find plugins in the catalogs and among dsh's own, offline.",
             ),
             Lazy(
                 "outdated",
-                "plugin_reports:outdated",
+                "plugin.reports:outdated",
                 "Show newer releases and what holds them back, yanked ones, and moved git refs.",
             ),
             Lazy(
                 "audit",
-                "plugin_reports:audit",
+                "plugin.reports:audit",
                 "Look up known vulnerabilities of the profile's packages and the host's.",
             ),
-            Lazy("new", "authoring:new", "Write a small working plugin package."),
+            Lazy("new", "plugin.authoring:new", "Write a small working plugin package."),
             Lazy(
-                "refresh", "authoring:refresh", "Have a plugin's project develop against this dsh."
+                "refresh",
+                "plugin.authoring:refresh",
+                "Have a plugin's project develop against this dsh.",
             ),
             Lazy(
                 "check",
-                "authoring:check",
+                "plugin.authoring:check",
                 "Build a package, and judge the wheel in a throwaway profile.",
             ),
         ],
@@ -100,17 +116,17 @@ COMMANDS: list[click.Command] = [
         commands=[
             Lazy("list", "profile:list_", "List the profiles."),
             Lazy("create", "profile:create", "Make a profile with the default bundles."),
-            Lazy("copy", "sharing:copy", "Make a profile that starts as another is now."),
+            Lazy("copy", "profile:copy", "Make a profile that starts as another is now."),
             Lazy("delete", "profile:delete", "Delete a profile, with its patch and its history."),
             Lazy("history", "profile:history", "List the generations."),
             Tried(
                 "rollback", "profile:rollback", "Undo the last change, or switch to generation N."
             ),
             Lazy(
-                "export", "sharing:export", "Write what a team would commit to have this profile."
+                "export", "profile:export", "Write what a team would commit to have this profile."
             ),
             Tried(
-                "import", "sharing:import_", "Give the profile the packages and patch of an export."
+                "import", "profile:import_", "Give the profile the packages and patch of an export."
             ),
             Lazy("gc", "profile:gc", "Delete old generations, and files that nothing needs."),
             Lazy(
@@ -141,3 +157,34 @@ COMMANDS: list[click.Command] = [
         ],
     ),
 ]
+
+
+class Offer(NamedTuple):
+    package: str
+    target: str
+    help: str
+
+
+def offered(profile: Profile) -> dict[str, Offer]:
+    """From what was recorded at install: nothing is imported. A damaged profile offers none."""
+    from dsh.plugin_manager.store.live import open_profile
+
+    try:
+        return offers_of(open_profile(profile)) if profile.exists() else {}
+    except (DshError, OSError):
+        return {}
+
+
+def offers_of(live: Snapshot) -> dict[str, Offer]:
+    packages = [each for each in live.inventory.packages.values() if each.commands]
+    in_use = {name for name, each in live.manifest.requirements.items() if each.enabled}
+    if any(each.name not in in_use for each in packages):  # a bundle may include one of them
+        from dsh.profiles.patches.layers import layers_of
+
+        in_use |= {str(layer.package) for layer in layers_of(live, *in_use)}
+    return {
+        name: Offer(package.name, target, package.summary or f"From {package.name}.")
+        for package in packages
+        for name, target in package.commands.items()
+        if package.name in in_use and name not in OWN_COMMANDS
+    }

@@ -1,16 +1,22 @@
 """`dsh session`."""
 
-from typing import Literal
+import asyncio
+import json
+from functools import partial
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, Literal, NoReturn
 
 import click
 
 from dsh.cli import common
 from dsh.cli.common import Command
-from dsh.cli.transcript import transcript_line
-from dsh.cli.undoing import rewind
+from dsh.core.context import new_kernel
+from dsh.core.kernel.state import Entry, Surroundings
 from dsh.core.session import catalog
-from dsh.core.session.format import Reader
+from dsh.core.session.format import Event, Reader
 from dsh.core.terminal import local_time, show
+from dsh.profiles.host import load_host
 
 
 @click.command("list", cls=Command)
@@ -68,3 +74,60 @@ def _rewind(verb: Literal["undo", "redo"], session_id: str | None, force: bool) 
     if files:
         common.out("\n".join(files))
     show("\n".join(notes))
+
+
+def transcript_line(event: Event) -> str | None:
+    data = event.data
+    match event.type:
+        case "assistant/chunk" | "step/start" | "step/end":
+            return None
+        case "user/message" | "assistant/message":
+            text = _text(data["content"])
+        case "request/header":
+            text = f"{data['provider']}/{data['model']}"
+        case "tool/call":
+            text = f"{data['name']} {data['arguments']}"
+        case "tool/result":
+            text = _text(data["content"]) or "(empty)"
+        case "session/replace":
+            said = (f"{each['role']}: {_text(each['content'])}" for each in data["messages"])
+            text = "\n".join([f"messages {data['start']} up to {data['end']} give way to:", *said])
+        case "turn/end":
+            reason = data["reason"]
+            text = ": ".join(
+                filter(None, [reason["kind"], reason.get("failure", {}).get("message")])
+            )
+        case _:
+            text = json.dumps(data, ensure_ascii=False)
+    indented = text.rstrip().replace("\n", "\n" + " " * 24)
+    return f"{event.seq:>4}  {event.type:<17} {indented}" if text else None
+
+
+def _text(content: Any) -> str:
+    return "\n".join(
+        block.get("text", "(image)") for block in content if block["type"] in ("text", "image")
+    )
+
+
+def rewind(
+    verb: Literal["undo", "redo"], home: Path, session_id: str | None, force: bool
+) -> tuple[list[str], list[str]]:
+    """Returns a line for each file, and the notes."""
+    targets = load_host(home).dsh.plugins
+    names = ("sessions", "dsh-checkpoints")
+    entries = [Entry(name, name, partial(resolve_name, targets[name]), {}) for name in names]
+
+    async def run() -> tuple[list[str], list[str]]:
+        kernel = new_kernel(Surroundings(home, Path.cwd()))
+        try:
+            await kernel.mount(entries, _fail)
+            files, notes = getattr(kernel.ctx.get("checkpoints"), verb)(session_id, force)
+            return files, notes
+        finally:
+            await kernel.dispose()
+
+    return asyncio.run(run())
+
+
+def _fail(entry: Entry, error: BaseException) -> NoReturn:
+    raise error

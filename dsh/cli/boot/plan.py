@@ -1,6 +1,10 @@
 """From the options of a run to the rows that would boot."""
 
+import os
+import sys
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -35,7 +39,7 @@ def plan_run(
         click.echo("dsh: safe mode: only what ships with dsh, and any --patch; read-only", err=True)
     if specs:
         # Only here does a run need the installer, which is much to import.
-        from dsh.cli.changes import placement_of, with_isolating_command
+        from dsh.cli.plugin.changes import placement_of, with_isolating_command
         from dsh.plugin_manager.commands.one_run import open_with
 
         with with_isolating_command("--with"):
@@ -59,3 +63,21 @@ def print_rows(plan: Plan, defaults: bool) -> int:
         raise boot_error(snapshot, layer_fault(problems[0]))
     common.out(dump(rows.values()), end="")
     return 0
+
+
+def as_words(options: Mapping[str, Any]) -> list[str]:
+    """Paths are made absolute, since that process may start in another directory."""
+    specs = (Path(x).absolute() if _is_path(x) else x for x in options["specs"])
+    words = [f"--patch={Path(each).absolute()}" for each in options["patches"]]
+    words += [f"--with={each}" for each in specs]
+    words += [f"--allow={each}" for each in options["allow"]]
+    words += {True: ["--isolated"], False: ["--no-isolated"]}.get(options["isolated"], [])
+    words += [f"--{name}" for name in ("safe", "yes") if options[name]]
+    words += [f"--permission={options['permission']}"] if options["permission"] else []
+    words += ["--model={}/{}".format(*options["model"])] if options["model"] else []
+    return words + (["--verbose"] if "--verbose" in sys.argv else [])
+
+
+def _is_path(spec: str) -> bool:
+    """A bare name means a package, even beside a directory of that name."""
+    return spec.startswith(".") or (("/" in spec or spec.endswith(".whl")) and os.path.exists(spec))

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import shlex
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from dsh.cli import common
 from dsh.cli.common import Command, Usage, complete_plugins
-from dsh.cli.run_options import isolation_options
+from dsh.cli.options import (
+    index_options,
+    isolation_options,
+    setting_options,
+    yes_option,
+)
 from dsh.core.errors import DshError
 from dsh.core.redaction import redact
 from dsh.core.terminal import show
@@ -29,12 +34,6 @@ from dsh.plugin_manager.summary import Outcome
 from dsh.plugin_manager.trial.refusal import NeedsValues
 from dsh.profiles.boot.verbose import warn_of
 
-F = TypeVar("F", bound=Callable[..., Any])
-
-yes_option = click.option(
-    "--yes", "-y", is_flag=True, help="Consent, if the change loosens what protects you."
-)
-
 format_option = click.option(
     "--format",
     type=click.Choice(list(TITLES)),
@@ -42,34 +41,6 @@ format_option = click.option(
 )
 
 names_argument = click.argument("names", nargs=-1, required=True, shell_complete=complete_plugins)
-
-
-def index_options(command: F) -> F:
-    modes = click.Choice(["allow", "disallow", "if-necessary", "explicit"])
-    for option in (
-        click.option("--no-build", is_flag=True, help="Install wheels only; build nothing."),
-        click.option("--prerelease", type=modes, help="Whether pre-releases may be chosen."),
-        click.option(
-            "--exclude-newer",
-            metavar="WHEN",
-            help="Take nothing uploaded after a date, or within an age such as '7 days'. "
-            "'false' lifts it.",
-        ),
-        click.option("--offline", is_flag=True, help="Use no network."),
-        click.option(
-            "--find-links",
-            "-f",
-            metavar="PLACE",
-            multiple=True,
-            help="A directory or page of wheels.",
-        ),
-        click.option(
-            "--default-index", metavar="URL", help="The index to use in place of the usual one."
-        ),
-        click.option("--index", metavar="URL", multiple=True, help="An index to search first."),
-    ):
-        command = option(command)
-    return command
 
 
 def report(outcome: Outcome, dry_run: bool = False, as_json: bool = False) -> None:
@@ -104,16 +75,6 @@ def _record(outcome: Outcome) -> dict[str, object]:
         "values": outcome.values,
         "accounts": outcome.accounts,
     }
-
-
-def setting_options(command: F) -> F:
-    for flag, form, about in (
-        ("unset", "ROW.KEY", "Take back a value that was set."),
-        ("set", "ROW.KEY=VALUE", "Set a value, as `dsh config set` does."),
-    ):
-        option = click.option(f"--{flag}", f"{flag}s", metavar=form, multiple=True, help=about)
-        command = option(command)
-    return command
 
 
 @contextmanager

@@ -1,12 +1,11 @@
-"""`dsh model` and `dsh doctor`."""
+"""`dsh model`."""
 
 import click
 
 from dsh.cli import common
 from dsh.cli.common import Command
-from dsh.cli.run_options import parse_model
+from dsh.cli.options import parse_model
 from dsh.core.terminal import show
-from dsh.plugin_manager.commands.doctor import examine
 from dsh.plugin_manager.commands.model import choose_model
 
 
@@ -22,11 +21,3 @@ def model(choice: tuple[str, str] | None, patches: tuple[str, ...], as_json: boo
     else:
         common.out("{}/{}".format(*current))
         show(f"chosen by {layer}")
-
-
-@click.command(cls=Command)
-@common.json_option
-def doctor(as_json: bool) -> int:
-    """Check the profile, and give the fix for each finding."""
-    report = examine(common.profile())
-    return common.findings(report, report.notes, as_json)

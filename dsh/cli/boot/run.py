@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
+from dsh.cli.boot.plan import plan_run, print_rows
 from dsh.cli.common import Command, Usage
-from dsh.cli.planning import plan_run, print_rows
-from dsh.cli.run_options import one_session, task_options
+from dsh.cli.options import one_session, task_options
 
 MAX_TASK_BYTES = 16 * 1024 * 1024
 
@@ -39,14 +39,14 @@ def run(
         raise Usage("the task is empty", 'say what to do: dsh "fix the failing test"')
     plan = plan_run(**boot)
     if or_command:
-        from dsh.cli.offers import offers_of
-        from dsh.cli.option_words import as_words
-        from dsh.cli.plugin_command import run_command
+        from dsh.cli.boot.plan import as_words
+        from dsh.cli.boot.plugin_command import run_command
+        from dsh.cli.menu import offers_of
 
         if or_command[0] in offers_of(plan.snapshot):
             run_command(plan, or_command[0], or_command[1:], as_words(boot))
     # A dump starts no runtime, so it does not import one.
-    from dsh.cli.launch import run_app, warn_of_unread_input
+    from dsh.cli.boot.launch import run_app, warn_of_unread_input
 
     if text is not None:
         warn_of_unread_input()

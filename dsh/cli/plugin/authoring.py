@@ -8,8 +8,9 @@ from typing import Any
 import click
 
 from dsh.cli import common
-from dsh.cli.changes import format_option, index_options
 from dsh.cli.common import Command
+from dsh.cli.options import index_options
+from dsh.cli.plugin.changes import format_option
 from dsh.core.terminal import show
 from dsh.plugin_manager.commands.authoring.check import check_package
 from dsh.plugin_manager.commands.authoring.refresh import refresh as refresh_project

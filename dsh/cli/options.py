@@ -1,4 +1,4 @@
-"""The options of the commands that boot a profile. The top level reads them to find a task."""
+"""The options that several commands share."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -9,6 +9,10 @@ from dsh.cli import common
 from dsh.cli.common import Usage
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+yes_option = click.option(
+    "--yes", "-y", is_flag=True, help="Consent, if the change loosens what protects you."
+)
 
 
 def parse_model(ctx: click.Context, param: object, text: str | None) -> tuple[str, str] | None:
@@ -83,3 +87,41 @@ def task_options(command: F) -> F:
 def one_session(latest: bool, resume: str | None) -> None:
     if latest and resume is not None:
         raise Usage("--continue and --resume both choose a session", "give one of them")
+
+
+def index_options(command: F) -> F:
+    modes = click.Choice(["allow", "disallow", "if-necessary", "explicit"])
+    for option in (
+        click.option("--no-build", is_flag=True, help="Install wheels only; build nothing."),
+        click.option("--prerelease", type=modes, help="Whether pre-releases may be chosen."),
+        click.option(
+            "--exclude-newer",
+            metavar="WHEN",
+            help="Take nothing uploaded after a date, or within an age such as '7 days'. "
+            "'false' lifts it.",
+        ),
+        click.option("--offline", is_flag=True, help="Use no network."),
+        click.option(
+            "--find-links",
+            "-f",
+            metavar="PLACE",
+            multiple=True,
+            help="A directory or page of wheels.",
+        ),
+        click.option(
+            "--default-index", metavar="URL", help="The index to use in place of the usual one."
+        ),
+        click.option("--index", metavar="URL", multiple=True, help="An index to search first."),
+    ):
+        command = option(command)
+    return command
+
+
+def setting_options(command: F) -> F:
+    for flag, form, about in (
+        ("unset", "ROW.KEY", "Take back a value that was set."),
+        ("set", "ROW.KEY=VALUE", "Set a value, as `dsh config set` does."),
+    ):
+        option = click.option(f"--{flag}", f"{flag}s", metavar=form, multiple=True, help=about)
+        command = option(command)
+    return command

@@ -1,4 +1,4 @@
-"""Start the chat anew, on the profile as it is now, once a trial has shown that it would boot."""
+"""`dsh chat`, and the restart behind its `/reload`."""
 
 import asyncio
 import atexit
@@ -9,12 +9,34 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from dsh.cli.option_words import as_words
+import click
+
+from dsh.cli.boot.launch import run_app
+from dsh.cli.boot.plan import as_words, plan_run
+from dsh.cli.common import Command
+from dsh.cli.options import boot_options, one_session, session_options
 from dsh.core.errors import DshError
 from dsh.plugin_manager.trial.runner import TrialOptions, run_trial
 from dsh.profiles.boot.plan import Plan, boot_error
 
 _RELOADED = "DSH_RELOADED"
+
+
+@click.command(cls=Command)
+@boot_options
+@session_options
+@click.option("--only-try", is_flag=True, hidden=True, help="For /reload: would it boot?")
+def chat(latest: bool, resume: str | None, only_try: bool, **boot: Any) -> int:
+    """Hold a conversation in the terminal."""
+    one_session(latest, resume)
+    plan = plan_run(**boot, chat=True)
+    if only_try:
+        require_boot(plan)
+        return 0
+    restart = Restart(plan.snapshot.profile.name, boot)
+    status = run_app(plan, resume=resume, continue_latest=latest, reloader=restart)
+    restart.if_arranged()
+    return status
 
 
 class Restart:

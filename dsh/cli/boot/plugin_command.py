@@ -10,8 +10,11 @@ from typing import Any, NoReturn
 
 import click
 
-from dsh.cli.leaving import leave_within
-from dsh.cli.offers import offers_of
+from dsh.cli.boot.launch import leave_within
+from dsh.cli.boot.plan import as_words, plan_run
+from dsh.cli.common import Command
+from dsh.cli.menu import offers_of
+from dsh.cli.options import boot_options
 from dsh.core.context import Context
 from dsh.core.errors import DshError
 from dsh.core.kernel.events import resolved
@@ -24,6 +27,15 @@ from dsh.profiles.boot.run import booted, enter
 from dsh.profiles.home import Profile
 
 EXIT_SECONDS = 3
+
+
+@click.command(cls=Command)
+@boot_options
+@click.argument("name")
+@click.argument("args", nargs=-1)
+def plugin_command(name: str, args: tuple[str, ...], **boot: Any) -> None:
+    """What `dsh NAME ARGS` comes to, where NAME is a package's command."""
+    run_command(plan_run(**boot), name, args, as_words(boot))
 
 
 def run_command(plan: Plan, name: str, args: Sequence[str], options: Sequence[str]) -> NoReturn:

@@ -1,0 +1,1 @@
+"""The commands that boot a profile: `run`, `chat`, `tools`, and those that packages add."""

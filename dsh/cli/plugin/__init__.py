@@ -1,0 +1,1 @@
+"""`dsh plugin`. Its commands are grouped by what they must import."""
