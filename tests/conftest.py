@@ -9,9 +9,13 @@ from tests.support.installing import built, repository  # noqa: F401
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "no_home: the fixture `dsh` starts with no DSH_HOME on disk")
     # A shell's background job ignores Ctrl-C, and so would each dsh that a test interrupts.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_itemcollected(item):
+    if {"dsh", "built", "released_wheel"}.intersection(item.fixturenames):
+        item.add_marker("slow")
 
 
 @pytest.fixture(scope="session")

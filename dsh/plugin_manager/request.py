@@ -22,9 +22,7 @@ from dsh.profiles.patches.yaml_reader import MAX_DEPTH, parse_value
 from dsh.profiles.patches.yaml_writer import to_yaml_value
 
 _NAME = r'"(?:[^"\\]|\\["\\])+"|[^\s."=]+'
-
 _KEY = rf"(?:{_NAME})(?:\.(?:{_NAME})){{0,{MAX_DEPTH}}}"
-
 _YAML = (
     "text that holds ': ', or starts with one of [ { * & ! @ % `, needs quotes inside the "
     "shell's, as in KEY='\"a: b\"'; the tags are `!key NAME` and `!env NAME`"
@@ -32,6 +30,8 @@ _YAML = (
 
 
 class Spec(NamedTuple):
+    """A package as the user names it: by name, path, URL or catalog entry."""
+
     kind: Kind
     name: str = ""
     """Empty until a path or URL has been built."""
@@ -50,8 +50,10 @@ class Spec(NamedTuple):
 
 
 class Edit(NamedTuple):
+    """One config value to set or unset."""
+
     row: str | None
-    """None if the first names of `key` are the row's id. How many depends on the rows."""
+    """None if `key` starts with the row's id, which may be several names long."""
     key: Key
     value: str | None = None
     """As YAML. None takes a set value back."""
@@ -135,6 +137,7 @@ class Goal(NamedTuple):
 
 
 def goal_of(live: Manifest, request: Request, fetched: Sequence[Fetched]) -> Goal:
+    """Apply a request to the live manifest, and sort the fetched packages by environment."""
     added = {name: each for name, each in live.added.items() if name not in request.removed}
     added |= {each.name: each for each in (*request.altered, *(x.added for x in fetched))}
     names = [x.added.name for x in fetched] if request.names is None else request.names
@@ -156,7 +159,10 @@ def goal_of(live: Manifest, request: Request, fetched: Sequence[Fetched]) -> Goa
 def parse_edits(
     home: Path, sets: Sequence[str] = (), unsets: Sequence[str] = (), row: str | None = None
 ) -> list[Edit]:
-    """With no `row`, each text starts with one."""
+    """Parse KEY=VALUE and KEY, or with no `row`, ROW.KEY=VALUE and ROW.KEY.
+
+    No message repeats a value, since it may be a secret.
+    """
     form = "KEY" if row else "ROW.KEY"
     quoting = 'dots lead into a mapping; put a name that holds one in quotes, as in hosts."a.b"'
     REDACTOR.learn(KeyStore(home).secrets())
@@ -198,7 +204,7 @@ def _value(edit: Edit, text: str) -> Any:
 
 
 def _is_cut_short(text: str) -> bool:
-    """Whether it is plain text of which YAML would drop a `#` and the rest, or the line ends."""
+    """Whether YAML would alter this unquoted text, by dropping a `#` comment or a line break."""
     nodes = (each for each in yaml.parse(text) if isinstance(each, yaml.NodeEvent))
     first = next(nodes, None)
     if not isinstance(first, yaml.ScalarEvent):

@@ -1,4 +1,4 @@
-"""Which values a generation has set: those of the last, with a command's edits."""
+"""Apply a command's `config set`, `unset`, `--set` and `--unset` to a manifest's set values."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def configure(live: Snapshot, staged: Snapshot, edits: Sequence[Edit]) -> Config
 
 
 def known_rows(snapshot: Snapshot, overlays: Overlays | None = None) -> Composition:
-    """The rows that would boot and, as disabled ones, those of disabled bundles."""
+    """Compose the rows that would boot, plus the rows of disabled bundles, marked disabled."""
     actual = compose(all_layers(snapshot, overlays), snapshot.departed)
     manifest = snapshot.manifest
     enabled = {name: each._replace(enabled=True) for name, each in manifest.added.items()}
@@ -65,7 +65,7 @@ def known_rows(snapshot: Snapshot, overlays: Overlays | None = None) -> Composit
 
 def no_such_row(name: str, known: Composition, snapshot: Snapshot) -> DshError:
     message = f"no row has the id {name!r}{did_you_mean(name, known.rows)}"
-    for problem in known.problems:  # the row may well be in there
+    for problem in known.problems:  # the row may be in a patch that cannot be read
         if problem.layer.error:
             return DshError(f"{message}, and {problem.error.message}", problem.error.hint)
     return DshError(message, f"see the rows: {snapshot.profile.command('config show')}")
@@ -74,7 +74,7 @@ def no_such_row(name: str, known: Composition, snapshot: Snapshot) -> DshError:
 def _row_and_key(
     edit: Edit, ids: Collection[str], known: Composition, snapshot: Snapshot
 ) -> tuple[str, Key]:
-    """An id may hold dots."""
+    """Split ROW.KEY into a row's id and a key. The id may itself hold dots."""
     key = edit.key
     readings = {".".join(key[:n]): key[n:] for n in range(1, len(key))}
     readings = readings if edit.row is None else {edit.row: key}
@@ -102,6 +102,7 @@ def _checked_key(row: Row, key: Key) -> Key:
 
 
 def _outside(settings: Iterable[Setting], row: str, key: Key) -> list[Setting]:
+    """Drop the settings at or under this row's `key`."""
     return [each for each in settings if not (each.row == row and is_within(each.key, key))]
 
 
@@ -123,7 +124,7 @@ def _unset(
 
 
 def _without(setting: Setting, key: Key) -> Setting:
-    """A mapping that was set whole, less a key inside it."""
+    """Take `key` out of a setting whose value is a mapping that holds it."""
     if not is_within(key, setting.key):
         return setting
     config = with_value({}, setting.key, value_of(setting))
@@ -134,7 +135,10 @@ def _without(setting: Setting, key: Key) -> Setting:
 
 
 def _gone(live: Snapshot, known: Composition, rows: set[str]) -> set[str]:
-    """Those that leave with a package. Another that took the id would get their keys otherwise."""
+    """Find the rows that leave with their package.
+
+    Their values must go too, or the next package to use the same id would be given them.
+    """
     if not (absent := rows - known.rows.keys()):
         return set()
     unread = {each.layer.package for each in known.problems if each.layer.error}

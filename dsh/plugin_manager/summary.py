@@ -25,7 +25,7 @@ class PackageChange(NamedTuple):
     new: str | None
     """The same as `old` for a new build."""
     isolated: str | None = None
-    """The plugin whose environment it is in, if not in the profile's."""
+    """The plugin whose environment it is in, if not in the shared one."""
 
     @property
     def lines(self) -> list[str]:
@@ -70,14 +70,16 @@ def row_changes(old: Mapping[str, Row], new: Mapping[str, Row]) -> Iterator[RowC
             for field in ("name", "config", "disabled", "optional")
             if getattr(row, field) != getattr(old[row.id], field)
         ]:
-            if _unmerged(row) == _unmerged(old[row.id]) and fields == ["config"]:
+            if _config_before_set_values(row) == _config_before_set_values(
+                old[row.id]
+            ) and fields == ["config"]:
                 by = SET_LAYER
             else:
                 by = [each.layer.name for each in row.touches if not each.layer.merges][-1]
             yield RowChange(row.id, "changed", fields, by)
 
 
-def _unmerged(row: Row) -> object:
+def _config_before_set_values(row: Row) -> object:
     return row.setter("config", merged=False).operation.fields.get("config", {})
 
 
@@ -87,7 +89,7 @@ class Outcome(NamedTuple):
     generation: int | None = None
     """None if nothing was switched."""
     values: Sequence[str] = ()
-    """The old and new values of the rows that it alters."""
+    """The old and new config values of each altered row."""
     accounts: Sequence[str] = ()
     """What was taken of each converted plugin, and what was left out."""
     packages: Sequence[PackageChange] = ()
@@ -115,34 +117,38 @@ def outcome_of(verdict: Verdict, generation: int | None) -> Outcome:
     packages = [*package_changes(old, new)]
     rows = [*row_changes(before.rows, after.rows)]
     lines = [line for each in packages for line in each.lines]
-    lines += [*_requirements(old, new), *(each.line for each in rows)]
-    values = [*_values(before.rows, after.rows)]
+    lines += [*_requirement_lines(old, new), *(each.line for each in rows)]
+    values = [*_value_lines(before.rows, after.rows)]
     for each in set_differences(old.manifest.config, new.manifest.config):
         lines.append(str(each))
-        if not (each.row in before.rows and each.row in after.rows):  # or the row's own has it
+        if not (each.row in before.rows and each.row in after.rows):  # else shown above
             values.append(
                 f"row {each.row}: {difference(('config', *each.key), each.old, each.new)}"
             )
-    surprises = [*_bundleless(old, new), *_unknown_extras(old, new), *_unheeded(old, new)]
-    surprises += _unbridged(before, after)
-    outcome = Outcome(lines, warnings, generation, values, [*_accounts(old, new)])
-    return outcome._replace(
-        packages=packages, rows=rows, loosenings=verdict.loosenings, surprises=surprises
+    surprises = [
+        *_warn_of_no_bundle(old, new),
+        *_warn_of_unknown_extras(old, new),
+        *_warn_of_no_isolation(old, new),
+        *_warn_of_no_bridge(before, after),
+    ]
+    accounts, loosenings = [*_account_lines(old, new)], verdict.loosenings
+    return Outcome(
+        lines, warnings, generation, values, accounts, packages, rows, loosenings, surprises
     )
 
 
-def _accounts(before: Snapshot, after: Snapshot) -> Iterator[str]:
+def _account_lines(before: Snapshot, after: Snapshot) -> Iterator[str]:
     for name in before.differences(after.inventory.pins):
         if is_converted(name) and (account := account_of(after, name)):
             yield from account.lines(short_name(name, after.manifest.requirements))
 
 
-def _values(old: dict[str, Row], new: dict[str, Row]) -> Iterator[str]:
+def _value_lines(old: dict[str, Row], new: dict[str, Row]) -> Iterator[str]:
     for row in (each for each in new.values() if each.id in old):
         yield from (f"row {row.id}: {each}" for each in row_differences(old[row.id], row))
 
 
-def _requirements(before: Snapshot, after: Snapshot) -> Iterator[str]:
+def _requirement_lines(before: Snapshot, after: Snapshot) -> Iterator[str]:
     new = after.inventory.pins
     for name, requirement in after.manifest.added.items():
         previous = before.manifest.added.get(name)
@@ -158,7 +164,7 @@ def _requirements(before: Snapshot, after: Snapshot) -> Iterator[str]:
             yield f"~ {short_name(name, new)} --exclude-newer {cutoff or 'lifted'}"
 
 
-def _bundleless(before: Snapshot, after: Snapshot) -> Iterator[DshError]:
+def _warn_of_no_bundle(before: Snapshot, after: Snapshot) -> Iterator[DshError]:
     patch = after.profile.patch_file
     for name, added in after.manifest.added.items():
         is_news = name not in before.manifest.added or before.has_bundle(name)
@@ -179,8 +185,8 @@ def _bundleless(before: Snapshot, after: Snapshot) -> Iterator[DshError]:
             )
 
 
-def _unheeded(before: Snapshot, after: Snapshot) -> Iterator[DshError]:
-    """A package moves only when the user says so, whatever its author has come to ask."""
+def _warn_of_no_isolation(before: Snapshot, after: Snapshot) -> Iterator[DshError]:
+    """An update leaves a package in the shared environment, even if it now asks for isolation."""
     for name in before.differences(after.inventory.pins):
         if (added := after.manifest.requirements.get(name)) and asked_by(after, name).isolated:
             command = after.profile.command(
@@ -189,7 +195,7 @@ def _unheeded(before: Snapshot, after: Snapshot) -> Iterator[DshError]:
             yield DshError(f"{name} asks to be isolated, and is not", f"to isolate it: {command}")
 
 
-def _unbridged(before: Plan, after: Plan) -> Iterator[DshError]:
+def _warn_of_no_bridge(before: Plan, after: Plan) -> Iterator[DshError]:
     def idle(plan: Plan) -> set[str]:
         added = plan.snapshot.manifest.requirements.keys() - plan.disabled
         plugins = {x.name for x in plan.snapshot.packages() if x.for_llm and x.name in added}
@@ -202,7 +208,7 @@ def _unbridged(before: Plan, after: Plan) -> Iterator[DshError]:
         yield DshError(message, f"to use its models and tools: {command}")
 
 
-def _unknown_extras(before: Snapshot, after: Snapshot) -> Iterator[DshError]:
+def _warn_of_unknown_extras(before: Snapshot, after: Snapshot) -> Iterator[DshError]:
     for name, requirement in after.manifest.added.items():
         package = after.holder(name).package(name)
         if package and requirement != before.manifest.added.get(name):

@@ -17,6 +17,8 @@ from tests.support.cli import Dsh
 from tests.support.editor import connected, until
 from tests.support.processes import running
 
+pytestmark = pytest.mark.slow
+
 PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n").decode()
 NOISY = """
 import os, subprocess

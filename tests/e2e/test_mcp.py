@@ -11,6 +11,8 @@ from tests.support.cli import ROOT
 from tests.support.packages import wheel
 from tests.support.profiles import refused
 
+pytestmark = pytest.mark.slow
+
 SERVER = ROOT / "packages/mcp/mcp_client/tests/sdk_server.py"
 NETWORK = {
     "https_proxy": "http://127.0.0.1:3128",

@@ -13,6 +13,8 @@ from dsh.builtin.shared.paths import MAX_PATHS
 from dsh.core.keys import KeyStore
 from tests.builtin.sandbox.support import eventually, git, put, repository, save
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def server():

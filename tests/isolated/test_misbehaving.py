@@ -9,6 +9,8 @@ from tests.builtin.sandbox.support import eventually, put
 from tests.core.helpers import until
 from tests.support.processes import running
 
+pytestmark = pytest.mark.slow
+
 # The plugin shares its process with its end of the pipe, so it can write what it likes there.
 PIPE = """
 import gc, json

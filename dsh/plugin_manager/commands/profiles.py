@@ -58,14 +58,14 @@ def history_of(profile: Profile) -> list[dict[str, Any]]:
 
 
 def create_profile(profile: Profile) -> None:
-    with transaction(profile, open_host(profile), create=True) as change:
+    with transaction(profile, open_host(profile), create=True) as store:
         if profile.exists():
             raise DshError(f"the profile {profile.name!r} exists already", "choose another name")
-        change.publish()
+        store.publish()
 
 
 def delete_profile(profile: Profile) -> None:
-    """Renamed away first, so that a kill leaves the whole profile or none of it."""
+    """Rename it away first, so that a kill leaves the whole profile or none of it."""
     with locked(
         profile.lock_file, f"dsh: waiting for another dsh that is changing {profile.name!r}"
     ):
@@ -81,15 +81,15 @@ def delete_profile(profile: Profile) -> None:
 
 def collect(profile: Profile, keep: int) -> list[int]:
     host = open_host(profile)
-    with transaction(profile, host) as change:
-        change.open(change.pointer.live)
-        change.publish()
+    with transaction(profile, host) as store:
+        store.open(store.pointer.live)
+        store.publish()
         pruned = sweep(profile, keep)
         delete(profile.trash)
         delete(profile.cache)
-        living, kept = collect_hosts(profile.home), remembered(change.pointer)
+        living, kept = collect_hosts(profile.home), remembered(store.pointer)
         for directory in profile.generations.glob("*/"):
-            # Until a generation has this host's environment, an old one is what it is made from.
+            # This host's environment is cloned from an old host's, so keep those until then.
             generation = Generation(directory)
             is_current = generation.environment(host).root.exists()
             if is_current and directory.name not in kept and not in_use(directory):
@@ -100,14 +100,14 @@ def collect(profile: Profile, keep: int) -> list[int]:
 
 
 def roll_back(transaction: Transaction, to: int | None, yes: bool) -> Outcome:
-    """By default, to the generation that the live one was made from."""
+    """Switch to generation `to`; by default, to the one that the live one was made from."""
     profile, pointer = transaction.profile, transaction.pointer
     numbers = generation_numbers(profile, pointer)
     live: Snapshot | None
     try:
         live = transaction.live
     except (DshError, FileNotFoundError):
-        live = None  # a damaged generation is the best of reasons to leave it
+        live = None  # the live generation may be damaged, and a rollback must still work
     if to is None:
         newest = live.manifest.parent if live else pointer.live - 1
         to = max((number for number in numbers if number <= newest), default=None)
@@ -133,7 +133,7 @@ def roll_back(transaction: Transaction, to: int | None, yes: bool) -> Outcome:
 
 
 def _merged(profile: Profile, source: int, target: int) -> FileUpdate | None:
-    """None if the files cannot all go back. Half of them might not go with the other half."""
+    """Plan the rollback of imported files: all of them or, if one cannot go back, None."""
     if source == target:
         return FileUpdate({}, [], [])
     if (theirs := read_record(profile, target)) is None:

@@ -9,7 +9,7 @@ from dsh.profiles.packages import HOST_NAME, full_name, normalized, short_name
 
 
 def known(live: Snapshot, given: str, *, indirect: bool = False) -> str:
-    """The name of the requirement that the user means."""
+    """Find the added package, or with `indirect` also the dependency, that a typed name means."""
     added, profile = live.manifest.added, live.profile
     name = full_name(normalized(given), added)
     is_pinned = any(name in part.inventory.pins for part in live.parts())
@@ -43,7 +43,7 @@ def summary(live: Snapshot, name: str) -> dict[str, Any]:
 
 
 def _where(live: Snapshot, name: str) -> Snapshot:
-    """The environment to speak of. A dependency may be in several: the profile's comes first."""
+    """Find the environment that has a package. Of several, the shared one comes first."""
     if name in live.isolated or live.package(name):
         return live.holder(name)
     return next((part for part in live.parts() if name in part.inventory.pins), live)
@@ -90,7 +90,7 @@ def _conversion(live: Snapshot, added: AddedPackage) -> dict[str, Any]:
 
 
 def _source(live: Snapshot, name: str) -> dict[str, Any]:
-    """The very place, where a listing only says "index", and what a dependency is there for."""
+    """Give the index's URL, where `plugin list` only says "index", and who needs a dependency."""
     from dsh.plugin_manager.resolve.indexes import Provenance, public
     from dsh.plugin_manager.resolve.wheels import artifacts
 

@@ -27,9 +27,9 @@ def remembered(pointer: Pointer) -> set[str]:
 
 @contextmanager
 def emptying_trash(profile: Profile, lock: int) -> Iterator[None]:
-    """On another core, since deleting a generation takes longer than cloning one.
+    """Delete pruned generations in the background, since that takes longer than cloning one.
 
-    `rm` shares the profile's lock, lest it outlive a killed dsh. What it leaves, `sweep` deletes.
+    `rm` inherits the profile's lock, so that after a kill the next change waits for it.
     """
     if not (rm := profile.trash.exists() and shutil.which("rm", path=os.defpath)):
         yield
@@ -56,7 +56,7 @@ def sweep(profile: Profile, keep: int = KEEP) -> list[int]:
     delete(profile.trash)
     for name in set(os.listdir(profile.generations)) - wanted:
         if not (profile.generations / name).is_dir():
-            continue  # a file browser's, not ours
+            continue  # such as .DS_Store
         profile.trash.mkdir(exist_ok=True)
         if not retire(profile.generations / name, profile.trash / name):
             continue
@@ -66,7 +66,7 @@ def sweep(profile: Profile, keep: int = KEEP) -> list[int]:
             delete(profile.trash / name)
     with suppress(OSError):
         profile.trash.rmdir()
-    for pattern in ("build-*", "*.in", "pylock*.toml"):  # what uv was given, and gave back
+    for pattern in ("build-*", "*.in", "pylock*.toml"):  # uv's inputs and outputs
         for debris in profile.cache.glob(pattern):
             delete(debris)
     for debris in profile.directory.glob(".profile.json.*.tmp"):
@@ -85,7 +85,7 @@ def sweep(profile: Profile, keep: int = KEEP) -> list[int]:
 
 
 def collect_hosts(home: Path) -> set[str]:
-    """Delete the records and links of dead hosts. Returns the keys of the living."""
+    """Delete the records and links of uninstalled hosts. Returns the keys of the other hosts."""
     # Listed first: a host that starts meanwhile writes its record before it makes its directory.
     directories = list(home.glob("hosts/*/"))
     living = set()

@@ -9,7 +9,7 @@ from dsh.profiles.pointer import lease_live, stored_pointer
 
 
 def open_profile(profile: Profile) -> Snapshot:
-    """The live generation, held until this process ends; made or rebuilt first if need be."""
+    """Load the live generation, building it if need be. It is safe from gc while dsh runs."""
     if not (profile.exists() or profile.made_on_demand):
         raise profile.missing()
     host = open_host(profile)
@@ -24,9 +24,9 @@ def open_profile(profile: Profile) -> Snapshot:
 
     if has_pointer and not is_built:
         show(f"dsh: building the environment of the profile {profile.name!r} for this dsh")
-    with transaction(profile, host) as change:
-        change.open(change.pointer.live, rebuild=snapshot is not None and not is_built)
-        change.publish()
+    with transaction(profile, host) as store:
+        store.open(store.pointer.live, rebuild=snapshot is not None and not is_built)
+        store.publish()
         snapshot = _lease(profile, host)
     if snapshot is None:
         raise DshError(f"the profile {profile.name!r} has no environment", "run `dsh doctor`")

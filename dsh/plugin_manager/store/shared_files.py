@@ -1,5 +1,7 @@
-"""Files that several packages install. Each owner's copy is set aside in the environment, so that
-they can be compared, and so that removing one package leaves the others whole.
+"""Files that several packages install at one path.
+
+Each owner's copy is kept under `.shared` in the environment, so that the copies can be compared,
+and so that removing one package leaves the others whole.
 """
 
 from __future__ import annotations
@@ -89,7 +91,7 @@ def misplaced(environment: Environment) -> Iterator[str]:
 
 
 def digests(environment: Environment) -> dict[str, dict[str, str]]:
-    """Each package's `shared`."""
+    """For each package, the digests of its shared files: the value of `Package.shared`."""
     found: dict[str, dict[str, str]] = defaultdict(dict)
     for path, copies in sorted(_copies(environment).items()):
         shown = os.path.relpath(environment.root / path, environment.site_packages)
@@ -111,7 +113,7 @@ def _copies(environment: Environment) -> dict[str, dict[str, Path]]:
 
 
 def _winner(copies: dict[str, Path]) -> Path:
-    """A real module does all that a namespace's `__init__.py` does, and that more than none."""
+    """The copy to install: a real module, else a namespace's `__init__.py`, else an empty one."""
     return max(copies.values(), key=lambda x: (not _only_makes_a_package(x), x.stat().st_size))
 
 

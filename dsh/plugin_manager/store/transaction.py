@@ -1,4 +1,4 @@
-"""A change to a profile: lock, build beside the live generation, verify, switch."""
+"""A locked profile: open a generation, build one beside it, and switch with one rename."""
 
 from __future__ import annotations
 
@@ -40,18 +40,18 @@ STARTER = "dsh-llm-deepseek"
 
 @contextmanager
 def transaction(profile: Profile, host: Host, *, create: bool = False) -> Iterator[Transaction]:
-    """However the block ends, nothing of it shows unless it reached `switch`."""
+    """Lock the profile. However the block ends, the profile is unchanged unless `switch` ran."""
     if not (create or profile.made_on_demand or profile.exists()):
         raise profile.missing()
     waiting = f"dsh: waiting for another dsh that is changing the profile {profile.name!r}"
     with locked(profile.lock_file, waiting) as lock:
-        change = Transaction(profile, host, lock)
+        store = Transaction(profile, host, lock)
         try:
-            change.begin(create or profile.made_on_demand)
-            yield change
+            store.begin(create or profile.made_on_demand)
+            yield store
         finally:
             with suppress(OSError, DshError):  # tidying can wait for the next change
-                change.tidy()
+                store.tidy()
 
 
 class Transaction:
@@ -64,6 +64,7 @@ class Transaction:
         self._cached = set(profile.cache.rglob("*"))
 
     def begin(self, create: bool) -> None:
+        """Finish what a killed dsh left half done, or make a new profile's first generation."""
         profile = self.profile
         if profile.exists() or not create:
             if not stored_pointer(profile.pointer_file):
@@ -91,7 +92,7 @@ class Transaction:
         return self.open(self.pointer.live)
 
     def open(self, number: int, *, rebuild: bool = False) -> Snapshot:
-        """A generation, with its environments for this host. One that is not there is built."""
+        """Load a generation, first building any environment that it lacks for this host."""
         generation = Generation.of(self.profile, number)
         found = load_snapshot(self.profile, self.host, generation, self.pointer.departed)
         if found and not rebuild:
@@ -99,7 +100,7 @@ class Transaction:
         manifest, inventories = read_manifest(generation.manifest_file), {}
         for name in manifest.environments:
             inventory = sound_inventory(self.profile, self.host, generation.part(name))
-            # If something could not be fetched before, this is only another try at that.
+            # After a failed download, only the incomplete environments are built again.
             is_retry = found is not None and found.is_incomplete
             if inventory is None or (rebuild and (inventory.incomplete or not is_retry)):
                 inventory = rebuilt(generation.part(name), inventory, self.blank(manifest), self.uv)
@@ -109,17 +110,18 @@ class Transaction:
 
     @contextmanager
     def in_place(self, staged: Snapshot) -> Iterator[Snapshot]:
-        """The staged generation at the path that it will have, since a plugin may save that."""
+        """Move the staged generation to its final path for a trial, as plugins may save paths."""
         final = Generation.of(self.profile, self.pointer.last + 1)
         delete(final.directory)  # a change that was killed just before its switch
         self.staging.move_to(final)
         try:
-            with emptying_trash(self.profile, self._lock):  # while a trial is waited for
+            with emptying_trash(self.profile, self._lock):
                 yield staged._replace(generation=final)
         finally:
             final.move_to(self.staging)
 
     def commit(self, staged: Snapshot, remembered: Mapping[str, list[int]] = {}) -> int:
+        """Sync the staged generation to disk, and make it the live one. Returns its number."""
         number = self.pointer.last + 1
         # The live inventory was the last file to be written before its generation was synced.
         synced_until = self.live.environment.inventory_file.stat().st_mtime_ns
@@ -136,11 +138,12 @@ class Transaction:
         self.pointer, self._has_switched = pointer, True
 
     def publish(self) -> None:
-        """Let a new profile exist, even though nothing in it was changed."""
+        """Keep a profile that this transaction created, even though nothing in it was changed."""
         if not self.profile.exists():
             self.switch(self.pointer)
 
     def tidy(self) -> None:
+        """Delete what was built and not committed, and generations that are too old."""
         if not self._has_switched:  # a dry run or a refusal leaves nothing behind
             for path in set(self.profile.cache.rglob("*")) - self._cached:
                 delete(path)

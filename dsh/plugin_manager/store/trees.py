@@ -2,8 +2,8 @@
 
 import os
 import shutil
-import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from dsh.core.storage import fsync_path
@@ -15,7 +15,7 @@ _CLONING_THREADS, _SYNCING_THREADS = min(4, os.cpu_count() or 1), 16
 
 
 def clone(source: str | Path, target: str | Path) -> None:
-    """Hard-link a tree, bytecode and all, around whatever `target` has already."""
+    """Hard-link a tree, bytecode included. Files that `target` has already are kept."""
     try:
         os.mkdir(target)
         present = set()
@@ -42,7 +42,7 @@ def clone(source: str | Path, target: str | Path) -> None:
 
 
 def sync_tree(root: Path, synced_until: int = 0) -> None:
-    """Make a tree durable. `synced_until` is when the tree that it was cloned from last was."""
+    """Sync a tree to disk, skipping hard links last changed before the time `synced_until`."""
     directories, files = [str(root)], []
     for directory in directories:
         with os.scandir(directory) as entries:
@@ -65,28 +65,15 @@ def delete(path: str | Path) -> None:
 
 
 def _for_each(work: Callable[[str], None], paths: Sequence[str], max_threads: int) -> None:
-    count = min(max_threads, len(paths) // _PATHS_PER_THREAD + 1)
-    errors: list[OSError] = []
-
-    def share(first: int) -> None:
-        try:
-            for path in paths[first::count]:
-                work(path)
-        except OSError as error:
-            errors.append(error)
-
-    threads = [threading.Thread(target=share, args=(first,)) for first in range(1, count)]
-    for thread in threads:
-        thread.start()
-    try:
-        share(0)
-    finally:  # even after Ctrl-C, since the caller may go on to delete what they are writing
-        for thread in threads:
-            thread.join()
-    if errors:
-        raise errors[0]
+    """Even after Ctrl-C it waits for its threads, since the caller may delete what they write."""
+    if len(paths) < _PATHS_PER_THREAD:
+        for path in paths:
+            work(path)
+        return
+    with ThreadPoolExecutor(min(max_threads, len(paths) // _PATHS_PER_THREAD + 1)) as threads:
+        list(threads.map(work, paths))
 
 
 def _is_uv_lock(entry: os.DirEntry[str]) -> bool:
-    """It guards one environment, so no clone may share it. A package's own `.lock` is a file."""
+    """uv's lock file guards one environment, so a clone must not share it."""
     return entry.name == ".lock" and Path(entry.path).with_name("pyvenv.cfg").exists()

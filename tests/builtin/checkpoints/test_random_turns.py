@@ -12,6 +12,8 @@ from dsh.builtin.checkpoints import scan
 from tests.builtin.checkpoints.support import bash, between_calls, second_session, tree
 from tests.builtin.sandbox.support import git, put, repository
 
+pytestmark = pytest.mark.slow
+
 NAMES = ["a", "b.txt", "x.log", "two words", "-dash", "naïve", "new\nline", ".env", "d"]
 COMMANDS = [
     *("echo $RANDOM > {0}", "echo $RANDOM >> {0}", "printf 'a\\r\\n\\0\\377' > {0}", ": > {0}"),

@@ -10,6 +10,8 @@ from dsh.builtin.checkpoints import scan
 from tests.builtin.checkpoints.support import bash, tree
 from tests.builtin.sandbox.support import git, put, repository
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def large(machine, monkeypatch):

@@ -7,6 +7,8 @@ import pytest
 from dsh.builtin.files.worker import walk
 from tests.builtin.sandbox.support import git, put
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def tree(files):

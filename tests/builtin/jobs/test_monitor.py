@@ -7,6 +7,8 @@ import pytest
 from dsh.builtin.jobs import table
 from tests.builtin.sandbox.support import git, put, repository, save, wait_for_job_check
 
+pytestmark = pytest.mark.slow
+
 WAIT = "touch src/started && until [ -e src/go ]; do sleep 0.01; done"
 
 

@@ -6,6 +6,8 @@ import pytest
 
 from tests.builtin.sandbox.support import git, put, repository
 
+pytestmark = pytest.mark.slow
+
 
 def test_status_diff_and_pytest_work_in_a_repository(confined):
     put(confined.workspace / "test_it.py", "def test_it(tmp_path):\n    (tmp_path / 'f').touch()\n")

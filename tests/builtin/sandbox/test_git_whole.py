@@ -15,6 +15,8 @@ from dsh.builtin.sandbox.git_writes.journal import Journal, hold
 from tests.builtin.sandbox.support import git, put
 from tests.builtin.sandbox.test_asking import ME
 
+pytestmark = pytest.mark.slow
+
 # Each branch changes `a` first and `z` last, so that git is refused between the two.
 UPSTREAM = """
     git init -q -b main library; git -C library commit -q --allow-empty -m library

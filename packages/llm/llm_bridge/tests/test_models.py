@@ -7,6 +7,8 @@ import pytest
 
 from dsh import GenerateOptions, ImageBlock, Message, TextBlock
 
+pytestmark = pytest.mark.slow
+
 OLD = """
 import json, threading
 go_on, closed = threading.Event(), threading.Event()

@@ -20,7 +20,7 @@ from .provider import error, message, text
 MODEL = "claude-sonnet-4.5"
 KEY = "a-key-of-no-known-shape"
 HELLO = GenerateOptions("llm", MODEL, "", [Message("user", [TextBlock("hi")])])
-pytestmark = pytest.mark.filterwarnings("ignore:The model .* is deprecated")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:The model .* is deprecated")]
 IMAGE = ImageBlock("image/png", b"\x89PNG\r\n\x1a\n")
 
 

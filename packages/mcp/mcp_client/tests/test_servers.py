@@ -13,6 +13,8 @@ import pytest
 from dsh import Deny, DshError
 from dsh.testing import Harness
 
+pytestmark = pytest.mark.slow
+
 SERVER = str(Path(__file__).with_name("sdk_server.py"))
 SECRET = "tok-0123456789"
 
