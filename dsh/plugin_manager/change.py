@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from dsh.plugin_manager.consent import require_consent, typed_consent, with_needs
+from dsh.plugin_manager.consent import require_consent, review, typed_consent, with_needs
 from dsh.plugin_manager.fetch.packages import fetch
 from dsh.plugin_manager.fetch.placement import offering_isolation
 from dsh.plugin_manager.request import Goal, Request, goal_of
@@ -16,9 +16,8 @@ from dsh.plugin_manager.store.environments import stage
 from dsh.plugin_manager.store.problems import capped_releases, problems_of, refuse
 from dsh.plugin_manager.store.transaction import Transaction, transaction
 from dsh.plugin_manager.summary import NOTHING, Outcome, outcome_of
-from dsh.plugin_manager.trial.marks import write_marks
 from dsh.plugin_manager.trial.process import first_process
-from dsh.plugin_manager.trial.verdict import verify, write_claims
+from dsh.plugin_manager.trial.verdict import Record, verify, write_record
 from dsh.profiles.generation import Snapshot
 from dsh.profiles.home import Profile
 from dsh.profiles.host import open_host
@@ -75,13 +74,14 @@ def try_and_commit(
     progress("Trying a boot")
     with store.in_place(staged) as placed:
         verdict = verify(store.live, placed, typed)
-    verdict = verdict._replace(loosenings=[x for x in verdict.loosenings if x not in consented])
+        loosenings, rows = review(verdict, typed)
+    loosenings = [each for each in loosenings if each not in consented]
     if request.dry_run:
-        return outcome_of(verdict, None)
-    require_consent(store.profile, verdict.loosenings, request.yes)
-    write_claims(staged.generation, verdict.claims)
-    write_marks(staged.generation, verdict.rows)
-    return outcome_of(verdict, store.commit(verdict.after.snapshot, verdict.remembered))
+        return outcome_of(verdict, loosenings, None)
+    require_consent(store.profile, loosenings, request.yes)
+    write_record(staged.generation, Record(verdict.claims, rows))
+    generation = store.commit(verdict.after.snapshot, verdict.remembered)
+    return outcome_of(verdict, loosenings, generation)
 
 
 @contextmanager

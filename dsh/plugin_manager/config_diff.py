@@ -1,4 +1,4 @@
-"""How two configs differ, in lines that show no secret. Pure."""
+"""Describe how two configs differ, and which differences loosen a mark. No secret is shown."""
 
 import json
 import math
@@ -19,7 +19,7 @@ HIDDEN = "(hidden)"
 
 _SETTING = r"([\w.-]+)=([^\s;&|]+)"
 
-# These hold the names of secrets, which is just what the user has to judge.
+# These keys hold the names of secrets, not their values, and the user must see those names.
 _NAMES = ("apikeyenv", "passenv", "keys")
 
 
@@ -40,29 +40,29 @@ def _config_differences(keys: tuple[str, ...], old: Any, new: Any) -> Iterator[s
 
 def difference(keys: tuple[str, ...], old: Any, new: Any) -> str:
     name = ".".join(keys[1:] if keys[0] == "config" else keys)
-    return f"{_word(name)}: {shown(old, keys)} -> {shown(new, keys)}"
+    return f"{_printable(name)}: {shown(old, keys)} -> {shown(new, keys)}"
 
 
 def shown(value: Any, keys: tuple[str, ...] = ()) -> str:
-    """`value`, which lies under `keys`, on one line. `!env` is not read."""
+    """Format the value at `keys` on one line, with secrets hidden. `!env` is not read."""
     return "(unset)" if value is UNSET else on_one_line(without_secrets(value, keys))
 
 
 def without_secrets(value: Any, keys: tuple[str, ...]) -> Any:
-    """`value` as JSON, with `!env` and `!key` as text."""
+    """Return `value` as JSON, with secrets hidden, and `!env` and `!key` as text."""
     if isinstance(value, Env):
         default = [shown(each, (*keys, value.name)) for each in value.default]
-        name = _word(value.name)
+        name = _printable(value.name)
         return f"{value.tag} [{name}, {default[0]}]" if default else f"{value.tag} {name}"
     if isinstance(value, Mapping):
         return {key: without_secrets(each, (*keys, key)) for key, each in value.items()}
     if isinstance(value, list):
-        # In a command's arguments, what follows `--token` is one.
+        # In a command's arguments, a flag such as `--token` is the key of the next item.
         flags = [[x] if isinstance(x, str) and x.startswith("-") else [] for x in ("", *value)]
         return [without_secrets(x, (*keys, *flag)) for x, flag in zip(value, flags, strict=False)]
     if value is None or isinstance(value, bool):
         return value
-    text = _text(str(value), keys)
+    text = _text_without_secrets(str(value), keys)
     # An MCP server is given the variables that its entry names, so those must not be hidden.
     named = dict.fromkeys(re.findall(r"\$\{(?:env:)?([\w-]+)(?::-[^}]*)?\}", str(value)))
     text += "".join(
@@ -74,37 +74,41 @@ def without_secrets(value: Any, keys: tuple[str, ...]) -> Any:
 
 def on_one_line(value: Any) -> str:
     if isinstance(value, Mapping):
-        return f"{{{', '.join(f'{_word(key)}: {on_one_line(x)}' for key, x in value.items())}}}"
+        return (
+            f"{{{', '.join(f'{_printable(key)}: {on_one_line(x)}' for key, x in value.items())}}}"
+        )
     if isinstance(value, list):
         return f"[{', '.join(map(on_one_line, value))}]"
-    return _word(value) if isinstance(value, str) else json.dumps(value)
+    return _printable(value) if isinstance(value, str) else json.dumps(value)
 
 
-def _text(text: str, keys: tuple[str, ...]) -> str:
+def _text_without_secrets(text: str, keys: tuple[str, ...]) -> str:
     if keys and folded(keys[-1]) in _NAMES and re.fullmatch(r"[A-Z_][A-Z0-9_]*", text):
         return text
     if re.match(r"[\w+]+://", text):  # its host is what matters; its query may be a signature
         text = re.sub(r"[?#].+", f"?{HIDDEN}", without_passwords(text))
     elif any(map(looks_secret, keys)) or "headers" in keys:
         return HIDDEN
-    # The secrets and no more, or a bundle could hide a whole command behind one.
+    # Hide only the secret itself, or a bundle could hide a whole command behind a secret.
     named = [value for name, value in re.findall(_SETTING, text) if looks_secret(name)]
     for secret in (*named, *(each.value for each in in_settings(text))):
         text = text.replace(secret, HIDDEN)
     return text
 
 
-def _word(text: str) -> str:
-    """A bundle chose this text, and must not be able to forge a line with it."""
+def _printable(text: str) -> str:
+    """Quote text that is not printable, so that a bundle cannot forge a line of output."""
     return text if text and text.isprintable() else json.dumps(text)
 
 
-class _Found(NamedTuple):
+class _Pair(NamedTuple):
+    """The old and the new value at one place in a config."""
+
     keys: tuple[str, ...]
     old: Any
     new: Any
-    entry: "_Found | None" = None
-    """The outermost entry of a mapping that it lies in, such as one server of several."""
+    entry: "_Pair | None" = None
+    """The outermost named entry that holds this place, such as one server of several."""
 
 
 def every_field(meaning: str, *configs: Mapping[str, Any]) -> list[Mark]:
@@ -115,11 +119,12 @@ def every_field(meaning: str, *configs: Mapping[str, Any]) -> list[Mark]:
 def loosened(
     marks: Sequence[Mark], old: Mapping[str, Any], new: Mapping[str, Any]
 ) -> Iterator[str]:
-    # A list or mapping with a mark of its own is the judge of the items that come and go.
+    """Describe each difference between two configs that one of the marks counts."""
+    # Where a list or mapping is marked itself, that mark judges the items that come and go.
     judged = {mark.path for mark in marks}
     for mark in marks:
         has_inner = any(x.path[: len(mark.path) + 1] == (*mark.path, ()) for x in marks)
-        for found in _find(mark.path, 0, _Found((), old, new), judged):
+        for found in _find(mark.path, 0, _Pair((), old, new), judged):
             was, now = (mark.default if x is UNSET else x for x in (found.old, found.new))
             if mark.when == "added" and isinstance(now, Mapping) and not found.entry:
                 for entry in _entries(found._replace(old=was, new=now)):
@@ -131,21 +136,23 @@ def loosened(
                 )
 
 
-def _stays(entry: _Found) -> bool:
+def _stays(entry: _Pair) -> bool:
     return entry.old is not UNSET and entry.new is not UNSET
 
 
 def _counts(mark: Mark, was: Any, now: Any) -> bool:
+    """Whether the mark counts this change of value as a loosening."""
     if mark.order:
-        # A value that is not listed, such as a variable's, may have been any and may become any.
+        # An unlisted value, such as `!env`, is the strictest when old and the loosest when new.
         lowest = mark.order.index(was) if was in mark.order else 0
         return bool(was != now) and now not in mark.order[: lowest + 1]
     if mark.when == "added":
-        return _beyond(now, was)
-    return _beyond(was, now) if mark.when == "removed" else True
+        return _has_more(now, was)
+    return _has_more(was, now) if mark.when == "removed" else True
 
 
-def _beyond(these: Any, those: Any) -> bool:
+def _has_more(these: Any, those: Any) -> bool:
+    """Whether `these` has an item that `those` lacks. True stands for every item."""
     known = _items(those)
     return those is not True and any(each not in known for each in _items(these))
 
@@ -153,18 +160,20 @@ def _beyond(these: Any, those: Any) -> bool:
 def _items(value: Any) -> list[Any]:
     if isinstance(value, Mapping):
         return list(value.items())
-    return value if isinstance(value, list) else [] if value is None or value is False else [value]
+    if value is None or value is False:
+        return []
+    return value if isinstance(value, list) else [value]
 
 
-def _find(path: KeyPath, depth: int, at: _Found, judged: set[KeyPath]) -> Iterator[_Found]:
-    """Each pair of values at `path`, or above it where a value such as `!env` hides the rest."""
+def _find(path: KeyPath, depth: int, at: _Pair, judged: set[KeyPath]) -> Iterator[_Pair]:
+    """Yield the values at `path`, or above it where a value such as `!env` hides the rest."""
     kinds: Any = Mapping if path[depth:] and path[depth] else Mapping | list
     is_open = (x is UNSET or x is None or isinstance(x, kinds) for x in (at.old, at.new))
     if depth == len(path) or not all(is_open):
         yield at
     elif names := path[depth]:
         (old_key, old), (new_key, new) = _field(at.old, names), _field(at.new, names)
-        inner = _Found((*at.keys, new_key or old_key or names[0]), old, new, at.entry)
+        inner = _Pair((*at.keys, new_key or old_key or names[0]), old, new, at.entry)
         yield from _find(path, depth + 1, inner, judged)
     else:
         is_named = isinstance(at.old, Mapping) or isinstance(at.new, Mapping)
@@ -175,16 +184,16 @@ def _find(path: KeyPath, depth: int, at: _Found, judged: set[KeyPath]) -> Iterat
 
 
 def _field(config: Any, names: Iterable[str]) -> tuple[str | None, Any]:
-    """Its key and value, in whichever spelling. Of two spellings, either may be the one in use."""
+    """Return a field's key and value. If it is given in two spellings, return both as a dict."""
     spellings = set(map(folded, names))
     given = {key: x for key, x in _by_name(config).items() if folded(key) in spellings}
     return next(iter(given.items()), (None, UNSET)) if len(given) < 2 else (None, given)
 
 
-def _entries(at: _Found) -> Iterator[_Found]:
+def _entries(at: _Pair) -> Iterator[_Pair]:
     old, new = _by_name(at.old), _by_name(at.new)
     for name in old | new:
-        yield _Found((*at.keys, name), old.get(name, UNSET), new.get(name, UNSET))
+        yield _Pair((*at.keys, name), old.get(name, UNSET), new.get(name, UNSET))
 
 
 def _by_name(value: Any) -> dict[str, Any]:
@@ -193,11 +202,11 @@ def _by_name(value: Any) -> dict[str, Any]:
     return dict(value) if isinstance(value, Mapping) else {}
 
 
-def _line(mark: Mark, found: _Found) -> str:
+def _line(mark: Mark, found: _Pair) -> str:
     meaning, entry = on_one_line(mark.meaning), found.entry
     if entry is None:
         return f"{meaning} ({difference(found.keys or ('config',), found.old, found.new)})"
-    # All of the entry, which its name must not be able to hide by looking like a secret's.
+    # Show the whole entry. A name that looks like a secret's must not hide it.
     values = [entry.new] if entry.old is UNSET else [entry.old, entry.new]
     texts = (shown(x, () if isinstance(x, Mapping) else entry.keys) for x in values)
     return f"{meaning} {entry.keys[-1]!r} ({' -> '.join(texts)})"

@@ -1,28 +1,61 @@
-"""What a change loosens, from what the plugins declare, and the question to the user."""
+"""The consent stage: find what a change loosens, and ask the user.
+
+The rules in loosenings.py need the marks and routes of each row, before and after. The change's
+trial gives most of them, and the live generation's record the rest. A further trial is run only for
+a changed row that neither covers.
+"""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from dsh.core.errors import DshError
-from dsh.core.kernel.marks import Mark, Marks
+from dsh.core.kernel.marks import SCHEMA_KEY, Marks
 from dsh.core.terminal import show
 from dsh.isolated.grants import allows, meaning
-from dsh.plugin_manager.config_diff import difference, every_field, loosened, on_one_line, shown
+from dsh.plugin_manager.loosenings import Comparison, Guard, Rows, loosenings, pin_of, rows_of
 from dsh.plugin_manager.request import Goal, Request
-from dsh.profiles.boot.plan import Plan
+from dsh.plugin_manager.trial.runner import Trial, TrialOptions, run_trial
+from dsh.plugin_manager.trial.verdict import Verdict, changed_isolated_rows, read_record
+from dsh.profiles.boot.plan import Plan, make_plan
 from dsh.profiles.generation import Snapshot
 from dsh.profiles.home import Profile
 from dsh.profiles.manifest import Manifest, Setting
 from dsh.profiles.packages import HOST_NAME
-from dsh.profiles.patches.layers import asked_by
-from dsh.profiles.patches.settings import MODEL_ROW
+from dsh.profiles.patches.layers import asked_by, bundle_layers
 from dsh.profiles.patches.values import UNSET, value_at, variable_names, with_value
 
 
+class Review(NamedTuple):
+    loosenings: list[str]
+    """What the user must consent to."""
+    rows: Rows
+    """The new generation's rows, with their marks and routes, for its record."""
+
+
+def review(verdict: Verdict, typed: Iterable[Setting] = ()) -> Review:
+    """Find what a change loosens. `typed` values are on the command line, so they need no yes."""
+    # If the live generation cannot be read, compare with a profile that has no plugins.
+    before = verdict.before or make_plan(verdict.after.snapshot.without_plugins())
+    after = _without_typed(before, verdict.after, typed)
+    change = _compare(before, after, verdict.trial)
+    return Review([*loosenings(change), *_isolation_loosenings(before, after)], change.after)
+
+
+def review_untried(before: Plan, after: Plan) -> list[str]:
+    """Find what a change loosens that has had no trial. It gets one only if marks matter."""
+    found = []
+    if not _only_adds(before, after):
+        describe = changed_isolated_rows(before, after)
+        trial = run_trial(after, TrialOptions(libraries=False, is_staged=True, describe=describe))
+        found = loosenings(_compare(before, after, trial))
+    return [*found, *_isolation_loosenings(before, after)]
+
+
 def require_consent(profile: Profile, reasons: Sequence[str], yes: bool) -> None:
+    """Raise unless the user consents, with `--yes` or on the terminal."""
     if not reasons:
         return
     listed = "".join(f"\n  it {reason}" for reason in reasons)
@@ -41,8 +74,15 @@ def require_consent(profile: Profile, reasons: Sequence[str], yes: bool) -> None
         raise DshError(profile.refused("you did not consent"), "answer y, or pass --yes")
 
 
-def but_for_typed(before: Plan, after: Plan, typed: Iterable[Setting]) -> Plan:
-    """`after` with each typed key as it was, so that only the rest of the change is judged."""
+def typed_consent(request: Request, goal: Goal) -> list[str]:
+    """List the loosenings that `--allow` and `--no-isolated` spell out. They need no question."""
+    names, placement = request.names or [x.added.name for x in goal.fetched], request.placement
+    granted = [granting(name, grant) for name in names for grant in placement.allow]
+    return granted + [releasing(name) for name in names if placement.isolated is False]
+
+
+def _without_typed(before: Plan, after: Plan, typed: Iterable[Setting]) -> Plan:
+    """Return `after` with each typed key as it was, so that only the rest of it is judged."""
     rows = dict(after.rows)
     for name, key, _ in typed:
         if row := rows.get(name):
@@ -51,215 +91,97 @@ def but_for_typed(before: Plan, after: Plan, typed: Iterable[Setting]) -> Plan:
     return after._replace(composition=after.composition._replace(rows=rows))
 
 
-class RowFacts(NamedTuple):
-    """An enabled row whose plugin is installed, whether or not it mounts in this shell."""
-
-    name: str
-    target: str
-    package: str | None
-    pin: Any
-    config: Mapping[str, Any]
-    optional: bool
-    yields: bool
-    own_config: Mapping[str, Any] | None
-    """As the plugin's own bundle gives it. None if another layer supplies the row."""
-    config_from: str | None
-    """The package whose bundle gives the config, if a bundle does."""
-    predates_marks: bool
-    """Its package is one of dsh's own, in a copy from before they marked their fields."""
-    marks: Marks | None = None
-    """None if the plugin has not been imported."""
-    routes: tuple[str, ...] | None = None
-    """None if it may serve any."""
-
-    @property
-    def in_box(self) -> bool:
-        return self.package == HOST_NAME
-
-    @property
-    def may_be_adapter(self) -> bool:
-        """dsh's own plugins send no conversation anywhere."""
-        return self.routes != () and not self.in_box
-
-    def same_plugin(self, other: RowFacts) -> bool:
-        is_alike = self.name == other.name or self.target == other.target
-        return is_alike and self.package == other.package
-
-    def same_code(self, other: RowFacts) -> bool:
-        return self.same_plugin(other) and self.pin == other.pin
-
-    def same_settings(self, other: RowFacts | None) -> bool:
-        if other is None or not self.same_plugin(other):
-            return False
-        flags = (self.optional, self.yields) == (other.optional, other.yields)
-        return flags and self.config == other.config
-
-    def unchanged(self, other: RowFacts | None) -> bool:
-        return other is not None and self.same_settings(other) and self.pin == other.pin
+def _only_adds(before: Plan, after: Plan) -> bool:
+    """Whether the change only adds rows, with their own bundles' config. That loosens no mark."""
+    old, new = rows_of(before), rows_of(after)
+    arriving = (row for name, row in new.items() if name not in old)
+    is_kept = all(row.same_settings(new.get(name)) for name, row in old.items())
+    return is_kept and all(row.config == row.own_config for row in arriving)
 
 
-Rows = dict[str, RowFacts]
+def _compare(before: Plan, after: Plan, trial: Trial) -> Comparison:
+    """Gather the marks and routes of both plans. `trial` is the trial of `after`."""
+    old, new = read_record(before).rows, _with_findings(rows_of(after), after, trial)
+    if skipped := [x for x in after.skipped if not new[x].unchanged(old.get(x))]:
+        new = _with_findings(new, after, _try_rows(after, skipped, mount=False))
+    # The same code has the same marks, so each side fills in what the other could not show.
+    kept = [name for name, row in new.items() if name in old and row.same_code(old[name])]
+    for name in kept:
+        new[name] = row = new[name]._replace(marks=new[name].marks or old[name].marks)
+        # A row that yields may have just lost a route, so its new routes do not show its old ones.
+        is_alike = row.same_settings(old[name]) and row.routes is not None and not row.yields
+        routes = row.routes if is_alike else old[name].routes
+        old[name] = old[name]._replace(marks=row.marks, routes=routes)
+    leaving = _leaving(before, after)
+    if unknown := _live_rows_to_try(old, new, leaving):
+        old = _with_findings(old, before, _try_rows(before, unknown, mount=True))
+    # Code that is no adapter now was none before.
+    for name in (x for x in kept if old[x].routes is None and new[x].routes == ()):
+        old[name] = old[name]._replace(routes=())
+    return Comparison(old, new, _guards(after, trial), leaving)
 
 
-def rows_of(plan: Plan) -> Rows:
-    """With no marks or routes yet."""
-    rows = {}
-    for step in (plan.steps | plan.skipped).values():
-        row, package = plan.rows[step.id], step.package
-        own = [x.operation.fields for x in row.touches if package and x.layer.package == package]
-        configs = [fields["config"] for fields in own if "config" in fields]
-        rows[row.id] = RowFacts(
-            row.name,
-            step.target,
-            package,
-            pin_of(plan, package or ""),
-            row.config,
-            row.optional,
-            row.yields,
-            configs[-1] if configs else {} if own else None,
-            row.setter("config", merged=False).layer.package,
-            _predates_marks(plan, package or ""),
-        )
-    return rows
-
-
-def pin_of(plan: Plan, package: str) -> Any:
-    return plan.snapshot.holder(package).inventory.pins.get(package)
-
-
-def _predates_marks(plan: Plan, name: str) -> bool:
-    """A package that was added from a path or a URL does not follow an upgrade of dsh."""
-    if not (name.startswith("dsh-") and name in plan.snapshot.host.first_party):
-        return False
-    package = plan.snapshot.holder(name).package(name)
-    return package is not None and package.version == "0.1.0"  # also in dsh 0.2.0
-
-
-class Guard(NamedTuple):
-    """A marked row of dsh's own. Its id stays marked, whichever plugin a patch puts there."""
-
-    name: str
-    meaning: str
-
-
-class Comparison(NamedTuple):
-    before: Rows
-    after: Rows
-    guards: Mapping[str, Guard]
-    leaving: frozenset[str]
-    """The packages that the change removes, disables or updates."""
-
-
-def loosenings(change: Comparison) -> list[str]:
-    lines = [*_whole_rows(change)]
-    for row in change.after:
-        lines += (f"{line}, in the row {row!r}" for line in _fields(change, row))
-        lines += _routes_taken(change, row)
-    return list(dict.fromkeys(lines))
-
-
-def _whole_rows(change: Comparison) -> Iterator[str]:
-    for row in {**change.guards, **change.before}:
-        old, new, guard = change.before.get(row), change.after.get(row), change.guards.get(row)
-        if meaning := (old and old.marks and old.marks.row) or (guard and guard.meaning):
-            why = f", without which {on_one_line(meaning)}"
-        elif old and old.marks is None and old.package not in change.leaving:
-            why = ", which cannot be imported here to see what it guards"
+def _live_rows_to_try(old: Rows, new: Rows, leaving: Collection[str]) -> list[str]:
+    """List the live rows to try, since the record may be missing or older than a plugin's edit."""
+    route_may_move = any(x.may_be_adapter and not x.unchanged(old.get(n)) for n, x in new.items())
+    found = []
+    for name, row in old.items():
+        later, lacks_routes = new.get(name), route_may_move and row.routes is None
+        if later is None and row.package in leaving:
+            must_try = lacks_routes  # a plugin that is being removed is not run without need
+        elif later and row.same_settings(later):
+            must_try = lacks_routes and not row.in_box
+        elif later and row.same_code(later):
+            must_try = lacks_routes or later.may_be_adapter
         else:
-            continue
-        if old and not new:
-            yield f"turns off the row {row!r}{why}"
-        elif new and not (old.same_plugin(new) if old else guard and guard.name == new.name):
-            names = difference(("name",), old.name if old else UNSET, new.name)
-            yield f"replaces the row {row!r} ({names}){why}"
-        elif old and new and new.optional and not old.optional:
-            yield f"lets dsh go on without the row {row!r} (optional: false -> true){why}"
+            must_try = not row.in_box or row.marks is None
+        if must_try:
+            found.append(name)
+    return found
 
 
-def _fields(change: Comparison, row: str) -> Iterator[str]:
-    old, new = change.before.get(row), change.after[row]
-    if row == MODEL_ROW and not _leaves_dsh(change):
-        return
-    is_chosen = new.routes is None or _chosen(change) in new.routes
-    # Whoever used a route must not find it moved, whichever row serves it now.
-    holders = [each for each in _holders(change, row).values() if each.same_plugin(new)]
-    for earlier in [*filter(None, [old]), *holders]:
-        # The old marks too, or an update could drop a mark and change its value at once.
-        marks = [*_marks(earlier, new.config), *_marks(new, earlier.config)]
-        yield from loosened(list({repr(x): x for x in marks}.values()), earlier.config, new.config)
-    if not holders and _is_first_use(change, old, new):
-        yield from loosened(_first_marks(new, is_chosen), new.own_config or {}, new.config)
+def _try_rows(plan: Plan, rows: Collection[str], mount: bool) -> Trial:
+    """Try these rows and the in-box rows, and no other plugin."""
+    steps = (plan.steps | plan.skipped).items()
+    chosen = {name: x for name, x in steps if name in rows or x.package == HOST_NAME}
+    isolated = [name for name, step in chosen.items() if step.isolation]
+    options = TrialOptions(libraries=False, describe=isolated, mount=mount)
+    trial = run_trial(plan._replace(steps=chosen), options)
+    if not mount:
+        trial.mounted = set()
+    return trial
 
 
-def _is_first_use(change: Comparison, old: RowFacts | None, new: RowFacts) -> bool:
-    """Whether the row is new, or its new config makes it the one that serves the chosen route."""
-    if old is None or not old.same_plugin(new):
-        return True
-    was_idle = old.routes is not None and _chosen(change) not in old.routes
-    return was_idle and _chosen(change) in (new.routes or ()) and old.config != new.config
+def _with_findings(rows: Rows, plan: Plan, trial: Trial) -> Rows:
+    """Return `rows` with the marks and routes that the trial found."""
+    found, facts = dict(rows), trial.facts
+    for name, step in (plan.steps | plan.skipped).items():
+        data = facts.marks.get(name)
+        if step.isolation and isinstance(schema := trial.schemas.get(name), dict):
+            data = schema.get(SCHEMA_KEY, Marks(None, ()).to_json())
+        served = tuple(route for route, by in facts.routes.items() if by == step.owner)
+        injects = None if step.isolation else facts.injects.get(name)
+        # An adapter that read `ctx.trial` may register more in a real boot.
+        is_whole = name in trial.mounted and (step.isolation or name not in trial.aware)
+        is_known = served or is_whole or (injects is not None and "llm" not in injects)
+        routes = served if is_known else rows[name].routes
+        found[name] = rows[name]._replace(
+            marks=Marks.from_json(data) or rows[name].marks, routes=routes
+        )
+    return found
 
 
-def _marks(row: RowFacts, other: Mapping[str, Any]) -> list[Mark]:
-    fields = row.marks and row.marks.fields
-    if fields is None:
-        return every_field("changes a plugin whose marks cannot be read here", row.config, other)
-    if not fields and row.may_be_adapter:
-        return every_field("may move the model endpoint", row.config, other)
-    if not fields and row.predates_marks:
-        return every_field("changes a plugin that is too old to have marks", row.config, other)
-    return list(fields)
+def _guards(plan: Plan, trial: Trial) -> dict[str, Guard]:
+    layers = bundle_layers(plan.snapshot.without_plugins())
+    names = {x.id: x.fields.get("name", "") for layer in layers for x in layer.operations}
+    marked = trial.facts.guards
+    return {row: Guard(name, marked[name]) for row, name in names.items() if name in marked}
 
 
-def _first_marks(row: RowFacts, is_chosen: bool) -> list[Mark]:
-    """Those that count where a row has only its plugin's own values to be compared with."""
-    marks = _marks(row, row.own_config or {})
-    if not row.may_be_adapter or row.marks is None or row.marks.fields is None:
-        return marks
-    if not row.marks.fields and row.config_from in (None, row.package):
-        return []  # the user's values for an adapter that is new, and so moves nowhere
-    if row.own_config is None and not is_chosen:
-        # A route that a patch adds is asked nothing until it is chosen. What it grants counts now.
-        return [x for x in marks if x.when != "changed" or x.order or () in x.path]
-    return marks
-
-
-def _routes_taken(change: Comparison, row: str) -> Iterator[str]:
-    new = change.after[row]
-    served = {route for each in change.after.values() for route in each.routes or ()}
-    for route, holder in _holders(change, row).items():
-        if not holder.same_plugin(new) and (new.routes or route not in served):
-            verb = "hands" if new.routes else "may hand"
-            yield f"{verb} the route {route!r} to the plugin {shown(new.name)}"
-
-
-def _holders(change: Comparison, row: str) -> Rows:
-    """By route, the rows from which this change lets `row` take a route, or may."""
-    old, new = change.before.get(row), change.after[row]
-    if not new.may_be_adapter or (new.routes is None and new.same_settings(old)):
-        return {}
-    wanted = [_chosen(change)] if new.routes is None else new.routes
-    return {
-        route: holder
-        for name, holder in change.before.items()
-        for route in holder.routes or ()
-        if route in wanted
-        and not (name == row and holder.same_plugin(new))
-        and not (new.unchanged(old) and holder.unchanged(change.after.get(name)))
-    }
-
-
-def _chosen(change: Comparison) -> Any:
-    row = change.after.get(MODEL_ROW)
-    return value_at(row.config, ("provider",)) if row else UNSET
-
-
-def _leaves_dsh(change: Comparison) -> bool:
-    """Whether the chosen route is, or may be, served by an adapter that can send it anywhere."""
-    route, rows = _chosen(change), change.after.values()
-    if any(each.in_box and route in (each.routes or ()) for each in rows):
-        return False
-    adapters = [each.routes for each in rows if each.may_be_adapter]
-    return any(x is None or route in x or not isinstance(route, str) for x in adapters)
+def _leaving(before: Plan, after: Plan) -> frozenset[str]:
+    installed = {name for part in before.snapshot.parts() for name in part.inventory.pins}
+    moved = {name for name in installed if pin_of(before, name) != pin_of(after, name)}
+    return frozenset(before.bundles.keys() - after.bundles.keys() | moved)
 
 
 def granting(name: str, grant: str) -> str:
@@ -268,13 +190,6 @@ def granting(name: str, grant: str) -> str:
 
 def releasing(name: str) -> str:
     return f"takes {name} out of its sandbox"
-
-
-def typed_consent(request: Request, goal: Goal) -> list[str]:
-    """The loosenings that `--allow` and `--no-isolated` spell out, and so need no question."""
-    names, placement = request.names or [x.added.name for x in goal.fetched], request.placement
-    granted = [granting(name, grant) for name in names for grant in placement.allow]
-    return granted + [releasing(name) for name in names if placement.isolated is False]
 
 
 def with_needs(staged: Snapshot, goal: Goal) -> Snapshot:
@@ -293,7 +208,8 @@ def new_grants(before: Manifest, after: Manifest) -> Iterator[tuple[str, str]]:
         yield from ((name, grant) for grant in added.grants if not allows(held, grant))
 
 
-def widened(before: Plan, after: Plan) -> Iterator[str]:
+def _isolation_loosenings(before: Plan, after: Plan) -> Iterator[str]:
+    """Report each way in which an isolated plugin can reach more than before."""
     old, new = before.snapshot, after.snapshot
     yield from (releasing(name) for name in old.isolated if name in new.inventory.pins)
     yield from (granting(*each) for each in new_grants(old.manifest, new.manifest))
@@ -301,7 +217,7 @@ def widened(before: Plan, after: Plan) -> Iterator[str]:
 
 
 def _handed_over(before: Plan, after: Plan) -> Iterator[str]:
-    """A plugin chooses its rows' ids, and so can come into config that was written for another."""
+    """Report keys and config that an isolated plugin would get by choosing another's row id."""
     had = set(_keys_in_config(before))
     for name, row_id, key in (each for each in _keys_in_config(after) if each not in had):
         yield f"gives the isolated plugin {name} the value of {key}, in the row {row_id!r}"
@@ -314,6 +230,7 @@ def _handed_over(before: Plan, after: Plan) -> Iterator[str]:
 
 
 def _keys_in_config(plan: Plan) -> Iterator[tuple[str, str, str]]:
+    """Yield (package, row, variable) for each ungranted variable in an isolated row's config."""
     for step in plan.steps.values():
         if isolation := step.isolation:
             names = variable_names(plan.rows[step.id].config)

@@ -105,12 +105,12 @@ class Outcome(NamedTuple):
 NOTHING = Outcome([], [])
 
 
-def outcome_of(verdict: Verdict, generation: int | None) -> Outcome:
+def outcome_of(verdict: Verdict, loosenings: Sequence[str], generation: int | None) -> Outcome:
     """`generation` is the one that was switched to, or None for a dry run."""
     before, after, warnings = verdict.before, verdict.after, [*verdict.warnings]
     if generation is None:
         hint = "the command will ask first; --yes answers for you"
-        warnings += (DshError(f"this needs your consent: it {x}", hint) for x in verdict.loosenings)
+        warnings += (DshError(f"this needs your consent: it {x}", hint) for x in loosenings)
     if before is None:
         return Outcome([], warnings, generation)
     old, new = before.snapshot, after.snapshot
@@ -131,7 +131,7 @@ def outcome_of(verdict: Verdict, generation: int | None) -> Outcome:
         *_warn_of_no_isolation(old, new),
         *_warn_of_no_bridge(before, after),
     ]
-    accounts, loosenings = [*_account_lines(old, new)], verdict.loosenings
+    accounts = [*_account_lines(old, new)]
     return Outcome(
         lines, warnings, generation, values, accounts, packages, rows, loosenings, surprises
     )

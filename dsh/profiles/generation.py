@@ -129,10 +129,6 @@ class Generation(NamedTuple):
         return self.directory / "claims.json"
 
     @property
-    def marks_file(self) -> Path:
-        return self.directory / "marks.json"
-
-    @property
     def environments_directory(self) -> Path:
         return self.directory / (f"isolated/{self.isolated}" if self.isolated else "envs")
 

@@ -35,7 +35,6 @@ DERIVED = [
     "hosts/*.json",
     "profiles/*/profile.json",
     "profiles/*/generations/*/claims.json",
-    "profiles/*/generations/*/marks.json",
     "profiles/*/generations/*/envs/*/inventory.json",
     "profiles/*/generations/*/isolated/*/*/inventory.json",
 ]

@@ -68,8 +68,8 @@ def test_an_update_cannot_drop_a_mark_and_change_its_value(dsh, placement):
     update = adapter(dsh, "2", region=MARKED, patch=row % "other")
     line = "it moves the endpoint (apiUrl: own -> other)"
     assert line in refused(dsh, "plugin", "add", update)
-    for record in directory(dsh).glob("generations/*/marks.json"):
-        record.unlink()  # as in a generation of an earlier dsh
+    for record in directory(dsh).glob("generations/*/claims.json"):
+        record.write_text('{"rows": {}}')  # as dsh 0.2.0 wrote it, with no marks
     assert line in refused(dsh, "plugin", "add", update)
 
 

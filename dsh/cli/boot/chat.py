@@ -80,7 +80,5 @@ def require_boot(plan: Plan) -> None:
     for fault in trial.faults:
         raise boot_error(plan.snapshot, fault)
     route, _ = plan.model() or (None, None)
-    # An adapter that knows of trials may register nothing in one.
-    may_serve = any("llm" in trial.facts["inject"].get(row, ()) for row in trial.aware)
-    if route not in trial.facts["route"] and not may_serve:
+    if route not in trial.facts.routes and not trial.may_hide_routes:
         raise DshError(f"no adapter would serve the route {route!r}")

@@ -1,4 +1,4 @@
-"""`dsh config`: what each row takes and has, and the change that sets or unsets values."""
+"""`dsh config show`: each row's options, their values, and the layers that set them."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class RowConfig(NamedTuple):
 
 
 def show_config(profile: Profile, name: str | None, patches: Sequence[str]) -> list[RowConfig]:
-    """Plugins are imported, in a trial's process, and none is mounted."""
+    """Describe one row or all. A trial imports the plugins for their schemas, and mounts none."""
     live, overlays = open_profile(profile), Overlays([Path(each) for each in patches])
     known = known_rows(live, overlays)
     if name is not None and name not in known.rows:
@@ -54,10 +54,10 @@ def show_config(profile: Profile, name: str | None, patches: Sequence[str]) -> l
     rows = [row for row in known.rows.values() if name in (None, row.id)]
     plan = make_plan(live, overlays)
     steps = {row.id: plan.steps[row.id] for row in rows if row.id in plan.steps}
-    scope = TrialOptions(libraries=False, describe=list(steps), mount=False)
+    options = TrialOptions(libraries=False, describe=list(steps), mount=False)
     if any(step.isolation for step in steps.values()):
         steps |= {row: plan.steps[row] for row in GROUNDWORK if row in plan.steps}
-    trial = run_trial(plan._replace(steps=steps), scope)
+    trial = run_trial(plan._replace(steps=steps), options)
     for fault in trial.faults:
         if fault.kind != "app" and (name is None or fault.row in (None, name)):
             warn(fault.message, fault.hint)
@@ -76,7 +76,7 @@ def _described(row: Row, schema: dict[str, Any] | None, settings: Sequence[Setti
 def _options(
     row: Row, set_keys: list[Key], schema: Schema, defaults: Any, above: Sequence[object] = ()
 ) -> Iterator[Option]:
-    """A mapping is listed key by key, since each may come from another layer."""
+    """Yield the options under `schema`. Each key of a mapping may come from another layer."""
     given = value_at(row.config, schema.key)
     names = schema.names()
     declared = {plain((*schema.key, name)) for name in names}
@@ -88,7 +88,7 @@ def _options(
         value = value_at(row.config, child.key)
         default = child.node.get("default", UNSET)
         default = defaults.get(name, default) if isinstance(defaults, Mapping) else default
-        # A model may hold itself.
+        # `above` stops the descent into a model that contains itself.
         is_group = child.names() and default is not None and child.choices() not in above
         if (value is UNSET and is_group) or (value and isinstance(value, Mapping)):
             yield from _options(row, set_keys, child, default, [*above, child.choices()])
@@ -110,7 +110,7 @@ def _layer(row: Row, key: Key, set_keys: list[Key]) -> str:
 
 
 def _public(value: Any, schema: Schema) -> Any:
-    """A value as JSON that shows no secret. `!env` and `!key` are not read."""
+    """Return a value as JSON that shows no secret. `!env` and `!key` are not read."""
     if isinstance(value, Mapping):
         return {name: _public(each, schema.child(name)) for name, each in value.items()}
     if isinstance(value, list) and any(isinstance(each, Mapping) for each in value):
@@ -122,7 +122,7 @@ def _public(value: Any, schema: Schema) -> Any:
 
 
 def _public_schema(node: Any, name: str = "") -> Any:
-    """A plugin may have taken a default from the environment."""
+    """Hide secrets in a schema's defaults, which a plugin may take from the environment."""
     if not isinstance(node, dict):
         return [_public_schema(each) for each in node] if isinstance(node, list) else node
     public = {key: _public_schema(each, key) for key, each in node.items()}

@@ -30,13 +30,50 @@ class Finding(NamedTuple):
     fix: str
 
 
-def examine_files(live: Snapshot) -> list[Finding]:
+class Report(NamedTuple):
+    notes: list[str]
+    findings: list[Finding]
+
+
+def examine(profile: Profile) -> Report:
+    try:
+        live = open_profile(profile)
+        findings = _examine_files(live)
+    except (DshError, FileNotFoundError) as error:
+        if not profile.exists():
+            raise
+        read_pointer(profile)  # a rollback needs the pointer, so its error comes first
+        back = f"go back to an earlier generation: {profile.command('profile rollback')}"
+        return Report([], [Finding(str(error), back)])
+    plan = make_plan(live)
+    trial = run_trial(plan, TrialOptions(sandbox=True))
+    for problem in (*(boot_error(live, fault) for fault in trial.faults), *trial.warnings):
+        show_traceback(problem)
+        findings.append(Finding(problem.message, problem.hint or "correct or disable the row"))
+    findings += _dropped_keys(plan)
+    if trial.facts.sandbox_trouble:
+        findings.append(Finding(*trial.facts.sandbox_trouble))
+    notes = [
+        f"dsh {live.host.dsh.version} on Python {platform.python_version()}",
+        f"profile {profile.name!r}, generation {live.generation.name}, in {profile.directory}",
+    ]
+    left_out = [*plan.composition.left_out, *trial.facts.left_out]
+    notes += [f"left out: {each}" for each in left_out]
+    if trial.facts.sandbox:
+        backend, guarantees = trial.facts.sandbox
+        notes += [f"sandbox: {backend or 'none'}", *(f"  {each}" for each in guarantees)]
+    for name, added in live.manifest.isolated.items():
+        notes.append(f"isolated: {name}, granted {', '.join(added.grants) or 'nothing more'}")
+    return Report(notes, findings)
+
+
+def _examine_files(live: Snapshot) -> list[Finding]:
     checks = (_links, _environment, _packages)
     return list(dict.fromkeys(x for part in live.parts() for check in checks for x in check(part)))
 
 
 def _links(live: Snapshot) -> Iterator[Finding]:
-    """Wrong links were healed on opening, as at any start. What is left is beyond healing."""
+    """Report broken links to the host. Opening the profile has repaired all that it could."""
     fallback = fallback_directory(live.profile.home, live.host)
     for name, target in live.host.links.items():
         if not (fallback / name).exists():
@@ -51,7 +88,7 @@ def _environment(live: Snapshot) -> Iterator[Finding]:
     for name, pin in read_lock(live.generation.lock_file).items():
         follows_host = name in live.host.packages or name in live.host.first_party
         version = pin.get("version")
-        # The lock may be from a Python whose markers ask for another version, or for this package.
+        # The lock may come from another Python, whose markers select other packages or versions.
         demands = [edge.requirement.specifier for edge in graph.edges if edge.name == name]
         applies = demands and all(not version or x.contains(version, True) for x in demands)
         if applies and not follows_host and pins.get(name, {}).get("version") != version:
@@ -107,49 +144,12 @@ def _rebuild(live: Snapshot) -> str:
     return live.profile.command("profile rebuild")
 
 
-class Report(NamedTuple):
-    notes: list[str]
-    findings: list[Finding]
-
-
-def examine(profile: Profile) -> Report:
-    try:
-        live = open_profile(profile)
-        findings = examine_files(live)
-    except (DshError, FileNotFoundError) as error:
-        if not profile.exists():
-            raise
-        read_pointer(profile)  # without it there is no way back, and its own error says what to do
-        back = f"go back to an earlier generation: {profile.command('profile rollback')}"
-        return Report([], [Finding(str(error), back)])
-    plan = make_plan(live)
-    trial = run_trial(plan, TrialOptions(sandbox=True))
-    for problem in (*(boot_error(live, fault) for fault in trial.faults), *trial.warnings):
-        show_traceback(problem)
-        findings.append(Finding(problem.message, problem.hint or "correct or disable the row"))
-    findings += _dropped_keys(plan)
-    if "sandbox trouble" in trial.facts:
-        findings.append(Finding(*trial.facts["sandbox trouble"]))
-    notes = [
-        f"dsh {live.host.dsh.version} on Python {platform.python_version()}",
-        f"profile {profile.name!r}, generation {live.generation.name}, in {profile.directory}",
-    ]
-    left_out = [*plan.composition.left_out, *trial.facts.get("left out", [])]
-    notes += [f"left out: {each}" for each in left_out]
-    if "sandbox" in trial.facts:
-        backend, guarantees = trial.facts["sandbox"]
-        notes += [f"sandbox: {backend or 'none'}", *(f"  {each}" for each in guarantees)]
-    for name, added in live.manifest.isolated.items():
-        notes.append(f"isolated: {name}, granted {', '.join(added.grants) or 'nothing more'}")
-    return Report(notes, findings)
-
-
 def _dropped_keys(plan: Plan) -> Iterator[Finding]:
-    """Config is replaced whole, so an override loses the keys that it does not repeat."""
+    """Report the keys that an override loses by not repeating them: config is replaced whole."""
     defaults = plan.snapshot.profile.command("--dump-default-config")
     for row in plan.rows.values():
         final, kept = row.setter("config", merged=False), {folded(key) for key in row.config}
-        # Keys that were meant for another plugin are rightly gone.
+        # Skip the layers from before the row got this plugin: their keys were for another.
         swaps = (i for i, t in enumerate(row.touches) if t.operation.fields.get("name") == row.name)
         for touch in row.touches[next(swaps) :]:
             earlier = touch.operation.fields.get("config", {})

@@ -7,13 +7,11 @@ from collections.abc import Sequence
 
 from dsh.core.terminal import warn
 from dsh.plugin_manager.change import prepare
-from dsh.plugin_manager.consent import loosenings, require_consent, typed_consent, widened
+from dsh.plugin_manager.consent import require_consent, review_untried, typed_consent
 from dsh.plugin_manager.fetch.specs import parse_spec
 from dsh.plugin_manager.request import Placement, Request
 from dsh.plugin_manager.store.transaction import transaction
-from dsh.plugin_manager.trial.marks import compare, only_adds, to_describe
-from dsh.plugin_manager.trial.runner import TrialOptions, run_trial
-from dsh.profiles.boot.plan import Plan, make_plan
+from dsh.profiles.boot.plan import make_plan
 from dsh.profiles.generation import Generation, Snapshot
 from dsh.profiles.home import Profile
 from dsh.profiles.host import open_host
@@ -28,7 +26,7 @@ def open_with(profile: Profile, texts: Sequence[str], yes: bool, placement: Plac
         goal, staged, resolved = prepare(store, request)
         for warning in resolved.warnings:
             warn(warning.message, warning.hint)
-        reasons = _loosenings(make_plan(store.live), make_plan(staged))
+        reasons = review_untried(make_plan(store.live), make_plan(staged))
         typed = typed_consent(request, goal)
         require_consent(profile, [x for x in reasons if x not in typed], yes)
         own = staged.generation.move_to(Generation.of(profile, f"with-{os.urandom(4).hex()}"))
@@ -41,10 +39,3 @@ def open_with(profile: Profile, texts: Sequence[str], yes: bool, placement: Plac
         if not staged.has_bundle(name):
             warn(f"{name} declares no dsh.bundle, so it adds no rows", "mount it with --patch")
     return staged._replace(generation=own, tried=tuple(tried))
-
-
-def _loosenings(before: Plan, after: Plan) -> list[str]:
-    if only_adds(before, after):  # the usual case, which is spared a trial
-        return [*widened(before, after)]
-    scope = TrialOptions(libraries=False, is_staged=True, describe=to_describe(before, after))
-    return [*loosenings(compare(before, after, run_trial(after, scope))), *widened(before, after)]

@@ -5,7 +5,7 @@ from typing import Any
 from dsh.core.errors import DshError
 from dsh.core.storage import locked
 from dsh.core.terminal import local_time, warn
-from dsh.plugin_manager.consent import require_consent
+from dsh.plugin_manager.consent import require_consent, review
 from dsh.plugin_manager.store.gc import collect_hosts, remembered, sweep
 from dsh.plugin_manager.store.live import open_profile
 from dsh.plugin_manager.store.transaction import Transaction, transaction
@@ -126,10 +126,11 @@ def roll_back(transaction: Transaction, to: int | None, yes: bool) -> Outcome:
         merged, target = FileUpdate({}, [], []), source
     with pending_file_update(profile, source, target, merged) as patch:
         verdict = verify(live, earlier._replace(patch=patch), is_staged=False)
-        require_consent(profile, verdict.loosenings, yes)
+        loosenings = review(verdict).loosenings
+        require_consent(profile, loosenings, yes)
         departed, remembered = verdict.after.snapshot.departed, verdict.remembered
         transaction.switch(pointer._replace(live=to, departed=departed, remembered=remembered))
-    return outcome_of(verdict, to)._replace(surprises=()).with_more(merged.lines())
+    return outcome_of(verdict, loosenings, to)._replace(surprises=()).with_more(merged.lines())
 
 
 def _merged(profile: Profile, source: int, target: int) -> FileUpdate | None:

@@ -1,4 +1,4 @@
-"""The process in which a plan is tried: mount, rehearse a request, unload, and tell the parent."""
+"""A trial's process: mount the rows, rehearse a model request, unload, and report to the parent."""
 
 import asyncio
 import faulthandler
@@ -34,8 +34,8 @@ from dsh.core.llm.routes import GenerateOptions
 from dsh.core.redaction import redact
 from dsh.core.session.log import Session
 from dsh.isolated.host.row import GROUNDWORK, IsolatedRow
-from dsh.plugin_manager.trial.filesystem import cover
-from dsh.plugin_manager.trial.process import TrialRequest
+from dsh.plugin_manager.trial.filesystem import mount_overlays
+from dsh.plugin_manager.trial.process import Facts, TrialRequest
 from dsh.profiles.boot import interpreter, mount
 from dsh.profiles.boot.failure import Failure
 from dsh.profiles.host import Host
@@ -45,44 +45,45 @@ _NETWORK = {"socket.connect", "socket.getaddrinfo", "socket.gethostbyname", "soc
 _MAX_BYTES_SEARCHED = 2**20
 
 
-def serve(commands: int, report: int) -> None:
-    with open(commands, "rb") as incoming, open(report, "w", buffering=1) as outgoing:
+def serve(pipe: int, report: int) -> None:
+    with open(pipe, "rb") as incoming, open(report, "w", buffering=1) as outgoing:
         host: Host = pickle.load(incoming)
-        # The host's own plugins, while the parent is still waiting for uv.
+        # This imports the host's plugins while the parent is still waiting for uv.
         marks = {name: row_mark(load_target(x)) for name, x in host.dsh.plugins.items()}
-        orders: TrialRequest = pickle.load(incoming)
-        with open(orders.stack_file, "w") as stack:
+        request: TrialRequest = pickle.load(incoming)
+        with open(request.stack_file, "w") as stack:
             faulthandler.enable(stack, all_threads=False)
             faulthandler.register(signal.SIGUSR1, stack, all_threads=False, chain=True)
             try:
-                if _enter(orders, host, commands, outgoing):
-                    asyncio.run(_Child(orders, outgoing, marks).run())
+                if _enter(request, host, pipe, outgoing):
+                    asyncio.run(_Child(request, outgoing, marks).run())
             except BrokenPipeError:
-                _die_with_parent(commands, orders.scene.scratch)
+                _die_with_parent(pipe, request.filesystem.scratch)
             except BaseException:
                 traceback.print_exc(file=stack)
                 raise
 
 
-def _enter(orders: TrialRequest, host: Host, commands: int, report: TextIO) -> bool:
-    scene = orders.scene
-    if scene.covers:
+def _enter(request: TrialRequest, host: Host, pipe: int, report: TextIO) -> bool:
+    """Enter the trial's file system and environment. Returns False if overlays are refused."""
+    filesystem = request.filesystem
+    if filesystem.overlays:
         try:
-            cover(scene.covers, scene.scratch)
+            mount_overlays(filesystem.overlays, filesystem.scratch)
         except OSError:
-            _tell(report, "uncovered")
+            _tell(report, "no overlays")
             return False
     else:
-        os.environ["DSH_HOME"] = str(scene.home)
-        sys.dont_write_bytecode = True  # some of it would land in the real home
-    threading.Thread(target=_die_with_parent, args=(commands, scene.scratch), daemon=True).start()
-    interpreter.enter(scene.environment, host.links)
-    never_cache(orders.editable_paths)
+        os.environ["DSH_HOME"] = str(filesystem.home)
+        sys.dont_write_bytecode = True  # some bytecode would land in the real home
+    threading.Thread(target=_die_with_parent, args=(pipe, filesystem.scratch), daemon=True).start()
+    interpreter.enter(filesystem.environment, host.links)
+    never_cache(request.editable_paths)
     return True
 
 
-def _die_with_parent(commands: int, scratch: Path) -> None:
-    os.read(commands, 1)
+def _die_with_parent(pipe: int, scratch: Path) -> None:
+    os.read(pipe, 1)
     shutil.rmtree(scratch, ignore_errors=True)  # it may hold a copy of the stored keys
     os.killpg(0, signal.SIGKILL)
 
@@ -93,20 +94,21 @@ def _tell(report: TextIO, *message: object) -> None:
 
 class _Child:
     def __init__(
-        self, orders: TrialRequest, report: TextIO, host_marks: dict[str, str | None]
+        self, request: TrialRequest, report: TextIO, host_marks: dict[str, str | None]
     ) -> None:
-        self._orders, self._report, self._watch = orders, report, Watch()
-        self._marked = {name: meaning for name, meaning in host_marks.items() if meaning}
-        home, trusted = orders.scene.home, orders.trusted_paths
+        self._request, self._report, self._watch = request, report, Watch()
+        self._options = request.options
+        self._guards = {name: meaning for name, meaning in host_marks.items() if meaning}
+        home, trusted = request.filesystem.home, request.trusted_paths
         self._kernel = new_kernel(
             Surroundings(
                 home,
                 Path.cwd(),
                 trusted,
                 True,
-                orders.data,
-                bundles=orders.bundles,
-                disabled=orders.disabled,
+                request.data,
+                bundles=request.bundles,
+                disabled=request.disabled,
             )
         )
         self._kernel.progress = lambda phase, entry: self._at(entry.id, phase)
@@ -116,32 +118,32 @@ class _Child:
         self._isolated: list[IsolatedRow] = []
 
     async def run(self) -> None:
-        orders, threads = self._orders, set(threading.enumerate())
+        request, threads = self._request, set(threading.enumerate())
         importing = [*sys.path, *sys.meta_path]
-        if orders.mount:
-            await mount.mount(self._kernel, orders.steps, self._failed, self._loaded)
+        if self._options.mount:
+            await mount.mount(self._kernel, request.steps, self._failed, self._loaded)
         else:
             await self._import_only()
         _tell(self._report, "facts", self._facts())
-        # A plugin that adds to the path brings libraries as surely as one that requires them.
-        await self._request(orders.libraries or importing != [*sys.path, *sys.meta_path])
+        # A plugin that extends the import path may bring libraries too.
+        await self._rehearse(self._options.libraries or importing != [*sys.path, *sys.meta_path])
         await self._kernel.dispose()
         self._at("", "")
         await self._leftovers(threads)
         _tell(self._report, "aware", sorted(self._watch.aware))
-        _tell(self._report, "used", list(self._watch.generations_used(orders.profile_names)))
+        _tell(self._report, "used", list(self._watch.generations_used(request.profile_names)))
         _tell(self._report, "done")
         threading.Event().wait()  # for the parent to end this process, or to die
 
     async def _import_only(self) -> None:
-        steps = self._orders.steps
+        steps = self._request.steps
         for step in (each for each in steps if not each.isolation):
             self._at(step.id, "import")
             try:
                 self._loaded(step.id, load_target(step.target))
             except PLUGIN_ERRORS as error:
                 self._failed(step.id, error)
-        if any(step.isolation for step in steps):  # even to import one takes its sandbox
+        if any(step.isolation for step in steps):  # importing these needs the sandbox
             needed = [step for step in steps if step.isolation or step.id in GROUNDWORK]
             await mount.mount(self._kernel, needed, self._failed, self._loaded)
 
@@ -155,39 +157,42 @@ class _Child:
             self._injects[row] = sorted(map(str, inject))
         if isinstance(plugin, IsolatedRow):
             self._isolated.append(plugin)
-            plugin.mounts = self._orders.mount
-            if row in self._orders.describe:
+            plugin.mounts = self._options.mount
+            if row in self._options.describe:
                 plugin.describe = lambda schema: _tell(self._report, "schema", row, schema)
             return
         self._marks[row] = marks_of(plugin).to_json()
-        if row in self._orders.describe:
+        if row in self._options.describe:
             _tell(self._report, "schema", row, schema_of(plugin))
 
     def _failed(self, row: str, error: BaseException) -> None:
         awaited = [name for name in self._injects.get(row, ()) if name not in self._kernel.services]
         _tell(self._report, "failed", row, Failure.of(error), awaited)
 
-    def _facts(self) -> dict[str, Any]:
+    def _facts(self) -> Facts:
         ctx = self._kernel.ctx
-        services = {name: by for name, (by, _) in self._kernel.services.items()}
-        facts: dict[str, Any] = {"service": services, "inject": self._injects}
-        facts["records"] = {k: v for row in self._isolated for k, v in row.records.items()}
-        facts["marks"], facts["marked plugins"] = self._marks, self._marked
-        facts["left out"] = self._kernel.left_out
+        facts = Facts(
+            services={name: owner for name, (owner, _) in self._kernel.services.items()},
+            injects=self._injects,
+            marks=self._marks,
+            guards=self._guards,
+            records={path: text for row in self._isolated for path, text in row.records.items()},
+            left_out=self._kernel.left_out,
+        )
         if isinstance(commands := ctx.get("commands"), Commands):
-            facts["command"] = {f"/{name}": by for name, by in commands.owners().items()}
+            facts = facts._replace(commands={f"/{x}": by for x, by in commands.owners().items()})
         try:
-            facts["tool"] = ctx.tools.owners() if ctx.get("tools") else {}
-            facts["route"] = ctx.llm.routes() if ctx.get("llm") else {}
-            if self._orders.sandbox and ctx.get("sandbox"):
-                facts["sandbox"] = ctx.get("sandbox").describe()
-                if trouble := getattr(ctx.get("sandbox"), "trouble", lambda: None)():
-                    facts["sandbox trouble"] = trouble.message, trouble.hint
-        except Exception as error:  # a replaced service need not offer these
-            facts["sandbox"] = None, [describe(error)]
+            facts = facts._replace(tools=ctx.tools.owners() if ctx.get("tools") else {})
+            facts = facts._replace(routes=ctx.llm.routes() if ctx.get("llm") else {})
+            if self._options.sandbox and (sandbox := ctx.get("sandbox")):
+                facts = facts._replace(sandbox=sandbox.describe())
+                if trouble := getattr(sandbox, "trouble", lambda: None)():
+                    facts = facts._replace(sandbox_trouble=(trouble.message, trouble.hint))
+        except Exception as error:  # a replaced service need not have these methods
+            facts = facts._replace(sandbox=(None, [describe(error)]))
         return facts
 
-    async def _request(self, libraries: bool) -> None:
+    async def _rehearse(self, libraries: bool) -> None:
         self._at("", "request")
         try:
             if libraries:
@@ -196,16 +201,16 @@ class _Child:
             _tell(self._report, "libraries failed", Failure.of(error))
         self._watch.offline = True
         try:
-            await rehearse_request(self._kernel.ctx, self._orders.scene.scratch)
+            await rehearse_request(self._kernel.ctx, self._request.filesystem.scratch)
         except PLUGIN_ERRORS as error:
-            # A DshError is a plugin's considered answer, such as that a key is missing.
+            # A plugin raises DshError on purpose, for instance when a key is missing.
             if not (self._watch.wanted_network or isinstance(error, DshError)):
                 _tell(self._report, "request failed", Failure.of(error))
         finally:
             self._watch.offline = False
 
     async def _leftovers(self, threads: set[threading.Thread]) -> None:
-        await asyncio.sleep(0)  # a task that was cancelled on unload gets to end
+        await asyncio.sleep(0)  # let the tasks that were cancelled on unload end
         for task in asyncio.all_tasks() - {asyncio.current_task()}:
             if not task.cancelling():
                 name = getattr(task.get_coro(), "__qualname__", task.get_name())
@@ -219,22 +224,24 @@ class _Child:
 
 
 class Watch:
+    """Records which files rows open and who reads `ctx.trial`. It can also refuse connections."""
+
     def __init__(self) -> None:
         self.row = ""
         """The row whose code is running."""
         self.offline = False
         self.wanted_network = False
         self.aware: set[str] = set()
-        """The owners that looked at `ctx.trial`, and so may have left out a part of themselves."""
+        """The owners that read `ctx.trial`, and so may have skipped part of their work."""
         self._opened: set[tuple[str, str]] = set()
-        sys.addaudithook(self._hear)
+        sys.addaudithook(self._audit)
         Context.trial = property(self._is_trial, lambda *_: None)  # type: ignore[assignment]
 
     def _is_trial(self, ctx: Context) -> bool:
         self.aware.add(ctx.owner)
         return True
 
-    def _hear(self, event: str, args: tuple[Any, ...]) -> None:
+    def _audit(self, event: str, args: tuple[Any, ...]) -> None:
         if event == "open" and self.row and not isinstance(args[0], int):
             self._opened.add((self.row, os.fsdecode(args[0])))
         elif self.offline and event in _NETWORK:
@@ -242,12 +249,12 @@ class Watch:
             raise ConnectionRefusedError("a trial makes no connection")
 
     def generations_used(self, profile_names: Collection[str]) -> Iterator[tuple[str, int]]:
-        """Each row, with each generation that a file which it opened lies in or speaks of."""
+        """Yield (row, generation) for each generation in the path or text of an opened file."""
         names = "|".join(map(re.escape, profile_names))
         pattern = re.compile(os.fsencode(rf"/(?:{names})/generations/(\d+)/envs/"))
         for row, path in [*self._opened]:
             text = os.fsencode(path)
-            # Bytecode names the generation that compiled it, and Python corrects that.
+            # Bytecode holds the path at which it was compiled, but Python ignores that path.
             if not path.endswith(".pyc") and os.path.isfile(path):
                 with suppress(OSError), open(path, "rb", buffering=0) as file:
                     text += b"\n" + file.read(_MAX_BYTES_SEARCHED)
@@ -255,12 +262,12 @@ class Watch:
 
 
 async def load_host_libraries() -> None:
-    """Those that no boot loads. Each imports others if it finds them, as httpcore does trio."""
+    """Import the libraries that a boot does not. They import optional packages, such as trio."""
     for library in ("jsonschema", "prompt_toolkit"):
         import_module(library)
     import httpx
 
-    # httpx loads its last parts as it is about to connect, and /dev/null cannot be connected to.
+    # httpx imports some modules only when it connects. Connecting to /dev/null always fails.
     nowhere = httpx.AsyncHTTPTransport(uds=os.devnull, verify=False)
     async with httpx.AsyncClient(transport=nowhere) as client:
         with suppress(httpx.ConnectError):
@@ -268,9 +275,9 @@ async def load_host_libraries() -> None:
 
 
 async def rehearse_request(ctx: Context, scratch: Path) -> None:
-    """Put a request together, and pass it and an answer through the listeners.
+    """Build a model request, and pass it and a canned answer through the listeners.
 
-    No observer hears of its session, so none takes it for a real turn.
+    The session has no observers, so no plugin mistakes this for a real turn.
     """
     model = ctx.get("agent-default-model")
     if not all(map(ctx.get, ("agent-default-model", "prompt", "tools"))):

@@ -1,7 +1,7 @@
-"""Where a trial runs: among stand-ins for the home and the environment, which are thrown away.
+"""The file system of a trial, in which writes to the home and the environment are thrown away.
 
-Overlays cost the same whatever they cover, and keep every path as it is. Where the system has none
-to give, copies take their place.
+Overlays cost the same whatever they cover, and keep every path as it is. Where the system has no
+overlays, the trial runs on copies.
 """
 
 from __future__ import annotations
@@ -37,19 +37,19 @@ class TrialFilesystem(NamedTuple):
     scratch: Path
     home: Path
     environment: Environment
-    covers: list[Path]
-    """What the trial's process is to put under overlays, the outermost first."""
+    overlays: list[Path]
+    """The paths that the trial's process must put under overlays, the outermost first."""
     interpreters: dict[str, Path] = {}
-    """Those of isolated plugins that run on a copy of their environment."""
+    """The Python of each isolated plugin that runs on a copy of its environment."""
 
 
-def upper(scratch: Path, index: int) -> Path:
-    """Where the writes to the `index`th of a scene's covers land."""
-    return scratch / f"upper-{index}"
+def _upper(scratch: Path, index: int) -> Path:
+    """Return the directory that receives the writes to the overlay of this index."""
+    return scratch / f"_upper-{index}"
 
 
 @contextmanager
-def covered(snapshot: Snapshot, is_staged: bool) -> Iterator[TrialFilesystem]:
+def with_overlays(snapshot: Snapshot, is_staged: bool) -> Iterator[TrialFilesystem]:
     profile, environment = snapshot.profile, snapshot.environment
     # The host's files are hard links into uv's cache, if uv installed it.
     libraries = (Path(link).parent for name, link in snapshot.host.links.items() if name != "dsh")
@@ -57,16 +57,16 @@ def covered(snapshot: Snapshot, is_staged: bool) -> Iterator[TrialFilesystem]:
     entries = (*profile.home.iterdir(), profile.directory)
     elsewhere = [each for each in entries if each.is_symlink() or each.is_mount()]
     paths = (profile.home, *elsewhere, environment.root, *host, _uv_cache())
-    covers = sorted({each.resolve() for each in paths if each.is_dir() or each.is_file()})
+    overlays = sorted({each.resolve() for each in paths if each.is_dir() or each.is_file()})
     with _scratch() as scratch:
-        yield TrialFilesystem(scratch, profile.home, environment, covers)
-        for index, path in enumerate(covers):
+        yield TrialFilesystem(scratch, profile.home, environment, overlays)
+        for index, path in enumerate(overlays):
             if path in host or (is_staged and path == environment.root.resolve()):
-                _keep_bytecode(upper(scratch, index), path)
+                _keep_bytecode(_upper(scratch, index), path)
 
 
 @contextmanager
-def copied(snapshot: Snapshot, is_staged: bool) -> Iterator[TrialFilesystem]:
+def with_copies(snapshot: Snapshot, is_staged: bool) -> Iterator[TrialFilesystem]:
     profile, root = snapshot.profile, snapshot.environment.root
     with _scratch() as scratch:
         home = scratch / "home"
@@ -76,17 +76,18 @@ def copied(snapshot: Snapshot, is_staged: bool) -> Iterator[TrialFilesystem]:
         _copy(snapshot.host.directory(profile.home), snapshot.host.directory(home), scratch)
         interpreters = {}
         for name, added in snapshot.manifest.isolated.items():
-            if "all" in added.grants:  # any other cannot write there
+            if "all" in added.grants:  # without this grant it cannot write there
                 real = snapshot.part(name).environment
-                twin = Environment(home / real.root.relative_to(profile.home))
-                _copy(real.root, twin.root, scratch)
-                interpreters[name] = twin.python
+                duplicate = Environment(home / real.root.relative_to(profile.home))
+                _copy(real.root, duplicate.root, scratch)
+                interpreters[name] = duplicate.python
         if not is_staged:
             copy = home / root.relative_to(profile.home)
             _copy(root, copy, scratch)
             yield TrialFilesystem(scratch, home, Environment(copy), [], interpreters)
             return
-        # Nothing else uses it yet, so the copy can have its path, which a plugin may save.
+        # No other process uses the environment yet, so the copy takes its path: a plugin may save
+        # that path.
         original = root.rename(root.with_name("original"))
         try:
             _copy(original, root, scratch)
@@ -98,7 +99,7 @@ def copied(snapshot: Snapshot, is_staged: bool) -> Iterator[TrialFilesystem]:
 
 @contextmanager
 def _scratch() -> Iterator[Path]:
-    # A dsh that was killed may have left one, with a copy of the stored keys in it.
+    # A killed dsh may have left a scratch directory that holds a copy of the stored keys.
     for left in Path(tempfile.gettempdir()).glob("dsh-trial-*"):
         with suppress(OSError):
             status = left.lstat()
@@ -127,7 +128,7 @@ def _keep_bytecode(written: Path, directory: Path) -> None:
 
 
 def _copy_entries(source: Path, target: Path, left_out: set[str], scratch: Path) -> None:
-    """Links here are followed: they are how a user keeps a part of the home somewhere else."""
+    """Copy a directory, following its top-level links: users link parts of the home elsewhere."""
     target.mkdir(mode=0o700, parents=True)
     for entry in source.iterdir():
         if entry.name in left_out:
@@ -151,23 +152,26 @@ def _copy_file(source: str | Path, target: str | Path) -> None:
             shutil.copy2(source, target)
 
 
-def cover(paths: Sequence[Path], scratch: Path) -> None:
-    """Needs Linux 5.11, and a process with one thread. After an OSError the process is unfit."""
+def mount_overlays(paths: Sequence[Path], scratch: Path) -> None:
+    """Put each path under an overlay, for this process only.
+
+    This needs Linux 5.11, and a process with one thread. After an OSError the process must exit.
+    """
     if sys.platform != "linux":
-        raise OSError("overlays are Linux's")
-    borrowed_rights = _enter_namespace()
-    _call("mount", None, b"/", None, _ALL_PRIVATE, None)  # or other processes would see these
+        raise OSError("overlays need Linux")
+    gained_capabilities = _enter_namespace()
+    _call("mount", None, b"/", None, _ALL_PRIVATE, None)  # hide the mounts from others
     workspace = os.getcwd()
-    # Opened before any is covered, and named by descriptor, since a path may hold a comma.
+    # Open all paths before any is mounted over. Options name descriptors: a path may hold a comma.
     lowers = [os.open(path, os.O_PATH) for path in paths]
     os.chdir(scratch)
     for index, (path, lower) in enumerate(zip(paths, lowers, strict=True)):
-        source, writes = f"/proc/self/fd/{lower}", upper(Path(), index)
+        source, writes = f"/proc/self/fd/{lower}", _upper(Path(), index)
         if os.path.isdir(source):
             writes.mkdir()
             shutil.copymode(source, writes)
             os.mkdir(work := f"work-{index}")
-            # Unless it is volatile, an overlay syncs the whole disk when it goes.
+            # Without `volatile`, unmounting an overlay syncs the whole disk.
             options = f"lowerdir={source},upperdir={writes},workdir={work},userxattr,volatile"
             _call("mount", b"overlay", bytes(path), b"overlay", 0, options.encode())
         else:
@@ -175,12 +179,12 @@ def cover(paths: Sequence[Path], scratch: Path) -> None:
             _call("mount", bytes(writes), bytes(path), None, _BIND, None)
         os.close(lower)
     os.chdir(workspace)
-    if borrowed_rights:  # a plugin must fail here where it would fail in a real boot
+    if gained_capabilities:  # a plugin must fail here where it would fail in a real boot
         _call("capset", (ctypes.c_uint32 * 2)(_CAPABILITIES_VERSION), (ctypes.c_uint32 * 6)())
 
 
 def _enter_namespace() -> bool:
-    """Get mounts of our own. Returns whether that took a user namespace, and its capabilities."""
+    """Enter a mount namespace. Returns True if that needed a user namespace too."""
     try:
         _call("unshare", _NEW_MOUNTS)
     except PermissionError:

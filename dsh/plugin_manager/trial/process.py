@@ -1,4 +1,4 @@
-"""The parent's side of one trial process."""
+"""Fork a trial's process and talk to it: a pickled request goes in, and JSON lines come out."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import os
 import pickle
 import select
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
@@ -20,42 +20,78 @@ if TYPE_CHECKING:  # the fork comes before these are imported
     from dsh.profiles.host import Host
 
 
+class TrialOptions(NamedTuple):
+    libraries: bool = True
+    """Also load the host's libraries, which import some of the profile's if they find them."""
+    sandbox: bool = False
+    """Describe the sandbox, and start every isolated plugin."""
+    is_staged: bool = False
+    """No other process uses this generation."""
+    describe: Collection[str] = ()
+    """The rows for which to report the config's schema."""
+    mount: bool = True
+    """If false, the plugins are only imported."""
+
+
 class TrialRequest(NamedTuple):
-    scene: TrialFilesystem
+    filesystem: TrialFilesystem
+    real_home: Path
     steps: list[Step]
     editable_paths: list[str]
     trusted_paths: tuple[Path, ...]
     profile_names: set[str]
-    """How the profile's directory is named in a path, with and without links followed."""
-    libraries: bool
-    """Load the host's libraries too, since the profile's may have come between them."""
-    sandbox: bool
-    """Describe the sandbox, which starts a process."""
+    """The name of the profile's directory, with and without links followed."""
     data: Path
     bundles: dict[str, list[Path]]
     disabled: frozenset[str]
-    describe: set[str]
-    """The rows whose config's schema is wanted."""
-    mount: bool
-    """If not, the plugins are only imported."""
+    options: TrialOptions
 
     @property
     def stack_file(self) -> Path:
-        """Where the process says what it was doing, if it crashes or is stopped."""
-        return self.scene.scratch / "stack"
+        """The file to which the process dumps its stack if it crashes or hangs."""
+        return self.filesystem.scratch / "stack"
+
+
+class Facts(NamedTuple):
+    """What the trial's process finds once it has mounted the rows."""
+
+    services: Mapping[str, str] = {}
+    """The owner of each name, as in the next three fields."""
+    tools: Mapping[str, str] = {}
+    routes: Mapping[str, str] = {}
+    commands: Mapping[str, str] = {}
+    injects: Mapping[str, Sequence[str]] = {}
+    """The services that each row injects. A row whose import failed is absent."""
+    marks: Mapping[str, Any] = {}
+    """By row, the `Marks` of its plugin as JSON. An isolated row's marks come in its schema."""
+    guards: Mapping[str, str] = {}
+    """The plugins of dsh that are marked as a whole, each with the meaning of its mark."""
+    records: Mapping[str, str] = {}
+    """By path, the new cache files of isolated rows, to be written if the trial passes."""
+    left_out: Sequence[str] = ()
+    sandbox: tuple[str | None, list[str]] | None = None
+    """Its backend and its guarantees."""
+    sandbox_trouble: tuple[str, str] | None = None
+    """A message and a hint."""
+
+    def registered(self) -> Iterator[tuple[str, str, str]]:
+        """Yield the kind, the name and the owner of everything that was registered."""
+        owners = (self.tools, self.routes, self.services, self.commands)
+        for kind, names in zip(("tool", "route", "service", "command"), owners, strict=True):
+            yield from ((kind, name, owner) for name, owner in names.items())
 
 
 class TrialProcess:
-    """Forked ahead of need: it imports the runtime while the change is being built."""
+    """A process for one trial. It is forked early, and imports the runtime while uv runs."""
 
     def __init__(self) -> None:
-        (their_orders, orders), (self._report, their_report) = os.pipe(), os.pipe()
+        (their_requests, requests), (self._report, their_report) = os.pipe(), os.pipe()
         self._pid = os.fork()
         if self._pid == 0:
-            _become_child(their_orders, their_report)
-        os.close(their_orders)
+            _become_child(their_requests, their_report)
+        os.close(their_requests)
         os.close(their_report)
-        self._orders = open(orders, "wb")  # noqa: SIM115  (its end tells the child to die)
+        self._requests = open(requests, "wb")  # noqa: SIM115  (closing it ends the child)
         self._status: int | None = None
         self.used = self._is_prepared = False
 
@@ -66,18 +102,17 @@ class TrialProcess:
         self.stop()
 
     def prepare(self, host: Host) -> Self:
-        """Have it import the host's plugins. This must come before `run`."""
+        """Make the child import the host's plugins. Call this before `run`."""
         if not (self.used or self._is_prepared):
             self._send(host)
         self._is_prepared = True
         return self
 
-    def run(
-        self, orders: TrialRequest, seconds: float, reword: Callable[[str], str]
-    ) -> Iterator[list[Any]]:
-        """The child's messages; then, unless it was done, `["stopped", why]`."""
+    def run(self, request: TrialRequest, seconds: float) -> Iterator[list[Any]]:
+        """Yield the child's messages. If it ends or hangs, the last one is `["stopped", why]`."""
         self.used = True
-        self._send(orders)
+        self._send(request)
+        homes = str(request.filesystem.home), str(request.real_home)  # never show a copy's path
         pending = b""
         while select.select([self._report], [], [], seconds)[0]:
             if not (data := os.read(self._report, 65536)):
@@ -86,11 +121,11 @@ class TrialProcess:
                 yield ["stopped", f"it ended the process ({how})"]
                 return
             *lines, pending = (pending + data).split(b"\n")
-            for message in (json.loads(reword(line.decode())) for line in lines):
+            for message in (json.loads(line.decode().replace(*homes)) for line in lines):
                 if message == ["done"]:
                     return
                 yield message
-        os.kill(self._pid, signal.SIGUSR1)  # it writes down where it hangs, and ends
+        os.kill(self._pid, signal.SIGUSR1)  # the child dumps its stack, and ends
         select.select([self._report], [], [], 1)
         yield ["stopped", f"it hangs (no progress in {seconds:g} s; DSH_TRIAL_TIMEOUT sets this)"]
 
@@ -104,33 +139,33 @@ class TrialProcess:
             self._status = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
             os.close(self._report)
             with contextlib.suppress(BrokenPipeError):
-                self._orders.close()
+                self._requests.close()
         return self._status
 
     def _send(self, message: object) -> None:
         with contextlib.suppress(BrokenPipeError):
-            pickle.dump(message, self._orders)
-            self._orders.flush()
+            pickle.dump(message, self._requests)
+            self._requests.flush()
 
 
 @cache
 def first_process() -> TrialProcess:
-    """The one for this command's first trial. The earlier it is asked for, the less that waits."""
+    """Return the process for this command's first trial. The first call forks it."""
     return TrialProcess()
 
 
-def _become_child(orders: int, report: int) -> NoReturn:
+def _become_child(requests: int, report: int) -> NoReturn:
     try:
         os.setsid()
         nowhere = os.open(os.devnull, os.O_RDWR)
         for standard in (0, 1, 2):
             os.dup2(nowhere, standard)
-        # Above all the profile's lock, which must end with the parent.
-        for descriptor in {*map(int, os.listdir("/dev/fd"))} - {0, 1, 2, orders, report}:
+        # Close inherited files, above all the profile's lock, which must end with the parent.
+        for descriptor in {*map(int, os.listdir("/dev/fd"))} - {0, 1, 2, requests, report}:
             with contextlib.suppress(OSError):
                 os.close(descriptor)
         from dsh.plugin_manager.trial.child import serve
 
-        serve(orders, report)
+        serve(requests, report)
     finally:
-        os._exit(1)  # never into the parent's clean-up
+        os._exit(1)  # never run the parent's clean-up

@@ -1,4 +1,4 @@
-"""Read the JSON Schema that a trial reports for a row's config. Pure."""
+"""Read the JSON Schema that a trial reports for a row's config."""
 
 from __future__ import annotations
 
@@ -13,20 +13,21 @@ class Schema(NamedTuple):
     node: Mapping[str, Any]
     definitions: Mapping[str, Any]
     key: Key = ()
-    """Where in the config it applies."""
+    """The place in the config that `node` describes."""
 
     @classmethod
     def of(cls, document: Mapping[str, Any] | None) -> Schema:
         return cls(document or {}, (document or {}).get("$defs", {}))
 
     def choices(self) -> list[Mapping[str, Any]]:
-        """The node's alternatives, with references followed."""
+        """List the node's alternatives, with references followed."""
         pending, found = [self.node], []
         for node in pending:
             inner = [*node.get("anyOf", ()), *node.get("oneOf", ())]
             if "$ref" in node:
                 inner.append(self.definitions.get(node["$ref"].rpartition("/")[2], {}))
-            found += [] if inner else [node]
+            if not inner:
+                found.append(node)
             pending += [each for each in inner if each not in pending]
         return found
 
@@ -53,14 +54,14 @@ class Schema(NamedTuple):
         return self._replace(node=next((x for x in nodes if isinstance(x, Mapping)), {}))
 
     def is_secret(self, key: Key = ()) -> bool:
-        """As pydantic's SecretStr is. `key` leads through lists as if each were its items."""
+        """Whether the value at `key` is a password, such as a SecretStr. `key` skips indexes."""
         both = (self, self.items())
         if key:
             return any(each.child(key[0]).is_secret(key[1:]) for each in both if each.node)
         return any(node.get("format") == "password" for each in both for node in each.choices())
 
     def type(self, depth: int = 2) -> str:
-        """In a few words, for people."""
+        """Describe the type in a few words."""
         words = []
         for node in self.choices():
             kind, items = node.get("type", "any"), self._replace(node=node).items()

@@ -1,20 +1,22 @@
-"""Judge a staged generation: it is refused only for causes that the live one does not have."""
+"""The trial stage: try a generation, and refuse it for any fault that the live one does not have.
+
+`verify` runs the trials and reads the files. `new_faults` decides, from plans and trials alone.
+"""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from dsh.core.errors import DshError
-from dsh.core.storage import read_derived
+from dsh.core.kernel.marks import Marks
 from dsh.isolated.host.records import write_records
-from dsh.plugin_manager.consent import Rows, but_for_typed, loosenings, widened
-from dsh.plugin_manager.trial.marks import compare, to_describe
-from dsh.plugin_manager.trial.refusal import refusal
+from dsh.plugin_manager.loosenings import Rows, rows_of
+from dsh.plugin_manager.trial.refusal import check_set_values, refusal, refuse_secrets
 from dsh.plugin_manager.trial.runner import Trial, TrialOptions, run_trial
 from dsh.plugin_manager.trial.untried import Tried, endangered
-from dsh.plugin_manager.trial.values import check_typed, refuse_secrets
 from dsh.profiles.boot.faults import Fault
 from dsh.profiles.boot.plan import Plan, boot_error, make_plan
 from dsh.profiles.generation import Generation, Snapshot
@@ -24,22 +26,22 @@ from dsh.profiles.patches.layers import offered_rows
 from dsh.profiles.patches.settings import MODEL_ROW
 from dsh.profiles.pointer import read_pointer
 
-Claims = dict[str, list[str]]
-"""By row, names as messages word them: `the tool 'grep'`."""
+_RECORD_VERSION = 1
+
+Claims = Mapping[str, Sequence[str]]
+"""By row, the names that it registers, worded for messages: `the tool 'grep'`."""
 
 
 class Verdict(NamedTuple):
+    """A change that has passed its trial."""
+
     before: Plan | None
     after: Plan
     trial: Trial
     warnings: list[DshError]
-    loosenings: list[str]
-    """What the user must consent to."""
     claims: Claims
     remembered: dict[str, list[int]]
     """For each plugin that has or may have saved a path into a generation, those generations."""
-    rows: Rows
-    """With the marks and routes that the trial found."""
 
 
 def verify(
@@ -49,107 +51,149 @@ def verify(
     *,
     is_staged: bool = True,
 ) -> Verdict:
-    """The trial stage: boot `staged`, and raise for any fault that `live` does not have.
+    """Boot `staged` as a trial, and raise for any fault that `live` does not have.
 
-    `typed` values are on the command line, and so need no further consent. `is_staged` is false
-    for a rollback, whose generation other processes may be using.
+    `typed` are the values that the command sets. `is_staged` is false for a rollback, whose
+    generation other processes may be using.
     """
-    fresh = _new_code(live, staged) if live and is_staged else []
+    fresh = _new_packages(live, staged) if live and is_staged else []
     before = make_plan(live) if live else None
-    after = make_plan(staged._replace(departed=_offered(before, staged)))
-    after = after._replace(snapshot=staged._replace(departed=_offered(after, after.snapshot)))
-
-    # These need no plugin code to be run, and a trial would only add their consequences.
-    if before and (faults := _brought(after.faults, before.faults, fresh)):
+    after = make_plan(staged._replace(departed=_offered_rows(before, staged)))
+    after = after._replace(snapshot=staged._replace(departed=_offered_rows(after, after.snapshot)))
+    # A plan's faults need no trial, which would only add their consequences.
+    if before and (faults := _unknown(after.faults, before.faults, fresh)):
         raise refusal(faults, after, before)
-    scope = TrialOptions(libraries=live is None or _moves_a_library(live, staged))
-    describe = {x.row for x in typed} | to_describe(before, after)
-    trial = run_trial(after, scope._replace(is_staged=is_staged, describe=describe))
+
+    options = TrialOptions(libraries=live is None or _changes_a_library(live, staged))
+    describe = {x.row for x in typed} | changed_isolated_rows(before, after)
+    trial = run_trial(after, options._replace(is_staged=is_staged, describe=describe))
     if typed:
         refuse_secrets(typed, trial.schemas)
-    claims = claims_of(before, after, trial)
-    if before and (faults := _harm(before, after, trial, scope, fresh, claims)):
-        raise refusal(faults, after, before)
-    if is_staged and (records := trial.facts.get("records")):
-        write_records(records)
-    remaining = [_not_yet(after, fault) for fault in trial.faults]
-    unserved = [each.error(each.message, each.hint) for each in _unserved(after, trial)]
-    warnings = [*trial.warnings, *(remaining or unserved)]
-    warnings += check_typed(after, trial, typed) if typed else []
-    # With no live generation to read, the measure is a profile with no plugins.
-    measure = before or make_plan(after.snapshot.without_plugins())
-    judged = but_for_typed(measure, after, typed)
-    change = compare(measure, judged, trial)
-    reasons = [*loosenings(change), *widened(measure, judged)]
-    remembered = remembered_by(after, trial)
-    return Verdict(before, after, trial, warnings, reasons, claims, remembered, change.after)
+    tried, recorded = Tried(after, trial), read_record(before).claims if before else {}
+    if before:
+        old = run_trial(before, options) if needs_live_trial(before, tried, fresh) else None
+        if faults := new_faults(before, old, tried, fresh, recorded):
+            raise refusal(faults, after, before)
+
+    if is_staged and trial.facts.records:
+        write_records(trial.facts.records)
+    warnings = [*trial.warnings, *_remaining_faults(tried)]
+    if typed:
+        warnings += check_set_values(after, trial, typed)
+    return Verdict(before, after, trial, warnings, _claims(tried, recorded), _remembered(tried))
 
 
-def _new_code(live: Snapshot, staged: Snapshot) -> list[str]:
-    """The packages that must mount, whatever their old code did."""
+def needs_live_trial(before: Plan, after: Tried, fresh: Collection[str]) -> bool:
+    """Whether the verdict depends on a trial of the live generation."""
+    faults = [*after.trial.faults, *after.trial.doubts]
+    if any(_blames(fault, fresh) for fault in faults):
+        return False  # the change is refused in any case
+    return bool(faults or before.faults or _lost_route(before, after))
+
+
+def new_faults(
+    before: Plan, live_trial: Trial | None, after: Tried, fresh: Collection[str], recorded: Claims
+) -> list[Fault]:
+    """List the faults for which to refuse a change.
+
+    `live_trial` is the trial of `before`, if `needs_live_trial`. `fresh` are the packages that the
+    change installs, and `recorded` are the claims in the live generation's record.
+    """
+    trial = after.trial
+    faults = [*trial.faults, *trial.doubts]
+    if live_trial is None:
+        return _unknown(faults, before.faults, fresh)
+    live = Tried(before, live_trial)
+    known = [*live_trial.faults, *live_trial.doubts, *_unserved_route(live)]
+    if unknown := _unknown(faults, known, fresh):
+        return unknown
+    # These faults end a trial early, so they would hide any fault in new code.
+    fatal = [fault for fault in trial.faults if fault.kind in ("environment", "request")]
+    if fatal and (fresh or after.plan.steps.keys() - before.steps.keys()):
+        hint = "nothing new can be tried until that is mended; `dsh doctor` says how"
+        return [fault._replace(hint=hint) for fault in fatal]
+    if not (live_trial.has_started and trial.has_started):
+        return []
+    taken = _unknown(_names_taken(after, recorded), _names_taken(live, recorded))
+    if faults := [*endangered(live, after), *taken]:
+        return faults
+    return [] if trial.may_hide_routes else _unknown(_lost_route(before, after), known)
+
+
+def _unknown(
+    faults: Iterable[Fault], known: Iterable[Fault], fresh: Collection[str] = ()
+) -> list[Fault]:
+    """Keep the faults that have a cause which no known fault has, or that lie in a new package."""
+    causes = {identity for fault in known for identity in fault.identities()}
+    return [fault for fault in faults if fault.identities() - causes or _blames(fault, fresh)]
+
+
+def _blames(fault: Fault, packages: Collection[str]) -> bool:
+    return fault.runs in packages or fault.package in packages
+
+
+def _unserved_route(tried: Tried) -> list[Fault]:
+    """Return a fault if no adapter serves the chosen route. The profile boots, but runs no task."""
+    model = tried.plan.model()
+    if model is None or (route := model[0]) in tried.trial.facts.routes:
+        return []
+    chooser = tried.plan.steps[MODEL_ROW].layer
+    message = f"no adapter serves the route {route!r}, which {chooser} chooses"
+    hint = "add one, or choose another with `dsh model PROVIDER/MODEL`"
+    return [Fault("request", MODEL_ROW, (route,), message, hint)]
+
+
+def _lost_route(before: Plan, after: Tried) -> list[Fault]:
+    """As `_unserved_route`, but a user may remove or disable an adapter in order to replace it."""
+    was, now = (
+        {name for name, each in plan.snapshot.manifest.added.items() if each.enabled}
+        for plan in (before, after.plan)
+    )
+    return [] if was - now else _unserved_route(after)
+
+
+def _names_taken(tried: Tried, recorded: Claims) -> Iterator[Fault]:
+    """Report each name that a mounted row has, and that an unmounted row had when it last ran."""
+    claims, mounted = _claims(tried, recorded), tried.trial.mounted
+    holders = {name: row for row in mounted for name in claims.get(row, ())}
+    for row in sorted(claims.keys() - mounted):
+        for name in holders.keys() & claims[row]:
+            message = f"the row {holders[name]!r} takes {name} from the row {row!r}"
+            hint = "only one of the two can be enabled"
+            yield Fault("mount", row, (name,), f"{message}, which cannot be tried here", hint)
+
+
+def _claims(tried: Tried, recorded: Claims) -> Claims:
+    """Return each row's claims: from the trial if the row mounted, and else as recorded."""
+    plan, trial = tried
+    unmounted = plan.steps.keys() - trial.mounted
+    claims = {row: list(recorded[row]) for row in sorted(unmounted) if row in recorded}
+    rows = {step.owner: step.id for step in plan.steps.values()}
+    for kind, name, owner in trial.facts.registered():
+        if rows.get(owner) in trial.mounted:
+            claims.setdefault(rows[owner], []).append(f"the {kind} {name!r}")
+    return claims
+
+
+def _remaining_faults(tried: Tried) -> list[DshError]:
+    """Make warnings of the faults that do not refuse the change."""
+    warnings = []
+    for fault in tried.trial.faults:
+        error = boot_error(tried.plan.snapshot, fault)
+        state = "work" if fault.kind == "request" else "boot"
+        message = f"the profile does not {state} yet: {error.message}"
+        warnings.append(fault.error(message, error.hint))
+    return warnings or [each.error(each.message, each.hint) for each in _unserved_route(tried)]
+
+
+def _new_packages(live: Snapshot, staged: Snapshot) -> list[str]:
+    """List the packages that the change installs. They must mount, whatever came before."""
     isolated = (name for name, x in staged.isolated.items() if x.pins != live.pins.get(name))
     return [*live.differences(staged.inventory.pins), *isolated]
 
 
-def _harm(
-    before: Plan,
-    after: Plan,
-    trial: Trial,
-    scope: TrialOptions,
-    fresh: Collection[str],
-    claims: Claims,
-) -> list[Fault]:
-    """What the change breaks, or may. The live generation is tried only if that is in question."""
-    faults = [*trial.faults, *trial.doubts]
-    unserved = [] if _drops_a_bundle(before, after) else list(_unserved(after, trial))
-    if any({fault.runs, fault.package} & {*fresh} for fault in faults):
-        return _brought(faults, before.faults, fresh)
-    if not faults and not unserved and not before.faults:
-        return []
-    old = run_trial(before, scope)
-    known = [*old.faults, *old.doubts, *_unserved(before, old)]
-    if brought := _brought(faults, known, fresh):
-        return brought
-    # These end a trial at their first error, so they would hide what new code does after it.
-    blinding = [fault for fault in trial.faults if fault.kind in ("environment", "request")]
-    if blinding and (fresh or after.steps.keys() - before.steps.keys()):
-        hint = "nothing new can be tried until that is mended; `dsh doctor` says how"
-        return [fault._replace(hint=hint) for fault in blinding]
-    if not (old.facts and trial.facts):
-        return []
-    taken = taken_meanwhile(claims_of(before, before, old), old)
-    faults = list(endangered(Tried(before, old), Tried(after, trial)))
-    faults += _brought(taken_meanwhile(claims, trial), taken, ())
-    # An adapter that knows of trials may register nothing in one.
-    may_serve = any("llm" in trial.facts["inject"].get(row, ()) for row in trial.aware)
-    return faults or ([] if may_serve else _brought(unserved, known, ()))
-
-
-def _brought(faults: Iterable[Fault], old: Iterable[Fault], fresh: Collection[str]) -> list[Fault]:
-    known = {identity for fault in old for identity in fault.identities()}
-    return [x for x in faults if x.identities() - known or {x.runs, x.package} & {*fresh}]
-
-
-def _unserved(plan: Plan, trial: Trial) -> Iterator[Fault]:
-    """The profile boots without an adapter for its model, but can run no task."""
-    if (model := plan.model()) and (route := model[0]) not in trial.facts.get("route", {}):
-        chooser = plan.steps[MODEL_ROW].layer
-        message = f"no adapter serves the route {route!r}, which {chooser} chooses"
-        hint = "add one, or choose another with `dsh model PROVIDER/MODEL`"
-        yield Fault("request", MODEL_ROW, (route,), message, hint)
-
-
-def _drops_a_bundle(before: Plan, after: Plan) -> bool:
-    """Whoever removes or disables an adapter means to be without it, and is only warned."""
-    was, now = (
-        {name for name, each in plan.snapshot.manifest.added.items() if each.enabled}
-        for plan in (before, after)
-    )
-    return bool(was - now)
-
-
-def _moves_a_library(live: Snapshot, staged: Snapshot) -> bool:
-    """Whether the change touches any module but plugins' own, which no host library imports."""
+def _changes_a_library(live: Snapshot, staged: Snapshot) -> bool:
+    """Whether the change touches a module that a host library might import: any but a plugin's."""
     moved = {*live.differences(staged.inventory.pins), *staged.differences(live.inventory.pins)}
     packages = (each.inventory.packages.get(name) for each in (live, staged) for name in moved)
     return any(map(_holds_a_library, filter(None, packages)))
@@ -161,14 +205,15 @@ def _holds_a_library(package: Package) -> bool:
     return not own or any(name.partition(".")[0] not in own for name in package.imports)
 
 
-def _not_yet(plan: Plan, fault: Fault) -> DshError:
-    error = boot_error(plan.snapshot, fault)
-    state = "work" if fault.kind == "request" else "boot"
-    return fault.error(f"the profile does not {state} yet: {error.message}", error.hint)
+def changed_isolated_rows(before: Plan | None, after: Plan) -> set[str]:
+    """Return the isolated rows whose marks the trial must read, which starts their processes."""
+    old, new = rows_of(before) if before else {}, rows_of(after)
+    isolated = (step.id for step in after.steps.values() if step.isolation)
+    return {row for row in isolated if not new[row].unchanged(old.get(row))}
 
 
-def _offered(plan: Plan | None, staged: Snapshot) -> dict[str, str]:
-    """Every row that a bundle has offered this profile. It matters only while the row is away."""
+def _offered_rows(plan: Plan | None, staged: Snapshot) -> dict[str, str]:
+    """Return every row that a bundle has ever offered this profile, with the bundle's package."""
     departed = dict(staged.departed)
     for row in plan.rows.values() if plan else ():
         if (package := row.touches[0].layer.package) not in (None, HOST_NAME):
@@ -176,48 +221,55 @@ def _offered(plan: Plan | None, staged: Snapshot) -> dict[str, str]:
     return departed | offered_rows(staged, enabled=False)
 
 
-def claims_of(before: Plan | None, after: Plan, trial: Trial) -> Claims:
-    record = before and read_derived(before.snapshot.generation.claims_file, rows=dict)
-    old = record["rows"] if record else {}
-    unmounted = after.steps.keys() - trial.mounted
-    claims = {row: old[row] for row in sorted(unmounted) if isinstance(old.get(row), list)}
-    rows = {step.owner: step.id for step in after.steps.values()}
-    for kind in ("tool", "route", "service", "command"):
-        for name, owner in trial.facts.get(kind, {}).items():
-            if rows.get(owner) in trial.mounted:
-                claims.setdefault(rows[owner], []).append(f"the {kind} {name!r}")
-    return claims
+def _remembered(tried: Tried) -> dict[str, list[int]]:
+    """Return the generations to keep for each package or plugin file.
 
-
-def write_claims(generation: Generation, claims: Claims) -> None:
-    generation.claims_file.write_text(json.dumps({"rows": claims}), "utf-8")
-
-
-def taken_meanwhile(claims: Claims, trial: Trial) -> Iterator[Fault]:
-    """A name that one row has now, and another will want wherever it mounts."""
-    holders = {name: row for row in trial.mounted for name in claims.get(row, ())}
-    for row in sorted(claims.keys() - trial.mounted):
-        for name in holders.keys() & claims[row]:
-            message = f"the row {holders[name]!r} takes {name} from the row {row!r}"
-            hint = "only one of the two can be enabled"
-            yield Fault("mount", row, (name,), f"{message}, which cannot be tried here", hint)
-
-
-def remembered_by(plan: Plan, trial: Trial) -> dict[str, list[int]]:
-    """By package, or by path for a plugin file. One that was not tried keeps what it had."""
+    A plugin that did not mount in the trial keeps the generations that it had.
+    """
+    plan, trial = tried
     snapshot = plan.snapshot
     if not snapshot.profile.exists():
         return trial.remembered
     pointer = read_pointer(snapshot.profile)
-    theirs = [step for step in plan.steps.values() if step.package not in snapshot.host.packages]
-    unused = snapshot.inventory.pins.keys() - {step.package for step in theirs}
+    added = [step for step in plan.steps.values() if step.package not in snapshot.host.packages]
+    unused = snapshot.inventory.pins.keys() - {step.package for step in added}
     found = {name: {*numbers} for name, numbers in pointer.remembered.items() if name in unused}
-    for step in theirs:
+    for step in added:
         name = step.package or step.target
         numbers = found.setdefault(name, set())
         numbers.update(trial.remembered.get(name, ()))
         if step.id not in trial.mounted:
             numbers.update(pointer.remembered.get(name, ()))
-            if not plan.rows[step.id].optional:  # in another shell, it has run in the live one
+            if not plan.rows[step.id].optional:  # another shell may have run it in the live one
                 numbers.add(pointer.live)
     return {name: sorted(numbers) for name, numbers in found.items() if numbers}
+
+
+class Record(NamedTuple):
+    """What trials have shown of a generation's rows, kept for when a row cannot be tried again."""
+
+    claims: Claims
+    rows: Rows
+
+
+def read_record(plan: Plan) -> Record:
+    """Read as much of the record as is sound. dsh 0.2.0 wrote only the claims, and no version."""
+    claims, rows = {}, rows_of(plan)
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+        data = json.loads(plan.snapshot.generation.claims_file.read_bytes())
+        claims = {row: [*map(str, x)] for row, x in data["rows"].items() if isinstance(x, list)}
+        for name, entry in data["marks"].items() if data["version"] == _RECORD_VERSION else ():
+            if name in rows and entry["plugin"] == [rows[name].package, rows[name].name]:
+                routes = None if entry["routes"] is None else tuple(map(str, entry["routes"]))
+                rows[name] = rows[name]._replace(marks=Marks.from_json(entry), routes=routes)
+    return Record(claims, rows)
+
+
+def write_record(generation: Generation, record: Record) -> None:
+    marks = {
+        name: {"plugin": [row.package, row.name], "routes": row.routes, **row.marks.to_json()}
+        for name, row in record.rows.items()
+        if row.marks
+    }
+    data = {"version": _RECORD_VERSION, "rows": record.claims, "marks": marks}
+    generation.claims_file.write_text(json.dumps(data), "utf-8")

@@ -64,7 +64,11 @@ def test_a_row_that_fails_in_this_shell_keeps_the_names_that_it_had(dsh):
     dsh("plugin", "add", wheel(dsh.root, "store", code=code), env={"TOKEN": "t"})
     dsh("plugin", "add", wheel(dsh.root, "other"))
     rival = wheel(dsh.root, "rival", code=PROVIDER)
-    assert "takes the service 'db' from the row 'store'" in refused(dsh, "plugin", "add", rival)
+    taken = "takes the service 'db' from the row 'store'"
+    assert taken in refused(dsh, "plugin", "add", rival)
+    for record in directory(dsh).glob("generations/*/claims.json"):  # as dsh 0.2.0 wrote it
+        record.write_text("""{"rows": {"store": ["the service 'db'"]}}""")
+    assert taken in refused(dsh, "plugin", "add", rival)
 
 
 def test_a_trials_error_shows_no_secret(dsh):
@@ -74,11 +78,10 @@ def test_a_trials_error_shows_no_secret(dsh):
     assert "cannot log in" in message and "q8Zr2LmP0x" not in message
 
 
-def test_a_plugin_file_that_cannot_be_tried_keeps_the_libraries_that_it_names(dsh):
+def test_a_plugin_file_that_cannot_be_tried_keeps_the_libraries_that_it_imports(dsh):
     dsh("plugin", "add", library(dsh.root, "lib"), library(dsh.root, "spare"))
-    dsh.write(
-        directory(dsh) / "mine.py", "def apply(ctx, config):\n if config['k'] == 1: import lib"
-    )
+    code = "def apply(ctx, config):\n if config['k'] == 1: import lib as spare  # a spare name"
+    dsh.write(directory(dsh) / "mine.py", code)
     write_patch(dsh, "- {id: mine, name: ./mine.py, config: {k: !env KEY}}")
     assert "the package lib" in refused(dsh, "plugin", "remove", "lib")
     dsh("plugin", "remove", "spare")

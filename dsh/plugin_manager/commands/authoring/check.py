@@ -28,7 +28,7 @@ from dsh.plugin_manager.store.environments import apply_pins
 from dsh.plugin_manager.store.problems import problems_of
 from dsh.plugin_manager.store.transaction import Transaction, transaction
 from dsh.plugin_manager.store.trees import clone, delete
-from dsh.plugin_manager.trial.runner import TrialOptions, run_trial
+from dsh.plugin_manager.trial.runner import Facts, TrialOptions, run_trial
 from dsh.profiles.boot.plan import Plan, make_plan
 from dsh.profiles.boot.verbose import show_traceback
 from dsh.profiles.generation import FALLBACK_PTH, Snapshot, link_to
@@ -201,7 +201,7 @@ def _load_commands(staged: Snapshot, name: str) -> Iterator[Finding]:
             yield Finding(f"`dsh {command}` cannot be loaded: {cause}", fix)
 
 
-def _additions(plan: Plan, name: str, facts: dict[str, Any]) -> Iterator[str]:
+def _additions(plan: Plan, name: str, facts: Facts) -> Iterator[str]:
     package = plan.snapshot.holder(name).inventory.packages[name]
     yield from (f"plugin {each}" for each in package.plugins)
     yield from (f"command dsh {each}" for each in package.commands)
@@ -210,8 +210,7 @@ def _additions(plan: Plan, name: str, facts: dict[str, Any]) -> Iterator[str]:
             own = row.touches[0].layer.package == name
             yield f"row {row.id}" if own else f"a change to the row {row.id}"
     owners = {step.owner for step in plan.steps.values() if step.package == name}
-    for kind in ("tool", "route", "service", "command"):
-        yield from (f"{kind} {each}" for each, by in facts.get(kind, {}).items() if by in owners)
+    yield from (f"{kind} {each}" for kind, each, owner in facts.registered() if owner in owners)
 
 
 def _with_test_tools(staged: Snapshot, name: str, project: Path, uv: Uv) -> Path:
