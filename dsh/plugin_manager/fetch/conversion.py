@@ -36,12 +36,11 @@ from dsh.profiles.home import Profile
 from dsh.profiles.manifest import AddedPackage
 from dsh.profiles.packages import PREFIX
 
-_MARKS = (*SKILL_FILES, "skills", "plugin.json", ".claude-plugin")
-"""What makes a directory a plugin."""
+_PLUGIN_FILES = (*SKILL_FILES, "skills", "plugin.json", ".claude-plugin")
 
-_SIGNS = (*PROJECT_FILES, *_MARKS)
+_MARKER_FILES = (*PROJECT_FILES, *_PLUGIN_FILES)
 
-# So many repositories are called this that it names none of them.
+# Folder names that are too common to identify a plugin.
 _GENERIC = r"(agents?-|claude-(code-)?)?(skills?|plugins?)|agents|claude|"
 
 
@@ -61,7 +60,7 @@ class _Source(NamedTuple):
 def convert(
     spec: Spec, profile: Profile, uv: Uv, added: Mapping[str, AddedPackage] = {}
 ) -> Converted | None:
-    """None if the spec is a Python package's. `added` are the profile's requirements."""
+    """Convert a spec, or return None for a Python package. `added` are the profile's packages."""
     is_directory = spec.kind in ("path", "editable") and Path(spec.location).is_dir()
     is_tree = is_directory or spec.kind == "git"
     if spec.format == PYTHON or not (is_tree or spec.format):
@@ -74,39 +73,37 @@ def convert(
     with uv.scratch() as scratch:
         if is_directory:
             root = Path(spec.location)
-            source: _Source | None = _Source(root, _choose(spec, root))
+            source: _Source | None = _Source(root, _choose_format(spec, root))
         else:
             source = _unpack(spec, scratch, uv)
         if source is None or source.format == PYTHON:
             return None
-        plugin = _read(spec, source, _private(spec, profile.home) if is_directory else {})
-        name = spec.name.removeprefix(PREFIX) or name_for(spec, plugin, added)
+        plugin = _read(spec, source, _private_paths(spec, profile.home) if is_directory else {})
+        name = spec.name.removeprefix(PREFIX) or _package_name(spec, plugin, added)
         built = wheel.write(plugin, name, scratch, linked=spec.kind == "editable")
         return Converted(pin_wheel(profile, built), source.commit, source.format)
 
 
 def _unpack(spec: Spec, scratch: Path, uv: Uv) -> _Source | None:
+    """Fetch and unpack a repository. Returns None for a Python project, which uv fetches."""
     address = parse_address(spec.location)
-    if uv.is_offline and not address.url.startswith("file:"):
-        hint = "leave out --offline, and uv's `offline` setting"
-        raise DshError(f"{_shown(spec)} cannot be fetched offline", hint)
     progress(f"Fetching {_shown(spec)}")
-    commit = fetch_commit(address, scratch / "git")
-    signs = commit.files(address.subdirectory, _SIGNS)
-    is_open = not (spec.format or spec.catalog)
-    if signs is None:
+    commit = fetch_commit(address, scratch / "git", offline=uv.is_offline)
+    markers = commit.files(address.subdirectory, _MARKER_FILES)
+    may_be_python = not (spec.format or spec.catalog)
+    if markers is None:
         above = commit.files("", address.subdirectory.split("/")[:1]) or []
-        detours = tuple(f"{each.path}/" for each in above if each.leads_elsewhere)
-        if is_open and f"{address.subdirectory}/".startswith(detours):
+        detours = tuple(f"{each.path}/" for each in above if each.is_submodule or each.is_link)
+        if may_be_python and f"{address.subdirectory}/".startswith(detours):
             return None  # uv follows a submodule or a link to a Python project
         message = f"{_shown(spec)} has no directory {address.subdirectory}"
         raise DshError(message, "correct the subdirectory; dsh fetches no submodule")
     format = ""
-    if is_open and any(each.path in PROJECT_FILES for each in signs):
-        # A Python project may be of any size, so it is not unpacked to find that out.
-        wanted = [x for x in signs if x.path.rpartition("/")[2] in _SIGNS]
-        commit.unpack(wanted, scratch / "signs")
-        format = _choose(spec, scratch / "signs") if formats_of(scratch / "signs") else PYTHON
+    if may_be_python and any(each.path in PROJECT_FILES for each in markers):
+        # A Python project may be over the size limit, so decide from the marker files alone.
+        sample = scratch / "markers"
+        commit.unpack([x for x in markers if x.path.rpartition("/")[2] in _MARKER_FILES], sample)
+        format = _choose_format(spec, sample) if formats_of(sample) else PYTHON
         if format == PYTHON:
             return None
     files = commit.files(address.subdirectory) or []
@@ -116,10 +113,10 @@ def _unpack(spec: Spec, scratch: Path, uv: Uv) -> _Source | None:
     except DshError as error:
         raise DshError(f"cannot add {_shown(spec)}: {error.message}", error.hint) from error
     submodules = tuple(each.path for each in files if each.is_submodule)
-    return _Source(root, format or _choose(spec, root), commit.id, submodules)
+    return _Source(root, format or _choose_format(spec, root), commit.id, submodules)
 
 
-def _choose(spec: Spec, root: Path) -> str:
+def _choose_format(spec: Spec, root: Path) -> str:
     found = formats_of(root)
     if spec.catalog and not spec.format:
         has_parts = spec.listed.keys() & {"skills", "commands", "agents", "mcpServers"}
@@ -133,7 +130,7 @@ def _choose(spec: Spec, root: Path) -> str:
     if spec.format:
         return spec.format
     taken, *others = found
-    # Each plugin format takes the skills too.
+    # Every plugin format includes the skills, so only a Python project has them as an alternative.
     if others := [each for each in others if each != SKILLS or found == [PYTHON, SKILLS]]:
         show(
             f"dsh: {_shown(spec)} is taken as {TITLES[taken]}. To take it as "
@@ -142,24 +139,26 @@ def _choose(spec: Spec, root: Path) -> str:
     return taken
 
 
-def _private(spec: Spec, home: Path) -> dict[Path, str]:
-    """What lies in a user's directory and is not the plugin's. An export would carry it along."""
+def _private_paths(spec: Spec, home: Path) -> dict[Path, str]:
+    """Map the user's own paths, which an export must not carry, to the reason for each."""
     root = Path(spec.location).resolve()
     ignored = ignored_paths(root)
     # If git ignores the plugin itself, as in node_modules, its rules say nothing about it.
-    if any(root / mark in ignored for mark in (".", *_MARKS)):
+    if any(root / name in ignored for name in (".", *_PLUGIN_FILES)):
         ignored = []
-    own = {} if root.is_relative_to(home) else {home: "it is dsh's home"}
-    return dict.fromkeys(ignored, IGNORED) | own
+    private = dict.fromkeys(ignored, IGNORED)
+    if not root.is_relative_to(home):
+        private[home] = "it is dsh's home"
+    return private
 
 
 def _read(spec: Spec, source: _Source, private: Mapping[Path, str]) -> Plugin:
     try:
         plugin = read_plugin(source.root, source.format, spec.listed, private)
-        tops = tuple("" if top == "." else f"{top}/" for top in plugin.description.tops)
+        included = tuple("" if x == "." else f"{x}/" for x in plugin.description.included)
         why = "it is a submodule, which dsh does not fetch"
-        missing = [Omission(x, why) for x in source.submodules if f"{x}/".startswith(tops)]
-        # A link copies nothing, so it withholds nothing.
+        missing = [Omission(x, why) for x in source.submodules if f"{x}/".startswith(included)]
+        # An editable install copies no file, so its private files are not reported as left out.
         left_out = [x for x in plugin.tree.left_out if x.is_fault or spec.kind != "editable"]
         plugin = plugin._replace(tree=plugin.tree._replace(left_out=[*left_out, *missing]))
         check_usable(plugin)
@@ -169,31 +168,31 @@ def _read(spec: Spec, source: _Source, private: Mapping[Path, str]) -> Plugin:
     return plugin
 
 
-def _shown(spec: Spec) -> str:
-    return public(spec.location) if "://" in spec.location else spec.location
-
-
-def name_for(spec: Spec, plugin: Plugin, added: Mapping[str, AddedPackage]) -> str:
-    """The manifest's, as for any package. A name that is only a folder's displaces nothing."""
+def _package_name(spec: Spec, plugin: Plugin, added: Mapping[str, AddedPackage]) -> str:
+    """Return the manifest's name, or else a name from the folder that no other source has taken."""
     if declared := as_name(plugin.description.name):
         return declared
-    place = _place(spec.kind, spec.location)
-    same = (n for n, x in added.items() if x.format and _place(x.kind, x.location) == place)
-    if earlier := next(same, None):
-        return earlier.removeprefix(PREFIX)
+    source = _without_ref(spec)
+    for name, each in added.items():
+        if each.format and _without_ref(each) == source:
+            return name.removeprefix(PREFIX)
     parts = parse_address(spec.location).names if spec.kind == "git" else plugin.root.parts
-    *_, above, folder = ["", "", *map(as_name, parts)]
-    own = (plugin.lone_skill and as_name(plugin.lone_skill.name)) or folder
-    names = [own] * (not re.fullmatch(_GENERIC, own)) + [as_name(f"{above}-{own}")] * bool(own)
-    # One whose directory is gone, or that came as an export's wheel, is being given a source.
+    *_, parent, folder = ["", "", *map(as_name, parts)]
+    own = (plugin.root_skill and as_name(plugin.root_skill.name)) or folder
+    candidates = [] if re.fullmatch(_GENERIC, own) else [own]
+    if own:
+        candidates.append(as_name(f"{parent}-{own}"))
+    # A package whose directory is gone, or that came from an export, may get this source instead.
     taken = {n for n, x in added.items() if x.kind == "git" or os.path.exists(x.location)}
-    free = (name for name in names if name and PREFIX + name not in taken)
-    return next(free, f"{own or 'skills'}-{zlib.crc32(place.encode(errors='replace')):08x}")
+    free = (name for name in candidates if PREFIX + name not in taken)
+    return next(free, f"{own or 'skills'}-{zlib.crc32(source.encode(errors='replace')):08x}")
 
 
-def _place(kind: str, location: str) -> str:
-    """A source, whichever ref of it is taken."""
-    if kind != "git":
-        return location
-    address = parse_address(public(location))
-    return str(address._replace(url=address.url.rstrip("/").removesuffix(".git"), ref=""))
+def _without_ref(source: Spec | AddedPackage) -> str:
+    if source.kind == "git":
+        return parse_address(public(source.location)).without_ref
+    return source.location
+
+
+def _shown(spec: Spec) -> str:
+    return public(spec.location) if "://" in spec.location else spec.location

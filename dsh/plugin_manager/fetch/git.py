@@ -1,4 +1,8 @@
-"""Repository URLs, and one commit's files with no checkout, so that no hook or filter runs."""
+"""Parse repository URLs, and read one commit's files.
+
+The files are read from git's objects. A checkout or `git archive` would run filters, and let the
+repository's .gitattributes alter or drop files.
+"""
 
 from __future__ import annotations
 
@@ -23,23 +27,23 @@ _GITHUB = r"github:([\w-][\w.-]*/[\w.-]*\w[\w.-]*)(/[^@#]*)?(@[^#]+)?(#.+)?"
 
 _LOCATION = r"git\+((?:https?|ssh|git|file)://[^/#]*/[^#]*?)(?:@([^@#]+))?(?:#(.*))?"
 
-_PLAIN = r"(?:ssh|git)://.+|(?:https?|file)://[^#]+\.git/?(@[^#]+)?(#.*)?"
+# URLs that clearly name a repository, even with no `git+`.
+_BARE_URL = r"(?:ssh|git)://.+|(?:https?|file)://[^#]+\.git/?(@[^#]+)?(#.*)?"
+_BARE_URL += r"|https://(?:github|gitlab)\.com/[\w.-]+/[\w.-]+/?(@[^#]+)?(#.*)?"
 
-_PLAIN += r"|https://(?:github|gitlab)\.com/[\w.-]+/[\w.-]+/?(@[^#]+)?(#.*)?"
+_Result = subprocess.CompletedProcess[bytes]
 
-Done = subprocess.CompletedProcess[bytes]
-
-_DIRECTORY, _LINK, _SUBMODULE, _PROGRAM = "040000", "120000", "160000", "100755"
+_DIRECTORY, _LINK, _SUBMODULE, _EXECUTABLE = "040000", "120000", "160000", "100755"
 
 _SETTINGS = ("core.hooksPath=/dev/null", "core.fsmonitor=", "gc.auto=0", "maintenance.auto=false")
 
-# git sets these for a hook, from which dsh may be run. They would turn it to the user's repository.
-_OF_ANOTHER_REPOSITORY = (
+# Set when dsh runs inside a git hook. They would point our git at the user's repository.
+_REPOSITORY_VARIABLES = (
     r"GIT_(DIR|WORK_TREE|COMMON_DIR|INDEX_FILE|NAMESPACE|PREFIX|SHALLOW_FILE|QUARANTINE_PATH"
     r"|OBJECT_DIRECTORY|ALTERNATE_OBJECT_DIRECTORIES)"
 )
 
-_ACCESS = (
+_ACCESS_HINT = (
     "check the URL and its ref. dsh stores no password: give it again, or put it in ~/.netrc or a "
     "git credential helper"
 )
@@ -51,19 +55,24 @@ class Address(NamedTuple):
     subdirectory: str = ""
 
     def __str__(self) -> str:
-        ref = f"@{quote(self.ref, safe='/+')}" * bool(self.ref)
-        inside = f"#subdirectory={quote(self.subdirectory)}" * bool(self.subdirectory)
+        ref = f"@{quote(self.ref, safe='/+')}" if self.ref else ""
+        inside = f"#subdirectory={quote(self.subdirectory)}" if self.subdirectory else ""
         return f"git+{self.url}{ref}{inside}"
 
     @property
+    def without_ref(self) -> str:
+        """The repository and directory, spelled the same for every ref."""
+        return f"{self.url.rstrip('/').removesuffix('.git')}/{self.subdirectory}"
+
+    @property
     def names(self) -> list[str]:
-        """Its owner, its repository and the directories within that."""
+        """The owner, the repository, and each level of the subdirectory."""
         path = unquote(self.url.partition("://")[2].partition("/")[2].partition("?")[0])
         return f"{path.rstrip('/').removesuffix('.git')}/{self.subdirectory}".strip("/").split("/")
 
 
 def git_location(text: str) -> str | None:
-    """`text` as a `git+` URL, if it names a repository."""
+    """Return `text` as a `git+` URL, or None if it names no repository."""
     if text.startswith("github:"):
         if not (match := re.fullmatch(_GITHUB, text)):
             raise DshError(f"{text} names no repository", "write github:OWNER/REPO[/DIR][@REF]")
@@ -72,7 +81,7 @@ def git_location(text: str) -> str | None:
         return f"git+https://github.com/{repository}{ref}{fragment}"
     if text.startswith("git+") and "://" in text:
         return text
-    return f"git+{text}" if re.fullmatch(_PLAIN, text) else None
+    return f"git+{text}" if re.fullmatch(_BARE_URL, text) else None
 
 
 def parse_address(location: str) -> Address:
@@ -81,7 +90,7 @@ def parse_address(location: str) -> Address:
         message = f"{without_passwords(location)!r} is not a repository's URL"
         raise DshError(message, "write git+https://HOST/PATH[@REF][#subdirectory=DIR]")
     ref = unquote(match[2] or "")
-    # git would read the others as an option, or as where to store what it fetches.
+    # git would read any other text as an option, or as a refspec with a destination.
     if not re.fullmatch(r"(\w[^\s:*]*)?", ref):
         raise DshError(f"{ref!r} is no branch, tag or commit", "correct what follows the @")
     inside = re.search(r"(?:^|&)subdirectory=([^&]*)", match[3] or "")
@@ -89,7 +98,7 @@ def parse_address(location: str) -> Address:
 
 
 def inner_path(path: str) -> str:
-    """A path within a repository, in its one spelling. The top is the empty text."""
+    """Normalize a path within a repository. Returns "" for the top directory."""
     plain = posixpath.normpath(path)
     if plain.split("/")[0] in ("", "..") or not plain.isprintable():
         raise DshError(f"the path {path!r} leads out of its repository", "name a directory in it")
@@ -107,8 +116,8 @@ class File(NamedTuple):
         return self.mode == _SUBMODULE
 
     @property
-    def leads_elsewhere(self) -> bool:
-        return self.mode in (_SUBMODULE, _LINK)
+    def is_link(self) -> bool:
+        return self.mode == _LINK
 
 
 class Commit(NamedTuple):
@@ -116,9 +125,9 @@ class Commit(NamedTuple):
     id: str
 
     def files(self, directory: str, only: Sequence[str] = ()) -> list[File] | None:
-        """What is under a directory of it, or under `only` there. None if it has no such directory.
+        """List a directory recursively, or `only` some of its entries. None if it does not exist.
 
-        The list ends just past the limit: a few objects can make a tree of billions of paths.
+        The list stops just past MAX_FILES: a few objects can make a tree of billions of paths.
         """
         words = [f"--git-dir={self.store}", "ls-tree", "-rtlz", f"{self.id}:{directory}", *only]
         chunks, count = [], 0
@@ -140,7 +149,7 @@ class Commit(NamedTuple):
         check_size(len(files), sum(each.size for each in files))
         files = [each for each in files if each.mode not in (_DIRECTORY, _SUBMODULE)]
         target.mkdir(parents=True)
-        # Every directory comes first, so that nothing can be written through a link.
+        # Make every directory first, so that nothing can be written through a link.
         for file in files:
             if {"", ".", ".."}.intersection(file.path.split("/")):
                 message = f"the path {file.path!r} leads out of its repository"
@@ -148,7 +157,7 @@ class Commit(NamedTuple):
             (target / file.path).parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=self.store) as contents:
             ids = "".join(f"{each.id}\n" for each in files).encode()
-            _git(self.store, "cat-file", "--batch", given=ids, stdout=contents).check_returncode()
+            _git(self.store, "cat-file", "--batch", stdin=ids, stdout=contents).check_returncode()
             contents.seek(0)
             for file in files:
                 contents.readline()
@@ -156,12 +165,15 @@ class Commit(NamedTuple):
                 contents.readline()
 
 
-def fetch_commit(address: Address, store: Path) -> Commit:
+def fetch_commit(address: Address, store: Path, *, offline: bool = False) -> Commit:
     """Fetch into `store`, a new directory. The user's git settings apply: logins, `insteadOf`."""
+    if offline and not address.url.startswith("file:"):
+        hint = "leave out --offline, and uv's `offline` setting"
+        raise DshError(f"{public(str(address))} cannot be fetched offline", hint)
     _git(store, "init", "--bare", "--template=")
     fetch, wanted = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules"), "FETCH_HEAD"
     result = _git(store, *fetch, "--depth=1", "--", address.url, address.ref or "HEAD")
-    # Not every server gives out a commit by its id, and none does by the start of one.
+    # Some servers refuse to send a commit by its id, and all refuse an abbreviated id.
     if result.returncode and re.fullmatch(r"[0-9a-fA-F]{4,64}", address.ref):
         every = ("refs/heads/*:refs/heads/*", "refs/tags/*:refs/tags/*")
         result, wanted = _git(store, *fetch, "--", address.url, *every), address.ref
@@ -170,17 +182,17 @@ def fetch_commit(address: Address, store: Path) -> Commit:
     if not result.returncode:
         result = _git(store, "rev-parse", "--quiet", "--verify", f"{wanted}^{{commit}}")
     commit = result.stdout.decode().strip()
-    # A branch can be named like a commit, and must not pass for a pinned one.
-    is_other = re.fullmatch(r"[0-9a-fA-F]{40}", address.ref) and commit != address.ref.lower()
-    if result.returncode or is_other:
+    # A branch can be named like a commit, and must not pass for that commit.
+    is_impostor = re.fullmatch(r"[0-9a-fA-F]{40}", address.ref) and commit != address.ref.lower()
+    if result.returncode or is_impostor:
         said = without_secrets(result.stderr.decode(errors="replace"))
         why = said or f"it has no commit {address.ref}"
-        raise DshError(f"cannot fetch {public(str(address))}:\n{indent(why)}", _ACCESS)
+        raise DshError(f"cannot fetch {public(str(address))}:\n{indent(why)}", _ACCESS_HINT)
     return Commit(store, commit)
 
 
 def ignored_paths(directory: Path) -> list[Path]:
-    """What git ignores in a directory of a working tree. Nothing, where there is no git or tree."""
+    """List the paths that git ignores under a directory. Empty with no git, or no repository."""
     words = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
     try:
         listed = os.fsdecode(_run(directory, words).stdout)
@@ -195,21 +207,21 @@ def _write(path: Path, mode: str, content: bytes) -> None:
         return
     with open(path, "xb") as file:
         file.write(content)
-    path.chmod(0o755 if mode == _PROGRAM else 0o644)
+    path.chmod(0o755 if mode == _EXECUTABLE else 0o644)
 
 
-def _git(store: Path, *words: str, given: bytes = b"", **streams: Any) -> Done:
-    return _run(store.parent, [f"--git-dir={store}", *words], given, **streams)
+def _git(store: Path, *words: str, stdin: bytes = b"", **streams: Any) -> _Result:
+    return _run(store.parent, [f"--git-dir={store}", *words], stdin, **streams)
 
 
-def _run(directory: Path, words: Sequence[str], given: bytes = b"", **streams: Any) -> Done:
+def _run(directory: Path, words: Sequence[str], stdin: bytes = b"", **streams: Any) -> _Result:
     with _start(directory, words, **streams) as git:
-        output, messages = git.communicate(given)
+        output, messages = git.communicate(stdin)
     return subprocess.CompletedProcess(words, git.returncode, output, messages)
 
 
 def _start(directory: Path, words: Sequence[str], **streams: Any) -> subprocess.Popen[bytes]:
-    variables = {k: v for k, v in os.environ.items() if not re.fullmatch(_OF_ANOTHER_REPOSITORY, k)}
+    variables = {k: v for k, v in os.environ.items() if not re.fullmatch(_REPOSITORY_VARIABLES, k)}
     settings = [word for setting in _SETTINGS for word in ("-c", setting)]
     pipes: dict[str, Any] = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     try:

@@ -102,8 +102,7 @@ def _without_ref(location: str) -> str:
     """A location, spelled the same for each ref of a repository."""
     if location.startswith("git+"):
         with suppress(DshError):
-            address = parse_address(public(location))
-            return f"{address.url.rstrip('/').removesuffix('.git')}/{address.subdirectory}"
+            return parse_address(public(location)).without_ref
     return public(location).partition("#")[0]
 
 
@@ -143,9 +142,7 @@ def _without_scripts(spec: Spec, scratch: Path, shown: str, uv: Uv) -> tuple[Pat
     project, commit = Path(spec.location), ""
     if spec.kind == "git":
         address = parse_address(spec.location)
-        if uv.is_offline and not address.url.startswith("file:"):
-            raise DshError(f"{shown} cannot be fetched offline", "leave out --offline")
-        fetched = fetch_commit(address, scratch / "git")
+        fetched = fetch_commit(address, scratch / "git", offline=uv.is_offline)
         project, commit = scratch / "project", fetched.id
         fetched.unpack(fetched.files(address.subdirectory) or [], project)
     script = script_in(project) if spec.kind != "url" and project.is_dir() else "its build scripts"

@@ -1,6 +1,6 @@
-"""Whether building a project would run its author's code, or pack files from outside it.
+"""Tell whether building a project would run its author's code, or pack files from outside it.
 
-Only what is known to be mere declaration passes: a well-known backend, with plain settings.
+This is an allowlist: only a well-known backend with purely declarative settings passes.
 """
 
 import os
@@ -19,8 +19,9 @@ _FILES = r"(include|exclude|packages|sources|only-include|artifacts|ignore-vcs)"
 class _Backend(NamedTuple):
     requires: tuple[str, ...]
     table: str
-    plain: str
-    """A pattern for the dotted keys of its table that name no code."""
+    """The name of its `[tool.*]` table."""
+    safe_keys: str
+    """A pattern for the dotted keys in that table that cannot name code."""
     scripts: tuple[str, ...] = ()
     """The files that it runs, or takes further settings from."""
 
@@ -45,7 +46,7 @@ _BACKENDS = {
 
 
 def script_in(project: Path) -> str | None:
-    """What would run or be read, in words. None if nothing would."""
+    """Name the first thing that makes a build unsafe, for a message. None if the build is safe."""
     try:
         document = tomllib.loads((project / "pyproject.toml").read_text("utf-8-sig"))
         return next(_scripts(project, document), None)
@@ -64,38 +65,39 @@ def _scripts(project: Path, document: dict[str, Any]) -> Iterator[str]:
         if not found or found.url or found.extras or normalized(found.name) not in backend.requires:
             yield f"the build requirement {line}"
     yield from (name for name in backend.scripts if os.path.lexists(project / name))
-    settings = list(_settings(tools.get(backend.table, {})))
+    settings = list(_flattened(tools.get(backend.table, {})))
     yield from (
-        f"tool.{backend.table}.{k}" for k, _ in settings if not re.fullmatch(backend.plain, k)
+        f"tool.{backend.table}.{k}" for k, _ in settings if not re.fullmatch(backend.safe_keys, k)
     )
-    yield from ["tool.distutils"] * ("distutils" in tools)
-    if about.get("dynamic") and backend.table != "hatch":  # which reads it with a pattern
+    if "distutils" in tools:
+        yield "tool.distutils"
+    if about.get("dynamic") and backend.table != "hatch":  # hatch reads a version by regex
         yield "the dynamic metadata"
     texts = {name: about[name] for name in ("readme", "license", "license-files") if name in about}
-    named = [*_settings(texts), *_settings(tools.get("uv", {}).get("build-backend", {}))]
+    named = [*_flattened(texts), *_flattened(tools.get("uv", {}).get("build-backend", {}))]
     for key, text in (*named, *(x for x in settings if not re.match("envs|.*sdist", x[0]))):
         is_path = not key.endswith(("text", "pattern"))
         if (is_path and re.search(r"^[/~]|(^|/)\.\.(/|$)", f"{text}")) or "/../" in key:
             yield f"a path outside it, in {key}"
-    needs = _settings({x: about.get(x, []) for x in ("dependencies", "optional-dependencies")})
+    needs = _flattened({x: about.get(x, []) for x in ("dependencies", "optional-dependencies")})
     yield from (f"the template in {text!r}" for _, text in needs if "{" in text)
     yield from (f"the link {path}, which leads out of it" for path in _links_out(project))
 
 
-def _settings(value: Any, *keys: str) -> Iterator[tuple[str, str]]:
-    """Each value in a table, with its dotted key. An empty table counts: it may turn a hook on."""
+def _flattened(value: Any, *keys: str) -> Iterator[tuple[str, str]]:
+    """Yield each dotted key and its value. An empty table counts, since it may turn a hook on."""
     if isinstance(value, dict) and (value or not keys):
         for name, each in value.items():
-            yield from _settings(each, *keys, name)
+            yield from _flattened(each, *keys, name)
     elif isinstance(value, list):
         for each in value:
-            yield from _settings(each, *keys)
+            yield from _flattened(each, *keys)
     else:
         yield ".".join(keys), str(value or "")
 
 
 def _links_out(project: Path) -> Iterator[Path]:
-    """A virtual environment's link to Python is the one that every project has."""
+    """Yield the links that leave the project, except a virtual environment's links to Python."""
     root = project.resolve()
     for directory, directories, files in os.walk(root):
         for path in (Path(directory, name) for name in (*directories, *files)):

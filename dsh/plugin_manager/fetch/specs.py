@@ -34,14 +34,15 @@ _FORMS = (
 
 
 def parse_spec(text: str, host: Host, *, editable: bool = False) -> Spec:
+    """Parse one argument. A `NAME@CATALOG` spec is completed later, by `looked_up`."""
     text = text.strip()
     npm = re.fullmatch(r"(?:npm:(?:@[\w.-]+/)?|@[\w.-]+/)([\w.-]+)(?:@[^/]*)?", text)
     if npm and not os.path.exists(text):
-        raise _typescript(text, npm[1], host)
+        raise _typescript_error(text, npm[1], host)
     named = re.fullmatch(r"([\w.-]+(?:\[.*?\])?)\s*@\s*([a-z+]+://\S+|github:\S+|[./~].*)", text)
     if named:
         wanted = _requirement(named[1], text)
-        spec = _located(named[2], editable, host)
+        spec = _location_spec(named[2], editable, host)
         return spec._replace(name=normalized(wanted.name), extras=_extras(wanted.extras))
     if scp := re.fullmatch(r"(?:git\+)?(git@[\w.-]+):(.+)", text):
         message = f"{text} is git's short form, and not a URL"
@@ -49,13 +50,13 @@ def parse_spec(text: str, host: Host, *, editable: bool = False) -> Spec:
     if re.fullmatch(f"{NAME}@{NAME}", text) and not (editable or text.endswith(ARCHIVES)):
         return Spec("index", catalog=text)
     if text.startswith("github:"):
-        return _located(text, editable, host)
+        return _location_spec(text, editable, host)
     stem = re.sub(r"\[[^\]]*\]$", "", text)
     if editable or "/" in text or text.startswith((".", "~")) or stem.endswith(ARCHIVES):
         if stem == text or os.path.exists(text):
-            return _located(text, editable, host)
+            return _location_spec(text, editable, host)
         extras = _requirement(f"x{text[len(stem) :]}", text).extras
-        return _located(stem, editable, host)._replace(extras=_extras(extras))
+        return _location_spec(stem, editable, host)._replace(extras=_extras(extras))
 
     wanted = _requirement(text, text)
     if wanted.url:
@@ -70,7 +71,7 @@ def parse_spec(text: str, host: Host, *, editable: bool = False) -> Spec:
 
 
 def named_spec(wanted: Requirement, host: Host) -> Spec:
-    """A package of an index, or one that comes with dsh."""
+    """Return the spec of a package on an index, or of a first-party package."""
     name = normalized(wanted.name)
     if wanted.marker and not wanted.marker.evaluate():
         message = f"the marker of {str(wanted)!r} rules out this machine"
@@ -85,20 +86,8 @@ def named_spec(wanted: Requirement, host: Host) -> Spec:
     return Spec(kind, name, _extras(wanted.extras), str(wanted.specifier))
 
 
-def _typescript(given: str, name: str, host: Host) -> DshError:
-    stem = normalized(name).removeprefix("dsh-")
-    if package := next((x for x in (stem, f"dsh-{stem}") if x in host.first_party), None):
-        hint = f"ours is {package}: dsh plugin add {package}"
-    elif stem in host.dsh.plugins or f"dsh-{stem}" in host.dsh.bundles:
-        hint = (
-            f"ours is {stem if stem in host.dsh.plugins else f'dsh-{stem}'}, which comes with dsh"
-        )
-    else:
-        hint = "look for a Python package that does its job, or port it: dsh plugin new DIR"
-    return DshError(f"{given} is a TypeScript plugin, and this dsh runs Python ones", hint)
-
-
-def _located(location: str, editable: bool, host: Host) -> Spec:
+def _location_spec(location: str, editable: bool, host: Host) -> Spec:
+    """Return the spec of a path, a URL or a repository."""
     if ":" in location:
         location = git_location(location) or location
     remote = "://" in location and not location.startswith("file://")
@@ -125,12 +114,12 @@ def _located(location: str, editable: bool, host: Host) -> Spec:
         path = path.parent
     if not (formats_of(path) or (path.is_file() and path.name.endswith(ARCHIVES))):
         if (path / "package.json").is_file() and not (path / ".claude-plugin").exists():
-            raise _typescript(str(path), path.name, host)
+            raise _typescript_error(str(path), path.name, host)
         raise nothing_to_add(path, str(path))
     if local_path(location) and path.is_file():
         for algorithm, digest in stated_hashes(location):
             if (
-                "shake" in algorithm
+                "shake" in algorithm  # has no fixed length, so it cannot be checked
                 or hashlib.new(algorithm, path.read_bytes()).hexdigest() != digest
             ):
                 raise wrong_hash(location)
@@ -149,7 +138,7 @@ def _extras(extras: Collection[str]) -> tuple[str, ...]:
 
 
 def looked_up(spec: Spec, home: Path, host: Host) -> Spec:
-    """A spec that has only its `catalog`, filled in. Any other is returned as it is."""
+    """Complete a `NAME@CATALOG` spec from the stored catalog. Other specs pass unchanged."""
     if spec.name or not spec.catalog:
         return spec
     name, _, catalog = spec.catalog.partition("@")
@@ -177,9 +166,9 @@ def looked_up(spec: Spec, home: Path, host: Host) -> Spec:
 
 
 def spec_of(added: AddedPackage, home: Path, host: Host) -> Spec:
-    """What an update asks for. A package keeps its name and format, whatever its source says."""
+    """Return the spec that updates a package. The package keeps its name and format."""
     if is_converted(added.name) and (added.format not in TITLES or added.kind == "index"):
-        raise reserved(added.name)  # only an export that was edited can say so
+        raise reserved(added.name)  # only an edited export can have such an entry
     if not added.catalog:
         spec = Spec(added.kind, added.name, tuple(added.extras), added.specifier, added.location)
         return spec._replace(format=added.format or PYTHON)
@@ -192,3 +181,16 @@ def spec_of(added: AddedPackage, home: Path, host: Host) -> Spec:
         message = f"{short_name(added.name)} has no source to update from: {error.message}"
         raise DshError(message, error.hint) from error
     return spec
+
+
+def _typescript_error(given: str, name: str, host: Host) -> DshError:
+    stem = normalized(name).removeprefix("dsh-")
+    if package := next((x for x in (stem, f"dsh-{stem}") if x in host.first_party), None):
+        hint = f"ours is {package}: dsh plugin add {package}"
+    elif stem in host.dsh.plugins or f"dsh-{stem}" in host.dsh.bundles:
+        hint = (
+            f"ours is {stem if stem in host.dsh.plugins else f'dsh-{stem}'}, which comes with dsh"
+        )
+    else:
+        hint = "look for a Python package that does its job, or port it: dsh plugin new DIR"
+    return DshError(f"{given} is a TypeScript plugin, and this dsh runs Python ones", hint)

@@ -1,10 +1,9 @@
-"""HTTP for what uv does not fetch. httpx is slow to import, so import this only to use it."""
+"""The HTTP client for requests that uv does not make. httpx is slow to import: import this late."""
 
 import socket
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from typing import Any
 
 import httpx
@@ -14,21 +13,22 @@ from dsh.core.proxies import proxy_for
 
 
 def web_client(**options: Any) -> httpx.Client:
-    return httpx.Client(transport=_ByAddress(), **options)
+    return httpx.Client(transport=_ProxyTransport(), **options)
 
 
-class _ByAddress(httpx.BaseTransport):
-    """Chooses for each request, since a redirect may lead to a host that no_proxy names."""
+class _ProxyTransport(httpx.BaseTransport):
+    """Chooses the proxy for each request: a redirect may lead to a host that no_proxy names."""
 
     def __init__(self) -> None:
-        self._opened: list[httpx.HTTPTransport] = []
-        self._through = cache(self._open)
+        self._by_proxy: dict[str | None, httpx.HTTPTransport] = {}
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
         proxy = proxy_for(str(request.url))
-        request.extensions["trace"] = _limit_greeting(request.extensions["timeout"]["connect"])
+        if proxy not in self._by_proxy:
+            self._by_proxy[proxy] = httpx.HTTPTransport(proxy=proxy)
+        request.extensions["trace"] = _socks_deadline(request.extensions["timeout"]["connect"])
         try:
-            return self._through(proxy).handle_request(request)
+            return self._by_proxy[proxy].handle_request(request)
         except (httpx.ConnectError, httpx.ProxyError, SOCKSError) as error:
             if proxy is None:
                 raise
@@ -37,16 +37,12 @@ class _ByAddress(httpx.BaseTransport):
             raise httpx.ProxyError(f"{cause} (through the proxy {address})") from error
 
     def close(self) -> None:
-        for transport in self._opened:
+        for transport in self._by_proxy.values():
             transport.close()
 
-    def _open(self, proxy: str | None) -> httpx.HTTPTransport:
-        self._opened.append(transport := httpx.HTTPTransport(proxy=proxy))
-        return transport
 
-
-def _limit_greeting(seconds: float) -> Callable[[str, dict[str, Any]], None]:
-    """httpx waits for a SOCKS proxy's greeting for ever, whatever its time limits say."""
+def _socks_deadline(seconds: float) -> Callable[[str, dict[str, Any]], None]:
+    """Return a trace hook that ends a stalled SOCKS handshake, which httpx's timeouts miss."""
     timers: list[threading.Timer] = []
 
     def hang_up(connection: socket.socket) -> None:
@@ -58,7 +54,7 @@ def _limit_greeting(seconds: float) -> Callable[[str, dict[str, Any]], None]:
             connection = details["stream"].get_extra_info("socket")
             timers.append(threading.Timer(seconds, hang_up, [connection]))
             timers[0].start()
-        elif timers:  # it is over, one way or the other
+        elif timers:  # the handshake has succeeded or failed
             timers.pop().cancel()
 
     return watch

@@ -1,9 +1,12 @@
-"""The user's files in a profile: the patch and what lies beside it.
+"""The user's files in a profile: patch.yml, and the plugin files beside it.
 
-Files that an import brought follow later imports and rollbacks, unless the user has edited them.
-Each import's files are recorded, and a manifest's `imported` names its record. The files cannot
-change in the one rename that switches generations, so a note is left before it. After a kill, the
-next dsh to open the profile finishes the work, or drops the note if there was no switch.
+A file that came with an import is updated by later imports and rollbacks, unless the user has
+edited it. To tell, each import's files are kept in a numbered record, which the manifest's
+`imported` names.
+
+The files cannot change in the rename that switches generations, so a `.pending` note is written
+first. After a kill, the next dsh to open the profile finishes the update, or drops the note if the
+switch did not happen.
 """
 
 from __future__ import annotations
@@ -44,14 +47,13 @@ Files = Mapping[str, bytes]
 
 
 def own_content(profile: Profile, name: str) -> bytes | None:
-    """None if the file is missing, or is a patch in which nobody has written."""
+    """Read one of the user's files. None if it is missing, or is an empty or template patch."""
     path = profile.directory / name
     if not path.is_file():
         return None
     data = path.read_bytes()
-    return (
-        None if name == PATCH and data.strip() in (b"", PATCH_TEMPLATE.strip().encode()) else data
-    )
+    is_blank = name == PATCH and data.strip() in (b"", PATCH_TEMPLATE.strip().encode())
+    return None if is_blank else data
 
 
 def copy_own_files(profile: Profile, target: Path) -> None:
@@ -61,7 +63,7 @@ def copy_own_files(profile: Profile, target: Path) -> None:
 
 
 def _copy(source: Path, target: Path) -> None:
-    """A linked file becomes a file, so that an edit of the copy does not reach the original."""
+    """Copy a tree. A link to a file is followed, so that editing the copy spares the original."""
     if source.is_file():
         shutil.copy2(source, target)
     elif source.is_symlink():
@@ -74,18 +76,18 @@ def _copy(source: Path, target: Path) -> None:
 
 class FileUpdate(NamedTuple):
     changes: dict[str, bytes | None]
-    """None deletes the file."""
+    """The new content of each file to write. None deletes the file."""
     edited: list[str]
-    """Changed by the user alone. These stay."""
+    """The files that only the user changed. They stay as they are."""
     conflicts: list[str]
-    """Changed by both."""
+    """The files that both the user and the import changed."""
 
     def lines(self) -> list[str]:
         return [f"{'-' if x is None else '~'} file {name}" for name, x in self.changes.items()]
 
 
 def plan_file_update(profile: Profile, base: Files, theirs: Files) -> FileUpdate:
-    """How the profile's files, which were `base` before any edits, can become `theirs`."""
+    """Compare three versions of each file: as last imported (`base`), on disk, and incoming."""
     result = FileUpdate({}, [], [])
     for name in sorted({*base, *theirs}):
         ours = own_content(profile, name)
@@ -99,7 +101,7 @@ def plan_file_update(profile: Profile, base: Files, theirs: Files) -> FileUpdate
 
 
 def read_record(profile: Profile, number: int) -> Files | None:
-    """None if the record is lost. Before any import, there is none to lose."""
+    """Return an import's files, or None if the record is lost. Number 0 means no import yet."""
     path = profile.imported / f"{number}.zip"
     try:
         with zipfile.ZipFile(path) as archive:
@@ -120,44 +122,48 @@ def write_record(profile: Profile, number: int, files: Files) -> None:
 
 @contextmanager
 def pending_file_update(
-    profile: Profile, source: int, target: int, merged: FileUpdate
+    profile: Profile, source: int, target: int, update: FileUpdate
 ) -> Iterator[Path | None]:
-    """Around a trial and a switch from one record to another. Yields the patch to try."""
+    """Wrap a trial and a switch from the record `source` to the record `target`.
+
+    Yields the patch to try, or None if no file changes. On exit the files are updated, provided
+    that the switch happened.
+    """
     if source == target:
         yield None
         return
     profile.imported.mkdir(exist_ok=True)
     fsync_path(profile.directory)
-    note = {"source": source, "files": list(merged.changes)}
+    note = {"source": source, "files": list(update.changes)}
     write_document(profile.pending_import(target), VERSION, note)
     try:
-        with _stand_in(profile, merged) as patch:
+        with _trial_copy(profile, update) as patch:
             yield patch
     finally:
         finish_file_update(profile)
 
 
 def finish_file_update(profile: Profile) -> None:
-    """The caller holds the profile's lock. Safe to repeat, however far it came."""
+    """Apply or drop each pending update. Safe to repeat. The caller holds the profile's lock."""
     for path in profile.imported.glob("*.pending"):
         if (target := live_record(profile)) is not None and path == profile.pending_import(target):
             note = read_document(path, VERSION)
-            _follow(profile, note["source"], target, note["files"])
+            _update_files(profile, note["source"], target, note["files"])
         path.unlink()
         fsync_path(profile.imported)
 
 
 def live_record(profile: Profile) -> int | None:
-    """None if the profile, or its live manifest, is not there to say."""
+    """Return the live generation's record number, or None if its manifest cannot be read."""
     try:
-        return read_manifest(
-            Generation.of(profile, read_pointer(profile).live).manifest_file
-        ).imported
+        live = Generation.of(profile, read_pointer(profile).live)
+        return read_manifest(live.manifest_file).imported
     except (DshError, FileNotFoundError):
         return None
 
 
 def sweep_records(profile: Profile) -> None:
+    """Delete the records that no generation uses."""
     with suppress(DshError):  # a manifest that cannot be read may name any record
         used = {read_manifest(x).imported for x in profile.generations.glob("*/manifest.json")}
         for path in profile.imported.iterdir():
@@ -167,30 +173,37 @@ def sweep_records(profile: Profile) -> None:
         profile.imported.rmdir()
 
 
-def _follow(profile: Profile, source: int, target: int, names: list[str]) -> None:
+def _update_files(profile: Profile, source: int, target: int, names: list[str]) -> None:
     base, theirs = read_record(profile, source) or {}, read_record(profile, target)
     if theirs is None:
         return
-    for name, content in plan_file_update(
-        profile, base, theirs
-    ).changes.items():  # one may be edited by now
-        if name in names:
-            _put(profile, profile.directory / name, _on_disk(name, content))
-    # A file that the user had already made the same is what a rollback must give back.
+    # Plan again, since the user may have edited a file after the note was written.
+    for name, content in plan_file_update(profile, base, theirs).changes.items():
+        if name not in names:
+            continue
+        path = profile.directory / name
+        if content is not None:
+            _write(profile, path, content)
+        elif name == PATCH:
+            _write(profile, path, PATCH_TEMPLATE.encode())
+        else:
+            path.unlink()
+            fsync_path(path.parent)
+    # A file that needed no update had the new content already, and a rollback must keep that.
     was = {name: (base if name in names else theirs).get(name) for name in {*base, *theirs}}
     if (kept := {name: each for name, each in was.items() if each is not None}) != base:
         write_record(profile, source, kept)
 
 
 @contextmanager
-def _stand_in(profile: Profile, merged: FileUpdate) -> Iterator[Path | None]:
-    """The patch among the user's other files, all as they will be."""
-    if not merged.changes:
+def _trial_copy(profile: Profile, update: FileUpdate) -> Iterator[Path | None]:
+    """Copy the user's files, apply the update to the copy, and yield the copy's patch."""
+    if not update.changes:
         yield None
         return
     with tempfile.TemporaryDirectory(prefix="dsh-trial-") as directory:
         copy_own_files(profile, Path(directory))
-        for name, content in merged.changes.items():
+        for name, content in update.changes.items():
             path = Path(directory, name)
             path.unlink(missing_ok=True)
             if content is not None:
@@ -204,29 +217,15 @@ def _stand_in(profile: Profile, merged: FileUpdate) -> Iterator[Path | None]:
 
 
 def _is_plain_file(profile: Profile, name: str) -> bool:
-    """What a link leads to may be another profile's too, so it is never written."""
+    """Whether no link leads to the file. Another profile may share a link's target."""
     path = profile.directory.resolve() / name
     return os.path.realpath(path) == str(path) and not path.is_dir()
 
 
-def _on_disk(name: str, content: bytes | None) -> bytes | None:
-    return PATCH_TEMPLATE.encode() if content is None and name == PATCH else content
-
-
-def _put(profile: Profile, path: Path, content: bytes | None) -> None:
-    if content is None:
-        path.unlink()
-        fsync_path(path.parent)
-    else:
-        _write(profile, path, content)
-
-
 def _write(profile: Profile, path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    for debris in path.parent.glob(
-        f".{glob.escape(path.name)}.*.tmp"
-    ):  # of a write that was killed
-        debris.unlink()
+    for leftover in path.parent.glob(f".{glob.escape(path.name)}.*.tmp"):  # from a killed write
+        leftover.unlink()
     write_atomic(path, content)
     for directory in path.relative_to(profile.directory).parents[1:]:
         fsync_path(profile.directory / directory)

@@ -1,4 +1,4 @@
-"""Packaging mistakes that work on the author's machine, and fail on a user's."""
+"""Find packaging mistakes that work on the author's machine, and fail on a user's."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ from dsh.profiles.generation import Snapshot
 from dsh.profiles.metadata import installed_files, parse
 from dsh.profiles.packages import HOST_NAME, Package, metadata_directories, normalized
 
-_AUTHORS_EXTRA = r"""extra\s*==\s*["'](dev|develop|tests?|testing|docs?|lint|typing)["']"""
+_DEV_EXTRA = r"""extra\s*==\s*["'](dev|develop|tests?|testing|docs?|lint|typing)["']"""
 
 
 def lint(staged: Snapshot, package: Package) -> Iterator[Finding]:
-    lines = (line for line in package.requires if not re.search(_AUTHORS_EXTRA, line))
+    lines = (line for line in package.requires if not re.search(_DEV_EXTRA, line))
     declared = {normalized(each.name): each for each in map(parse, lines) if each}
     if HOST_NAME not in declared or not declared[HOST_NAME].specifier:
         series = ".".join(staged.host.dsh.version.split(".")[:2])
@@ -28,20 +28,22 @@ def lint(staged: Snapshot, package: Package) -> Iterator[Finding]:
         fix = 'add [project.entry-points."dsh.plugins"] to pyproject.toml'
         yield Finding("it declares no dsh.plugins or dsh.bundle entry point", fix)
 
-    def tops(name: str) -> set[str]:
+    def top_modules(name: str) -> set[str]:
         found = staged.package(name)
         return {each.partition(".")[0] for each in found.imports} if found else set()
 
-    available = {*sys.stdlib_module_names, "dsh"}.union(*map(tops, [package.name, *declared]))
-    available |= {name.replace("-", "_") for name in declared}  # one that only an extra brings
+    available = {*sys.stdlib_module_names, "dsh"}.union(
+        *map(top_modules, [package.name, *declared])
+    )
+    available |= {name.replace("-", "_") for name in declared}  # an extra's may not be installed
     # Part of dsh's own API, since a Config is a pydantic model.
     available.add("pydantic")
     reported = set()
     for module, where in _imports(staged, package):
         if module not in available and module not in reported:
             reported.add(module)
-            everyone = (*staged.host.packages, *staged.inventory.packages)
-            owner = next((name for name in everyone if module in tops(name)), "its package")
+            installed = (*staged.host.packages, *staged.inventory.packages)
+            owner = next((name for name in installed if module in top_modules(name)), "its package")
             fix = f"add {owner} to `dependencies` in pyproject.toml"
             yield Finding(f"{where} imports {module}, which the package does not declare", fix)
 
@@ -60,7 +62,7 @@ def _imports(staged: Snapshot, package: Package) -> Iterator[tuple[str, str]]:
 
 
 def _required_imports(node: ast.AST) -> Iterator[tuple[str, int]]:
-    """Those that run, at import or later, with nothing to catch their failure."""
+    """Yield each import and its line, unless it is for type checking or its failure is caught."""
     if isinstance(node, ast.Import):
         yield from ((alias.name, node.lineno) for alias in node.names)
     elif isinstance(node, ast.ImportFrom) and node.module and not node.level:

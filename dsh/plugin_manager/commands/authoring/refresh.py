@@ -1,4 +1,9 @@
-"""`plugin refresh`: give a project the wheels of this dsh, which no index has."""
+"""`plugin refresh`: give a project the wheels of this dsh, which no index has.
+
+Each wheel gets a source and an override in pyproject.toml. A source alone covers only the project's
+own requirements. The override extends it to the dependencies' requirements, and wins over the copy
+of dsh that another plugin's project names.
+"""
 
 import re
 import shutil
@@ -34,13 +39,13 @@ class Refreshed(NamedTuple):
 
 
 def refresh(project: Path, host: Host, home: Path) -> Refreshed:
-    """pyproject.toml changes after the new wheels are there and before the old ones go."""
+    """Write the new wheels, then pyproject.toml, and only then delete the old wheels."""
     file = project / "pyproject.toml"
     typed, own_name, sources = _read(file)
-    theirs = {own_name, *(name for name, path in sources.items() if path is None)}
+    skipped = {own_name, *(name for name, path in sources.items() if path is None)}
     with tempfile.TemporaryDirectory(prefix="dsh-wheels-") as scratch:
         wheels = {
-            n: x for n, x in host_wheels(host, home, Path(scratch)).items() if n not in theirs
+            n: x for n, x in _host_wheels(host, home, Path(scratch)).items() if n not in skipped
         }
         paths = {name: f"{WHEELS}/{wheel.name}" for name, wheel in wheels.items()}
         contents = {project / paths[name]: wheel.read_bytes() for name, wheel in wheels.items()}
@@ -69,14 +74,14 @@ def refresh(project: Path, host: Host, home: Path) -> Refreshed:
 
 
 def _read(file: Path) -> tuple[str, str, dict[str, str | None]]:
-    """Its text, the project's name, and the sources that it has."""
+    """Return the text of pyproject.toml, the project's name, and its sources."""
     if not file.is_file():
         message = f"there is no pyproject.toml in {file.parent}"
         raise DshError(message, "name a plugin's project, or start one: dsh plugin new DIR")
     try:
         text = file.read_bytes().decode("utf-8-sig")
         document = tomllib.loads(text)
-        return text, normalized(document["project"]["name"]), sources_of(document)
+        return text, normalized(document["project"]["name"]), _sources(document)
     except KeyError:
         raise DshError(f"{file} has no [project] table with a name", "uv needs one") from None
     except (ValueError, TypeError, AttributeError) as error:
@@ -85,16 +90,16 @@ def _read(file: Path) -> tuple[str, str, dict[str, str | None]]:
         ) from error
 
 
-def host_wheels(host: Host, home: Path, scratch: Path) -> dict[str, Path]:
-    """Each package's wheel, written into `scratch`. It needs no network."""
+def _host_wheels(host: Host, home: Path, scratch: Path) -> dict[str, Path]:
+    """Write the wheels of dsh and its first-party packages into `scratch`, offline."""
     uv = Uv(scratch / "uv")
     wheels = {name: first_party_wheel(name, home, host, uv) for name in host.first_party}
     wheels = {HOST_NAME: _pack_dsh(host, list(wheels.values()), scratch), **wheels}
-    return {name: shutil.copyfile(x, scratch / _by_content(x)) for name, x in wheels.items()}
+    return {name: shutil.copyfile(x, scratch / _name_with_digest(x)) for name, x in wheels.items()}
 
 
 def _pack_dsh(host: Host, first_party: list[Path], scratch: Path) -> Path:
-    """An installation keeps no wheel of itself, but it has every file of one. So has a checkout."""
+    """Pack dsh's wheel from its installed files, since an installation keeps no wheel."""
     stem = HOST_NAME.replace("-", "_")
     info = next(Path(path) for entry, path in host.links.items() if entry.startswith(f"{stem}-"))
     files = {f"dsh/wheels/{wheel.name}": wheel for wheel in first_party}
@@ -109,16 +114,16 @@ def _pack_dsh(host: Host, first_party: list[Path], scratch: Path) -> Path:
     return wheel
 
 
-def _by_content(wheel: Path) -> str:
-    """With a digest as its build tag, so that uv sees another build of the same version as new."""
+def _name_with_digest(wheel: Path) -> str:
+    """Add a digest as the build tag, so that uv notices a new build of the same version."""
     name, version, *tags = wheel.name.split("-")
     return "-".join([name, version, f"0{sha256(wheel)[:8]}", *tags[-3:]])
 
 
-def sources_of(document: Mapping[str, Any]) -> dict[str, str | None]:
-    """Each package that has a source: the path of our copy, or None for one of the author's."""
+def _sources(document: Mapping[str, Any]) -> dict[str, str | None]:
+    """Map each package that has a source to its wheel in dsh-wheels/, or else to None."""
     found = {}
-    for name, source in _uv(document).get("sources", {}).items():
+    for name, source in _uv_table(document).get("sources", {}).items():
         path = source.get("path") if isinstance(source, dict) else None
         is_ours = isinstance(path, str) and re.fullmatch(rf"{WHEELS}/[\w.+!-]+\.whl", path)
         found[normalized(name)] = path if is_ours else None
@@ -126,9 +131,12 @@ def sources_of(document: Mapping[str, Any]) -> dict[str, str | None]:
 
 
 def with_wheels(text: str, paths: Mapping[str, str]) -> str | None:
-    """None if the tables are written in a way that this cannot add to."""
+    """Point a pyproject.toml's text at the wheels, and keep its comments and layout.
+
+    The result is parsed again. Returns None if the edit failed, as it does with inline tables.
+    """
     before = tomllib.loads(text)
-    sources, overridden = sources_of(before), _overridden(before)
+    sources, overridden = _sources(before), _overridden(before)
     for name, path in paths.items():
         if old := sources.get(name):
             text = text.replace(old, path)
@@ -137,30 +145,28 @@ def with_wheels(text: str, paths: Mapping[str, str]) -> str | None:
         if opening:
             text = text[: opening.end()] + names + text[opening.end() :]
         else:
-            text = _under(text, "tool.uv", f"\n{_OVERRIDES} = [{names}\n]")
-    if lines := "".join(
-        f'\n{n} = {{ path = "{x}" }}' for n, x in paths.items() if n not in sources
-    ):
-        text = _under(text, "tool.uv.sources", lines)
+            text = _insert_under(text, "tool.uv", f"\n{_OVERRIDES} = [{names}\n]")
+    if lines := [f'\n{n} = {{ path = "{x}" }}' for n, x in paths.items() if n not in sources]:
+        text = _insert_under(text, "tool.uv.sources", "".join(lines))
     try:
         after = tomllib.loads(text)
     except tomllib.TOMLDecodeError:
         return None
-    is_done = sources_of(after) == {**sources, **paths} and _overridden(after) >= paths.keys()
+    is_done = _sources(after) == {**sources, **paths} and _overridden(after) >= paths.keys()
     return text if is_done else None
 
 
-def _under(text: str, table: str, lines: str) -> str:
+def _insert_under(text: str, table: str, lines: str) -> str:
     header = re.search(rf"(?m)^[ \t]*\[[ \t]*{re.escape(table)}[ \t]*\].*", text)
     if header is None:
         return f"{text.rstrip()}\n\n[{table}]{lines}\n"
     return text[: header.end()] + lines + text[header.end() :]
 
 
-def _uv(document: Mapping[str, Any]) -> dict[str, Any]:
+def _uv_table(document: Mapping[str, Any]) -> dict[str, Any]:
     return dict(document.get("tool", {}).get("uv", {}))
 
 
 def _overridden(document: Mapping[str, Any]) -> set[str]:
-    lines = (each for each in _uv(document).get(_OVERRIDES, []) if isinstance(each, str))
+    lines = (each for each in _uv_table(document).get(_OVERRIDES, []) if isinstance(each, str))
     return {normalized(each.name) for each in map(parse, lines) if each}

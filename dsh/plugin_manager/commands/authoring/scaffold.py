@@ -19,7 +19,7 @@ TEMPLATES = Path(__file__).with_name("templates")
 
 
 def scaffold(directory: Path, kind: str, host: Host, home: Path) -> list[Path]:
-    """The package is named after the directory."""
+    """Write a project that is named after its directory. Returns the files."""
     if directory.exists() and (not directory.is_dir() or any(directory.iterdir())):
         raise DshError(f"{directory} is not an empty directory", "name a new or empty one")
     if kind == "skill":
@@ -29,7 +29,7 @@ def scaffold(directory: Path, kind: str, host: Host, home: Path) -> list[Path]:
     if not re.fullmatch(r"[a-z][a-z0-9]*(-[a-z0-9]+)*", name) or len(name) > 60:
         hint = "use up to 60 ASCII letters, digits and -, beginning with a letter: weather-tool"
         raise DshError(f"{directory.name!r} cannot be the name of a package", hint)
-    if {name, module} & set(_taken(host)):
+    if {name, module} & set(_taken_names(host)):
         message = f"the name {name!r} is taken by Python, or by dsh or a package of its"
         raise DshError(message, f"choose another, such as my-{name}")
     values = {
@@ -50,7 +50,7 @@ def scaffold(directory: Path, kind: str, host: Host, home: Path) -> list[Path]:
         "try.yml": f"{kind}/try.yml.tmpl",
         ".github/workflows/ci.yml": "ci.yml.tmpl",
     }
-    # In a draft, since half a project would keep the command from being run again.
+    # Write a draft first: after a failure, a half-filled directory would be refused.
     with tempfile.TemporaryDirectory(prefix="dsh-new-") as scratch:
         draft = Path(scratch)
         for file, template in files.items():
@@ -66,7 +66,7 @@ def scaffold(directory: Path, kind: str, host: Host, home: Path) -> list[Path]:
 
 
 def _write_skill(directory: Path) -> Path:
-    """Other agents want a skill's name to be its folder's, to the letter."""
+    """Write a SKILL.md. Other agents require the skill's name to equal its folder's."""
     if not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", directory.name) or len(directory.name) > 64:
         hint = "use up to 64 lower-case letters, digits and single hyphens: release-notes"
         raise DshError(f"{directory.name!r} cannot be the name of a skill", hint)
@@ -76,7 +76,7 @@ def _write_skill(directory: Path) -> Path:
     return directory / "SKILL.md"
 
 
-def _taken(host: Host) -> Iterator[str]:
+def _taken_names(host: Host) -> Iterator[str]:
     yield from (*keyword.kwlist, *sys.stdlib_module_names, *UNRELATED, "tests")
     yield from ("pytest", "pluggy", "iniconfig", "pygments", "mypy", "pathspec")  # in its .venv
     yield from (*host.packages, *host.dsh.plugins, *host.dsh.bundles, *host.first_party, "app")

@@ -1,1 +1,1 @@
-"""Export a profile, and import one."""
+"""`profile export`, `profile import` and `profile copy`."""

@@ -1,4 +1,4 @@
-"""`profile copy`: a new profile that starts as another is now."""
+"""`profile copy`: make a new profile from another's live generation."""
 
 from __future__ import annotations
 
@@ -22,10 +22,7 @@ from dsh.profiles.pointer import Pointer, in_use, write_pointer
 
 
 def copy_profile(source: Profile, target: Profile, *, with_data: bool) -> list[DshError]:
-    """Made under another name and renamed, so that a kill leaves all of it or none.
-
-    Returns warnings.
-    """
+    """Copy a profile, and return warnings. One last rename makes the copy appear, whole."""
     if source == target:
         raise DshError("a profile cannot be copied to itself", "choose another name")
     _check_free(target)
@@ -45,7 +42,7 @@ def copy_profile(source: Profile, target: Profile, *, with_data: bool) -> list[D
             fsync_path(target.directory.parent)
         finally:
             delete(draft.directory)
-        return list(_still_shared(live, target, with_data))
+        return list(_warnings(live, target, with_data))
 
 
 def _check_free(target: Profile) -> None:
@@ -64,10 +61,10 @@ def _fill(draft: Profile, live: Snapshot) -> None:
         clone(source.wheels, draft.wheels)
     clone(live.generation.directory, first.directory)
     for environment in first.every_environment():
-        if environment.root.name != live.host.key:  # another host makes its own again, from ours
+        if environment.root.name != live.host.key:  # another host rebuilds its environment
             delete(environment.root)
             continue
-        # The one path in an environment that depends on where it lies. It is a hard link as yet.
+        # Only this file depends on the environment's location. Break its hard link, and rewrite it.
         (environment.site_packages / FALLBACK_PTH).unlink()
         link_to(environment, draft.home, live.host)
     if files := read_record(source, live.manifest.imported):
@@ -87,15 +84,16 @@ def _copy_data(source: Profile, draft: Profile) -> None:
             "wait for that dsh to end, or leave out --with-data",
         )
 
-    def special(directory: str, names: list[str]) -> list[str]:
+    def sockets_and_pipes(directory: str, names: list[str]) -> list[str]:
         paths = (Path(directory, name) for name in names)
         return [each.name for each in paths if each.is_socket() or each.is_fifo()]
 
     if source.data.is_dir():
-        shutil.copytree(source.data, draft.data, symlinks=True, ignore=special)
+        shutil.copytree(source.data, draft.data, symlinks=True, ignore=sockets_and_pipes)
 
 
-def _still_shared(live: Snapshot, target: Profile, with_data: bool) -> Iterator[DshError]:
+def _warnings(live: Snapshot, target: Profile, with_data: bool) -> Iterator[DshError]:
+    """Warn about everything that the two profiles still share, and about data left behind."""
     source = live.profile
     for each in live.manifest.added.values():
         if each.kind == "editable":

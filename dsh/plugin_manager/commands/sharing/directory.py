@@ -1,4 +1,9 @@
-"""An export as it is read, checked against itself."""
+"""An export's directory: read and verify it, or replace it so that a kill leaves a whole export.
+
+The directory may hold the user's own files, so it cannot be swapped with one rename. A new export
+is first written to a numbered journal inside it. A journal is complete while it has its manifest,
+and an import reads the newest complete journal rather than the files around it.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +26,7 @@ from dsh.plugin_manager.store.trees import delete, sync_tree
 from dsh.plugin_manager.store.user_files import PATCH, Files
 from dsh.profiles.generation import Pins, lock_name
 from dsh.profiles.home import Profile
-from dsh.profiles.manifest import VERSION, Manifest, read_manifest
+from dsh.profiles.manifest import SHARED, VERSION, Manifest, read_manifest
 from dsh.profiles.patches.parse import is_file_name, read_patch
 from dsh.profiles.patches.set_values import value_of
 
@@ -36,24 +41,21 @@ class Export(NamedTuple):
     directory: Path
     manifest: Manifest
     pins: dict[str, Pins]
-    """Those of the profile's environment, under "", and of each isolated plugin's."""
+    """By environment."""
     files: Files
     """The patch and its plugin files; none if the patch has no rows."""
     departed: dict[str, str]
 
 
 def read_export(given: Path) -> Export:
-    if (directory := whole_export(given)) != given:
+    if (directory := _whole_export(given)) != given:
         message = f"an export to {given} was cut short, so its whole copy {directory.name} is read"
         warn(message, "export again, to finish it")
     if not (directory / MANIFEST).is_file():
         message = f"{directory} is not an export: it has no {MANIFEST}"
         raise DshError(message, "name a directory that `dsh profile export` wrote")
-    manifest = checked_manifest(directory / MANIFEST)
-    locks = {name: directory / lock_name(name) for name in manifest.environments}
-    for file in (each for each in locks.values() if not each.is_file()):
-        raise DshError(f"the export has no {file}", _AGAIN)
-    pins = {name: checked_pins(lock, directory) for name, lock in locks.items()}
+    manifest = _checked_manifest(directory / MANIFEST)
+    pins = {name: _checked_pins(directory / lock_name(name)) for name in manifest.environments}
     patch = directory / PATCH
     names = patch_files(patch) if patch.exists() and read_patch(patch) else []
     files = {name: (directory / name).read_bytes() for name in names}
@@ -61,33 +63,36 @@ def read_export(given: Path) -> Export:
     return Export(directory, manifest, pins, files, departed)
 
 
-def checked_manifest(path: Path) -> Manifest:
+def _checked_manifest(path: Path) -> Manifest:
     manifest = read_manifest(path)
     for each in manifest.added.values():
         try:
-            plain = Requirement(each.line).url is None and each.kind != "editable"
-            plain = plain and isinstance(each.name, str) and isinstance(each.location, str)
+            is_valid = Requirement(each.line).url is None and each.kind != "editable"
+            is_valid = is_valid and isinstance(each.name, str) and isinstance(each.location, str)
         except (InvalidRequirement, TypeError):
-            plain = False
-        if not plain or (each.kind == "path" and each.location):
+            is_valid = False
+        if not is_valid or (each.kind == "path" and each.location):
             raise DshError(f"{path}: {each.line!r} is not a requirement of an export", _AGAIN)
     for setting in manifest.config:
-        value_of(setting)
+        value_of(setting)  # raises if the value is not valid YAML
     return manifest._replace(change="import")
 
 
-def checked_pins(lock: Path, directory: Path) -> Pins:
-    pins = read_lock(lock)
+def _checked_pins(lock_file: Path) -> Pins:
+    """Read a lock. Every pin must have a hash or a commit, and every included file must match."""
+    if not lock_file.is_file():
+        raise DshError(f"the export has no {lock_file}", _AGAIN)
+    pins = read_lock(lock_file)
     for name, pin in pins.items():
         for table in artifacts(pin):
             if "path" in table:
-                file = exported_file(directory, table)
+                file = exported_file(lock_file.parent, table)
                 if not file.is_file():
                     raise DshError(f"the export has no {file}", "is wheels/ ignored by git?")
                 if sha256(file) != table.get("hashes", {}).get("sha256"):
-                    raise DshError(f"{file} does not match its hash in {lock.name}", _AGAIN)
+                    raise DshError(f"{file} does not match its hash in {lock_file.name}", _AGAIN)
             elif not table.get("hashes") and "commit-id" not in table:
-                message = f"{lock.name} has no hash for {name}"
+                message = f"{lock_file.name} has no hash for {name}"
                 raise DshError(message, "export from an index with hashes")
     return pins
 
@@ -97,7 +102,7 @@ def exported_file(directory: Path, table: dict[str, Any]) -> Path:
 
 
 def patch_files(patch: Path, missing_ok: bool = False) -> list[str]:
-    """The patch and the plugin files that it names, relative to its directory."""
+    """List the patch and the plugin files that it names, relative to the patch's directory."""
     if not patch.exists():
         return []
     files = [patch.name]
@@ -124,15 +129,15 @@ def patch_files(patch: Path, missing_ok: bool = False) -> list[str]:
     return list(dict.fromkeys(files))
 
 
-def whole_export(directory: Path) -> Path:
-    """Where to read the export: the directory itself, unless its replacement was cut short."""
+def _whole_export(directory: Path) -> Path:
+    """Return the directory itself or, if a replacement was cut short, the newest whole journal."""
     finished = (each for each in reversed(_journals(directory)) if (each / MANIFEST).is_file())
     return next(finished, directory)
 
 
 def check_replaceable(directory: Path) -> None:
     is_empty = not directory.exists() or {*directory.iterdir()} <= {*_journals(directory)}
-    if not (is_empty or (whole_export(directory) / MANIFEST).exists()):
+    if not (is_empty or (_whole_export(directory) / MANIFEST).exists()):
         message = f"{directory} is not empty, and is not an earlier export"
         raise DshError(message, "name a new or empty directory")
 
@@ -162,15 +167,15 @@ def replace_export(directory: Path, draft: Path) -> None:
 
 
 def _write_journal(journal: Path, draft: Path) -> None:
-    manifest = draft / MANIFEST
+    """Copy the draft. The manifest comes last, since it marks the journal as complete."""
     try:
-        shutil.copytree(draft, journal, ignore=lambda at, _: [MANIFEST] * (at == str(draft)))
+        shutil.copytree(draft, journal, ignore=lambda at, _: [MANIFEST] if at == str(draft) else [])
         sync_tree(journal)
         fsync_path(journal.parent)
     except BaseException:
         shutil.rmtree(journal, ignore_errors=True)
         raise
-    write_atomic(journal / MANIFEST, manifest.read_bytes())
+    write_atomic(journal / MANIFEST, (draft / MANIFEST).read_bytes())
 
 
 def _put(file: Path, target: Path, scratch: Path) -> None:
@@ -181,7 +186,7 @@ def _put(file: Path, target: Path, scratch: Path) -> None:
 
 
 def _journals(directory: Path) -> list[Path]:
-    """The oldest first."""
+    """List the journals, the oldest first."""
     found = (x for x in directory.glob(f"{_JOURNAL}*") if x.is_dir() and not x.is_symlink())
     return sorted((x for x in found if re.fullmatch(rf"{_JOURNAL}\d+", x.name)), key=_number)
 
@@ -191,19 +196,19 @@ def _number(journal: Path) -> int:
 
 
 def _exported_files(directory: Path) -> Iterator[str]:
-    """The wheels, locks and patch files of an export: anything else is the user's.
+    """Yield an export's wheels, locks and patch files. Any other file is the user's.
 
-    Each comes before the file that names it, so that what a kill leaves can still be found.
+    A file comes before the file that names it, so a deletion that is killed can be repeated.
     """
     isolated = []
     with suppress(DshError, OSError):
         isolated = list(read_manifest(directory / MANIFEST).isolated)
-    for name in (x for x in map(lock_name, ("", *isolated)) if (directory / x).exists()):
+    for name in (x for x in map(lock_name, (SHARED, *isolated)) if (directory / x).exists()):
         with suppress(DshError):  # a damaged lock is replaced like any other
             tables = [x for pin in read_lock(directory / name).values() for x in artifacts(pin)]
             yield from (f"wheels/{Path(x['path']).name}" for x in tables if "path" in x)
         yield name
     try:
         yield from reversed(patch_files(directory / PATCH, missing_ok=True))
-    except DshError:  # it was edited, and no longer says which files were its own
+    except DshError:  # the patch is broken, so its plugin files are unknown
         yield PATCH

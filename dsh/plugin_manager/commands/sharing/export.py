@@ -18,8 +18,8 @@ from dsh.plugin_manager.commands.sharing.directory import (
 )
 from dsh.plugin_manager.commands.sharing.leaks import (
     check_archives,
+    check_patch,
     check_set_values,
-    check_shareable,
 )
 from dsh.plugin_manager.commands.sharing.vendor import vendored
 from dsh.plugin_manager.fetch.conversion import convert
@@ -38,29 +38,32 @@ from dsh.profiles.manifest import AddedPackage, Manifest, write_manifest
 def export_profile(
     profile: Profile, directory: Path, *, vendor: bool = False, **options: Any
 ) -> list[DshError]:
-    """`options` are uv's. Returns warnings."""
+    """Write the export, and return warnings. `options` are uv's."""
     check_replaceable(directory)
     with transaction(profile, open_host(profile)) as change, tempfile.TemporaryDirectory() as place:
         live, draft, uv = change.live, Path(place), with_options(change.uv, **options)
         change.publish()
         files = patch_files(profile.patch_file)
-        warnings = check_shareable(profile, files)
+        warnings = check_patch(profile, files)
         check_set_values(profile, live.manifest.config)
         for file in files:
             (draft / file).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(profile.directory / file, draft / file)
         added: dict[str, AddedPackage] = {}
         for part in live.parts():
-            there = uv.granting(live.manifest.isolated.get(part.generation.isolated))
-            requirements, pins = shareable(part, there)
-            added_here = part.manifest.requirements.items()
-            own = [name for name, x in added_here if x.kind == "path" or _is_local(x.location)]
+            part_uv = uv.granting(live.manifest.isolated.get(part.generation.isolated))
+            requirements, pins = _portable_part(part, part_uv)
+            own = [
+                name
+                for name, each in part.manifest.requirements.items()
+                if each.kind == "path" or _is_local(each.location)
+            ]
             warnings += check_archives(profile, pins, own)
             if vendor:
-                pins, more = vendored(part, pins, directory / "wheels", there)
+                pins, more = vendored(part, pins, directory / "wheels", part_uv)
                 warnings += more
             lock = draft / part.generation.lock_file.name
-            lock.write_text(lock_text(with_files(profile, pins, draft)), "utf-8")
+            lock.write_text(lock_text(_copy_wheels(profile, pins, draft)), "utf-8")
             added |= requirements
         manifest = Manifest({}, config=live.manifest.config).with_packages(added)
         write_manifest(draft / MANIFEST, manifest, departed=live.departed)
@@ -68,18 +71,18 @@ def export_profile(
     return warnings
 
 
-def shareable(live: Snapshot, uv: Uv) -> tuple[dict[str, AddedPackage], Pins]:
-    """The requirements and pins, less what means something only on this machine."""
+def _portable_part(live: Snapshot, uv: Uv) -> tuple[dict[str, AddedPackage], Pins]:
+    """Return an environment's requirements and pins, with no reference to this machine."""
     pins, requirements = copy.deepcopy(live.inventory.pins), live.manifest.requirements
     for name, each in requirements.items():
         if each.kind == "editable":  # its wheel only points to this machine's source
             spec = Spec("path", name, location=each.location, format=each.format or "python")
-            built = convert(spec, live.profile, uv) or python_wheel(
-                spec, live.profile, live.host, uv
-            )
-            pins[name] = built[0]
+            if converted := convert(spec, live.profile, uv):
+                pins[name] = converted.pin
+            else:
+                pins[name], _ = python_wheel(spec, live.profile, live.host, uv)
     for pin in pins.values():
-        if not _is_from_afar(pin):
+        if not _has_remote_source(pin):
             pin.pop("tool", None)  # its origin is a directory of this machine
         for table in artifacts(pin):
             if "url" in table:
@@ -87,8 +90,8 @@ def shareable(live: Snapshot, uv: Uv) -> tuple[dict[str, AddedPackage], Pins]:
     return {name: portable(each, pins.get(name, {})) for name, each in requirements.items()}, pins
 
 
-def with_files(profile: Profile, pins: Pins, out: Path) -> Pins:
-    """Copy the pins' kept files into the export. Returns the pins as its lock has them."""
+def _copy_wheels(profile: Profile, pins: Pins, out: Path) -> Pins:
+    """Copy the pins' kept files into the export. Returns the pins, with the new paths."""
     pins = copy.deepcopy(pins)
     for name, pin in pins.items():
         for table in artifacts(pin):
@@ -110,8 +113,8 @@ def with_files(profile: Profile, pins: Pins, out: Path) -> Pins:
     return pins
 
 
-def _is_from_afar(pin: LockEntry) -> bool:
-    """Whether its source is one that others can reach, even if its files are kept here."""
+def _has_remote_source(pin: LockEntry) -> bool:
+    """Whether others can reach a pin's source, even if the profile keeps a copy of its files."""
     origin = recorded_origin(pin)
     if origin and origin.url:
         return not _is_local(origin.url)
@@ -120,6 +123,7 @@ def _is_from_afar(pin: LockEntry) -> bool:
 
 
 def portable(requirement: AddedPackage, pin: LockEntry) -> AddedPackage:
+    """Drop a requirement's local paths. A local package becomes a wheel in the export."""
     indexes = requirement.indexes
     remote = indexes._replace(
         extra=tuple(url for url in indexes.extra if not _is_local(url)),
@@ -127,11 +131,11 @@ def portable(requirement: AddedPackage, pin: LockEntry) -> AddedPackage:
         find_links=tuple(url for url in indexes.find_links if not _is_local(url)),
         ambient="" if _is_local(indexes.ambient) else indexes.ambient,
     )
-    # With its local index gone, the name could be taken from a stranger on a public one.
-    is_copied = requirement.kind == "index" and not _is_from_afar(pin)
+    # Without its local index, the name could resolve to a stranger's package on a public index.
+    is_copied = requirement.kind == "index" and not _has_remote_source(pin)
     from_here = is_copied or _is_local(requirement.location)
     if is_copied:
-        requirement = requirement._replace(catalog="")  # its entry gives only the name
+        requirement = requirement._replace(catalog="")  # the catalog entry has only that name
     if requirement.kind != "host" and from_here:
         return requirement._replace(kind="path", location="", commit="", indexes=remote)
     return requirement._replace(indexes=remote)

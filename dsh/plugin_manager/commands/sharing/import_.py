@@ -1,4 +1,4 @@
-"""`profile import`: give a profile the packages, the set values and the patch of an export."""
+"""`profile import`: make a profile match an export or, with `--check`, list the differences."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ from dsh.profiles.generation import Generation, LockEntry, Pins, Snapshot
 from dsh.profiles.home import Profile
 from dsh.profiles.host import Host
 from dsh.profiles.host_scan import scan_host
-from dsh.profiles.manifest import AddedPackage, Manifest, read_manifest
+from dsh.profiles.manifest import SHARED, AddedPackage, Manifest, read_manifest
 from dsh.profiles.packages import short_name
 from dsh.profiles.patches.parse import read_patch
 from dsh.profiles.patches.values import UNSET, dotted
@@ -51,44 +51,44 @@ def import_profile(transaction: Transaction, directory: Path, yes: bool) -> Outc
     profile, export, live = transaction.profile, read_export(directory), transaction.live
     source = target = live.manifest.imported
     base = read_record(profile, source) or {}
-    merged = plan_file_update(profile, base, export.files)
-    edits = _about_edits(profile, merged, export.directory)
+    update = plan_file_update(profile, base, export.files)
+    edits = _check_edits(profile, update, export.directory)
     pins = {
-        name: as_built_here(live.holder(name), kept_pins(profile, export.directory, each))
+        name: _with_local_builds(live.holder(name), _keep_wheels(profile, export.directory, each))
         for name, each in export.pins.items()
     }
-    if has_already(live, export.manifest, pins) and not merged.changes:
+    if _is_imported(live, export.manifest, pins) and not update.changes:
         if export.files != base:
             write_record(profile, source, export.files)
         transaction.publish()
         return NOTHING._replace(warnings=edits)
 
-    # Before anything is installed, since that is when build scripts run.
+    # Ask for `build` grants now, since build scripts run during the install.
     asked = new_grants(live.manifest, export.manifest)
     builds = [granting(name, grant) for name, grant in asked if allows([grant], "build")]
     require_consent(profile, builds, yes)
-    if export.files != base or merged.changes:
+    if export.files != base or update.changes:
         target = transaction.pointer.last + 1
         write_record(profile, target, export.files)
     blank = transaction.blank(export.manifest._replace(imported=target))
     staged = derive(blank, pins, live, transaction.uv)
     refuse(staged, _problems(staged, pins))
-    with pending_file_update(profile, source, target, merged) as patch:
+    with pending_file_update(profile, source, target, update) as patch:
         staged = staged._replace(departed=staged.departed | export.departed, patch=patch)
         outcome = try_and_commit(transaction, staged, Request("import", yes=yes), builds)
-    return outcome._replace(surprises=()).with_more(merged.lines(), edits)
+    return outcome._replace(surprises=()).with_more(update.lines(), edits)
 
 
-def kept_pins(profile: Profile, directory: Path, pins: Pins) -> Pins:
-    """An export's pins, with its files copied into the profile."""
+def _keep_wheels(profile: Profile, directory: Path, pins: Pins) -> Pins:
+    """Copy an export's wheels into the profile. Returns the pins, with the new paths."""
     pins = copy.deepcopy(pins)
     for table in (table for pin in pins.values() for table in artifacts(pin) if "path" in table):
         table.update(keep(profile, exported_file(directory, table)))
     return pins
 
 
-def as_built_here(live: Snapshot, pins: Pins) -> Pins:
-    """Where the export's files suit another Python, an earlier import may have found ours."""
+def _with_local_builds(live: Snapshot, pins: Pins) -> Pins:
+    """Replace each pin whose wheels suit another Python with the one an earlier import found."""
     ours = {
         name: live.inventory.pins[name] for name in pins.keys() & live.inventory.packages.keys()
     }
@@ -101,22 +101,38 @@ def as_built_here(live: Snapshot, pins: Pins) -> Pins:
     }
 
 
-def has_already(live: Snapshot, manifest: Manifest, pins: dict[str, Pins]) -> bool:
-    """What this host supplies is its own, whatever the export's host had."""
+def _is_imported(live: Snapshot, manifest: Manifest, pins: dict[str, Pins]) -> bool:
+    """Whether an import would write the same generation again, apart from the host's packages.
 
-    def own(part: str, pins: Pins) -> Pins:
-        supplied = {*(() if part else live.host.packages), *live.host.first_party}
-        return {name: pin for name, pin in pins.items() if name not in supplied}
+    This is stricter than `drift_of`, which ignores where the same files come from.
+    """
 
-    ours, theirs = (
-        ([*each.added.values()], each.config, {part: own(part, x[part]) for part in x})
-        for each, x in ((live.manifest, live.pins), (manifest, pins))
-    )
-    return ours == theirs
+    def state(manifest: Manifest, pins: dict[str, Pins]) -> object:
+        own = {
+            (environment, name): pin
+            for environment, each in pins.items()
+            for name, pin in each.items()
+            if name not in _host_of(environment, live.host).packages
+            and not _comes_with_dsh(name, live.host, manifest.part(environment))
+        }
+        return [*manifest.added.values()], manifest.config, own
+
+    return state(live.manifest, live.pins) == state(manifest, pins)
+
+
+def _host_of(environment: str, host: Host) -> Host:
+    """Return the host as an environment sees it: an isolated plugin borrows only dsh itself."""
+    return host if environment == SHARED else host.lending(())
+
+
+def _comes_with_dsh(name: str, host: Host, manifest: Manifest) -> bool:
+    """Whether this dsh supplies its own build of a package, whichever build the export had."""
+    added = manifest.requirements.get(name)
+    return name in host.first_party and (added is None or added.kind == "host")
 
 
 def _problems(staged: Snapshot, pins: dict[str, Pins]) -> list[DshError]:
-    """What the staged generation's metadata shows to be wrong, with hints that suit an import."""
+    """Check the staged generation's metadata, and give hints that suit an import."""
     hint = (
         "check the export, and that its indexes can be reached: --index gives a password, and "
         "--find-links or --default-index another place with the same files"
@@ -137,9 +153,10 @@ def _problems(staged: Snapshot, pins: dict[str, Pins]) -> list[DshError]:
     return problems
 
 
-def _about_edits(profile: Profile, merged: FileUpdate, directory: Path) -> list[DshError]:
-    """Refuse to write over a file of the user's. Returns a warning for each that can stay."""
-    for name in merged.conflicts:
+def _check_edits(profile: Profile, update: FileUpdate, directory: Path) -> list[DshError]:
+    """Refuse to overwrite the user's edits. Returns a warning for each edited file that stays."""
+    if update.conflicts:
+        name = update.conflicts[0]
         raise DshError(
             f"{profile.directory / name} has changes of your own, and dsh never writes over it; "
             f"{directory / name} is another",
@@ -147,7 +164,7 @@ def _about_edits(profile: Profile, merged: FileUpdate, directory: Path) -> list[
         )
     hint = "to take the export's, move yours away and import again"
     message = "{} keeps your edits, since the export has not changed it"
-    return [DshError(message.format(profile.directory / name), hint) for name in merged.edited]
+    return [DshError(message.format(profile.directory / name), hint) for name in update.edited]
 
 
 class Drift(NamedTuple):
@@ -163,51 +180,46 @@ class Drift(NamedTuple):
 
 
 def drift_of(profile: Profile, directory: Path) -> list[Drift]:
+    """List how a profile differs from an export. Nothing is built or written."""
     export = read_export(directory)
     if not profile.exists():
         return [Drift("profile", profile.name, None, "one")]
     live = Generation.of(profile, read_pointer(profile).live)
     manifest, host = read_manifest(live.manifest_file), scan_host()
-    packages = []
+    drift = []
     for name in dict.fromkeys([*manifest.environments, *export.manifest.environments]):
         here = there = Manifest({}), Pins()
         if name in manifest.environments:
             here = manifest.part(name), read_lock(live.part(name).lock_file)
         if name in export.pins:
             there = export.manifest.part(name), export.pins[name]
-        found = package_drift(host.lending(()) if name else host, here, there)
-        packages += [
-            x._replace(name=f"{x.name} (isolated, for {name})") if name else x for x in found
-        ]
-    return [
-        *packages,
-        *_set_values(manifest, export.manifest),
-        *_files(profile, manifest, export),
-    ]
+        note = "" if name == SHARED else f" (isolated, for {name})"
+        for each in _package_drift(_host_of(name, host), here, there):
+            drift.append(each._replace(name=each.name + note))
+    drift += _value_drift(manifest, export.manifest)
+    drift += _file_drift(profile, manifest, export)
+    return drift
 
 
-def package_drift(
+def _package_drift(
     host: Host, here: tuple[Manifest, Pins], export: tuple[Manifest, Pins]
 ) -> Iterator[Drift]:
     (ours, our_pins), (theirs, their_pins) = ((x.requirements, pins) for x, pins in (here, export))
-    # A dependency that only this profile has is one that the export's host supplied.
+    # Skip a dependency that only this profile pins: the export's host supplied it.
     for name in sorted({*ours, *theirs, *their_pins} - host.packages.keys()):
         shown = short_name(name, {*ours, *theirs})
         mine, other = our_pins.get(name, {}), their_pins.get(name, {})
-        versions = (
-            mine.get("version", "one") if mine else None,
-            other.get("version", "one") if other else None,
-        )
-        is_hosts = name in host.first_party and (name not in theirs or theirs[name].kind == "host")
+        version, exported = (pin.get("version", "one") if pin else None for pin in (mine, other))
+        is_supplied = _comes_with_dsh(name, host, export[0])
         if name in ours and ours[name].kind == "editable":
-            yield Drift("package", shown, ours[name].source, versions[1])
-        elif versions[0] != versions[1] and not (is_hosts and mine and other):
-            yield Drift("package", shown, *versions)
-        elif not is_hosts and _is_another_build(mine, other):
-            yield Drift("package", shown, versions[0], "another build")
+            yield Drift("package", shown, ours[name].source, exported)
+        elif version != exported and not (is_supplied and mine and other):
+            yield Drift("package", shown, version, exported)
+        elif not is_supplied and _is_another_build(mine, other):
+            yield Drift("package", shown, version, "another build")
         elif ours.get(name) != theirs.get(name):
-            was = _as_added(portable(ours[name], mine)) if name in ours else None
-            if was != (now := _as_added(theirs[name]) if name in theirs else None):
+            was = _requirement_text(portable(ours[name], mine)) if name in ours else None
+            if was != (now := _requirement_text(theirs[name]) if name in theirs else None):
                 yield Drift("requirement", shown, was, now)
     orders = [[name for name in x if name in ours and name in theirs] for x in (ours, theirs)]
     if orders[0] != orders[1]:
@@ -216,44 +228,41 @@ def package_drift(
 
 def _is_another_build(ours: LockEntry, theirs: LockEntry) -> bool:
     mine, other = fingerprints(ours), fingerprints(theirs)
-    # Files that were made for another Python cannot be the same.
+    # Wheels for another Python always differ, so they do not count.
     return bool(other) and mine.isdisjoint(other) and is_installable(theirs)
 
 
-def _as_added(each: AddedPackage) -> str:
-    indexes = each.indexes
-    notes = [*["disabled"] * (not each.enabled), each.location, *locations(indexes)]
-    notes += [f"allowed {grant}" for grant in sorted(each.grants)]
-    notes += [indexes.prerelease and f"prerelease {indexes.prerelease}"]
-    notes += [indexes.exclude_newer and f"exclude-newer {indexes.exclude_newer}"]
-    return each.line + (f" ({', '.join(filter(None, notes))})" if any(notes) else "")
+def _requirement_text(added: AddedPackage) -> str:
+    notes = [] if added.enabled else ["disabled"]
+    notes += filter(None, [added.location, *locations(added.indexes)])
+    notes += [f"allowed {grant}" for grant in sorted(added.grants)]
+    if added.indexes.prerelease:
+        notes.append(f"prerelease {added.indexes.prerelease}")
+    if added.indexes.exclude_newer:
+        notes.append(f"exclude-newer {added.indexes.exclude_newer}")
+    return f"{added.line} ({', '.join(notes)})" if notes else added.line
 
 
-def _set_values(ours: Manifest, theirs: Manifest) -> Iterator[Drift]:
+def _value_drift(ours: Manifest, theirs: Manifest) -> Iterator[Drift]:
     for row, key, *values in set_differences(ours.config, theirs.config):
         here, export = (None if each is UNSET else shown(each, key) for each in values)
         yield Drift("set", dotted((row, *key)), here, export)
 
 
-def _files(profile: Profile, manifest: Manifest, export: Export) -> Iterator[Drift]:
+def _file_drift(profile: Profile, manifest: Manifest, export: Export) -> Iterator[Drift]:
     base = read_record(profile, manifest.imported) or {}
-    merged = plan_file_update(profile, base, export.files)
-    for name in sorted({*merged.changes, *merged.edited, *merged.conflicts}):
-        if name not in merged.changes:
-            here: str | None = "edited"
-        else:
-            here = "as imported" if own_content(profile, name) is not None else None
-        state = (
-            "new"
-            if name not in base
-            else "unchanged"
-            if base[name] == export.files.get(name)
-            else "changed"
-        )
-        yield Drift("file", name, here, state if name in export.files else None)
-    if PATCH not in {*base, *export.files} and _has_rows(profile):
+    update = plan_file_update(profile, base, export.files)
+    for name in sorted({*update.changes, *update.edited, *update.conflicts}):
+        here = there = None
+        if name not in update.changes:
+            here = "edited"
+        elif own_content(profile, name) is not None:
+            here = "as imported"
+        if name not in base:
+            there = "new"
+        elif name in export.files:
+            there = "unchanged" if base[name] == export.files[name] else "changed"
+        yield Drift("file", name, here, there)
+    patch = profile.patch_file
+    if PATCH not in {*base, *export.files} and patch.exists() and read_patch(patch):
         yield Drift("file", PATCH, "edited", None)
-
-
-def _has_rows(profile: Profile) -> bool:
-    return profile.patch_file.exists() and bool(read_patch(profile.patch_file))

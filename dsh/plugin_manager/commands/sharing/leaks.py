@@ -1,4 +1,4 @@
-"""The user's patch as a part of an export: which files travel with it, and whether they may."""
+"""Keep secrets and absolute paths out of an export: its patch, its set values and its wheels."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import os
 import re
 import shlex
 import tarfile
-import tempfile
 import zipfile
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
@@ -16,6 +15,7 @@ from yaml.reader import Reader
 from dsh.core.errors import DshError
 from dsh.core.keys import KeyStore
 from dsh.core.redaction import REDACTOR
+from dsh.core.secret_files import has_key_header
 from dsh.core.secrets import (
     config_values,
     in_any_text,
@@ -24,7 +24,7 @@ from dsh.core.secrets import (
     in_settings,
     is_distinctive,
 )
-from dsh.plugin_manager.fetch.formats.files import is_secret_part
+from dsh.plugin_manager.fetch.formats.files import holds_secrets
 from dsh.plugin_manager.resolve.wheels import artifacts, is_kept, kept_file
 from dsh.profiles.generation import Pins
 from dsh.profiles.home import Profile
@@ -41,8 +41,8 @@ _KEY_LENGTH = 20
 _PATH = r"(?:^|=|file://)(/[^/\s]+)"
 
 
-def check_shareable(profile: Profile, files: list[str]) -> list[DshError]:
-    """Refuse what is private. Returns a warning for each file that is named and stays behind."""
+def check_patch(profile: Profile, files: list[str]) -> list[DshError]:
+    """Refuse a patch that leaks. Returns a warning for each named file that stays behind."""
     if not files:
         return []
     warnings = []
@@ -55,8 +55,8 @@ def check_shareable(profile: Profile, files: list[str]) -> list[DshError]:
             if os.path.isfile(profile.directory / value) and os.path.normpath(value) not in files:
                 message = f"{subject} names {value}, which may be private, and is not exported"
                 warnings.append(DshError(message, "share it yourself, for the profile's directory"))
-    for where, problem in _private_lines(profile, files):
-        raise DshError(f"{where} {problem}", "an export holds no such thing: take it out")
+    if leak := next(_leaking_lines(profile, files), None):
+        raise DshError(leak, "an export holds no such thing: take it out")
     return warnings
 
 
@@ -73,65 +73,55 @@ def check_set_values(profile: Profile, settings: Iterable[Setting]) -> None:
                 )
 
 
-def _private_lines(profile: Profile, files: list[str]) -> Iterator[tuple[str, str]]:
+def _leaking_lines(profile: Profile, files: list[str]) -> Iterator[str]:
     patch = profile.patch_file
     REDACTOR.learn(KeyStore(profile.home).secrets())
     for path in (profile.directory / file for file in files):
         data = path.read_bytes()
+        # YAML's reader also decodes a patch that was saved as UTF-16.
         text = Reader(data).buffer if path == patch else data.decode(errors="replace")
         clean = REDACTOR.redact(text).split("\n")
         for number, (line, redacted) in enumerate(zip(text.split("\n"), clean, strict=False), 1):
             comment = re.search(r"(?:^\ufeff?|\s)#([^\0]*)", line) if path == patch else None
-            if comment and (problem := problem_in_text(comment[1])):
-                yield f"{path}:{number}: this comment", problem
+            if comment and (problem := _problem_in_text(comment[1])):
+                yield f"{path}:{number}: this comment {problem}"
             elif line != redacted:
-                yield f"{path}:{number}: this line", "holds a secret"
-
-
-def problem_in_value(keys: list[str], value: str) -> str | None:
-    if any(in_config(value, tuple(keys))):
-        return SECRET
-    if any(os.path.isdir(top) for top in re.findall(_PATH, value)):  # /v1/chat is no path
-        return ABSOLUTE
-    return problem_in_text(value)
-
-
-def problem_in_text(text: str) -> str | None:
-    if any(in_settings(text)):
-        return SECRET
-    return ABSOLUTE if re.search(rf"(?<![\w/:.]){re.escape(str(Path.home()))}/\w", text) else None
+                yield f"{path}:{number}: this line holds a secret"
 
 
 def check_archives(profile: Profile, pins: Pins, own: Collection[str]) -> list[DshError]:
-    """Refuse a wheel or sdist that would carry a secret away. Returns a warning for each guess.
+    """Refuse a wheel or sdist that holds a secret. Returns warnings about possible secrets.
 
-    Any may hold one of the user's keys. Only the `own` packages, which were added from this
-    machine, are also searched for other secrets: published ones hold keys for their tests.
+    Every archive is searched for the user's keys. Only the `own` packages, added from this machine,
+    are searched for other secrets too, since published packages hold keys for their tests.
     """
     secrets = [*KeyStore(profile.home).secrets()]
     secrets += [each for variable in os.environ.items() for each in in_setting(*variable)]
     keys = {os.fsencode(value): name for name, value in secrets if is_distinctive(value)}
     warnings = []
     for name, pin in pins.items():
-        package, doubtful = f"the package {short_name(name)}", []
+        package, suspects = f"the package {short_name(name)}", []
         archives = [kept_file(profile, x) for x in artifacts(pin) if is_kept(x) and "url" not in x]
         for path, content in (each for archive in archives for each in _members(archive)):
             # Without the package and the folder that dsh puts a converted plugin in.
             inside = path.split("/", 2)[-1] if is_converted(name) else path
             problems = [f"holds the secret {keys[key]}" for key in keys if key in content]
             if name in own:
-                problems += ["is a file of secrets"] * _is_secret_member(inside, content)
-                for line, is_sure in _guesses(content):
-                    problems += [f"holds a secret in line {line}"] * is_sure
-                    doubtful.append(f"{inside}:{line}")
+                text = content.decode(errors="replace")
+                if holds_secrets(inside, has_key_header(inside, text)):
+                    problems.append("is a file of secrets")
+                for line, is_sure in _suspects(text):
+                    if is_sure:
+                        problems.append(f"holds a secret in line {line}")
+                    suspects.append(f"{inside}:{line}")
             if problems:
                 update = profile.command(f"plugin update {short_name(name)}")
                 raise DshError(
                     f"{package} cannot be exported: its {inside} {problems[0]}",
                     f"an export holds no secret: take that out of the source, and run {update}",
                 )
-        if doubtful:
-            message = f"{package} may hold a password in {', '.join(doubtful[:20])}"
+        if suspects:
+            message = f"{package} may hold a password in {', '.join(suspects[:20])}"
             warnings.append(DshError(message, "look there before you commit the export"))
     return warnings
 
@@ -150,18 +140,28 @@ def _members(archive: Path) -> Iterator[tuple[str, bytes]]:
         raise DshError(f"{archive} is damaged", "add its package again") from error
 
 
-def _is_secret_member(path: str, content: bytes) -> bool:
-    with tempfile.NamedTemporaryFile(suffix=Path(path).suffix[:20]) as copy:
-        copy.write(content)
-        copy.flush()
-        return is_secret_part(path, Path(copy.name))
+def _suspects(text: str) -> Iterator[tuple[int, bool]]:
+    """Yield the line of each value that looks like a secret, and whether it surely is a key.
 
-
-def _guesses(content: bytes) -> Iterator[tuple[int, bool]]:
-    """The line of each value that looks like a secret, and whether it is surely a key. In a whole
-    package's code and docs some word always looks like one, and nobody could take them all out."""
-    text = "" if b"\0" in content else content.decode(errors="replace")
+    Only sure ones refuse an export: in a whole package, some word always looks like a password.
+    """
+    if "\0" in text:  # a binary file
+        return
     for value in dict.fromkeys(each.value for each in in_any_text(text)):
         is_token = any(in_any_text(value))  # by its shape alone
         is_random = len(value) >= _KEY_LENGTH and re.search(r"\d", value) is not None
         yield text.count("\n", 0, max(text.find(value), 0)) + 1, is_token or is_random
+
+
+def problem_in_value(keys: list[str], value: str) -> str | None:
+    if any(in_config(value, tuple(keys))):
+        return SECRET
+    if any(os.path.isdir(top) for top in re.findall(_PATH, value)):  # but not /v1/chat
+        return ABSOLUTE
+    return _problem_in_text(value)
+
+
+def _problem_in_text(text: str) -> str | None:
+    if any(in_settings(text)):
+        return SECRET
+    return ABSOLUTE if re.search(rf"(?<![\w/:.]){re.escape(str(Path.home()))}/\w", text) else None

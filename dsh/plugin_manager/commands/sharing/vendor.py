@@ -38,22 +38,22 @@ Table = dict[str, Any]
 
 
 def vendored(live: Snapshot, pins: Pins, earlier: Path, uv: Uv) -> tuple[Pins, list[DshError]]:
-    """The pins with their wheels kept in the profile, and warnings. Each keeps its URL too.
+    """Keep every pin's wheels in the profile. Returns the pins, with URLs intact, and warnings.
 
-    `earlier` is a directory that may have some of them from the last export.
+    `earlier` is the last export's directory of wheels, which may save downloads.
     """
     pins, warnings = copy.deepcopy(pins), list[DshError]()
     for name, pin in pins.items():
-        there = uv._replace(indexes=sources_of(live, pin, uv)[0])
+        pin_uv = uv._replace(indexes=sources_of(live, pin, uv)[0])
         published = fingerprints(pin)
         if "wheels" in pin:
-            warnings += _get_wheels(live, pin, earlier, there)
+            warnings += _get_wheels(live, pin, earlier, pin_uv)
         elif not (is_kept(pin.get("archive", {})) and pin["archive"]["path"].endswith(".whl")):
-            pins[name] = _built(live, pin, there)
+            pins[name] = _build_wheel(live, pin, pin_uv)
         if replaced := sorted(published - fingerprints(pins[name])):
             pins[name].setdefault("tool", {}).setdefault("dsh", {})["made-from"] = replaced
-    if bound := [name for name, pin in pins.items() if not _runs_anywhere(pin)]:
-        message = f"the wheels of {', '.join(bound)} suit only some Pythons and platforms"
+    if specific := [name for name, pin in pins.items() if not _runs_anywhere(pin)]:
+        message = f"the wheels of {', '.join(specific)} suit only some Pythons and platforms"
         warnings.append(DshError(message, "on another, the import gets those from their index"))
     return pins, warnings
 
@@ -66,7 +66,7 @@ def _get_wheels(live: Snapshot, pin: LockEntry, earlier: Path, uv: Uv) -> Iterat
         with uv.scratch() as scratch:
             if not (file.is_file() and table.get("hashes") and _matches(file, table)):
                 progress(f"Fetching {file.name}")
-                link, file = _link(pin, table, uv), scratch / file.name
+                link, file = _url(pin, table, uv), scratch / file.name
                 if not _fetch_as_published(link, file, uv):
                     # uv has more ways to log in, and a cache, but gives a wheel only unpacked.
                     file, _ = download(_with_hashes(link, table), scratch, uv)
@@ -79,8 +79,8 @@ def _get_wheels(live: Snapshot, pin: LockEntry, earlier: Path, uv: Uv) -> Iterat
             table.update(keep(live.profile, file))
 
 
-def _built(live: Snapshot, pin: LockEntry, uv: Uv) -> LockEntry:
-    """An sdist would need its build's requirements, and a repository the network."""
+def _build_wheel(live: Snapshot, pin: LockEntry, uv: Uv) -> LockEntry:
+    """Build a pin's sdist or repository now, since a build at import would need the network."""
     [table] = artifacts(pin)
     if is_kept(table):
         spec = Spec("path", pin["name"], location=str(kept_file(live.profile, table)))
@@ -88,7 +88,7 @@ def _built(live: Snapshot, pin: LockEntry, uv: Uv) -> LockEntry:
         inside = f"#subdirectory={table['subdirectory']}" if "subdirectory" in table else ""
         spec = Spec("git", pin["name"], location=f"git+{table['url']}@{table['commit-id']}{inside}")
     elif "url" in table:
-        spec = Spec("url", pin["name"], location=_with_hashes(_link(pin, table, uv), table))
+        spec = Spec("url", pin["name"], location=_with_hashes(_url(pin, table, uv), table))
     else:
         return pin  # a directory of this machine, which the export refuses
     built, _ = python_wheel(spec, live.profile, live.host, uv)
@@ -97,15 +97,13 @@ def _built(live: Snapshot, pin: LockEntry, uv: Uv) -> LockEntry:
     return {"name": pin["name"], "version": built["version"], "archive": built["wheels"][0]}
 
 
-def _link(pin: LockEntry, table: Table, uv: Uv) -> str:
+def _url(pin: LockEntry, table: Table, uv: Uv) -> str:
+    """Return a file's URL. Locks hold no signatures, so a signed URL is asked for again."""
     if is_signed(pin):
-        tables = artifacts(signed_again({pin["name"]: _remote(pin)}, uv)[pin["name"]])
+        remote = pin | {"wheels": [each for each in pin.get("wheels", []) if "url" in each]}
+        tables = artifacts(signed_again({pin["name"]: remote}, uv)[pin["name"]])
         table = next(each for each in tables if file_name(each) == file_name(table))
     return str(table["url"])
-
-
-def _remote(pin: LockEntry) -> LockEntry:
-    return pin | {"wheels": [each for each in pin.get("wheels", []) if "url" in each]}
 
 
 def _with_hashes(link: str, table: Table) -> str:
@@ -125,7 +123,7 @@ def _matches(file: Path, table: Table) -> bool:
 
 
 def _fetch_as_published(link: str, file: Path, uv: Uv) -> bool:
-    """The very bytes, so that anyone can hold the export against the index. False if refused."""
+    """Download a wheel unchanged, so that its hash is the index's. Returns False on failure."""
     import httpx
 
     from dsh.plugin_manager.fetch.web import web_client
@@ -142,7 +140,7 @@ def _fetch_as_published(link: str, file: Path, uv: Uv) -> bool:
 
 
 def _login(link: str, uv: Uv) -> tuple[str, str] | None:
-    """As uv has it: that of a named place on the same server, or else of ~/.netrc."""
+    """Find a login as uv does: in an index URL on the same server, or else in ~/.netrc."""
     server = urlsplit(link)
     for location in (*locations(uv.given), *locations(user_settings().indexes)):
         place = urlsplit(re.sub(r"^[\w-]+=", "", location))

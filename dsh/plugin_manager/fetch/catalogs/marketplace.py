@@ -1,4 +1,4 @@
-"""Read the entries of a `marketplace.json`. A bad one is left out alone."""
+"""Read the entries of a `marketplace.json`. A bad entry is left out, and the others are kept."""
 
 import re
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ from dsh.plugin_manager.fetch.git import Address, inner_path, parse_address
 from dsh.plugin_manager.resolve.indexes import public
 
 Base = Address | Path | None
-"""Where relative sources start. A catalog that is a lone file on a server has no such place."""
+"""The base of relative sources. None for a catalog that was downloaded as a single file."""
 
 _MANIFEST_FIELDS = (
     *("name", "version", "strict", "skills", "commands", "agents", "mcpServers", "userConfig"),
@@ -27,7 +27,9 @@ def read_entries(document: Mapping[str, Any], base: Base) -> tuple[list[Entry], 
     if not isinstance(plugins := document.get("plugins"), list):
         raise DshError("it has no list of `plugins`", "name a catalog in Claude Code's format")
     about = document.get("metadata")
-    shared = about.get("pluginRoot") if isinstance(about, dict) else None
+    plugin_root = about.get("pluginRoot") if isinstance(about, dict) else None
+    if not isinstance(plugin_root, str):
+        plugin_root = "."
     entries: dict[str, Entry] = {}
     left_out = []
     for number, plugin in enumerate(plugins, 1):
@@ -37,7 +39,7 @@ def read_entries(document: Mapping[str, Any], base: Base) -> tuple[list[Entry], 
                 raise DshError("it needs a `name` of letters, digits, '.', '_' and '-'")
             if name.lower() in entries:
                 raise DshError("an earlier entry has that name")
-            entries[name.lower()] = _entry(plugin, base, shared if isinstance(shared, str) else ".")
+            entries[name.lower()] = _entry(plugin, base, plugin_root)
         except DshError as error:
             left_out.append(
                 Omission(one_line(name, 100) or f"entry {number}", one_line(error.message))
@@ -45,15 +47,14 @@ def read_entries(document: Mapping[str, Any], base: Base) -> tuple[list[Entry], 
     return list(entries.values()), left_out
 
 
-def _entry(plugin: dict[str, Any], base: Base, shared: str) -> Entry:
+def _entry(plugin: dict[str, Any], base: Base, plugin_root: str) -> Entry:
     source = plugin.get("source")
     listed = {key: plugin[key] for key in _MANIFEST_FIELDS if key in plugin}
     only_skills = "skills" in listed and not listed.keys() & {"commands", "agents", "mcpServers"}
     kind = "skills" if only_skills else "plugin"
     if isinstance(source, str) and "://" not in source:
-        location = _relative(
-            source if source.startswith((".", "/")) else f"{shared}/{source}", base
-        )
+        path = source if source.startswith((".", "/")) else f"{plugin_root}/{source}"
+        location = _relative(path, base)
     elif isinstance(source, str):
         location = _repository({"url": source})
     elif not isinstance(source, dict):
@@ -91,8 +92,9 @@ def _repository(source: Mapping[str, Any]) -> str:
         raise DshError("its `sha` is not the id of a commit")
     if re.fullmatch(r"[\w-][\w.-]*/[\w.-]+", url):
         url = f"https://github.com/{url}"
-    url = public(re.sub(r"^(\w+@[\w.-]+):/?", r"ssh://\1/", url.removeprefix("git+")))
-    return str(parse_address(str(Address(url, ref, inner_path(path)))))
+    url = re.sub(r"^(\w+@[\w.-]+):/?", r"ssh://\1/", url.removeprefix("git+"))  # git@HOST:PATH
+    location = str(Address(public(url), ref, inner_path(path)))
+    return str(parse_address(location))  # parsing validates the URL and the ref
 
 
 def _requirement(text: object) -> str:

@@ -21,12 +21,12 @@ class Match(NamedTuple):
 
 
 def search(words: Sequence[str], catalogs: Sequence[Catalog]) -> list[Match]:
-    """The entries that have every word. Those with the words in their names come first."""
+    """Find the entries that contain every word. Matches in the name rank first."""
     wanted = " ".join(words).casefold().split()
-    shelves: list[tuple[str | None, list[Entry]]] = [(None, [*_first_party()])]
-    shelves += [(each.name, each.entries) for each in catalogs]
+    groups: list[tuple[str | None, list[Entry]]] = [(None, [*_first_party()])]
+    groups += [(each.name, each.entries) for each in catalogs]
     ranked = []
-    for catalog, entries in shelves:
+    for catalog, entries in groups:
         for entry in entries:
             text = f"{entry.name} {entry.description} {entry.keywords}".casefold()
             if all(word in text for word in wanted):
@@ -39,11 +39,11 @@ def search(words: Sequence[str], catalogs: Sequence[Catalog]) -> list[Match]:
 
 def _first_party() -> Iterator[Entry]:
     for source in first_party_sources():
-        name, description = _of_wheel(source) if source.is_file() else _of_project(source)
+        name, description = _wheel_summary(source) if source.is_file() else _project_summary(source)
         yield Entry(normalized(name), "python", description, "first-party", name, {})
 
 
-def _of_wheel(wheel: Path) -> tuple[str, str]:
+def _wheel_summary(wheel: Path) -> tuple[str, str]:
     name, version, *_ = wheel.name.split("-")
     with zipfile.ZipFile(wheel) as archive:
         metadata = archive.read(f"{name}-{version}.dist-info/METADATA").decode()
@@ -51,7 +51,7 @@ def _of_wheel(wheel: Path) -> tuple[str, str]:
     return name, summary[1] if summary else ""
 
 
-def _of_project(directory: Path) -> tuple[str, str]:
+def _project_summary(directory: Path) -> tuple[str, str]:
     import tomllib  # only a checkout needs it
 
     project = tomllib.loads((directory / "pyproject.toml").read_text("utf-8"))["project"]

@@ -1,4 +1,4 @@
-"""`catalog add`, `update` and `remove`: the only times that a catalog's source is contacted."""
+"""`catalog add`, `update` and `remove`. No other command contacts a catalog's source."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def add(home: Path, text: str, name: str | None = None) -> Fetched:
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     with locked(_lock_file(home)):
         before = stored.read(home, name) if name in stored.names(home) else None
-        # Whoever holds the name decides what `plugin update` installs.
+        # Another source under the same name would decide what `plugin update` installs.
         if before and before.source != fetched.catalog.source:
             raise DshError(
                 f"there is a catalog {name!r} already, from {before.source}",
@@ -53,7 +53,7 @@ def add(home: Path, text: str, name: str | None = None) -> Fetched:
 
 
 def update(home: Path, name: str) -> Fetched:
-    stored.file_of(home, name)
+    stored.file_of(home, name)  # refuse an unknown name before a lock file is made
     with locked(_lock_file(home)):
         before = stored.read(home, name)
         fetched = _fetch(before.source, name)
@@ -99,6 +99,7 @@ def _fetch(source: str, name: str | None) -> Fetched:
 
 
 def _from_disk(path: Path) -> tuple[dict[str, Any], Path]:
+    """Return the catalog's document, and the base of its relative sources."""
     if not path.is_dir():
         base = path.parents[1] if path.parent.name == ".claude-plugin" else path.parent
         return read_object(path.resolve().parent, path.resolve().name, MAX_BYTES), base
@@ -118,7 +119,7 @@ def _from_repository(location: str) -> tuple[dict[str, Any], str]:
 
 
 def _download(url: str) -> bytes:
-    import httpx  # slow to import, and few catalogs are lone files
+    import httpx  # slow to import, and few catalogs need it
 
     from dsh.plugin_manager.fetch.web import web_client
 

@@ -1,4 +1,4 @@
-"""The catalogs of a home. A search reads them, so this imports next to nothing."""
+"""The catalogs stored in a home. `plugin search` reads them, so keep the imports light."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from dsh.core.storage import read_document, write_atomic
 VERSION = 1
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
-"""Of a catalog and of an entry. They go into file names, and into commands that users paste."""
+"""The name of a catalog or an entry. It goes into file names, and commands that users paste."""
 
 
 class Entry(NamedTuple):
@@ -42,7 +42,7 @@ def names(home: Path) -> list[str]:
 
 
 def file_of(home: Path, name: str) -> Path:
-    """Of a catalog that was added."""
+    """Return a catalog's file. Raises if no catalog has that name."""
     if name not in (known := names(home)):
         raise DshError(
             f"there is no catalog {name!r}{did_you_mean(name, known)}",
@@ -63,7 +63,7 @@ def read(home: Path, name: str) -> Catalog:
 
 
 def read_all(home: Path) -> tuple[list[Catalog], list[DshError]]:
-    """Those that can be read, and why the others cannot."""
+    """Return the readable catalogs, and an error for each of the others."""
     catalogs, errors = [], []
     for name in names(home):
         try:
@@ -82,7 +82,7 @@ def write(home: Path, catalog: Catalog) -> None:
 
 
 def look_up(home: Path, listing: str) -> Entry:
-    """The entry that `NAME@CATALOG` means."""
+    """Return the entry for `NAME@CATALOG`."""
     name, _, catalog = listing.partition("@")
     entries = {each.name.lower(): each for each in read(home, catalog).entries}
     if name.lower() not in entries:

@@ -1,4 +1,4 @@
-"""What was taken of a plugin and what was left out. It travels in the plugin's wheel."""
+"""The account of a conversion: the parts that dsh took, and left out. The wheel carries it."""
 
 from __future__ import annotations
 
@@ -22,13 +22,13 @@ _LISTED = 20
 
 class Account(NamedTuple):
     title: str
-    """The format, in words."""
+    """The format's name, as messages give it."""
     skills: Sequence[str] = ()
     commands: Sequence[str] = ()
     agents: Sequence[str] = ()
     servers: Sequence[str] = ()
     variables: Sequence[str] = ()
-    """Those that a server cannot start without."""
+    """The environment variables that the servers cannot start without."""
     left_out: Sequence[Omission] = ()
 
     def lines(self, name: str) -> Iterator[str]:
@@ -40,7 +40,7 @@ class Account(NamedTuple):
             ("subagent", self.agents),
         ):
             if names:
-                counted = f"{len(names)} {noun}{'s' * (len(names) > 1)}"
+                counted = f"{len(names)} {noun}s" if len(names) > 1 else f"1 {noun}"
                 yield f"  took {counted}: {', '.join(names[:_LISTED])}{_rest(names)}"
         for each in self.variables:
             yield f"  needs {each}: export it, or run `dsh keys set {each}`"
@@ -53,7 +53,7 @@ class Account(NamedTuple):
 
 
 def account_of(snapshot: Snapshot, name: str) -> Account | None:
-    """None for a Python package, and for a wheel that is damaged: `doctor` reports that."""
+    """Read a package's account. None for a Python package, or a damaged wheel (see `doctor`)."""
     if not is_converted(name):
         return None
     try:

@@ -1,8 +1,13 @@
-"""Agent Plugins 1.0.0. Its schemas are closed, and it says how far each fault may reach."""
+"""The reader of Agent Plugins 1.0.0.
+
+Its specification allows no unknown fields, and says which faults reject the whole plugin and
+which only a part.
+"""
 
 import os
+import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -10,7 +15,7 @@ from urllib.parse import urlsplit
 from dsh.core.errors import DshError
 from dsh.core.proxies import is_loopback
 from dsh.plugin_manager.fetch.formats import servers
-from dsh.plugin_manager.fetch.formats.agent_skills import beside_index
+from dsh.plugin_manager.fetch.formats.agent_skills import shadowed_skills
 from dsh.plugin_manager.fetch.formats.description import Description, Omission, Server
 from dsh.plugin_manager.fetch.formats.detect import AGENT_PLUGIN, SCHEMAS
 from dsh.plugin_manager.fetch.formats.files import is_inside, read_object
@@ -19,34 +24,32 @@ PLUGIN_SCHEMA = f"{SCHEMAS}1.0.0/plugin.schema.json"
 
 MCP_SCHEMA = f"{SCHEMAS}1.0.0/mcp.schema.json"
 
-_TEXTS = ("version", "description", "homepage", "repository", "license")
+_TEXT_FIELDS = ("version", "description", "homepage", "repository", "license")
 
-_FIELDS = {"$schema", "name", "author", "keywords", "extensions", *_TEXTS}
+_FIELDS = {"$schema", "name", "author", "keywords", "extensions", *_TEXT_FIELDS}
 
 _NAME = r"(?!.*(--|\.\.))[a-z0-9]([a-z0-9.-]{0,62}[a-z0-9])?"
 
-_VARIANTS = {"stdio": servers.STDIO, "streamable-http": servers.HTTP}
+_SERVER_FIELDS = {"stdio": servers.STDIO, "streamable-http": servers.HTTP}
 
 
-def read(root: Path) -> Description:
+def read(root: Path, listed: Mapping[str, Any]) -> Description:
     manifest = read_object(root, "plugin.json")
     if fault := next(_faults(manifest), None):
         hint = "correct plugin.json"
-        raise DshError(fault, hint + "; --format skills takes its skills alone" * _has_skills(root))
+        if any(root.glob("skills/*/SKILL.md")):
+            hint += "; --format skills takes its skills alone"
+        raise DshError(fault, hint)
     found, left_out = _servers(root)
     return Description(
         manifest["name"],
         manifest.get("version", ""),
         manifest.get("description", ""),
-        skills=beside_index(root) or ["skills"],
+        skills=shadowed_skills(root) or ["skills"],
         servers=found,
         left_out=[*_ignored(root, manifest), *left_out],
         is_strict=True,
     )
-
-
-def _has_skills(root: Path) -> bool:
-    return any(root.glob("skills/*/SKILL.md"))
 
 
 def _faults(manifest: dict[str, Any]) -> Iterator[str]:
@@ -58,7 +61,7 @@ def _faults(manifest: dict[str, Any]) -> Iterator[str]:
             "`name` in plugin.json must be 1 to 64 of a-z, 0-9, '-' and '.', with a letter or "
             "digit at each end, and no '--' or '..'"
         )
-    for key in _TEXTS:
+    for key in _TEXT_FIELDS:
         if not isinstance(manifest.get(key, ""), str):
             yield f"`{key}` in plugin.json must be a string"
     author = manifest.get("author", {})
@@ -100,11 +103,11 @@ def _server(root: Path, entry: dict[str, Any]) -> Server:
     kind = entry.get("type")
     if kind == "sse":
         raise servers.Unsupported(servers.NO_SSE)
-    if not (isinstance(kind, str) and kind in _VARIANTS):
+    if not (isinstance(kind, str) and kind in _SERVER_FIELDS):
         raise DshError("its `type` must be stdio, streamable-http or sse")
-    if strangers := entry.keys() - {"type", *_VARIANTS[kind]}:
-        raise DshError(f"a {kind} server has no field {min(strangers)!r}")
-    server = servers.checked(entry, _VARIANTS[kind])
+    if unknown := entry.keys() - {"type", *_SERVER_FIELDS[kind]}:
+        raise DshError(f"a {kind} server has no field {min(unknown)!r}")
+    server = servers.checked(entry, _SERVER_FIELDS[kind])
     if kind == "stdio":
         _check_process(root, server)
     else:
@@ -123,7 +126,8 @@ def _check_process(root: Path, server: Server) -> None:
         raise DshError("its `cwd` must start with ./, ${PLUGIN_ROOT} or ${PLUGIN_DATA}")
     if not is_inside(root, command if "/" in command else "."):
         raise DshError("its `command` leads out of the plugin")
-    if servers.climbs_out(rest) or (start != "${PLUGIN_DATA}" and not is_inside(root, f"./{rest}")):
+    climbs_out = posixpath.normpath(f"./{rest}").split("/")[0] == ".."
+    if climbs_out or (start != "${PLUGIN_DATA}" and not is_inside(root, f"./{rest}")):
         raise DshError("its `cwd` leads out of the plugin")
 
 

@@ -1,36 +1,41 @@
-"""Agent Skills: a folder with SKILL.md, or a repository of such folders."""
+"""The reader of Agent Skills: a folder with a SKILL.md, or a repository of such folders."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from dsh.plugin_manager.fetch.formats.description import Description, Omission
 from dsh.plugin_manager.fetch.formats.detect import skill_files
 
 
-def read(root: Path) -> Description:
+def read(root: Path, listed: Mapping[str, Any]) -> Description:
     if skill_files(root, ""):
         return Description(
             skills=[".", *(skill_places(root) if (root / "skills").is_dir() else [])]
         )
     if (root / "skills").is_dir():
-        # The rest of the repository may be a whole application.
+        # Copy only the skills: the rest of the repository may be a whole application.
         licences = sorted(path.name for path in root.glob("LICEN[CS]E*"))
         others = [name for name in ("commands", "agents", "hooks") if any(root.glob(f"{name}/*"))]
         others += [name for name in (".mcp.json", "mcp.json") if (root / name).exists()]
         left_out = [Omission(name, "it is no part of a skill", False) for name in others]
-        return Description(tops=["skills", *licences], skills=skill_places(root), left_out=left_out)
-    return Description(tops=sorted({x.parent.name for x in skill_files(root, "*/")}), skills=["."])
+        return Description(
+            included=["skills", *licences], skills=skill_places(root), left_out=left_out
+        )
+    return Description(
+        included=sorted({x.parent.name for x in skill_files(root, "*/")}), skills=["."]
+    )
 
 
 def skill_places(root: Path) -> list[str]:
-    """`skills`, and the folders in it that only sort skills by topic."""
+    """List the directories to look in: skills/, and its folders that group skills by topic."""
     topics = {path.parent.parent for path in skill_files(root, "skills/*/*/")}
     names = (path.name for path in topics if not skill_files(path, ""))
-    return ["skills", *beside_index(root), *_paths(names)]
+    return ["skills", *shadowed_skills(root), *_paths(names)]
 
 
-def beside_index(root: Path) -> list[str]:
-    """A SKILL.md in `skills` itself makes that one skill, and would hide those in its folders."""
+def shadowed_skills(root: Path) -> list[str]:
+    """List the skills that a SKILL.md directly in skills/ would otherwise hide."""
     if not skill_files(root, "skills/"):
         return []
     return _paths(path.parent.name for path in skill_files(root, "skills/*/"))

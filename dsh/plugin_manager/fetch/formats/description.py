@@ -1,6 +1,4 @@
-"""What the reader of each format says of a plugin: its name, and where its parts lie."""
-
-from __future__ import annotations
+"""The description of a plugin, which the reader of each format fills in."""
 
 import re
 import unicodedata
@@ -8,34 +6,40 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 Server = dict[str, Any]
-"""One of the `servers` of dsh-mcp-client, as the plugin wrote it."""
+"""An entry of dsh-mcp-client's `servers`, with its placeholders not yet expanded."""
 
 
 class Omission(NamedTuple):
+    """A part of a plugin that dsh leaves out."""
+
     what: str
     why: str
     is_fault: bool = True
-    """False for a sound part that dsh has no use for."""
+    """False if the part is valid, and dsh merely has no use for it."""
 
 
 class Description(NamedTuple):
+    """Paths are relative to the plugin's root."""
+
     name: str = ""
-    """Empty if no manifest gives one."""
+    """Empty if no manifest gives a name."""
     version: str = ""
-    description: str = ""
-    tops: Sequence[str] = (".",)
-    """The files and directories that are copied."""
+    summary: str = ""
+    included: Sequence[str] = (".",)
+    """The files and directories to copy into the wheel."""
     skills: Sequence[str] = ()
-    """Each is a skill, or a directory of them."""
+    """Each path is a skill's folder, or a directory of such folders."""
     commands: Sequence[str] = ()
     agents: Sequence[str] = ()
     servers: Mapping[str, Server] = {}
+    variables: Sequence[str] = ()
+    """The environment variables that the servers cannot start without."""
     left_out: Sequence[Omission] = ()
     is_strict: bool = False
-    """Whether the format rules out `skill.md` for SKILL.md."""
+    """Whether SKILL.md must be spelled in capitals."""
 
 
 def as_name(text: str) -> str:
-    """As much of `text` as a package's name can hold. It may be nothing."""
+    """Reduce `text` to the characters of a package name. The result may be empty."""
     plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
     return re.sub(r"[^a-z0-9]+", "-", plain.lower())[:64].strip("-")

@@ -1,4 +1,4 @@
-"""Which formats a directory is in, as far as its layout tells."""
+"""Tell a directory's formats from the files in it."""
 
 import os
 import tomllib
@@ -29,27 +29,30 @@ SKILL_FILES = ("SKILL.md", "skill.md")
 
 
 def formats_of(root: Path) -> list[str]:
-    """The one that is taken by default comes first."""
+    """List the formats that a directory can be read in, the default first."""
 
     def has(*patterns: str) -> bool:
         return any(any(root.glob(pattern)) for pattern in patterns)
 
-    is_portable, is_claudes = is_agent_plugin(root), os.path.lexists(root / CLAUDE_MANIFEST)
-    found = [AGENT_PLUGIN] * is_portable + [CLAUDE_CODE] * is_claudes
-    skills = [SKILLS] * bool(skill_files(root, "", "skills/*/", "skills/*/*/"))
-    # A pyproject.toml may hold only a linter's settings, for the scripts of some skills.
-    if has(*PROJECT_FILES[:2]) and (_declares_package(root) or not (found or skills)):
-        return [PYTHON, *found, *skills]
-    if not found and not skill_files(root, ""):
-        if os.path.lexists(root / "plugin.json"):  # so that its reader says what is wrong with it
-            found = [AGENT_PLUGIN]
+    plugins = [AGENT_PLUGIN] if is_agent_plugin(root) else []
+    if os.path.lexists(root / CLAUDE_MANIFEST):
+        plugins.append(CLAUDE_CODE)
+    skills = [SKILLS] if skill_files(root, "", "skills/*/", "skills/*/*/") else []
+    # Beside skills, a pyproject.toml may hold only a linter's settings for their scripts.
+    if has("pyproject.toml", "setup.py") and (_declares_package(root) or not (plugins or skills)):
+        return [PYTHON, *plugins, *skills]
+    if not plugins and not skill_files(root, ""):
+        if os.path.lexists(root / "plugin.json"):  # invalid, and its reader will say why
+            plugins = [AGENT_PLUGIN]
         elif has("commands/*.md", "agents/*.md", ".mcp.json"):  # Claude Code needs no manifest
-            found = [CLAUDE_CODE]
-    return found + (skills or [SKILLS] * bool(skill_files(root, "*/")))
+            plugins = [CLAUDE_CODE]
+    if not skills and skill_files(root, "*/"):
+        skills = [SKILLS]
+    return plugins + skills
 
 
 def skill_files(root: Path, *folders: str) -> list[Path]:
-    """`folders` are patterns that end in a slash; the root itself is the empty one."""
+    """Find the SKILL.md files in `folders`: glob patterns that end in "/", or "" for the root."""
     return [path for each in folders for name in SKILL_FILES for path in root.glob(each + name)]
 
 
@@ -71,7 +74,7 @@ def is_agent_plugin(root: Path) -> bool:
 
 
 def _declares_package(root: Path) -> bool:
-    if any((root / name).exists() for name in PROJECT_FILES[1:]):
+    if (root / "setup.py").exists() or (root / "setup.cfg").exists():
         return True
     try:
         document = tomllib.loads((root / "pyproject.toml").read_text("utf-8-sig"))
@@ -79,4 +82,4 @@ def _declares_package(root: Path) -> bool:
     except KeyError:
         return False
     except (OSError, ValueError, TypeError):
-        return True  # its build says what is wrong
+        return True  # the build will report the broken file

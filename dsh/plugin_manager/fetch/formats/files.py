@@ -1,4 +1,4 @@
-"""Read the files that a stranger wrote: only from inside their root, and only so much."""
+"""Read an untrusted plugin's files: never from outside its root, and only up to a size limit."""
 
 import json
 import os
@@ -13,17 +13,13 @@ from dsh.core.terminal import printable
 from dsh.plugin_manager.fetch.formats.description import Omission
 
 MAX_MANIFEST_BYTES = 256 * 1024
-
-LEAVES = "it leads out of the plugin"
-
 MAX_FILES = 20_000
-
 MAX_BYTES = 256 * 1024**2
-
 MAX_DEPTH = 40
 
-_LITTER = {".git", ".hg", ".svn", ".jj", ".DS_Store", "__pycache__", ".venv"}
+OUTSIDE = "it leads out of the plugin"
 
+_LITTER = {".git", ".hg", ".svn", ".jj", ".DS_Store", "__pycache__", ".venv"}
 _LITTER |= {".mypy_cache", ".pytest_cache", ".ruff_cache", ".tox"}
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
@@ -37,6 +33,7 @@ def is_inside(root: Path, relative: str) -> bool:
 
 
 def read_object(root: Path, relative: str, limit: int = MAX_MANIFEST_BYTES) -> dict[str, Any]:
+    """Read a file under `root` that must hold a JSON object."""
     path = root / relative
     if not is_inside(root, relative):
         raise DshError(f"{relative} leads out of its directory", "put the file itself there")
@@ -60,16 +57,53 @@ def parse_object(data: bytes, name: str, limit: int) -> dict[str, Any]:
 
 
 def one_line(text: object, limit: int = 1000) -> str:
-    """A stranger's text, which can neither forge a line nor command a terminal."""
+    """Make untrusted text safe to print: no line breaks, and no terminal escapes."""
     line = " ".join(text.split())[:limit] if isinstance(text, str) else ""
     return line if line.isprintable() else printable(line)
 
 
 class Tree(NamedTuple):
+    """The files of a plugin, with links followed."""
+
     files: dict[str, Path]
     """By their paths from the root."""
     empty_directories: list[str]
     left_out: list[Omission]
+
+
+def gather(
+    root: Path, included: Sequence[str], private: Mapping[Path, str], *, node_modules: bool
+) -> Tree:
+    """List the files at and under `included`. `private` maps each path to skip to the reason."""
+    tree, root = Tree({}, [], []), Path(os.path.realpath(root))
+    litter = _LITTER if node_modules else _LITTER | {"node_modules"}
+    count = size = 0
+
+    def visit(name: str, path: Path, ancestors: tuple[Path, ...]) -> None:
+        nonlocal count, size
+        if path.name in litter:
+            return
+        count += 1
+        check_size(count, size)
+        target = Path(os.path.realpath(path)) if path.is_symlink() else path
+        if why := _why_private(name, target, root, private):
+            tree.left_out.append(Omission(name, why, is_fault=False))
+        elif why := _why_unusable(name, target, root, ancestors):
+            tree.left_out.append(Omission(name, why))
+        elif target.is_file():
+            tree.files[name] = target
+            size += target.stat().st_size
+            check_size(count, size)
+        elif children := sorted(os.listdir(target)):
+            for child in children:
+                visit(f"{name}/{child}".removeprefix("./"), target / child, (*ancestors, target))
+        else:
+            tree.empty_directories.append(name)
+
+    for name in included:
+        if os.path.lexists(root / name):
+            visit(name, root / name, ())
+    return tree
 
 
 def check_size(files: int, size: int) -> None:
@@ -79,65 +113,33 @@ def check_size(files: int, size: int) -> None:
         raise DshError(f"it has more than {limit}", hint)
 
 
-def gather(
-    root: Path, tops: Sequence[str], private: Mapping[Path, str], *, node_modules: bool
-) -> Tree:
-    """The files at and under `tops`, less the `private` paths, which come with their reasons."""
-    tree, root = Tree({}, [], []), Path(os.path.realpath(root))
-    litter = _LITTER if node_modules else _LITTER | {"node_modules"}
-    seen = size = 0
-
-    def visit(name: str, path: Path, above: tuple[Path, ...]) -> None:
-        nonlocal seen, size
-        if path.name in litter:
-            return
-        check_size(seen := seen + 1, size)
-        target = Path(os.path.realpath(path)) if path.is_symlink() else path
-        if why := _privacy(name, target, root, private):
-            tree.left_out.append(Omission(name, why, is_fault=False))
-        elif why := _objection(name, target, root, above):
-            tree.left_out.append(Omission(name, why))
-        elif target.is_file():
-            tree.files[name] = target
-            check_size(seen, size := size + target.stat().st_size)
-        elif children := sorted(os.listdir(target)):
-            for child in children:
-                visit(f"{name}/{child}".removeprefix("./"), target / child, (*above, target))
-        else:
-            tree.empty_directories.append(name)
-
-    for top in tops:
-        if os.path.lexists(root / top):
-            visit(top, root / top, ())
-    return tree
-
-
-def is_secret_part(name: str, file: Path) -> bool:
-    """Whether a file is one of secrets. `name` is its path from the plugin's root."""
+def holds_secrets(name: str, is_key: bool) -> bool:
+    """Whether a file holds secrets, by its path in the plugin or because it is a private key."""
     if "node_modules" in name.split("/"):  # published packages, whose keys are for their tests
         return False
-    # Claude Code's personal settings may set variables, and are no part of what an author shares.
-    return is_secret_file(name) or name.endswith("settings.local.json") or is_private_key(file)
+    # settings.local.json has Claude Code's personal settings, which may set variables.
+    return is_key or is_secret_file(name) or name.endswith("settings.local.json")
 
 
-def _privacy(name: str, target: Path, root: Path, private: Mapping[Path, str]) -> str:
-    """An export would carry it to the whole team."""
-    # A skill may be called `secrets`, whereas `.env` is a virtual environment if not a file.
-    if target.is_relative_to(root) and (target.name.startswith(".") or not target.is_dir()):
-        names = {name, str(target.relative_to(root))}
-        if target != root and any(is_secret_part(each, target) for each in names):
+def _why_private(name: str, target: Path, root: Path, private: Mapping[Path, str]) -> str:
+    """Say why a path must stay out of the wheel, which an export would give to the whole team."""
+    # Of directories only hidden ones are judged by name, since a skill may be called `secrets`.
+    is_judged = target.name.startswith(".") or not target.is_dir()
+    if is_judged and target != root and target.is_relative_to(root):
+        is_key = is_private_key(target)
+        if any(holds_secrets(each, is_key) for each in (name, str(target.relative_to(root)))):
             return "it may hold secrets"
     return next((private[each] for each in (target, *target.parents) if each in private), "")
 
 
-def _objection(name: str, target: Path, root: Path, above: tuple[Path, ...]) -> str:
+def _why_unusable(name: str, target: Path, root: Path, ancestors: tuple[Path, ...]) -> str:
     if not target.is_relative_to(root):
-        return LEAVES
+        return OUTSIDE
     if not name.isprintable() or "\\" in name:
         return "its name cannot go into a wheel"
     if _LITTER.intersection(target.parts[len(root.parts) :]):
         return "it links to a file that is no part of the plugin"
-    if target in above or len(above) > MAX_DEPTH:
+    if target in ancestors or len(ancestors) > MAX_DEPTH:
         return f"it links to a directory above itself, or lies over {MAX_DEPTH} deep"
     try:
         status = target.stat()

@@ -1,9 +1,8 @@
-"""What both plugin formats ask of an MCP server's entry. A bad one is left out alone."""
+"""The checks on an MCP server's entry that all formats share."""
 
 import hashlib
-import posixpath
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -16,20 +15,22 @@ NO_SSE = "dsh speaks stdio and streamable HTTP, and not the older SSE transport"
 
 MAX_SERVERS = 100
 
-_MAX_NAME = 32  # dsh-mcp-client's
+_MAX_NAME = 32  # dsh-mcp-client's limit
 
 _HEADER_NAME = r"[!#$%&'*+.^_`|~0-9A-Za-z-]+"
 
+# The MCP client sets these itself, so a plugin's values are dropped.
 _CLIENTS_HEADERS = r"host|connection|content-(length|type)|transfer-encoding|accept|mcp-.*"
 
 
 class Unsupported(DshError):
-    """The entry is sound, and dsh cannot use it."""
+    """The entry is valid, but dsh cannot use it."""
 
 
 def read_each(
     entries: Mapping[str, Any], read: Callable[[dict[str, Any]], Server]
 ) -> tuple[dict[str, Server], list[Omission]]:
+    """Apply a format's `read` to each entry. A bad entry is left out, and the others are kept."""
     found: dict[str, Server] = {}
     left_out = []
     for name, entry in entries.items():
@@ -46,13 +47,13 @@ def read_each(
 
 
 def checked(entry: Mapping[str, Any], fields: Sequence[str]) -> Server:
-    """The entry's `fields`, of which the first is required."""
+    """Return the entry's `fields`, with their types checked. The first field is required."""
     server = {key: entry[key] for key in fields if key in entry}
     if not server.get(fields[0]):
         raise DshError(f"it has no `{fields[0]}`")
     for key, value in server.items():
-        is_sound, wanted = _SHAPES.get(key, (is_text, "a string"))
-        if not is_sound(value):
+        is_valid, wanted = _SHAPES.get(key, (is_text, "a string"))
+        if not is_valid(value):
             raise DshError(f"its `{key}` must be {wanted}")
     if any(not name or "=" in name for name in server.get("env", {})):
         raise DshError("its `env` has a name that no variable can have")
@@ -92,19 +93,21 @@ def _headers(headers: dict[str, str]) -> dict[str, str]:
 def check_url(url: str) -> None:
     try:
         parts = urlsplit(url)
-        is_sound = parts.hostname and parts.port != 0 and re.fullmatch(r"https?://\S+", url)
+        is_valid = parts.hostname and parts.port != 0 and re.fullmatch(r"https?://\S+", url)
     except ValueError:
-        is_sound = False
-    if not (is_sound and url.isprintable()):
+        is_valid = False
+    if not (is_valid and url.isprintable()):
         raise DshError("its `url` is not an absolute http or https URL")
 
 
-def climbs_out(path: str) -> bool:
-    return posixpath.normpath(f"./{path}").split("/")[0] == ".."
+def command_words(servers: Iterable[Server]) -> list[str]:
+    """Return the commands and arguments of the servers that run on this machine."""
+    local = (server for server in servers if "command" in server)
+    return [word for server in local for word in (server["command"], *server.get("args", []))]
 
 
 def qualified(plugin: str, server: str) -> str:
-    """A name that no other plugin's server has. One that had to change ends in a hash."""
+    """Prefix a server's name with its plugin's. A name that must be altered ends in a hash."""
     name = f"{plugin}_{server}"
     if re.fullmatch(r"[A-Za-z0-9-]+(_[A-Za-z0-9-]+)*", name) and len(name) <= _MAX_NAME:
         return name

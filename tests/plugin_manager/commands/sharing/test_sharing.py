@@ -142,3 +142,12 @@ def test_an_export_replaces_an_earlier_one_and_nothing_else(dsh):
     kept = {each.name for each in (dsh.cwd / "team").iterdir()}
     assert kept == {"README", "dsh-profile.json", "pylock.toml", "wheels"}
     assert "not empty" in refused(dsh, "profile", "export", ".")
+
+
+def test_a_teams_own_build_of_a_first_party_package_is_updated_by_an_import(dsh):
+    mate = ["--profile", "mate"]
+    for version in ("7.0", "8.0"):
+        dsh("plugin", "add", wheel(dsh.root, "lab-hello", version))
+        dsh("profile", "export", "team")
+        assert f"+ lab-hello=={version}" in dsh(*mate, "profile", "import", "team").stdout
+        dsh(*mate, "profile", "import", "--check", "team")

@@ -16,7 +16,7 @@ PRIVATE = ["id_rsa", "credentials.json", "prod.env", ".npmrc", ".env~", "secrets
 EARLIER = """
 from dsh.cli.entry import main
 from dsh.plugin_manager.fetch.formats import files
-files.is_secret_part = lambda name, file: False
+files.holds_secrets = lambda name, is_key: False
 main()
 """
 
