@@ -1,1 +1,5 @@
-"""The command line: parse, call, print. Each command imports what it needs when it runs."""
+"""The command line: parse, call the rest of dsh, and print.
+
+`dsh NAME` lives in the module or package NAME, except for the commands in boot/. menu.py lists
+them all, and a command's module is imported only when the command is chosen.
+"""

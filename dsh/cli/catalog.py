@@ -4,6 +4,7 @@ import click
 
 from dsh.cli import common
 from dsh.cli.common import Command
+from dsh.cli.options import json_option
 from dsh.core.errors import DshError
 from dsh.core.terminal import local_time, report_error, show, warn
 from dsh.plugin_manager.fetch.catalogs import sources, stored
@@ -27,7 +28,7 @@ def add(source: str, name: str | None) -> None:
 
 
 @click.command("list", cls=Command)
-@common.json_option
+@json_option
 def list_(as_json: bool) -> None:
     """List the catalogs."""
     catalogs, errors = stored.read_all(common.home())
@@ -55,7 +56,7 @@ def update(names: tuple[str, ...]) -> int:
     for name in chosen:
         try:
             _report(sources.update(home, name))
-        except DshError as error:  # one that is down today must not hold up the others
+        except DshError as error:  # one unreachable catalog must not stop the others
             report_error(error.message, error.hint)
             status = 1
     return status
@@ -74,9 +75,10 @@ def _report(fetched: sources.Fetched) -> None:
     for each in left_out[:_OMISSIONS_SHOWN]:
         warn(f"left out {each.what}: {each.why}")
     new = {each.name for each in catalog.entries}
-    counts = [f"{len(new):,} plugin{'s' * (len(new) != 1)}"]
+    counts = ["1 plugin" if len(new) == 1 else f"{len(new):,} plugins"]
     if before:
         old = {each.name for each in before.entries}
         counts += [f"{len(new - old):,} new", f"{len(old - new):,} gone"]
-    counts += [f"{len(left_out):,} left out"] if left_out else []
+    if left_out:
+        counts.append(f"{len(left_out):,} left out")
     common.out(f"{catalog.name}: {', '.join(counts)}")

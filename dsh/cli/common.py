@@ -1,14 +1,14 @@
-"""What every command shares: `--profile`, `--verbose`, completion, and printing results."""
+"""What every command shares: its base class, the chosen profile, and the printing of results."""
 
 from __future__ import annotations
 
 import json
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -26,11 +26,16 @@ from dsh.profiles.home import (
 if TYPE_CHECKING:
     from dsh.plugin_manager.commands.authoring.check import Check
     from dsh.plugin_manager.commands.doctor import Report
-# What other tools call our commands.
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Other tools' names for our commands. They are not aliases: the error suggests our name.
 SYNONYMS = {"install": "add", "uninstall": "remove", "upgrade": "update", "rm": "remove"}
 
 
 class Usage(click.UsageError):
+    """A mistake in the command line, with a hint. The exit status is 2."""
+
     def __init__(self, message: str, hint: str) -> None:
         super().__init__(message)
         self.hint = hint
@@ -45,7 +50,7 @@ def home() -> Path:
 
 
 def profile(name: str | None = None, ctx: click.Context | None = None) -> Profile:
-    """The profile of this name; else the one that `--profile` or the environment chooses."""
+    """Return the named profile. With no name, `--profile` chooses, and then $DSH_PROFILE."""
     if name is None:
         fallback = os.environ.get("DSH_PROFILE") or DEFAULT_PROFILE
         name = (ctx or click.get_current_context()).meta.get("profile", fallback)
@@ -73,7 +78,8 @@ def complete_plugins(ctx: click.Context, param: click.Parameter, typed: str) -> 
         names = read_manifest(live.manifest_file).added
     except (DshError, OSError, Usage):
         return []
-    return [x for name in names if (x := short_name(name, names)).startswith(typed)]
+    short_names = (short_name(name, names) for name in names)
+    return [name for name in short_names if name.startswith(typed)]
 
 
 def _remember_profile(ctx: click.Context, param: click.Parameter, name: str | None) -> None:
@@ -82,6 +88,8 @@ def _remember_profile(ctx: click.Context, param: click.Parameter, name: str | No
 
 
 class Command(click.Command):
+    """A command that also takes `--profile` and `--verbose`."""
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.params += [
@@ -100,7 +108,7 @@ class Command(click.Command):
 
 
 class Lazy(click.Command):
-    """Stands for a command in listings. Its module is imported only when the command is chosen."""
+    """A placeholder for help and completion. The real command is imported when it is chosen."""
 
     def __init__(self, name: str, target: str, summary: str) -> None:
         super().__init__(name, help=summary)
@@ -110,9 +118,12 @@ class Lazy(click.Command):
         return resolve_name(self.target)
 
 
-class Tried(Lazy):
-    """A command that runs a trial. The trial's process imports its half of dsh on another core,
-    while this one imports the plugin manager."""
+class LazyWithTrial(Lazy):
+    """A placeholder for a command that runs a trial boot.
+
+    The trial's process starts first, so that it imports the runtime on another core while this
+    process imports the plugin manager.
+    """
 
     def load(self, ctx: click.Context) -> Any:
         if not ctx.resilient_parsing:
@@ -123,6 +134,8 @@ class Tried(Lazy):
 
 
 class Group(Command, click.Group):
+    """A group whose commands may be placeholders."""
+
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         if (ours := SYNONYMS.get(args[0])) in self.commands and not ctx.resilient_parsing:
             message = f"there is no command {args[0]!r}"
@@ -131,13 +144,19 @@ class Group(Command, click.Group):
         return name, command.load(ctx) if isinstance(command, Lazy) else command, rest
 
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-patch_option = click.option(
-    "--patch", "patches", type=click.Path(), multiple=True, help="Apply a patch file on top."
-)
+def option_group(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Return one decorator that adds several options. `--help` lists them in this order."""
+
+    def decorate(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
 
 
 def out(text: str, end: str = "\n") -> None:
+    """Print a result to stdout. Messages for people go to stderr."""
     show(text, sys.stdout, end=end)
 
 
@@ -146,7 +165,7 @@ def out_json(value: object) -> None:
 
 
 def listing(records: Sequence[dict[str, Any]], as_json: bool, empty: str = "") -> None:
-    """Records as a JSON array, or as a table under their keys."""
+    """Print records as a JSON array, or as a table with their keys as its headings."""
     if as_json:
         out_json(records)
     elif records:
@@ -156,7 +175,7 @@ def listing(records: Sequence[dict[str, Any]], as_json: bool, empty: str = "") -
 
 
 def findings(report: Report | Check, notes: Sequence[str], as_json: bool) -> int:
-    """Print what an examination found, and return its exit status."""
+    """Print the report of `doctor` or `plugin check`, and return the exit status."""
     if as_json:
         fields = report._asdict() | {"findings": [each._asdict() for each in report.findings]}
         out_json({k: v._asdict() if hasattr(v, "_asdict") else v for k, v in fields.items()})
@@ -167,6 +186,7 @@ def findings(report: Report | Check, notes: Sequence[str], as_json: bool) -> int
 
 
 def table(rows: Iterable[Iterable[object]]) -> None:
+    """Print aligned columns, with booleans as yes or no, and `-` in an empty cell."""
     words = {True: "yes", False: "no"}
     cells = [[words[x] if isinstance(x, bool) else str(x or "-") for x in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]

@@ -16,6 +16,5 @@ def completion(shell: str) -> None:
     """
     kind = get_completion_class(shell)
     assert kind is not None
-    common.out(
-        kind(click.get_current_context().find_root().command, {}, "dsh", "_DSH_COMPLETE").source()
-    )
+    root = click.get_current_context().find_root().command
+    common.out(kind(root, {}, "dsh", "_DSH_COMPLETE").source())

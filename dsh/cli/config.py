@@ -6,21 +6,20 @@ import click
 
 from dsh.cli import common
 from dsh.cli.common import Command
-from dsh.cli.options import yes_option
-from dsh.cli.plugin.changes import completing_the_command, report
+from dsh.cli.options import dry_run_option, json_option, patch_option, yes_option
+from dsh.cli.plugin.changes import report, suggest_values
 from dsh.plugin_manager.change import apply, begin
 from dsh.plugin_manager.commands.config import RowConfig, show_config
 from dsh.plugin_manager.config_diff import on_one_line
 from dsh.plugin_manager.request import Edit, Request, parse_edits
+from dsh.plugin_manager.trial.refusal import NeedsValues
 from dsh.profiles.patches.values import dotted
-
-dry_run_option = click.option("--dry-run", is_flag=True, help="Try it and say what would change.")
 
 
 @click.command(cls=Command)
 @click.argument("row", required=False)
-@common.patch_option
-@common.json_option
+@patch_option
+@json_option
 def show(row: str | None, patches: tuple[str, ...], as_json: bool) -> None:
     """Show each option's type, default, description, value and layer."""
     rows = show_config(common.profile(), row, patches)
@@ -43,8 +42,11 @@ def set_(row: str, values: tuple[str, ...], dry_run: bool, yes: bool) -> None:
     """
     profile = common.profile()
     edits = parse_edits(profile.home, sets=values, row=row)
-    with completing_the_command(row):
+    try:
         _edit("set", row, edits, dry_run, yes)
+    except NeedsValues as error:
+        suggest_values(error, row)
+        raise
 
 
 @click.command(cls=Command)
@@ -67,7 +69,9 @@ def _edit(verb: str, row: str, edits: list[Edit], dry_run: bool, yes: bool) -> N
 
 
 def _lines(row: RowConfig) -> Iterator[str]:
-    about = [f"plugin {row.plugin}"] * (row.plugin != row.id) + ["disabled"] * row.disabled
+    about = [f"plugin {row.plugin}"] if row.plugin != row.id else []
+    if row.disabled:
+        about.append("disabled")
     if row.schema is None:
         about.append("its options are not known")
     elif row.schema.get("additionalProperties"):
@@ -77,11 +81,12 @@ def _lines(row: RowConfig) -> Iterator[str]:
     yield on_one_line(row.id) + (f" ({', '.join(about)})" if about else "")
     for option in row.options:
         value = on_one_line(option.value) if option.layer else "(unset)"
-        facts = [option.type, *["required"] * option.required]
+        facts = [option.type, "required"] if option.required else [option.type]
         if option.layer == "default":
             facts.append("the default")
         elif option.layer:
-            facts += [f"default {on_one_line(option.default)}"] * (option.default is not None)
+            if option.default is not None:
+                facts.append(f"default {on_one_line(option.default)}")
             facts.append(f"from {option.layer}")
         yield f"  {option.key} = {value}  # {'; '.join(facts)}"
         yield from (f"      {line}" for line in option.description.splitlines())

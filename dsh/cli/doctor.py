@@ -4,11 +4,12 @@ import click
 
 from dsh.cli import common
 from dsh.cli.common import Command
+from dsh.cli.options import json_option
 from dsh.plugin_manager.commands.doctor import examine
 
 
 @click.command(cls=Command)
-@common.json_option
+@json_option
 def doctor(as_json: bool) -> int:
     """Check the profile, and give the fix for each finding."""
     report = examine(common.profile())

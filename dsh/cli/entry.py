@@ -4,8 +4,10 @@ import gc
 import os
 import re
 import sys
+from collections.abc import Iterable
 from difflib import get_close_matches
 from io import TextIOWrapper
+from itertools import pairwise
 from typing import Any
 
 import click
@@ -14,66 +16,67 @@ from click.shell_completion import CompletionItem
 from dsh import __version__
 from dsh.cli import common
 from dsh.cli.common import SYNONYMS, Command, Group, Lazy, Usage
-from dsh.cli.menu import COMMANDS, offered
+from dsh.cli.menu import COMMANDS, plugin_commands
 from dsh.cli.options import task_options
 from dsh.core.errors import DshError, describe
 from dsh.core.terminal import printable
 from dsh.profiles.home import DEFAULT_PROFILE
 
-# The options of `dsh run`, which the top level shows, completes and sorts without importing it.
-_TASK = click.command("run", cls=Command)(task_options(lambda: None))
+# A stand-in for `dsh run`, so that its options can be listed and recognised without importing it.
+_RUN = click.command("run", cls=Command)(task_options(lambda: None))
 
-_NAME = r"\w[\w-]*"
+_COMMAND_NAME = r"\w[\w-]*"
 
 
 class Root(Group):
+    """`dsh` itself. Its first word is one of dsh's commands, a plugin's command, or a task."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        words, options = _sort_arguments(args)
+        words, options = _words_and_options(args)
         first = args[words[0]] if words and "--" not in args[: words[0]] else ""
-        # After an unknown option, words cannot be told from values.
-        is_known = options <= {name for x in _TASK.params for name in (*x.opts, *x.secondary_opts)}
-        # The commands of a package of --with are not known until it is installed.
-        may_be_tried = (
-            re.fullmatch(_NAME, first) and "--with" in _sort_arguments(args[: words[0]])[1]
-        )
+        may_be_command = re.fullmatch(_COMMAND_NAME, first) is not None
+        # After an unknown option, a word cannot be told from that option's value.
+        all_known = options <= {name for x in _RUN.params for name in (*x.opts, *x.secondary_opts)}
+        # A package of --with may bring the command, but that is unknown until it is installed.
+        may_come_with = may_be_command and "--with" in _words_and_options(args[: words[0]])[1]
+        is_surely_no_task = may_come_with and (len(words) > 1 or not all_known)
+
         if first in self.commands:
-            # Options before the command, or between its two words, are the command's.
+            # Move the command's words to the front, so that options may stand anywhere.
             own = words[: 2 if isinstance(self.commands[first], Group) else 1]
             args = [*(args[at] for at in own), *(x for at, x in enumerate(args) if at not in own)]
-        elif first in _offered(args, first) or (may_be_tried and (words[1:] or not is_known)):
-            return self._hand_over(ctx, args, words[0])
+        elif (may_be_command and first in _plugin_help(args)) or is_surely_no_task:
+            self.add_command(Lazy(first, "boot.plugin_command:plugin_command", ""))
+            for_dsh, for_plugin = _split_at_command(args, words[0])
+            args = [first, *for_dsh, "--", first, *for_plugin]
         elif args and not ctx.resilient_parsing and not {"--help", "-h", "--version"} & options:
-            if is_known:  # or `run` will report the option
+            if all_known:  # otherwise `run` reports the unknown option
                 self._refuse_mistyped([args[position] for position in words])
-            command = [first, *_parted(args, words[0])[1]] if may_be_tried else []
+            command = [first, *_split_at_command(args, words[0])[1]] if may_come_with else []
             args = ["run", *(f"--or-command={word}" for word in command), *args]
         return super().parse_args(ctx, args)
 
-    def _hand_over(self, ctx: click.Context, args: list[str], at: int) -> list[str]:
-        ours, theirs = _parted(args, at)
-        self.add_command(Lazy(args[at], "boot.plugin_command:plugin_command", ""))
-        return super().parse_args(ctx, [args[at], *ours, "--", args[at], *theirs])
-
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[Any]:
         if incomplete.startswith("-"):
-            return _TASK.shell_complete(click.Context(_TASK), incomplete)
-        added = (name for name in _offered([]) if name.startswith(incomplete))
+            return _RUN.shell_complete(click.Context(_RUN), incomplete)
+        added = (name for name in _plugin_help([]) if name.startswith(incomplete))
         return [*super().shell_complete(ctx, incomplete), *map(CompletionItem, added)]
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         version = [each for each in self.params if each.name == "version"]
-        options = [each for each in _TASK.get_params(ctx) if isinstance(each, click.Option)]
+        options = [each for each in _RUN.get_params(ctx) if isinstance(each, click.Option)]
         records = (each.get_help_record(ctx) for each in (*options, *version))
         with formatter.section("Options"):
             formatter.write_dl([record for record in records if record])
         self.format_commands(ctx, formatter)
-        if added := _offered(sys.argv[1:]):
+        if added := _plugin_help(sys.argv[1:]):
             with formatter.section("Commands of this profile's plugins"):
                 formatter.write_dl(sorted((name, printable(text)) for name, text in added.items()))
 
     def _refuse_mistyped(self, arguments: list[str]) -> None:
+        """Raise for a mistyped command or an unquoted task, so that no model is paid for it."""
         words = " ".join(arguments).lower().split()
-        if meant := words and self._command_like(words, several=len(arguments) > 1):
+        if meant := words and self._command_like(words, is_quoted=len(arguments) == 1):
             raise Usage(
                 f"{' '.join(words[:2])!r} is not a command, but looks like one",
                 f"did you mean `dsh {meant}`? To send it to the model as a task, use `dsh run`",
@@ -81,53 +84,29 @@ class Root(Group):
         if len(arguments) > 1:
             raise Usage(f"there is no command {arguments[0]!r}", 'quote a task: dsh "fix the test"')
 
-    def _command_like(self, words: list[str], several: bool) -> str | None:
+    def _command_like(self, words: list[str], is_quoted: bool) -> str | None:
+        """Return the command that `words` resemble, if any."""
         groups = {n: each.commands for n, each in self.commands.items() if isinstance(each, Group)}
-        near = next(iter(get_close_matches(words[0], self.commands, 1, 0.75)), None)
-        second = (
-            get_close_matches(words[1], groups[near], 1, 0.75)
-            if near in groups and words[1:]
-            else []
-        )
-        if near and second:
-            return f"{near} {second[0]}"
-        if len(words) > 1 and not several:
+        near = _closest(words[0], self.commands)
+        if near in groups and words[1:] and (second := _closest(words[1], groups[near])):
+            return f"{near} {second}"
+        if is_quoted and len(words) > 1:  # a sentence, such as "profile the slow test"
             return None
         if words[0] in ("help", "version"):
             return f"--{words[0]}"
         word = SYNONYMS.get(words[0], words[0])
-        inner = (f"{name} {word}" for name, commands in groups.items() if word in commands)
-        return near or next(inner, None)
+        in_group = (f"{name} {word}" for name, commands in groups.items() if word in commands)
+        return near or next(in_group, None)
 
 
-def _parted(args: list[str], at: int) -> tuple[list[str], list[str]]:
-    """dsh's, and those of the package's command at `at`: all after it but --profile, --verbose."""
-    ours, theirs, later = args[:at], [], iter(args[at + 1 :])
-    for word in later:
-        if word.partition("=")[0] in ("--profile", "--verbose"):
-            ours += [word, next(later, "")] if word == "--profile" else [word]
-        else:
-            theirs += [word, *later] if word == "--" else [word]
-    return ours, theirs
+def _closest(word: str, names: Iterable[str]) -> str | None:
+    return next(iter(get_close_matches(word, names, n=1, cutoff=0.75)), None)
 
 
-def _offered(args: list[str], word: str = "any") -> dict[str, str]:
-    """The commands of the profile that `args` choose, with their help; none for a `word` that is
-    plainly a task."""
-    if not re.fullmatch(_NAME, word):
-        return {}
-    chosen = re.findall(r"\0--profile[=\0]([^\0]*)", "\0".join(["", *args]))
-    name = chosen[-1] if chosen else os.environ.get("DSH_PROFILE") or DEFAULT_PROFILE
-    try:
-        return {command: offer.help for command, offer in offered(common.profile(name)).items()}
-    except (Usage, DshError):  # whichever command runs says so
-        return {}
-
-
-def _sort_arguments(args: list[str]) -> tuple[list[int], set[str]]:
-    """Where the plain words stand, and the names of the options."""
-    known = (each for each in _TASK.params if isinstance(each, click.Option))
-    valued = {name for option in known if not option.is_flag for name in option.opts}
+def _words_and_options(args: list[str]) -> tuple[list[int], set[str]]:
+    """Return the positions of the positional arguments, and the names of the options."""
+    known = (each for each in _RUN.params if isinstance(each, click.Option))
+    takes_value = {name for option in known if not option.is_flag for name in option.opts}
     words, options, remaining = [], set(), iter(enumerate(args))
     for position, argument in remaining:
         if argument == "--":
@@ -136,9 +115,45 @@ def _sort_arguments(args: list[str]) -> tuple[list[int], set[str]]:
             words.append(position)
         else:
             options.add(argument.partition("=")[0])
-            if argument in valued:
+            if argument in takes_value:
                 next(remaining, None)
     return words, options
+
+
+def _split_at_command(args: list[str], position: int) -> tuple[list[str], list[str]]:
+    """Return the arguments for dsh, and those for the plugin's command at `position`.
+
+    The command gets everything after its name, except --profile and --verbose.
+    """
+    for_dsh, for_plugin, later = args[:position], [], iter(args[position + 1 :])
+    for word in later:
+        if word == "--":
+            for_plugin += [word, *later]
+        elif word == "--profile":
+            for_dsh += [word, next(later, "")]
+        elif word.partition("=")[0] in ("--profile", "--verbose"):
+            for_dsh.append(word)
+        else:
+            for_plugin.append(word)
+    return for_dsh, for_plugin
+
+
+def _plugin_help(args: list[str]) -> dict[str, str]:
+    """Return the help line of each plugin's command, in the profile that `args` choose."""
+    from dsh.plugin_manager.store.live import open_profile
+
+    name = os.environ.get("DSH_PROFILE") or DEFAULT_PROFILE
+    for before, word in pairwise(["", *args]):  # click has not parsed them yet
+        if before == "--profile":
+            name = word
+        elif word.startswith("--profile="):
+            name = word.removeprefix("--profile=")
+    try:
+        profile = common.profile(name)
+        commands = plugin_commands(open_profile(profile)) if profile.exists() else {}
+    except (Usage, DshError, OSError):  # the command that runs next reports it
+        return {}
+    return {word: command.help for word, command in commands.items()}
 
 
 @click.group(
@@ -159,14 +174,15 @@ def root() -> None:
 
 def main() -> None:
     if isinstance(sys.stdout, TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # results, whatever the locale
-    gc.set_threshold(50_000)  # starting up makes many objects and next to no garbage
+        sys.stdout.reconfigure(encoding="utf-8")  # results are UTF-8, whatever the locale
+    gc.set_threshold(50_000)  # start-up makes many objects and almost no garbage
     status = _run()
-    gc.freeze()  # nor need they be searched for cycles on the way out
+    gc.freeze()  # skip the search for cycles at exit
     sys.exit(status)
 
 
 def _run() -> int:
+    """Run the command, print any error with a hint, and return the exit status."""
     status, hint = 1, None
     try:
         return root.main(prog_name="dsh", standalone_mode=False) or 0
@@ -184,7 +200,9 @@ def _run() -> int:
         if isinstance(error, DshError):
             hint = error.hint
         elif isinstance(error, OSError):
-            message = f"{error.strerror or error}" + f": {error.filename}" * bool(error.filename)
+            message = str(error.strerror or error)
+            if error.filename:
+                message += f": {error.filename}"
             hint = "check the path, its permissions and the free disk space; then try again"
         else:
             message += _raised_by(error)
@@ -201,12 +219,12 @@ def _run() -> int:
 
 
 def _raised_by(error: Exception) -> str:
-    """For an error that nothing expected, outside any plugin."""
+    """Say whose code raised an unexpected error, in words to append to its message."""
     from dsh.profiles.boot.failure import origin_of
     from dsh.profiles.host_scan import scan_host
 
     origin = origin_of(error)
-    # click's frames lie beneath every command, and are not to blame for it.
+    # click is in every command's traceback, so its frames say nothing about the cause.
     if origin is None or "/click/" in origin.file:
         return " (raised by dsh itself)"
     return f" ({origin.describe(scan_host().packages.values())})"

@@ -8,6 +8,7 @@ import click
 
 from dsh.cli import common
 from dsh.cli.common import Command, Usage
+from dsh.cli.options import json_option
 from dsh.core.errors import DshError
 from dsh.core.keys import KeyStore
 
@@ -35,7 +36,7 @@ def set_(name: str) -> None:
 
 
 @click.command("list", cls=Command)
-@common.json_option
+@json_option
 def list_(as_json: bool) -> None:
     """List the names of the stored keys."""
     names = sorted(KeyStore(common.home()).read())

@@ -6,9 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
-from dsh.cli.common import Group, Lazy, Tried
-from dsh.core.errors import DshError
-from dsh.profiles.home import Profile
+from dsh.cli.common import Group, Lazy, LazyWithTrial
 from dsh.profiles.packages import OWN_COMMANDS
 
 if TYPE_CHECKING:
@@ -25,21 +23,25 @@ COMMANDS: list[click.Command] = [
         "plugin",
         help="Add, remove, inspect and write plugins.",
         commands=[
-            Tried("add", "plugin.changes:add", "Install packages into the profile, all or none."),
-            Tried(
+            LazyWithTrial(
+                "add", "plugin.changes:add", "Install packages into the profile, all or none."
+            ),
+            LazyWithTrial(
                 "remove", "plugin.changes:remove", "Uninstall packages, and what only they needed."
             ),
-            Tried(
+            LazyWithTrial(
                 "update",
                 "plugin.changes:update",
                 "Take the newest from each package's source; all, if none is named.",
             ),
-            Tried("enable", "plugin.changes:enable", "Turn bundles on."),
-            Tried(
+            LazyWithTrial("enable", "plugin.changes:enable", "Turn bundles on."),
+            LazyWithTrial(
                 "disable", "plugin.changes:disable", "Turn bundles off, and keep them installed."
             ),
-            Tried("allow", "plugin.changes:allow_", "Grant an isolated plugin more."),
-            Tried("revoke", "plugin.changes:revoke", "Take grants away from an isolated plugin."),
+            LazyWithTrial("allow", "plugin.changes:allow_", "Grant an isolated plugin more."),
+            LazyWithTrial(
+                "revoke", "plugin.changes:revoke", "Take grants away from an isolated plugin."
+            ),
             Lazy(
                 "list", "plugin.queries:list_", "List the packages that were added to the profile."
             ),
@@ -88,12 +90,12 @@ COMMANDS: list[click.Command] = [
                 "config:show",
                 "Show each option's type, default, description, value and layer.",
             ),
-            Tried(
+            LazyWithTrial(
                 "set",
                 "config:set_",
                 "Set values in a row's config, and leave its other keys as they are.",
             ),
-            Tried(
+            LazyWithTrial(
                 "unset",
                 "config:unset",
                 "Take back values that were set, so that the layers beneath apply.",
@@ -119,13 +121,13 @@ COMMANDS: list[click.Command] = [
             Lazy("copy", "profile:copy", "Make a profile that starts as another is now."),
             Lazy("delete", "profile:delete", "Delete a profile, with its patch and its history."),
             Lazy("history", "profile:history", "List the generations."),
-            Tried(
+            LazyWithTrial(
                 "rollback", "profile:rollback", "Undo the last change, or switch to generation N."
             ),
             Lazy(
                 "export", "profile:export", "Write what a team would commit to have this profile."
             ),
-            Tried(
+            LazyWithTrial(
                 "import", "profile:import_", "Give the profile the packages and patch of an export."
             ),
             Lazy("gc", "profile:gc", "Delete old generations, and files that nothing needs."),
@@ -159,31 +161,24 @@ COMMANDS: list[click.Command] = [
 ]
 
 
-class Offer(NamedTuple):
+class PluginCommand(NamedTuple):
+    """A command that a package adds through a `dsh.cli` entry point."""
+
     package: str
     target: str
     help: str
 
 
-def offered(profile: Profile) -> dict[str, Offer]:
-    """From what was recorded at install: nothing is imported. A damaged profile offers none."""
-    from dsh.plugin_manager.store.live import open_profile
-
-    try:
-        return offers_of(open_profile(profile)) if profile.exists() else {}
-    except (DshError, OSError):
-        return {}
-
-
-def offers_of(live: Snapshot) -> dict[str, Offer]:
+def plugin_commands(live: Snapshot) -> dict[str, PluginCommand]:
+    """Return the enabled packages' commands by name, as recorded at install. None is imported."""
     packages = [each for each in live.inventory.packages.values() if each.commands]
     in_use = {name for name, each in live.manifest.requirements.items() if each.enabled}
-    if any(each.name not in in_use for each in packages):  # a bundle may include one of them
+    if any(each.name not in in_use for each in packages):  # an enabled bundle may include it
         from dsh.profiles.patches.layers import layers_of
 
         in_use |= {str(layer.package) for layer in layers_of(live, *in_use)}
     return {
-        name: Offer(package.name, target, package.summary or f"From {package.name}.")
+        name: PluginCommand(package.name, target, package.summary or f"From {package.name}.")
         for package in packages
         for name, target in package.commands.items()
         if package.name in in_use and name not in OWN_COMMANDS

@@ -4,15 +4,15 @@ import click
 
 from dsh.cli import common
 from dsh.cli.common import Command
-from dsh.cli.options import parse_model
+from dsh.cli.options import json_option, parse_model, patch_option
 from dsh.core.terminal import show
 from dsh.plugin_manager.commands.model import choose_model
 
 
 @click.command(cls=Command)
 @click.argument("choice", metavar="[PROVIDER/MODEL]", required=False, callback=parse_model)
-@common.patch_option
-@common.json_option
+@patch_option
+@json_option
 def model(choice: tuple[str, str] | None, patches: tuple[str, ...], as_json: bool) -> None:
     """Show the model in use, or save one as the default."""
     current, layer = choose_model(common.profile(), choice, patches)

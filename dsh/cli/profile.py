@@ -8,7 +8,7 @@ import click
 
 from dsh.cli import common
 from dsh.cli.common import Command, Usage
-from dsh.cli.options import index_options, yes_option
+from dsh.cli.options import index_options, json_option, yes_option
 from dsh.cli.plugin.changes import report
 from dsh.core.errors import DshError
 from dsh.core.terminal import show, warn
@@ -27,7 +27,7 @@ name_argument = click.argument("name", required=False, shell_complete=common.com
 
 
 @click.command("list", cls=Command)
-@common.json_option
+@json_option
 def list_(as_json: bool) -> None:
     """List the profiles."""
     common.listing(profile_summaries(common.profile()), as_json, "No profiles yet")
@@ -62,7 +62,7 @@ def delete(name: str | None, yes: bool) -> None:
 
 
 @click.command(cls=Command)
-@common.json_option
+@json_option
 def history(as_json: bool) -> None:
     """List the generations."""
     common.listing(history_of(common.profile()), as_json)
@@ -89,9 +89,9 @@ def gc(keep: int) -> None:
 
 @click.command(cls=Command)
 @index_options
-def rebuild(**options: Any) -> None:
+def rebuild(**uv_options: Any) -> None:
     """Install the live generation's environment again, from its lock."""
-    with begin(common.profile(), **options) as transaction:
+    with begin(common.profile(), **uv_options) as transaction:
         transaction.open(transaction.pointer.live, rebuild=True)
         transaction.publish()
     click.echo("Rebuilt the environment", err=True)
@@ -107,11 +107,11 @@ def python() -> None:
 @click.argument("directory", type=click.Path())
 @click.option("--vendor", is_flag=True, help="Write every wheel, so that no index is needed.")
 @index_options
-def export(directory: str, **options: Any) -> None:
+def export(directory: str, **uv_options: Any) -> None:
     """Write what a team would commit to have this profile."""
     from dsh.plugin_manager.commands.sharing.export import export_profile
 
-    for warning in export_profile(common.profile(), Path(directory).absolute(), **options):
+    for warning in export_profile(common.profile(), Path(directory).absolute(), **uv_options):
         warn(warning.message, warning.hint)
     click.echo(f"Exported to {directory}; use it with `dsh profile import`", err=True)
 
@@ -119,10 +119,10 @@ def export(directory: str, **options: Any) -> None:
 @click.command("import", cls=Command)
 @click.argument("directory", type=click.Path())
 @click.option("--check", is_flag=True, help="Only list the differences; exit 1 if there are any.")
-@common.json_option
+@json_option
 @yes_option
 @index_options
-def import_(directory: str, check: bool, as_json: bool, yes: bool, **options: Any) -> int:
+def import_(directory: str, check: bool, as_json: bool, yes: bool, **uv_options: Any) -> int:
     """Give the profile the packages and patch of an export."""
     from dsh.plugin_manager.commands.sharing.import_ import import_profile
 
@@ -130,7 +130,7 @@ def import_(directory: str, check: bool, as_json: bool, yes: bool, **options: An
         return _check(directory, as_json)
     if as_json:
         raise Usage("--json goes with --check", "add --check, or leave --json out")
-    with begin(common.profile(), create=True, **options) as transaction:
+    with begin(common.profile(), create=True, **uv_options) as transaction:
         report(import_profile(transaction, Path(directory).absolute(), yes))
     return 0
 

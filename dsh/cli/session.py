@@ -11,6 +11,7 @@ import click
 
 from dsh.cli import common
 from dsh.cli.common import Command
+from dsh.cli.options import json_option
 from dsh.core.context import new_kernel
 from dsh.core.kernel.state import Entry, Surroundings
 from dsh.core.session import catalog
@@ -20,13 +21,12 @@ from dsh.profiles.host import load_host
 
 
 @click.command("list", cls=Command)
-@common.json_option
+@json_option
 def list_(as_json: bool) -> None:
     """List the sessions, the newest first."""
-
     records = []
     for found in catalog.summaries(common.home() / "sessions"):
-        opening = found.task.strip().partition("\n\n")[0]  # a skill's text follows its command
+        opening = found.task.strip().partition("\n\n")[0]  # leave out a skill's text
         task = found.task if as_json else " ".join(opening.split())[:60]
         records.append({**found._asdict(), "updated": local_time(found.updated), "task": task})
     common.listing(records, as_json, "No sessions yet")
@@ -40,7 +40,7 @@ def show_(session_id: str, as_json: bool) -> None:
     path = catalog.find(common.home() / "sessions", session_id)
     with open(path, "rb") as file:
         for event in Reader(file, path):
-            if line := event.to_json(path.stem) if as_json else transcript_line(event):
+            if line := event.to_json(path.stem) if as_json else _transcript_line(event):
                 common.out(line)
 
 
@@ -67,16 +67,33 @@ def redo(session_id: str | None, force: bool) -> None:
 
 
 def _rewind(verb: Literal["undo", "redo"], session_id: str | None, force: bool) -> None:
+    """Undo or redo with only the two plugins that it takes, so that a broken profile is no bar."""
     home = common.home()
     if session_id is not None:
         session_id = catalog.find(home / "sessions", session_id).stem
-    files, notes = rewind(verb, home, session_id, force)
-    if files:
-        common.out("\n".join(files))
-    show("\n".join(notes))
+    targets = load_host(home).dsh.plugins
+    names = ("sessions", "dsh-checkpoints")
+    entries = [Entry(name, name, partial(resolve_name, targets[name]), {}) for name in names]
+
+    def fail(entry: Entry, error: BaseException) -> NoReturn:
+        raise error
+
+    async def run() -> None:
+        kernel = new_kernel(Surroundings(home, Path.cwd()))
+        try:
+            await kernel.mount(entries, fail)
+            files, notes = getattr(kernel.ctx.get("checkpoints"), verb)(session_id, force)
+        finally:
+            await kernel.dispose()
+        if files:
+            common.out("\n".join(files))
+        show("\n".join(notes))
+
+    asyncio.run(run())
 
 
-def transcript_line(event: Event) -> str | None:
+def _transcript_line(event: Event) -> str | None:
+    """Format an event for people. Return None if it has nothing to show."""
     data = event.data
     match event.type:
         case "assistant/chunk" | "step/start" | "step/end":
@@ -107,27 +124,3 @@ def _text(content: Any) -> str:
     return "\n".join(
         block.get("text", "(image)") for block in content if block["type"] in ("text", "image")
     )
-
-
-def rewind(
-    verb: Literal["undo", "redo"], home: Path, session_id: str | None, force: bool
-) -> tuple[list[str], list[str]]:
-    """Returns a line for each file, and the notes."""
-    targets = load_host(home).dsh.plugins
-    names = ("sessions", "dsh-checkpoints")
-    entries = [Entry(name, name, partial(resolve_name, targets[name]), {}) for name in names]
-
-    async def run() -> tuple[list[str], list[str]]:
-        kernel = new_kernel(Surroundings(home, Path.cwd()))
-        try:
-            await kernel.mount(entries, _fail)
-            files, notes = getattr(kernel.ctx.get("checkpoints"), verb)(session_id, force)
-            return files, notes
-        finally:
-            await kernel.dispose()
-
-    return asyncio.run(run())
-
-
-def _fail(entry: Entry, error: BaseException) -> NoReturn:
-    raise error

@@ -6,15 +6,14 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping
 from typing import Any
 
 import click
 
 from dsh.cli.boot.launch import run_app
-from dsh.cli.boot.plan import as_words, plan_run
+from dsh.cli.boot.plan import BootOptions, plan_boot
 from dsh.cli.common import Command
-from dsh.cli.options import boot_options, one_session, session_options
+from dsh.cli.options import boot_options, check_session_choice, session_options
 from dsh.core.errors import DshError
 from dsh.plugin_manager.trial.runner import TrialOptions, run_trial
 from dsh.profiles.boot.plan import Plan, boot_error
@@ -25,31 +24,37 @@ _RELOADED = "DSH_RELOADED"
 @click.command(cls=Command)
 @boot_options
 @session_options
-@click.option("--only-try", is_flag=True, hidden=True, help="For /reload: would it boot?")
+@click.option("--only-try", is_flag=True, hidden=True, help="For /reload: only run a trial boot.")
 def chat(latest: bool, resume: str | None, only_try: bool, **boot: Any) -> int:
     """Hold a conversation in the terminal."""
-    one_session(latest, resume)
-    plan = plan_run(**boot, chat=True)
+    check_session_choice(latest, resume)
+    options = BootOptions(**boot)
+    plan = plan_boot(options, chat=True)
     if only_try:
-        require_boot(plan)
+        _check_boot(plan)
         return 0
-    restart = Restart(plan.snapshot.profile.name, boot)
+    restart = Restart(plan.snapshot.profile.name, options)
     status = run_app(plan, resume=resume, continue_latest=latest, reloader=restart)
-    restart.if_arranged()
+    restart.exec_if_arranged()
     return status
 
 
 class Restart:
-    """Made before the profile is entered, which changes the interpreter, PATH and stdout."""
+    """Starts the chat again on the profile as it is now, for `/reload`.
 
-    def __init__(self, profile: str, options: Mapping[str, Any]) -> None:
+    Create it before the boot, which changes `sys.executable`, PATH and stdout.
+    """
+
+    def __init__(self, profile: str, options: BootOptions) -> None:
+        # The interpreter, its options, and the script or `-m dsh`.
         program = [sys.executable, *sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]]
-        self._words = [*program, "chat", f"--profile={profile}", *as_words(options)]
+        self._words = [*program, "chat", f"--profile={profile}", *options.as_arguments()]
         self.has_reloaded = os.environ.pop(_RELOADED, None) is not None
         self._environment, self._directory, self._stdout = dict(os.environ), os.getcwd(), os.dup(1)
         self._arranged: list[str] | None = None
 
     async def arrange(self, session: str | None, model: str | None) -> None:
+        """Prepare the restart. Raise if a trial in another process shows that it would fail."""
         words = [*self._words, *([f"--model={model}"] if model else [])]
         tried = await asyncio.to_thread(
             subprocess.run,
@@ -66,19 +71,21 @@ class Restart:
             raise DshError(f"nothing was reloaded: {cause}", hint)
         self._arranged = [*words, *([f"--resume={session}"] if session else [])]
 
-    def if_arranged(self) -> None:
+    def exec_if_arranged(self) -> None:
+        """Replace this process with the new chat."""
         if self._arranged:
             atexit._run_exitfuncs()
-            signal.alarm(0)  # the deadline for leaving would go off in the new program
+            signal.alarm(0)  # the exit deadline would otherwise kill the new program
             os.dup2(self._stdout, 1)
             os.chdir(self._directory)
             os.execve(self._arranged[0], self._arranged, self._environment | {_RELOADED: "1"})
 
 
-def require_boot(plan: Plan) -> None:
+def _check_boot(plan: Plan) -> None:
+    """Run a trial boot. Raise if a row fails, or if no adapter serves the chosen model."""
     trial = run_trial(plan, TrialOptions())
-    for fault in trial.faults:
-        raise boot_error(plan.snapshot, fault)
+    if trial.faults:
+        raise boot_error(plan.snapshot, trial.faults[0])
     route, _ = plan.model() or (None, None)
     if route not in trial.facts.routes and not trial.may_hide_routes:
         raise DshError(f"no adapter would serve the route {route!r}")

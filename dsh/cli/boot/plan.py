@@ -1,10 +1,9 @@
-"""From the options of a run to the rows that would boot."""
+"""Turn the options of a boot into a plan: the rows that would mount."""
 
 import os
 import sys
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import click
 
@@ -14,45 +13,85 @@ from dsh.core.terminal import warn
 from dsh.plugin_manager.store.live import open_profile
 from dsh.profiles.boot.faults import layer_fault
 from dsh.profiles.boot.plan import Plan, boot_error, make_plan
-from dsh.profiles.home import SAFE_PROFILE
+from dsh.profiles.generation import Snapshot
+from dsh.profiles.home import SAFE_PROFILE, Profile
 from dsh.profiles.patches.compose import compose
 from dsh.profiles.patches.dump import dump
 from dsh.profiles.patches.layers import Overlays, bundle_layers
 
 
-def plan_run(
-    patches: tuple[str, ...],
-    specs: tuple[str, ...],
-    model: tuple[str, str] | None,
-    permission: str | None,
-    safe: bool,
-    yes: bool,
-    isolated: bool | None,
-    allow: tuple[str, ...],
-    chat: bool = False,
-) -> Plan:
-    profile = common.profile()
-    if safe:
-        if specs or permission not in (None, "read-only"):
+class BootOptions(NamedTuple):
+    """The values of `options.boot_options`."""
+
+    patches: tuple[str, ...]
+    isolated: bool | None
+    allow: tuple[str, ...]
+    yes: bool
+    specs: tuple[str, ...]
+    """The packages of `--with`."""
+    model: tuple[str, str] | None
+    permission: str | None
+    safe: bool
+
+    def as_arguments(self) -> list[str]:
+        """Spell the options out for another dsh process, which may start in another directory."""
+        words = [f"--patch={Path(each).absolute()}" for each in self.patches]
+        words += [f"--with={Path(x).absolute() if _is_path(x) else x}" for x in self.specs]
+        words += [f"--allow={each}" for each in self.allow]
+        if self.isolated is not None:
+            words.append("--isolated" if self.isolated else "--no-isolated")
+        if self.safe:
+            words.append("--safe")
+        if self.yes:
+            words.append("--yes")
+        if self.permission:
+            words.append(f"--permission={self.permission}")
+        if self.model:
+            words.append(f"--model={'/'.join(self.model)}")
+        if "--verbose" in sys.argv:
+            words.append("--verbose")
+        return words
+
+
+def _is_path(spec: str) -> bool:
+    """A bare name means a package, even if a directory has that name."""
+    return spec.startswith(".") or (("/" in spec or spec.endswith(".whl")) and os.path.exists(spec))
+
+
+def plan_boot(options: BootOptions, chat: bool = False) -> Plan:
+    profile, permission = common.profile(), options.permission
+    if options.safe:
+        if options.specs or permission not in (None, "read-only"):
             raise Usage("--safe is read-only, and adds no package", "drop --with or --permission")
         profile, permission = profile._replace(name=SAFE_PROFILE), "read-only"
         click.echo("dsh: safe mode: only what ships with dsh, and any --patch; read-only", err=True)
-    if specs:
-        # Only here does a run need the installer, which is much to import.
-        from dsh.cli.plugin.changes import placement_of, with_isolating_command
-        from dsh.plugin_manager.commands.one_run import open_with
-
-        with with_isolating_command("--with"):
-            snapshot = open_with(profile, specs, yes, placement_of(isolated, allow))
-    elif allow or isolated is not None:
+    if options.specs:
+        snapshot = _open_with_packages(profile, options)
+    elif options.allow or options.isolated is not None:
         hint = "for a plugin of the profile, use `dsh plugin allow` or `dsh plugin add --isolated`"
         raise Usage("--isolated and --allow are about a package of --with", hint)
     else:
         snapshot = open_profile(profile)
-    return make_plan(snapshot, Overlays([Path(each) for each in patches], model, permission, chat))
+    patches = [Path(each) for each in options.patches]
+    return make_plan(snapshot, Overlays(patches, options.model, permission, chat))
 
 
-def print_rows(plan: Plan, defaults: bool) -> int:
+def _open_with_packages(profile: Profile, options: BootOptions) -> Snapshot:
+    # The installer is slow to import, and only --with needs it.
+    from dsh.cli.plugin.changes import parse_placement, suggest_isolation
+    from dsh.plugin_manager.commands.one_run import open_with
+    from dsh.plugin_manager.fetch.placement import FitsIsolated
+
+    placement = parse_placement(options.isolated, options.allow)
+    try:
+        return open_with(profile, options.specs, options.yes, placement)
+    except FitsIsolated as conflict:
+        suggest_isolation(conflict, beside="--with")
+        raise
+
+
+def print_rows(plan: Plan, defaults: bool) -> None:
+    """Print the rows as YAML. With `defaults`, only the bundles' layers apply."""
     snapshot = plan.snapshot
     rows, problems, warnings, _ = (
         compose(bundle_layers(snapshot), {}) if defaults else plan.composition
@@ -62,22 +101,3 @@ def print_rows(plan: Plan, defaults: bool) -> int:
     if problems:
         raise boot_error(snapshot, layer_fault(problems[0]))
     common.out(dump(rows.values()), end="")
-    return 0
-
-
-def as_words(options: Mapping[str, Any]) -> list[str]:
-    """Paths are made absolute, since that process may start in another directory."""
-    specs = (Path(x).absolute() if _is_path(x) else x for x in options["specs"])
-    words = [f"--patch={Path(each).absolute()}" for each in options["patches"]]
-    words += [f"--with={each}" for each in specs]
-    words += [f"--allow={each}" for each in options["allow"]]
-    words += {True: ["--isolated"], False: ["--no-isolated"]}.get(options["isolated"], [])
-    words += [f"--{name}" for name in ("safe", "yes") if options[name]]
-    words += [f"--permission={options['permission']}"] if options["permission"] else []
-    words += ["--model={}/{}".format(*options["model"])] if options["model"] else []
-    return words + (["--verbose"] if "--verbose" in sys.argv else [])
-
-
-def _is_path(spec: str) -> bool:
-    """A bare name means a package, even beside a directory of that name."""
-    return spec.startswith(".") or (("/" in spec or spec.endswith(".whl")) and os.path.exists(spec))

@@ -1,22 +1,27 @@
-"""`dsh run`, which is also what `dsh "task"` and `dsh --dump-config` come to."""
+"""`dsh run`, which also handles `dsh "task"` and `dsh --dump-config`."""
 
-from __future__ import annotations
-
+import contextlib
+import fcntl
+import os
 import sys
+import termios
 from typing import Any
 
 import click
 
-from dsh.cli.boot.plan import plan_run, print_rows
+from dsh.cli.boot.plan import BootOptions, plan_boot, print_rows
 from dsh.cli.common import Command, Usage
-from dsh.cli.options import one_session, task_options
+from dsh.cli.menu import plugin_commands
+from dsh.cli.options import check_session_choice, task_options
+from dsh.core.terminal import warn
 
 MAX_TASK_BYTES = 16 * 1024 * 1024
 
 
 @click.command(cls=Command)
 @click.argument("task", nargs=-1)
-@click.option("--or-command", multiple=True, hidden=True, help="The words, if --with brings it.")
+# In `dsh --with PACKAGE WORD`, WORD is a task unless PACKAGE turns out to have that command.
+@click.option("--or-command", multiple=True, hidden=True)
 @task_options
 def run(
     task: tuple[str, ...],
@@ -29,27 +34,28 @@ def run(
     **boot: Any,
 ) -> int:
     """Run one task. With `-`, read it from standard input."""
+    options = BootOptions(**boot)
     if dump_config or dump_default_config:
         if task or (dump_config and dump_default_config):
             raise Usage("a dump takes no task, and no other dump", "ask for one thing at a time")
-        return print_rows(plan_run(**boot), defaults=dump_default_config)
-    one_session(latest, resume)
-    text = _read_task() if task == ("-",) else " ".join(task) if task else None
+        print_rows(plan_boot(options), defaults=dump_default_config)
+        return 0
+    check_session_choice(latest, resume)
+    text = " ".join(task) if task else None
+    if task == ("-",):
+        text = _read_task()
     if text is not None and not text.strip():
         raise Usage("the task is empty", 'say what to do: dsh "fix the failing test"')
-    plan = plan_run(**boot)
-    if or_command:
-        from dsh.cli.boot.plan import as_words
+    plan = plan_boot(options)
+    if or_command and or_command[0] in plugin_commands(plan.snapshot):
         from dsh.cli.boot.plugin_command import run_command
-        from dsh.cli.menu import offers_of
 
-        if or_command[0] in offers_of(plan.snapshot):
-            run_command(plan, or_command[0], or_command[1:], as_words(boot))
-    # A dump starts no runtime, so it does not import one.
-    from dsh.cli.boot.launch import run_app, warn_of_unread_input
+        run_command(plan, or_command[0], or_command[1:], options)
+    # Imported here, since a dump needs no runtime.
+    from dsh.cli.boot.launch import run_app
 
     if text is not None:
-        warn_of_unread_input()
+        _warn_of_unread_input()
     return run_app(plan, task=text, json=as_json, resume=resume, continue_latest=latest)
 
 
@@ -63,3 +69,10 @@ def _read_task() -> str:
         return data.decode("utf-8-sig").strip()
     except UnicodeDecodeError as error:
         raise Usage(f"the task is not UTF-8 text ({error.reason})", "convert it to UTF-8") from None
+
+
+def _warn_of_unread_input() -> None:
+    with contextlib.suppress(OSError):
+        if not os.isatty(0) and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4))):
+            hint = "to send it, pipe it in with the task: { echo TASK; COMMAND; } | dsh -"
+            warn("standard input is not part of the task", hint)

@@ -1,20 +1,26 @@
 """`dsh tools`."""
 
-from typing import Any
+import json
+from typing import Any, TextIO
 
 import click
 
-from dsh.cli import common
-from dsh.cli.boot.launch import print_tools
-from dsh.cli.boot.plan import plan_run
+from dsh.cli.boot.launch import launch
+from dsh.cli.boot.plan import BootOptions, plan_boot
 from dsh.cli.common import Command
-from dsh.cli.options import boot_options
+from dsh.cli.options import boot_options, json_option
+from dsh.core.context import Context
+from dsh.core.terminal import show
 
 
 @click.command(cls=Command)
 @boot_options
-@common.json_option
+@json_option
 def tools(as_json: bool, **boot: Any) -> int:
     """Print the tool schemas that a model is sent."""
-    plan = plan_run(**boot)
-    return print_tools(plan, compact=as_json)
+
+    async def print_schemas(ctx: Context, stdout: TextIO) -> int:
+        show(json.dumps(ctx.tools.schemas(), indent=None if as_json else 2), stdout)
+        return 0
+
+    return launch(plan_boot(BootOptions(**boot)), print_schemas)

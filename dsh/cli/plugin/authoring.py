@@ -9,7 +9,7 @@ import click
 
 from dsh.cli import common
 from dsh.cli.common import Command
-from dsh.cli.options import index_options
+from dsh.cli.options import index_options, json_option
 from dsh.cli.plugin.changes import format_option
 from dsh.core.terminal import show
 from dsh.plugin_manager.commands.authoring.check import check_package
@@ -65,7 +65,7 @@ def refresh(directory: str) -> None:
     help="Add another package first, for a plugin that needs it.",
 )
 @format_option
-@common.json_option
+@json_option
 @index_options
 def check(
     spec: str,
@@ -74,10 +74,12 @@ def check(
     others: tuple[str, ...],
     format: str | None,
     as_json: bool,
-    **options: Any,
+    **uv_options: Any,
 ) -> int:
     """Build a package, and judge the wheel in a throwaway profile."""
     files = [Path(each) for each in patches]
-    found = check_package(spec, files, test, others, format or "", common.home(), **options)
+    found = check_package(spec, files, test, others, format or "", common.home(), **uv_options)
     notes = [f"{found.package} adds:", *(f"  {each}" for each in found.adds or ["nothing"])]
-    return common.findings(found, [*notes, *map(str, filter(None, [found.isolation]))], as_json)
+    if found.isolation:
+        notes.append(str(found.isolation))
+    return common.findings(found, notes, as_json)

@@ -1,22 +1,21 @@
-"""The `dsh plugin` commands that change a profile, and the options and report of any change."""
-
-from __future__ import annotations
+"""The `dsh plugin` commands that change a profile, and the report that any change prints."""
 
 import shlex
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import click
 
 from dsh.cli import common
 from dsh.cli.common import Command, Usage, complete_plugins
 from dsh.cli.options import (
+    dry_run_option,
+    edit_options,
     index_options,
     isolation_options,
-    setting_options,
+    json_option,
     yes_option,
 )
 from dsh.core.errors import DshError
@@ -43,7 +42,168 @@ format_option = click.option(
 names_argument = click.argument("names", nargs=-1, required=True, shell_complete=complete_plugins)
 
 
+@click.command(cls=Command)
+@click.argument("specs", metavar="SPEC...", nargs=-1, required=True, type=click.Path())
+@click.option("-e", "--editable", is_flag=True, help="Link the directories; edits are live.")
+@format_option
+@isolation_options
+@click.option("--disabled", is_flag=True, help="Install without turning the bundle on.")
+@dry_run_option
+@json_option
+@edit_options
+@yes_option
+@index_options
+def add(
+    specs: tuple[str, ...],
+    editable: bool,
+    format: str,
+    isolated: bool | None,
+    allow: tuple[str, ...],
+    disabled: bool,
+    dry_run: bool,
+    as_json: bool,
+    values_to_set: tuple[str, ...],
+    keys_to_unset: tuple[str, ...],
+    yes: bool,
+    **uv_options: Any,
+) -> None:
+    """Install packages into the profile, all or none.
+
+    SPEC is a directory, a wheel, an sdist, NAME[extra]>=1.0, git+URL@ref#subdirectory=DIR,
+    github:OWNER/REPO[@REF] or NAME@CATALOG. A directory or repository may hold a Python project,
+    Agent Skills, an Agent Plugin or a Claude Code plugin.
+    """
+    profile, placement = common.profile(), parse_placement(isolated, allow)
+    edits = parse_edits(profile.home, values_to_set, keys_to_unset)
+    try:
+        with begin(profile, create=True, **uv_options) as store:
+            parsed = (parse_spec(text, store.host, editable=editable) for text in specs)
+            request = Request(
+                "add",
+                specs=[spec._replace(format=format or "") for spec in parsed],
+                placement=placement,
+                enabled=False if disabled else None,
+                edits=edits,
+                dry_run=dry_run,
+                yes=yes,
+            )
+            report(apply(store, request), dry_run, as_json)
+    except NeedsValues as error:
+        suggest_values(error)
+        raise
+    except FitsIsolated as conflict:
+        suggest_isolation(conflict, beside="add")
+        raise
+
+
+@click.command(cls=Command)
+@names_argument
+@yes_option
+def remove(names: tuple[str, ...], yes: bool) -> None:
+    """Uninstall packages, and what only they needed."""
+    with begin(common.profile()) as store:
+        report(packages.remove(store, names, yes))
+
+
+@click.command(cls=Command)
+@click.argument("names", nargs=-1, shell_complete=complete_plugins)
+@dry_run_option
+@json_option
+@edit_options
+@yes_option
+@index_options
+def update(
+    names: tuple[str, ...],
+    dry_run: bool,
+    as_json: bool,
+    values_to_set: tuple[str, ...],
+    keys_to_unset: tuple[str, ...],
+    yes: bool,
+    **uv_options: Any,
+) -> None:
+    """Take the newest from each package's source; all, if none is named."""
+    profile = common.profile()
+    edits = parse_edits(profile.home, values_to_set, keys_to_unset)
+    request = Request("update", names, edits=edits, dry_run=dry_run, yes=yes)
+    try:
+        with begin(profile, **uv_options) as store:
+            report(packages.update(store, request), dry_run, as_json)
+    except NeedsValues as error:
+        suggest_values(error)
+        raise
+
+
+@click.command(cls=Command)
+@names_argument
+@yes_option
+def enable(names: tuple[str, ...], yes: bool) -> None:
+    """Turn bundles on."""
+    with begin(common.profile()) as store:
+        report(packages.set_enabled(store, names, True, yes))
+
+
+@click.command(cls=Command)
+@names_argument
+@yes_option
+def disable(names: tuple[str, ...], yes: bool) -> None:
+    """Turn bundles off, and keep them installed."""
+    with begin(common.profile()) as store:
+        report(packages.set_enabled(store, names, False, yes))
+
+
+@click.command("allow", cls=Command)
+@click.argument("name", shell_complete=complete_plugins)
+@click.argument("what", nargs=-1, required=True)
+@yes_option
+def allow_(name: str, what: tuple[str, ...], yes: bool) -> None:
+    """Grant an isolated plugin more.
+
+    WHAT is network, write, read=PATH, key=NAME, build or all.
+    """
+    grants = _parse_new_grants(what)
+    with begin(common.profile()) as store:
+        report(packages.allow(store, name, grants, yes))
+
+
+@click.command(cls=Command)
+@click.argument("name", shell_complete=complete_plugins)
+@click.argument("what", nargs=-1, required=True)
+@yes_option
+def revoke(name: str, what: tuple[str, ...], yes: bool) -> None:
+    """Take grants away from an isolated plugin."""
+    grants = _parse_grants(what)
+    with begin(common.profile()) as store:
+        report(packages.revoke(store, name, grants, yes))
+
+
+def parse_placement(isolated: bool | None, allow: Sequence[str]) -> Placement:
+    if isolated is False and allow:
+        raise Usage("--allow is for an isolated plugin", "drop it, or --no-isolated")
+    return Placement(isolated, _parse_new_grants(allow))
+
+
+def _parse_grants(texts: Sequence[str]) -> list[str]:
+    """Validate grants, and make their paths absolute."""
+    return [checked(text, Path.cwd()) for text in texts]
+
+
+def _parse_new_grants(texts: Sequence[str]) -> list[str]:
+    """Also refuse a `read=` path that does not exist, or that lies in dsh's home."""
+    if not texts:
+        return []
+    grants, home = _parse_grants(texts), common.home()
+    for text in values(grants, "read"):
+        path = Path(text).expanduser()
+        if not path.exists():
+            raise DshError(f"there is no file or directory {path}", "correct the path of read=")
+        if path.resolve().is_relative_to(home):
+            message = f"{path} is in dsh's home, which holds keys and other plugins' data"
+            raise DshError(message, "move what the plugin is to read somewhere else")
+    return grants
+
+
 def report(outcome: Outcome, dry_run: bool = False, as_json: bool = False) -> None:
+    """Print a change's summary to stdout, and its warnings and notes to stderr."""
     for warning in (*outcome.surprises, *outcome.warnings):
         warn_of(warning)
     name = common.profile().name
@@ -52,16 +212,16 @@ def report(outcome: Outcome, dry_run: bool = False, as_json: bool = False) -> No
     else:
         show("Dry run: nothing was changed" if dry_run and outcome.lines else "Nothing to change")
     if as_json:
-        common.out_json(_record(outcome))
+        common.out_json(_as_json(outcome))
     elif outcome.lines:
         common.out("\n".join(outcome.lines))
-    for line in outcome.values:  # for people, so not among the lines that scripts read
+    for line in outcome.values:
         show(f"  {line}")
     if outcome.accounts:
         show("\n".join(outcome.accounts))
 
 
-def _record(outcome: Outcome) -> dict[str, object]:
+def _as_json(outcome: Outcome) -> dict[str, object]:
     return {
         "generation": outcome.generation,
         "packages": [each._asdict() for each in outcome.packages],
@@ -77,178 +237,29 @@ def _record(outcome: Outcome) -> dict[str, object]:
     }
 
 
-@contextmanager
-def completing_the_command(row: str | None = None) -> Iterator[None]:
-    """Have a refusal for want of values end with this very command, and those values in it.
+def suggest_values(error: NeedsValues, row: str | None = None) -> None:
+    """End the hint with the command that was typed, plus the values that the rows lack.
 
-    `row` is that of a `config set`; without one they are given with `--set`.
+    `config set` passes its `row`, and gets KEY=VALUE arguments. Other commands get `--set`.
     """
-    try:
-        yield
-    except NeedsValues as error:
-        if row is None:
-            more = [word for each in error.needed for word in ("--set", each.with_row)]
-        else:
-            more = [each.assignment for each in error.needed if each.row == row]
-        typed = [without_secrets(word) for word in sys.argv[1:]]
-        end = typed.index("--") if "--" in typed and row is None else len(typed)
-        if more:
-            error.advise(shlex.join(["dsh", *typed[:end], *more, *typed[end:]]))
-        raise
+    typed = _typed_arguments()
+    if row is None:
+        more = [word for each in error.needed for word in ("--set", each.with_row)]
+        end = typed.index("--") if "--" in typed else len(typed)
+    else:
+        more, end = [each.assignment for each in error.needed if each.row == row], len(typed)
+    if more:
+        error.advise(shlex.join(["dsh", *typed[:end], *more, *typed[end:]]))
 
 
-def typed_grants(texts: Sequence[str], must_exist: bool = True) -> list[str]:
-    grants, home = [checked(text, Path.cwd()) for text in texts], common.profile().home
-    for text in values(grants, "read") if grants and must_exist else ():
-        path = Path(text).expanduser()
-        if not path.exists():
-            raise DshError(f"there is no file or directory {path}", "correct the path of read=")
-        if path.resolve().is_relative_to(home):
-            message = f"{path} is in dsh's home, which holds keys and other plugins' data"
-            raise DshError(message, "move what the plugin is to read somewhere else")
-    return grants
+def suggest_isolation(conflict: FitsIsolated, beside: Literal["add", "--with"]) -> None:
+    """End the hint with the command that was typed, plus the options that isolate its packages."""
+    typed = [word for word in _typed_arguments() if word != "--no-isolated"]
+    position = [word.partition("=")[0] for word in typed].index(beside)
+    if beside == "add":  # options go after `add`, but before `--with` and its value
+        position += 1
+    conflict.offer(shlex.join(["dsh", *typed[:position], *conflict.options, *typed[position:]]))
 
 
-def placement_of(isolated: bool | None, allow: Sequence[str]) -> Placement:
-    if isolated is False and allow:
-        raise Usage("--allow is for an isolated plugin", "drop it, or --no-isolated")
-    return Placement(isolated, typed_grants(allow))
-
-
-@contextmanager
-def with_isolating_command(beside: str) -> Iterator[None]:
-    """Have a conflict end with this very command, isolating. The options go beside that word."""
-    try:
-        yield
-    except FitsIsolated as conflict:
-        words = [without_secrets(word) for word in sys.argv[1:] if word != "--no-isolated"]
-        at = next(n for n, word in enumerate(words) if word.partition("=")[0] == beside)
-        at += not beside.startswith("-")
-        conflict.offer(shlex.join(["dsh", *words[:at], *conflict.options, *words[at:]]))
-        raise
-
-
-@click.command(cls=Command)
-@click.argument("specs", metavar="SPEC...", nargs=-1, required=True, type=click.Path())
-@click.option("-e", "--editable", is_flag=True, help="Link the directories; edits are live.")
-@format_option
-@isolation_options
-@click.option("--disabled", is_flag=True, help="Install without turning the bundle on.")
-@click.option("--dry-run", is_flag=True, help="Try it and say what would change.")
-@common.json_option
-@setting_options
-@yes_option
-@index_options
-def add(
-    specs: tuple[str, ...],
-    editable: bool,
-    format: str,
-    isolated: bool | None,
-    allow: tuple[str, ...],
-    disabled: bool,
-    dry_run: bool,
-    as_json: bool,
-    sets: tuple[str, ...],
-    unsets: tuple[str, ...],
-    yes: bool,
-    **options: Any,
-) -> None:
-    """Install packages into the profile, all or none.
-
-    SPEC is a directory, a wheel, an sdist, NAME[extra]>=1.0, git+URL@ref#subdirectory=DIR,
-    github:OWNER/REPO[@REF] or NAME@CATALOG. A directory or repository may hold a Python project,
-    Agent Skills, an Agent Plugin or a Claude Code plugin.
-    """
-    profile, placement = common.profile(), placement_of(isolated, allow)
-    edits = parse_edits(profile.home, sets, unsets)
-    request = Request("add", placement=placement, edits=edits, dry_run=dry_run, yes=yes)
-    with (
-        with_isolating_command("add"),
-        completing_the_command(),
-        begin(profile, create=True, **options) as store,
-    ):
-        parsed = (parse_spec(text, store.host, editable=editable) for text in specs)
-        request = request._replace(
-            specs=[spec._replace(format=format or "") for spec in parsed],
-            enabled=False if disabled else None,
-        )
-        report(apply(store, request), dry_run, as_json)
-
-
-@click.command(cls=Command)
-@names_argument
-@yes_option
-def remove(names: tuple[str, ...], yes: bool) -> None:
-    """Uninstall packages, and what only they needed."""
-    with begin(common.profile()) as store:
-        report(packages.remove(store, names, yes))
-
-
-@click.command(cls=Command)
-@click.argument("names", nargs=-1, shell_complete=complete_plugins)
-@click.option("--dry-run", is_flag=True, help="Try it and say what would change.")
-@common.json_option
-@setting_options
-@yes_option
-@index_options
-def update(
-    names: tuple[str, ...],
-    dry_run: bool,
-    as_json: bool,
-    sets: tuple[str, ...],
-    unsets: tuple[str, ...],
-    yes: bool,
-    **options: Any,
-) -> None:
-    """Take the newest from each package's source; all, if none is named."""
-    profile = common.profile()
-    edits = parse_edits(profile.home, sets, unsets)
-    request = Request("update", names, edits=edits, dry_run=dry_run, yes=yes)
-    with completing_the_command(), begin(profile, **options) as store:
-        report(packages.update(store, request), dry_run, as_json)
-
-
-@click.command(cls=Command)
-@names_argument
-@yes_option
-def enable(names: tuple[str, ...], yes: bool) -> None:
-    """Turn bundles on."""
-    _set_enabled(names, True, yes)
-
-
-@click.command(cls=Command)
-@names_argument
-@yes_option
-def disable(names: tuple[str, ...], yes: bool) -> None:
-    """Turn bundles off, and keep them installed."""
-    _set_enabled(names, False, yes)
-
-
-@click.command("allow", cls=Command)
-@click.argument("name", shell_complete=complete_plugins)
-@click.argument("what", nargs=-1, required=True)
-@yes_option
-def allow_(name: str, what: tuple[str, ...], yes: bool) -> None:
-    """Grant an isolated plugin more.
-
-    WHAT is network, write, read=PATH, key=NAME, build or all.
-    """
-    typed = typed_grants(what)
-    with begin(common.profile()) as store:
-        report(packages.allow(store, name, typed, yes))
-
-
-@click.command(cls=Command)
-@click.argument("name", shell_complete=complete_plugins)
-@click.argument("what", nargs=-1, required=True)
-@yes_option
-def revoke(name: str, what: tuple[str, ...], yes: bool) -> None:
-    """Take grants away from an isolated plugin."""
-    typed = typed_grants(what, must_exist=False)
-    with begin(common.profile()) as store:
-        report(packages.revoke(store, name, typed, yes))
-
-
-def _set_enabled(names: tuple[str, ...], enabled: bool, yes: bool) -> None:
-    with begin(common.profile()) as store:
-        report(packages.set_enabled(store, names, enabled, yes))
+def _typed_arguments() -> list[str]:
+    return [without_secrets(word) for word in sys.argv[1:]]

@@ -4,6 +4,7 @@ import click
 
 from dsh.cli import common
 from dsh.cli.common import Command, complete_plugins
+from dsh.cli.options import json_option
 from dsh.plugin_manager.commands.queries import details, reasons, summary
 from dsh.plugin_manager.store.live import open_profile
 
@@ -11,21 +12,22 @@ name_argument = click.argument("name", shell_complete=complete_plugins)
 
 
 @click.command("list", cls=Command)
-@common.json_option
+@json_option
 def list_(as_json: bool) -> None:
     """List the packages that were added to the profile."""
     live = open_profile(common.profile())
     records = [summary(live, name) for name in live.manifest.added]
-    for record in [] if as_json else records:
-        record["grants"] = ", ".join(record["grants"])
-        if not live.isolated:
-            del record["isolated"], record["grants"]
+    if not as_json:
+        for record in records:
+            record["grants"] = ", ".join(record["grants"])
+            if not live.manifest.isolated:  # both columns would say nothing
+                del record["isolated"], record["grants"]
     common.listing(records, as_json, "No plugins; add one with `dsh plugin add SPEC`")
 
 
 @click.command(cls=Command)
 @name_argument
-@common.json_option
+@json_option
 def show(name: str, as_json: bool) -> None:
     """Show a package's version, source, rows and plugins."""
     record = details(open_profile(common.profile()), name)
@@ -39,7 +41,7 @@ def show(name: str, as_json: bool) -> None:
 
 @click.command(cls=Command)
 @name_argument
-@common.json_option
+@json_option
 def why(name: str, as_json: bool) -> None:
     """Show what needs a package, and whether the profile or the host supplies it."""
     record = reasons(open_profile(common.profile()), name)

@@ -9,6 +9,7 @@ import click
 
 from dsh.cli import common
 from dsh.cli.common import Command
+from dsh.cli.options import json_option
 from dsh.core.terminal import report_error, show
 from dsh.plugin_manager.commands.reports import audit as auditing
 from dsh.plugin_manager.commands.reports import outdated as comparing
@@ -29,7 +30,7 @@ from dsh.profiles.packages import short_name
     multiple=True,
     help="The URL of a package's source, to give its password.",
 )
-@common.json_option
+@json_option
 def outdated(logins: tuple[str, ...], as_json: bool) -> int:
     """Show newer releases and what holds them back, yanked ones, and moved git refs."""
     live = open_profile(common.profile())
@@ -64,7 +65,7 @@ def _row(each: comparing.Standing) -> tuple[object, ...]:
     elif each.latest and not each.fits:
         notes.append("an update removes it")
     if git := each.git:
-        notes.append(f"{'the tag ' * git.is_tag}{git.ref} has moved")
+        notes.append(f"the tag {git.ref} has moved" if git.is_tag else f"{git.ref} has moved")
         return each.name, git.installed[:10], None, git.latest[:10], "; ".join(notes)
     return each.name, each.installed, each.fits, each.latest, "; ".join(notes)
 
@@ -89,7 +90,7 @@ def _row(each: comparing.Standing) -> tuple[object, ...]:
     multiple=True,
     help="An index or a package, such as 'acme-*', whose names must not be sent.",
 )
-@common.json_option
+@json_option
 def audit(
     service_url: str, public: tuple[str, ...], private: tuple[str, ...], as_json: bool
 ) -> int:
@@ -143,7 +144,7 @@ def _verdict(found: auditing.Audit) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """Records as objects, where json would write arrays."""
+    """Turn named tuples into dicts, at any depth: json would write them as arrays."""
     if hasattr(value, "_asdict"):
         return {key: _plain(each) for key, each in value._asdict().items()}
     return list(map(_plain, value)) if isinstance(value, list | tuple) else value

@@ -4,6 +4,7 @@ import click
 
 from dsh.cli import common
 from dsh.cli.common import Command
+from dsh.cli.options import json_option
 from dsh.core.terminal import printable, show, warn
 from dsh.plugin_manager.fetch.catalogs import stored
 from dsh.plugin_manager.fetch.catalogs.search import search as find
@@ -11,7 +12,7 @@ from dsh.plugin_manager.fetch.catalogs.search import search as find
 
 @click.command(cls=Command)
 @click.argument("words", metavar="WORD...", nargs=-1, required=True)
-@common.json_option
+@json_option
 def search(words: tuple[str, ...], as_json: bool) -> None:
     """Find plugins in the catalogs and among dsh's own, offline."""
     catalogs, errors = stored.read_all(common.home())
@@ -23,5 +24,7 @@ def search(words: tuple[str, ...], as_json: bool) -> None:
     elif matches:
         blocks = ([f"{x.name} ({x.kind})", x.description, x.command] for x in matches)
         common.out(printable("\n".join("\n  ".join(filter(None, each)) for each in blocks)))
+    elif catalogs:
+        show("Nothing matches")
     else:
-        show("Nothing matches" + "; add a catalog with `dsh catalog add SOURCE`" * (not catalogs))
+        show("Nothing matches; add a catalog with `dsh catalog add SOURCE`")
