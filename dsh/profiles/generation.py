@@ -1,4 +1,9 @@
-"""A generation on disk: its environments, and a snapshot of what is installed in them."""
+"""A generation on disk: its environments, and a snapshot of what is installed in them.
+
+A generation has one list of environments: the shared one, named `SHARED` (""), and then one for
+each isolated plugin, named after the plugin. `Generation.part` and `Snapshot.part` select one of
+them, so that the same code serves both kinds.
+"""
 
 from __future__ import annotations
 
@@ -29,10 +34,12 @@ FALLBACK_PTH = "00-dsh-fallback.pth"
 
 
 class Inventory(NamedTuple):
+    """What is installed in one environment. It is recorded once, so that a start scans nothing."""
+
     abi: str
     packages: dict[str, Package]
-    pins: dict[str, LockEntry]
-    """The generation's pins as they apply to this host, whether or not each was installed."""
+    pins: Pins
+    """The lock's entries that apply to this host, including any that could not be installed."""
     unfit: dict[str, str]
     """The packages that cannot run on this host, and why."""
     incomplete: bool = False
@@ -43,6 +50,8 @@ EMPTY = Inventory(ABI, {}, {}, {})
 
 
 class Environment(NamedTuple):
+    """The paths of one virtual environment."""
+
     root: Path
 
     @property
@@ -51,7 +60,7 @@ class Environment(NamedTuple):
 
     @property
     def scripts(self) -> Path:
-        """Links to its packages' programs. `bash` knows this name, and leaves it off its PATH."""
+        """Links to the packages' programs. The `bash` tool keeps this directory off its PATH."""
         return self.root / "scripts"
 
     @property
@@ -63,25 +72,26 @@ class Environment(NamedTuple):
         return self.root / "inventory.json"
 
     def read(self) -> Inventory | None:
-        """None if there is no sound record, in which case the environment is built again."""
+        """Return the inventory. None if it is missing or damaged, which calls for a rebuild."""
         record = read_derived(self.inventory_file, abi=str, packages=dict, pins=dict, unfit=dict)
         try:
             inventory = Inventory(**record or {})
             packages = {name: Package(*each) for name, each in inventory.packages.items()}
         except TypeError:
             return None
-        whole = packages.keys() <= inventory.pins.keys()
-        return inventory._replace(packages=packages) if whole else None
+        is_whole = packages.keys() <= inventory.pins.keys()
+        return inventory._replace(packages=packages) if is_whole else None
 
     def write(self, inventory: Inventory) -> None:
         write_atomic(self.inventory_file, json.dumps(inventory._asdict()))
 
 
 def link_to(environment: Environment, home: Path, host: Host) -> None:
-    """Put the fallback on the environment's path, relatively, so that the home can be moved.
+    """Put the host's fallback on the environment's path, relatively, so that the home can move.
 
-    Python takes `..` off the path as it was spelled. Where a profile is a symbolic link, dsh spells
-    it through the link and a console script does not, so each spelling gets its own line.
+    Python resolves `..` in a .pth file as text, without following links. If a profile is a symbolic
+    link, dsh reaches site-packages through the link and a console script by the real path, so the
+    file has a line for each.
     """
     site, fallback = environment.site_packages, fallback_directory(home, host)
     lines = dict.fromkeys(os.path.relpath(fallback, start) for start in (site, site.resolve()))
@@ -89,6 +99,7 @@ def link_to(environment: Environment, home: Path, host: Host) -> None:
 
 
 def leads_to_host(environment: Environment, home: Path, host: Host) -> bool:
+    """Whether `link_to` has linked the environment to this host."""
     site = environment.site_packages
     try:
         lines = (site / FALLBACK_PTH).read_text("utf-8", "replace").splitlines()
@@ -98,18 +109,24 @@ def leads_to_host(environment: Environment, home: Path, host: Host) -> bool:
 
 
 def lock_name(isolated: str) -> str:
-    """As the standard names the locks that lie side by side."""
+    """Return the file name of an environment's lock, by PEP 751's rule for named locks."""
     return f"pylock.{isolated}.toml" if isolated else "pylock.toml"
 
 
 class Generation(NamedTuple):
+    """The paths of one generation, with one of its environments selected."""
+
     directory: Path
-    isolated: str = ""
-    """The isolated plugin whose lock and environments are meant, if not the profile's own."""
+    isolated: str = SHARED
+    """The selected environment: an isolated plugin's name, or `SHARED`.
+
+    `lock_file` and `environment` are those of the selected environment. The other files belong to
+    the whole generation.
+    """
 
     @classmethod
     def of(cls, profile: Profile, name: int | str) -> Self:
-        """`name` is a number, unless the profile has not switched to it, or never will."""
+        """`name` is the generation's number, or a word for a staged or temporary generation."""
         return cls(profile.generations / str(name))
 
     @property
@@ -132,18 +149,19 @@ class Generation(NamedTuple):
     def environments_directory(self) -> Path:
         return self.directory / (f"isolated/{self.isolated}" if self.isolated else "envs")
 
-    def part(self, isolated: str) -> Self:
-        return self._replace(isolated=isolated)
+    def part(self, environment: str) -> Self:
+        """Select another environment of the same generation."""
+        return self._replace(isolated=environment)
 
     def environment(self, host: Host) -> Environment:
         return Environment(self.environments_directory / host.key)
 
     def environments(self) -> list[Environment]:
-        """One for each host that has opened this generation."""
+        """Return the selected environment as built for each host that has opened it."""
         return [Environment(root) for root in self.environments_directory.glob("*")]
 
     def every_environment(self) -> list[Environment]:
-        """Those of its isolated plugins too."""
+        """Return the shared and the isolated environments, as built for each host."""
         return [*self.environments(), *map(Environment, self.directory.glob("isolated/*/*"))]
 
     def move_to(self, place: Self) -> Self:
@@ -152,21 +170,27 @@ class Generation(NamedTuple):
 
 
 class Snapshot(NamedTuple):
-    """One generation as this host sees it: all that composing and booting need."""
+    """One generation as this host sees it: all that composing and booting need.
+
+    The shared environment is selected, unless the snapshot came from `part`. `environment`,
+    `inventory`, `packages` and `manifest.requirements` describe the selected environment.
+    """
 
     profile: Profile
     host: Host
     generation: Generation
     manifest: Manifest
     inventories: Mapping[str, Inventory]
-    """What is installed in each environment, by name, the shared one first."""
+    """The list of environments: what is installed in each, by name, the shared one first."""
     departed: dict[str, str]
+    """The ids of rows whose bundle is disabled or removed, each with the bundle's package."""
     tried: tuple[str, ...] = ()
-    """The packages that `--with` added for this run."""
+    """The packages that `--with` added for this run only."""
     patch: Path | None = None
     """Replaces the profile's patch.yml, while an import or its rollback is being tried."""
     arriving: Collection[str] = ()
-    """The packages that this command adds, and that no other command knows yet."""
+    """An isolated package named here is not yet isolated in the live generation, so its grants
+    come from this snapshot alone."""
 
     @property
     def environment(self) -> Environment:
@@ -174,18 +198,18 @@ class Snapshot(NamedTuple):
 
     @property
     def inventory(self) -> Inventory:
-        """What is installed in `environment`."""
+        """What is installed in the selected environment."""
         return self.inventories[self.generation.isolated]
 
     @property
     def isolated(self) -> dict[str, Inventory]:
-        """The inventories of the other environments."""
+        """The inventories of all environments but the selected one."""
         own = self.generation.isolated
         return {name: each for name, each in self.inventories.items() if name != own}
 
     @property
     def pins(self) -> dict[str, Pins]:
-        """By environment."""
+        """Each environment's pins, by the environment's name."""
         return {name: each.pins for name, each in self.inventories.items()}
 
     @property
@@ -193,7 +217,11 @@ class Snapshot(NamedTuple):
         return any(each.incomplete for each in self.inventories.values())
 
     def part(self, environment: str) -> Snapshot:
-        """One environment, as if it were a whole profile. It is empty if it does not exist yet."""
+        """Return a snapshot with the named environment selected.
+
+        An isolated environment's part holds only that environment, and is empty if the environment
+        does not exist yet. The shared environment's part is the whole snapshot.
+        """
         if environment == self.generation.isolated:
             return self
         inventory = self.inventories.get(environment, EMPTY)
@@ -205,23 +233,23 @@ class Snapshot(NamedTuple):
         )
 
     def parts(self) -> list[Snapshot]:
-        """A part for each environment, the shared one first."""
+        """Return the `part` of each environment, the shared one first."""
         return [self.part(name) for name in self.inventories]
 
     def holder(self, name: str | None) -> Snapshot:
-        """The part that an added package is installed in."""
+        """Return the `part` that holds a package: its own if it is isolated, else this one."""
         return self.part(name) if name and name in self.inventories else self
 
     def is_same_as(self, other: Snapshot) -> bool:
         """Whether both have the same packages, pins and set values."""
-        ours, theirs = ((x.manifest.added, x.manifest.config, x.pins) for x in (self, other))
-        return ours == theirs
+        ours, theirs = self.manifest, other.manifest
+        return (ours.added, ours.config, self.pins) == (theirs.added, theirs.config, other.pins)
 
     def with_inventory(self, inventory: Inventory) -> Snapshot:
         return self._replace(inventories={**self.inventories, self.generation.isolated: inventory})
 
     def without_plugins(self) -> Snapshot:
-        """The profile as it would be with only dsh's own bundles."""
+        """Return the profile as it would be with only dsh's own bundles."""
         return self._replace(manifest=Manifest({}), inventories={SHARED: self.inventory})
 
     def package(self, name: str) -> Package | None:
@@ -233,8 +261,8 @@ class Snapshot(NamedTuple):
     def editable_paths(self) -> list[str]:
         return [path for package in self.inventory.packages.values() for path in package.paths]
 
-    def differences(self, pins: dict[str, LockEntry]) -> list[str]:
-        """The packages that `pins` would install or replace."""
+    def differences(self, pins: Pins) -> list[str]:
+        """Return the packages that `pins` would install or replace."""
         return [name for name, pin in pins.items() if pin != self.inventory.pins.get(name)]
 
     def has_bundle(self, name: str) -> bool:
@@ -245,7 +273,7 @@ class Snapshot(NamedTuple):
 def load_snapshot(
     profile: Profile, host: Host, generation: Generation, departed: dict[str, str]
 ) -> Snapshot | None:
-    """None if the generation lacks a sound environment for this host."""
+    """Read a generation. Return None if any of its environments must be built for this host."""
     manifest = read_manifest(generation.manifest_file)
     inventories = {}
     for name in manifest.environments:
@@ -256,6 +284,7 @@ def load_snapshot(
 
 
 def sound_inventory(profile: Profile, host: Host, generation: Generation) -> Inventory | None:
+    """Return the selected environment's inventory, or None if this host cannot use it as is."""
     environment = generation.environment(host)
     is_sound = environment.python.exists() and leads_to_host(environment, profile.home, host)
     return environment.read() if is_sound else None

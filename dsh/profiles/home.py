@@ -9,7 +9,7 @@ from dsh.core.errors import DshError, did_you_mean
 
 DEFAULT_PROFILE = "headless"
 
-SAFE_PROFILE = ".safe"  # what --safe boots: no user can name it, so nobody can change it
+SAFE_PROFILE = ".safe"  # for --safe; not a valid name, so no command can change the profile
 
 NAME_RULE = "letters, digits, '.', '_' and '-', beginning with a letter or digit, at most 64"
 
@@ -19,6 +19,7 @@ def is_profile_name(name: str) -> bool:
 
 
 def open_home(path: Path) -> Path:
+    """Return the home's real path. Refuse a file, and a home of the TypeScript dsh."""
     home = path.expanduser().resolve()
     if home.exists() and not home.is_dir():
         raise DshError(f"the dsh home {home} is not a directory", "set DSH_HOME to a directory")
@@ -36,6 +37,8 @@ def profile_names(home: Path) -> list[str]:
 
 
 class Profile(NamedTuple):
+    """The paths of one profile, which need not exist."""
+
     home: Path
     name: str
 
@@ -54,7 +57,7 @@ class Profile(NamedTuple):
 
     @property
     def creating_file(self) -> Path:
-        """Until a first switch, it tells a killed first change from a lost profile.json."""
+        """Exists until the first switch, to tell a killed creation from a lost profile.json."""
         return self.directory / ".creating"
 
     @property
@@ -85,12 +88,12 @@ class Profile(NamedTuple):
         return self.directory / ".imported"
 
     def pending_import(self, record: int) -> Path:
-        """If it is there, the user's files have yet to follow a switch to that record."""
+        """Exists while an import has switched generations, but not yet put its files in place."""
         return self.imported / f"{record}.pending"
 
     @property
     def managed(self) -> set[Path]:
-        """The entries of its directory that are not the user's."""
+        """The entries of the profile's directory that belong to dsh. The rest are the user's."""
         files = {self.pointer_file, self.spare_pointer_file, self.creating_file}
         return files | {self.generations, self.data, self.wheels, self.imported}
 
@@ -112,17 +115,17 @@ class Profile(NamedTuple):
         return bool(self.finished_generations()) and not self.creating_file.exists()
 
     def finished_generations(self) -> list[int]:
-        """A generation gets its manifest only when it has passed its trial."""
+        """Return the generations that have a manifest, which is written after the trial passes."""
         names = (each.parent.name for each in self.generations.glob("*/manifest.json"))
         return sorted(int(name) for name in names if name.isdecimal())
 
     def command(self, words: str) -> str:
-        """A command for a hint, aimed at this profile."""
+        """Return `dsh WORDS` for a hint, with `--profile` if this profile needs it."""
         implied = self.name in (os.environ.get("DSH_PROFILE") or DEFAULT_PROFILE, SAFE_PROFILE)
         return f"dsh {words}" if implied else f"dsh --profile {self.name} {words}"
 
     def refused(self, *causes: str) -> str:
-        """The message with which a change is refused."""
+        """Return the message for a refused change."""
         listed = "\n  and ".join(causes[:4])
         return f"refused, and the profile {self.name!r} is unchanged: {listed}"
 

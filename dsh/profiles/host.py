@@ -1,4 +1,8 @@
-"""The host: this installation of dsh with its Python and dependencies, and the links to them."""
+"""The host: this installation of dsh, with its Python and its dependencies.
+
+Profiles import the host's packages through the fallback, a directory of links to them that comes
+last on each environment's path.
+"""
 
 from __future__ import annotations
 
@@ -19,13 +23,13 @@ from dsh.profiles.packages import HOST_NAME, Package
 
 SOURCE = Path(dsh.__file__).resolve().parent
 
-# Packages built for one of these run on another Python that has the same.
+# Compiled packages can be reused between two Pythons for which this is equal.
 ABI = f"{sys.implementation.cache_tag}{sys.abiflags}-{sys.platform}-{os.uname().machine}"
 
 
 class Host(NamedTuple):
     key: str
-    """Changes whenever the Python, the closure, or a package that travels with dsh does."""
+    """A digest of the Python, dsh's dependencies, and the first-party packages."""
     packages: dict[str, Package]
     links: dict[str, str]
     """The fallback's entries, and what each one points to."""
@@ -37,12 +41,15 @@ class Host(NamedTuple):
         return self.packages[HOST_NAME]
 
     def lending(self, names: Collection[str]) -> Host:
-        """The host as an isolated plugin is resolved against it: dsh, and these, with no pins."""
+        """Return the host with only dsh and the named packages, and without dsh's requirements.
+
+        An isolated plugin is resolved against this, so dsh's dependencies do not pin it.
+        """
         packages = {name: each for name, each in self.packages.items() if name in names}
         return self._replace(packages=packages | {HOST_NAME: self.dsh._replace(requires=[])})
 
     def beneath(self, own: Collection[str]) -> Host:
-        """The host as an isolated plugin sees it at run time: behind its own packages."""
+        """Return the host without the packages that an isolated plugin has its `own` copy of."""
         return self.lending([name for name in self.packages if name not in own])
 
     def directory(self, home: Path) -> Path:
@@ -50,14 +57,14 @@ class Host(NamedTuple):
 
 
 def first_party_sources() -> list[Path]:
-    """The wheels inside an installation, or the projects of a checkout."""
+    """Return the wheels that ship inside dsh or, in a checkout, their project directories."""
     if (SOURCE / "wheels").is_dir():
         return sorted(SOURCE.glob("wheels/*.whl"))
     return sorted(each.parent for each in SOURCE.parent.glob("packages/*/*/pyproject.toml"))
 
 
 def source_files(source: Path) -> list[Path]:
-    """The files that make up one of `first_party_sources`."""
+    """Return the files that make up one of `first_party_sources`."""
     if source.is_file():
         return [source]
     code = (file for file in source.glob("src/**/*.*") if file.suffix != ".pyc")
@@ -65,6 +72,8 @@ def source_files(source: Path) -> list[Path]:
 
 
 class Record(NamedTuple):
+    """A cached scan of the host. It is valid while `_fingerprint` returns the same."""
+
     fingerprint: list[str]
     host: Host
 
@@ -78,12 +87,14 @@ def read_record(file: Path) -> Record | None:
         packages = {name: Package(*each) for name, each in host.packages.items()}
     except TypeError:
         return None
-    whole = host.key and HOST_NAME in packages and host.links
-    return Record(record["fingerprint"], host._replace(packages=packages)) if whole else None
+    is_whole = host.key and HOST_NAME in packages and host.links
+    if not is_whole:
+        return None
+    return Record(record["fingerprint"], host._replace(packages=packages))
 
 
 def load_host(home: Path) -> Host:
-    """The host, from a record in the home that is used only while nothing in the host changed."""
+    """Return the host, from its record in the home. Scan it again if it has changed."""
     place = f"{sys.prefix}\0{SOURCE}"
     record_file = home / "hosts" / f"{zlib.crc32(os.fsencode(place)):08x}.json"
     state = _fingerprint()
@@ -124,7 +135,7 @@ def fallback_directory(home: Path, host: Host) -> Path:
 
 
 def _wrong_links(home: Path, host: Host) -> list[str]:
-    """The entries that are missing, stray, or point somewhere else."""
+    """Return the fallback's entries that are missing, stray, or point somewhere else."""
     found: dict[str, str | None] = {}
     with suppress(FileNotFoundError), os.scandir(fallback_directory(home, host)) as entries:
         found = {each.name: os.readlink(each) if each.is_symlink() else None for each in entries}
@@ -133,7 +144,7 @@ def _wrong_links(home: Path, host: Host) -> list[str]:
 
 
 def heal(home: Path, host: Host) -> None:
-    """Put the links right."""
+    """Create or repair the fallback's links."""
     if not _wrong_links(home, host):
         return
     directory = fallback_directory(home, host)
@@ -153,6 +164,7 @@ def heal(home: Path, host: Host) -> None:
 
 
 def open_host(profile: Profile) -> Host:
+    """Return the host, with its fallback ready to import from."""
     host = load_host(profile.home)
     heal(profile.home, host)
     return host

@@ -1,4 +1,4 @@
-"""Work out the host's dependency closure from its metadata."""
+"""Find dsh's dependencies from their metadata. This is slow, so `load_host` caches the result."""
 
 import hashlib
 import json
@@ -45,6 +45,7 @@ def scan_host() -> Host:
 
 
 def _links(found: PathDistribution) -> dict[str, str]:
+    """Return the fallback's links for one package: its top-level files and its metadata."""
     metadata = Path(str(found._path))
     tops = {file.partition("/")[0] for file in installed_files(found)} or {
         f"{name}{suffix}"  # a system package may come with no RECORD

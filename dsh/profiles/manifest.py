@@ -14,33 +14,37 @@ from dsh.isolated.grants import checked
 
 VERSION = 2
 
-# A reader of version 1 chokes on any other field, or overlooks it.
+# A manifest with only these fields is written as version 1, so that an older dsh can read it.
+# That dsh would fail on any other field, or silently ignore it.
 _FIELDS_OF_VERSION_1 = {
     *("requirements", "change", "parent", "time", "departed"),
-    "imported",  # newer, but harmless to overlook
+    "imported",  # newer, but safe to ignore
     *("name", "kind", "extras", "specifier", "location", "commit", "indexes", "enabled"),
     *("extra", "default", "find_links", "prerelease", "ambient"),
 }
 
 SHARED = ""
 """The name of a generation's shared environment. Each other one has its isolated plugin's name."""
+
 Kind = Literal["index", "path", "editable", "git", "url", "host"]
 
 
 class Indexes(NamedTuple):
-    """Where uv looks for packages. What is stored of it never holds credentials."""
+    """Where uv looks for packages. It is stored without credentials."""
 
     extra: Sequence[str] = ()
     default: str = ""
     find_links: Sequence[str] = ()
     prerelease: str = ""
     ambient: str = ""
-    """The default index that the environment named. A later environment's takes its place."""
+    """The default index that an environment variable named. The variable's current value wins."""
     exclude_newer: str = ""
     """A date, or an age such as `7 days`. Kept as typed, so that an age counts from each use."""
 
 
 class AddedPackage(NamedTuple):
+    """A package that the user added by name, as opposed to a dependency."""
+
     name: str
     kind: Kind
     extras: Sequence[str] = ()
@@ -51,16 +55,17 @@ class AddedPackage(NamedTuple):
     indexes: Indexes = Indexes()
     enabled: bool = True
     format: str = ""
-    """For a plugin of another agent's, the format that it was converted from."""
+    """For a plugin written for another agent, the format that it was converted from."""
     catalog: str = ""
     """`NAME@CATALOG`, if a catalog says where it comes from."""
     isolated: bool = False
     grants: Sequence[str] = ()
     needs: Sequence[str] = ()
-    """What its author has asked for so far, so that a grant that was revoked stays so."""
+    """The grants that its author has asked for so far. An update does not ask for them again."""
 
     @property
     def line(self) -> str:
+        """The package as a requirement, such as `name[extra]>=1.0`."""
         extras = f"[{','.join(self.extras)}]" if self.extras else ""
         return f"{self.name}{extras}{self.specifier}"
 
@@ -71,7 +76,7 @@ class AddedPackage(NamedTuple):
 
     @property
     def spec(self) -> list[str]:
-        """The words with which to add it again."""
+        """The arguments of `dsh plugin add` that add it again."""
         if self.kind == "editable":
             return ["-e", self.location]
         return [self.location or self.line]
@@ -93,14 +98,14 @@ class Setting(NamedTuple):
 
     row: str
     key: tuple[str, ...]
-    """The way into the row's config: more than one name for a nested key."""
+    """The path into the row's config. A nested key has several names."""
     value: str
     """As YAML, in which `!env` and `!key` stay unread."""
 
 
 class Manifest(NamedTuple):
     requirements: dict[str, AddedPackage]
-    """The packages of the profile's own environment."""
+    """The added packages of the shared environment."""
     change: str = ""
     """What made this generation, for `profile history`."""
     parent: int = 0
@@ -109,14 +114,15 @@ class Manifest(NamedTuple):
     imported: int = 0
     """The generation whose import brought the profile's patch; 0 if none did."""
     isolated: dict[str, AddedPackage] = {}
-    """Kept apart, so that nothing that fills the profile's environment can come across them."""
+    """The isolated packages. Kept apart, so that none is installed as shared by mistake."""
 
     @property
     def added(self) -> Mapping[str, AddedPackage]:
+        """Every added package, shared or isolated."""
         return ChainMap(self.isolated, self.requirements)
 
     def with_packages(self, added: Mapping[str, AddedPackage], change: str = "") -> Manifest:
-        """The manifest of a change that leaves all but the packages as it is."""
+        """Return a copy with these packages, each filed as shared or isolated."""
         isolated = {name: each for name, each in added.items() if each.isolated}
         shared = {name: each for name, each in added.items() if not each.isolated}
         return self._replace(requirements=shared, isolated=isolated, change=change)
@@ -127,23 +133,20 @@ class Manifest(NamedTuple):
         return [SHARED, *self.isolated]
 
     def part(self, environment: str) -> Manifest:
-        """The manifest whose `requirements` are those of one environment."""
+        """Return a manifest whose `requirements` are the added packages of one environment."""
         if environment == SHARED:
             return self
         return Manifest({name: x for name, x in self.isolated.items() if name == environment})
 
 
 def write_manifest(path: Path, manifest: Manifest, **more: object) -> None:
-    entries = [
-        _set_fields(each) | ({"indexes": i} if (i := _set_fields(each.indexes)) else {})
-        for each in manifest.added.values()
-    ]
+    entries = [_entry(each) for each in manifest.added.values()]
     body = {**_set_fields(manifest._replace(isolated={})), "requirements": entries, **more}
     if manifest.config:
         body["config"] = [each._asdict() for each in manifest.config]
     records = [body, *entries, *(each.get("indexes", {}) for each in entries)]
-    is_old = all(each.keys() <= _FIELDS_OF_VERSION_1 for each in records)
-    write_document(path, 1 if is_old else VERSION, body)
+    fits_version_1 = all(each.keys() <= _FIELDS_OF_VERSION_1 for each in records)
+    write_document(path, 1 if fits_version_1 else VERSION, body)
 
 
 def read_manifest(path: Path) -> Manifest:
@@ -166,8 +169,15 @@ def read_manifest(path: Path) -> Manifest:
     return manifest.with_packages({each.name: each for each in entries}, manifest.change)
 
 
+def _entry(added: AddedPackage) -> dict[str, Any]:
+    fields = _set_fields(added)
+    if indexes := _set_fields(added.indexes):
+        fields["indexes"] = indexes
+    return fields
+
+
 def _check_isolation(added: AddedPackage) -> None:
-    """An export may come from anyone, and these become paths and rights."""
+    """Validate the name and grants, which become paths and rights. An export is untrusted."""
     if added.isolated and not re.fullmatch(r"[a-z0-9-]+", added.name):
         raise TypeError(f"{added.name!r} is not the name of a package")
     if any(checked(grant) != grant for grant in (*added.grants, *added.needs)):
@@ -182,6 +192,7 @@ def _setting(fields: dict[str, Any]) -> Setting:
 
 
 def _set_fields(record: Indexes | AddedPackage | Manifest) -> dict[str, Any]:
+    """Return the fields that differ from their defaults."""
     defaults = record._field_defaults
     return {key: each for key, each in record._asdict().items() if each != defaults.get(key)}
 

@@ -14,6 +14,8 @@ from dsh.profiles.packages import Package, normalized
 
 
 class Edge(NamedTuple):
+    """One requirement of one package."""
+
     parent: str | None
     """None for a root."""
     name: str
@@ -23,7 +25,7 @@ class Edge(NamedTuple):
 
 @cache
 def parse(line: str) -> Requirement | None:
-    """None if packaging cannot read it, or evaluate its marker. uv then has the last word."""
+    """Parse a requirement. Return None if packaging cannot, and leave the judgement to uv."""
     try:
         found = Requirement(line)
         if found.marker:
@@ -34,7 +36,7 @@ def parse(line: str) -> Requirement | None:
 
 
 def walk(roots: Iterable[str], find: Callable[[str], Package | None]) -> list[Edge]:
-    """Every requirement that applies, the nearest to the roots first."""
+    """Return every requirement that applies, breadth first from the roots."""
     edges: list[Edge] = []
     seen: set[tuple[str, str]] = set()
 
@@ -63,6 +65,7 @@ def installed_files(distribution: Distribution) -> list[str]:
 
 
 def scan(distribution: Distribution) -> Package:
+    """Describe an installed distribution."""
     files = installed_files(distribution)
     lines = [
         line
@@ -75,7 +78,7 @@ def scan(distribution: Distribution) -> Package:
 
 
 def declared(distribution: Distribution) -> Package:
-    """What its metadata says, with nothing about its files. It need not be installed."""
+    """Describe a distribution from its metadata alone. It need not be installed."""
     metadata, entry_points = distribution.metadata, distribution.entry_points
     assert metadata is not None
 
@@ -100,7 +103,7 @@ def declared(distribution: Distribution) -> Package:
 
 
 def import_names(files: list[str]) -> list[str]:
-    """Namespace directories are shared, so a name is claimed at the first module or package."""
+    """Return the outermost modules and regular packages. Namespace packages belong to nobody."""
     modules = [re.fullmatch(r"((?:\w+/)*\w+)(?:\.py|(?:\.[\w-]+)?\.(?:so|pyd))", f) for f in files]
     dotted = {match[1].replace("/", ".").removesuffix(".__init__") for match in modules if match}
     outermost: list[str] = []
@@ -111,7 +114,7 @@ def import_names(files: list[str]) -> list[str]:
 
 
 def with_source(package: Package, project: Path) -> Package:
-    """An editable wheel lists no modules, so look for them where they lie."""
+    """Fill in an editable package's modules from its source, since its wheel lists none."""
     targets = [*package.plugins.values(), *package.bundles.values(), package.name.replace("-", "_")]
     tops = {target.replace(":", ".").partition(".")[0] for target in targets}
     # An install through an import hook names no directory.
@@ -122,7 +125,7 @@ def with_source(package: Package, project: Path) -> Package:
         entry.stem
         for root in filter(Path.is_dir, roots)
         for entry in root.iterdir()
-        # In the project's own directory lie tests and scripts too, which it does not ship.
+        # The project's top directory also holds tests and scripts, which the package does not ship.
         if (root != project or entry.stem in tops)
         and (entry.suffix == ".py" or entry.name in tops or (entry / "__init__.py").exists())
     }

@@ -9,11 +9,13 @@ HOST_NAME = "dsh-harness"
 
 LLM_BRIDGE = "dsh-llm-bridge"
 
+# No package may add a command with one of these names.
 OWN_COMMANDS = (
     *("run", "chat", "tools", "plugin", "profile", "session", "keys", "model", "doctor"),
     *("completion", "catalog", "config"),
 )
 
+# Begins the name of a wheel that dsh made from another agent's plugin.
 PREFIX = "dsh-converted-"
 
 
@@ -32,7 +34,7 @@ class Package(NamedTuple):
     paths: list[str]
     """Where an editable install's code lies."""
     shared: dict[str, str] = {}
-    """Its files that another package has too, with digests. An idle `__init__.py` has none."""
+    """Its files that another package has too, with digests. A trivial `__init__.py` has none."""
     commands: dict[str, str] = {}
     """Its `dsh.cli` entry points: name to `module:object`."""
     summary: str = ""
@@ -45,7 +47,7 @@ class Package(NamedTuple):
 
 
 def normalized(name: str) -> str:
-    """A package's name as the packaging standards compare it."""
+    """Return a package's name as PEP 503 normalises it."""
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
@@ -59,11 +61,11 @@ def is_converted(name: str) -> bool:
 
 
 def short_name(name: str, added: Collection[str] = ()) -> str:
-    """What users call a package: no prefix, unless a Python package was added by that name."""
+    """Return the name that users see: without `PREFIX`, unless an added package has that name."""
     short = name.removeprefix(PREFIX)
     return name if short in added else short
 
 
 def full_name(name: str, added: Collection[str]) -> str:
-    """The reverse of `short_name`."""
+    """Reverse `short_name`."""
     return PREFIX + name if name not in added and PREFIX + name in added else name

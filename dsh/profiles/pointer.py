@@ -1,4 +1,4 @@
-"""`profile.json`, which names the live generation, and the leases that keep one from gc."""
+"""`profile.json`, which names the live generation, and the leases that guard one from gc."""
 
 from __future__ import annotations
 
@@ -18,15 +18,15 @@ VERSION = 1
 class Pointer(NamedTuple):
     live: int
     last: int
-    """The highest number ever switched to. A directory above it is a killed change's debris."""
+    """The highest number ever switched to. A higher one was left by a killed change."""
     departed: dict[str, str]
-    """Row ids that left with a bundle, and that bundle: a patch that names one only warns."""
+    """The ids of rows whose bundle is disabled or removed, each with the bundle's package."""
     remembered: dict[str, list[int]] = {}
-    """For a plugin that saved a path into a generation, those generations: they are kept."""
+    """For each plugin that saved a path into a generation, the generations that gc must keep."""
 
 
 def read_pointer(profile: Profile) -> Pointer:
-    """If profile.json is lost, what its spare copy says; failing that, the newest generation."""
+    """Read profile.json. If it is lost, use its spare copy, or else the newest generation."""
     if pointer := stored_pointer(profile.pointer_file):
         return pointer
     if not profile.exists():
@@ -36,14 +36,14 @@ def read_pointer(profile: Profile) -> Pointer:
             f"{profile.pointer_file} is damaged, and the profile has no generation",
             "restore it from a copy, or delete that file to start with no plugins",
         )
-    # Without it, any generation may be remembered, until the next change's trial shows which are.
+    # With no spare, keep every generation until the next trial shows which ones plugins point to.
     spare = stored_pointer(profile.spare_pointer_file) or Pointer(0, 0, {}, {"": finished})
     live = spare.live if spare.live in finished else finished[-1]
     return spare._replace(live=live, last=max(spare.last, finished[-1]))
 
 
 def stored_pointer(file: Path) -> Pointer | None:
-    """None if the file is missing or damaged. One that a newer dsh wrote is an error."""
+    """Read one pointer file. Return None if it is missing or damaged; raise if it is too new."""
     try:
         document = json.loads(file.read_bytes())
     except (FileNotFoundError, ValueError):
@@ -57,7 +57,7 @@ def stored_pointer(file: Path) -> Pointer | None:
 
 
 def write_pointer(profile: Profile, pointer: Pointer) -> None:
-    """The one rename that makes a change happen."""
+    """Switch the profile, in one atomic rename."""
     write_document(profile.pointer_file, VERSION, pointer._asdict())
     with suppress(OSError):  # the change has happened, and must not be reported as failed
         profile.creating_file.unlink(missing_ok=True)
@@ -70,7 +70,7 @@ def generation_numbers(profile: Profile, pointer: Pointer) -> list[int]:
 
 
 def lease(directory: Path) -> bool:
-    """Keep a generation from gc until this process ends. False if it is already gone."""
+    """Keep a generation from gc until this process ends. Return False if it is already gone."""
     try:
         descriptor = os.open(directory, os.O_RDONLY)
     except FileNotFoundError:
@@ -80,6 +80,7 @@ def lease(directory: Path) -> bool:
 
 
 def lease_live(profile: Profile) -> Pointer:
+    """Lease the live generation, and return the pointer that names it."""
     pointer = read_pointer(profile)
     while not lease(profile.generations / str(pointer.live)):
         pointer, before = read_pointer(profile), pointer  # a change and a gc came in between
@@ -92,7 +93,7 @@ def lease_live(profile: Profile) -> Pointer:
 
 
 def retire(directory: Path, trash: Path) -> bool:
-    """Move a generation to `trash`, unless a running dsh holds it."""
+    """Move a generation to `trash`. Return False, and leave it, if a running dsh has a lease."""
     descriptor = os.open(directory, os.O_RDONLY)
     try:
         if not lock(descriptor):
@@ -104,6 +105,7 @@ def retire(directory: Path, trash: Path) -> bool:
 
 
 def in_use(directory: Path) -> bool:
+    """Whether a running dsh has a lease on the generation."""
     descriptor = os.open(directory, os.O_RDONLY)
     try:
         return not lock(descriptor)

@@ -1,1 +1,1 @@
-"""From rows to mounted plugins, and the words for what stops that."""
+"""Turn rows into mounted plugins, and explain any row that fails."""

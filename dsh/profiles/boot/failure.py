@@ -1,4 +1,4 @@
-"""An exception from a plugin as plain data, with whose code it came from."""
+"""A plugin's exception as plain data, with the package and line that raised it."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Origin(NamedTuple):
 
 
 def origin_of(error: BaseException) -> Origin | None:
-    """The last line of a profile's code that the error passed through; else of a host library."""
+    """Return the traceback's last line in a plugin's code, or else in a library of the host."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     places = [(f.f_code.co_filename, line) for f, line in traceback.walk_tb(error.__traceback__)]
@@ -52,7 +52,7 @@ def origin_of(error: BaseException) -> Origin | None:
 
 
 def _is_foreign(file: str) -> bool:
-    """Neither dsh nor the standard library."""
+    """Whether the file belongs to neither dsh nor the standard library."""
     if not os.path.isabs(file) or file.startswith(f"{SOURCE}/") or "/fallback/dsh/" in file:
         return False
     return bool(re.match(_INSTALLED, file)) or not file.startswith(os.path.dirname(os.__file__))
@@ -62,7 +62,7 @@ class Failure(NamedTuple):
     what: str
     hint: str | None = None
     missing: tuple[str, ...] | None = None
-    """Not None when the cause lies in the config: the keys that it lacks."""
+    """For an error in the config, the keys that it lacks. None for any other error."""
     origin: Origin | None = None
     traceback: str = ""
 
@@ -73,7 +73,7 @@ class Failure(NamedTuple):
         hint = error.hint if isinstance(error, DshError) else None
         missing = error.missing if isinstance(error, ConfigError) else None
         trace = "".join(traceback.format_exception(error))
-        # Here, since only the process that ran the plugin knows its secrets.
+        # Redact now: only the process that ran the plugin knows its secrets.
         what, hint, trace = redact([describe(error), hint, trace])
         return cls(what, hint, missing, origin_of(error), trace)
 

@@ -1,4 +1,4 @@
-"""What stops a profile from working, in a form that two generations can be compared by."""
+"""What stops a profile from working, as data, so that two generations' faults can be compared."""
 
 from __future__ import annotations
 
@@ -41,13 +41,17 @@ class Fault(NamedTuple):
         return self.layer.package if self.layer else None
 
     def identities(self) -> set[tuple[Kind, str | None, str]]:
-        """One for each cause. Numbers are left out: generations, ports and addresses vary."""
-        steady = (re.sub(r"0x[0-9a-f]+|\d+|(?<=generations/)staging", "#", x) for x in self.causes)
+        """Return a key for each cause. Numbers are masked: ports and addresses vary by run."""
+        without_numbers = (
+            re.sub(r"0x[0-9a-f]+|\d+|(?<=generations/)staging", "#", x) for x in self.causes
+        )
         exact = self.kind in ("variable", "service")
-        return {(self.kind, self.row, cause) for cause in (self.causes if exact else steady)}
+        return {
+            (self.kind, self.row, cause) for cause in (self.causes if exact else without_numbers)
+        }
 
     def error(self, message: str, hint: str | None) -> DshError:
-        """An error about this fault, with the traceback as a note, which `--verbose` prints."""
+        """Return an error that carries the fault's traceback as a note, for `--verbose`."""
         error = DshError(message, hint)
         if self.traceback:
             error.add_note(self.traceback)

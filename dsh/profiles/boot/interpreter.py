@@ -1,4 +1,4 @@
-"""Turn this process into one of a profile's: the standard library, the profile, the fallback."""
+"""Switch this process to a profile's environment, without starting another interpreter."""
 
 import os
 import site
@@ -10,9 +10,10 @@ from dsh.profiles.generation import Environment
 
 
 def enter(environment: Environment, host_entries: Iterable[str]) -> None:
-    """Starting the profile's interpreter would do the same, and pay for Python's start twice.
+    """Leave only the standard library, the environment and the fallback importable.
 
-    Modules of the host's closure stay loaded: they are the very files that the fallback links to.
+    Starting the environment's interpreter would do the same, but pay for Python's start twice.
+    Modules of the host's dependencies stay loaded: the fallback links to the same files.
     """
     allowed = {"__main__", *sys.stdlib_module_names, *(n.partition(".")[0] for n in host_entries)}
 

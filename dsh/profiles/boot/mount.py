@@ -1,4 +1,4 @@
-"""Hand steps to the kernel."""
+"""Hand the planned rows to the kernel."""
 
 from __future__ import annotations
 
@@ -25,11 +25,12 @@ async def mount(
         return plugin
 
     entries = []
-    for s in steps:
-        for name in s.keys:
+    for step in steps:
+        for name in step.keys:
             reserve_key(name)
+        loader = partial(load, step)
         entries.append(
-            Entry(s.id, s.owner, partial(load, s), s.config, s.layer, s.directory, s.yields)
+            Entry(step.id, step.owner, loader, step.config, step.layer, step.directory, step.yields)
         )
     await kernel.mount(entries, lambda entry, error: failed(entry.id, error))
 

@@ -1,4 +1,4 @@
-"""From rows to what must be imported, with no plugin code run; and the words for a failed row."""
+"""Plan a boot: find each row's plugin and config, or its fault, without running plugin code."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from dsh.profiles.manifest import read_manifest
 from dsh.profiles.packages import HOST_NAME, short_name
 from dsh.profiles.patches.compose import Composition, Layer, Row, compose
 from dsh.profiles.patches.layers import Overlays, all_layers, linked_paths, own_target, unusable
-from dsh.profiles.patches.parse import is_file_name, plugin_name
+from dsh.profiles.patches.parse import is_file_name, plugin_name, top_module
 from dsh.profiles.patches.settings import MODEL_ROW
 from dsh.profiles.patches.values import key_names, unset_variables, value_at, with_stored_keys
 from dsh.profiles.patches.yaml_reader import Withheld, resolve_env
@@ -32,14 +32,15 @@ if TYPE_CHECKING:
     from dsh.profiles.boot.failure import Failure
 
 
-# Noted now, since entering a profile changes them. A prefix such as /usr is not all dsh's, and a
-# project may lie inside it.
+# Read on import, since entering a profile changes these.
 _HOST_PYTHON = [sys.executable, sys.argv[0], os.path.dirname(os.__file__)]
-
-_HOST_PYTHON += [sys.prefix] if sys.prefix != sys.base_prefix else []
+if sys.prefix != sys.base_prefix:  # a system prefix such as /usr may hold the user's projects
+    _HOST_PYTHON.append(sys.prefix)
 
 
 class Plan(NamedTuple):
+    """All that is known of a boot before any plugin is imported."""
+
     snapshot: Snapshot
     composition: Composition
     steps: dict[str, Step]
@@ -47,6 +48,7 @@ class Plan(NamedTuple):
     warnings: list[DshError]
     patch_files: Sequence[Path]
     bundles: dict[str, list[Path]]
+    """For each package in use, the directories of its bundles."""
     skipped: dict[str, Step]
     """The optional rows that lack a variable in this shell, and may mount in another."""
 
@@ -56,17 +58,18 @@ class Plan(NamedTuple):
 
     @property
     def disabled(self) -> frozenset[str]:
+        """The added packages of the shared environment that are turned off."""
         added = self.snapshot.manifest.requirements
         return frozenset(name for name, each in added.items() if not each.enabled)
 
     def model(self) -> tuple[str, str] | None:
-        """The chosen route and model. None unless both are text: the row's mount says why not."""
+        """Return the chosen route and model. None unless both are text; the mount reports that."""
         config = self.steps[MODEL_ROW].config if MODEL_ROW in self.steps else {}
         route, model = (value_at(config, (key,)) for key in ("provider", "model"))
         return (route, model) if isinstance(route, str) and isinstance(model, str) else None
 
     def trusted_paths(self) -> tuple[Path, ...]:
-        """Everything whose content dsh runs, unconfined, on a later start."""
+        """Return every path whose content dsh runs unconfined on a later start."""
         snapshot = self.snapshot
         host, profile = snapshot.host, snapshot.profile
         paths: list[Any] = [*_HOST_PYTHON, SOURCE, *host.dsh.paths]
@@ -95,9 +98,11 @@ def make_plan(snapshot: Snapshot, overlays: Overlays | None = None) -> Plan:
         step, found = resolver.resolve(row)
         if found and row.optional:
             warnings.append(skipped(found[0]))
-            left_out |= {row.id: step} if step else {}
+            if step:
+                left_out[row.id] = step
             continue
-        steps |= {row.id: step} if step else {}
+        if step:
+            steps[row.id] = step
         faults += found
     patch_files = overlays.patches if overlays else ()
     bundles = _bundles(layers)
@@ -120,31 +125,30 @@ class _Resolver:
         self._imports = {name.partition(".")[0]: p.name for p in packages for name in p.imports}
 
     def resolve(self, row: Row) -> tuple[Step | None, list[Fault]]:
-        package, step, isolation, faults = None, None, None, []
+        """Find the row's plugin and read its config. Return None for a row that cannot mount."""
+        package, step, faults = None, None, []
         keys = tuple(key_names(row.config))
         config = with_stored_keys(row.config, dict(self._keys.secrets())) if keys else row.config
         try:
-            if is_npm_name(row.name):
-                raise not_python(row.name, self._host, self._plugins)
-            found = isolated_target(self._snapshot, row, self._is_shared(row.name))
-            package, target = found or self._find(plugin_name(row))
-            holder = self._snapshot.part(found[0]) if found else self._snapshot
-            if why := holder.inventory.unfit.get(package or ""):
+            if _is_npm_name(row.name):
+                raise _not_python(row.name, self._host, self._plugins)
+            isolated = self._find_isolated(row)
+            package, target = isolated or self._find(plugin_name(row))
+            part = self._snapshot.part(isolated[0]) if isolated else self._snapshot
+            if why := part.inventory.unfit.get(package or ""):
                 raise DshError(f"{package} does not fit this dsh: {why}")
-            isolation = found and isolation_of(self._snapshot, found[0])
-            owner, layer = f"row {row.id!r} ({package or target})", row.setter("config").layer
+            layer = row.setter("config").layer
             step = Step(
                 row.id,
                 target,
                 package,
-                owner,
-                {},
-                layer.name,
-                layer.directory,
-                (),
-                keys,
-                row.yields,
-                isolation,
+                owner=f"row {row.id!r} ({package or target})",
+                config={},
+                layer=layer.name,
+                directory=layer.directory,
+                keys=keys,
+                yields=row.yields,
+                isolation=_isolation_of(self._snapshot, isolated[0]) if isolated else None,
             )
         except DshError as error:
             fault = _row_fault("plugin", row, package, error.message, error.hint)
@@ -153,18 +157,36 @@ class _Resolver:
             config = resolve_env(config)
             return step and step._replace(config=config), faults
         except Withheld as error:
-            hint = isolation and f"to allow that: {isolation.to_allow(error.grant)}"
+            isolation = step.isolation if step else None
+            hint = f"to allow that: {isolation.to_allow(error.grant)}" if isolation else None
             return None, [*faults, _row_fault("mount", row, package, error.message, hint)]
         except DshError as error:
-            # It may well boot in another shell, so this must hide none of the row's other faults.
+            # The row may boot in another shell, so keep it: a trial can find its other faults.
             unset = tuple(unset_variables(config))
             fault = _row_fault("variable", row, package, error.message, error.hint, missing=())
             return step and step._replace(unset=unset), [*faults, fault._replace(causes=unset)]
 
-    def _is_shared(self, name: str) -> bool:
-        return name in self._plugins or name.replace(":", ".").partition(".")[0] in self._imports
+    def _find_isolated(self, row: Row) -> tuple[str, str] | None:
+        """Return the package and the import target, if the row names an isolated plugin.
+
+        A name in an isolated plugin's patch always means that package's own plugin. In any other
+        patch, the shared environment's plugins come first.
+        """
+        inventories, author = self._snapshot.isolated, row.setter("name").layer.package
+        if author and author in inventories:
+            candidates = [author]
+        elif row.name in self._plugins or top_module(row.name) in self._imports:
+            return None
+        else:
+            candidates = list(inventories)
+        for name in candidates:
+            package = inventories[name].packages.get(name)
+            if package and (target := own_target(package, row.name)):
+                return name, target
+        return None
 
     def _find(self, name: str) -> tuple[str | None, str]:
+        """Return the package, if any, and the import target, from the shared environment."""
         if is_file_name(name):
             if not (name.endswith(".py") and os.path.isfile(name)):
                 hint = "name a .py file, by a path relative to the patch that names it"
@@ -172,8 +194,7 @@ class _Resolver:
             return None, name
         if name in self._plugins:
             return self._plugins[name]
-        top = name.replace(":", ".").partition(".")[0]
-        if top in self._imports:
+        if (top := top_module(name)) in self._imports:
             return self._imports[top], name
         raise DshError(
             f"no installed package has a plugin or module named {name!r}"
@@ -183,79 +204,7 @@ class _Resolver:
         )
 
 
-def failed_row(plan: Plan, row_id: str, failure: Failure) -> Fault:
-    row, package = plan.rows[row_id], plan.steps[row_id].package
-    cause = failure.describe(plan.snapshot.packages())
-    fault = _row_fault("mount", row, package, cause, failure.hint, failure.missing)
-    return fault._replace(traceback=failure.traceback)
-
-
-def _row_fault(
-    kind: Kind,
-    row: Row,
-    package: str | None,
-    cause: str,
-    hint: str | None = None,
-    missing: tuple[str, ...] | None = None,
-) -> Fault:
-    """`missing` is not None when the cause lies in the config, and so in the layer that set it."""
-    layer, operation = row.setter("name" if missing is None else "config")
-    of = f" of {package}" if package else ""
-    fix = layer.fix or f"correct or delete the row at {operation.where}"
-    return Fault(
-        kind,
-        row.id,
-        (cause,),
-        f"the row {row.id!r} (plugin {row.name}{of}; {layer.name}, at {operation.where})"
-        f" cannot mount: {cause}",
-        hint or (None if layer.package else fix),
-        layer,
-        package,
-        missing or (),
-    )
-
-
-def no_app() -> DshError:
-    return DshError(
-        "no row provides the `app` service, so there is nothing to run",
-        "enable the row `app`, or give it a plugin that provides one",
-    )
-
-
-def skipped(fault: Fault) -> DshError:
-    return fault.error(f"{fault.message}; it is optional, so dsh goes on without it", None)
-
-
-def boot_error(snapshot: Snapshot, fault: Fault) -> DshError:
-    """The fault, with the one command that gets the user going again."""
-    way_out = "to boot without your plugins and stored patches: dsh --safe TASK"
-    if fault.layer and fault.layer.name.startswith("--"):
-        way_out = ""  # it came with this command line
-    elif (added := fault.layer and fault.layer.root) in snapshot.tried:
-        way_out = "the profile is unchanged; run again without --with"
-    elif added:
-        verb = "remove" if unusable(snapshot, added) else "disable"
-        name = short_name(added, snapshot.manifest.added)
-        way_out = f"to go on without it: {snapshot.profile.command(f'plugin {verb} {name}')}"
-    return fault.error(fault.message, "; ".join(filter(None, [fault.hint, way_out])))
-
-
-def isolated_target(snapshot: Snapshot, row: Row, is_taken: bool) -> tuple[str, str] | None:
-    """The package and what to import. `is_taken` says that the name is of another plugin too.
-
-    A name in an isolated plugin's patch is always its own, and one in any other patch only if
-    nothing else has it.
-    """
-    author = row.setter("name").layer.package
-    names = [author] if author in snapshot.isolated else [] if is_taken else snapshot.isolated
-    for name in filter(None, names):
-        package = snapshot.isolated[name].packages.get(name)
-        if package and (target := own_target(package, row.name)):
-            return name, target
-    return None
-
-
-def isolation_of(snapshot: Snapshot, name: str) -> Isolation:
+def _isolation_of(snapshot: Snapshot, name: str) -> Isolation:
     part, profile, host = snapshot.part(name), snapshot.profile, snapshot.host
     added, environment = snapshot.manifest.isolated[name], part.environment
     libraries = {Path(link).parent for entry, link in host.links.items() if entry != "dsh"}
@@ -280,6 +229,7 @@ def isolation_of(snapshot: Snapshot, name: str) -> Isolation:
 
 
 def _live_grants(profile: Profile, name: str) -> Sequence[str]:
+    """Read a plugin's grants from the generation that is live now, not the one that booted."""
     if not profile.exists():
         return ()
     live = Generation.of(profile, read_pointer(profile).live)
@@ -289,12 +239,12 @@ def _live_grants(profile: Profile, name: str) -> Sequence[str]:
     return added.grants if added.isolated else ("all",)
 
 
-def is_npm_name(name: str) -> bool:
+def _is_npm_name(name: str) -> bool:
     return re.fullmatch(r"@[\w.-]+/[\w./-]+", name) is not None and not name.endswith(".py")
 
 
-def not_python(name: str, host: Host, plugins: Collection[str]) -> DshError:
-    """The error for a row that names an npm package, with our plugin of that name if we have it."""
+def _not_python(name: str, host: Host, plugins: Collection[str]) -> DshError:
+    """Return the error for a row that names an npm package. It offers our own plugin, if any."""
     package = name.split("/")[1]
     plugin = package.removeprefix("dsh-")
     hint = "look for a Python port of it, or write one: dsh plugin new NAME"
@@ -303,3 +253,61 @@ def not_python(name: str, host: Host, plugins: Collection[str]) -> DshError:
     elif package in host.first_party:
         hint = f"this dsh has its own: run `dsh plugin add {package}`, and write `name: {plugin}`"
     return DshError(f"{name} is a TypeScript plugin from npm, and this dsh runs Python ones", hint)
+
+
+def failed_row(plan: Plan, row_id: str, failure: Failure) -> Fault:
+    row, package = plan.rows[row_id], plan.steps[row_id].package
+    cause = failure.describe(plan.snapshot.packages())
+    fault = _row_fault("mount", row, package, cause, failure.hint, failure.missing)
+    return fault._replace(traceback=failure.traceback)
+
+
+def _row_fault(
+    kind: Kind,
+    row: Row,
+    package: str | None,
+    cause: str,
+    hint: str | None = None,
+    missing: tuple[str, ...] | None = None,
+) -> Fault:
+    """Blame the layer that named the plugin or, if `missing` is given, the one that set config."""
+    layer, operation = row.setter("name" if missing is None else "config")
+    of = f" of {package}" if package else ""
+    fix = layer.fix or f"correct or delete the row at {operation.where}"
+    return Fault(
+        kind,
+        row.id,
+        (cause,),
+        f"the row {row.id!r} (plugin {row.name}{of}; {layer.name}, at {operation.where})"
+        f" cannot mount: {cause}",
+        hint or (None if layer.package else fix),
+        layer,
+        package,
+        missing or (),
+    )
+
+
+def no_app() -> DshError:
+    return DshError(
+        "no row provides the `app` service, so there is nothing to run",
+        "enable the row `app`, or give it a plugin that provides one",
+    )
+
+
+def skipped(fault: Fault) -> DshError:
+    """Return the warning for an optional row that cannot mount."""
+    return fault.error(f"{fault.message}; it is optional, so dsh goes on without it", None)
+
+
+def boot_error(snapshot: Snapshot, fault: Fault) -> DshError:
+    """Return the fault as an error, whose hint has the command that gets dsh to boot again."""
+    way_out = "to boot without your plugins and stored patches: dsh --safe TASK"
+    if fault.layer and fault.layer.name.startswith("--"):
+        way_out = ""  # the layer is an option of this command
+    elif (added := fault.layer and fault.layer.root) in snapshot.tried:
+        way_out = "the profile is unchanged; run again without --with"
+    elif added:
+        verb = "remove" if unusable(snapshot, added) else "disable"
+        name = short_name(added, snapshot.manifest.added)
+        way_out = f"to go on without it: {snapshot.profile.command(f'plugin {verb} {name}')}"
+    return fault.error(fault.message, "; ".join(filter(None, [fault.hint, way_out])))

@@ -18,7 +18,7 @@ from dsh.profiles.generation import Snapshot
 
 
 def enter(snapshot: Snapshot) -> None:
-    """Make this process one of the profile's."""
+    """Switch this process to the profile's environment."""
     interpreter.enter(snapshot.environment, snapshot.host.links)
     never_cache(snapshot.editable_paths())
 
@@ -27,7 +27,7 @@ def enter(snapshot: Snapshot) -> None:
 async def booted(plan: Plan, row: str = "dsh") -> AsyncIterator[Context]:
     """Mount every row, or none: a row that fails may be the user's security policy.
 
-    The process must have entered the profile. The context has the `data` of `row`.
+    Call `enter` first. The context's `data` is the directory of `row`.
     """
     snapshot = plan.snapshot
     for warning in plan.warnings:

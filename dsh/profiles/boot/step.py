@@ -13,11 +13,14 @@ class Step(NamedTuple):
     """`module`, `module:object`, or the path of a file."""
     package: str | None
     owner: str
+    """How messages name the row."""
     config: Mapping[str, Any]
     layer: str
+    """The name of the layer that set the config."""
     directory: Path | None
+    """Where the config's relative paths start from."""
     unset: tuple[str, ...] = ()
-    """The variables that its config needs and this shell lacks. If there are any, it is empty."""
+    """The variables that the config needs and this shell lacks. With any, `config` is empty."""
     keys: tuple[str, ...] = ()
     """The names that its config reads with `!key`."""
     yields: bool = False

@@ -8,7 +8,7 @@ from dsh.core.terminal import show, warn
 
 
 def show_traceback(error: BaseException) -> None:
-    """The error's own if it was raised, and the one in its notes if it came from a trial."""
+    """With `--verbose`, print the error's traceback, or the one that a trial left in its notes."""
     if "--verbose" in sys.argv:
         import traceback
 

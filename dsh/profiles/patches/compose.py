@@ -1,4 +1,4 @@
-"""Compose layers into rows. Pure: problems are returned, so that all of them can be compared."""
+"""Compose layers into rows. Problems are returned, so that a change can compare them all."""
 
 from __future__ import annotations
 
@@ -10,38 +10,45 @@ from dsh.core.errors import DshError, did_you_mean
 
 
 class Operation(NamedTuple):
+    """One entry of a patch."""
+
     id: str
     fields: Mapping[str, Any]
-    """Those of name, config, disabled, optional and yields that it sets."""
+    """The fields of `Row` that it sets: name, config, disabled, optional or yields."""
     where: str
+    """The file and line, for messages."""
     insert: bool = False
     replace: bool = False
     include: bool = False
-    """Its id names a dependency, whose bundle comes first."""
+    """`id` is not a row but a package, whose bundle is to come first."""
     isolated: bool = False
     needs: Sequence[str] = ()
-    """With `isolated`, what the author of a bundle asks for."""
+    """The grants that the bundle's author asks for."""
 
 
 class Layer(NamedTuple):
+    """The operations of one patch file, bundle or command-line option."""
+
     name: str
     operations: Sequence[Operation]
     directory: Path | None = None
-    """What its relative paths start from."""
+    """Where its relative paths start from."""
     package: str | None = None
     """For a bundle, the package that it came in."""
     shared: bool = False
-    """It applies to profiles that it cannot know, so an id that matches nothing only warns."""
+    """It serves many profiles, so an id that matches no row is only a warning."""
     error: DshError | None = None
     root: str | None = None
-    """For a bundle, the added package that it is there for: its own, or one that includes it."""
+    """For a bundle, the added package that brings it: its own, or a package that includes it."""
     merges: bool = False
-    """It changes single keys. Its operations repeat the others, as they were beneath it."""
+    """It sets single keys of a config. Its operations copy the other keys from earlier layers."""
     fix: str | None = None
     """How to mend it, if not by editing a file."""
 
 
 class Touch(NamedTuple):
+    """An operation that was applied to a row, with its layer."""
+
     layer: Layer
     operation: Operation
 
@@ -50,14 +57,14 @@ class Row(NamedTuple):
     id: str
     name: str
     touches: tuple[Touch, ...]
-    """What supplied the row, then each change to it."""
+    """The operation that made the row, then each operation that changed it."""
     config: Mapping[str, Any] = {}
     disabled: bool = False
     optional: bool = False
     yields: bool = False
 
     def setter(self, field: str, *, merged: bool = True) -> Touch:
-        """What last set this field. Without `merged`, what last set it whole."""
+        """Return the touch that last set a field. Without `merged`, skip the layers that merge."""
         touches = (each for each in reversed(self.touches) if merged or not each.layer.merges)
         return next((each for each in touches if field in each.operation.fields), self.touches[0])
 
@@ -66,7 +73,7 @@ class Problem(NamedTuple):
     layer: Layer
     row: str | None
     cause: str
-    """What went wrong, in words that stay the same when the layer's lines move."""
+    """What went wrong, without line numbers, so that it is the same after an unrelated edit."""
     error: DshError
 
 
@@ -75,9 +82,11 @@ class Composition(NamedTuple):
     problems: list[Problem]
     warnings: list[DshError]
     left_out: list[str]
+    """A note for each `yields` row that gave way to another row with its id."""
 
 
 def compose(layers: Iterable[Layer], departed: Mapping[str, str]) -> Composition:
+    """Apply the layers in order. A patch for a row in `departed` gets only a warning."""
     rows: dict[str, Row] = {}
     problems, warnings, left_out = [], [], []
     for layer in layers:
@@ -109,12 +118,14 @@ def compose(layers: Iterable[Layer], departed: Mapping[str, str]) -> Composition
 
 
 def _is_another_row(row: Row, operation: Operation) -> bool:
+    """Whether the operation brings a different row with the same id."""
     return operation.insert or (
         operation.fields.get("name", row.name) != row.name and not operation.replace
     )
 
 
 def _clash(row: Row, touch: Touch) -> DshError | None:
+    """Return an error if the operation inserts the row again, or swaps another bundle's plugin."""
     layer, operation = touch
     owner = row.touches[0]
     taken = (

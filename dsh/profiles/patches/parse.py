@@ -32,8 +32,13 @@ def is_file_name(name: str) -> bool:
     return name.endswith(".py") or "/" in name
 
 
+def top_module(target: str) -> str:
+    """Return `a` for `a`, `a.b` or `a.b:c`."""
+    return target.replace(":", ".").partition(".")[0]
+
+
 def plugin_name(row: Row) -> str:
-    """The row's `name`, with a file's path made absolute."""
+    """Return the row's `name`, with a file's path made absolute."""
     if not is_file_name(row.name):
         return row.name
     directory = row.setter("name").layer.directory or ""
@@ -64,9 +69,12 @@ def read_patch(
                 raise DshError(message, "upgrade dsh")
         else:
             operations.append(_row(entry, label, line, insert=False))
-    for each in (x for x in operations if (x.isolated or x.needs) and not is_bundle):
-        message = f"{each.where}: only a bundle's row can say `isolated` or `needs`"
-        raise DshError(message, "isolate its package: dsh plugin add --isolated --allow WHAT SPEC")
+    for each in operations:
+        if (each.isolated or each.needs) and not is_bundle:
+            raise DshError(
+                f"{each.where}: only a bundle's row can say `isolated` or `needs`",
+                "isolate its package: dsh plugin add --isolated --allow WHAT SPEC",
+            )
     return operations
 
 

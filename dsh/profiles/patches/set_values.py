@@ -1,4 +1,4 @@
-"""The layer of `dsh config set`, whose values merge key by key into the configs beneath."""
+"""The layer of `dsh config set`, whose values merge key by key into the rows' configs."""
 
 import shlex
 from collections.abc import Collection, Iterator, Mapping
@@ -21,7 +21,10 @@ def value_of(setting: Setting) -> Any:
 def set_layers(
     snapshot: Snapshot, beneath: Mapping[str, Row], left_out: Collection[str]
 ) -> Iterator[Layer]:
-    """One for each row, since a row's relative paths must start from where they did before."""
+    """Yield a layer for each row with set values, except the rows in `left_out`.
+
+    Each row needs its own layer, so that its relative paths still start from the same directory.
+    """
     settings = snapshot.manifest.config
     for name in dict.fromkeys(each.row for each in settings if each.row not in left_out):
         row = beneath.get(name)

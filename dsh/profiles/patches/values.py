@@ -1,4 +1,4 @@
-"""Values in a config: nested keys, `!env` and `!key`. What changes is always a copy."""
+"""Values in a config: nested keys, `!env` and `!key`. No function changes its argument."""
 
 import json
 import re
@@ -14,14 +14,14 @@ UNSET: Any = object()
 
 
 def dotted(key: Key) -> str:
-    """The key as it is typed."""
+    """Return the key as a user types it."""
     return ".".join(x if re.fullmatch(r'[^\s."=]+', x) else json.dumps(x) for x in key)
 
 
 def plain(key: Key) -> Key:
-    """The one spelling by which keys are compared.
+    """Return the spelling by which keys are compared.
 
-    Below the top, case is kept: there the names may be data, as http_proxy and HTTP_PROXY are.
+    Nested names keep their case, since they may be data, as http_proxy and HTTP_PROXY are.
     """
     return (*map(folded, key[:1]), *map(camel, key[1:]))
 
@@ -31,7 +31,7 @@ def is_within(key: Key, outer: Key) -> bool:
 
 
 def as_spelled(config: Mapping[str, Any], key: Key) -> Key:
-    """`key` with the spellings that `config` already has."""
+    """Return `key` with the spellings that `config` already uses."""
     found: Key = ()
     inner: Any = config
     for name in key:
@@ -43,6 +43,7 @@ def as_spelled(config: Mapping[str, Any], key: Key) -> Key:
 
 
 def value_at(config: Mapping[str, Any], key: Key) -> Any:
+    """Return the value at `key`, or `UNSET`."""
     value: Any = config
     for name in as_spelled(config, key):
         value = value.get(name, UNSET) if isinstance(value, Mapping) else UNSET
@@ -50,7 +51,7 @@ def value_at(config: Mapping[str, Any], key: Key) -> Any:
 
 
 def with_value(config: Mapping[str, Any], key: Key, value: Any) -> dict[str, Any]:
-    """`UNSET` takes the key out, and with it each mapping that held nothing else."""
+    """Return a copy with `value` at `key`. `UNSET` removes the key, and any mapping left empty."""
     return _with_value(config, as_spelled(config, key), value)
 
 
@@ -63,6 +64,7 @@ def _with_value(config: Any, key: Key, value: Any) -> dict[str, Any]:
 
 
 def unset_variables(value: Any) -> Iterator[str]:
+    """Yield the name of each `!env` or `!key` that has neither a value nor a default."""
     if isinstance(value, Env):
         if value.variable() is None:
             yield from unset_variables(value.default[0]) if value.default else [value.name]
@@ -72,7 +74,7 @@ def unset_variables(value: Any) -> Iterator[str]:
 
 
 def with_stand_in(value: Any, stand_in: str) -> Any:
-    """A plain copy of `value` with each `!env` read, and `stand_in` for those that are not set."""
+    """Return a copy with each `!env` read, and `stand_in` for the variables that are not set."""
     if isinstance(value, Env):
         return stand_in if any(unset_variables(value)) else value.read()
     if isinstance(value, dict):
@@ -81,7 +83,7 @@ def with_stand_in(value: Any, stand_in: str) -> Any:
 
 
 def as_written(value: object) -> object:
-    """A config with each `!env` replaced by its default, which is all of it that a file holds."""
+    """Return only what the file holds: each `!env` is replaced by its default, or None."""
     if isinstance(value, Env):
         return as_written(value.default[0]) if value.default else None
     if isinstance(value, dict):
@@ -90,18 +92,22 @@ def as_written(value: object) -> object:
 
 
 def key_names(value: Any) -> Iterator[str]:
+    """Yield the name of each `!key` that would be read."""
     if isinstance(value, Env):
-        is_read = value.tag == "!key" and not value.withheld
-        yield from [value.name] if is_read else key_names(list(value.default))
+        if value.tag == "!key" and not value.withheld:
+            yield value.name
+        else:
+            yield from key_names(list(value.default))
     elif isinstance(value, dict | list):
         for each in value.values() if isinstance(value, dict) else value:
             yield from key_names(each)
 
 
 def variable_names(value: Any) -> Iterator[str]:
-    """Each that `!env` or `!key` would read."""
+    """Yield the name of each `!env` or `!key` that would be read."""
     if isinstance(value, Env):
-        yield from [value.name] * (not value.withheld)
+        if not value.withheld:
+            yield value.name
         yield from variable_names(list(value.default))
     elif isinstance(value, dict | list):
         for each in value.values() if isinstance(value, dict) else value:
@@ -109,7 +115,7 @@ def variable_names(value: Any) -> Iterator[str]:
 
 
 def with_stored_keys(value: Any, stored: Mapping[str, str]) -> Any:
-    """A copy in which the stored key stands for each `!key` that the environment does not give."""
+    """Return a copy with the stored key in place of each `!key` that no variable supplies."""
     if isinstance(value, Env):
         if value.tag == "!key" and value.variable() is None and not value.withheld:
             return stored.get(value.name, value)

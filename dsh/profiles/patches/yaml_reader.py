@@ -37,7 +37,7 @@ class Env(NamedTuple):
     where: str
     tag: str = "!env"
     withheld: bool = False
-    """It stands in the patch of an isolated plugin that lacks the grant, and so reads as unset."""
+    """It is in the patch of an isolated plugin that lacks the grant, so it reads as unset."""
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Env) and (*self[:2], self.tag) == (*other[:2], other.tag)
@@ -69,7 +69,7 @@ class Withheld(DshError):
 
 
 def resolve_env(value: Any) -> Any:
-    """A plain copy of `value` with each `!env` read."""
+    """Return a plain copy of `value` with each `!env` and `!key` read."""
     if isinstance(value, Env):
         return value.read()
     if isinstance(value, dict):
@@ -103,7 +103,7 @@ _TAGS = {
 
 
 def read_yaml(path: Path, label: str | None = None) -> Any:
-    """The file's one document, or None. `label` names the file in messages."""
+    """Return the file's one document, or None. `label` names the file in messages."""
     label = label or str(path)
     try:
         with open(path, "rb") as file:
@@ -116,7 +116,7 @@ def read_yaml(path: Path, label: str | None = None) -> Any:
 
 
 def parse_value(text: str, label: str) -> Any:
-    """One value that comes from no file, and so is named by `label` alone."""
+    """Parse a value that comes from no file. Messages name it by `label`, with no line number."""
     return _parse(text.encode(), label, numbered=False)
 
 
@@ -135,7 +135,7 @@ def _parse(data: bytes, label: str, numbered: bool = True) -> Any:
 
 def _explained(error: yaml.MarkedYAMLError, lines: list[bytes], label: str) -> DshError:
     line = error.problem_mark.line + 1 if error.problem_mark else 1
-    for number in (line, line - 1):  # a slip may show only on the line after it
+    for number in (line, line - 1):  # the parser may notice a typo one line late
         for pattern, problem, hint in _SLIPS:
             if 0 < number <= len(lines) and re.match(pattern, lines[number - 1]):
                 return DshError(f"{label}:{number}: invalid YAML: {problem}", hint)

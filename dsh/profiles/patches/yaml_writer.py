@@ -34,7 +34,7 @@ def to_yaml(value: object) -> str:
 
 
 def to_yaml_value(value: object) -> str:
-    """In flow style. It is written inside a list, since a lone scalar would get an end mark."""
+    """Write one value in flow style. It is dumped inside a list, or a scalar would get `...`."""
     text = yaml.dump(
         [value],
         Dumper=_Dumper,
