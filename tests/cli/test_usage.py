@@ -1,8 +1,10 @@
 import shlex
 import subprocess
+from pkgutil import resolve_name
 
 import pytest
 
+from dsh.cli.menu import COMMANDS
 from tests.support.packages import wheel
 from tests.support.profiles import plugins
 
@@ -90,3 +92,10 @@ def test_bash_completes_commands_profiles_and_plugins(dsh):
     assert complete("dsh plugin rem") == ["remove"]
     assert complete("dsh --profile w") == ["work"]
     assert complete("dsh --profile work plugin remove w") == ["weather"]
+
+
+def test_the_menu_lists_each_command_in_its_own_words():
+    entries = [x for each in COMMANDS for x in getattr(each, "commands", {"": each}).values()]
+    for entry in entries:
+        command = resolve_name(entry.target)
+        assert command.name == entry.name and command.help.startswith(entry.help)
