@@ -37,7 +37,7 @@ class Indexes(NamedTuple):
     find_links: Sequence[str] = ()
     prerelease: str = ""
     ambient: str = ""
-    """The default index that an environment variable named. The variable's current value wins."""
+    """The index that `UV_DEFAULT_INDEX` named at the add. The package stays with that index."""
     exclude_newer: str = ""
     """A date, or an age such as `7 days`. Kept as typed, so that an age counts from each use."""
 
