@@ -1,6 +1,6 @@
 """Run the real dsh, and strike as it is about to do one particular thing.
 
-    python -P saboteur.py kill|full|trace|sync PATTERN DSH-ARGUMENTS...
+    python -P saboteur.py kill|full|sync PATTERN DSH-ARGUMENTS...
 
 An audit hook sees each rename, link, directory, write and process start. At the first that matches
 PATTERN, `kill` sends SIGKILL to the process group, and `full` fails it and every later write.
@@ -41,9 +41,7 @@ def hook(event, args):
     line = f"{event} {' '.join(map(str, args[1] if event == 'subprocess.Popen' else args[:2]))}"
     if "__pycache__" in line or not (struck or re.search(PATTERN, line)):
         return
-    if ACTION == "trace":
-        print(f"TRACE {line}", file=sys.stderr)
-    elif ACTION == "kill":
+    if ACTION == "kill":
         os.killpg(0, signal.SIGKILL)
     elif event not in ("shutil.rmtree", "subprocess.Popen"):
         struck = True
