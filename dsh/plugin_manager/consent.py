@@ -222,7 +222,7 @@ def _handed_over(before: Plan, after: Plan) -> Iterator[str]:
     for name, row_id, key in (each for each in _keys_in_config(after) if each not in had):
         yield f"gives the isolated plugin {name} the value of {key}, in the row {row_id!r}"
     for step in (each for each in after.steps.values() if each.isolation):
-        row, earlier = after.rows[step.id], before.snapshot.departed.get(step.id, step.package)
+        row, earlier = after.rows[step.id], before.snapshot.row_suppliers.get(step.id, step.package)
         layer = row.setter("config").layer
         is_new = step.id not in before.steps or before.steps[step.id].package != step.package
         if is_new and earlier != step.package and row.config and layer.package != step.package:

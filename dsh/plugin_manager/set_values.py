@@ -10,7 +10,7 @@ from dsh.plugin_manager.request import Edit
 from dsh.profiles.generation import Snapshot
 from dsh.profiles.manifest import Setting
 from dsh.profiles.patches.compose import Composition, Row, compose
-from dsh.profiles.patches.layers import Overlays, all_layers
+from dsh.profiles.patches.layers import Overrides, all_layers
 from dsh.profiles.patches.set_values import value_of
 from dsh.profiles.patches.values import (
     UNSET,
@@ -50,9 +50,9 @@ def configure(live: Snapshot, staged: Snapshot, edits: Sequence[Edit]) -> Config
     return Configured(staged._replace(manifest=staged.manifest._replace(config=tuple(kept))), typed)
 
 
-def known_rows(snapshot: Snapshot, overlays: Overlays | None = None) -> Composition:
+def known_rows(snapshot: Snapshot, overrides: Overrides | None = None) -> Composition:
     """Compose the rows that would boot, plus the rows of disabled bundles, marked disabled."""
-    actual = compose(all_layers(snapshot, overlays), snapshot.departed)
+    actual = compose(all_layers(snapshot, overrides), snapshot.row_suppliers)
     manifest = snapshot.manifest
     enabled = {name: each._replace(enabled=True) for name, each in manifest.added.items()}
     if enabled == manifest.added:
@@ -143,4 +143,4 @@ def _gone(live: Snapshot, known: Composition, rows: set[str]) -> set[str]:
         return set()
     unread = {each.layer.package for each in known.problems if each.layer.error}
     suppliers = {name: row.touches[0].layer.package for name, row in known_rows(live).rows.items()}
-    return {x for x in absent if suppliers.get(x, live.departed.get(x)) not in {None, *unread}}
+    return {x for x in absent if suppliers.get(x, live.row_suppliers.get(x)) not in {None, *unread}}

@@ -182,15 +182,14 @@ class Snapshot(NamedTuple):
     manifest: Manifest
     inventories: Mapping[str, Inventory]
     """The list of environments: what is installed in each, by name, the shared one first."""
-    departed: dict[str, str]
-    """The ids of rows whose bundle is disabled or removed, each with the bundle's package."""
-    tried: tuple[str, ...] = ()
+    row_suppliers: dict[str, str]
+    """Every row id that a bundle has ever supplied, with its package, even if it is gone now."""
+    temporary: tuple[str, ...] = ()
     """The packages that `--with` added for this run only."""
     patch: Path | None = None
     """Replaces the profile's patch.yml, while an import or its rollback is being tried."""
-    arriving: Collection[str] = ()
-    """An isolated package named here is not yet isolated in the live generation, so its grants
-    come from this snapshot alone."""
+    newly_isolated: Collection[str] = ()
+    """Packages that the live generation does not isolate, so that it has no grants for them."""
 
     @property
     def environment(self) -> Environment:
@@ -226,7 +225,7 @@ class Snapshot(NamedTuple):
             return self
         inventory = self.inventories.get(environment, EMPTY)
         return self._replace(
-            host=self.host.beneath(inventory.pins),
+            host=self.host.shadowed_by(inventory.pins),
             generation=self.generation.part(environment),
             manifest=self.manifest.part(environment),
             inventories={environment: inventory},
@@ -271,7 +270,7 @@ class Snapshot(NamedTuple):
 
 
 def load_snapshot(
-    profile: Profile, host: Host, generation: Generation, departed: dict[str, str]
+    profile: Profile, host: Host, generation: Generation, row_suppliers: dict[str, str]
 ) -> Snapshot | None:
     """Read a generation. Return None if any of its environments must be built for this host."""
     manifest = read_manifest(generation.manifest_file)
@@ -280,7 +279,7 @@ def load_snapshot(
         if (inventory := sound_inventory(profile, host, generation.part(name))) is None:
             return None
         inventories[name] = inventory
-    return Snapshot(profile, host, generation, manifest, inventories, departed)
+    return Snapshot(profile, host, generation, manifest, inventories, row_suppliers)
 
 
 def sound_inventory(profile: Profile, host: Host, generation: Generation) -> Inventory | None:

@@ -48,7 +48,7 @@ class Host(NamedTuple):
         packages = {name: each for name, each in self.packages.items() if name in names}
         return self._replace(packages=packages | {HOST_NAME: self.dsh._replace(requires=[])})
 
-    def beneath(self, own: Collection[str]) -> Host:
+    def shadowed_by(self, own: Collection[str]) -> Host:
         """Return the host without the packages that an isolated plugin has its `own` copy of."""
         return self.lending([name for name in self.packages if name not in own])
 

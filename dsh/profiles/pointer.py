@@ -20,7 +20,7 @@ class Pointer(NamedTuple):
     last: int
     """The highest number ever switched to. A higher one was left by a killed change."""
     departed: dict[str, str]
-    """The ids of rows whose bundle is disabled or removed, each with the bundle's package."""
+    """`Snapshot.row_suppliers`, under the name that the file has for it."""
     remembered: dict[str, list[int]] = {}
     """For each plugin that saved a path into a generation, the generations that gc must keep."""
 

@@ -17,7 +17,7 @@ from dsh.profiles.generation import Snapshot
 from dsh.profiles.home import SAFE_PROFILE, Profile
 from dsh.profiles.patches.compose import compose
 from dsh.profiles.patches.dump import dump
-from dsh.profiles.patches.layers import Overlays, bundle_layers
+from dsh.profiles.patches.layers import Overrides, bundle_layers
 
 
 class BootOptions(NamedTuple):
@@ -73,7 +73,7 @@ def plan_boot(options: BootOptions, chat: bool = False) -> Plan:
     else:
         snapshot = open_profile(profile)
     patches = [Path(each) for each in options.patches]
-    return make_plan(snapshot, Overlays(patches, options.model, permission, chat))
+    return make_plan(snapshot, Overrides(patches, options.model, permission, chat))
 
 
 def _open_with_packages(profile: Profile, options: BootOptions) -> Snapshot:

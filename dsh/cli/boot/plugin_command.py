@@ -39,7 +39,7 @@ def plugin_command(name: str, args: tuple[str, ...], **boot: Any) -> None:
 
 def run_command(plan: Plan, name: str, args: Sequence[str], options: BootOptions) -> NoReturn:
     if (entry := plugin_commands(plan.snapshot).get(name)) is None:
-        hint = 'quote a task: dsh "fix the test"' if plan.snapshot.tried else "leave out --safe"
+        hint = 'quote a task: dsh "fix the test"' if plan.snapshot.temporary else "leave out --safe"
         raise DshError(f"there is no command {name!r} here", hint)
     # The command gets the `ctx.data` of its package's first row.
     own = (row.id for row in plan.rows.values() if row.touches[0].layer.package == entry.package)

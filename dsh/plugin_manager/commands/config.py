@@ -19,7 +19,7 @@ from dsh.profiles.boot.plan import make_plan
 from dsh.profiles.home import Profile
 from dsh.profiles.manifest import Setting
 from dsh.profiles.patches.compose import Row
-from dsh.profiles.patches.layers import Overlays
+from dsh.profiles.patches.layers import Overrides
 from dsh.profiles.patches.set_values import SET_LAYER
 from dsh.profiles.patches.values import UNSET, Key, dotted, is_within, plain, value_at
 from dsh.profiles.patches.yaml_reader import Env
@@ -47,12 +47,12 @@ class RowConfig(NamedTuple):
 
 def show_config(profile: Profile, name: str | None, patches: Sequence[str]) -> list[RowConfig]:
     """Describe one row or all. A trial imports the plugins for their schemas, and mounts none."""
-    live, overlays = open_profile(profile), Overlays([Path(each) for each in patches])
-    known = known_rows(live, overlays)
+    live, overrides = open_profile(profile), Overrides([Path(each) for each in patches])
+    known = known_rows(live, overrides)
     if name is not None and name not in known.rows:
         raise no_such_row(name, known, live)
     rows = [row for row in known.rows.values() if name in (None, row.id)]
-    plan = make_plan(live, overlays)
+    plan = make_plan(live, overrides)
     steps = {row.id: plan.steps[row.id] for row in rows if row.id in plan.steps}
     options = TrialOptions(libraries=False, describe=list(steps), mount=False)
     if any(step.isolation for step in steps.values()):

@@ -9,7 +9,7 @@ from dsh.plugin_manager.store.live import open_profile
 from dsh.plugin_manager.trial.runner import TrialOptions, run_trial
 from dsh.profiles.boot.plan import boot_error, make_plan
 from dsh.profiles.home import Profile
-from dsh.profiles.patches.layers import Overlays
+from dsh.profiles.patches.layers import Overrides
 from dsh.profiles.patches.settings import MODEL_ROW, save_model
 
 
@@ -20,7 +20,7 @@ def choose_model(
     live = open_profile(profile)
     if choice:
         save_model(live.profile.home, *choice)
-    plan = make_plan(live, Overlays([Path(each) for each in patches]))
+    plan = make_plan(live, Overrides([Path(each) for each in patches]))
     if plan.composition.problems:
         raise boot_error(live, plan.faults[0])
     step, current = plan.steps.get(MODEL_ROW), plan.model()

@@ -34,8 +34,8 @@ def open_with(profile: Profile, texts: Sequence[str], yes: bool, placement: Plac
         lease(own.directory)
         atexit.register(shutil.rmtree, own.directory, ignore_errors=True)
         store.publish()
-    tried = [each.added.name for each in goal.fetched]
-    for name in tried:
+    temporary = [each.added.name for each in goal.fetched]
+    for name in temporary:
         if not staged.has_bundle(name):
             warn(f"{name} declares no dsh.bundle, so it adds no rows", "mount it with --patch")
-    return staged._replace(generation=own, tried=tuple(tried))
+    return staged._replace(generation=own, temporary=tuple(temporary))

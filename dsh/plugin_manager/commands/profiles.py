@@ -128,7 +128,7 @@ def roll_back(transaction: Transaction, to: int | None, yes: bool) -> Outcome:
         verdict = verify(live, earlier._replace(patch=patch), is_staged=False)
         loosenings = review(verdict).loosenings
         require_consent(profile, loosenings, yes)
-        departed, remembered = verdict.after.snapshot.departed, verdict.remembered
+        departed, remembered = verdict.after.snapshot.row_suppliers, verdict.remembered
         transaction.switch(pointer._replace(live=to, departed=departed, remembered=remembered))
     return outcome_of(verdict, loosenings, to)._replace(surprises=()).with_more(merged.lines())
 

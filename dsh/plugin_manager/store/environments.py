@@ -59,8 +59,8 @@ def stage(blank: Snapshot, live: Snapshot, pins: Mapping[str, Pins], uv: Uv) -> 
         if not has_same_pins or target.manifest.requirements != before.manifest.requirements:
             target = apply_pins(target, pins[name], own_uv)
         inventories[name] = target.inventory
-    arriving = blank.manifest.added.keys() - live.manifest.isolated.keys()
-    return blank._replace(inventories=inventories, arriving=arriving)
+    newly_isolated = blank.manifest.added.keys() - live.manifest.isolated.keys()
+    return blank._replace(inventories=inventories, newly_isolated=newly_isolated)
 
 
 def derive(blank: Snapshot, pins: Mapping[str, Pins], live: Snapshot | None, uv: Uv) -> Snapshot:
@@ -76,7 +76,7 @@ def _one_of(blank: Snapshot, name: str, pins: Pins, uv: Uv) -> tuple[Snapshot, U
     """The environment that will hold these pins, and the uv that may fill it."""
     if name == SHARED:
         return blank, uv
-    part = blank.part(name)._replace(host=blank.host.beneath(pins))
+    part = blank.part(name)._replace(host=blank.host.shadowed_by(pins))
     return part, uv.granting(blank.manifest.isolated[name])
 
 

@@ -126,7 +126,7 @@ class Transaction:
         # The live inventory was the last file to be written before its generation was synced.
         synced_until = self.live.environment.inventory_file.stat().st_mtime_ns
         self._seal(staged, Generation.of(self.profile, number), self.pointer.live, synced_until)
-        self.switch(Pointer(number, number, staged.departed, dict(remembered)))
+        self.switch(Pointer(number, number, staged.row_suppliers, dict(remembered)))
         return number
 
     def switch(self, pointer: Pointer) -> None:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 
 from dsh.plugin_manager.trial.filesystem import TrialFilesystem
-from dsh.profiles.boot.step import Step
+from dsh.profiles.boot.step import MountStep
 
 if TYPE_CHECKING:  # the fork comes before these are imported
     from dsh.profiles.host import Host
@@ -36,7 +36,7 @@ class TrialOptions(NamedTuple):
 class TrialRequest(NamedTuple):
     filesystem: TrialFilesystem
     real_home: Path
-    steps: list[Step]
+    steps: list[MountStep]
     editable_paths: list[str]
     trusted_paths: tuple[Path, ...]
     profile_names: set[str]

@@ -21,7 +21,7 @@ from dsh.plugin_manager.trial.process import (
 from dsh.profiles.boot.failure import Failure
 from dsh.profiles.boot.faults import Fault
 from dsh.profiles.boot.plan import Plan, failed_row, no_app, skipped
-from dsh.profiles.boot.step import Step
+from dsh.profiles.boot.step import MountStep
 from dsh.profiles.patches.values import with_stand_in
 
 __all__ = ["Facts", "Trial", "TrialOptions", "run_trial"]
@@ -105,7 +105,9 @@ def run_trial(plan: Plan, options: TrialOptions) -> Trial:
             return trial
 
 
-def _attempt(plan: Plan, steps: Iterable[Step], options: TrialOptions, overlays: bool) -> _Report:
+def _attempt(
+    plan: Plan, steps: Iterable[MountStep], options: TrialOptions, overlays: bool
+) -> _Report:
     snapshot, profile, seconds = plan.snapshot, plan.snapshot.profile, _seconds()
     with (with_overlays if overlays else with_copies)(snapshot, options.is_staged) as filesystem:
         request = TrialRequest(
@@ -129,8 +131,8 @@ def _attempt(plan: Plan, steps: Iterable[Step], options: TrialOptions, overlays:
 
 
 def _step_for_trial(
-    plan: Plan, step: Step, filesystem: TrialFilesystem, options: TrialOptions
-) -> Step:
+    plan: Plan, step: MountStep, filesystem: TrialFilesystem, options: TrialOptions
+) -> MountStep:
     """Move a step's paths into the trial's file system, and fill in its unset variables."""
     snapshot = plan.snapshot
     if isolation := step.isolation:
@@ -196,7 +198,7 @@ def _listen(messages: Iterable[list[Any]]) -> _Report:
     return report
 
 
-def _conclude(trial: Trial, plan: Plan, steps: dict[str, Step], report: _Report) -> None:
+def _conclude(trial: Trial, plan: Plan, steps: dict[str, MountStep], report: _Report) -> None:
     """Fill in `trial` from the report of its last process, which tried `steps`."""
     if report.facts is None:
         why = str(report.stopped)

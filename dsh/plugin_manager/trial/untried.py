@@ -10,7 +10,7 @@ from typing import NamedTuple
 from dsh.plugin_manager.trial.runner import Trial
 from dsh.profiles.boot.faults import Fault
 from dsh.profiles.boot.plan import Plan
-from dsh.profiles.boot.step import Step
+from dsh.profiles.boot.step import MountStep
 from dsh.profiles.generation import Snapshot
 from dsh.profiles.metadata import walk
 
@@ -77,7 +77,7 @@ def _providers(row: str, tried: Tried) -> Iterator[tuple[str, str]]:
         yield from ((each, service) for each in candidates if each != row)
 
 
-def _changed_packages(step: Step, old: Plan, new: Plan) -> list[str]:
+def _changed_packages(step: MountStep, old: Plan, new: Plan) -> list[str]:
     """List the packages that a step depends on and that the change replaces or removes."""
     snapshot = old.snapshot.holder(step.package)
     if step.package in snapshot.host.packages:

@@ -58,8 +58,10 @@ def verify(
     """
     fresh = _new_packages(live, staged) if live and is_staged else []
     before = make_plan(live) if live else None
-    after = make_plan(staged._replace(departed=_offered_rows(before, staged)))
-    after = after._replace(snapshot=staged._replace(departed=_offered_rows(after, after.snapshot)))
+    after = make_plan(staged._replace(row_suppliers=_offered_rows(before, staged)))
+    after = after._replace(
+        snapshot=staged._replace(row_suppliers=_offered_rows(after, after.snapshot))
+    )
     # A plan's faults need no trial, which would only add their consequences.
     if before and (faults := _unknown(after.faults, before.faults, fresh)):
         raise refusal(faults, after, before)
@@ -214,11 +216,11 @@ def changed_isolated_rows(before: Plan | None, after: Plan) -> set[str]:
 
 def _offered_rows(plan: Plan | None, staged: Snapshot) -> dict[str, str]:
     """Return every row that a bundle has ever offered this profile, with the bundle's package."""
-    departed = dict(staged.departed)
+    row_suppliers = dict(staged.row_suppliers)
     for row in plan.rows.values() if plan else ():
         if (package := row.touches[0].layer.package) not in (None, HOST_NAME):
-            departed[row.id] = str(package)
-    return departed | offered_rows(staged, enabled=False)
+            row_suppliers[row.id] = str(package)
+    return row_suppliers | offered_rows(staged, enabled=False)
 
 
 def _remembered(tried: Tried) -> dict[str, list[int]]:

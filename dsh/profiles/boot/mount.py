@@ -1,4 +1,4 @@
-"""Hand the planned rows to the kernel."""
+"""Hand a plan's steps to the kernel."""
 
 from __future__ import annotations
 
@@ -10,16 +10,16 @@ from dsh.core.kernel.importing import load_target
 from dsh.core.kernel.mounting import Kernel
 from dsh.core.kernel.state import Entry
 from dsh.core.redaction import reserve_key
-from dsh.profiles.boot.step import Step
+from dsh.profiles.boot.step import MountStep
 
 
 async def mount(
     kernel: Kernel[Context],
-    steps: Iterable[Step],
+    steps: Iterable[MountStep],
     failed: Callable[[str, BaseException], None],
     loaded: Callable[[str, object], None] = lambda row, plugin: None,
 ) -> None:
-    def load(step: Step) -> object:
+    def load(step: MountStep) -> object:
         plugin = plugin_of(step)
         loaded(step.id, plugin)
         return plugin
@@ -35,7 +35,7 @@ async def mount(
     await kernel.mount(entries, lambda entry, error: failed(entry.id, error))
 
 
-def plugin_of(step: Step) -> object:
+def plugin_of(step: MountStep) -> object:
     if step.isolation is None:
         return load_target(step.target)
     from dsh.isolated.host.row import IsolatedRow  # most profiles have none

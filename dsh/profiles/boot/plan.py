@@ -14,14 +14,20 @@ from dsh.core.errors import DshError, did_you_mean
 from dsh.core.keys import KeyStore
 from dsh.isolated.setting import Isolation
 from dsh.profiles.boot.faults import Fault, Kind, layer_fault
-from dsh.profiles.boot.step import Step
+from dsh.profiles.boot.step import MountStep
 from dsh.profiles.generation import Generation, Snapshot
 from dsh.profiles.home import Profile, settings_file
 from dsh.profiles.host import SOURCE, Host, fallback_directory
 from dsh.profiles.manifest import read_manifest
 from dsh.profiles.packages import HOST_NAME, short_name
 from dsh.profiles.patches.compose import Composition, Layer, Row, compose
-from dsh.profiles.patches.layers import Overlays, all_layers, linked_paths, own_target, unusable
+from dsh.profiles.patches.layers import (
+    Overrides,
+    all_layers,
+    linked_paths,
+    own_target,
+    why_unusable,
+)
 from dsh.profiles.patches.parse import is_file_name, plugin_name, top_module
 from dsh.profiles.patches.settings import MODEL_ROW
 from dsh.profiles.patches.values import key_names, unset_variables, value_at, with_stored_keys
@@ -43,13 +49,14 @@ class Plan(NamedTuple):
 
     snapshot: Snapshot
     composition: Composition
-    steps: dict[str, Step]
+    steps: dict[str, MountStep]
+    """The rows to mount, by id."""
     faults: list[Fault]
     warnings: list[DshError]
     patch_files: Sequence[Path]
     bundles: dict[str, list[Path]]
     """For each package in use, the directories of its bundles."""
-    skipped: dict[str, Step]
+    skipped: dict[str, MountStep]
     """The optional rows that lack a variable in this shell, and may mount in another."""
 
     @property
@@ -85,13 +92,13 @@ class Plan(NamedTuple):
         return tuple(sorted({Path(os.path.abspath(p)) for p in paths if os.path.exists(p)}))
 
 
-def make_plan(snapshot: Snapshot, overlays: Overlays | None = None) -> Plan:
-    layers = all_layers(snapshot, overlays)
-    composition = compose(layers, snapshot.departed)
+def make_plan(snapshot: Snapshot, overrides: Overrides | None = None) -> Plan:
+    layers = all_layers(snapshot, overrides)
+    composition = compose(layers, snapshot.row_suppliers)
     faults, warnings = list(map(layer_fault, composition.problems)), list(composition.warnings)
     resolver = _Resolver(snapshot)
-    steps: dict[str, Step] = {}
-    left_out: dict[str, Step] = {}
+    steps: dict[str, MountStep] = {}
+    left_out: dict[str, MountStep] = {}
     for row in composition.rows.values():
         if row.disabled:
             continue
@@ -104,7 +111,7 @@ def make_plan(snapshot: Snapshot, overlays: Overlays | None = None) -> Plan:
         if step:
             steps[row.id] = step
         faults += found
-    patch_files = overlays.patches if overlays else ()
+    patch_files = overrides.patches if overrides else ()
     bundles = _bundles(layers)
     return Plan(snapshot, composition, steps, faults, warnings, patch_files, bundles, left_out)
 
@@ -124,7 +131,7 @@ class _Resolver:
         self._plugins = {n: (p.name, target) for p in packages for n, target in p.plugins.items()}
         self._imports = {name.partition(".")[0]: p.name for p in packages for name in p.imports}
 
-    def resolve(self, row: Row) -> tuple[Step | None, list[Fault]]:
+    def resolve(self, row: Row) -> tuple[MountStep | None, list[Fault]]:
         """Find the row's plugin and read its config. Return None for a row that cannot mount."""
         package, step, faults = None, None, []
         keys = tuple(key_names(row.config))
@@ -138,7 +145,7 @@ class _Resolver:
             if why := part.inventory.unfit.get(package or ""):
                 raise DshError(f"{package} does not fit this dsh: {why}")
             layer = row.setter("config").layer
-            step = Step(
+            step = MountStep(
                 row.id,
                 target,
                 package,
@@ -209,7 +216,7 @@ def _isolation_of(snapshot: Snapshot, name: str) -> Isolation:
     added, environment = snapshot.manifest.isolated[name], part.environment
     libraries = {Path(link).parent for entry, link in host.links.items() if entry != "dsh"}
     project = [Path(added.location)] if added.kind == "editable" else []
-    is_new = name in (*snapshot.arriving, *snapshot.tried)
+    is_new = name in (*snapshot.newly_isolated, *snapshot.temporary)
     return Isolation(
         name,
         environment.python,
@@ -304,10 +311,10 @@ def boot_error(snapshot: Snapshot, fault: Fault) -> DshError:
     way_out = "to boot without your plugins and stored patches: dsh --safe TASK"
     if fault.layer and fault.layer.name.startswith("--"):
         way_out = ""  # the layer is an option of this command
-    elif (added := fault.layer and fault.layer.root) in snapshot.tried:
+    elif (added := fault.layer and fault.layer.root) in snapshot.temporary:
         way_out = "the profile is unchanged; run again without --with"
     elif added:
-        verb = "remove" if unusable(snapshot, added) else "disable"
+        verb = "remove" if why_unusable(snapshot, added) else "disable"
         name = short_name(added, snapshot.manifest.added)
         way_out = f"to go on without it: {snapshot.profile.command(f'plugin {verb} {name}')}"
     return fault.error(fault.message, "; ".join(filter(None, [fault.hint, way_out])))

@@ -1,4 +1,4 @@
-"""One row, ready to mount: plain data that can be sent to a trial process."""
+"""One step of a boot's plan: a row whose plugin is found and whose config is read."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 from dsh.isolated.setting import Isolation
 
 
-class Step(NamedTuple):
+class MountStep(NamedTuple):
+    """All that mounting a row takes, as plain data that can be sent to a trial's process."""
+
     id: str
     target: str
     """`module`, `module:object`, or the path of a file."""

@@ -85,8 +85,8 @@ class Composition(NamedTuple):
     """A note for each `yields` row that gave way to another row with its id."""
 
 
-def compose(layers: Iterable[Layer], departed: Mapping[str, str]) -> Composition:
-    """Apply the layers in order. A patch for a row in `departed` gets only a warning."""
+def compose(layers: Iterable[Layer], row_suppliers: Mapping[str, str]) -> Composition:
+    """Apply the layers in order. A patch for a missing row only warns if a bundle once had it."""
     rows: dict[str, Row] = {}
     problems, warnings, left_out = [], [], []
     for layer in layers:
@@ -100,9 +100,9 @@ def compose(layers: Iterable[Layer], departed: Mapping[str, str]) -> Composition
                 row = None
             problem = _clash(row, touch) if row else None
             if row is None and "name" not in operation.fields:
-                problem = _no_such_row(operation, rows, departed)
+                problem = _no_such_row(operation, rows, row_suppliers)
                 problem.hint = layer.fix or problem.hint
-                if layer.shared or operation.id in departed:
+                if layer.shared or operation.id in row_suppliers:
                     warnings.append(problem)
                     continue
             if problem:
@@ -143,11 +143,11 @@ def _clash(row: Row, touch: Touch) -> DshError | None:
 
 
 def _no_such_row(
-    operation: Operation, rows: Iterable[str], departed: Mapping[str, str]
+    operation: Operation, rows: Iterable[str], row_suppliers: Mapping[str, str]
 ) -> DshError:
     message = f"{operation.where}: no row has the id {operation.id!r}"
     nearest = did_you_mean(operation.id, rows)
-    if bundle := departed.get(operation.id):
+    if bundle := row_suppliers.get(operation.id):
         hint = f"delete those lines, or keep them for when {bundle} is added or enabled"
         return DshError(f"{message}{nearest}; it comes with {bundle}, which is not in use", hint)
     return DshError(

@@ -22,7 +22,7 @@ from dsh.profiles.patches.settings import MODEL_ROW, read_settings
 from dsh.profiles.patches.yaml_reader import Env
 
 
-class Overlays(NamedTuple):
+class Overrides(NamedTuple):
     """What one command line changes: `--patch`, `--model`, `--permission`, and `dsh chat`."""
 
     patches: Sequence[Path] = ()
@@ -31,25 +31,25 @@ class Overlays(NamedTuple):
     chat: bool = False
 
 
-def all_layers(snapshot: Snapshot, overlays: Overlays | None = None) -> list[Layer]:
+def all_layers(snapshot: Snapshot, overrides: Overrides | None = None) -> list[Layer]:
     """Return every layer, in the order in which they apply."""
-    overlays = overlays or Overlays()
+    overrides = overrides or Overrides()
     layers = bundle_layers(snapshot)
-    if overlays.chat:  # before the user's layers, so that they can configure the chat app
+    if overrides.chat:  # before the user's layers, so that they can configure the chat app
         layers.append(_flag("dsh chat", "app", name="app-chat"))
     if snapshot.profile.name != SAFE_PROFILE:
         layers += _stored_layers(snapshot)
     if snapshot.manifest.config:
         # Values set on the row `app` were validated for the headless app, so chat skips them.
-        layers += set_layers(snapshot, compose(layers, {}).rows, ["app"] if overlays.chat else [])
-    layers += [_file(f"--patch {path}", path, read_patch) for path in overlays.patches]
-    if overlays.model:
-        provider, model = overlays.model
+        layers += set_layers(snapshot, compose(layers, {}).rows, ["app"] if overrides.chat else [])
+    layers += [_file(f"--patch {path}", path, read_patch) for path in overrides.patches]
+    if overrides.model:
+        provider, model = overrides.model
         layers.append(_flag("--model", MODEL_ROW, config={"provider": provider, "model": model}))
-    if overlays.permission:
+    if overrides.permission:
         # A config is replaced whole, and the flag must not drop the paths that the user hides.
         row = compose(layers, {}).rows.get("permissions")
-        config = {**(row.config if row else {}), "mode": overlays.permission}
+        config = {**(row.config if row else {}), "mode": overrides.permission}
         layers.append(_flag("--permission", "permissions", config=config, disabled=False))
     return layers
 
@@ -121,7 +121,7 @@ def _own_layers(snapshot: Snapshot, name: str) -> list[Layer]:
     """Return one package's bundles, without those that they include."""
     shown = short_name(name, snapshot.manifest.added)
     package, label = snapshot.inventory.packages.get(name), f"bundle {shown}"
-    if (package is None or package.bundles) and (problem := unusable(snapshot, name)):
+    if (package is None or package.bundles) and (problem := why_unusable(snapshot, name)):
         error = DshError(f"the package {shown} cannot be used: {problem}")
         return [Layer(label, [], package=name, error=error)]
     if package is None:
@@ -162,7 +162,7 @@ def _not_includable(snapshot: Snapshot, name: str, include: Operation) -> DshErr
     return None
 
 
-def unusable(snapshot: Snapshot, name: str) -> str | None:
+def why_unusable(snapshot: Snapshot, name: str) -> str | None:
     """Return why a package's files are missing, or None if they are there."""
     snapshot = snapshot.holder(name)
     requirement = snapshot.manifest.requirements.get(name)

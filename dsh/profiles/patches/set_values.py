@@ -28,7 +28,7 @@ def set_layers(
     settings = snapshot.manifest.config
     for name in dict.fromkeys(each.row for each in settings if each.row not in left_out):
         row = beneath.get(name)
-        if row is None and name in snapshot.departed:
+        if row is None and name in snapshot.row_suppliers:
             continue  # its bundle is disabled, and the values wait for it
         own = [each for each in settings if each.row == name]
         unset = shlex.join(["config", "unset", name, *(dotted(each.key) for each in own)])

@@ -36,7 +36,7 @@ from dsh.profiles.home import Profile
 from dsh.profiles.host import open_host
 from dsh.profiles.manifest import SHARED, Manifest
 from dsh.profiles.packages import HOST_NAME, short_name
-from dsh.profiles.patches.layers import Overlays, asked_by
+from dsh.profiles.patches.layers import Overrides, asked_by
 from dsh.profiles.patches.yaml_writer import to_yaml
 
 _LOAD_COMMAND = """
@@ -137,14 +137,14 @@ def _spare_patch(staged: Snapshot) -> Path:
 def _try_rows(staged: Snapshot, name: str, patches: list[Path]) -> tuple[list[str], list[Finding]]:
     """Mount a package's rows and its other plugins. Returns its additions, and the findings."""
     package = staged.holder(name).inventory.packages[name]
-    plan = make_plan(staged, Overlays(patches))
+    plan = make_plan(staged, Overrides(patches))
     used = {step.target for step in plan.steps.values()}
     spare = {f"check-{n}": n for n, target in package.plugins.items() if target not in used}
     extra = _spare_patch(staged)
     extra.write_text(
         to_yaml([{"id": row, "name": plugin} for row, plugin in spare.items()]), "utf-8"
     )
-    plan = make_plan(staged, Overlays([*patches, extra]))
+    plan = make_plan(staged, Overrides([*patches, extra]))
     trial = run_trial(plan, TrialOptions(is_staged=True))
     findings = []
     for fault in trial.faults:
@@ -208,7 +208,7 @@ def _try_isolated(staged: Snapshot, name: str, patches: list[Path]) -> Isolabili
     isolated = staged._replace(
         manifest=staged.manifest.with_packages({**staged.manifest.added, name: added}),
         inventories={SHARED: staged.inventory._replace(packages=others), name: staged.inventory},
-        arriving=[name],
+        newly_isolated=[name],
     )
     environment = isolated.part(name).environment
     environment.root.parent.mkdir(parents=True)
@@ -217,7 +217,7 @@ def _try_isolated(staged: Snapshot, name: str, patches: list[Path]) -> Isolabili
         (environment.site_packages / FALLBACK_PTH).unlink()
         link_to(environment, staged.profile.home, staged.host)
         trial = run_trial(
-            make_plan(isolated, Overlays(patches)), TrialOptions(False, is_staged=True)
+            make_plan(isolated, Overrides(patches)), TrialOptions(False, is_staged=True)
         )
     finally:
         delete(environment.root.parent.parent)

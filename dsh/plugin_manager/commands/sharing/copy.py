@@ -73,7 +73,7 @@ def _fill(draft: Profile, live: Snapshot) -> None:
         change=f"copy {source.name}", parent=0, time=int(time.time()), imported=1 if files else 0
     )
     write_manifest(first.manifest_file, manifest)
-    write_pointer(draft, Pointer(1, 1, live.departed))
+    write_pointer(draft, Pointer(1, 1, live.row_suppliers))
     sweep(draft)
 
 

@@ -66,7 +66,7 @@ def export_profile(
             lock.write_text(lock_text(_copy_wheels(profile, pins, draft)), "utf-8")
             added |= requirements
         manifest = Manifest({}, config=live.manifest.config).with_packages(added)
-        write_manifest(draft / MANIFEST, manifest, departed=live.departed)
+        write_manifest(draft / MANIFEST, manifest, departed=live.row_suppliers)
         replace_export(directory, draft)
     return warnings
 

@@ -74,7 +74,7 @@ def import_profile(transaction: Transaction, directory: Path, yes: bool) -> Outc
     staged = derive(blank, pins, live, transaction.uv)
     refuse(staged, _problems(staged, pins))
     with pending_file_update(profile, source, target, update) as patch:
-        staged = staged._replace(departed=staged.departed | export.departed, patch=patch)
+        staged = staged._replace(row_suppliers=staged.row_suppliers | export.departed, patch=patch)
         outcome = try_and_commit(transaction, staged, Request("import", yes=yes), builds)
     return outcome._replace(surprises=()).with_more(update.lines(), edits)
 
