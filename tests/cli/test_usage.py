@@ -5,7 +5,7 @@ from pkgutil import resolve_name
 import pytest
 
 from dsh.cli.menu import COMMANDS
-from tests.support.packages import wheel
+from tests.support.packages import library, wheel
 from tests.support.profiles import plugins
 
 
@@ -99,3 +99,11 @@ def test_the_menu_lists_each_command_in_its_own_words():
     for entry in entries:
         command = resolve_name(entry.target)
         assert command.name == entry.name and command.help.startswith(entry.help)
+
+
+def test_a_conflict_of_with_ends_in_a_command_that_works(dsh, index):
+    library(index.directory, "click", "1.0")
+    old = wheel(dsh.root, "old", requires=["click<2"])
+    hint = dsh("tools", "--no-isolated", "--with", old, code=1).stderr.rpartition(": dsh ")[2]
+    assert shlex.split(hint) == ["tools", "--isolated", "--with", str(old)]
+    assert "old" in [tool["name"] for tool in dsh(*shlex.split(hint)).json()]
