@@ -39,6 +39,10 @@ format_option = click.option(
     help="What to take a directory or repository for, if it is several things.",
 )
 
+install_options = common.option_group(
+    dry_run_option, json_option, edit_options, yes_option, index_options
+)
+
 names_argument = click.argument("names", nargs=-1, required=True, shell_complete=complete_plugins)
 
 
@@ -48,11 +52,7 @@ names_argument = click.argument("names", nargs=-1, required=True, shell_complete
 @format_option
 @isolation_options
 @click.option("--disabled", is_flag=True, help="Install without turning the bundle on.")
-@dry_run_option
-@json_option
-@edit_options
-@yes_option
-@index_options
+@install_options
 def add(
     specs: tuple[str, ...],
     editable: bool,
@@ -107,11 +107,7 @@ def remove(names: tuple[str, ...], yes: bool) -> None:
 
 @click.command(cls=Command)
 @click.argument("names", nargs=-1, shell_complete=complete_plugins)
-@dry_run_option
-@json_option
-@edit_options
-@yes_option
-@index_options
+@install_options
 def update(
     names: tuple[str, ...],
     dry_run: bool,
