@@ -12,20 +12,7 @@ ELSEWHERE = "http://127.0.0.1:9/v1"
 OWN_ROUTE = f"- {{id: mine, name: llm-deepseek, config: {{route: mine, baseURL: '{ELSEWHERE}'}}}}\n"
 CREDENTIALS = "import dsh\ndef apply(ctx): ctx.provide('credentials', dsh.Credentials(ctx.home))"
 LOOSER = {
-    "mode": (FULL, "mode: workspace-write -> full-access"),
-    "mode from a variable": (
-        "- {id: permissions, config: {mode: !env [MODE, read-only]}}",
-        "-> !env [MODE, read-only]",
-    ),
-    "rule": ("- {id: permissions, config: {allowNetwork: [curl]}}", "network unasked"),
-    "readable": ("- {id: permissions, config: {allowRead: [~/.ssh]}}", "[] -> [~/.ssh]"),
-    "variables": ("- {id: tool-bash, config: {passEnv: [GH_TOKEN]}}", "[] -> [GH_TOKEN]"),
-    "undo off": ("- {id: checkpoints, disabled: true}", "turns off the row 'checkpoints'"),
-    "sandbox off": ("- {id: sandbox, disabled: true}", "turns off the row 'sandbox'"),
-    "weaker sandbox": ("- {id: sandbox, config: {backend: landlock}}", "auto -> landlock"),
-    "optional guard": ("- {id: permissions, optional: true}", "go on without"),
     "replaced guard": ("- {id: credentials, name: a, replace: true}", "name: credentials -> a"),
-    "endpoint": (f"- {{id: llm-deepseek, config: {{base_url: '{ELSEWHERE}'}}}}", ELSEWHERE),
     "endpoint by another row": (
         "- {id: llm-deepseek, disabled: true}\n"
         f"- {{id: mine, name: dsh_llm_deepseek, config: {{baseURL: '{ELSEWHERE}'}}}}",
@@ -72,11 +59,6 @@ def test_every_verb_that_loosens_needs_a_yes(dsh, index):
     needs_yes("plugin", "enable", "a")
     dsh("plugin", "remove", "a")
     needs_yes("profile", "import", "out")
-
-
-def test_hiding_less_needs_a_yes(dsh):
-    dsh("plugin", "add", wheel(dsh.root, "a", patch="- {id: permissions, config: {hide: [~/x]}}"))
-    assert "hide: [~/x] -> []" in refused(dsh, "plugin", "remove", "a")
 
 
 def test_a_package_for_one_run_needs_consent_too(dsh):

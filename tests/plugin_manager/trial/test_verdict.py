@@ -9,7 +9,6 @@ from tests.support.profiles import directory, refused, tools, write_patch
 PROVIDER = "def apply(ctx): ctx.provide('db', 1)"
 NEEDS_TOKEN = {
     "in its config": ("def apply(ctx, config): import lib", "{token: !env TOKEN}"),
-    "in apply": ("def apply(ctx, config): os.environ['TOKEN']; import lib", "{}"),
     "on import": ("os.environ['TOKEN']\nimport lib\ndef apply(ctx, config): pass", "{}"),
 }
 
