@@ -139,7 +139,7 @@ def _wrong_links(home: Path, host: Host) -> list[str]:
     found: dict[str, str | None] = {}
     with suppress(FileNotFoundError), os.scandir(fallback_directory(home, host)) as entries:
         found = {each.name: os.readlink(each) if each.is_symlink() else None for each in entries}
-    found.pop("__pycache__", None)
+    found.pop("__pycache__", None)  # the bytecode that the host lacks
     return sorted({name for name, _ in found.items() ^ host.links.items()})
 
 
@@ -157,10 +157,6 @@ def heal(home: Path, host: Host) -> None:
             link.unlink(missing_ok=True)
             if name in host.links:
                 link.symlink_to(host.links[name])
-        import compileall
-
-        # The bytecode of a lone module goes beside its link, where no trial can leave it.
-        compileall.compile_dir(directory, maxlevels=0, quiet=2)
 
 
 def open_host(profile: Profile) -> Host:

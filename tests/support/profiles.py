@@ -17,10 +17,11 @@ def on_disk(dsh, name="headless"):
 
 
 def whole_tree(root):
-    """Everything under `root`, bytecode too: each file's content, and each link's target."""
+    """Each file's content and each link's target under `root`, but for a home's bytecode cache."""
     return {
         path: path.readlink() if path.is_symlink() else path.is_file() and path.read_bytes()
         for path in root.rglob("*")
+        if "/fallback/__pycache__" not in str(path)
     }
 
 

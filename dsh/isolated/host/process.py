@@ -46,7 +46,7 @@ class Process:
             self.pipe, their_pipe = socket.socketpair()
             theirs.enter_context(their_pipe)
             held.enter_context(self.pipe)
-            argv = [str(isolation.python), "-Ium", "dsh.isolated.child", str(their_pipe.fileno())]
+            argv = [str(isolation.python), "-IBum", "dsh.isolated.child", str(their_pipe.fileno())]
             launch = Launch(argv, ctx.workspace, self._variables(isolation), [their_pipe.fileno()])
             if self.backend:
                 reach = self._reach(ctx, isolation)

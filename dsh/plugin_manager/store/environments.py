@@ -37,7 +37,7 @@ from dsh.profiles.generation import (
     Pins,
     Snapshot,
 )
-from dsh.profiles.host import ABI
+from dsh.profiles.host import ABI, fallback_directory
 from dsh.profiles.manifest import SHARED, AddedPackage, Indexes, Manifest
 from dsh.profiles.packages import metadata_directories
 
@@ -142,7 +142,8 @@ def apply_pins(
             _install_what_can_be(target, batch, uv._replace(indexes=source), failed)
         mirrors.install_failed(failed)
     if target.generation.isolated and fresh:
-        venv.compile_for_sandbox(environment, target.host, is_large=len(fresh) > 1)
+        fallback = fallback_directory(target.profile.home, target.host)
+        venv.compile_for_sandbox(environment, fallback, is_large=len(fresh) > 1)
     requirements = target.manifest.requirements
     packages = kept | venv.scan_installed(environment, fresh.keys() - failed.keys(), requirements)
     shared = shared_files.digests(environment)

@@ -1,39 +1,45 @@
-"""Make, clone and fill a generation's virtual environment."""
+"""Make a generation's virtual environment, and install packages into it."""
 
 from __future__ import annotations
 
-import compileall
 import copy
 import os
+import py_compile
 import re
 import subprocess
 import sys
 from collections.abc import Collection, Mapping
+from contextlib import suppress
+from importlib.util import cache_from_source
 from pathlib import Path
 
 from importlib_metadata import PathDistribution
 
 from dsh.core.errors import DshError
+from dsh.core.kernel.importing import cached_bytecode, is_compiled
 from dsh.plugin_manager.resolve.uv import Uv, UvError
 from dsh.plugin_manager.resolve.wheels import artifacts, is_kept, kept_file, lock_text
 from dsh.plugin_manager.store import shared_files
 from dsh.plugin_manager.store.trees import delete
 from dsh.profiles.generation import FALLBACK_PTH, Environment, Pins, link_to
 from dsh.profiles.home import Profile
-from dsh.profiles.host import SOURCE, Host
+from dsh.profiles.host import Host
 from dsh.profiles.manifest import AddedPackage
 from dsh.profiles.metadata import scan, with_source
 from dsh.profiles.packages import Package, metadata_directories
 
 _ENVIRONMENTS_OWN = re.compile(rf"pyvenv\.cfg|bin/python[\d.]*|.*/{re.escape(FALLBACK_PTH)}")
 
-_FOR_CONFIG = r"pydantic(_core)?|annotated_types|typing_inspection"
+_LOADED_IN_SANDBOX = (
+    *("dsh/core", "dsh/isolated"),
+    *("pydantic", "pydantic_core", "annotated_types", "typing_inspection"),  # for a plugin's Config
+)
 
 _TESTS = "/site-packages/.+/tests/"
 
 _SHEBANG = rb"#!(?:/bin/sh\n'''exec' .*\n' '''|.*)\n"
 
-# Read by sh, this hands the file to Python; read by Python, it is a string.
+# sh runs this and hands the file to Python, for which it is only a string.
 _RELOCATABLE_SHEBANG = b"""#!/bin/sh
 '''exec' "$(dirname -- "$(realpath -- "$0")")/python" "$0" "$@"
 ' '''
@@ -54,10 +60,10 @@ def uninstall(environment: Environment, names: Collection[str], uv: Uv) -> None:
 
 
 def install(environment: Environment, pins: Pins, profile: Profile, uv: Uv) -> None:
-    """Install exactly these, checking their hashes.
+    """Install exactly these pins, checking their hashes.
 
-    uv would write over another package's file, which is also the live generation's. So it installs
-    into an empty directory, and the files are moved from there.
+    uv would write over another package's file, which is a hard link into the live generation. So
+    uv installs into an empty directory, and the files are moved from there.
     """
     if not pins:
         return
@@ -69,23 +75,9 @@ def install(environment: Environment, pins: Pins, profile: Profile, uv: Uv) -> N
             _adopt(environment, incoming, arrivals)
     finally:
         delete(incoming.root)
-    if disputed:  # only one of them was left at that path, so take them one by one
+    if disputed:  # these packages wrote over each other's files, so install them one by one
         for names in (pins.keys() - disputed, *({name} for name in sorted(disputed))):
             install(environment, {name: pins[name] for name in names}, profile, uv)
-
-
-def compile_for_sandbox(environment: Environment, host: Host, is_large: bool) -> None:
-    """An isolated plugin can write no bytecode, and would compile all it imports at each start.
-
-    Compiling runs none of the code. Where it fails, only time is lost.
-    """
-    words = ["-ISm", "compileall", "-qq", "-j", "0" if is_large else "1", "-x", _TESTS]
-    command = [os.path.realpath(sys.executable), *words, str(environment.site_packages)]
-    nowhere = subprocess.DEVNULL
-    with subprocess.Popen(command, stdin=nowhere, stdout=nowhere, stderr=nowhere):
-        libraries = (link for name, link in host.links.items() if re.fullmatch(_FOR_CONFIG, name))
-        for directory in (SOURCE / "core", SOURCE / "isolated", *map(Path, libraries)):
-            compileall.compile_dir(directory, quiet=2)
 
 
 def _unpack(incoming: Environment, pins: Pins, profile: Profile, uv: Uv) -> None:
@@ -104,9 +96,9 @@ def _unpack(incoming: Environment, pins: Pins, profile: Profile, uv: Uv) -> None
             uv.run(
                 f"cannot install {', '.join(pins)}",
                 *("pip", "install", *_into(incoming), f"--requirements={scratch}/pylock.toml"),
-                # A copy, so that nothing done to uv's cache can reach a profile, or the reverse.
+                # Copy, so that a change to uv's cache cannot reach a profile, or the reverse.
                 *("--no-deps", "--link-mode=copy", "--preview-features=pylock"),
-                # uv's no-binary setting is about indexes; a kept wheel is all that there is.
+                # Override the user's no-binary setting: a kept wheel has no source to build from.
                 *(f"--only-binary={name}" for name in kept if "sdist" not in pins[name]),
                 watch=bool(urls) and not any("?" in url for url in urls),  # uv may show a signature
                 lock=True,
@@ -123,6 +115,7 @@ def _unpack(incoming: Environment, pins: Pins, profile: Profile, uv: Uv) -> None
 
 
 def _adopt(environment: Environment, incoming: Environment, arrivals: shared_files.Owners) -> None:
+    """Move the unpacked files into the environment."""
     taken = [path for path in arrivals if os.path.lexists(f"{environment.root}/{path}")]
     for path in filter(_ENVIRONMENTS_OWN.fullmatch, taken):
         message = f"{', '.join(arrivals[path])} would replace the environment's own {path}"
@@ -146,10 +139,10 @@ def _move_into(source: Path, target: Path) -> None:
 
 
 def _point_at_own_python(script: Path) -> None:
-    """uv wrote the script for the host's interpreter; it must run on the one beside it.
+    """Make a script run on the Python beside it, in place of the host's.
 
-    uv would do this itself in a virtual environment. But that has a link to the host's Python, and
-    the directory that wheels are unpacked into must hold nothing for a wheel to write over.
+    uv does this itself in a virtual environment. But wheels are not unpacked into one, since a
+    wheel could write through its link to the host's Python.
     """
     if script.is_file():
         with open(script, "r+b") as file:
@@ -163,7 +156,7 @@ def _point_at_own_python(script: Path) -> None:
 
 
 def _into(environment: Environment) -> tuple[str, ...]:
-    """uv has the host's interpreter cached; a new environment's it would start, to ask about it."""
+    """Return uv's options for a target. Naming the host's Python saves uv a query of a new one."""
     return "--python", sys.executable, "--prefix", str(environment.root)
 
 
@@ -179,3 +172,22 @@ def scan_installed(
             if name in requirements and requirements[name].kind == "editable":
                 found[name] = with_source(found[name], Path(requirements[name].location))
     return found
+
+
+def compile_for_sandbox(environment: Environment, fallback: Path, is_large: bool) -> None:
+    """Compile an isolated plugin's environment, and the parts of the host that its process loads.
+
+    The process can write no bytecode, and would compile all that it imports at each start.
+    Compiling runs none of the code. If it fails, only time is lost.
+    """
+    words = ["-ISm", "compileall", "-qq", "-j", "0" if is_large else "1", "-x", _TESTS]
+    command = [os.path.realpath(sys.executable), *words, str(environment.site_packages)]
+    nowhere = subprocess.DEVNULL
+    with subprocess.Popen(command, stdin=nowhere, stdout=nowhere, stderr=nowhere):
+        sources = [x for name in _LOADED_IN_SANDBOX for x in (fallback / name).rglob("*.py")]
+        for source in (*sources, *fallback.glob("*.py")):
+            module = ".".join(source.relative_to(fallback).with_suffix("").parts)
+            cached = cached_bytecode(fallback, module.removesuffix(".__init__"))
+            if not (is_compiled(source, cache_from_source(source)) or is_compiled(source, cached)):
+                with suppress(OSError):
+                    py_compile.compile(str(source), cached, quiet=2)

@@ -24,7 +24,7 @@ from dsh.core.context import Context, new_kernel
 from dsh.core.errors import DshError, describe
 from dsh.core.kernel.config import schema_of
 from dsh.core.kernel.events import PLUGIN_ERRORS
-from dsh.core.kernel.importing import load_target, never_cache
+from dsh.core.kernel.importing import cache_in, load_target, never_cache
 from dsh.core.kernel.marks import marks_of, row_mark
 from dsh.core.kernel.state import Surroundings
 from dsh.core.llm.chunks import BlockEnd, BlockStart, Chunk, Finish, TextDelta
@@ -38,7 +38,7 @@ from dsh.plugin_manager.trial.filesystem import mount_overlays
 from dsh.plugin_manager.trial.process import Facts, TrialRequest
 from dsh.profiles.boot import interpreter, mount
 from dsh.profiles.boot.failure import Failure
-from dsh.profiles.host import Host
+from dsh.profiles.host import Host, fallback_directory
 
 _NETWORK = {"socket.connect", "socket.getaddrinfo", "socket.gethostbyname", "socket.sendto"}
 
@@ -78,6 +78,8 @@ def _enter(request: TrialRequest, host: Host, pipe: int, report: TextIO) -> bool
         sys.dont_write_bytecode = True  # some bytecode would land in the real home
     threading.Thread(target=_die_with_parent, args=(pipe, filesystem.scratch), daemon=True).start()
     interpreter.enter(filesystem.environment, host.links)
+    fallback, copy = (fallback_directory(x, host) for x in (request.real_home, filesystem.home))
+    cache_in(fallback, [str(fallback), str(copy), *host.links.values()])
     never_cache(request.editable_paths)
     return True
 

@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from dsh.plugin_manager.store.trees import delete
 from dsh.profiles.generation import Environment, Snapshot
-from dsh.profiles.host import SOURCE
+from dsh.profiles.host import SOURCE, fallback_directory, heal
 
 # dsh's own stores, which may be huge, and which no plugin needs in order to mount.
 _NOT_COPIED = {"sessions", "checkpoints", "cache", "locks", "hosts", "profiles", "tmp"}
@@ -60,9 +60,10 @@ def with_overlays(snapshot: Snapshot, is_staged: bool) -> Iterator[TrialFilesyst
     overlays = sorted({each.resolve() for each in paths if each.is_dir() or each.is_file()})
     with _scratch() as scratch:
         yield TrialFilesystem(scratch, profile.home, environment, overlays)
-        for index, path in enumerate(overlays):
-            if path in host or (is_staged and path == environment.root.resolve()):
-                _keep_bytecode(_upper(scratch, index), path)
+        # Keep the bytecode, or the next trial and the first boot would compile it all again.
+        _keep_bytecode(fallback_directory(profile.home, snapshot.host), overlays, scratch)
+        if is_staged:
+            _keep_bytecode(environment.root, overlays, scratch)
 
 
 @contextmanager
@@ -73,7 +74,7 @@ def with_copies(snapshot: Snapshot, is_staged: bool) -> Iterator[TrialFilesystem
         _copy_entries(profile.home, home, _NOT_COPIED, scratch)
         own = home / profile.directory.relative_to(profile.home)
         _copy_entries(profile.directory, own, {"generations", "wheels"}, scratch)
-        _copy(snapshot.host.directory(profile.home), snapshot.host.directory(home), scratch)
+        heal(home, snapshot.host)
         interpreters = {}
         for name, added in snapshot.manifest.isolated.items():
             if "all" in added.grants:  # without this grant it cannot write there
@@ -114,14 +115,18 @@ def _uv_cache() -> Path:
     return Path(os.environ.get("UV_CACHE_DIR") or f"{caches}/uv")
 
 
-def _keep_bytecode(written: Path, directory: Path) -> None:
-    """Or the first boot, and every trial until then, would compile the same sources again."""
+def _keep_bytecode(directory: Path, overlays: list[Path], scratch: Path) -> None:
+    """Copy the bytecode that the trial wrote under `directory` out of its overlay."""
+    directory = directory.resolve()
+    if not (innermost := max(filter(directory.is_relative_to, overlays), default=None)):
+        return
+    written = _upper(scratch, overlays.index(innermost)) / directory.relative_to(innermost)
     for compiled in written.rglob("__pycache__/*.pyc"):
         source = compiled.parent.with_name(f"{compiled.name.partition('.')[0]}.py")
-        original = directory / source.relative_to(written)
-        if original.is_file() and not os.path.lexists(source):
-            kept = directory / compiled.relative_to(written)
-            with suppress(OSError):  # a host may be read-only
+        kept = directory / compiled.relative_to(written)
+        # Skip it if the trial made or changed its source.
+        if compiled.is_file() and not os.path.lexists(source):
+            with suppress(OSError):
                 kept.parent.mkdir(exist_ok=True)
                 shutil.copy(compiled, f"{kept}.{os.getpid()}")
                 os.replace(f"{kept}.{os.getpid()}", kept)
