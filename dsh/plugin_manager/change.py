@@ -43,6 +43,8 @@ def apply(store: Transaction, request: Request) -> Outcome:
 
 def prepare(store: Transaction, request: Request) -> tuple[Goal, Snapshot, Resolved]:
     """Fetch, resolve and stage a generation beside the live one, and check its metadata."""
+    if request.specs and not request.updates:  # an update has looked for them already
+        store.find_origins()
     live, uv = store.live, store.uv
     goal = goal_of(live.manifest, request, fetch(live, request, uv))
     with offering_isolation(live, goal, uv):

@@ -14,7 +14,7 @@ class Index:
     """Serves the wheels and sdists in `directory`.
 
     Set `login` to `user:password` to ask for it, `signature` to serve files only with that query,
-    and `yanked[file name]` to a reason.
+    `yanked[file name]` to a reason, and `file_server` to another Index that links should lead to.
     """
 
     def __init__(self, directory):
@@ -23,6 +23,7 @@ class Index:
         self.login = None
         self.signature = ""
         self.yanked = {}
+        self.file_server = None
         self.requests = []
         index = self
 
@@ -65,7 +66,10 @@ class Index:
         query = f"?{self.signature}" if self.signature else ""
         digest = hashlib.sha256(file.read_bytes()).hexdigest()
         yanked = f' data-yanked="{self.yanked[file.name]}"' if file.name in self.yanked else ""
-        return f'<a href="/files/{file.name}{query}#sha256={digest}"{yanked}>{file.name}</a>'
+        server = f"http://{self.file_server.address}" if self.file_server else ""
+        return (
+            f'<a href="{server}/files/{file.name}{query}#sha256={digest}"{yanked}>{file.name}</a>'
+        )
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()

@@ -25,6 +25,7 @@ from dsh.profiles.patches.layers import layers_of
 
 def update(store: Transaction, request: Request) -> Outcome:
     """Update the packages that the request names or, if it names none, all."""
+    store.find_origins()
     live, specs, updates, warnings = store.live, list[Spec](), {}, list[DshError]()
     names = [known(live, name, indirect=True) for name in request.names or ()]
     for part in live.parts():

@@ -41,7 +41,7 @@ def build_wheel(source: Path, out: Path, uv: Uv, shown: str) -> Path:
 
 
 def build_editable(source: Path, out: Path, uv: Uv, shown: str) -> Path:
-    """uv builds editable wheels only to install them, so install one and zip it up again."""
+    """Build an editable wheel. uv builds one only to install it, so install and zip it again."""
     if "#" in str(source):
         message = f"uv cannot link {source}, since its path holds a '#'"
         raise DshError(message, "rename the directory, or add it without -e")
@@ -69,7 +69,7 @@ def _build(uv: Uv, shown: str, *words: str | Path) -> None:
 
 
 def first_party_wheel(name: str, home: Path, host: Host, uv: Uv) -> Path:
-    """The copy that travels with this dsh. A checkout builds it, once for each edit."""
+    """Return the wheel that comes with this dsh. A checkout builds it, once after each edit."""
     if name not in host.first_party:
         raise DshError(f"this dsh does not carry {name}", f"dsh plugin remove {name}")
     source = Path(host.first_party[name])
@@ -86,7 +86,7 @@ def first_party_wheel(name: str, home: Path, host: Host, uv: Uv) -> Path:
 
 
 def download(location: str, scratch: Path, uv: Uv) -> tuple[Path, str]:
-    """The wheel and, for a repository, the commit that it was built from."""
+    """Fetch a URL or a repository as a wheel. Also returns the repository's commit."""
     url = urlsplit(location.removeprefix("git+"))
     if uv.is_offline and url.scheme != "file":
         hint = "leave out --offline, and uv's `offline` setting"
@@ -94,7 +94,7 @@ def download(location: str, scratch: Path, uv: Uv) -> tuple[Path, str]:
     # uv has no command to download a wheel. But it installs one as links into its cache, where the
     # wheel lies unpacked and unchanged.
     links = scratch / "links"
-    for option in _hash_options(location) or [""]:  # given together, any one would do for uv
+    for option in _hash_options(location) or [""]:  # given several, uv accepts any one match
         _install_as_links(location, option, links, uv)
     [info] = links.glob("*.dist-info")
     unpacked = (info / "METADATA").resolve().parents[1]
@@ -114,14 +114,8 @@ def download(location: str, scratch: Path, uv: Uv) -> tuple[Path, str]:
 def link_from_index(added: AddedPackage, target: Path, uv: Uv) -> None:
     """Fill `target` with links to the files of a package's newest wheel. No sdist is built."""
     progress(f"Fetching {added.name}")
-    words: list[str | Path] = [
-        "--no-deps",
-        "--only-binary=:all:",
-        "--link-mode=symlink",
-        "--target",
-        target,
-    ]
-    words += [] if uv.is_offline else [f"--refresh-package={added.name}"]
+    words = ["--no-deps", "--only-binary=:all:", "--link-mode=symlink", f"--target={target}"]
+    words += uv.refresh_flags([added.name])
     _with_cache(uv._replace(indexes=added.indexes), target).run(
         f"cannot fetch {added.name}",
         *("pip", "install", *words, "--python", sys.executable, "--", added.line),
@@ -129,13 +123,13 @@ def link_from_index(added: AddedPackage, target: Path, uv: Uv) -> None:
 
 
 def stated_hashes(url: str) -> list[tuple[str, str]]:
-    """Each algorithm and digest in a URL's fragment."""
+    """Return each algorithm and digest in a URL's fragment."""
     pairs = parse_qsl(urlsplit(url).fragment.lower(), keep_blank_values=True)
     return [(name, digest) for name, digest in pairs if name in hashlib.algorithms_guaranteed]
 
 
 def _hash_options(location: str) -> list[str]:
-    """uv passes over some hashes in a fragment, but never one that is given as an option."""
+    """Turn a URL's hashes into options. uv ignores some hashes in a fragment, but no option."""
     hashes = stated_hashes(location)
     for name, _ in hashes:
         if name not in _UV_CHECKS:
@@ -145,8 +139,8 @@ def _hash_options(location: str) -> list[str]:
 
 
 def _install_as_links(location: str, option: str, target: Path, uv: Uv) -> None:
-    # In a file, which keeps a password out of the process list. There, a space would end the URL
-    # and ${NAME} would be expanded.
+    # The URL goes in a file, to keep its password out of the process list. It is quoted because
+    # there a space would end it, and ${NAME} would be expanded.
     line = quote(location, safe=string.punctuation.replace("{", "").replace("}", ""))
     wanted = target.with_name("wanted.txt")
     wanted.write_text(f"{line} {option}\n", "utf-8")
@@ -166,7 +160,7 @@ def _install_as_links(location: str, option: str, target: Path, uv: Uv) -> None:
 
 
 def _with_cache(uv: Uv, target: Path) -> Uv:
-    """The links in `target` lead into uv's cache, so there must be one."""
+    """Give uv a cache even under `no-cache`, since the links in `target` lead into the cache."""
     variables = {"UV_NO_INSTALLER_METADATA": "0"}
     if user_settings().is_on("no-cache"):
         variables |= {"UV_NO_CACHE": "0", "UV_CACHE_DIR": str(target.with_name("cache"))}

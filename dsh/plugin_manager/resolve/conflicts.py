@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import platform
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 from dsh.core.errors import DshError
-from dsh.plugin_manager.resolve.indexes import recorded_origin
 from dsh.plugin_manager.resolve.solver import PROJECT
-from dsh.plugin_manager.resolve.uv import Uv, UvError, indent
-from dsh.profiles.generation import Pins
+from dsh.plugin_manager.resolve.uv import UvError, indent
 from dsh.profiles.host import Host
 from dsh.profiles.packages import PREFIX, Package
 
@@ -32,7 +30,7 @@ class Conflict(DshError):
 
 
 def host_pin_hint(demands: Collection[str] = ()) -> str:
-    """What to do about a package that cannot live with the host's pins."""
+    """Return the hint for a package that conflicts with the host's pins."""
     options = " ".join(f"--with '{each}'" for each in demands or ["NAME<VERSION"])
     return (
         "plugins share the host's copy. Use a version that accepts it or, if dsh accepts the one "
@@ -45,14 +43,14 @@ def is_unreachable(error: UvError) -> bool:
 
 
 def not_found(error: UvError) -> set[str]:
-    """The packages that no index could give."""
+    """Return the packages that no index could supply."""
     patterns = (r"([\w-]+) (?:was|were) not found", r"/([\w-]+)/[`)]", r"no versions of ([\w-]+)")
     names = {name for pattern in patterns for name in re.findall(pattern, error.output)}
     return names if is_unreachable(error) else set()
 
 
 def needs_older_python(releases: Sequence[Package]) -> DshError:
-    """Name the first of each package's releases whose Requires-Python rules out this Python."""
+    """Return an error that names each package's first release that rules out this Python."""
     first = {each.name: each for each in reversed(releases)}.values()
     needs = sorted(f"{x.name} {x.version} requires Python {x.requires_python}" for x in first)
     message = f"{', '.join(needs)}, but {platform.python_version()} is the host's"
@@ -60,7 +58,7 @@ def needs_older_python(releases: Sequence[Package]) -> DshError:
 
 
 def plain(error: UvError) -> str:
-    """uv's words, less the paths of the wheels that stand in for installed packages."""
+    """Return uv's message without the paths of stubs, and without lines that would mislead."""
     text = re.sub(r" \(from file://\S+\)| @ file://\S+", "", error.output)
     text = re.sub(rf"{PROJECT} depends on", "you require", text)
     # One line for each file of an index with no dates, and advice on an option that dsh lacks.
@@ -70,12 +68,13 @@ def plain(error: UvError) -> str:
 
 
 def yanked_in(messages: str) -> dict[str, str]:
-    """The packages that uv took although they are yanked, each with the reason, if one is given."""
+    """Return the yanked packages that uv took, each with the reason, which may be empty."""
     warning = r"""(?m)^warning: `([\w-]+)==\S*` is yanked(?: \(reason: "((?s:.*?))"\)$)?"""
     return dict(re.findall(warning, messages))
 
 
 def explain(error: UvError, host: Host) -> DshError:
+    """Return uv's failure with a hint, and a note on each of the host's pins that it mentions."""
     text = plain(error)
     named = set(re.findall(r"[a-z0-9][a-z0-9-]*", text))
     for name in UNRELATED:
@@ -89,7 +88,7 @@ def explain(error: UvError, host: Host) -> DshError:
     if "depends on Python" in text:
         notes.append(f"Python {platform.python_version()} is the host's")
     kind = DshError
-    if cutoff := cutoff_hint(error):
+    if cutoff := _cutoff_hint(error):
         hint = cutoff
     elif notes:
         kind, hint = Conflict, host_pin_hint()
@@ -106,14 +105,14 @@ def explain(error: UvError, host: Host) -> DshError:
     return kind(f"cannot resolve the requirements:\n{indent(lines)}", hint)
 
 
-def filtered(error: UvError) -> set[str]:
-    """The packages whose only fitting releases are past the cutoff, or have no date."""
+def past_cutoff(error: UvError) -> set[str]:
+    """Return the packages whose only fitting releases are past the cutoff, or have no date."""
     return set(re.findall(r"`([\w-]+)` was filtered by `exclude-newer", error.output))
 
 
-def cutoff_hint(error: UvError) -> str:
-    """Empty unless the cutoff is why uv found no solution."""
-    if not (names := sorted(filtered(error))):
+def _cutoff_hint(error: UvError) -> str:
+    """Return a hint if the cutoff is why uv found no solution, or else an empty string."""
+    if not (names := sorted(past_cutoff(error))):
         return ""
     if "is missing an upload date" not in error.output:
         return "wait, give a later --exclude-newer, or lift it with --exclude-newer false"
@@ -123,16 +122,6 @@ def cutoff_hint(error: UvError) -> str:
         f"--exclude-newer false, or exempt that index's packages in your uv.toml: "
         f"exclude-newer-package = {{ {exempt} }}"
     )
-
-
-def undated(chosen: Pins, uv: Uv) -> Iterator[DshError]:
-    """uv lets links with no date through, which whoever asked for a cutoff would not expect."""
-    names = [n for n, pin in chosen.items() if (origin := recorded_origin(pin)) and origin.flat]
-    if names and uv.given.exclude_newer and uv.cutoff:
-        yield DshError(
-            f"--exclude-newer does not cover what comes from --find-links: {', '.join(names)}",
-            "only an index tells when a file was uploaded",
-        )
 
 
 def unrelated(name: str, required_by: str | None = None) -> DshError:
@@ -149,6 +138,8 @@ def reserved(name: str) -> DshError:
 
 
 class NeedsBuild(DshError):
+    """An isolated plugin needs a build, and lacks the grant for it."""
+
     def __init__(self, message: str) -> None:
         hint = "a build runs with all your rights; add a wheel, or add it with --allow build"
         super().__init__(message, hint)

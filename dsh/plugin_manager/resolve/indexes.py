@@ -1,9 +1,12 @@
-"""Index URLs, and the one index that each installed package came from and may move within."""
+"""Index URLs and options, and each installed package's origin.
+
+A package's origin is the one index that served it, and the only index that may serve another
+version. Its source is the set of index options that it is resolved with.
+"""
 
 from __future__ import annotations
 
 import os
-import posixpath
 import re
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
@@ -16,26 +19,28 @@ from dsh.core.secrets import without_passwords
 from dsh.plugin_manager.resolve.requirements import Graph, graph_of
 from dsh.plugin_manager.resolve.uv_settings import user_settings
 from dsh.plugin_manager.resolve.wheels import artifacts, is_from_index
-from dsh.profiles.generation import LockEntry, Snapshot
+from dsh.profiles.generation import LockEntry, Pins, Snapshot
 from dsh.profiles.manifest import AddedPackage, Indexes
 from dsh.profiles.packages import short_name
 
 NO_CUTOFF = "false"  # uv's word for no --exclude-newer
 
+PUBLIC_FILE_HOST = "files.pythonhosted.org"  # where uv's own default index keeps its files
+
 
 def public(url: str) -> str:
-    """A URL fit to store: no user information, and no query, which may be a signature."""
+    """Return a URL fit to store: with no login, and no query, which may be a signature."""
     start, mark, fragment = without_passwords(url).partition("#")
     return start.partition("?")[0] + mark + fragment
 
 
 def without_secrets(text: str) -> str:
-    """`text` with every URL in it made public."""
+    """Remove the login and the query from every URL in `text`."""
     return re.sub(r"(://[^\s?#`]*)\?[^\s#`)]*", r"\1", without_passwords(text))
 
 
 def address(location: str) -> str:
-    """The one spelling by which indexes are compared. uv also takes NAME=URL."""
+    """Normalize an index's URL for comparison. uv also takes the form NAME=URL."""
     return re.sub(r"^[\w-]+=", "", public(location)).rstrip("/")
 
 
@@ -55,14 +60,14 @@ def is_gone(location: str) -> bool:
 
 
 def of_environment() -> Indexes:
-    """What a new package remembers of the variables, so that a later shell need not have them."""
+    """Return the indexes in uv's variables. A new package remembers them for later shells."""
     settings = user_settings()
     extra = settings.variables.get("UV_INDEX", "").split()
     return Indexes(tuple(map(public, extra)), ambient=public(settings.ambient))
 
 
 def overridden(old: Indexes, given: Indexes) -> Indexes:
-    """Each option that was given takes the place of what was remembered for it."""
+    """Replace each remembered option with the given one, if there is one."""
     default = public(given.default) or old.default
     cutoff = given.exclude_newer or old.exclude_newer
     return Indexes(
@@ -71,13 +76,13 @@ def overridden(old: Indexes, given: Indexes) -> Indexes:
         tuple(map(public, given.find_links or old.find_links)),
         given.prerelease or old.prerelease,
         "" if default else old.ambient,
-        # Remembered, it would turn off the user's own setting for good, and a teammate's too.
+        # A remembered "false" would turn off the user's own setting for good, and a teammate's too.
         "" if cutoff == NO_CUTOFF else cutoff,
     )
 
 
 def without_reminders(given: Indexes, remembered: Iterable[Indexes]) -> Indexes:
-    """An option that repeats one package's URL, to give its password, is not for the others."""
+    """Drop the options that only repeat a remembered URL, as users do to give its password."""
     known = {address(url) for each in remembered for url in locations(each)}
 
     def is_news(*urls: str) -> bool:
@@ -105,8 +110,8 @@ class Origin(NamedTuple):
 DEFAULT = Origin()
 
 
-def places(indexes: Indexes) -> list[Origin]:
-    """Where uv looks, given `indexes` and the user's settings. The default index is last."""
+def search_order(indexes: Indexes) -> list[Origin]:
+    """Return where uv looks, given `indexes` and the user's settings. The default is last."""
     both = (indexes, user_settings().indexes)
     extra = [Origin(address(url)) for each in both for url in each.extra]
     links = [Origin(public(url), flat=True) for each in both for url in each.find_links]
@@ -115,8 +120,10 @@ def places(indexes: Indexes) -> list[Origin]:
 
 
 def including(indexes: Indexes, origins: Collection[Origin]) -> Indexes:
-    """`indexes` and, after them, those of `origins` that they lack."""
-    more = [each for each in dict.fromkeys(origins) if each not in (DEFAULT, *places(indexes))]
+    """Append to `indexes` each of `origins` that uv would not search otherwise."""
+    more = [
+        each for each in dict.fromkeys(origins) if each not in (DEFAULT, *search_order(indexes))
+    ]
     return indexes._replace(
         extra=(*indexes.extra, *(each.url for each in more if not each.flat)),
         find_links=(*indexes.find_links, *(each.url for each in more if each.flat)),
@@ -124,7 +131,7 @@ def including(indexes: Indexes, origins: Collection[Origin]) -> Indexes:
 
 
 def with_origin(pin: LockEntry, origin: Origin, *, signed: bool = False) -> LockEntry:
-    """`signed` says that the index's file links had a query, which is not stored."""
+    """Record a pin's origin. `signed` says that its links had a query, which is not stored."""
     record = {"find-links" if origin.flat else "index": origin.url or "default"}
     return {**pin, "tool": {"dsh": record | ({"signed": True} if signed else {})}}
 
@@ -142,27 +149,22 @@ def recorded_origin(pin: LockEntry) -> Origin | None:
     return None
 
 
-def origin_of(pin: LockEntry, owners: Collection[AddedPackage]) -> Origin | None:
-    """None if it came from no index, or cannot be told. `owners` may have brought it."""
-    if (recorded := recorded_origin(pin)) or not is_from_index(pin):
-        return recorded
-    # Not every lock has the record. Then the place that its files lie nearest to is taken.
-    candidates = {place for each in owners for place in places(each.indexes)}
-    nearness = {each: _nearness(pin, each.url) for each in candidates if each != DEFAULT}
-    default = address(user_settings().indexes.default)
-    if Origin(default) not in nearness:
-        nearness[DEFAULT] = _nearness(pin, default)
-    best = [each for each, near in nearness.items() if near and near == max(nearness.values())]
-    return best[0] if len(best) == 1 else None
+def recorded_origins(pins: Pins) -> dict[str, Origin]:
+    return {name: origin for name, pin in pins.items() if (origin := recorded_origin(pin))}
 
 
 def source_of(origin: Origin | None, owners: Collection[AddedPackage]) -> Indexes:
-    """The options to move a package with: its owner's, and of several owners the narrowest."""
+    """Return the options to resolve a package with: its owner's, or the narrowest of several."""
     sources = [each.indexes for each in owners] or [Indexes()]
     if origin is None:
         return sources[0]
-    best = min(sources, key=lambda x: (origin not in places(x), len(places(x)), bool(x.prerelease)))
-    # A shared dependency runs inside each of its owners, so one's cutoff is enough.
+
+    def breadth(source: Indexes) -> tuple[bool, int, bool]:
+        searched = search_order(source)
+        return origin not in searched, len(searched), bool(source.prerelease)
+
+    best = min(sources, key=breadth)
+    # A shared dependency runs inside each of its owners, so any owner's cutoff applies.
     cutoffs = (each.exclude_newer for each in (best, *sources))
     return best._replace(exclude_newer=next(filter(None, cutoffs), ""))
 
@@ -170,42 +172,24 @@ def source_of(origin: Origin | None, owners: Collection[AddedPackage]) -> Indexe
 def owners_of(
     name: str, above: Collection[str], requirements: Mapping[str, AddedPackage]
 ) -> list[AddedPackage]:
-    """The requirement of that name, or else those among the packages `above` it."""
+    """Return the added package of that name or, for a dependency, the added ones `above` it."""
     if name in requirements:
         return [requirements[name]]
     return [each for each in requirements.values() if each.name in above]
 
 
-def is_stranded(pin: LockEntry, origin: Origin | None) -> bool:
-    """Its origin is gone or was on another machine, so a namesake would be a stranger's."""
-    return is_gone(origin.url) if origin else is_from_index(pin) and not file_host(pin)
-
-
 def file_host(pin: LockEntry) -> str:
-    return urlsplit(_first_url(pin)).netloc
+    return urlsplit(first_url(pin)).netloc
 
 
-def _first_url(pin: LockEntry) -> str:
-    """A wheel that an export built has none, and its sdist has."""
+def first_url(pin: LockEntry) -> str:
+    """Return the URL of a pin's first remote file. A wheel that an export built has no URL."""
     return next((str(table["url"]) for table in artifacts(pin) if "url" in table), "")
 
 
-def _nearness(pin: LockEntry, location: str) -> int:
-    """0 if the pin's files cannot be from there; otherwise, the more the likelier."""
-    if directory := local_path(location):
-        if file_host(pin):
-            return 0
-        name = pin["name"].replace("-", "_")
-        held = (each.name.lower().replace("-", "_") for each in directory.glob("*"))
-        found = any(each == name or each.startswith(f"{name}_") for each in held)
-        return 2 if found else int(not directory.exists())
-    file, place = urlsplit(_first_url(pin)), urlsplit(location)
-    if not place.netloc or file.netloc != place.netloc:
-        return 0
-    return 1 + len(posixpath.commonpath([file.path or "/", place.path or "/"]))
-
-
 class Provenance:
+    """Where each package of one environment came from, and which added packages brought it."""
+
     def __init__(self, live: Snapshot) -> None:
         self._live = live
         self._pins, self._requirements = live.inventory.pins, live.manifest.requirements
@@ -215,27 +199,33 @@ class Provenance:
         return graph_of(self._requirements.values(), self._live.host, self._live.inventory.packages)
 
     def owners(self, name: str) -> list[AddedPackage]:
-        """The requirements that a package is there for."""
+        """Return the added packages that a package is installed for."""
         return owners_of(name, self.graph.above([name]), self._requirements)
 
     def origin(self, name: str) -> Origin | None:
-        return origin_of(self._pins[name], self.owners(name)) if self.is_from_index(name) else None
+        return recorded_origin(self._pins[name]) if self.is_from_index(name) else None
+
+    def without_origin(self) -> list[str]:
+        """Return the packages that came from an index, but whose pins do not say from which."""
+        return [name for name in self._pins if self.is_from_index(name) and not self.origin(name)]
 
     def source(self, name: str) -> Indexes:
-        """The options that a package was found with. A new one takes the environment's."""
+        """Return the options that a package was found with or, if it is new, the environment's."""
         if name in self._requirements:
             return self._requirements[name].indexes
         origin = self.origin(name)
         return source_of(origin, self.owners(name)) if origin else of_environment()
 
-    def is_stranded(self, name: str) -> bool:
-        return self.is_from_index(name) and is_stranded(self._pins[name], self.origin(name))
+    def has_no_source(self, name: str) -> bool:
+        """Tell whether a package came from an unknown index, or a directory that is gone."""
+        origin = self.origin(name)
+        return is_gone(origin.url) if origin else self.is_from_index(name)
 
     def moved_by(self, given: Indexes, names: Collection[str]) -> dict[str, Indexes]:
-        """The packages that a command's options part from their origin, with their new source.
+        """Return the new source of each package that the `given` options take from its origin.
 
-        Those that the user `names` are looked for afresh. What came with them stays with its
-        origin, as long as some requirement that needs it still has that place.
+        The packages in `names` are searched for afresh. A dependency moves only if its origin is
+        replaced, and no other package that needs the dependency still has that index.
         """
         if not locations(given):
             return {}
@@ -245,25 +235,25 @@ class Provenance:
             before = self.source(name) if origin else source_of(None, owners)
             after = overridden(before, given)
             if name in names:
-                is_moved = places(after) != places(before) or origin not in places(after)
+                is_moved = search_order(after) != search_order(
+                    before
+                ) or origin not in search_order(after)
             else:
                 sources = [
                     overridden(x.indexes, given) if x.name in names else x.indexes for x in owners
                 ]
-                kept = {place for each in sources for place in places(each)}
-                dropped = {place for each in owners for place in places(each.indexes)} - kept
-                is_moved = name not in self._requirements and (
-                    origin in dropped if origin else all(x.name in names for x in owners)
-                )
+                kept = {place for each in sources for place in search_order(each)}
+                dropped = {place for each in owners for place in search_order(each.indexes)} - kept
+                is_moved = name not in self._requirements and origin in dropped
             if is_moved:
                 moved[name] = after
         return moved
 
     def for_all(self, given: Indexes) -> Indexes:
-        """What a command that names no package means by its options.
+        """Return the options that apply when a command names no package.
 
-        A URL that some package has only gives a password. A new one must not take the place of
-        several sources.
+        A URL that some package already has only gives a password. A new URL is refused if it
+        would replace several different sources.
         """
         if not locations(given):
             return given
@@ -289,16 +279,19 @@ class Provenance:
         return given
 
     def lost_source(self, name: str) -> DshError | None:
-        """Why a package cannot be updated, if it cannot."""
-        each = self._requirements.get(name)
+        """Return the error for a package that has no source to update from, or else None."""
+        each, fix = self._requirements.get(name), f"plugin update {name} --index URL"
         is_local = each and each.kind in ("path", "editable") and not each.catalog
         if each and is_local and not os.path.exists(each.location):
-            place, fix = each.location, "plugin add SPEC"
-        elif self.is_stranded(name):
-            place, fix = str(self.origin(name) or ""), f"plugin update {name} --index URL"
-        else:
+            why, fix = f"{each.location} is gone", "plugin add SPEC"
+        elif not self.has_no_source(name):
             return None
-        why = f"{place} is gone" if place else "it came as a wheel, with no index"
+        elif origin := self.origin(name):
+            why = f"{origin} is gone"
+        elif host := file_host(self._pins[name]):
+            why = f"its lock names no index, and none in use was found to have its files on {host}"
+        else:
+            why = "it came as a wheel, with no index"
         hint = f"to give it one: {self._live.profile.command(fix)}"
         shown = short_name(name, self._requirements)
         return DshError(f"{shown} has no source to update from: {why}", hint)
@@ -310,7 +303,7 @@ class Provenance:
 
 
 def without_host(part: Snapshot) -> Snapshot:
-    """An isolated plugin's environment, with no more of the host than it has borrowed."""
+    """Reduce the host of an isolated plugin's environment to the packages that it borrows."""
     if not part.generation.isolated:
         return part
     reached = {edge.name for edge in Provenance(part).graph.edges}

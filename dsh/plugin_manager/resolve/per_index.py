@@ -1,8 +1,8 @@
-"""Resolve the packages of one index: the problem that uv is given, and the resulting pins."""
+"""Resolve the packages of one index: state the problem for uv, and turn its answer into pins."""
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -14,221 +14,200 @@ from dsh.plugin_manager.request import Wanted
 from dsh.plugin_manager.resolve.builds import first_party_wheel
 from dsh.plugin_manager.resolve.conflicts import (
     UNRELATED,
-    filtered,
+    past_cutoff,
     reserved,
-    undated,
     unrelated,
     yanked_in,
 )
 from dsh.plugin_manager.resolve.indexes import (
     Origin,
     Provenance,
-    file_host,
     including,
     owners_of,
-    places,
-    recorded_origin,
+    recorded_origins,
     source_of,
 )
-from dsh.plugin_manager.resolve.solver import (
-    Problem,
-    is_nothing_new,
-    served_by,
-    solve,
-    storable,
-    trace,
-)
+from dsh.plugin_manager.resolve.solver import Problem, solve, storable, trace
 from dsh.plugin_manager.resolve.uv import Uv, UvError
-from dsh.plugin_manager.resolve.wheels import bare, is_from_index, kept_file, pin_wheel, stub
+from dsh.plugin_manager.resolve.wheels import (
+    artifacts,
+    bare,
+    fingerprints,
+    is_from_index,
+    is_same_pin,
+    kept_file,
+    pin_wheel,
+    stub,
+)
 from dsh.profiles.generation import LockEntry, Pins, Snapshot
-from dsh.profiles.manifest import AddedPackage, Indexes
+from dsh.profiles.manifest import Indexes
 from dsh.profiles.packages import is_converted
 
 
-class Round(NamedTuple):
-    """What uv was asked for one source, and what it chose from indexes."""
+class Job(NamedTuple):
+    """The inputs that stay the same while one environment is resolved."""
+
+    base: Snapshot
+    wanted: Wanted
+    uv: Uv
+    provenance: Provenance
+    lacking: set[str]
+    """The packages that a repair is to fetch."""
+
+    def origin(self, name: str) -> Origin | None:
+        """Return the index that a package must stay with. None if it is new, moved or rebuilt."""
+        is_replaced = name in self.wanted.moved or name in self.wanted.built
+        return None if is_replaced else self.provenance.origin(name)
+
+    def indexes(self, name: str) -> Indexes:
+        """Return the index options to resolve a package with."""
+        if name in self.wanted.moved:
+            return self.wanted.moved[name]
+        owners = owners_of(name, self.provenance.graph.above([name]), self.wanted.requirements)
+        return source_of(self.origin(name), owners)
+
+
+class Step(NamedTuple):
+    """The question that uv was asked for one index, and the answer."""
 
     uv: Uv
     problem: Problem
+    pins: Pins
+    """The environment's pins, except the pins that later steps choose."""
     chosen: Pins
+    """The pins that this step took from an index."""
     warnings: list[DshError]
 
 
-class Resolution(NamedTuple):
-    pins: Pins
-    steps: list[Round]
+def resolve_for_index(
+    job: Job, indexes: Indexes, free: set[str], later: set[str], settled: Pins
+) -> Step:
+    """Choose versions for the `free` packages, and for any new dependency, from `indexes`.
 
+    Earlier steps chose the `settled` pins, and later steps will choose the packages in `later`.
+    Every other package is held at its pin.
+    """
+    installed = job.base.inventory.pins
+    held = {name: installed[name] for name in installed.keys() - free - later - settled.keys()}
+    origins = [origin for name in sorted(free) if (origin := job.origin(name))]
+    uv = job.uv._replace(indexes=including(indexes, origins))
+    problem = _problem(job, uv, free, held, later, settled)
 
-class Sourcing:
-    def __init__(self, base: Snapshot, wanted: Wanted, uv: Uv) -> None:
-        self.base, self.wanted, self.uv, self.pins = base, wanted, uv, base.inventory.pins
-        self.provenance = Provenance(base)
-        self.graph = self.provenance.graph
-        self.identified: dict[str, Origin | None] = {}
-
-    def origin(self, name: str) -> Origin | None:
-        is_anew = name in self.wanted.moved or name in self.wanted.built
-        return None if is_anew else self.identified.get(name) or self.provenance.origin(name)
-
-    def identify(self, names: set[str]) -> None:
-        """Where a pin does not tell its origin, ask each place whether it has those very files."""
-        unknown = {
-            name: self.pins[name]
-            for name in names - self.identified.keys() - self.wanted.moved.keys()
-            if self.provenance.is_from_index(name) and not self.origin(name)
-        }
-        self.identified |= dict.fromkeys(unknown)
-        sources = (each.indexes for name in unknown for each in self.provenance.owners(name))
-        for source in dict.fromkeys(sources):
-            for place in reversed(places(source)):  # the default index has most of them
-                for name in served_by(place, unknown, self.uv._replace(indexes=source)):
-                    self.identified[name] = place
-                    del unknown[name]
-
-    def source(self, name: str) -> Indexes:
-        if name in self.wanted.moved:
-            return self.wanted.moved[name]
-        owners = owners_of(name, self.graph.above([name]), self.wanted.requirements)
-        return source_of(self.origin(name), owners)
-
-    def has_strayed(self, name: str, entry: LockEntry) -> bool:
-        """Where the origin is not known, the server of the files is all that there is to go by."""
-        old = self.pins.get(name, {})
-        if name in self.wanted.moved or not (is_from_index(old) and is_from_index(entry)):
-            return False
-        return self.origin(name) is None and file_host(entry) != file_host(old)
-
-    def stray(self, name: str) -> DshError:
-        command = self.base.profile.command(f"plugin update {name} --default-index URL")
-        return DshError(
-            f"{name} was left as it is: its files came from {file_host(self.pins[name])}, and "
-            "would now come from somewhere else",
-            f"name its source: {command}",
-        )
-
-
-class Turns:
-    def __init__(
-        self, base: Snapshot, wanted: Wanted, uv: Uv, sourcing: Sourcing, lacking: set[str]
-    ) -> None:
-        """`lacking` are the packages that a repair is to fetch."""
-        self.base, self.wanted, self.uv, self.pins = base, wanted, uv, base.inventory.pins
-        self.sourcing = sourcing
-        # A change is refused only for the faults that it brings, so uv is not shown present ones.
-        self.overlooked: dict[str | None, set[str]] = defaultdict(set)
-        for edge in sourcing.graph.unmet():
-            if edge.name not in lacking:
-                self.overlooked[edge.parent].add(edge.line)
-
-    def take(
-        self, source: Indexes, free: set[str], later: set[str], settled: Pins
-    ) -> tuple[Pins, Round]:
-        """Only `free` may move. `later` are left to other turns; `settled` had theirs."""
-        wanted, host = self.wanted, self.base.host
-        held = {name: self.pins[name] for name in self.pins.keys() - free - later - settled.keys()}
-        self.sourcing.identify(free)
-        origins = {name: origin for name in free if (origin := self.sourcing.origin(name))}
-        uv = self.uv._replace(indexes=including(source, origins.values()))
-        # What an earlier turn chose is not installed yet, so uv must read its metadata again.
-        fixed = {name: origin for name, pin in settled.items() if (origin := recorded_origin(pin))}
-        known = {n: self.pins[n] for n in free & self.pins.keys()} | {n: settled[n] for n in fixed}
-        upgrade = free & {*wanted.upgrade}
-        asked = upgrade | ({*wanted.named} - held.keys() - later - settled.keys())
-        problem = Problem(
-            lines={n: self._line(x) for n, x in wanted.requirements.items() if n not in later},
-            files=self._files(held, uv),
-            waived={name: stub(self._stubs, bare(name, "0")) for name in later},
-            preferred={name: pin for name, pin in known.items() if name not in upgrade},
-            origins=origins | fixed,
-            constraints=[*wanted.excluded, *(f"{n}=={settled[n]['version']}" for n in fixed)],
-            flags=[] if uv.is_offline else [f"--refresh-package={name}" for name in asked],
-            without_wheels={name for name, pin in known.items() if "wheels" not in pin},
-        )
-        # A remembered cutoff keeps new releases out. Only one given now takes installed ones back.
-        is_remembered = uv.indexes.exclude_newer and not uv.given.exclude_newer
-        keepable = (free & self.pins.keys()) - wanted.moved.keys() if is_remembered else set()
-        try:
-            solution = solve(uv, problem)
-        except UvError as error:
-            if too_new := keepable & filtered(error):
-                with suppress(UvError):
-                    return self.take(source, free - too_new, later, settled)
-            raise
-        found, came_from = trace(uv, problem, solution)
-        if too_new := {n for n in keepable & found.keys() if _is_older(found[n], self.pins[n])}:
+    # A remembered cutoff only keeps new releases out. So if it would refuse or downgrade an
+    # installed release, try again with that release held.
+    is_remembered = uv.indexes.exclude_newer and not uv.given.exclude_newer
+    keepable = (free & installed.keys()) - job.wanted.moved.keys() if is_remembered else set()
+    try:
+        solution = solve(uv, problem)
+    except UvError as error:
+        if too_new := keepable & past_cutoff(error):
             with suppress(UvError):
-                return self.take(source, free - too_new, later, settled)
-        if strays := {n for n in free & found.keys() if self.sourcing.has_strayed(n, found[n])}:
-            rest, step = self.take(source, free - strays, later, settled)
-            return rest, step._replace(
-                warnings=[*map(self.sourcing.stray, sorted(strays)), *step.warnings]
-            )
+                return resolve_for_index(job, indexes, free - too_new, later, settled)
+        raise
+    found, came_from = trace(uv, problem, solution)
+    if too_new := {n for n in keepable & found.keys() if _is_older(found[n], installed[n])}:
+        with suppress(UvError):
+            return resolve_for_index(job, indexes, free - too_new, later, settled)
 
-        pins: Pins = {}
-        chosen: Pins = {}
-        for name, entry in found.items():
-            if name in UNRELATED and name not in {*wanted.built, *held}:
-                raise unrelated(name, " or ".join(wanted.subjects) or "a dependency")
-            if name in host.packages or name in later:
-                continue
-            if is_converted(name) and name not in wanted.requirements:
-                raise reserved(name)
-            if decided := wanted.built.get(name) or held.get(name) or settled.get(name):
-                pins[name] = decided
-            elif name in host.first_party:
-                pins[name] = pin_wheel(self.base.profile, problem.files[name])
-            else:
-                pins[name] = self._pin(entry, came_from.get(name), uv)
-                chosen |= {name: pins[name]} if is_from_index(entry) else {}
-        return pins, Round(
-            uv, problem, chosen, [*_yanked(solution.messages, chosen), *undated(chosen, uv)]
-        )
+    host, decided = job.base.host, settled | held | job.wanted.built
+    pins: Pins = {}
+    chosen: Pins = {}
+    for name, entry in found.items():
+        if name in UNRELATED and name not in {*job.wanted.built, *held}:
+            raise unrelated(name, " or ".join(job.wanted.subjects) or "a dependency")
+        if name in host.packages or name in later:
+            continue
+        if is_converted(name) and name not in job.wanted.requirements:
+            raise reserved(name)
+        if name in decided:
+            pins[name] = decided[name]
+        elif name in host.first_party:
+            pins[name] = pin_wheel(job.base.profile, problem.files[name])
+        else:
+            pins[name] = _pin(job, entry, came_from.get(name), uv)
+            if is_from_index(entry):
+                chosen[name] = pins[name]
+    return Step(uv, problem, pins, chosen, list(_warnings(solution.messages, chosen, uv)))
 
-    def _line(self, each: AddedPackage) -> str:
-        is_overlooked = each.line in self.overlooked[None] and each.name not in self.wanted.named
-        return each.name if is_overlooked else each.line
 
-    def _files(self, held: Pins, uv: Uv) -> dict[str, Path]:
-        """The wheel, or the stand-in, of each package that no index is asked about."""
-        profile, host, built = self.base.profile, self.base.host, self.wanted.built
-        files = {name: stub(self._stubs, bare(name, "0")) for name in UNRELATED}
-        files |= {n: first_party_wheel(n, profile.home, host, uv) for n in host.first_party}
-        answered = {*held, *built}
-        for name, pin in held.items():
-            package = self.base.inventory.packages.get(name) or bare(name, pin.get("version", "0"))
-            files[name] = stub(self._stubs, package, self.overlooked[name], answered)
-        files |= {name: kept_file(profile, pin["wheels"][0]) for name, pin in built.items()}
-        for name, package in host.packages.items():  # only its extras can still need anything
-            always = [line for line in package.requires if "extra" not in line.partition(";")[2]]
-            files[name] = stub(self._stubs, package, always)
-        return files
+def _problem(
+    job: Job, uv: Uv, free: set[str], held: Pins, later: set[str], settled: Pins
+) -> Problem:
+    wanted, installed = job.wanted, job.base.inventory.pins
+    # A change is refused only for the faults that it brings, so uv is not shown the present ones.
+    unmet = [edge for edge in job.provenance.graph.unmet() if edge.name not in job.lacking]
+    overlooked = {(edge.parent, edge.line) for edge in unmet}
+    lines = {
+        name: name if (None, added.line) in overlooked and name not in wanted.named else added.line
+        for name, added in wanted.requirements.items()
+        if name not in later
+    }
+    # An earlier step's pins are not installed yet, so uv must read their metadata at their origins.
+    fixed = recorded_origins(settled)
+    known = {n: installed[n] for n in free & installed.keys()} | {n: settled[n] for n in fixed}
+    upgrade = free & {*wanted.upgrade}
+    return Problem(
+        lines=lines,
+        files=_local_wheels(job, uv, held, overlooked),
+        waived={name: stub(uv.directory, bare(name, "0")) for name in later},
+        preferred={name: pin for name, pin in known.items() if name not in upgrade},
+        origins={name: origin for name in free if (origin := job.origin(name))} | fixed,
+        constraints=[*wanted.excluded, *(f"{n}=={settled[n]['version']}" for n in fixed)],
+        flags=uv.refresh_flags(upgrade | ({*wanted.named} - {*held, *later, *settled})),
+        without_wheels={name for name, pin in known.items() if "wheels" not in pin},
+    )
 
-    def _pin(self, entry: LockEntry, origin: Origin | None, uv: Uv) -> LockEntry:
-        """The pin that the profile has, if nothing about it is new."""
-        name = entry["name"]
-        old = {} if name in self.wanted.moved else self.pins.get(name, {})
-        is_same_version = is_from_index(entry) and old.get("version") == entry.get("version")
-        if is_same_version and name not in self.wanted.upgrade:
-            return old
-        new = storable(entry, origin, self.base.profile, uv)
-        return old if is_nothing_new(old, new) else new
 
-    @property
-    def _stubs(self) -> Path:
-        return self.uv.directory / "stubs"
+def _local_wheels(
+    job: Job, uv: Uv, held: Pins, overlooked: set[tuple[str | None, str]]
+) -> dict[str, Path]:
+    """Return a wheel or a stub for each package that no index is asked about."""
+    profile, host, built = job.base.profile, job.base.host, job.wanted.built
+    files = {name: stub(uv.directory, bare(name, "0")) for name in UNRELATED}
+    files |= {name: first_party_wheel(name, profile.home, host, uv) for name in host.first_party}
+    local = {*held, *built}
+    for name, pin in held.items():
+        package = job.base.inventory.packages.get(name) or bare(name, pin.get("version", "0"))
+        unmet = [line for parent, line in overlooked if parent == name]
+        files[name] = stub(uv.directory, package, unmet, local)
+    files |= {name: kept_file(profile, pin["wheels"][0]) for name, pin in built.items()}
+    for name, package in host.packages.items():  # only its extras can still need anything
+        always = [line for line in package.requires if "extra" not in line.partition(";")[2]]
+        files[name] = stub(uv.directory, package, always)
+    return files
 
 
 def _is_older(pin: LockEntry, other: LockEntry) -> bool:
     return Version(pin.get("version", "0")) < Version(other.get("version", "0"))
 
 
-def _yanked(messages: str, chosen: Pins) -> list[DshError]:
-    hint = "its author has withdrawn this version; choose another"
-    return [
-        DshError(
-            f"`{name}=={chosen[name]['version']}` is yanked" + f' (reason: "{why}")' * bool(why),
-            hint,
+def _pin(job: Job, entry: LockEntry, origin: Origin | None, uv: Uv) -> LockEntry:
+    """Return the pin to store for uv's entry: the installed pin, if the entry has nothing new."""
+    name = entry["name"]
+    old = {} if name in job.wanted.moved else job.base.inventory.pins.get(name, {})
+    is_same_version = is_from_index(entry) and old.get("version") == entry.get("version")
+    if is_same_version and name not in job.wanted.upgrade:
+        return old
+    new = storable(entry, origin, job.base.profile, uv)
+    # A pin from a vendored export differs from the index's entry in having copies of the files.
+    is_vendored = any("path" in table for table in artifacts(old))
+    if is_vendored and set() < fingerprints(new) <= fingerprints(old):
+        return old
+    return old if is_same_pin(old, new) else new
+
+
+def _warnings(messages: str, chosen: Pins, uv: Uv) -> Iterator[DshError]:
+    for name, why in yanked_in(messages).items():
+        if name in chosen:
+            reason = f' (reason: "{why}")' if why else ""
+            yield DshError(
+                f"`{name}=={chosen[name]['version']}` is yanked{reason}",
+                "its author has withdrawn this version; choose another",
+            )
+    # uv lets a link with no date pass a cutoff, which the user would not expect.
+    undated = [name for name, origin in recorded_origins(chosen).items() if origin.flat]
+    if undated and uv.given.exclude_newer and uv.cutoff:
+        yield DshError(
+            f"--exclude-newer does not cover what comes from --find-links: {', '.join(undated)}",
+            "only an index tells when a file was uploaded",
         )
-        for name, why in yanked_in(messages).items()
-        if name in chosen
-    ]

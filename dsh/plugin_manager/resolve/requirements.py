@@ -1,4 +1,4 @@
-"""Whether installed packages fit the host and each other. Pure."""
+"""Check that installed packages fit the host and each other: their requirements and clashes."""
 
 import platform
 import re
@@ -14,7 +14,7 @@ from dsh.profiles.manifest import AddedPackage
 from dsh.profiles.metadata import Edge, walk
 from dsh.profiles.packages import HOST_NAME, OWN_COMMANDS, Package
 
-# What gets into wheels by mistake, or is only there to be read.
+# Packages that get into wheels by mistake, and files that are only there to be read.
 _STRAY_PACKAGES = ("test", "tests", "doc", "docs", "example", "examples", "benchmark", "benchmarks")
 _PAPERWORK = re.compile(
     r"(?i)(.*/)?((readme|licen[sc]e|copying|notice|authors|change(s|log)|history|contributing)"
@@ -39,24 +39,29 @@ class Graph(NamedTuple):
         return [edge for edge in self.edges if not is_met(edge)]
 
     def lacking(self, pinned: Collection[str]) -> set[str]:
-        """The dependencies that this host needs and the profile has not, or not in that version.
+        """Return the dependencies that are missing on this host, or have the wrong version.
 
-        What is `pinned` and absent could not be installed, which resolving does not mend.
+        A `pinned` package that is missing could not be installed, which resolving does not mend.
         """
         direct = {edge.name for edge in self.edges if edge.parent is None}
         unmet = {edge.name for edge in self.unmet()} - self.host.packages.keys()
         return {n for n in unmet if n not in pinned or (n in self.packages and n not in direct)}
 
+    def excluding(self, name: str, version: str) -> list[Edge]:
+        """Return the requirements on a package that rule out this version."""
+        named = (edge for edge in self.edges if edge.name == name)
+        return [edge for edge in named if not edge.requirement.specifier.contains(version, True)]
+
     def above(self, names: Iterable[str]) -> set[str]:
-        """These packages, and all that need one of them."""
+        """Return these packages and every package that needs one of them."""
         return reach(names, ((edge.name, edge.parent) for edge in self.edges))
 
     def below(self, names: Iterable[str]) -> set[str]:
-        """These packages, and all that one of them needs."""
+        """Return these packages and every package that they need."""
         return reach(names, ((edge.parent, edge.name) for edge in self.edges))
 
     def unfit(self, failed: Mapping[str, str]) -> dict[str, str]:
-        """Each of the profile's packages that cannot run, and why. `failed` were not installed."""
+        """Return why each package that cannot run cannot. `failed` has the failed installs."""
         causes = {name: f"{name} could not be installed: {why}" for name, why in failed.items()}
         for edge in self.unmet():
             found = self.packages.get(edge.name)
@@ -85,7 +90,7 @@ def graph_of(
 
 
 def clashes(host: Host, installed: Mapping[str, Package]) -> dict[tuple[str, str], DshError]:
-    """Import packages, entry-point names and files that two distributions contend for."""
+    """Return an error for each import package, entry point or file that two packages claim."""
     used = {top for package in installed.values() for top in _own_tops(package)}
     strays = {*_STRAY_PACKAGES} - used
     found: dict[tuple[str, str], DshError] = {}
@@ -107,9 +112,9 @@ def clashes(host: Host, installed: Mapping[str, Package]) -> dict[tuple[str, str
             what = f"{kind} {name.replace('../', '')!r}"
             message = f"the {what} is claimed by both {first} and {package.name}"
             hint = "one of them must rename it; until then, keep them in separate profiles"
-            found[kind, name] = DshError(
-                message + ", with different content" * (kind == "file"), hint
-            )
+            if kind == "file":
+                message += ", with different content"
+            found[kind, name] = DshError(message, hint)
     return found
 
 
@@ -128,7 +133,7 @@ def _claims(package: Package, host: Host, strays: Collection[str]) -> Iterator[t
 
 
 def _agree(one: Package, other: Package, kind: str, name: str) -> bool:
-    """An import package is shared if its own file is the same in both, or idle in one."""
+    """Tell whether two packages can share a claim: its file is equal in both, or empty in one."""
     if kind in ("entry-point name", "command"):
         return False
     stem = name.replace(".", "/")
@@ -142,7 +147,7 @@ def _agree(one: Package, other: Package, kind: str, name: str) -> bool:
 
 
 def _own_tops(package: Package) -> set[str]:
-    """The import packages that it certainly means to ship."""
+    """Return the top-level import packages that a package certainly means to ship."""
     targets = [*package.plugins.values(), *package.bundles.values(), package.name]
     return {re.split("[.:]", target)[0] for target in targets}
 
@@ -155,6 +160,7 @@ def runs_here(requires_python: str) -> bool:
 
 
 def reach(start: Iterable[str], links: Iterable[tuple[str | None, str | None]]) -> set[str]:
+    """Return `start` and every name that the links lead to from there."""
     neighbours = defaultdict(list)
     for source, target in links:
         if source and target:

@@ -1,7 +1,8 @@
-"""Resolve a profile's requirements against the host, one source at a time, keeping its pins.
+"""The resolve stage: choose each environment's pins, and keep the old pins where they still fit.
 
-uv searches all of its indexes for any name. So each run is given the indexes of one source, and may
-move only the packages that belong to that source.
+uv searches all of its indexes for every name, so one vendor's index could supply another vendor's
+package. Packages are therefore grouped by their index options, and each group is resolved in a run
+of its own: see per_index.py.
 """
 
 from __future__ import annotations
@@ -27,7 +28,7 @@ from dsh.plugin_manager.resolve.conflicts import (
 )
 from dsh.plugin_manager.resolve.held_back import held_back
 from dsh.plugin_manager.resolve.indexes import Provenance, recorded_origin
-from dsh.plugin_manager.resolve.per_index import Resolution, Sourcing, Turns
+from dsh.plugin_manager.resolve.per_index import Job, Step, resolve_for_index
 from dsh.plugin_manager.resolve.requirements import graph_of
 from dsh.plugin_manager.resolve.uv import Uv, UvError, progress
 from dsh.plugin_manager.resolve.uv_settings import user_settings
@@ -37,17 +38,29 @@ from dsh.profiles.manifest import SHARED, Indexes
 from dsh.profiles.metadata import declared, parse, walk
 from dsh.profiles.packages import Package
 
+_Groups = list[tuple[Indexes, set[str]]]
+"""Index options, each with the names of the packages that are resolved with them."""
+
 
 class Resolved(NamedTuple):
+    """The result of the whole stage."""
+
     pins: dict[str, Pins]
     """By environment."""
     warnings: list[DshError]
     lines: list[str]
-    """For the summary: each package that has another source now."""
+    """For the summary: a line for each package that has another source now."""
+
+
+class Resolution(NamedTuple):
+    """The result for one environment."""
+
+    pins: Pins
+    steps: list[Step]
 
 
 def resolve(live: Snapshot, goal: Goal, uv: Uv, capped: Sequence[Package] = ()) -> Resolved:
-    """The resolve stage: pins for every environment. `capped` releases are ruled out."""
+    """Choose pins for every environment. The `capped` releases need an older Python."""
     resolved = Resolved({}, [], [])
     excluded = [f"{each.name}!={each.version}" for each in capped]
     for name, wanted in goal.wanted.items():
@@ -56,10 +69,8 @@ def resolve(live: Snapshot, goal: Goal, uv: Uv, capped: Sequence[Package] = ()) 
             resolved.pins[name] = _still_needed(before, wanted)
             continue
         progress("Resolving")
-        wanted, own_uv = (
-            wanted._replace(excluded=excluded),
-            uv.granting(goal.manifest.isolated.get(name)),
-        )
+        wanted = wanted._replace(excluded=excluded)
+        own_uv = uv.granting(goal.manifest.isolated.get(name))
         try:
             if name == SHARED:
                 resolution, base = resolve_environment(live, wanted, own_uv), live
@@ -69,9 +80,8 @@ def resolve(live: Snapshot, goal: Goal, uv: Uv, capped: Sequence[Package] = ()) 
             raise (needs_older_python(capped) if capped else error) from error.__cause__
         resolved.pins[name] = resolution.pins
         for step in resolution.steps:
-            resolved.warnings.extend(step.warnings)
-            resolved.warnings.extend(held_back(step, base, wanted, {*wanted.named, *wanted.asked}))
-            resolved.lines.extend(_moves(before, step.chosen, wanted))
+            resolved.warnings.extend([*step.warnings, *held_back(step, base, wanted)])
+            resolved.lines.extend(_new_sources(before, step.chosen, wanted))
     if capped:
         cause = needs_older_python(capped).message
         resolved.warnings.insert(0, DshError(f"an older release was taken: {cause}"))
@@ -79,7 +89,7 @@ def resolve(live: Snapshot, goal: Goal, uv: Uv, capped: Sequence[Package] = ()) 
 
 
 def _still_needed(base: Snapshot, wanted: Wanted) -> Pins:
-    """The pins as they are, less those that only removed packages needed."""
+    """Return the installed pins, less the pins that only removed packages needed."""
     if wanted.requirements.keys() == base.manifest.requirements.keys():
         return base.inventory.pins
     graph = graph_of(wanted.requirements.values(), base.host, base.inventory.packages)
@@ -87,7 +97,7 @@ def _still_needed(base: Snapshot, wanted: Wanted) -> Pins:
     return {name: pin for name, pin in base.inventory.pins.items() if name in needed}
 
 
-def _moves(before: Snapshot, chosen: Pins, wanted: Wanted) -> Iterator[str]:
+def _new_sources(before: Snapshot, chosen: Pins, wanted: Wanted) -> Iterator[str]:
     for name in sorted(chosen.keys() & wanted.moved.keys()):
         if (origin := recorded_origin(chosen[name])) != Provenance(before).origin(name):
             yield f"~ {name} now comes from {origin}"
@@ -96,9 +106,9 @@ def _moves(before: Snapshot, chosen: Pins, wanted: Wanted) -> Iterator[str]:
 def resolve_isolated(
     live: Snapshot, name: str, wanted: Wanted, uv: Uv
 ) -> tuple[Resolution, Snapshot]:
-    """Resolve with none of the host's pins, and borrow from the host only what no index has.
+    """Resolve without the host's pins, and borrow a host's package only if no index has it.
 
-    Also returns the environment, with as much of the host as it was resolved against.
+    Also returns the environment's snapshot, whose host has just the borrowed packages.
     """
     host, lent, errors = live.host, set[str](), list[DshError]()
     while True:
@@ -114,93 +124,104 @@ def resolve_isolated(
             lacking = not_found(cause) & host.packages.keys()
             more = {edge.name for edge in walk(lacking, host.lending(host.packages).packages.get)}
             if more <= lent:
-                # If borrowing led to a conflict, report what made the borrowing necessary.
+                # If borrowing led to a conflict, report the error that made borrowing necessary.
                 first = error if is_unreachable(cause) else errors[0]
                 raise DshError(first.message, first.hint) from cause
             lent |= more
 
 
 def resolve_environment(base: Snapshot, wanted: Wanted, uv: Uv) -> Resolution:
-    """First with everything else held still, which asks no index about it; then more freely."""
     if (pins := pins_at_hand(base, wanted)) is not None:
         return Resolution(pins, [])
-    resolver = _Resolver(base, wanted, uv)
-    indirect = base.inventory.pins.keys() - wanted.requirements.keys()
-    below = resolver.graph.below(wanted.upgrade) & indirect
-    free = resolver.movable({*wanted.upgrade, *wanted.moved, *below, *resolver.lacking})
+    return resolve_with_uv(base, wanted, uv)
+
+
+def resolve_with_uv(base: Snapshot, wanted: Wanted, uv: Uv) -> Resolution:
+    """Resolve with unrelated pins held. On a conflict, retry with every dependency free to move.
+
+    No index is asked about a held pin, so the first try is quick and needs no other passwords.
+    """
+    provenance, pins = Provenance(base), base.inventory.pins
+    lacking = provenance.graph.lacking(pins) if wanted.repair else set()
+    job = Job(base, wanted, uv, provenance, lacking)
+    indirect = pins.keys() - wanted.requirements.keys()
+    below = provenance.graph.below(wanted.upgrade) & indirect
+    free = _movable(job, {*wanted.upgrade, *wanted.moved, *below, *lacking})
     try:
-        return resolver.attempt(free)
+        return _resolve_by_index(job, free)
     except UvError as error:
         failure = error
-    everything = resolver.movable({*free, *wanted.named, *indirect} & base.inventory.pins.keys())
-    if not everything <= free and resolver.subjects:
+    everything = _movable(job, {*free, *wanted.named, *indirect} & pins.keys())
+    if wanted.subjects and not everything <= free:
         try:
-            return resolver.attempt(everything)
-        except UvError as error:  # a clash is told best where the fewest pins were held
+            return _resolve_by_index(job, everything)
+        except UvError as error:  # uv explains a conflict best when the fewest pins are held
             failure = failure if is_unreachable(error) and not free else error
     raise explain(failure, base.host) from failure
 
 
-class _Resolver:
-    def __init__(self, base: Snapshot, wanted: Wanted, uv: Uv) -> None:
-        self.wanted, self.pins, self.subjects = wanted, base.inventory.pins, wanted.subjects
-        self.sourcing = sourcing = Sourcing(base, wanted, uv)
-        self.provenance, self.graph = sourcing.provenance, sourcing.graph
-        self.lacking = self.graph.lacking(self.pins) if wanted.repair else set()
-        self._take = Turns(base, wanted, uv, sourcing, self.lacking).take
+def _movable(job: Job, names: set[str]) -> set[str]:
+    """Leave out frozen packages, and packages with no source, whose namesakes are strangers'."""
+    return {
+        name
+        for name in names.difference(job.wanted.frozen)
+        if name in job.wanted.moved or not job.provenance.has_no_source(name)
+    }
 
-    def movable(self, names: set[str]) -> set[str]:
-        names = names - {*self.wanted.frozen}
-        return {n for n in names if n in self.wanted.moved or not self.provenance.is_stranded(n)}
 
-    def attempt(self, free: set[str]) -> Resolution:
-        """Each source chooses as if the later ones could follow. Failing that, it fits them."""
-        turns = self._turns(free)
+def _resolve_by_index(job: Job, free: set[str]) -> Resolution:
+    """Resolve each index alone. On a conflict, retry with the later indexes' pins fixed."""
+    groups = _group_by_index(job, free)
+    try:
+        return _resolve_in_order(job, groups, free, fixed=set())
+    except UvError as error:
+        if len(groups) == 1 or is_unreachable(error):
+            raise
+    installed = (free & job.base.inventory.pins.keys()) - job.wanted.built.keys()
+    return _resolve_in_order(job, groups, free, fixed=installed)
+
+
+def _group_by_index(job: Job, free: set[str]) -> _Groups:
+    """Group each subject with the dependencies that only its index needs. Shared ones come last."""
+    subjects = job.wanted.subjects
+    first: dict[Indexes, set[str]] = defaultdict(set)
+    last: dict[Indexes, set[str]] = defaultdict(set)
+    for name in subjects:
+        first[job.indexes(name)].add(name)
+    for name in sorted(free.difference(subjects)):
+        indexes, users = job.indexes(name), job.provenance.graph.above([name]) & {*subjects}
+        is_own = indexes in first and all(job.indexes(user) == indexes for user in users)
+        (first if is_own else last)[indexes].add(name)
+    return [*first.items(), *last.items()] or [(Indexes(), set())]
+
+
+def _resolve_in_order(job: Job, groups: _Groups, free: set[str], fixed: set[str]) -> Resolution:
+    """Resolve group after group. A package in `fixed` keeps its pin until its group is reached."""
+    must_ask = {*job.wanted.subjects, *job.wanted.upgrade, *job.lacking}
+    settled: Pins = {}
+    steps = []
+    for number, (indexes, names) in enumerate(groups, 1):
+        later = {name for _, group in groups[number:] for name in group} - fixed
+        # If a group's pins still fit, its index is not contacted.
+        may_stay = bool(names) and names.isdisjoint(must_ask)
+        moving = set() if may_stay else names & free
         try:
-            return self._take_turns(turns, free, hopeful=True)
-        except UvError as error:
-            if len(turns) == 1 or is_unreachable(error):
+            step = resolve_for_index(job, indexes, moving, later, settled)
+        except UvError:
+            if not may_stay:
                 raise
-        return self._take_turns(turns, free, hopeful=False)
-
-    def _turns(self, free: set[str]) -> list[tuple[Indexes, set[str]]]:
-        """The subjects of each source with their own dependencies; then what sources share."""
-        first: dict[Indexes, set[str]] = defaultdict(set)
-        last: dict[Indexes, set[str]] = defaultdict(set)
-        for name in self.subjects:
-            first[self.sourcing.source(name)].add(name)
-        for name in sorted(free - {*self.subjects}):
-            source = self.sourcing.source(name)
-            users = {
-                self.sourcing.source(each) for each in self.graph.above([name]) & {*self.subjects}
-            }
-            (first if source in first and users <= {source} else last)[source].add(name)
-        return [*first.items(), *last.items()] or [(Indexes(), set())]
-
-    def _take_turns(
-        self, turns: list[tuple[Indexes, set[str]]], free: set[str], *, hopeful: bool
-    ) -> Resolution:
-        settled: Pins = {}
-        steps = []
-        for number, (source, names) in enumerate(turns, 1):
-            later = {name for _, each in turns[number:] for name in each}
-            if not hopeful:
-                later -= (free & self.pins.keys()) - self.wanted.built.keys()
-            # Where a source's packages will do as they are, its index is not contacted.
-            may_rest = names.isdisjoint([*self.subjects, *self.wanted.upgrade, *self.lacking])
-            try:
-                pins, step = self._take(source, set() if may_rest else names & free, later, settled)
-            except UvError:
-                if not (may_rest and names):
-                    raise
-                pins, step = self._take(source, names, later, settled)
-            settled |= {name: pin for name, pin in pins.items() if pin != self.pins.get(name)}
-            steps.append(step)
-        return Resolution(pins, steps)
+            step = resolve_for_index(job, indexes, names, later, settled)
+        settled |= {name: step.pins[name] for name in job.base.differences(step.pins)}
+        steps.append(step)
+    return Resolution(steps[-1].pins, steps)
 
 
 def pins_at_hand(base: Snapshot, wanted: Wanted) -> Pins | None:
-    """None if anything is to be chosen, or may be wrong: uv then decides, or says what it is."""
+    """Return the pins without running uv, if installed packages meet all that new wheels require.
+
+    None leaves it to uv to choose a version or explain a fault. The shortcut saves a tenth of a
+    local add, and a property test holds it to uv's answer.
+    """
     settings = user_settings()
     if wanted.named or wanted.upgrade or wanted.excluded or wanted.repair:
         return None
@@ -208,7 +229,7 @@ def pins_at_hand(base: Snapshot, wanted: Wanted) -> Pins | None:
         return None
     packages = dict(base.inventory.packages)
     for name, pin in wanted.built.items():
-        package = _declared_in(kept_file(base.profile, pin["wheels"][0]))
+        package = _read_metadata(kept_file(base.profile, pin["wheels"][0]))
         if package is None or (package.name, package.version) != (name, pin["version"]):
             return None
         if not is_installable(pin):
@@ -218,16 +239,15 @@ def pins_at_hand(base: Snapshot, wanted: Wanted) -> Pins | None:
     if graph.unmet() or any(edge.requirement.url for edge in graph.edges):
         return None
     needed = {edge.name for edge in graph.edges} - base.host.packages.keys()
-    # The graph passes over a requirement that it cannot read.
+    # The graph skips a requirement that it cannot parse.
     if not all(parse(line) for name in needed for line in packages[name].requires):
         return None
-    return {
-        name: pin for name, pin in (base.inventory.pins | wanted.built).items() if name in needed
-    }
+    pins = base.inventory.pins | wanted.built
+    return {name: pin for name, pin in pins.items() if name in needed}
 
 
-def _declared_in(wheel: Path) -> Package | None:
-    """None unless it is sound, and for this Python."""
+def _read_metadata(wheel: Path) -> Package | None:
+    """Read a wheel's metadata. None if the wheel is damaged, or requires another Python."""
     try:
         with zipfile.ZipFile(wheel) as archive:
             [info] = (x for x in zipfile.Path(archive).iterdir() if x.suffix == ".dist-info")

@@ -20,9 +20,9 @@ from dsh.plugin_manager.resolve.indexes import (
     Origin,
     address,
     local_path,
-    places,
     public,
-    recorded_origin,
+    recorded_origins,
+    search_order,
     with_origin,
 )
 from dsh.plugin_manager.resolve.requirements import reach
@@ -31,7 +31,6 @@ from dsh.plugin_manager.resolve.uv_settings import user_settings
 from dsh.plugin_manager.resolve.wheels import (
     artifacts,
     file_name,
-    fingerprints,
     is_from_index,
     keep,
     lock_text,
@@ -46,40 +45,51 @@ PROJECT = "dsh-profile"  # what uv is told that it resolves for, where it needs 
 _ANNOTATED = r"(?m)^([a-z0-9-]+)(?:==| @ )\S+ *(?:# via (.*))?\n(?: +# from (\S+))?"
 
 
-_built_in: list[str] = []
+_built_in: list[str] = []  # the URL of uv's own default index, once uv has been asked for it
 
 
 class Problem(NamedTuple):
     lines: Mapping[str, str]
-    """What is required, by name."""
+    """The requirements, by package name."""
     files: Mapping[str, Path] = {}
-    """Wheels that answer for their names."""
+    """Local wheels and stubs. No index is asked about these packages."""
     waived: Mapping[str, Path] = {}
-    """Wheels that answer for their names, whatever version is asked of them."""
+    """Stubs that meet every requirement on their package, whatever its version."""
     preferred: Pins = {}
-    """Versions that stay where they can."""
+    """Pins to keep if they fit."""
     origins: Mapping[str, Origin] = {}
-    """The only place that each of these may come from. Other names are searched for."""
+    """The only index that each of these packages may come from. uv searches for the others."""
     constraints: Sequence[str] = ()
     flags: Sequence[str] = ()
     without_wheels: Collection[str] = ()
-    """Those among `origins` that can only be had by building."""
+    """The packages in `origins` that have only an sdist."""
 
 
 class Solution(NamedTuple):
     pins: Pins
-    """As uv wrote them, so not yet fit to store."""
+    """As uv wrote them, with any credentials: see `storable`."""
     messages: str
     routed: Collection[str]
-    """The packages that uv was told where to get, which made it take them, needed or not."""
+    """The packages that were tied to an index. uv includes them even if nothing needs them."""
+
+
+class Listing(NamedTuple):
+    """An index's answer to `look_up`."""
+
+    pins: Pins
+    messages: str
+    missing: dict[str, UvError]
+    """The packages of which the index has no fitting release."""
 
 
 def solve(uv: Uv, problem: Problem) -> Solution:
-    """uv ties only what is directly required to an index, so find out first what is needed.
+    """Solve a problem so that each package in its `origins` comes from there.
 
-    Meanwhile a namesake in another index may be looked at, but is not built.
+    uv can tie only a direct requirement to an index. So solve to learn which dependencies are
+    needed, make those direct, and solve again. Until a dependency is tied, uv may read a namesake's
+    metadata on another index, but builds nothing of it.
     """
-    searched = places(uv.indexes)
+    searched = search_order(uv.indexes)
     origins = problem.origins
     if user_settings().is_on("no-index") or {*searched, *origins.values()} == {searched[-1]}:
         origins = {}
@@ -97,7 +107,7 @@ def solve(uv: Uv, problem: Problem) -> Solution:
                 raise
             routes = dict(origins)
             continue
-        # uv may have gone back to a release that does without a package, for want of its real one.
+        # If uv saw only a namesake, it may have chosen an old release that needs no such package.
         more = unrouted & solution.pins.keys() or _shadowed(uv, {n: origins[n] for n in unrouted})
         if not more:
             return solution
@@ -105,21 +115,23 @@ def solve(uv: Uv, problem: Problem) -> Solution:
 
 
 def _shadowed(uv: Uv, origins: Mapping[str, Origin]) -> set[str]:
-    """Those that a search would find in another place than their origin."""
+    """Return the packages that a search would find on another index than their origin."""
     flags = ["--no-deps", *(f"--only-binary={name}" for name in origins)]
     try:
-        listed = _listing(uv, Problem({n: n for n in origins}, flags=flags), {}) if origins else {}
+        listed = (
+            _annotations(uv, Problem({n: n for n in origins}, flags=flags), {}) if origins else {}
+        )
     except UvError:
         return set()
     return {name for name, (_, origin) in listed.items() if origin != origins[name]}
 
 
 def trace(uv: Uv, problem: Problem, solution: Solution) -> tuple[Pins, dict[str, Origin]]:
-    """The pins that are needed, and the origin of each that is from an index.
+    """Return the pins that are really needed, and the origin of each pin from an index.
 
-    uv's lock has neither, so where they are in doubt it is asked for its annotated listing.
+    uv's lock tells neither. Where they are in doubt, uv is asked for its annotated output.
     """
-    pins, searched = solution.pins, places(uv.indexes)
+    pins, searched = solution.pins, search_order(uv.indexes)
     routes = {name: problem.origins[name] for name in solution.routed}
     from_index = [name for name, pin in pins.items() if is_from_index(pin)]
     is_plain = len(searched) == 1 or routes.keys() >= set(from_index)
@@ -129,21 +141,23 @@ def trace(uv: Uv, problem: Problem, solution: Solution) -> tuple[Pins, dict[str,
     same = problem._replace(
         constraints=[f"{n}=={pins[n]['version']}" for n in from_index], flags=()
     )
-    listed = _listing(uv, same, routes)
+    listed = _annotations(uv, same, routes)
     links = ((parent, name) for name, (parents, _) in listed.items() for parent in parents)
     needed = reach(problem.lines, links)
     origins = {name: origin for name, (_, origin) in listed.items() if origin}
     return {name: pin for name, pin in pins.items() if name in needed}, origins | routes
 
 
-def _listing(
+def _annotations(
     uv: Uv, problem: Problem, routes: Mapping[str, Origin]
 ) -> dict[str, tuple[list[str], Origin | None]]:
-    """For each package of the solution, what requires it and where it was found."""
+    """Return each package of the solution, with the packages that require it and its origin."""
     words = ["--annotation-style=line", "--emit-index-annotation"]
     with _compiled(uv, problem, routes, "listing.txt", words) as (listing, _):
         rows = re.findall(_ANNOTATED, listing.read_text("utf-8"))
-    known = {address(each.url or _default_index(uv)): each for each in reversed(places(uv.indexes))}
+    known = {
+        address(each.url or _default_index(uv)): each for each in reversed(search_order(uv.indexes))
+    }
     return {
         name: (via.split(", "), known.get(address(url), Origin(address(url))) if url else None)
         for name, via, url in rows
@@ -164,7 +178,7 @@ def _lock(uv: Uv, problem: Problem, routes: Mapping[str, Origin], flags: list[st
 def _compiled(
     uv: Uv, problem: Problem, routes: Mapping[str, Origin], output: str, flags: Sequence[str]
 ) -> Iterator[tuple[Path, str]]:
-    """uv's output and its messages. The files may hold passwords and signed links, and so go."""
+    """Run uv, and yield its output file and messages. Its files may hold secrets, so none stays."""
     tables = {origin: _index_table(uv, origin, n) for n, origin in enumerate({*routes.values()})}
     answers = {n: path for n, path in problem.files.items() if n not in problem.waived}
     lines = problem.lines.values()
@@ -187,7 +201,9 @@ def _compiled(
         words += [f"--constraints={each}" for each in constraints]
         if problem.waived:
             words.append(f"--overrides={write('overrides.in', *_as_urls(problem.waived))}")
-        if output == "pylock.toml":  # uv prefers what it finds there, from the same index
+        if (
+            output == "pylock.toml"
+        ):  # uv prefers the pins in its output file, if the index is the same
             where = {name: {"index": tables[origin]["url"]} for name, origin in routes.items()}
             write(
                 output, lock_text({n: p | where.get(n, {}) for n, p in problem.preferred.items()})
@@ -205,7 +221,7 @@ def _as_urls(files: Mapping[str, Path]) -> list[str]:
 
 
 def _index_table(uv: Uv, origin: Origin, number: int) -> dict[str, Any]:
-    """An index that serves only the packages tied to it, with the user's settings for it."""
+    """Describe an index that serves only the packages tied to it, with the user's settings."""
     url = re.sub(r"^[\w-]+=", "", uv.with_login(origin.url or _default_index(uv)))
     theirs = (x for x in user_settings().index_tables if address(x.get("url", "")) == address(url))
     ours = {"name": f"dsh-{number}", "url": url, "explicit": True, "default": False}
@@ -213,7 +229,7 @@ def _index_table(uv: Uv, origin: Origin, number: int) -> dict[str, Any]:
 
 
 def _default_index(uv: Uv) -> str:
-    """The one in the user's settings, or else uv's own."""
+    """Return the URL of the default index in the user's settings, or else of uv's own."""
     if configured := user_settings().indexes.default:
         return configured
     if not _built_in:
@@ -224,7 +240,7 @@ def _default_index(uv: Uv) -> str:
 
 
 def storable(entry: LockEntry, origin: Origin | None, profile: Profile, uv: Uv) -> LockEntry:
-    """uv's entry with its origin, no credentials, and local files copied into the profile."""
+    """Turn uv's entry into a pin: add its origin, drop credentials, and keep its local files."""
     entry.pop("index", None)
     entry.pop("marker", None)
     if _is_signed(archive := entry.get("archive", {})):  # no index could give this link again
@@ -245,42 +261,50 @@ def storable(entry: LockEntry, origin: Origin | None, profile: Profile, uv: Uv) 
     return with_origin(entry, origin, signed=signed) if origin else entry
 
 
-def found_again(pins: Pins, origins: dict[str, Origin], uv: Uv) -> Pins:
-    """What their origins have now for the same versions, as uv wrote it."""
-    lines = {name: f"{name}=={pin['version']}" for name, pin in pins.items()}
-    refresh = [] if uv.is_offline else [f"--refresh-package={name}" for name in pins]
-    return solve(uv, Problem(lines, origins=origins, flags=["--no-deps", *refresh])).pins
+def look_up(lines: Mapping[str, str], origin: Origin, uv: Uv, flags: Sequence[str] = ()) -> Listing:
+    """Ask one index for its newest release that fits each line. Only listings are read.
 
-
-def served_by(place: Origin, pins: Pins, uv: Uv) -> set[str]:
-    """The pins whose very files that place has."""
-    uv = uv.without_cutoff()
+    Raises if the index cannot be asked.
+    """
+    if not lines:
+        return Listing({}, "", {})
+    problem = Problem(lines, origins=dict.fromkeys(lines, origin), flags=["--no-deps", *flags])
     try:
-        found = found_again(pins, dict.fromkeys(pins, place), uv) if pins else {}
+        solution = solve(uv, problem)
     except UvError as error:
-        if len(pins) == 1 or "No solution" not in error.output:
-            return set()
-        return {name for name, pin in pins.items() if served_by(place, {name: pin}, uv)}
-    return {
-        name
-        for name in found.keys() & pins.keys()
-        if fingerprints(found[name]) & fingerprints(pins[name])
-    }
+        if "No solution" not in error.output:
+            raise
+        if len(lines) == 1:
+            return Listing({}, "", dict.fromkeys(lines, error))
+    else:
+        return Listing(solution.pins, solution.messages, {})
+    # One missing package fails the whole question, and uv names only the first.
+    items = list(lines.items())
+    a, b = (look_up(dict(half), origin, uv, flags) for half in (items[::2], items[1::2]))
+    return Listing(a.pins | b.pins, a.messages + b.messages, a.missing | b.missing)
 
 
-def is_nothing_new(old: LockEntry, new: LockEntry) -> bool:
-    """A pin that came with a vendored export differs from its index's only in having the files."""
-    has_files = any("path" in table for table in artifacts(old))
-    if has_files and set() < fingerprints(new) <= fingerprints(old):
-        return True
-    return {**old, "tool": None} == {**new, "tool": None}
+def look_up_pins(pins: Pins, origin: Origin, uv: Uv) -> Listing:
+    """Ask an index, which need not be their origin, for the files of these pinned versions."""
+    # If a pin has wheels, uv is kept from an sdist, whose code could run before a hash is checked.
+    flags = [f"--only-binary={n}" for n, x in pins.items() if "wheels" in x or "sdist" not in x]
+    return look_up(exact_lines(pins), origin, uv, [*flags, *uv.refresh_flags(pins)])
+
+
+def found_again(pins: Pins, origins: Mapping[str, Origin], uv: Uv) -> Pins:
+    """Return uv's current entries for these pinned versions. Raises if any is missing."""
+    flags = ["--no-deps", *uv.refresh_flags(pins)]
+    return solve(uv, Problem(exact_lines(pins), origins=origins, flags=flags)).pins
+
+
+def exact_lines(pins: Pins) -> dict[str, str]:
+    return {name: f"{name}=={pin['version']}" for name, pin in pins.items() if "version" in pin}
 
 
 def signed_again(pins: Pins, uv: Uv) -> Pins:
-    """The pins with links that work now. The hashes stay the lock's, so age is no matter."""
-    origins = {name: origin for name, pin in pins.items() if (origin := recorded_origin(pin))}
+    """Return the pins with newly signed links. The lock's hashes stay, so no cutoff applies."""
     signed: Pins = {}
-    for name, entry in found_again(pins, origins, uv.without_cutoff()).items():
+    for name, entry in found_again(pins, recorded_origins(pins), uv.without_cutoff()).items():
         links = {file_name(table): table["url"] for table in artifacts(entry)}
         signed[name] = pin = copy.deepcopy(pins[name])
         for table in artifacts(pin):

@@ -33,6 +33,10 @@ class UvError(DshError):
         super().__init__(f"{doing}:\n{indent(output)}" if output else f"{doing}; see uv's output")
         self.output = output
 
+    @property
+    def one_line(self) -> str:
+        return " ".join(self.output.split()) or "uv failed"
+
 
 def indent(text: str) -> str:
     return "\n".join(f"  {line}".rstrip() for line in text.strip().splitlines())
@@ -44,6 +48,8 @@ def progress(text: str) -> None:
 
 
 class Uv(NamedTuple):
+    """The options to run uv with."""
+
     directory: Path
     """Where uv runs."""
     given: Indexes = Indexes()
@@ -51,12 +57,12 @@ class Uv(NamedTuple):
     offline: bool = False
     no_build: bool = False
     lock: int | None = None
-    """The profile's lock, which an installing uv shares, lest it outlive a killed dsh."""
+    """The profile's lock. An installing uv holds it too, since uv may outlive a killed dsh."""
     indexes: Indexes = Indexes()
     """Where this uv looks, besides the places in the user's settings."""
     variables: Mapping[str, str] = {}
     no_scripts: bool = False
-    """It works for an isolated plugin that lacks the grant `build`."""
+    """Run no build scripts: this uv works for an isolated plugin without the grant `build`."""
 
     @property
     def is_offline(self) -> bool:
@@ -70,22 +76,33 @@ class Uv(NamedTuple):
         return "" if cutoff == NO_CUTOFF else cutoff
 
     def granting(self, added: AddedPackage | None) -> Uv:
-        """A uv that runs no build scripts, if the package is isolated and lacks that grant."""
+        """Return a uv that runs build scripts only if the package's grants allow them."""
         is_confined = added is not None and added.isolated and not allows(added.grants, "build")
         return self._replace(no_scripts=is_confined)
 
     def without_cutoff(self) -> Uv:
         return self._replace(given=self.given._replace(exclude_newer=NO_CUTOFF))
 
+    def refresh_flags(self, names: Iterable[str]) -> list[str]:
+        """Return the flags that make uv ask the index about these packages, and not its cache."""
+        return [] if self.is_offline else [f"--refresh-package={name}" for name in names]
+
     def run(self, doing: str, *words: str | Path, watch: bool = False, lock: bool = False) -> str:
-        """Returns uv's messages. `doing` opens an error. With `watch`, a terminal gets them."""
+        """Run uv and return its messages. If it fails, the error starts with `doing`.
+
+        With `watch`, the messages go to the terminal instead, if there is one.
+        """
         self.directory.mkdir(parents=True, exist_ok=True)
         live = watch and sys.stderr.isatty()
-        flags = ["--no-python-downloads", *["--offline"] * self.offline]
+        flags = ["--no-python-downloads"]
+        if self.offline:
+            flags.append("--offline")
+        if not live:
+            flags.append("--color=never")
         with (
             self._config() as config,
             subprocess.Popen(
-                [find_uv_bin(), config, *flags, *([] if live else ["--color=never"]), *words],
+                [find_uv_bin(), config, *flags, *words],
                 cwd=self.directory,
                 env=self._environment(),
                 stdin=subprocess.DEVNULL,
@@ -106,20 +123,20 @@ class Uv(NamedTuple):
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """A private directory, which may hold secrets. After a kill, the next change sweeps it."""
+        """Yield a private directory, fit for secrets. After a kill, the next change deletes it."""
         self.directory.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix="build-", dir=self.directory) as directory:
             yield Path(directory)
 
     def with_login(self, location: str) -> str:
-        """A remembered URL with its credentials, if the command or the settings have them."""
+        """Add credentials to a remembered URL, if the command or the settings have them."""
         known = [location, *locations(self.given), *locations(user_settings().indexes)]
         spellings = [each for each in known if address(each) == address(location)]
         return next((each for each in spellings if each != without_secrets(each)), location)
 
     @contextmanager
     def _config(self) -> Iterator[str]:
-        """The flag that gives uv the user's settings, and keeps it from looking for others."""
+        """Yield the flag that gives uv the user's settings, and stops its search for others."""
         if not (config := user_settings().config):
             yield "--no-config"
             return
@@ -147,7 +164,7 @@ class Uv(NamedTuple):
             ),
             "UV_PRERELEASE": indexes.prerelease,
             "UV_EXCLUDE_NEWER": self.given.exclude_newer or indexes.exclude_newer,
-            "UV_NO_BUILD": "1" * (self.no_build or self.no_scripts),
+            "UV_NO_BUILD": "1" if self.no_build or self.no_scripts else "",
             # The same source then gives the same wheel, so adding it again changes nothing.
             "SOURCE_DATE_EPOCH": "315532800",
             "UV_NO_WRAP": "1",
@@ -167,7 +184,7 @@ def with_options(
     no_build: bool = False,
     exclude_newer: str | None = None,
 ) -> Uv:
-    """`uv` with the index options of a command line."""
+    """Give `uv` the index options of a command line."""
     extra, links = tuple(map(absolute, index)), tuple(map(absolute, find_links))
     given = Indexes(extra, absolute(default_index), links, prerelease or "")
     if exclude_newer is not None:
@@ -176,7 +193,7 @@ def with_options(
 
 
 def _checked_cutoff(uv: Uv, text: str) -> str:
-    """uv is the judge of its own dates and durations."""
+    """Return `text` if uv accepts it as a date or a duration, and raise if not."""
     try:
         words = ("pip", "compile", "-", f"--exclude-newer={text}", "--python", sys.executable)
         uv.run("cannot run uv", *words)

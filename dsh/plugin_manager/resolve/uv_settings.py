@@ -1,6 +1,6 @@
-"""The user's uv settings, less those that would redirect an install.
+"""The user's uv settings, less the settings that would redirect an install.
 
-All others reach uv, so a safety setting is obeyed even if dsh has never heard of it.
+Every other setting reaches uv, so a safety setting is obeyed even if dsh has never heard of it.
 """
 
 from __future__ import annotations
@@ -89,7 +89,7 @@ def user_settings() -> Settings:
         if name not in _OTHER_ENVIRONMENTS
         and not (name.startswith("UV_") and _REDIRECTING.fullmatch(_setting(name)))
     }
-    # uv does not run where the user's relative paths start.
+    # uv runs in another directory, so relative paths must become absolute.
     variables |= {name: os.path.abspath(variables[name]) for name in _PATHS if variables.get(name)}
     for name in variables.keys() & _LISTS_OF_PATHS:
         variables[name] = " ".join(map(absolute, variables[name].split()))
@@ -103,7 +103,7 @@ def user_settings() -> Settings:
 
 
 def absolute(location: str | None, start: Path = Path()) -> str:
-    """A path or URL, as a URL."""
+    """Turn a path, relative to `start`, into a file URL. A URL stays as it is."""
     if not location or "://" in location:
         return location or ""
     name, equals, path = location.partition("=")
@@ -113,7 +113,7 @@ def absolute(location: str | None, start: Path = Path()) -> str:
 
 
 def _config_files(variables: dict[str, str]) -> list[Path]:
-    """The files that uv would read outside a project, the strongest first."""
+    """Return the files that uv would read outside a project, the strongest first."""
     if named := variables.get("UV_CONFIG_FILE"):
         return [Path(named)]
     if _is_true(variables.get("UV_NO_CONFIG", "")):

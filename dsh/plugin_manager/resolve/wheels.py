@@ -38,7 +38,7 @@ _KEPT = "../../wheels/"  # the profile's wheels, as a generation's lock names th
 
 
 def write_wheel(path: Path, dist_info: str, files: Mapping[str, bytes | Path]) -> None:
-    """Zip `files` with a RECORD, the same bytes for the same files."""
+    """Zip `files` and a RECORD. The same files always give the same bytes."""
     record = io.StringIO()
     rows = csv.writer(record, lineterminator="\n")
     with zipfile.ZipFile(path, "w") as archive:
@@ -55,7 +55,7 @@ def write_wheel(path: Path, dist_info: str, files: Mapping[str, bytes | Path]) -
 
 
 def wheel_name(dist_info: Path) -> str:
-    """The file name of the wheel that this metadata came in."""
+    """Return the file name of the wheel that this metadata came in."""
     about = (dist_info / "WHEEL").read_text("utf-8").splitlines()
     tags = [line[4:].strip().split("-") for line in about if line.startswith("Tag:")]
     parts = (".".join(dict.fromkeys(part)) for part in zip(*tags, strict=True))
@@ -63,23 +63,22 @@ def wheel_name(dist_info: Path) -> str:
 
 
 def bare(name: str, version: str) -> Package:
+    """Return a package that has only a name and a version."""
     return Package(name, version, [], "", [], {}, {}, [], [])
 
 
 def stub(
-    directory: Path,
-    package: Package,
-    leave_out: Collection[str] = (),
-    answered: Collection[str] = (),
+    cache: Path, package: Package, leave_out: Collection[str] = (), local: Collection[str] = ()
 ) -> Path:
-    """A metadata-only wheel: uv resolves against it with no index, and never installs it.
+    """Write a metadata-only wheel, which uv resolves against with no index, and never installs.
 
-    Other wheels answer for the `answered` names, and uv allows a name only one URL.
+    The requirements in `leave_out` are dropped. A requirement on one of the `local` packages loses
+    its URL: that package has a wheel or stub of its own, and uv allows a name only one URL.
     """
 
     def without_url(line: str) -> str:
         found = parse(line) if "@" in line else None
-        if not (found and found.url and normalized(found.name) in answered):
+        if not (found and found.url and normalized(found.name) in local):
             return line
         return line.partition("@")[0] + (f"; {found.marker}" if found.marker else "")
 
@@ -89,6 +88,7 @@ def stub(
     lines += [f"Requires-Dist: {line}" for line in requires]
     metadata = "\n".join(["Metadata-Version: 2.1", *lines, ""]).encode()
     stem = f"{package.name.replace('-', '_')}-{package.version.replace('-', '_')}"
+    directory = cache / "stubs"
     # The digest is the wheel's build tag, so that other metadata gets another file.
     path = directory / f"{stem}-0{hashlib.sha256(metadata).hexdigest()[:12]}-py3-none-any.whl"
     if not (path.exists() and path.stat().st_size):
@@ -128,7 +128,7 @@ def kept_file(profile: Profile, table: Mapping[str, str]) -> Path:
 
 
 def is_installable(pin: LockEntry) -> bool:
-    """A lock lists only the wheels that suited the Python that it was made on."""
+    """Tell whether a pin suits this Python. A lock lists only the wheels that suited its own."""
     tags = {
         tag for each in pin.get("wheels", []) for tag in parse_wheel_filename(file_name(each))[3]
     }
@@ -171,21 +171,26 @@ def read_lock(path: Path) -> Pins:
 
 
 def artifacts(entry: LockEntry) -> Iterator[dict[str, Any]]:
-    """The tables of an entry that name a file or a repository."""
+    """Yield the tables of an entry that name a file or a repository."""
     yield from entry.get("wheels", [])
     yield from (entry[key] for key in ("sdist", "archive", "vcs", "directory") if key in entry)
 
 
 def fingerprints(entry: LockEntry) -> set[str]:
-    """What identifies its files: their hashes or commit, and those of what they were made from."""
+    """Return the hashes and commits of an entry's files, and of the files they were built from."""
     tables = list(artifacts(entry))
     hashes = {digest for table in tables for digest in table.get("hashes", {}).values()}
     commits = {table["commit-id"] for table in tables if "commit-id" in table}
     return hashes | commits | {*entry.get("tool", {}).get("dsh", {}).get("made-from", ())}
 
 
+def is_same_pin(one: LockEntry, other: LockEntry) -> bool:
+    """Compare two pins, apart from dsh's own notes on them, such as the origin."""
+    return one | {"tool": None} == other | {"tool": None}
+
+
 def is_from_index(entry: LockEntry) -> bool:
-    """As opposed to a URL or a directory that another package's requirement names."""
+    """Tell an index's entry from a URL or a directory that some package's requirement names."""
     return "wheels" in entry or "sdist" in entry
 
 

@@ -10,14 +10,16 @@ from dsh.core.storage import fsync_path
 from dsh.plugin_manager.request import Wanted
 from dsh.plugin_manager.resolve.builds import first_party_wheel
 from dsh.plugin_manager.resolve.indexes import (
-    file_host,
+    DEFAULT,
+    Origin,
     including,
+    is_gone,
     is_signed,
-    is_stranded,
-    origin_of,
     overridden,
     owners_of,
-    places,
+    recorded_origin,
+    recorded_origins,
+    search_order,
     source_of,
     without_reminders,
 )
@@ -25,9 +27,11 @@ from dsh.plugin_manager.resolve.requirements import graph_of
 from dsh.plugin_manager.resolve.resolver import resolve_environment
 from dsh.plugin_manager.resolve.solver import found_again, signed_again, storable
 from dsh.plugin_manager.resolve.uv import Uv, UvError, progress
-from dsh.plugin_manager.resolve.wheels import is_installable, pin_wheel, read_lock
+from dsh.plugin_manager.resolve.uv_settings import user_settings
+from dsh.plugin_manager.resolve.wheels import is_installable, is_same_pin, pin_wheel, read_lock
 from dsh.plugin_manager.store import shared_files, venv
-from dsh.plugin_manager.store.mirrors import Mirrors
+from dsh.plugin_manager.store.migrations import migrated
+from dsh.plugin_manager.store.mirrors import find_in_mirror, given_mirrors
 from dsh.plugin_manager.store.trees import clone, delete, sync_tree
 from dsh.profiles.generation import (
     Environment,
@@ -38,7 +42,7 @@ from dsh.profiles.generation import (
     Snapshot,
 )
 from dsh.profiles.host import ABI, fallback_directory
-from dsh.profiles.manifest import SHARED, AddedPackage, Indexes, Manifest
+from dsh.profiles.manifest import SHARED, Indexes, Manifest
 from dsh.profiles.packages import metadata_directories
 
 
@@ -46,7 +50,7 @@ def stage(blank: Snapshot, live: Snapshot, pins: Mapping[str, Pins], uv: Uv) -> 
     """Clone each live environment into `blank`, and install the difference."""
     inventories = {}
     for name in blank.inventories:
-        before, (target, own_uv) = live.part(name), _one_of(blank, name, pins[name], uv)
+        before, (target, own_uv) = live.part(name), _target(blank, name, pins[name], uv)
         target = target.with_inventory(before.inventory)
         if name in live.inventories:
             clone(before.environment.root, target.environment.root)
@@ -55,7 +59,7 @@ def stage(blank: Snapshot, live: Snapshot, pins: Mapping[str, Pins], uv: Uv) -> 
             venv.create(target.environment, target.profile, target.host, own_uv)
         has_same_pins = pins[name] == before.inventory.pins
         if not has_same_pins:
-            delete(target.environment.root / "records")  # of what its old code registered
+            delete(target.environment.root / "records")  # they list what the old code registered
         if not has_same_pins or target.manifest.requirements != before.manifest.requirements:
             target = apply_pins(target, pins[name], own_uv)
         inventories[name] = target.inventory
@@ -64,7 +68,7 @@ def stage(blank: Snapshot, live: Snapshot, pins: Mapping[str, Pins], uv: Uv) -> 
 
 
 def derive(blank: Snapshot, pins: Mapping[str, Pins], live: Snapshot | None, uv: Uv) -> Snapshot:
-    """Fill `blank` from pins that may be another machine's. `live` gives the files that it has."""
+    """Fill `blank` from pins that may be another machine's. Files that `live` has are cloned."""
     inventories = {}
     for name in blank.inventories:
         donors = [live.part(name).environment] if live and name in live.inventories else []
@@ -72,8 +76,8 @@ def derive(blank: Snapshot, pins: Mapping[str, Pins], live: Snapshot | None, uv:
     return blank._replace(inventories=inventories)
 
 
-def _one_of(blank: Snapshot, name: str, pins: Pins, uv: Uv) -> tuple[Snapshot, Uv]:
-    """The environment that will hold these pins, and the uv that may fill it."""
+def _target(blank: Snapshot, name: str, pins: Pins, uv: Uv) -> tuple[Snapshot, Uv]:
+    """Return the environment that will hold these pins, and a uv that obeys its grants."""
     if name == SHARED:
         return blank, uv
     part = blank.part(name)._replace(host=blank.host.shadowed_by(pins))
@@ -83,11 +87,11 @@ def _one_of(blank: Snapshot, name: str, pins: Pins, uv: Uv) -> tuple[Snapshot, U
 def _derive_one(
     blank: Snapshot, environment: str, pins: Pins, donors: Iterable[Environment], uv: Uv
 ) -> Snapshot:
-    """Install an environment's pins. What cannot be installed is recorded as unfit, not raised.
+    """Install an environment's pins. A package that cannot be installed is recorded as unfit.
 
     A donor is an environment to clone first, so that the packages which it has need no network.
     """
-    target, uv = _one_of(blank, environment, pins, uv)
+    target, uv = _target(blank, environment, pins, uv)
     profile, host, requirements = target.profile, target.host, target.manifest.requirements
     pins = {name: pin for name, pin in pins.items() if name not in host.packages}
     for name in host.first_party:
@@ -98,22 +102,24 @@ def _derive_one(
     for donor in donors:
         if (inventory := donor.read()) and inventory.abi == ABI and donor.site_packages.is_dir():
             clone(donor.root, target.environment.root)
-            # It may be from a dsh that kept no copies of shared files.
+            # The donor may be from an older dsh, which kept no copies of shared files.
             owners = shared_files.owners_in(target.environment)
             shared_files.set_aside(target.environment, (target.environment, owners))
             target = target.with_inventory(inventory)
             break
+    foreign = {name: pin for name, pin in pins.items() if not is_installable(pin)}
+    pins = migrated(target, pins, foreign, uv)  # only the foreign pins need the network anyway
     failed: dict[str, str] = {}
-    for name, pin in pins.items():
-        if not is_installable(pin):
-            try:
-                pins[name] = _for_this_python(target, pin, uv)
-            except DshError as error:
-                failed[name] = error.message
+    for name in foreign:
+        try:
+            pins[name] = _for_this_python(target, pins[name], uv)
+        except DshError as error:
+            failed[name] = error.message
     target = apply_pins(target, pins, uv, failed)
 
     graph = graph_of(requirements.values(), host, target.inventory.packages)
-    if graph.lacking(pins):  # the old host supplied it, or a marker asks for another version here
+    # The lock's host may have supplied a dependency, or a marker may ask for another version here.
+    if graph.lacking(pins):
         try:
             pins = resolve_environment(target, Wanted(requirements, repair=True), uv).pins
             target = apply_pins(target, pins, uv, failed)
@@ -125,22 +131,22 @@ def _derive_one(
 def apply_pins(
     target: Snapshot, pins: Pins, uv: Uv, failed: dict[str, str] | None = None
 ) -> Snapshot:
-    """Bring the environment from its inventory to `pins`. Given `failed`, failures go there."""
+    """Install and uninstall so that an environment matches `pins`.
+
+    A failed install raises, unless `failed` is given: then the package and the cause go there.
+    """
     before, environment = target.inventory, target.environment
-    kept = {n: each for n, each in before.packages.items() if before.pins[n] == pins.get(n)}
+    kept = {
+        n: x for n, x in before.packages.items() if is_same_pin(before.pins[n], pins.get(n, {}))
+    }
     venv.uninstall(environment, before.packages.keys() - kept.keys(), uv)
     fresh = {name: pin for name, pin in pins.items() if name not in kept}
-    if failed is None:  # what this host could not install before is not this change's fault
+    if failed is None:  # a pin that could not be installed before is not this change's fault
         failed = {n: "see `dsh doctor`" for n, pin in fresh.items() if before.pins.get(n) == pin}
-        for source, batch in _by_source(target, fresh, failed, uv).items():
+        for source, batch in _by_source(target, _without(fresh, failed), uv).items():
             _install(target, batch, uv._replace(indexes=source))
     else:
-        remote = {name: x for name, x in fresh.items() if _is_remote(x) and name not in failed}
-        mirrors = Mirrors(target, remote, uv)
-        done = mirrors.install_first()
-        for source, batch in _by_source(target, fresh, {*failed, *done}, uv).items():
-            _install_what_can_be(target, batch, uv._replace(indexes=source), failed)
-        mirrors.install_failed(failed)
+        failed |= _install_from_anywhere(target, _without(fresh, failed), uv)
     if target.generation.isolated and fresh:
         fallback = fallback_directory(target.profile.home, target.host)
         venv.compile_for_sandbox(environment, fallback, is_large=len(fresh) > 1)
@@ -153,36 +159,33 @@ def apply_pins(
     return target.with_inventory(Inventory(ABI, packages, pins, unfit, incomplete))
 
 
-def _by_source(
-    target: Snapshot, pins: Pins, failed: Collection[str], uv: Uv
-) -> dict[Indexes, Pins]:
-    """A download needs its own source's password, and a build must not see another source."""
+def _without(pins: Pins, names: Collection[str]) -> Pins:
+    return {name: pin for name, pin in pins.items() if name not in names}
+
+
+def _is_remote(pin: LockEntry) -> bool:
+    return not all("path" in wheel for wheel in pin.get("wheels", [pin.get("archive", {})]))
+
+
+def _by_source(target: Snapshot, pins: Pins, uv: Uv) -> dict[Indexes, Pins]:
+    """Group pins by source: a download needs its password, and a build must see no other index."""
     batches: dict[Indexes, Pins] = defaultdict(dict)
+    for name, pin in sorted(pins.items()):
+        if _is_remote(pin):
+            batches[install_source(target, pin, uv)][name] = pin
     # A kept wheel needs no index, so it goes with any batch.
-    for name in sorted(pins.keys() - {*failed}, key=lambda n: (not _is_remote(pins[n]), n)):
-        pin = pins[name]
-        source = (
-            sources_of(target, pin, uv)[0] if _is_remote(pin) else next(iter(batches), Indexes())
-        )
-        batches[source][name] = pin
+    if local := {name: pin for name, pin in pins.items() if not _is_remote(pin)}:
+        batches[next(iter(batches), Indexes())] |= local
     return batches
 
 
-def _owners(target: Snapshot, pin: LockEntry) -> list[AddedPackage]:
-    """Until it is installed, any requirement may be the one that brought a dependency."""
-    requirements = target.manifest.requirements
-    return owners_of(pin["name"], requirements, requirements)
-
-
-def sources_of(target: Snapshot, pin: LockEntry, uv: Uv) -> list[Indexes]:
-    """The options that the pin was found with or, with no origin known, may have been."""
-    owners = _owners(target, pin)
-    if origin := origin_of(pin, owners):
-        sources = [including(source_of(origin, owners), [origin])]
-    else:
-        sources = list(dict.fromkeys(each.indexes for each in owners)) or [Indexes()]
-    remembered = [each.indexes for each in target.manifest.requirements.values()]
-    return [overridden(each, without_reminders(uv.given, remembered)) for each in sources]
+def install_source(target: Snapshot, pin: LockEntry, uv: Uv) -> Indexes:
+    """Return the index options to fetch and build a pin with: its own, then the command's."""
+    requirements, origin = target.manifest.requirements, recorded_origin(pin)
+    # Until a dependency is installed, any added package may be the one that brought it.
+    source = source_of(origin, owners_of(pin["name"], requirements, requirements))
+    given = without_reminders(uv.given, [each.indexes for each in requirements.values()])
+    return overridden(including(source, [origin] if origin else []), given)
 
 
 def _install(target: Snapshot, pins: Pins, uv: Uv) -> None:
@@ -191,44 +194,69 @@ def _install(target: Snapshot, pins: Pins, uv: Uv) -> None:
     venv.install(target.environment, usable, target.profile, uv)
 
 
-def _install_what_can_be(target: Snapshot, pins: Pins, uv: Uv, failed: dict[str, str]) -> None:
+def _try_install(target: Snapshot, pins: Pins, uv: Uv) -> dict[str, str]:
+    """Install the pins together or, failing that, singly. Returns the failures, with causes."""
     try:
         _install(target, pins, uv)
     except UvError as error:
         if "No space left" in error.output or "File too large" in error.output:
             raise
         if len(pins) == 1:
-            failed.update(dict.fromkeys(pins, " ".join(error.output.split()) or "uv failed"))
-            return
-        for name, pin in pins.items():
-            _install_what_can_be(target, {name: pin}, uv, failed)
+            return dict.fromkeys(pins, error.one_line)
+        singly = (_try_install(target, {name: pin}, uv) for name, pin in pins.items())
+        return {name: why for failures in singly for name, why in failures.items()}
+    return {}
 
 
-def _is_remote(pin: LockEntry) -> bool:
-    return not all("path" in wheel for wheel in pin.get("wheels", [pin.get("archive", {})]))
+def _install_from_anywhere(target: Snapshot, pins: Pins, uv: Uv) -> dict[str, str]:
+    """Install each pin from its URL, or from a mirror. Returns the failures, with causes.
+
+    Places that the command names are tried first, since the lock's URLs may be out of reach. A
+    place that the lock knows is tried last, since it may be named only to give its password.
+    """
+    remote = {name: pin for name, pin in pins.items() if _is_remote(pin)}
+    origins, given = recorded_origins(remote), given_mirrors(uv.given)
+    pending, problems = dict(pins), dict[str, str]()
+
+    def install_from(mirror: Origin, names: Collection[str]) -> None:
+        there = uv._replace(indexes=including(uv.indexes, [mirror])).without_cutoff()
+        found = find_in_mirror(mirror, {n: x for n, x in pending.items() if n in names}, there)
+        failures = _try_install(target, found.pins, there)
+        problems.update(found.problems | problems | failures)
+        for name in found.pins.keys() - failures.keys():
+            del pending[name]
+
+    for mirror in given:
+        if mirror not in origins.values():
+            install_from(mirror, remote)
+    failed: dict[str, str] = {}
+    for source, batch in _by_source(target, pending, uv).items():
+        failed |= _try_install(target, batch, uv._replace(indexes=source))
+    pending = {name: pins[name] for name in failed}
+    for mirror in given:
+        if mirror in origins.values():
+            install_from(mirror, remote)
+    if user_settings().indexes.default:  # the default index follows the settings to a mirror
+        install_from(DEFAULT, [name for name, origin in origins.items() if origin == DEFAULT])
+    for name in pending.keys() & problems.keys():
+        failed[name] = f"{problems[name]}; and at its own address: {failed[name]}"
+    return {name: failed[name] for name in pending}
 
 
 def _for_this_python(target: Snapshot, pin: LockEntry, uv: Uv) -> LockEntry:
-    """The same version, in a build for this Python."""
-    name = pin["name"]
+    """Return a pin of the same version for this Python. Only the pin's own source is asked."""
+    name, origin = pin["name"], recorded_origin(pin)
     requirement = target.manifest.requirements.get(name)
-    if requirement and requirement.kind != "index":  # never a stranger's package of the same name
+    if requirement and requirement.kind != "index":
         command = target.profile.command(f"plugin update {name}")
         raise DshError(f"it was built for another Python; `{command}` builds it again")
-    origin = origin_of(pin, _owners(target, pin))
-    failure = DshError("it was built for another Python, and its source is not to be found")
-    for source in [] if is_stranded(pin, origin) else sources_of(target, pin, uv):
-        there = uv._replace(indexes=source)
-        # An option of this command may have put another place in its origin's stead.
-        origins = {name: origin} if origin in places(source) and origin else {}
-        try:
-            entry = found_again({name: pin}, origins, there)[name]
-        except UvError as error:
-            failure = error
-            continue
-        if origin or file_host(entry) == file_host(pin):
-            return storable(entry, origins.get(name), target.profile, there)
-    raise failure
+    if origin is None or is_gone(origin.url):
+        raise DshError("it was built for another Python, and its source is not to be found")
+    there = uv._replace(indexes=install_source(target, pin, uv))
+    # An option of this command may have replaced the origin.
+    origins = {name: origin} if origin in search_order(there.indexes) else {}
+    entry = found_again({name: pin}, origins, there)[name]
+    return storable(entry, origins.get(name), target.profile, there)
 
 
 def rebuilt(part: Generation, found: Inventory | None, blank: Snapshot, uv: Uv) -> Inventory:
@@ -260,7 +288,7 @@ def rebuilt(part: Generation, found: Inventory | None, blank: Snapshot, uv: Uv) 
 
 
 def _restore_inventory(environment: Environment, manifest: Manifest, pins: Pins) -> None:
-    """Record what is installed at its locked version, so that none of it is fetched again."""
+    """Record the packages that are installed at their locked versions, to save fetching them."""
     installed = pins.keys() & metadata_directories(environment.site_packages).keys()
     try:
         found = venv.scan_installed(environment, installed, manifest.requirements)

@@ -10,10 +10,12 @@ from functools import cached_property
 from dsh.core.errors import DshError
 from dsh.core.storage import fsync_path, locked, write_atomic
 from dsh.core.terminal import warn
+from dsh.plugin_manager.resolve.indexes import Provenance
 from dsh.plugin_manager.resolve.uv import Uv
 from dsh.plugin_manager.resolve.wheels import lock_text
 from dsh.plugin_manager.store.environments import derive, rebuilt
 from dsh.plugin_manager.store.gc import emptying_trash, sweep
+from dsh.plugin_manager.store.migrations import with_origins
 from dsh.plugin_manager.store.trees import delete, sync_tree
 from dsh.plugin_manager.store.user_files import PATCH_TEMPLATE, finish_file_update
 from dsh.profiles.generation import (
@@ -90,6 +92,11 @@ class Transaction:
     @cached_property
     def live(self) -> Snapshot:
         return self.open(self.pointer.live)
+
+    def find_origins(self) -> None:
+        """Look for the origins that `live` lacks, as it may if dsh 0.1.0 wrote its pins."""
+        if any(Provenance(part).without_origin() for part in self.live.parts()):
+            self.live = with_origins(self.live, self.uv)
 
     def open(self, number: int, *, rebuild: bool = False) -> Snapshot:
         """Load a generation, first building any environment that it lacks for this host."""

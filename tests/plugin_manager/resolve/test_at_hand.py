@@ -1,11 +1,64 @@
 """A wheel that seems to need no resolver gets the answer that uv would give."""
 
+import random
+
+import pytest
+
+from dsh.plugin_manager.request import Wanted
+from dsh.plugin_manager.resolve.resolver import pins_at_hand, resolve_with_uv
+from dsh.plugin_manager.resolve.uv import Uv
+from dsh.plugin_manager.resolve.wheels import pin_wheel
+from dsh.plugin_manager.store.live import open_profile
+from dsh.profiles.home import Profile
+from dsh.profiles.manifest import AddedPackage
 from tests.support.packages import library, wheel
 from tests.support.profiles import refused
 
 
 def add(dsh, *args):
     return dsh("plugin", "add", *args).stdout
+
+
+def random_requirement(rng):
+    name = rng.choice(["a", "b", "Old", "dep", "leaf", "httpx", "absent"])
+    extra = rng.choice(["", "", "", "[more]", "[unknown]"])
+    specifier = rng.choice(["", "", "", ">=1", "<2", "==1.*", "~=1.0", "!=1.0", ">=2.0rc1", ">0.1"])
+    markers = ["extra == 'more'", "python_version < '3'", "os_name == 'posix' or extra == 'more'"]
+    return name + extra + specifier + rng.choice(["", "", *(f"; {each}" for each in markers)])
+
+
+def random_change(rng, live, directory):
+    """New wheels, which may replace an installed plugin, and may need each other."""
+    requirements, built = dict(live.manifest.requirements), {}
+    for name in rng.sample(["a", "b", "old"], rng.randint(1, 2)):
+        python = rng.choice([">=3", ">=3", ">=3", "<3", ">=4"])
+        path = wheel(
+            directory,
+            name,
+            rng.choice(["1.0", "1.0+local", "2.0rc1", "2.0"]),
+            requires=[random_requirement(rng) for _ in range(rng.randint(0, 3))],
+            metadata=["Provides-Extra: more", f"Requires-Python: {python}"],
+        )
+        built[name] = pin_wheel(live.profile, path)
+        requirements[name] = AddedPackage(name, "path", rng.choice([(), ("more",)]))
+    return Wanted(requirements, built)
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_the_shortcut_gives_uvs_answer_or_none(dsh, index, seed):
+    library(index.directory, "leaf")
+    more = {"requires": ["leaf; extra == 'more'"], "metadata": ["Provides-Extra: more"]}
+    library(index.directory, "dep", **more)
+    add(dsh, wheel(dsh.root, "old", requires=["dep[more]"]))
+    live, rng = open_profile(Profile(dsh.home, "headless")), random.Random(seed)
+    uv = Uv(dsh.root / "uv", offline=True, variables={"UV_CACHE_DIR": str(dsh.root / "uv-cache")})
+    answers = []
+    for _ in range(150):
+        wanted = random_change(rng, live, dsh.root / "wheels")
+        if (pins := pins_at_hand(live, wanted)) is not None:
+            assert pins == resolve_with_uv(live, wanted, uv).pins, wanted
+            answers.append(frozenset(pins))
+    assert 20 < len(answers) < 130 and len(set(answers)) > 5
 
 
 def test_dependencies_come_and_go_with_a_new_build(dsh, index):

@@ -1,7 +1,6 @@
 """A package, and what came with it, moves only within its own source."""
 
 import json
-import re
 import shutil
 import sys
 import tomllib
@@ -10,11 +9,10 @@ import pytest
 
 from dsh.plugin_manager.resolve.wheels import lock_text
 from tests.e2e.test_installed import another_python
-from tests.support.cli import NOWHERE
 from tests.support.index import Index
 from tests.support.installing import use_installed
 from tests.support.packages import library, sdist, wheel
-from tests.support.profiles import directory, plugins, refused
+from tests.support.profiles import directory, refused
 
 
 @pytest.fixture
@@ -176,35 +174,6 @@ def test_only_naming_a_package_gives_it_another_source(dsh, index, vendors):
     assert moves(moved) == {"b==9.0"} and f"~ b now comes from {index.url}" in moved.stdout
 
 
-def test_a_pin_of_unknown_origin_moves_only_on_the_server_of_its_files(dsh, index, vendors):
-    private = vendors[0]
-    wheel(private.directory, "a")
-    dsh("plugin", "add", "a", env={"UV_EXTRA_INDEX_URL": private.url})
-    edit_pins(dsh, without_origin)
-    wheel(index.directory, "a", "9.0")
-    assert "name its source" in dsh("plugin", "update").stderr
-    assert plugins(dsh)["a"][0] == "1.0"
-
-
-def test_a_pin_whose_files_are_on_another_server_is_traced_by_its_hashes(dsh, index, vendors):
-    private = vendors[0]
-    library(index.directory, "leaf")
-    library(index.directory, "dep", "0.1")  # with no leaf, so a way out for uv
-    library(index.directory, "dep", requires=["leaf<3"])
-    library(private.directory, "core")
-    wheel(private.directory, "a", requires=["dep", "core"])
-    dsh("plugin", "add", "a", "--index", private.url)
-
-    def on_a_file_server(pin):
-        return json.loads(re.sub(r"http://[\d.:]+", NOWHERE, json.dumps(without_origin(pin))))
-
-    edit_pins(dsh, on_a_file_server)
-    for name, genuine, stranger in (("leaf", index, private), ("core", private, index)):
-        library(genuine.directory, name, "2.0")
-        library(stranger.directory, name, "9.0")
-    assert moves(dsh("plugin", "update")) == {"leaf==2.0", "core==2.0"}
-
-
 def test_a_wheel_for_another_python_is_sought_only_at_its_origin(dsh, index, vendors):
     a, b = vendors
     wheel(a.directory, "a")
@@ -237,6 +206,12 @@ def test_what_an_export_carries_as_a_wheel_is_never_replaced_by_a_namesake(dsh, 
     updated = dsh("plugin", "update")
     assert moves(updated) == {"a==2.0"} and "dep has no source to update from" in updated.stderr
     assert dsh("plugin", "show", "dep", "--json").json()["needed_by"] == ["a"]
+
+    library(dsh.root / "wheelhouse", "dep", "8.0")
+    assert not moves(dsh("plugin", "update", env={"UV_FIND_LINKS": str(dsh.root / "wheelhouse")}))
+    assert not moves(dsh("plugin", "update", "a", "--find-links", dsh.cwd))
+    named = dsh("plugin", "update", "dep", "--default-index", index.url)
+    assert moves(named) == {"dep==9.0"}
 
 
 def test_indexes_in_uv_toml_are_sources_too(dsh, index, vendors):

@@ -1,4 +1,4 @@
-"""OSV's records: which of them tell of one flaw, and which release mends it. Pure."""
+"""OSV's records: group them by vulnerability, and find the release that fixes each."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Advisory(BaseModel):
 
 
 def flaws(advisories: Iterable[Advisory]) -> list[list[Advisory]]:
-    """The records that stand, grouped by flaw: several databases report each, with aliases."""
+    """Group the records that are aliases of each other, and drop withdrawn records."""
     groups: list[tuple[set[str], list[Advisory]]] = []
     for advisory in advisories:
         if advisory.withdrawn:
@@ -51,12 +51,12 @@ def flaws(advisories: Iterable[Advisory]) -> list[list[Advisory]]:
         groups = [group for group in groups if group[0].isdisjoint(names)]
         records = [*(each for _, records in same for each in records), advisory]
         groups.append((names.union(*(known for known, _ in same)), records))
-    # One with a summary speaks for its group.
+    # A group is shown by its first record, so a record with a summary goes first.
     return [sorted(records, key=lambda x: (not x.summary, x.id)) for _, records in groups]
 
 
 def first_fix(advisories: Sequence[Advisory], name: str, installed: str) -> str | None:
-    """The oldest later release that one of them names as a fix, and none has as affected."""
+    """Return the first later release that some advisory names as a fix, and none as affected."""
     entries = [
         each
         for advisory in advisories
@@ -75,7 +75,7 @@ def first_fix(advisories: Sequence[Advisory], name: str, installed: str) -> str 
 
 
 def _events(span: Range) -> list[tuple[Version, str]]:
-    """In order of version. A range of commits has none."""
+    """Return a range's events in order of version. A range of commits has none."""
     if span.type not in ("ECOSYSTEM", "SEMVER"):
         return []
     events = [

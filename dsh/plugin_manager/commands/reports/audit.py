@@ -21,14 +21,14 @@ class Vulnerability(NamedTuple):
     version: str
     supplier: Literal["profile", "host"]
     needed_by: tuple[str, ...]
-    """The added packages that bring it, or it alone if it is one. dsh brings the host's."""
+    """The added packages that bring the package, which may be itself. For the host's, "dsh"."""
     id: str
     aliases: tuple[str, ...]
     summary: str
     severity: str | None
     fixed: str | None
     command: str | None
-    """It aims at a release that mends all that can be mended in the package."""
+    """Installs a release that fixes every vulnerability of the package that has a fix."""
 
 
 class Unchecked(NamedTuple):
@@ -57,7 +57,7 @@ def audit(live: Snapshot, service_url: str, claims: Claims) -> Audit:
     for name in versions.keys() - hidden.keys():
         if not versions[name]:
             hidden[name] = Withheld("its version is not recorded", is_in_doubt=True)
-    # A local version, as in 2.1+cpu, is a build of the public one; its label is nobody's business.
+    # A local version, as in 2.1+cpu, is a build of the public version. Its label is not sent.
     names = sorted(versions.keys() - hidden.keys())
     releases = [Release(name, Version(versions[name]).public) for name in names]
     findings = [
@@ -70,7 +70,7 @@ def audit(live: Snapshot, service_url: str, claims: Claims) -> Audit:
 
 
 def combined(audits: Iterable[Audit]) -> Audit:
-    """The audits of several generations as one, with what they share told once."""
+    """Merge the audits of several environments, without repeats."""
     every = list(audits)
     return Audit(
         list(dict.fromkeys(x for each in every for x in each.checked)),

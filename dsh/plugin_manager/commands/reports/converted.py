@@ -13,7 +13,7 @@ from dsh.profiles.manifest import AddedPackage
 
 
 def with_listed_ranges(live: Snapshot) -> Snapshot:
-    """With the range that its catalog now gives each Python package."""
+    """Give each Python package from a catalog the version range that the catalog now lists."""
     requirements = dict(live.manifest.requirements)
     for name, each in requirements.items():
         if each.catalog and each.kind == "index":
@@ -24,7 +24,7 @@ def with_listed_ranges(live: Snapshot) -> Snapshot:
 
 
 def newer_commit(added: AddedPackage, live: Snapshot, uv: Uv) -> MovedRef | None:
-    """Only one that changes the plugin counts: it may share its repository with hundreds."""
+    """Return a newer commit only if it changes the plugin, whose repository may hold hundreds."""
     spec = spec_of(added, live.profile.home, live.host)
     if spec.kind != "git":
         return None
@@ -34,6 +34,6 @@ def newer_commit(added: AddedPackage, live: Snapshot, uv: Uv) -> MovedRef | None
         news: MovedRef | None = MovedRef(added.catalog, False, added.commit, source.ref)
     else:
         news = moved(source, offline=uv.is_offline)
-    # Converting runs nothing. It keeps its wheel in a profile, which must not be the user's.
+    # Converting runs nothing. It keeps its wheel in a profile, so use a scratch home.
     converted = news and convert(spec, live.profile._replace(home=uv.directory / "home"), uv)
     return news if converted and converted.pin != live.inventory.pins.get(added.name) else None

@@ -1,4 +1,4 @@
-"""Which packages an advisory service may be told of.
+"""Decide which package names may be sent to an advisory service.
 
 A private name would leak, and a public namesake's advisories would not be about it. So a name is
 sent only on evidence that it is public, or on the user's word.
@@ -15,12 +15,13 @@ from urllib.parse import urlsplit
 
 from dsh.plugin_manager.resolve.indexes import (
     DEFAULT,
+    PUBLIC_FILE_HOST,
     Origin,
     Provenance,
     address,
     file_host,
     local_path,
-    places,
+    search_order,
 )
 from dsh.plugin_manager.resolve.uv_settings import user_settings
 from dsh.profiles.generation import Snapshot
@@ -28,11 +29,9 @@ from dsh.profiles.host import Host
 from dsh.profiles.metadata import walk
 from dsh.profiles.packages import HOST_NAME, normalized
 
-_PUBLIC_FILES = "files.pythonhosted.org"  # where the Python Package Index keeps its files
-
 
 class Claims(NamedTuple):
-    """The user's word: each is an index's URL, or a package's name, which may have a `*`."""
+    """`--public` and `--private`. Each is an index's URL, or a name that may have a `*`."""
 
     public: Sequence[str] = ()
     private: Sequence[str] = ()
@@ -41,11 +40,11 @@ class Claims(NamedTuple):
 class Withheld(NamedTuple):
     reason: str
     is_in_doubt: bool = False
-    """It may well be public, so the audit is incomplete without it."""
+    """The package may be public, so the audit is incomplete without it."""
 
 
 def withheld(live: Snapshot, provenance: Provenance, claims: Claims) -> dict[str, Withheld]:
-    """Those of the profile's and the host's packages that are not to be named."""
+    """Return the profile's and the host's packages whose names must not be sent, with reasons."""
     found = {}
     of_host = dict(_of_host(live.host))
     for name in (*live.inventory.pins, *live.host.packages):
@@ -80,8 +79,8 @@ def _place(origin: Origin | None) -> str:
 
 
 def _of_index(name: str, live: Snapshot, provenance: Provenance) -> Withheld | None:
-    """Whatever listed it, a package whose files the public index holds is public."""
-    if file_host(live.inventory.pins[name]) == _PUBLIC_FILES:
+    """Withhold an index's package unless its files are on the public index's own server."""
+    if file_host(live.inventory.pins[name]) == PUBLIC_FILE_HOST:
         return None
     origin = provenance.origin(name)
     place = _place(origin)
@@ -90,7 +89,7 @@ def _of_index(name: str, live: Snapshot, provenance: Provenance) -> Withheld | N
     if origin.flat or local_path(place):
         return Withheld(f"from {place}")
     # An index that stands in for the public one may mirror it, hold private packages, or both.
-    if origin in (DEFAULT, *(places(each.indexes)[-1] for each in provenance.owners(name))):
+    if origin in (DEFAULT, *(search_order(each.indexes)[-1] for each in provenance.owners(name))):
         return Withheld(f"from {place}, which may or may not be a mirror", is_in_doubt=True)
     return Withheld(f"from the private index {place}")
 
@@ -100,22 +99,22 @@ def _of_location(name: str, live: Snapshot) -> Withheld | None:
     if (added and added.kind == "git") or "vcs" in pin:
         return Withheld("from a git repository")
     host = urlsplit(added.location).netloc if added and added.kind == "url" else file_host(pin)
-    if host == _PUBLIC_FILES:
+    if host == PUBLIC_FILE_HOST:
         return None
     return Withheld("from a URL" if host else "from a local directory or file")
 
 
 def _of_host(host: Host) -> Iterator[tuple[str, Withheld]]:
-    """No index is recorded for these. But what dsh requires is no secret, nor what that requires.
+    """Yield the host's packages that came from a path or a URL, and those that only they need.
 
-    The exception is a copy that was installed from a path or a URL, with what only it brings.
+    The host records no index, but its other packages are dsh's dependencies, which are no secret.
     """
     own = set()
     for entry, path in host.links.items():
         record = Path(path, "direct_url.json")
         if entry.endswith(".dist-info") and record.is_file():
             url = json.loads(record.read_bytes()).get("url", "")
-            if urlsplit(url).netloc != _PUBLIC_FILES:
+            if urlsplit(url).netloc != PUBLIC_FILE_HOST:
                 own.add(normalized(entry.removesuffix(".dist-info").rpartition("-")[0]))
     own.discard(HOST_NAME)
     public = {name: package for name, package in host.packages.items() if name not in own}

@@ -28,12 +28,13 @@ class MovedRef(NamedTuple):
 
 
 def git_source(location: str, commit: str) -> GitSource:
-    """`location` is git+URL@ref#fragment."""
+    """Parse a location of the form git+URL@ref#fragment."""
     address = parse_address(location)
     return GitSource(address.url, address.ref, commit)
 
 
 def moved(source: GitSource, *, offline: bool) -> MovedRef | None:
+    """Return where a branch or tag points now, if that is not the installed commit."""
     ref = source.ref or "HEAD"
     if re.fullmatch(r"[0-9a-f]{7,}", ref.lower()) and source.commit.startswith(ref.lower()):
         return None

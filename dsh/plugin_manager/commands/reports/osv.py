@@ -43,7 +43,7 @@ class _Result(BaseModel):
     vulns: list[_Match] = []
     next_page_token: str = ""
     error: None = None
-    """Not of OSV's API. But whatever answers so has not said that there is nothing."""
+    """Not in OSV's API. A result with an error must fail validation, not pass as "no findings"."""
 
 
 class _Batch(BaseModel):
@@ -51,7 +51,7 @@ class _Batch(BaseModel):
 
 
 def advisories_of(releases: Collection[Release], url: str) -> dict[Release, list[Advisory]]:
-    """Raises unless the service has answered in full for every release."""
+    """Return each release's advisories. Raises unless the service answers in full."""
     headers = {"User-Agent": f"dsh/{__version__}"}
     try:
         base = httpx.URL(url)
@@ -75,7 +75,7 @@ def advisories_of(releases: Collection[Release], url: str) -> dict[Release, list
 
 
 def _matches(client: httpx.Client, releases: Collection[Release]) -> dict[Release, set[str]]:
-    """Each query has pages of its own, and a page may hold nothing but the next one's token."""
+    """Return each release's advisory ids. Each query has its own pages, and some may be empty."""
     found: dict[Release, set[str]] = {release: set() for release in releases}
     pending = [(release, "") for release in found]
     for _ in range(_PAGES):
@@ -97,9 +97,8 @@ def _matches(client: httpx.Client, releases: Collection[Release]) -> dict[Releas
 
 def _query(release: Release, token: str) -> dict[str, object]:
     package = {"name": release.name, "ecosystem": ECOSYSTEM}
-    return {"package": package, "version": release.version} | (
-        {"page_token": token} if token else {}
-    )
+    query: dict[str, object] = {"package": package, "version": release.version}
+    return query | {"page_token": token} if token else query
 
 
 def _ask(client: httpx.Client, shape: type[M], path: str, body: object = None) -> M:

@@ -1,9 +1,9 @@
-"""`plugin outdated`: how each of a generation's packages stands against its source."""
+"""`plugin outdated`: compare each package of an environment with what its source has now."""
 
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,13 +12,19 @@ from packaging.version import Version
 from dsh.core.errors import DshError
 from dsh.plugin_manager.commands.reports.converted import newer_commit, with_listed_ranges
 from dsh.plugin_manager.commands.reports.git_refs import GitSource, MovedRef, git_source, moved
-from dsh.plugin_manager.commands.reports.obstacles import NEEDS_A_BUILD, Obstacle, obstacles
-from dsh.plugin_manager.commands.reports.releases import Offer, offers, one_line
+from dsh.plugin_manager.commands.reports.releases import (
+    NEEDS_A_BUILD,
+    Obstacle,
+    Offer,
+    obstacles,
+    offers,
+    one_line,
+)
 from dsh.plugin_manager.request import Wanted
-from dsh.plugin_manager.resolve.indexes import Provenance, without_host
-from dsh.plugin_manager.resolve.per_index import Resolution
-from dsh.plugin_manager.resolve.resolver import resolve_environment
+from dsh.plugin_manager.resolve.indexes import Provenance, file_host, without_host
+from dsh.plugin_manager.resolve.resolver import Resolution, resolve_environment
 from dsh.plugin_manager.resolve.uv import Uv, with_options
+from dsh.plugin_manager.store.migrations import with_origins
 from dsh.profiles.generation import Snapshot
 
 
@@ -26,15 +32,15 @@ class Standing(NamedTuple):
     name: str
     installed: str
     needed_by: Sequence[str]
-    """Empty for one that was added."""
+    """Empty for a package that was added."""
     fits: str | None = None
-    """What `plugin update` would take."""
+    """The version that `plugin update` would take."""
     latest: str | None = None
     held_by: Sequence[Obstacle] = ()
     yanked: str | None = None
     git: MovedRef | None = None
     error: str | None = None
-    """Why it could not be checked."""
+    """Why the package could not be checked."""
 
     @property
     def is_news(self) -> bool:
@@ -43,50 +49,47 @@ class Standing(NamedTuple):
 
 
 def outdated(live: Snapshot, logins: Sequence[str] = ()) -> list[Standing]:
-    """One for each package with an index or a repository. `logins` are URLs with passwords."""
-    live = with_listed_ranges(live)
-    live = without_host(live)
-    provenance, pins = Provenance(live), live.inventory.pins
-    requirements = live.manifest.requirements
-
-    def standing(name: str) -> Standing:
-        owners = [] if name in requirements else [each.name for each in provenance.owners(name)]
-        return Standing(name, pins[name].get("version", ""), owners)
-
+    """Check each package that has an index or a repository. `logins` are URLs with passwords."""
     with tempfile.TemporaryDirectory(prefix="dsh-outdated-") as scratch:
         uv = with_options(Uv(Path(scratch).resolve()), index=logins)
-        names = [n for n in pins if provenance.is_from_index(n) and not provenance.is_stranded(n)]
-        offered = offers({name: pins[name] for name in names}, provenance, uv)
-        # A report must not run the build scripts of a release that nobody has chosen.
-        free = {name for name in names if offered[name].latest and "wheels" in pins[name]}
-        updates = _updates(live, provenance, free, uv._replace(no_build=True))
-        moving = {
-            name
-            for name, update in updates.items()
-            if isinstance(update, Resolution)
-            and update.pins.get(name, {}).get("version") != pins[name]["version"]
-        }
-        found = [
-            _against_index(standing(n), offered[n], updates.get(n), live, provenance, moving)
-            for n in names
-        ]
-        for name, source in _repositories(live).items():
-            try:
-                if (added := requirements.get(name)) and added.format:
-                    news = newer_commit(added, live, uv)
-                else:
-                    news = moved(source, offline=uv.is_offline)
-                found.append(standing(name)._replace(git=news))
-            except DshError as error:
-                found.append(standing(name)._replace(error=one_line(error.message)))
+        live = with_origins(without_host(with_listed_ranges(live)), uv)
+        provenance = Provenance(live)
+        found = [*_check_indexes(live, provenance, uv), *_check_repositories(live, provenance, uv)]
     return sorted(found, key=lambda each: (bool(each.needed_by), each.name))
+
+
+def _installed(name: str, live: Snapshot, provenance: Provenance) -> Standing:
+    owners = [each.name for each in provenance.owners(name) if each.name != name]
+    return Standing(name, live.inventory.pins[name].get("version", ""), owners)
+
+
+def _check_indexes(live: Snapshot, provenance: Provenance, uv: Uv) -> Iterator[Standing]:
+    pins = live.inventory.pins
+    for name in provenance.without_origin():
+        if file_host(pins[name]):  # otherwise it is a kept wheel, and never had an index here
+            error = "its source is not recorded, and no index in use has its files"
+            yield _installed(name, live, provenance)._replace(error=error)
+    names = [n for n in pins if provenance.is_from_index(n) and not provenance.has_no_source(n)]
+    offered = offers({name: pins[name] for name in names}, provenance, uv)
+    # A report must not run the build scripts of a release that nobody has chosen.
+    free = {name for name in names if offered[name].latest and "wheels" in pins[name]}
+    updates = _updates(live, provenance, free, uv._replace(no_build=True))
+    moving = {
+        name
+        for name, update in updates.items()
+        if isinstance(update, Resolution)
+        and update.pins.get(name, {}).get("version") != pins[name]["version"]
+    }
+    for name in names:
+        standing = _installed(name, live, provenance)
+        yield _with_offer(standing, offered[name], updates.get(name), live, provenance, moving)
 
 
 def _updates(
     live: Snapshot, provenance: Provenance, free: set[str], uv: Uv
 ) -> Mapping[str, Resolution | DshError]:
-    """What an update of everything would choose or, if that fails, of each plugin alone."""
-    # Resolving copies local wheels into the profile, which is not locked. So it gets another.
+    """Resolve an update of every package or, if that fails, of each plugin alone."""
+    # Resolving copies local wheels into the profile, which is not locked, so use a scratch home.
     base = live._replace(profile=live.profile._replace(home=uv.directory / "home"))
     requirements = live.manifest.requirements
 
@@ -106,7 +109,7 @@ def _updates(
     return found
 
 
-def _against_index(
+def _with_offer(
     standing: Standing,
     offer: Offer,
     update: Resolution | DshError | None,
@@ -119,7 +122,7 @@ def _against_index(
         return standing._replace(error=offer.error or None, yanked=offer.yanked)
     pin = update.pins.get(name) if isinstance(update, Resolution) else None
     fits = pin["version"] if pin else None
-    # A pre-release may be ahead of what a bare name gets. A withdrawn release is never the latest.
+    # An installed pre-release may be later than the offer. A yanked release is never the latest.
     known = [installed if offer.yanked is None else None, fits, offer.latest]
     latest = max(filter(None, known), key=Version)
     standing = standing._replace(fits=fits, latest=latest, yanked=offer.yanked)
@@ -137,8 +140,20 @@ def _against_index(
     return standing._replace(held_by=held_by)
 
 
+def _check_repositories(live: Snapshot, provenance: Provenance, uv: Uv) -> Iterator[Standing]:
+    for name, source in _repositories(live).items():
+        standing, added = _installed(name, live, provenance), live.manifest.requirements.get(name)
+        try:
+            if added and added.format:
+                yield standing._replace(git=newer_commit(added, live, uv))
+            else:
+                yield standing._replace(git=moved(source, offline=uv.is_offline))
+        except DshError as error:
+            yield standing._replace(error=one_line(error.message))
+
+
 def _repositories(live: Snapshot) -> dict[str, GitSource]:
-    """Those that were added, and those that a package's requirement names."""
+    """Return the repositories that were added, or that a package's requirement names."""
     found = {
         name: GitSource(vcs["url"], vcs.get("requested-revision", ""), vcs["commit-id"])
         for name, pin in live.inventory.pins.items()

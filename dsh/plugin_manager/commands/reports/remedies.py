@@ -8,23 +8,27 @@ from packaging.version import Version
 
 from dsh.plugin_manager.commands.reports.outdated import outdated
 from dsh.plugin_manager.resolve.indexes import NO_CUTOFF, Provenance
+from dsh.plugin_manager.resolve.requirements import graph_of
 from dsh.profiles.generation import Snapshot
 from dsh.profiles.host import SOURCE
-from dsh.profiles.metadata import Edge, walk
+from dsh.profiles.manifest import AddedPackage
 from dsh.profiles.packages import HOST_NAME
 
 
 def remedy(name: str, fixed: str | None, live: Snapshot, provenance: Provenance) -> str | None:
-    """With no fixed release a plugin can only go, and nothing can be done about the host."""
+    """Return the command that installs the `fixed` release.
+
+    With no fixed release, the command removes the plugin. A host's package then has no remedy.
+    """
     if name in live.host.packages:
         return _in_host(name, fixed, live) if fixed else None
     owners = [each.name for each in provenance.owners(name)]
     if fixed is None:
         needing = provenance.graph.above([name]) & live.manifest.requirements.keys()
         return live.profile.command(shlex.join(["plugin", "remove", *(sorted(needing) or owners)]))
-    against = _against(name, fixed, provenance.graph.edges)
+    against = provenance.graph.excluding(name, fixed)
     parents = {edge.parent for edge in against if edge.parent}
-    # Whatever caps it has to move too, and so may whatever caps that.
+    # The packages that rule out the fix must move too, and so may the packages that need them.
     movers = sorted(provenance.graph.above(parents) - live.host.packages.keys())
     added = live.manifest.requirements.get(name)
     commands = []
@@ -53,14 +57,9 @@ def _is_too_new(name: str, fixed: str, live: Snapshot, provenance: Provenance) -
     return fits is None or Version(fits) < Version(fixed)
 
 
-def _against(name: str, version: str, edges: list[Edge]) -> list[Edge]:
-    named = (edge for edge in edges if edge.name == name)
-    return [edge for edge in named if not edge.requirement.specifier.contains(version, True)]
-
-
 def _in_host(name: str, fixed: str, live: Snapshot) -> str:
-    """It depends on how dsh was installed."""
-    against = _against(name, fixed, walk([HOST_NAME], live.host.packages.get))
+    """Return the command that upgrades a host's package, which depends on how dsh was installed."""
+    against = graph_of([AddedPackage(HOST_NAME, "host")], live.host, {}).excluding(name, fixed)
     parents = sorted({edge.parent for edge in against if edge.parent})
     if Path(sys.prefix, "uv-receipt.toml").is_file():
         return f"uv tool upgrade {HOST_NAME}"

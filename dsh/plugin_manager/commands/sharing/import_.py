@@ -24,6 +24,7 @@ from dsh.plugin_manager.resolve.wheels import (
     read_lock,
 )
 from dsh.plugin_manager.store.environments import derive
+from dsh.plugin_manager.store.migrations import with_known_origins
 from dsh.plugin_manager.store.problems import problems_of, refuse
 from dsh.plugin_manager.store.transaction import Transaction
 from dsh.plugin_manager.store.user_files import (
@@ -57,6 +58,7 @@ def import_profile(transaction: Transaction, directory: Path, yes: bool) -> Outc
         name: _with_local_builds(live.holder(name), _keep_wheels(profile, export.directory, each))
         for name, each in export.pins.items()
     }
+    pins = {name: with_known_origins(each, live.pins.get(name, {})) for name, each in pins.items()}
     if _is_imported(live, export.manifest, pins) and not update.changes:
         if export.files != base:
             write_record(profile, source, export.files)

@@ -31,7 +31,7 @@ from dsh.plugin_manager.resolve.wheels import (
     keep,
     kept_file,
 )
-from dsh.plugin_manager.store.environments import sources_of
+from dsh.plugin_manager.store.environments import install_source
 from dsh.profiles.generation import LockEntry, Pins, Snapshot
 
 Table = dict[str, Any]
@@ -44,7 +44,7 @@ def vendored(live: Snapshot, pins: Pins, earlier: Path, uv: Uv) -> tuple[Pins, l
     """
     pins, warnings = copy.deepcopy(pins), list[DshError]()
     for name, pin in pins.items():
-        pin_uv = uv._replace(indexes=sources_of(live, pin, uv)[0])
+        pin_uv = uv._replace(indexes=install_source(live, pin, uv))
         published = fingerprints(pin)
         if "wheels" in pin:
             warnings += _get_wheels(live, pin, earlier, pin_uv)
