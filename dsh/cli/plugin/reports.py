@@ -35,16 +35,16 @@ def outdated(logins: tuple[str, ...], as_json: bool) -> int:
     """Show newer releases and what holds them back, yanked ones, and moved git refs."""
     live = open_profile(common.profile())
     progress("Asking the packages' sources")
-    standings = [each for part in live.parts() for each in comparing.outdated(part, logins)]
+    statuses = [each for part in live.parts() for each in comparing.outdated(part, logins)]
     added = live.manifest.requirements
-    news = [x._replace(name=short_name(x.name, added)) for x in standings if x.is_news]
+    news = [x._replace(name=short_name(x.name, added)) for x in statuses if x.is_news]
     if as_json:
         common.out_json([_plain(each) for each in news])
     elif news:
         common.table([("NAME", "INSTALLED", "FITS", "LATEST", "NOTES"), *map(_row, news)])
     else:
         show("Nothing is outdated")
-    compared = {*(each.name for each in standings), *live.host.first_party}
+    compared = {*(each.name for each in statuses), *live.host.first_party}
     pinned = {name for part in live.parts() for name in part.inventory.pins}
     if others := sorted(short_name(x, added) for x in pinned - compared):
         show(f"Not compared, for want of an index or a repository: {', '.join(others)}")
@@ -54,7 +54,7 @@ def outdated(logins: tuple[str, ...], as_json: bool) -> int:
     return 1 if failed else 0
 
 
-def _row(each: comparing.Standing) -> tuple[object, ...]:
+def _row(each: comparing.Status) -> tuple[object, ...]:
     notes = [f"for {', '.join(each.needed_by)}"] if each.needed_by else []
     if each.yanked is not None:
         notes.append(f"yanked: {each.yanked}" if each.yanked else "yanked")

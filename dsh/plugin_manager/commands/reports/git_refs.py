@@ -1,4 +1,4 @@
-"""Where a git ref points now. Nothing is cloned."""
+"""Find whether the git ref that a package was added with has moved."""
 
 import os
 import re
@@ -7,8 +7,13 @@ from typing import NamedTuple
 
 from dsh.core.errors import DshError
 from dsh.core.proxies import proxy_variables
+from dsh.plugin_manager.fetch.conversion import convert
 from dsh.plugin_manager.fetch.git import parse_address
+from dsh.plugin_manager.fetch.specs import spec_of
 from dsh.plugin_manager.resolve.indexes import without_secrets
+from dsh.plugin_manager.resolve.uv import Uv
+from dsh.profiles.generation import Snapshot
+from dsh.profiles.manifest import AddedPackage
 
 _SECONDS = 60
 
@@ -73,3 +78,19 @@ def _list_refs(url: str, names: list[str]) -> dict[str, str]:
         cause = without_secrets(done.stderr).strip().partition("\n")[0]
         raise DshError(f"cannot read {url}: {cause}")
     return {name: commit for commit, name in map(str.split, done.stdout.splitlines())}
+
+
+def newer_commit(added: AddedPackage, live: Snapshot, uv: Uv) -> MovedRef | None:
+    """Return a newer commit only if it changes the plugin, whose repository may hold hundreds."""
+    spec = spec_of(added, live.profile.home, live.host)
+    if spec.kind != "git":
+        return None
+    source = git_source(spec.location, added.commit)
+    is_pinned = added.catalog and re.fullmatch(r"[0-9a-f]{7,}", source.ref)
+    if is_pinned and not added.commit.startswith(source.ref):
+        news: MovedRef | None = MovedRef(added.catalog, False, added.commit, source.ref)
+    else:
+        news = moved(source, offline=uv.is_offline)
+    # Converting runs nothing. It keeps its wheel in a profile, so use a scratch home.
+    converted = news and convert(spec, live.profile._replace(home=uv.directory / "home"), uv)
+    return news if converted and converted.pin != live.inventory.pins.get(added.name) else None

@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from packaging.version import Version
 
 from dsh.core.errors import DshError
-from dsh.plugin_manager.commands.reports.converted import newer_commit, with_listed_ranges
-from dsh.plugin_manager.commands.reports.git_refs import GitSource, MovedRef, git_source, moved
+from dsh.plugin_manager.commands.reports.git_refs import (
+    GitSource,
+    MovedRef,
+    git_source,
+    moved,
+    newer_commit,
+)
 from dsh.plugin_manager.commands.reports.releases import (
     NEEDS_A_BUILD,
     Obstacle,
@@ -20,6 +26,7 @@ from dsh.plugin_manager.commands.reports.releases import (
     offers,
     one_line,
 )
+from dsh.plugin_manager.fetch.specs import spec_of
 from dsh.plugin_manager.request import Wanted
 from dsh.plugin_manager.resolve.indexes import Provenance, file_host, without_host
 from dsh.plugin_manager.resolve.resolver import Resolution, resolve_environment
@@ -28,7 +35,7 @@ from dsh.plugin_manager.store.migrations import with_origins
 from dsh.profiles.generation import Snapshot
 
 
-class Standing(NamedTuple):
+class Status(NamedTuple):
     name: str
     installed: str
     needed_by: Sequence[str]
@@ -48,22 +55,33 @@ class Standing(NamedTuple):
         return bool(is_behind or self.yanked is not None or self.git or self.error)
 
 
-def outdated(live: Snapshot, logins: Sequence[str] = ()) -> list[Standing]:
+def outdated(live: Snapshot, logins: Sequence[str] = ()) -> list[Status]:
     """Check each package that has an index or a repository. `logins` are URLs with passwords."""
     with tempfile.TemporaryDirectory(prefix="dsh-outdated-") as scratch:
         uv = with_options(Uv(Path(scratch).resolve()), index=logins)
-        live = with_origins(without_host(with_listed_ranges(live)), uv)
+        live = with_origins(without_host(_with_listed_ranges(live)), uv)
         provenance = Provenance(live)
         found = [*_check_indexes(live, provenance, uv), *_check_repositories(live, provenance, uv)]
     return sorted(found, key=lambda each: (bool(each.needed_by), each.name))
 
 
-def _installed(name: str, live: Snapshot, provenance: Provenance) -> Standing:
+def _with_listed_ranges(live: Snapshot) -> Snapshot:
+    """Give each Python package from a catalog the version range that the catalog now lists."""
+    requirements = dict(live.manifest.requirements)
+    for name, each in requirements.items():
+        if each.catalog and each.kind == "index":
+            with suppress(DshError):
+                specifier = spec_of(each, live.profile.home, live.host).specifier
+                requirements[name] = each._replace(specifier=specifier)
+    return live._replace(manifest=live.manifest._replace(requirements=requirements))
+
+
+def _installed(name: str, live: Snapshot, provenance: Provenance) -> Status:
     owners = [each.name for each in provenance.owners(name) if each.name != name]
-    return Standing(name, live.inventory.pins[name].get("version", ""), owners)
+    return Status(name, live.inventory.pins[name].get("version", ""), owners)
 
 
-def _check_indexes(live: Snapshot, provenance: Provenance, uv: Uv) -> Iterator[Standing]:
+def _check_indexes(live: Snapshot, provenance: Provenance, uv: Uv) -> Iterator[Status]:
     pins = live.inventory.pins
     for name in provenance.without_origin():
         if file_host(pins[name]):  # otherwise it is a kept wheel, and never had an index here
@@ -81,8 +99,8 @@ def _check_indexes(live: Snapshot, provenance: Provenance, uv: Uv) -> Iterator[S
         and update.pins.get(name, {}).get("version") != pins[name]["version"]
     }
     for name in names:
-        standing = _installed(name, live, provenance)
-        yield _with_offer(standing, offered[name], updates.get(name), live, provenance, moving)
+        status = _installed(name, live, provenance)
+        yield _with_offer(status, offered[name], updates.get(name), live, provenance, moving)
 
 
 def _updates(
@@ -110,46 +128,46 @@ def _updates(
 
 
 def _with_offer(
-    standing: Standing,
+    status: Status,
     offer: Offer,
     update: Resolution | DshError | None,
     live: Snapshot,
     provenance: Provenance,
     moving: Collection[str],
-) -> Standing:
-    name, installed = standing.name, standing.installed
+) -> Status:
+    name, installed = status.name, status.installed
     if not offer.latest:
-        return standing._replace(error=offer.error or None, yanked=offer.yanked)
+        return status._replace(error=offer.error or None, yanked=offer.yanked)
     pin = update.pins.get(name) if isinstance(update, Resolution) else None
     fits = pin["version"] if pin else None
     # An installed pre-release may be later than the offer. A yanked release is never the latest.
     known = [installed if offer.yanked is None else None, fits, offer.latest]
     latest = max(filter(None, known), key=Version)
-    standing = standing._replace(fits=fits, latest=latest, yanked=offer.yanked)
+    status = status._replace(fits=fits, latest=latest, yanked=offer.yanked)
     if latest == installed:
-        return standing._replace(fits=installed)
+        return status._replace(fits=installed)
     if isinstance(update, DshError):
-        return standing._replace(error=one_line(update.message))
+        return status._replace(error=one_line(update.message))
     if fits == latest or (update and not pin):  # or the updated plugins no longer need it
-        return standing
+        return status
     step = next((x for x in update.steps if name in x.chosen), None) if update else None
     held_by = obstacles(name, offer, live, provenance.graph, moving, step)
     if not held_by:
         unnamed = Obstacle("package", "the newest releases of other packages rule it out")
         held_by = [unnamed if update else NEEDS_A_BUILD]
-    return standing._replace(held_by=held_by)
+    return status._replace(held_by=held_by)
 
 
-def _check_repositories(live: Snapshot, provenance: Provenance, uv: Uv) -> Iterator[Standing]:
+def _check_repositories(live: Snapshot, provenance: Provenance, uv: Uv) -> Iterator[Status]:
     for name, source in _repositories(live).items():
-        standing, added = _installed(name, live, provenance), live.manifest.requirements.get(name)
+        status, added = _installed(name, live, provenance), live.manifest.requirements.get(name)
         try:
             if added and added.format:
-                yield standing._replace(git=newer_commit(added, live, uv))
+                yield status._replace(git=newer_commit(added, live, uv))
             else:
-                yield standing._replace(git=moved(source, offline=uv.is_offline))
+                yield status._replace(git=moved(source, offline=uv.is_offline))
         except DshError as error:
-            yield standing._replace(error=one_line(error.message))
+            yield status._replace(error=one_line(error.message))
 
 
 def _repositories(live: Snapshot) -> dict[str, GitSource]:

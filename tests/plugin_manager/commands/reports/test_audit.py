@@ -4,8 +4,13 @@ from importlib.metadata import version
 import pytest
 
 from dsh import DshError
-from dsh.plugin_manager.commands.reports.advisories import Advisory, first_fix, flaws
-from dsh.plugin_manager.commands.reports.osv import Release, advisories_of
+from dsh.plugin_manager.commands.reports.osv import (
+    Advisory,
+    Release,
+    advisories_of,
+    first_fix,
+    flaws,
+)
 from tests.support.cli import NOWHERE
 from tests.support.index import Index
 from tests.support.osv import Osv, advisory
