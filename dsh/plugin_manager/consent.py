@@ -96,7 +96,8 @@ def _only_adds(before: Plan, after: Plan) -> bool:
     old, new = rows_of(before), rows_of(after)
     arriving = (row for name, row in new.items() if name not in old)
     is_kept = all(row.same_settings(new.get(name)) for name, row in old.items())
-    return is_kept and all(row.config == row.own_config for row in arriving)
+    may_lose_a_route = any(row.yields and not row.in_box for row in old.values())
+    return is_kept and not may_lose_a_route and all(x.config == x.own_config for x in arriving)
 
 
 def _compare(before: Plan, after: Plan, trial: Trial) -> Comparison:

@@ -20,7 +20,7 @@ from dsh.isolated.host.registrations import Registrations, can_start_process
 from dsh.isolated.setting import Isolation
 
 # The rows that must be mounted before an isolated plugin's process can start.
-GROUNDWORK = ("permissions", "prompt", "sandbox", "tools")
+REQUIRED_ROWS = ("permissions", "prompt", "sandbox", "tools")
 
 
 class IsolatedRow:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from dsh.core.keys import KeyStore
 from dsh.core.redaction import REDACTOR
 from dsh.core.terminal import warn
-from dsh.isolated.host.row import GROUNDWORK
+from dsh.isolated.host.row import REQUIRED_ROWS
 from dsh.plugin_manager.config_diff import HIDDEN, without_secrets
 from dsh.plugin_manager.set_values import known_rows, no_such_row
 from dsh.plugin_manager.store.live import open_profile
@@ -56,7 +56,7 @@ def show_config(profile: Profile, name: str | None, patches: Sequence[str]) -> l
     steps = {row.id: plan.steps[row.id] for row in rows if row.id in plan.steps}
     options = TrialOptions(libraries=False, describe=list(steps), mount=False)
     if any(step.isolation for step in steps.values()):
-        steps |= {row: plan.steps[row] for row in GROUNDWORK if row in plan.steps}
+        steps |= {row: plan.steps[row] for row in REQUIRED_ROWS if row in plan.steps}
     trial = run_trial(plan._replace(steps=steps), options)
     for fault in trial.faults:
         if fault.kind != "app" and (name is None or fault.row in (None, name)):

@@ -28,7 +28,7 @@ from dsh.plugin_manager.fetch.formats.detect import (
 from dsh.plugin_manager.fetch.formats.plugin import IGNORED, Plugin, check_usable, read_plugin
 from dsh.plugin_manager.fetch.git import fetch_commit, ignored_paths, parse_address
 from dsh.plugin_manager.request import Spec
-from dsh.plugin_manager.resolve.indexes import public
+from dsh.plugin_manager.resolve.indexes import public, shown_location
 from dsh.plugin_manager.resolve.uv import Uv, progress
 from dsh.plugin_manager.resolve.wheels import pin_wheel
 from dsh.profiles.generation import LockEntry
@@ -195,4 +195,4 @@ def _without_ref(source: Spec | AddedPackage) -> str:
 
 
 def _shown(spec: Spec) -> str:
-    return public(spec.location) if "://" in spec.location else spec.location
+    return shown_location(spec.location)

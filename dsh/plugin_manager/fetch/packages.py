@@ -25,7 +25,7 @@ from dsh.plugin_manager.resolve.builds import (
     first_party_wheel,
 )
 from dsh.plugin_manager.resolve.conflicts import NeedsBuild, reserved
-from dsh.plugin_manager.resolve.indexes import Provenance, overridden, public
+from dsh.plugin_manager.resolve.indexes import Provenance, overridden, public, shown_location
 from dsh.plugin_manager.resolve.uv import Uv, progress
 from dsh.plugin_manager.resolve.uv_settings import user_settings
 from dsh.plugin_manager.resolve.wheels import pin_wheel
@@ -110,7 +110,7 @@ def python_wheel(spec: Spec, profile: Profile, host: Host, uv: Uv) -> tuple[Lock
     """Build or download a wheel, and keep it. Returns its pin, and a repository's commit."""
     if spec.kind == "host":
         return pin_wheel(profile, first_party_wheel(spec.name, profile.home, host, uv)), ""
-    shown = public(spec.location) if "://" in spec.location else spec.location
+    shown = shown_location(spec.location)
     source, commit = Path(spec.location), ""
     if spec.kind == "url":
         is_wheel = urlsplit(spec.location).path.endswith(".whl")

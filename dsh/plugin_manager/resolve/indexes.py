@@ -34,6 +34,11 @@ def public(url: str) -> str:
     return start.partition("?")[0] + mark + fragment
 
 
+def shown_location(location: str) -> str:
+    """A path as it is, or a URL made public."""
+    return public(location) if "://" in location else location
+
+
 def without_secrets(text: str) -> str:
     """Remove the login and the query from every URL in `text`."""
     return re.sub(r"(://[^\s?#`]*)\?[^\s#`)]*", r"\1", without_passwords(text))

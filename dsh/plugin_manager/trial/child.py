@@ -33,7 +33,7 @@ from dsh.core.llm.messages import Message, TextBlock
 from dsh.core.llm.routes import GenerateOptions
 from dsh.core.redaction import redact
 from dsh.core.session.log import Session
-from dsh.isolated.host.row import GROUNDWORK, IsolatedRow
+from dsh.isolated.host.row import REQUIRED_ROWS, IsolatedRow
 from dsh.plugin_manager.trial.filesystem import mount_overlays
 from dsh.plugin_manager.trial.process import Facts, TrialRequest
 from dsh.profiles.boot import interpreter, mount
@@ -146,7 +146,7 @@ class _Child:
             except PLUGIN_ERRORS as error:
                 self._failed(step.id, error)
         if any(step.isolation for step in steps):  # importing these needs the sandbox
-            needed = [step for step in steps if step.isolation or step.id in GROUNDWORK]
+            needed = [step for step in steps if step.isolation or step.id in REQUIRED_ROWS]
             await mount.mount(self._kernel, needed, self._failed, self._loaded)
 
     def _at(self, row: str, phase: str) -> None:

@@ -18,7 +18,7 @@ from dsh.plugin_manager.fetch.formats.description import Omission
 from dsh.plugin_manager.fetch.formats.detect import MARKETPLACE
 from dsh.plugin_manager.fetch.formats.files import parse_object, read_object
 from dsh.plugin_manager.fetch.git import fetch_commit, git_location, parse_address
-from dsh.plugin_manager.resolve.indexes import local_path, public
+from dsh.plugin_manager.resolve.indexes import local_path, public, shown_location
 
 MAX_BYTES = 32 * 1024**2
 
@@ -81,7 +81,7 @@ def _source(text: str) -> str:
 
 
 def _fetch(source: str, name: str | None) -> Fetched:
-    shown, commit = public(source) if "://" in source else source, ""
+    shown, commit = shown_location(source), ""
     base: Base = None
     try:
         if source.startswith("git+"):
