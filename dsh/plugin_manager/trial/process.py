@@ -8,6 +8,7 @@ import os
 import pickle
 import select
 import signal
+import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -18,6 +19,20 @@ from dsh.profiles.boot.step import MountStep
 
 if TYPE_CHECKING:  # the fork comes before these are imported
     from dsh.profiles.host import Host
+
+# macOS aborts a forked process that uses its frameworks, as asking for the system's proxies does.
+MUST_EXEC = sys.platform == "darwin"
+_AFTER_EXEC = """
+import os, sys
+requests, report, sys.path[:] = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:]
+try:
+    from dsh.plugin_manager.trial.child import serve
+    for descriptor in (requests, report):
+        os.set_inheritable(descriptor, False)
+    serve(requests, report)
+finally:
+    os._exit(1)
+"""
 
 
 class TrialOptions(NamedTuple):
@@ -164,6 +179,12 @@ def _become_child(requests: int, report: int) -> NoReturn:
         for descriptor in {*map(int, os.listdir("/dev/fd"))} - {0, 1, 2, requests, report}:
             with contextlib.suppress(OSError):
                 os.close(descriptor)
+        if MUST_EXEC:
+            for descriptor in (requests, report):
+                os.set_inheritable(descriptor, True)
+            # -P keeps the workspace's files from being imported in the place of Python's.
+            python = [sys.executable, "-P", "-c", _AFTER_EXEC]
+            os.execv(sys.executable, [*python, str(requests), str(report), *sys.path])
         from dsh.plugin_manager.trial.child import serve
 
         serve(requests, report)

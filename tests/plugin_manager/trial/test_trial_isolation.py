@@ -1,6 +1,7 @@
 """Nothing that a trial does outlives it, and a plugin that behaves well passes all the same."""
 
 import os
+import sys
 
 import pytest
 
@@ -138,3 +139,14 @@ def test_a_trial_leaves_no_scratch_directory_and_clears_an_old_one(dsh):
     os.utime(old, (0, 0))
     dsh("plugin", "add", wheel(dsh.root, "a"), env={"TMPDIR": str(old.parent)})
     assert list(old.parent.glob("dsh-*")) == [recent]
+
+
+def test_a_trial_that_execs_as_on_macos_passes_and_refuses_alike(dsh):
+    start = "import dsh.plugin_manager.trial.process as p; p.MUST_EXEC = True; import dsh.__main__"
+    dsh.command = [sys.executable, "-P", "-c", start]
+    (dsh.cwd / "pickle.py").write_text("1 / 0")
+    is_fresh = "import sys\ndef apply(ctx): assert ctx.trial != ('dsh.cli.entry' in sys.modules)"
+    dsh("plugin", "add", wheel(dsh.root, "a", code=is_fresh))
+    dsh("tools", "--with", wheel(dsh.root, "b"))
+    exits = "import os\ndef apply(ctx): os.system('sleep 20 &'); os._exit(7)"
+    assert "exit status 7" in refused(dsh, "plugin", "add", wheel(dsh.root, "c", code=exits))
