@@ -51,6 +51,6 @@ def test_llms_plugins_are_added_asked_about_disabled_and_kept_from_breaking_the_
     run = dsh.turn(("llm__simple_eval", {"expression": "1"}), env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
     assert run.results[0]["error"]["code"] == "DENIED"
-    assert "dsh_llm_bridge.record" in imported and not imported & {"llm", "pydantic"}
+    assert "dsh_llm_bridge.cache" in imported and not imported & {"llm", "pydantic"}
     dsh("plugin", "disable", "llm-tools-simpleeval")
     assert "llm__simple_eval" not in tools(dsh)

@@ -7,7 +7,6 @@ from tests.apps.test_headless import reporter
 from tests.apps.test_long_session import playing
 from tests.builtin.sandbox.support import need
 from tests.core.helpers import assert_balanced
-from tests.plugin_manager.test_consent import LOOSER
 from tests.plugin_manager.test_marks import bundle
 from tests.support.installing import use_installed
 from tests.support.other_agents import CLAUDE, MARKETPLACE, publish, skill
@@ -211,8 +210,14 @@ def test_a_profile_that_recorded_no_marks_stays_guarded(dsh, released_wheel):
 
     dsh.command = today
     assert "acme" in plugins(dsh) and tools(dsh)
-    cases = [LOOSER[x] for x in ("mode", "variables", "undo off", "weaker sandbox", "endpoint")]
-    cases += [("- {id: acme, config: {apiUrl: b}}", "apiUrl: (unset) -> b")]
+    cases = [
+        ("- {id: permissions, config: {mode: full-access}}", "workspace-write -> full-access"),
+        ("- {id: tool-bash, config: {passEnv: [GH_TOKEN]}}", "[] -> [GH_TOKEN]"),
+        ("- {id: checkpoints, disabled: true}", "turns off the row 'checkpoints'"),
+        ("- {id: sandbox, config: {backend: landlock}}", "auto -> landlock"),
+        ("- {id: llm-deepseek, config: {base_url: 'http://b.invalid'}}", "http://b.invalid"),
+        ("- {id: acme, config: {apiUrl: b}}", "apiUrl: (unset) -> b"),
+    ]
     said = refused(dsh, "plugin", "add", bundle(dsh, "\n".join(patch for patch, _ in cases)))
     assert "needs your consent" in said and all(values in said for _, values in cases)
     dsh("plugin", "add", bundle(dsh, "- {id: permissions, config: {mode: read-only}}"))

@@ -9,7 +9,7 @@ from dsh.plugin_manager.trial.untried import Tried
 from dsh.plugin_manager.trial.verdict import needs_live_trial, new_faults
 from dsh.profiles.boot.faults import Fault
 from dsh.profiles.boot.plan import Plan
-from dsh.profiles.boot.step import Step
+from dsh.profiles.boot.step import MountStep
 from dsh.profiles.generation import Generation, Inventory, Snapshot
 from dsh.profiles.home import Profile
 from dsh.profiles.host import Host
@@ -28,7 +28,7 @@ def side(rows="a db", faults=(), config=None, lib="1", off="", aware="", doubts=
         layers.append(Layer(name, [Operation(name, fields, "patch.yml:1")], package=name))
     composition = compose(layers, {})
     steps = {
-        row.id: Step(row.id, row.id, row.id, row.id, row.config, row.id, None)
+        row.id: MountStep(row.id, row.id, row.id, row.id, row.config, row.id, None)
         for row in composition.rows.values()
         if not row.disabled
     }
