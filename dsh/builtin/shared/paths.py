@@ -122,6 +122,13 @@ def find_program(name: str, workspace: Path) -> str | None:
     return None
 
 
+def path_leads_into(workspace: Path) -> bool:
+    """Whether a confined command could put a program on PATH, as with an active `.venv`."""
+    directories = [Path(each) for each in os.get_exec_path()]
+    steps = (step for each in directories for step in route(each))
+    return not all(map(Path.is_absolute, directories)) or any(within(x, workspace) for x in steps)
+
+
 def holds_home(workspace: Path) -> bool:
     """Whether this is the user's home directory or above it, and so is never granted."""
     return within(Path(os.path.realpath(os.path.expanduser("~"))), workspace)

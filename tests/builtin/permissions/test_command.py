@@ -4,6 +4,7 @@ import json
 import os
 
 from tests.builtin.sandbox.support import need, put
+from tests.support.packages import wheel
 
 
 def bash(command):
@@ -46,6 +47,14 @@ def test_a_patch_and_a_plugin_in_use_cannot_be_rewritten(dsh):
     run = dsh.turn(bash("echo x > mine.py; echo x > mine.yml"), args=["--patch", patch])
     assert run.results[0]["value"]["note"]
     assert (plugin.read_text(), patch.read_text()) == before
+
+
+def test_a_denied_command_does_not_run_and_lifting_it_needs_consent(dsh):
+    patch = "- {id: permissions, config: {denyCommands: [touch]}}"
+    dsh("plugin", "add", wheel(dsh.root, "a", patch=patch))
+    run = dsh.turn(bash("true && touch f"), args=["--permission", "full-access"])
+    assert "denyCommands" in run.results[0]["error"]["message"] and not (dsh.cwd / "f").exists()
+    assert "forbids fewer commands" in dsh("plugin", "remove", "a", code=1).stderr
 
 
 WRITE = ("write", {"file_path": "f", "content": "x"})

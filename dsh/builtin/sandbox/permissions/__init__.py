@@ -13,7 +13,7 @@ from typing import Any
 
 from dsh import Ask, Context, DshError, Event, Next, Session, ToolCall, ToolError, show
 from dsh.builtin.sandbox.grant import Grant
-from dsh.builtin.sandbox.permissions.command_rules import ExtraAccess, extra_of, question
+from dsh.builtin.sandbox.permissions.command_rules import ExtraAccess, denial, extra_of, question
 from dsh.builtin.sandbox.permissions.config import Config
 from dsh.builtin.sandbox.permissions.modes import (
     PROMPTS,
@@ -30,7 +30,7 @@ from dsh.builtin.sandbox.protected.secret_files import SecretFiles
 from dsh.builtin.sandbox.protected.stores import Stores
 from dsh.builtin.sandbox.protected.tracked import attributes_file, tracked_files
 from dsh.builtin.sandbox.protected.walk import Walker
-from dsh.builtin.shared.paths import within
+from dsh.builtin.shared.paths import path_leads_into, within
 
 __all__ = ["Config", "apply", "inject"]
 
@@ -234,7 +234,8 @@ class Permissions:
         rules = {} if mode == "read-only" else self._rules
         is_here = call.workspace / str(call.args.get("workdir", "")) == call.workspace
         args = {**call.args, "workdir": ""} if is_here else call.args
-        ask = question(args, extra.requested(), rules, circumstances + self._in_mode(call))
+        is_safe = extra.outside and not path_leads_into(call.workspace.resolve())
+        ask = question(args, extra.requested(), rules, circumstances + self._in_mode(call), is_safe)
         if ask and extra.outside and not call.args.get("outsideSandbox"):
             why = sandbox.absence if sandbox else "the row 'sandbox' is not mounted"
             return Ask(f"the command would run unconfined: {why}", ask.always)
@@ -256,6 +257,8 @@ class Permissions:
         """
         if writes and within(path, self._ctx.data_root.resolve()):
             raise ToolError(f"{path} is a plugin's data, which no tool may write", "DENIED")
+        if writes and within(path, (self._ctx.home / "approvals").resolve()):
+            raise ToolError(f"{path} holds saved approvals, which no tool may write", "DENIED")
         restricted = f"{'writing' if writes else 'reading'} {path} is restricted"
         if rule := self.project.rule_for_path(named, writes):
             if rule.asks:
@@ -280,8 +283,12 @@ def apply(ctx: Context, config: Config) -> None:
             permissions.secret_files.read_changed()
             permissions.after_call(call)
 
-    permissions = Permissions(ctx, config)
+    def deny_commands(call: ToolCall) -> str | None:
+        return denial(str(call.args.get("command", "")), denied) if call.name == "bash" else None
+
+    permissions, denied = Permissions(ctx, config), config.denied()
     # Guards always run, whereas an earlier listener can skip a later listener.
+    ctx.tools.guard(deny_commands)
     ctx.tools.guard(permissions.project.guard)
     ctx.tools.guard(permissions.guard)
     ctx.on("session/event", permissions.begin_turn)

@@ -1,11 +1,17 @@
-"""Decide whether rules cover the extra access that a command asks for, or what to ask. Pure."""
+"""Decide whether rules forbid a command or cover the access that it asks for, or what to ask.
 
+Pure.
+"""
+
+import os
 import re
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from dsh import Ask
-from dsh.builtin.sandbox.permissions.shell import simple_commands
+from dsh.builtin.sandbox.permissions.filters import is_filter
+from dsh.builtin.sandbox.permissions.shell import every_command, simple_commands
 
 NETWORK, GIT, OUTSIDE = "use the network", "write git's data", "run outside the sandbox"
 
@@ -36,7 +42,8 @@ def extra_of(args: Mapping[str, Any]) -> ExtraAccess:
 def rule_of(text: str) -> list[str]:
     """Parse a rule into the words that a covered command starts with."""
     commands = simple_commands(text)
-    if not commands or len(commands) > 1 or re.search(r"[*?]", text) or "=" in commands[0][0]:
+    is_misleading = re.search(r"[*?]|>&|[<>]\s*/dev/null", text)
+    if not commands or len(commands) > 1 or is_misleading or "=" in commands[0][0]:
         raise ValueError(
             f"{text!r} is no rule: give the words that one command starts with, such as "
             "'git commit', with no wildcard, variable or operator"
@@ -44,16 +51,44 @@ def rule_of(text: str) -> list[str]:
     return commands[0]
 
 
+def denial(command: str, rules: Sequence[Sequence[str]]) -> str | None:
+    """Return why `denyCommands` forbids a command, if it does."""
+    for rule in rules:
+        if any(_is_denied(rule, words) for words in every_command(command)):
+            return (
+                f"`{' '.join(rule)} …` is forbidden by denyCommands on the row permissions, which "
+                "no approval lifts; nothing was run. Do not run it another way"
+            )
+    return None
+
+
+def _is_denied(rule: Sequence[str], words: Sequence[str]) -> bool:
+    """Whether a command starts with a rule's words, apart from options: `git -C x push` is a
+    `git push`, and `git push origin --force` a `git push --force`."""
+    if os.path.basename(rule[0]) != os.path.basename(words[0]):
+        return False
+    wanted = [each for each in rule[1:] if not each.startswith("-")]
+    for before, word in pairwise(words):
+        if wanted[:1] == [word]:
+            del wanted[0]
+        elif not (word.startswith("-") or before.startswith("-")):  # no option, and no value of one
+            break
+    return not wanted and all(each in words for each in rule[1:])
+
+
 def question(
     args: Mapping[str, Any],
     requested: Sequence[str],
     rules: Mapping[str, Sequence[Sequence[str]]],
     circumstances: str,
+    has_safe_path: bool = False,
 ) -> Ask | None:
     """Return the question, or None if rules cover all the access. An "always" applies only under
-    the same `circumstances`."""
+    the same `circumstances`. `has_safe_path` says that no command can put a program on PATH."""
     command = str(args.get("command", ""))
     commands = simple_commands(command)
+    if commands and (has_safe_path or OUTSIDE not in requested):
+        commands = [words for words in commands if not is_filter(words)] or commands
     where = f" in {args['workdir']}" if args.get("workdir") else ""
     if where and OUTSIDE in requested:
         # No git rule applies in another directory: a command may have made a repository with hooks
@@ -78,7 +113,7 @@ def question(
         reason += ", which opens this machine's own ports to it too"
     if starts_of_rules := [" ".join(x) for access in uncovered for x in rules.get(access, ())]:
         covered = ", ".join(f"`{each} …`" for each in dict.fromkeys(starts_of_rules))
-        reason += f"; rules cover only {covered}, with no redirection or substitution"
+        reason += f"; rules cover only {covered}, with no substitution or redirection to a file"
     return Ask(reason, tuple(always))
 
 

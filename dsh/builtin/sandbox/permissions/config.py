@@ -11,6 +11,7 @@ from dsh.builtin.sandbox.permissions.modes import DEFAULT, STRICTEST_FIRST, Mode
 _MODE = Sensitive("loosens permissions", order=STRICTEST_FIRST)
 _HIDE = Sensitive("hides less", when="removed")
 _READ = Sensitive("lets more be read", when="added")
+_DENY = Sensitive("forbids fewer commands", when="removed")
 _GIT = Sensitive("lets commands write git's data unasked", when="added")
 _NETWORK = Sensitive("lets commands use the network unasked", when="added")
 _OUTSIDE = Sensitive("lets commands run outside the sandbox unasked", when="added")
@@ -32,6 +33,8 @@ class Config:
     """Commands that may use the network unasked, by their first words."""
     allow_outside_sandbox: Annotated[list[str], _OUTSIDE] = field(default_factory=list)
     """Commands that may run unconfined unasked, by their first words."""
+    deny_commands: Annotated[list[str], _DENY] = field(default_factory=list)
+    """Commands that may not run, in any mode and whatever is approved, by their first words."""
 
     def __post_init__(self) -> None:
         if not all(path.strip() and "\0" not in path for path in (*self.hide, *self.allow_read)):
@@ -39,6 +42,10 @@ class Config:
         if any(re.search(r"[*?]", path) for path in (*self.hide, *self.allow_read)):
             raise ValueError("hide and allowRead take no wildcards: name each file or directory")
         self.rules()
+        self.denied()
+
+    def denied(self) -> list[list[str]]:
+        return [rule_of(each) for each in self.deny_commands]
 
     def rules(self) -> dict[str, list[list[str]]]:
         lists = {

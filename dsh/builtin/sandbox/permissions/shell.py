@@ -1,8 +1,9 @@
 """Split a shell command into its simple commands. Pure.
 
 For a rule that allows, `simple_commands` knows a small part of bash, and gives up on the rest: any
-expansion, redirection or group. The one exception is text that `cat` copies from a here-document,
-as commit messages are written. For a rule that forbids, `every_command` never gives up.
+substitution, redirection or group. The exceptions are redirections that open no file but /dev/null,
+and text that `cat` copies from a here-document, as commit messages are written. For a rule that
+forbids, `every_command` never gives up.
 """
 
 import os
@@ -12,14 +13,16 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 _GAP = r"(?:[ \t]|\\\n)+"
-_SEPARATOR = r"&&|\|\||[;\n]|\|(?!&)"
+_SEPARATOR = r"&&|\|[|&]?|[;\n]"
+_BETWEEN_STREAMS = r"([12]?>&[12]|([12&]?>>?|<)[ \t]*/dev/null)(?=[ \t\n;|&]|\Z)"
 _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f]"
 _OPENING = r"""<<[ \t]*(?P<quote>['"]?)(?P<end>\w+)(?P=quote)[ \t]*"""
 # No earlier line may even start with the delimiter: inside $( ), bash ends at `EOF)` too.
 _BODY = r"\n(?P<text>(?:(?!(?P=end))[^\n]*\n)*)(?P=end)"
 _INPUT = rf"{_OPENING}{_BODY}(?=\n|\Z)"
+_UNQUOTED = r"(?P<text>(?:[\w@%+=:,./^~*?\[\]{}!#-]|[^\x00-\x7f])+)"
 _PIECES = (
-    r"(?P<text>(?:[\w@%+=:,./^~*?\[\]{}!#-]|[^\x00-\x7f])+)",
+    _UNQUOTED,
     r"\\(?P<text>[^\n])",
     r"'(?P<text>[^']*)'",
     r"\$'(?P<text>(?:[^'\\]|\\[^c])*)'",
@@ -30,15 +33,23 @@ _PIECES = (
 _TOKEN = r"""(?xs)
     (?P<gap>[ \t]+|\\\n)
     | (?P<document><<-?[ \t]*(?P<literal>['"\\]?)(?P<last>[\w-]+)['"]?)
+    | (?P<function>(?<![$<>=])\([ \t]*\))
     | (?P<opening>[$<>]?\(|`)
     | (?P<redirection>(?<![^\s;&|(])\d+[<>][<>&|]*|&?[<>][<>&|]*)
     | (?P<separator>[;&|\n)]|(?<![^\s;&|(])\#[^\n]*)
     | \$?'(?P<single>[^']*)' | \\(?P<escaped>.) | (?P<plain>[\w./=-]+|.)
 """
 _QUOTED_TOKEN = r"""(?s)(?P<opening>\$\(|`)|\\(?P<escaped>.)|(?P<plain>[^"`$\\]+|.)"""
-_KEYWORDS = r"[!{]|if|then|elif|else|do|while|until|\w+\+?=.*"
-_WRAPPERS = "timeout time nice nohup stdbuf command builtin noglob xargs env exec sudo setsid"
+_KEYWORDS = r"[!{]|if|then|elif|else|do|while|until|coproc|\w+\+?=.*"
+_WRAPPERS = """
+    timeout time nice ionice nohup stdbuf command builtin noglob xargs env exec sudo doas setsid
+    watch
+"""
 _MAX_NESTING = 50
+
+
+class ExpandedWord(str):
+    """A word that bash may change, since it has a wildcard, braces, a tilde or $'escapes'."""
 
 
 def simple_commands(command: str) -> list[list[str]] | None:
@@ -60,6 +71,8 @@ def simple_commands(command: str) -> list[list[str]] | None:
         elif match := next_is(_SEPARATOR):
             commands.append([])
             in_word = False
+        elif words and not in_word and (match := next_is(_BETWEEN_STREAMS)):
+            pass
         elif words and not in_word and (match := next_is(_INPUT)):
             if not _is_only_text(match):
                 return None
@@ -67,10 +80,16 @@ def simple_commands(command: str) -> list[list[str]] | None:
             match = next(filter(None, map(next_is, _PIECES)), None)
             if match is None or not _is_only_text(match) or (command[at] == "#" and not in_word):
                 return None
-            words.append(words.pop() + match["text"] if in_word else match["text"])
+            words.append(_extended(words.pop() if in_word else "", match))
             in_word = True
         at = match.end()
     return [words for words in commands if words] or None
+
+
+def _extended(word: str, piece: re.Match[str]) -> str:
+    has_pattern = piece.re.pattern == _UNQUOTED and re.search(r"[*?\[{~]", piece[0])
+    is_expanded = isinstance(word, ExpandedWord) or has_pattern or piece[0].startswith("$'")
+    return (ExpandedWord if is_expanded else str)(word + piece["text"])
 
 
 def _is_only_text(match: re.Match[str]) -> bool:
@@ -91,12 +110,16 @@ def every_command(script: str, depth: int = 0) -> list[list[str]]:
     scanned: list[list[str]] = []
     _scan(script, 0, "", scanned, depth)
     found = [each for words in scanned for each in _unwrapped(words)]
+    for words in [each for each in found if each[0] == "find"]:
+        starts = [n + 1 for n, x in enumerate(words) if re.fullmatch(r"-(exec|ok)(dir)?", x)]
+        found += [each for n in starts[:_MAX_NESTING] for each in _unwrapped(words[n:])]
+    deeper = depth + _MAX_NESTING // 5
     for program, *rest in list(found) if depth < _MAX_NESTING else ():
         is_shell = re.fullmatch(r"(ba|da|z)?sh", program)
         if program == "eval":
-            found += every_command(" ".join(rest), depth + _MAX_NESTING // 5)
+            found += every_command(" ".join(rest), deeper)
         elif is_shell and any(re.fullmatch(r"-\w*c\w*", each) for each in rest):
-            found += [x for each in rest for x in every_command(each, depth + _MAX_NESTING // 5)]
+            found += [x for each in rest for x in every_command(each, deeper)]
     return found
 
 
@@ -119,7 +142,7 @@ def _scan(text: str, at: int, closing: str, found: list[list[str]], depth: int) 
             is_target = kind == "redirection" or (is_target and kind == "gap" and not in_word)
             in_word = False
             documents += [token] * (kind == "document")
-            if kind in ("separator", "opening"):
+            if kind in ("separator", "opening", "function"):
                 found.append(words)
                 words = []
             while token[0] == "\n" and documents:
@@ -149,7 +172,7 @@ def _unwrapped(words: list[str]) -> Iterator[list[str]]:
     in_wrapper = may_be_value = False
     for at, word in enumerate(words[:_MAX_NESTING]):
         name = os.path.basename(word)
-        if re.fullmatch(_KEYWORDS, word, re.DOTALL):
+        if re.fullmatch(_KEYWORDS, word, re.DOTALL) or "function" in words[max(at - 1, 0) : at + 1]:
             continue
         if in_wrapper and re.match(r"-|\d", word):
             if words[at - 1 : at + 1] in (["command", "-v"], ["command", "-V"]):
