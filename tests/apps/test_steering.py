@@ -116,6 +116,8 @@ def test_the_users_own_command_is_shared_without_secrets_and_bounded(dsh, termin
     [
         (" Y ", True),
         ("always", Always()),
+        ("s", Always(saved=True)),
+        ("save the tests for later", None),
         ("", False),
         ("No", False),
         ("n, use rebase", Deny("use rebase")),

@@ -11,7 +11,7 @@ from tests.core.helpers import assert_balanced
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of forkpty:DeprecationWarning")
 
 CTRL_C, CTRL_D, UP, LEFT = "\x03", "\x04", "\x1b[A", "\x1b[D"
-QUESTION = "Allow this call? [y/a/N]"
+QUESTION = "Allow this call? [y/a/s/N]"
 ECHO = """
     import asyncio
     import os

@@ -122,10 +122,11 @@ async def conversation(dsh, server, one, two):
         server.replies += [
             calls(("todo_write", {"todos": todos}), ("read", {"file_path": "app.py"})),
             calls(("edit", edit), bash(f"pwd; echo > {two}/leak")),
-            calls(outside, outside, outside, outside, outside, outside),
+            calls(*[outside] * 6, *[write(two / "other.txt")] * 2),
             says("All is mended.", reasoning="Let me think."),
         ]
-        editor.answers += ["no", "unheard-of", RequestError.internal_error(), "once", "always"]
+        editor.answers += ["no", "unheard-of", RequestError.internal_error(), "once", "saved"]
+        editor.answers += ["always"]
         attached = schema.TextResourceContents(uri=f"file://{one}/a%20b.txt", text="unsaved text")
         image = schema.ImageContentBlock(data=PNG, mime_type="image/png")
         file = schema.EmbeddedResourceContentBlock(resource=attached)
@@ -142,11 +143,14 @@ async def conversation(dsh, server, one, two):
         assert edited["content"] == [{"type": "diff", "path": f"{one}/app.py", **texts}]
         assert edited["locations"][0]["line"] == 2
         assert str(one) in ran["content"][0]["content"]["text"] and not (two / "leak").exists()
-        assert [each["status"] for each in writes] == ["failed"] * 3 + ["completed"] * 3
+        assert [each["status"] for each in writes] == ["failed"] * 3 + ["completed"] * 5
         question, options = editor.questions[0]
-        assert len(editor.questions) == 5 and question.tool_call_id == writes[0]["toolCallId"]
+        assert len(editor.questions) == 6 and question.tool_call_id == writes[0]["toolCallId"]
         assert (question.content[-1].new_text, question.content[-1].old_text) == ("new\n", None)
         assert f"writing {two}/outside.txt" in options[1].name
+        assert options[2].name == f"Always in this workspace: writing {two}/outside.txt"
+        assert await editor.say(first, "/permissions") == "end_turn"
+        assert f"1  writing {two}/outside.txt\n/permissions remove" in editor.text(first)
         assert await editor.say(first, "/undo") == "end_turn"
         assert (one / "app.py").read_text() == "a = 1\nb = 2\n"
         assert "app.py" in editor.text(first)

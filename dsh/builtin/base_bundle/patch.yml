@@ -29,3 +29,4 @@
     - {id: repeats, name: dsh-repeats, yields: true}
     - {id: compaction, name: dsh-compaction, yields: true}
     - {id: subagents, name: dsh-subagents, yields: true}
+    - {id: saved-approvals, name: dsh-saved-approvals, yields: true}

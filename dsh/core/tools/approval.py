@@ -5,10 +5,13 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from dsh.core.errors import DshError
 from dsh.core.kernel.events import resolved
 from dsh.core.kernel.scope import Disposer, Scope, Scoped
 from dsh.core.redaction import redact
+from dsh.core.terminal import warn
 from dsh.core.tools.calls import Ask, Deny, ToolCall, ToolError
+from dsh.core.tools.saved_approvals import SavedApprovals
 
 _EVENT = "approval/always"
 
@@ -31,6 +34,9 @@ class Question(str):
 class Always:
     """Approve, and allow `Question.always` for the rest of the session and in its subagents."""
 
+    saved: bool = False
+    """Allow it in every session in this workspace instead, until the user removes it."""
+
 
 Answer = bool | Always | Deny
 Answerer = Callable[[ToolCall, Question], Answer | Awaitable[Answer]]
@@ -42,6 +48,8 @@ class Approval(Scoped[Scope]):
         self._answerers: list[Answerer] = []
         self._one_at_a_time = asyncio.Lock()
         self._outside_sessions: list[str] = []
+        self._saved = SavedApprovals(ctx.home, ctx.workspace)
+        self._warned: set[str] = set()
 
     def answer_with(self, answerer: Answerer) -> Disposer:
         """Let `answerer(call, question)` decide.
@@ -55,6 +63,14 @@ class Approval(Scoped[Scope]):
 
         return self.ctx.effect(add)
 
+    def saved(self) -> list[str]:
+        """Return the phrases that are saved for this workspace, oldest first."""
+        return self._saved.read()
+
+    def forget(self, phrases: Sequence[str]) -> None:
+        """Remove saved phrases. Every dsh in this workspace asks about them again at once."""
+        self._saved.change(remove=list(phrases))
+
     async def require(self, call: ToolCall, reason: str | Ask) -> None:
         """Return if the user approves; otherwise raise the `DENIED` error for the call."""
         asked = reason if isinstance(reason, Question) else question_of(call, [_as_ask(reason)])
@@ -67,18 +83,33 @@ class Approval(Scoped[Scope]):
                 return
             answer = await resolved(self._answerers[-1](call, Question(asked, new, asked.diff)))
             if isinstance(answer, Always):
-                self._remember(call, new)
+                if not (answer.saved and self._save(new)):
+                    self._remember(call, new)
             elif answer is not True:
                 words = answer.reason.strip() if isinstance(answer, Deny) else ""
                 said = f". The user says: {words}" if words else ""
                 raise ToolError(f"the user declined: {asked}{said}", "DENIED")
 
     def _unanswered(self, call: ToolCall, question: Question) -> list[str]:
-        allowed = self._allowed(call)
+        allowed = [*self._allowed(call)]
+        try:
+            allowed += self._saved.read()
+        except DshError as error:
+            if error.message not in self._warned:
+                self._warned.add(error.message)
+                warn(f"no saved approval applies: {error.message}", error.hint)
         return [each for each in question.always or [str(question)] if each not in allowed]
 
+    def _save(self, phrases: list[str]) -> bool:
+        try:
+            self._saved.change(add=phrases)
+        except DshError as error:
+            warn(f"this approval holds only in this session: {error.message}", error.hint)
+            return False
+        return True
+
     def _allowed(self, call: ToolCall) -> Sequence[str]:
-        """Return the phrases that are always allowed.
+        """Return the phrases that are allowed for this session.
 
         They are kept in the root session's log, which survives a reload and which no tool can
         write.

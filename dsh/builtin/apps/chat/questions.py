@@ -14,7 +14,7 @@ from dsh.builtin.apps.chat.transcript import Row, Transcript
 from dsh.builtin.apps.results import Line, diff_lines
 from dsh.builtin.apps.screen import BOLD, DIM, YELLOW
 
-PROMPT = "Allow this call? [y/a/N] "
+PROMPT = "Allow this call? [y/a/s/N] "
 # How long the keyboard must be idle before a question opens. Longer in the middle of a line, where
 # people pause to think.
 QUIET_SECONDS, QUIET_SECONDS_IN_A_LINE = 0.5, 2.0
@@ -30,6 +30,8 @@ def answer_in(line: str) -> Answer | None:
         return True
     if line.lower() in ("a", "always"):
         return Always()
+    if line.lower() in ("s", "save"):
+        return Always(saved=True)
     if line.lower() in ("", "n", "no"):
         return False
     if short := re.fullmatch(r"(?is)n[\s,:]+(.*)", line):
@@ -120,8 +122,9 @@ class Questions:
         screen.wrapped("└ ", " ".join(question.split()), YELLOW)
         screen.line("  y  yes, this once", DIM)
         screen.wrapped("  a  ", f"always in this session: {'; '.join(question.always)}", DIM)
+        screen.wrapped("  s  ", "the same, saved for this workspace; see /permissions", DIM)
         screen.line("  n  no; n REASON tells the model why", DIM)
-        if len(body) > height - 8:
+        if len(body) > height - 9:
             screen.wrapped("", "The call is longer than the screen: scroll up to read it.", YELLOW)
 
 

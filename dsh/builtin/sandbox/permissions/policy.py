@@ -73,7 +73,7 @@ class Policy:
         return self._why_workspace_read_only(protected) or next(map(protected.get, touched), None)
 
     def grant_to_read(self) -> Grant:
-        for name in ("keys", "sessions", "checkpoints"):  # only what exists can be hidden
+        for name in ("keys", "sessions", "checkpoints", "approvals"):  # only what exists is hidden
             (self._ctx.home / name).mkdir(mode=0o700, parents=True, exist_ok=True)
         hidden = self.stores()
         opened = [x for x in self._stores.opened() if any(within(x, each) for each in hidden)]

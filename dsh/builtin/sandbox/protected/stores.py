@@ -55,7 +55,7 @@ _DEFAULTS = {
     "XDG_DATA_HOME": "~/.local/share",
     "XDG_CACHE_HOME": "~/.cache",
 }
-_OF_DSH = ("keys", "sessions", "checkpoints", "chat-history")
+_OF_DSH = ("keys", "sessions", "checkpoints", "approvals", "chat-history")
 
 
 class Stores:

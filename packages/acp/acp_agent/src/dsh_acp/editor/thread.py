@@ -188,11 +188,13 @@ class Thread:
 async def _ask_editor(
     editor: Client, session: str, call: schema.ToolCallUpdate, always: list[str]
 ) -> str:
-    """Ask the editor to approve a call. Returns `once`, `always`, or `no` for any unclear reply."""
-    scope = printable(f"Always in this session: {'; '.join(always)}")
+    """Ask the editor to approve a call. Returns an option's id, or `no` for any unclear reply."""
+    covered = printable("; ".join(always))
+    in_session, saved = (f"Always in this {each}: {covered}" for each in ("session", "workspace"))
     options = [
         schema.PermissionOption(option_id="once", name="Allow once", kind="allow_once"),
-        schema.PermissionOption(option_id="always", name=scope, kind="allow_always"),
+        schema.PermissionOption(option_id="always", name=in_session, kind="allow_always"),
+        schema.PermissionOption(option_id="saved", name=saved, kind="allow_always"),
         schema.PermissionOption(option_id="no", name="Deny", kind="reject_once"),
     ]
     try:
@@ -200,6 +202,6 @@ async def _ask_editor(
     except (ConnectionError, RequestError, ValidationError):
         return "no"
     match reply.outcome:
-        case schema.AllowedOutcome(option_id="once" | "always" as choice):
+        case schema.AllowedOutcome(option_id="once" | "always" | "saved" as choice):
             return choice
     return "no"

@@ -57,7 +57,9 @@ class Reporter:
             raise
         finally:
             del self._questions[number]
-        return Always() if choice == "always" else choice == "once"
+        if choice in ("always", "saved"):
+            return Always(saved=choice == "saved")
+        return bool(choice == "once")
 
 
 def _which(call: ToolCall) -> dict[str, str]:
