@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from dsh.core.context import Context, Service
     from dsh.core.credentials import Credentials
     from dsh.core.errors import DshError
+    from dsh.core.hosts import Host
     from dsh.core.kernel.config_model import PluginConfig
     from dsh.core.kernel.scope import Disposer, Next
     from dsh.core.kernel.sensitive import Sensitive
@@ -96,6 +97,7 @@ _MODULES = {
     "context": "Context Service",
     "credentials": "Credentials",
     "errors": "DshError",
+    "hosts": "Host",
     "kernel.config_model": "PluginConfig",
     "kernel.scope": "Disposer Next",
     "kernel.sensitive": "Sensitive",
@@ -158,6 +160,7 @@ __all__ = [
     "Finish",
     "FinishKind",
     "GenerateOptions",
+    "Host",
     "ImageBlock",
     "Invocation",
     "Launch",

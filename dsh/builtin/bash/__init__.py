@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from dsh import Context, Sensitive, TextBlock, ToolCall, ToolError, ToolOutput, define_tool
 from dsh.builtin.bash import notes
 from dsh.builtin.jobs import Jobs, render_job
-from dsh.builtin.sandbox import Sandbox, withheld_variables
+from dsh.builtin.sandbox import Sandbox, about_hosts, withheld_variables
 from dsh.builtin.shared.git import STOPPED
 from dsh.builtin.shared.paths import find_program
 
@@ -41,7 +41,12 @@ _PARAMETERS: dict[str, dict[str, Any]] = {
         "type": "boolean",
         "description": "For a server or long task: start a job, with no time limit.",
     },
-    "network": {"type": "boolean", "description": "Ask the user for the network."},
+    "hosts": {
+        "type": "array",
+        "items": {"type": "string"},
+        "description": "Ask to reach these hosts by HTTP(S): HOST[:PORT] or *.DOMAIN.",
+    },
+    "network": {"type": "boolean", "description": "Ask for the whole network, if hosts fails."},
     "gitWrite": {"type": "boolean", "description": "Ask to write git's data: add, commit, switch."},
     "write": {
         "type": "array",
@@ -112,6 +117,8 @@ def apply(ctx: Context, config: Config) -> None:
         permissions, command = ctx.get("permissions"), call.args["command"]
         confined, output = permissions.confines(call), stdout + stderr
         policy, asked = permissions.policy(call.session), permissions.asked_to_write(call)
+        if denials := permissions.hosts.take_denials(call):
+            return about_hosts(denials, call.args.get("hosts", ()))
         is_denied = confined and notes.looks_denied(command, exit_code, stdout, stderr)
         note = notes.general_note(command, output, confined)
         if is_denied:

@@ -41,7 +41,9 @@ def denial(limits: Limits) -> str:
         else f"only in $TMPDIR and the workspace, but not to {git}, to what dsh itself loads, or "
         "to a hard link to a file elsewhere (which the write and edit tools can change)"
     )
-    narrow = ["network: true"] * (not limits.network) + ["gitWrite: true"] * (not limits.git)
+    narrow = ["hosts: [HOST] or network: true"] * (not limits.network) + ["gitWrite: true"] * (
+        not limits.git
+    )
     ways = f"{' or '.join(narrow)}, or failing that " if narrow else ""
     return (
         f"The sandbox may have denied this. The command {'had no network, ' * (not limits.network)}"

@@ -5,11 +5,13 @@
 | `protected/`   | Finds the paths to hide or to keep read-only                              |
 | `backends/`    | Enforces a grant with bubblewrap, Landlock or sandbox-exec                |
 | `syscalls/`    | Filters the system calls that the Linux backends do not confine           |
+| `network/`     | The proxy through which a confined process reaches its hosts              |
 | `git_writes/`  | Makes git's writes for a command that has `gitWrite`                      |
 """
 
+from dsh.builtin.sandbox.permissions.hosts import about_hosts
 from dsh.builtin.sandbox.protected.stores import credential_stores
 from dsh.builtin.sandbox.runner import Sandbox
 from dsh.builtin.sandbox.runner.environment import withheld_variables
 
-__all__ = ["Sandbox", "credential_stores", "withheld_variables"]
+__all__ = ["Sandbox", "about_hosts", "credential_stores", "withheld_variables"]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from dsh import Launch
+from dsh.builtin.sandbox.network.gateway import Gateway
 
 if TYPE_CHECKING:
     from dsh.builtin.sandbox.syscalls.broker import Handler
@@ -40,6 +41,8 @@ class Grant(NamedTuple):
     """Handlers that watch its system calls without answering. They need `Backend.writes_git`."""
     stand_ins: Mapping[Path, bytes] = {}
     """What to show in the place of a hidden file, for a backend that works by mounts."""
+    gateway: Gateway | None = None
+    """Its way to single hosts, without `network`. It needs `Backend.grants_hosts`."""
 
     def writable(self) -> list[Path]:
         """Return the command's own writable directories, wherever they lie."""
@@ -71,6 +74,8 @@ class Backend(Protocol):
     """Text to add to the note about a denied command."""
     writes_git: bool
     """Whether it can honour `Grant.git`, for which dsh must intercept system calls."""
+    grants_hosts: bool
+    """Whether it can honour `Grant.gateway`."""
 
     def probe(self) -> None:
         """Raise, with the cause and the fix, if the backend is installed but does not work."""

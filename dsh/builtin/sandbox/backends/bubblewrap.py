@@ -12,10 +12,11 @@ from typing import Final
 
 from dsh import DshError, Launch
 from dsh.builtin.sandbox.grant import GUARANTEES, Grant
+from dsh.builtin.sandbox.network.variables import with_proxy
 from dsh.builtin.sandbox.runner.process import ThreadSetup
 from dsh.builtin.sandbox.syscalls import seccomp
 from dsh.builtin.sandbox.syscalls.broker import git_handlers, run_broker
-from dsh.builtin.sandbox.syscalls.sockets import OwnSockets
+from dsh.builtin.sandbox.syscalls.sockets import Sockets
 from dsh.builtin.shared.paths import entries, find_program, mount_point, within
 
 # bwrap reports a death by signal N as the exit code 128 + N. This takes the place of its init
@@ -52,7 +53,8 @@ class Bubblewrap:
     def __init__(self, program: str, workspace: Path) -> None:
         # A set-user-ID bwrap would lose its privilege under a filter, or in a user namespace.
         self.writes_git = self._is_plain = not os.stat(program).st_mode & stat.S_ISUID
-        self._workspace, self._sockets = workspace, OwnSockets()
+        self._workspace, self._sockets = workspace, Sockets()
+        self.grants_hosts = self._is_plain and self._sockets.works
         self._base = [
             program,
             *("--unshare-pid", "--unshare-ipc", "--die-with-parent", "--as-pid-1"),
@@ -76,7 +78,7 @@ class Bubblewrap:
         from dsh.builtin.sandbox.backends.loopback import Loopback
 
         try:
-            join = stack.enter_context(Loopback(self._base[0])).join
+            join = stack.enter_context(Loopback.new(self._base[0])).join
             probe = [*self._base, "/bin/sh", "-c", ":"]
             subprocess.run(probe, env={}, capture_output=True, check=True, preexec_fn=join)
         except (OSError, subprocess.SubprocessError):
@@ -87,13 +89,13 @@ class Bubblewrap:
     def confine(self, command: Launch, grant: Grant) -> Iterator[Launch]:
         argv = [*self._base, *["--unshare-net"] * (not grant.network and not grant.join_network)]
         # bwrap itself runs unconfined, so it must load no library from the workspace.
-        env = dict(command.env)
+        env = with_proxy(command.env, grant.gateway)
         for name in [name for name in env if name.startswith("LD_")]:
             argv += ["--setenv", name, env.pop(name)]
         if any(within(each, self._workspace) for each in grant.sealed):
             env["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1"  # a sealed directory is a separate mount
 
-        unix = grant.own_sockets and self._is_plain and self._sockets.works
+        unix = grant.own_sockets and self.grants_hosts
         rules = seccomp.isolation(seccomp.INTERNET, unix)
         (program, program_in), (report, report_in) = os.pipe(), os.pipe()
 
@@ -111,18 +113,19 @@ class Bubblewrap:
             os.set_blocking(report, False)
             argv += ["--seccomp", str(program), "--chdir", str(command.cwd), "--"]
             argv += [os.path.realpath(sys.executable), "-ISc", _INIT, str(report_in), *command.argv]
-            with self._preparation(grant, unix) as prepare:
+            with self._preparation(grant) as prepare:
                 yield Launch(argv, Path("/"), env, [*command.pass_fds, *passed], prepare, status)
         finally:
             for descriptor in (report, *passed):
                 os.close(descriptor)
 
     @contextmanager
-    def _preparation(self, grant: Grant, unix: bool) -> Iterator[Callable[[], None]]:
+    def _preparation(self, grant: Grant) -> Iterator[Callable[[], None]]:
         """Yield the setup that bwrap cannot do: join a network, install the broker's filter."""
         with ExitStack() as stack:
             handlers = [*grant.observers, *git_handlers(grant, self._workspace, stack)]
-            handlers += [self._sockets.handler(grant, not grant.network)] if unix else []
+            if self.grants_hosts:
+                handlers += self._sockets.handlers(grant, not grant.network, stack)
             install = stack.enter_context(run_broker(handlers)) if handlers else None
 
             def prepare() -> None:

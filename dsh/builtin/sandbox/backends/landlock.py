@@ -10,10 +10,11 @@ from typing import Final
 
 from dsh import Launch
 from dsh.builtin.sandbox.grant import GUARANTEES, Grant
+from dsh.builtin.sandbox.network.variables import with_proxy
 from dsh.builtin.sandbox.syscalls import metadata, seccomp
 from dsh.builtin.sandbox.syscalls.broker import git_handlers, install_filter, run_broker
 from dsh.builtin.sandbox.syscalls.linux import checked, libc, syscall
-from dsh.builtin.sandbox.syscalls.sockets import OwnSockets
+from dsh.builtin.sandbox.syscalls.sockets import Sockets
 from dsh.builtin.shared.paths import carve
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
@@ -39,7 +40,8 @@ class Landlock:
     writes_git = True
 
     def __init__(self, abi: int, workspace: Path) -> None:
-        self._abi, self._workspace, self._sockets = abi, workspace, OwnSockets()
+        self._abi, self._workspace, self._sockets = abi, workspace, Sockets()
+        self.grants_hosts = self._sockets.works
         self._rights = _READ_FILE | _WRITE_FILE | _REMOVE_AND_MAKE
         self._rights |= (_REFER if abi >= 2 else 0) | (_TRUNCATE if abi >= 3 else 0)
         signals = "nor signal them" if abi >= 6 else "but on this kernel can signal them"
@@ -71,7 +73,8 @@ class Landlock:
             ruleset = stack.enter_context(self._ruleset(writable, grant))
             handlers = [*grant.observers, *git_handlers(grant, self._workspace, stack)]
             handlers.append(metadata.handler(writable))
-            handlers += [self._sockets.handler(grant, has_own_network=False)] if unix else []
+            if self._sockets.works:
+                handlers += self._sockets.handlers(grant, False, stack)
             install_broker = stack.enter_context(run_broker(handlers))
 
             def restrict() -> None:
@@ -82,7 +85,7 @@ class Landlock:
                     checked(libc.capset(version, bytes(24)))
                 syscall(_RESTRICT_SELF, ruleset, 0)
 
-            yield command._replace(before_exec=restrict)
+            yield command._replace(env=with_proxy(command.env, grant.gateway), before_exec=restrict)
 
     def probe(self) -> None:
         """Nothing to probe: `find` has checked that it works."""
@@ -91,7 +94,8 @@ class Landlock:
         return None
 
     def _rules(self, grant: Grant, unix: bool) -> list[seccomp.Rule]:
-        rules = seccomp.isolation(seccomp.INTERNET if grant.network else (), unix)
+        rules = seccomp.tcp_clients() if grant.gateway else []
+        rules += seccomp.isolation(seccomp.INTERNET if grant.network else (), unix)
         if self._abi < 3:  # Landlock does not see truncation yet
             mask = os.O_ACCMODE | os.O_TRUNC
             for call, flags in (("open", 1), ("openat", 2)):

@@ -34,7 +34,7 @@ class Seatbelt:
     ]
     enclosed = ["They can tell whether a path exists."]
     advice = ""
-    writes_git = False
+    writes_git = grants_hosts = False
 
     def probe(self) -> None:
         """Nothing to probe: `find` has checked that it works."""

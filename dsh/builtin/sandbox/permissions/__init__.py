@@ -15,6 +15,7 @@ from dsh import Ask, Context, DshError, Event, Next, Session, ToolCall, ToolErro
 from dsh.builtin.sandbox.grant import Grant
 from dsh.builtin.sandbox.permissions.command_rules import ExtraAccess, denial, extra_of, question
 from dsh.builtin.sandbox.permissions.config import Config
+from dsh.builtin.sandbox.permissions.hosts import HostRules
 from dsh.builtin.sandbox.permissions.modes import (
     PROMPTS,
     STRICTEST_FIRST,
@@ -62,6 +63,7 @@ class Permissions:
         self._guarded_calls: weakref.WeakValueDictionary[int, ToolCall]
         self._guarded_calls = weakref.WeakValueDictionary()
         self._rules = config.rules()
+        self.hosts = HostRules(ctx, config, self)
         self.unconfined_job = links.unconfined_job
 
     def policy(self, session: Session | None) -> Policy:
@@ -291,6 +293,7 @@ def apply(ctx: Context, config: Config) -> None:
     ctx.tools.guard(deny_commands)
     ctx.tools.guard(permissions.project.guard)
     ctx.tools.guard(permissions.guard)
+    ctx.tools.guard(permissions.hosts.guard)
     ctx.on("session/event", permissions.begin_turn)
     ctx.on("tools/execute", around_call)
     ctx.prompt.add("permissions", permissions.prompt)

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Annotated
 
-from dsh import Sensitive
+from dsh import Host, Sensitive
 from dsh.builtin.sandbox.permissions.command_rules import GIT, NETWORK, OUTSIDE, rule_of
 from dsh.builtin.sandbox.permissions.modes import DEFAULT, STRICTEST_FIRST, Mode
 
@@ -14,6 +14,7 @@ _READ = Sensitive("lets more be read", when="added")
 _DENY = Sensitive("forbids fewer commands", when="removed")
 _GIT = Sensitive("lets commands write git's data unasked", when="added")
 _NETWORK = Sensitive("lets commands use the network unasked", when="added")
+_HOSTS = Sensitive("lets commands reach more hosts unasked", when="added")
 _OUTSIDE = Sensitive("lets commands run outside the sandbox unasked", when="added")
 
 
@@ -29,6 +30,8 @@ class Config:
     """Paths that may be read, though they are credential stores."""
     allow_git_write: Annotated[list[str], _GIT] = field(default_factory=list)
     """Commands that may write git's data unasked, by their first words, such as `git commit`."""
+    allow_hosts: Annotated[list[str], _HOSTS] = field(default_factory=list)
+    """Hosts that every command may reach unasked, each as HOST[:PORT] or `*.example.com`."""
     allow_network: Annotated[list[str], _NETWORK] = field(default_factory=list)
     """Commands that may use the network unasked, by their first words."""
     allow_outside_sandbox: Annotated[list[str], _OUTSIDE] = field(default_factory=list)
@@ -41,6 +44,8 @@ class Config:
             raise ValueError("hide and allowRead are lists of paths, and one of these is none")
         if any(re.search(r"[*?]", path) for path in (*self.hide, *self.allow_read)):
             raise ValueError("hide and allowRead take no wildcards: name each file or directory")
+        for host in self.allow_hosts:
+            Host.parse(host)
         self.rules()
         self.denied()
 

@@ -70,7 +70,7 @@ class Sandbox(Backends):
         live = self._live_output(lambda text: self._ctx.emit("tools/output", call, text))
         with ExitStack() as held:
             held.callback(live.stop)
-            grant = self._grant(call) if backend else None
+            grant = self._grant(call, backend, is_job=False) if backend else None
             launch = _confine(backend, grant, command, env, held)
             try:
                 ending = await process.run(launch, timeout, live.add)
@@ -102,7 +102,7 @@ class Sandbox(Backends):
         with ExitStack() as held:
             if backend:
                 own = OwnRepositories()
-                grant = own.observe(self._grant(call), backend)
+                grant = own.observe(self._grant(call, backend, is_job=True), backend)
                 launch = _confine(backend, grant, command, env, held)
                 check = partial(self._stop_reason, call, AccessMonitor(grant, backend), own.include)
             else:
@@ -148,12 +148,14 @@ class Sandbox(Backends):
             given["GIT_CONFIG_PARAMETERS"] = f"{earlier} '{setting}'".strip()
         return call, backend, Launch(argv, directory, given)
 
-    def _grant(self, call: ToolCall) -> Grant:
+    def _grant(self, call: ToolCall, backend: Backend, is_job: bool) -> Grant:
         permissions, workspace = self._ctx.require("permissions"), self._ctx.workspace.resolve()
         grant: Grant = permissions.grant(call)
         if not grant.network:
             root = call.session and call.session.root
             grant = grant._replace(join_network=self._loopbacks.get(root))
+        if not grant.network and backend.grants_hosts:
+            grant = grant._replace(gateway=permissions.hosts.gateway(call, may_ask=not is_job))
         places = [*permissions.policy(call.session).store_places(), *grant.hidden]
         return sealed(grant, places, live=[] if holds_home(workspace) else [workspace])
 

@@ -13,7 +13,8 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "add_key": (248, 217), "request_key": (249, 218), "keyctl": (250, 219),
     "socket": (41, 198), "socketpair": (53, 199), "io_uring_setup": (425, 425),
     "seccomp": (317, 277), "ioctl": (16, 29), "statx": (332, 291),
-    "bind": (49, 200), "connect": (42, 203),
+    "bind": (49, 200), "connect": (42, 203), "listen": (50, 201),
+    "sendto": (44, 206), "sendmsg": (46, 211), "sendmmsg": (307, 269),
     "mkdir": (83, None), "mkdirat": (258, 34), "rmdir": (84, None),
     "unlink": (87, None), "unlinkat": (263, 35), "symlink": (88, None), "symlinkat": (266, 36),
     "rename": (82, None), "renameat": (264, 38), "renameat2": (316, 276),
@@ -43,6 +44,8 @@ class Rule(NamedTuple):
     argument: int | None = None
     equals: int = 0
     mask: int = 0xFFFFFFFF
+    also: Sequence[tuple[int, int, int]] = ()
+    """More conditions that must hold, each an `argument`, `equals` and `mask`."""
 
 
 def supported() -> bool:
@@ -73,6 +76,23 @@ def isolation(families: Sequence[int], unix: bool) -> list[Rule]:
     ]
 
 
+def tcp_clients() -> list[Rule]:
+    """Return rules that allow TCP sockets. dsh must then answer each `connect` and `listen`."""
+    stream, fast_open = (1, socket.SOCK_STREAM, 0xF), socket.MSG_FASTOPEN
+    return [
+        *(
+            Rule("socket", ALLOW, 0, family, also=[stream, (2, protocol, 0xFFFFFFFF)])
+            for family in (socket.AF_INET, socket.AF_INET6)
+            for protocol in (0, socket.IPPROTO_TCP)
+        ),
+        # This flag connects with no `connect`.
+        *(
+            Rule(call, DENY, flags, fast_open, fast_open)
+            for call, flags in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3))
+        ),
+    ]
+
+
 def compile_filter(rules: Iterable[Rule]) -> bytes:
     """Compile rules to classic BPF. The first matching rule decides; other calls are allowed."""
     program = [
@@ -87,9 +107,10 @@ def compile_filter(rules: Iterable[Rule]) -> bytes:
         if (call := number(rule.call)) is None:
             continue
         body = [(_RETURN, 0, 0, rule.action)]
-        if rule.argument is not None:
-            load = (_LOAD, 0, 0, _ARGUMENTS_AT + 8 * rule.argument)
-            body = [load, (_AND, 0, 0, rule.mask), (_IF_EQUAL, 0, 1, rule.equals), *body]
+        first = [] if rule.argument is None else [(rule.argument, rule.equals, rule.mask)]
+        for argument, equals, mask in (*first, *rule.also):
+            load = (_LOAD, 0, 0, _ARGUMENTS_AT + 8 * argument)
+            body = [load, (_AND, 0, 0, mask), (_IF_EQUAL, 0, len(body), equals), *body]
         program += [(_LOAD, 0, 0, _NUMBER_AT), (_IF_EQUAL, 0, len(body), call), *body]
     program.append((_RETURN, 0, 0, ALLOW))
     return b"".join(struct.pack("HBBI", *instruction) for instruction in program)

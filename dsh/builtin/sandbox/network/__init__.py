@@ -1,0 +1,1 @@
+"""Let a confined process reach the hosts that it was granted, and no others."""

@@ -1,0 +1,90 @@
+"""Decide which hosts a call may reach, and ask the user about the others."""
+
+import json
+import weakref
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from dsh import Ask, Context, Host, ToolCall
+from dsh.builtin.sandbox.network.gateway import Denial, Gateway
+from dsh.builtin.sandbox.permissions.command_rules import NETWORK, question
+from dsh.builtin.sandbox.permissions.config import Config
+
+if TYPE_CHECKING:
+    from dsh.builtin.sandbox.permissions import Permissions
+
+
+class HostRules:
+    def __init__(self, ctx: Context, config: Config, permissions: "Permissions") -> None:
+        self._ctx, self._permissions = ctx, permissions
+        self._allowed, self._rules = [*map(Host.parse, config.allow_hosts)], config.rules()
+        self._gateways: dict[int, Gateway] = {}
+
+    def guard(self, call: ToolCall) -> str | Ask | None:
+        if call.name != "bash" or not call.args.get("hosts") or not self._is_limited(call):
+            return None
+        try:
+            asked = _asked(call)
+        except ValueError as error:
+            return f"hosts: {error}"
+        if not (backend := self._ctx.require("sandbox").backend).grants_hosts:
+            return f"{backend.name} cannot grant single hosts here; use network: true"
+        # A rule that gives a command the whole network gives it any part.
+        if not self._is_read_only(call) and not question(call.args, [NETWORK], self._rules, ""):
+            return None
+        new = [x for x in asked if not any(each.covers(x) for each in self._standing(call))]
+        return self._question(call, new, "asks to reach") if new else None
+
+    def gateway(self, call: ToolCall, may_ask: bool) -> Gateway:
+        """Make the gateway of a confined call, whose `hosts` the guard has asked about."""
+
+        async def ask(host: Host) -> None:
+            await self._ctx.approval.require(call, self._question(call, [host], "is connecting to"))
+
+        if id(call) not in self._gateways:
+            weakref.finalize(call, self._gateways.pop, id(call))
+        hosts = [*self._standing(call), *_asked(call)]
+        self._gateways[id(call)] = gateway = Gateway(hosts, ask if may_ask else None)
+        return gateway
+
+    def take_denials(self, call: ToolCall) -> list[Denial]:
+        """Return what the call's process has been refused since the last time."""
+        gateway = self._gateways.get(id(call))
+        return gateway.take_denials() if gateway else []
+
+    def _is_limited(self, call: ToolCall) -> bool:
+        return self._permissions.confines(call) and not self._permissions.extra(call).network
+
+    def _is_read_only(self, call: ToolCall) -> bool:
+        return self._permissions.mode(call.session) == "read-only"
+
+    def _standing(self, call: ToolCall) -> list[Host]:
+        return [] if self._is_read_only(call) else self._allowed
+
+    def _question(self, call: ToolCall, hosts: Sequence[Host], verb: str) -> Ask:
+        mode = " in read-only mode" * self._is_read_only(call)
+        named = ", ".join(f"{host}{' (a local address)' * host.is_local}" for host in hosts)
+        always = tuple(f"commands may reach {host}{mode}" for host in hosts)
+        return Ask(f"the command {verb} {named}{mode}", always)
+
+
+def about_hosts(denials: Sequence[Denial], asked: Sequence[str]) -> str:
+    """Return the note for the model on what a command was refused, given its `hosts`."""
+    wanted = [str(each.host) for each in denials if not each.answer]
+    parts = [f"The sandbox refused a connection: {each.answer}." for each in denials if each.answer]
+    parts += [
+        f"{x.name} leads to the local address {x.host}, which needs a grant of its own."
+        for x in denials
+        if x.name
+    ]
+    if wanted:
+        parts.append(
+            f"The sandbox refused connections to {', '.join(wanted)}. To ask the user, call again "
+            f"with hosts: {json.dumps([*asked, *wanted])}."
+        )
+    return " ".join(parts)
+
+
+def _asked(call: ToolCall) -> list[Host]:
+    texts = call.args.get("hosts", ()) if call.name == "bash" else ()
+    return list(dict.fromkeys(map(Host.parse, texts)))
