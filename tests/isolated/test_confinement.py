@@ -1,6 +1,7 @@
 """What an isolated plugin has, and what each grant adds, on both Linux backends."""
 
 import asyncio
+import os
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ from dsh import DshError
 from dsh.builtin.shared.paths import MAX_PATHS
 from dsh.core.keys import KeyStore
 from tests.builtin.sandbox.support import eventually, git, put, repository, save
+from tests.support.processes import running
 
 pytestmark = pytest.mark.slow
 
@@ -242,10 +244,15 @@ def test_a_crowd_of_secret_files_is_hidden_by_its_directory(confined, mount):
     assert run(read("tests/a.py")).value == "original"
 
 
-def test_a_plugin_is_ended_in_a_call_when_a_secret_appears_within_its_reach(confined, mount):
+def test_an_idle_plugin_is_ended_at_the_next_turn_when_a_secret_has_appeared(confined, mount):
     (confined.workspace / "src").mkdir()
-    failure = mount("write")("Path('src/.env').touch(); time.sleep(30)").error.message
-    assert f"was ended, since {confined.workspace}/src/.env is now hidden" in failure
+    run = mount("write")
+    mark = f"{os.getpid()}.25"
+    run(f"subprocess.Popen(['sleep', '{mark}'])")
+    eventually(lambda: running(mark))
+    put(confined.workspace / "src/.env")
+    confined.harness.turn()
+    confined.harness.run(asyncio.to_thread(eventually, lambda: not running(mark)))
 
 
 def test_a_workspace_that_holds_the_home_is_not_given(confined, mount):

@@ -23,6 +23,7 @@ _DESCRIPTION = (
     "whatever it leaves running is stopped when it ends. Long output is cut in the middle. "
     "Put scratch files in $TMPDIR, not /tmp."
 )
+_PATHS = {"type": "array", "items": {"type": "string", "pattern": "^[^\\x00]+$"}}
 _PARAMETERS: dict[str, dict[str, Any]] = {
     "command": {"type": "string", "minLength": 1, "required": True},
     "description": {
@@ -48,10 +49,11 @@ _PARAMETERS: dict[str, dict[str, Any]] = {
     },
     "network": {"type": "boolean", "description": "Ask for the whole network, if hosts fails."},
     "gitWrite": {"type": "boolean", "description": "Ask to write git's data: add, commit, switch."},
+    "read": {**_PATHS, "description": "Ask to read these paths outside the workspace."},
     "write": {
-        "type": "array",
-        "items": {"type": "string", "pattern": "^[^\\x00]+$"},
-        "description": "Ask to change these paths, which are too large for undo.",
+        **_PATHS,
+        "description": "Ask to change these paths, outside the workspace or too large for undo. "
+        "End a new directory with /.",
     },
     "outsideSandbox": {
         "type": "boolean",
@@ -119,6 +121,9 @@ def apply(ctx: Context, config: Config) -> None:
         policy, asked = permissions.policy(call.session), permissions.asked_to_write(call)
         if denials := permissions.hosts.take_denials(call):
             return about_hosts(denials, call.args.get("hosts", ()))
+        named = notes.named_paths(command, exit_code, output) if confined else []
+        if unseen := permissions.unseen(call, named):
+            return notes.about_unseen(unseen)
         is_denied = confined and notes.looks_denied(command, exit_code, stdout, stderr)
         note = notes.general_note(command, output, confined)
         if is_denied:

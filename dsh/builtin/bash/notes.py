@@ -13,6 +13,8 @@ _DENIAL = (
     r"|failed to (?:fetch|download|connect)|unable to write (?:new )?index)"
     r"|\b(?:EROFS|EACCES|EPERM|EAI_AGAIN|ENOTFOUND|ENETUNREACH|ECONNREFUSED)\b"
 )
+_MISSING = r"(?i)no such file|not (?:found|exist)|permission denied|not appear to be|ENOENT"
+_PATH = r"(?<![\w/.:-])(?:~|\$HOME|\.\.)?/[^\s'\"`:;,|&<>()]+"
 _UV_IS_BEHIND = r"ModuleNotFoundError|PackageNotFoundError|Failed to spawn"
 
 
@@ -33,6 +35,21 @@ def looks_denied(command: str, exit_code: int | None, stdout: str, stderr: str) 
     return STOPPED not in stdout + stderr and bool(fails_mutely or re.search(_DENIAL, output))
 
 
+def named_paths(command: str, exit_code: int | None, output: str) -> list[str]:
+    """Return the paths that a failed command, or an error in its output, may have missed."""
+    errors = [line for line in output.splitlines()[-200:] if re.search(_MISSING, line)]
+    text = "\n".join([*errors, command if errors or exit_code else ""])
+    return list(dict.fromkeys(each.rstrip(".") for each in re.findall(_PATH, text)))[:50]
+
+
+def about_unseen(paths: list[str]) -> str:
+    listed = json.dumps(paths[:3])
+    return (
+        f"The sandbox does not show {', '.join(paths[:3])}. To ask the user, call again with "
+        f"read: {listed}, or with write: {listed} to change anything there."
+    )
+
+
 def denial(limits: Limits) -> str:
     git = "git's hooks, config or submodules" if limits.git else ".git"
     writes = (
@@ -47,7 +64,7 @@ def denial(limits: Limits) -> str:
     ways = f"{' or '.join(narrow)}, or failing that " if narrow else ""
     return (
         f"The sandbox may have denied this. The command {'had no network, ' * (not limits.network)}"
-        f"could not read credential stores, and could write {writes}. "
+        f"could read only the system, toolchains and the repository, and could write {writes}. "
         f"To ask the user for more, call again with {ways}outsideSandbox: true. {limits.advice}"
     ).strip()
 

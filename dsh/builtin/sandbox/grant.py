@@ -1,34 +1,32 @@
 """The `Grant` that says what a process may touch, and the `Backend` that enforces it."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from dsh import Launch
 from dsh.builtin.sandbox.network.gateway import Gateway
 
-if TYPE_CHECKING:
-    from dsh.builtin.sandbox.syscalls.broker import Handler
-
 
 class Grant(NamedTuple):
-    """What a command may touch. Everything else it may only read."""
+    """What a process may touch. It cannot read anything that is not `opened`."""
 
     temp: Path
     workspace: Path | None
     """None if the workspace is read-only too."""
     protected: Sequence[Path]
-    """Read-only paths inside the workspace. A path may be a symbolic link, or missing."""
+    """Read-only paths inside the writable ones. A path may be a symbolic link, or missing."""
     hidden: Sequence[Path]
-    """Files and directories that may not be read. They exist, and are resolved."""
+    """What may not be read even inside an opened directory. These exist, and are resolved."""
     opened: Sequence[Path] = ()
-    """Readable paths inside hidden paths, with any symbolic links that lead to them."""
+    """What may be read, with any symbolic links that lead there. The nearest rule decides."""
     own: Sequence[Path] = ()
-    """Directories to write in, besides `temp`."""
+    """Paths to write in, besides `temp` and the workspace. They must be opened too."""
     network: bool = False
-    hides_names: bool = False
-    """Whether hidden directories cannot be listed either."""
+    hidden_files_fail: bool = False
+    """Whether opening a hidden file must fail, where it would otherwise look empty."""
     own_sockets: bool = False
     """Whether it may use Unix sockets that commands made, if the backend can tell them apart."""
     git: Sequence[Path] = ()
@@ -37,8 +35,6 @@ class Grant(NamedTuple):
     """Joins the shared private network. It comes from `Backend.loopback`."""
     sealed: Sequence[Path] = ()
     """Read-only directories in which it sees only the entries that exist at its start."""
-    observers: Sequence["Handler"] = ()
-    """Handlers that watch its system calls without answering. They need `Backend.writes_git`."""
     stand_ins: Mapping[Path, bytes] = {}
     """What to show in the place of a hidden file, for a backend that works by mounts."""
     gateway: Gateway | None = None
@@ -51,16 +47,17 @@ class Grant(NamedTuple):
     def reading(self) -> list[tuple[Path, bool]]:
         """Return (path, is readable) wherever that differs from the parent, outermost first."""
         rules: dict[Path, bool] = {}
-        for path in sorted({*self.hidden, *filter(Path.exists, self.opened)}):
-            above = next((rules[parent] for parent in path.parents if parent in rules), True)
-            if (path in self.opened) != above:
+        opened = {*filter(os.path.lexists, self.opened)}
+        for path in sorted({*self.hidden, *opened}):
+            above = next((rules[parent] for parent in path.parents if parent in rules), False)
+            if (path in opened) != above:
                 rules[path] = not above
         return list(rules.items())
 
     def readable(self) -> Callable[[Path], bool]:
         """Return a function that says whether a resolved path is readable."""
         rules = dict(self.reading())
-        return lambda path: next((rules[x] for x in (path, *path.parents) if x in rules), True)
+        return lambda path: next((rules[x] for x in (path, *path.parents) if x in rules), False)
 
 
 class Backend(Protocol):
@@ -88,10 +85,10 @@ class Backend(Protocol):
 
 
 GUARANTEES = [
-    "Commands write only in the workspace and a private temporary directory.",
+    "Commands read only the system's files, toolchains, and the workspace with its repository.",
+    "They write only in the workspace and a private temporary directory.",
     "They cannot change DSH_HOME, dsh, plugin sources, patch files, or git's hooks and config.",
     "They cannot read credential stores, such as ~/.ssh, nor dsh's keys, logs and checkpoints.",
-    "A job is stopped if something within its reach comes to be hidden or protected.",
 ]
 ENCLOSED = [
     "Isolated plugins read only the system's files, their own, the workspace and what you allow.",

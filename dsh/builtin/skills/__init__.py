@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -70,7 +71,17 @@ class Skills:
         skills, problems = read_all(found, Secrets(self._ctx))
         for problem in problems:
             self._warnings.once(problem.message, problem.hint)
+        if show := getattr(self._ctx.get("permissions"), "show", None):
+            show("skills", [*map(Path, sorted({self._files_of(x.place) for x in skills}))])
         return skills
+
+    def _files_of(self, place: Candidate) -> str:
+        """Return the directory that a skill's scripts and references may lie in."""
+        if place.folder not in self._own:
+            return str(place.folder.root)
+        shared = f"{place.folder.root}/{_SHARED}"
+        is_linked = not place.directory.startswith(f"{place.root}/{_SHARED}/")
+        return os.path.dirname(place.path) if is_linked else shared
 
     def begin_turn(self, session: Session, event: Event) -> None:
         if event.type == "turn/start":

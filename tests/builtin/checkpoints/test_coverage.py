@@ -8,7 +8,7 @@ import pytest
 from dsh import DshError
 from dsh.builtin.checkpoints import store
 from tests.builtin.checkpoints.support import bash, tree
-from tests.builtin.sandbox.support import eventually, git, put, repository, wait_for_job_check
+from tests.builtin.sandbox.support import eventually, git, put, repository
 
 LIMITS = {"maxFileMib": 1, "maxStoreMib": 16}  # so one directory may take 4 MiB
 LARGE = 2**20 + 1
@@ -228,6 +228,5 @@ def test_a_job_runs_on_when_its_log_grows_too_large(machine):
     waits = "job_output", {"job_id": "1", "wait": True}
     eventually(lambda: (machine.workspace / "log").stat().st_size == LARGE)
     harness.turn(calls=[bash("true")], agent=agent)  # its scan finds the log too large
-    wait_for_job_check(harness)
     events = harness.turn(calls=[bash("touch go"), waits], agent=agent).events
     assert [x.data for x in events if x.type == "tool/result"][-1]["value"]["status"] == "exit 0"

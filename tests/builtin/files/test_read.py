@@ -53,7 +53,7 @@ def test_what_is_not_a_text_file_is_named(files):
         "pipe": "not a regular file",
         "wide": "UTF-16",
         ".": "a directory",
-        "/": "a directory",
+        "/usr": "a directory",
         "missing": "No such file",
     }.items():
         assert cause in files.call("read", file_path=path).error.message

@@ -1,11 +1,11 @@
-"""What becomes hidden or protected while a job runs is kept from it, or else it is stopped."""
+"""What becomes hidden or protected under a job is kept from it, or the next turn stops it."""
 
 import shutil
 
 import pytest
 
 from dsh.builtin.jobs import table
-from tests.builtin.sandbox.support import git, put, repository, save, wait_for_job_check
+from tests.builtin.sandbox.support import git, put, repository, save
 
 pytestmark = pytest.mark.slow
 
@@ -16,8 +16,6 @@ WAIT = "touch src/started && until [ -e src/go ]; do sleep 0.01; done"
 def start(confined, monkeypatch):
     """Returns a function that starts a job, which runs the command after `src/go` appears."""
     monkeypatch.setattr(table, "FIRST_SECONDS", 0.01)
-    monkeypatch.setattr("dsh.builtin.sandbox.runner.monitor.PAUSE_SECONDS", 0.01)
-    monkeypatch.setattr("dsh.builtin.sandbox.runner.monitor.PAUSE_FACTOR", 0)
     repository(confined.workspace)
 
     def started(command="true", **config):
@@ -33,19 +31,18 @@ def ending(machine):
 
 
 def finish(machine):
-    wait_for_job_check(machine.harness)
+    machine.harness.turn()
     put(machine.workspace / "src/go")
     return ending(machine)
 
 
 def test_a_store_that_appears_or_is_replaced_is_never_seen_and_stops_nothing(confined, start):
     user = confined.root / "user"
-    for name in (".netrc", ".aws/credentials", ".docker/plugins/x", ".config/tool/settings"):
+    for name in (".netrc", ".aws/credentials", ".docker/plugins/x", ".config/git/ignore"):
         put(user / name, "public")
-    (user / "link").symlink_to(".config/tool/settings")
     stores = [".netrc", ".npmrc", ".aws/credentials", ".docker/config.json", ".config/gh/hosts.yml"]
     stores.append("../dsh/chat-history")
-    start(f"cd; cat {' '.join(stores)} link 2> /dev/null")
+    start(f"cd; cat {' '.join(stores)} .config/git/ignore 2> /dev/null")
     (user / ".aws").rename(user / "old")
     for name in stores:
         save(user / name, "private")
@@ -71,7 +68,6 @@ def test_ordinary_work_stops_no_job(confined, start):
 @pytest.mark.parametrize(
     ("path", "make", "now"),
     [
-        ("src/cloned/.git", lambda path, _: repository(path.parent), "protected"),
         ("src/linked", lambda path, other: path.hardlink_to(put(other / "f")), "protected"),
         ("src/vault", lambda path, _: put(path), "hidden"),
     ],
@@ -81,6 +77,7 @@ def test_a_job_is_stopped_when_something_in_its_reach_is_to_be_kept_from_it(
 ):
     start(hide=["src/vault"] * (now == "hidden"))
     make(confined.workspace / path, confined.outside)
+    confined.harness.turn()
     status = ending(confined)["status"]
     assert status.startswith(f"stopped, since {confined.workspace / path} is now {now}")
 
@@ -97,6 +94,7 @@ def test_a_protected_path_that_is_replaced_is_not_written(confined, start):
     shutil.rmtree(confined.workspace / ".git")
     git(confined.workspace, "init", "-q")
     if confined.backend == "bubblewrap":  # whose mount went with the old one
+        confined.harness.turn()
         assert ending(confined)["status"].startswith("stopped")
     else:
         assert finish(confined)["status"] == "exit 1"

@@ -4,7 +4,6 @@ import os
 
 import pytest
 
-from dsh.builtin.sandbox.protected import hard_links
 from dsh.builtin.sandbox.protected.hard_links import HardLinks
 from dsh.builtin.sandbox.protected.walk import Walker
 from dsh.builtin.shared.paths import FEW_PATHS, MAX_PATHS, at_most, stamp
@@ -66,19 +65,12 @@ def test_a_link_that_another_program_makes_is_seen_by_the_next_command(confined)
     assert original.read_text() == own.read_text() == "original"
 
 
-@pytest.fixture
-def large(monkeypatch):
-    """A workspace whose files are too many to look at all the time."""
-    monkeypatch.setattr(hard_links, "FEW_FILES", -1)
-    monkeypatch.setattr(hard_links, "PAUSE_FACTOR", 1e9)
-
-
 def settle(workspace):
     """Wait until no directory is so new that each walk would list it again."""
     eventually(lambda: all(map(stamp, [workspace, *workspace.iterdir()])))
 
 
-def test_in_a_large_workspace_a_new_name_is_seen_and_one_of_its_own_files_is_none(machine, large):
+def test_within_a_turn_a_new_name_is_seen_and_one_of_its_own_files_is_none(machine):
     put(machine.workspace / "src/own"), put(machine.workspace / "out/other")
     settle(machine.workspace)
     machine.boot().succeeds("ln src/own out/own")
@@ -87,16 +79,7 @@ def test_in_a_large_workspace_a_new_name_is_seen_and_one_of_its_own_files_is_non
     machine.succeeds("echo x > out/own")
 
 
-def test_in_a_large_workspace_a_name_made_elsewhere_is_seen_by_the_next_command(machine, large):
-    own = put(machine.workspace / "src/own")
-    settle(machine.workspace)
-    machine.boot().succeeds("true")
-    (machine.outside / "backup").hardlink_to(own)
-    machine.denies("echo x > src/own")
-    assert own.read_text() == "original"
-
-
-def test_a_link_is_seen_after_an_approved_command_and_in_the_next_turn(machine, large):
+def test_a_link_is_seen_after_an_approved_command_and_in_the_next_turn(machine):
     first, second = put(machine.outside / "first"), put(machine.workspace / "second")
     harness = machine.boot().harness
     machine.succeeds("true")

@@ -7,7 +7,7 @@ from tests.builtin.sandbox.support import eventually, put, save
 
 def test_a_command_never_sees_a_store_that_appears_or_is_replaced_while_it_runs(confined):
     user, signals = confined.root / "user", confined.workspace / "signals"
-    put(user / ".zsh_history"), put(user / ".config/tool/settings", "public"), signals.mkdir()
+    put(user / ".zsh_history"), put(user / ".config/git/ignore", "public"), signals.mkdir()
     stores = [".zsh_history", ".npmrc", ".config/gh/hosts.yml"]
 
     def log_in():
@@ -19,7 +19,7 @@ def test_a_command_never_sees_a_store_that_appears_or_is_replaced_while_it_runs(
     wait = "touch signals/started; until [ -e signals/go ]; do sleep 0.01; done"
     with ThreadPoolExecutor() as pool:
         pool.submit(log_in)
-        result = confined.boot().bash(f"{wait}; cd; cat {' '.join(stores)} .config/tool/settings")
+        result = confined.boot().bash(f"{wait}; cd; cat {' '.join(stores)} .config/git/ignore")
     assert result["stdout"] == "public"
 
 

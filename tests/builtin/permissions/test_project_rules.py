@@ -70,7 +70,7 @@ def test_what_a_pattern_keeps_from_the_file_tools_and_from_commands(machine, pat
     work, names = machine.workspace, FILES.split()
     paths = [put(work / name.replace("~", "../user")).resolve() for name in names]
     settle(work, deny=[f"Read({pattern.format(root=machine.root)})"])
-    machine.boot()
+    machine.boot(allowRead=[str(machine.root)])
     assert [x for x in names if is_denied(machine, "read", file_path=x)] == denied.split()
     shown = [path for name, path in zip(names, paths, strict=True) if name not in denied.split()]
     found = machine.value("grep", pattern="original", path=str(machine.root))["matches"]

@@ -221,7 +221,7 @@ def test_the_approval_of_an_edit_has_its_diff_and_always_is_for_that_file(machin
         asked.append((question.always, question.diff.split("@@\n")[1], file.read_text()))
         return Always()
 
-    machine.boot().harness.ctx.approval.answer_with(answer)
+    machine.boot(allowRead=[str(file)]).harness.ctx.approval.answer_with(answer)
     machine.value("read", file_path=str(file))
     machine.value("edit", file_path=str(file), old_string="two", new_string="2")
     machine.value("write", file_path=str(file), content="3\n")

@@ -20,7 +20,7 @@ def test_no_store_can_be_read_and_a_file_tool_asks(confined):
     files = [put(confined.root / "user" / name, "private words") for name in STORES]
     put(confined.root / "user/notes", "public words")
     (confined.workspace / "link").symlink_to(files[0])
-    confined.boot()
+    confined.boot(allowRead=[str(confined.root)])
     shown = confined.bash(f"cat link {' '.join(map(str, files))}; grep -r words {confined.root}")
     assert "private" not in shown["stdout"] and "public words" in shown["stdout"]
     assert confined.bash("ln ~/.netrc hard; cat hard")["stdout"] == ""

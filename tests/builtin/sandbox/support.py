@@ -1,6 +1,5 @@
 """A scratch machine for the tools: a user's home, a DSH_HOME, a workspace and somewhere outside."""
 
-import asyncio
 import os
 import shlex
 import subprocess
@@ -12,7 +11,6 @@ from pathlib import Path
 import pytest
 
 from dsh.builtin.sandbox.backends import Backends
-from dsh.builtin.sandbox.runner.monitor import AccessMonitor
 from dsh.testing import Harness
 
 BACKENDS = ["bubblewrap", "landlock"]
@@ -59,19 +57,6 @@ def eventually(condition):
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)
-
-
-def wait_for_job_check(harness):
-    """Wait until dsh has checked a running job's access, and so would have stopped it."""
-    checked, stop_reason = asyncio.Event(), AccessMonitor.stop_reason
-
-    def noted(monitor, grant):
-        checked.set()
-        return stop_reason(monitor, grant)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(AccessMonitor, "stop_reason", noted)
-        harness.run(asyncio.wait_for(checked.wait(), 60))
 
 
 class Machine(ExitStack):

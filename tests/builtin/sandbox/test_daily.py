@@ -61,7 +61,7 @@ def test_uv_runs_after_an_edit_of_pyproject(confined, monkeypatch):
 
 
 def test_the_note_comes_whatever_the_exit_code(machine):
-    value = machine.boot().bash("touch ../outside/f 2>&1 | tail -1")
+    value = machine.boot().bash("touch /usr/f 2>&1 | tail -1")
     assert value["exitCode"] == 0 and "network: true or gitWrite: true" in value["note"]
     put(machine.workspace / "log", "Permission denied")
     assert machine.bash("cat log")["note"] is None

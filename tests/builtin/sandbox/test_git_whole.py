@@ -129,7 +129,7 @@ def test_everyday_commands_end_as_they_do_with_no_sandbox(clone):
     free = shutil.copytree(clone.workspace, clone.root / "free", symlinks=True)
     script = f"export GIT_{{AUTHOR,COMMITTER}}_DATE=2020-01-01T00:00:00Z\n{WORKS}"
     run(free, script)
-    clone.boot().harness.answer(True)
+    clone.boot(allowRead=[".."]).harness.answer(True)
     value = clone.bash(f"set -e; {script}", gitWrite=True)
     assert value["exitCode"] == 0 and "error: could not write" not in value["stderr"], value
     assert state(clone.workspace) == state(free)
@@ -137,7 +137,7 @@ def test_everyday_commands_end_as_they_do_with_no_sandbox(clone):
 
 def test_a_refused_command_changes_nothing(clone):
     put(clone.workspace / "src/one", "not committed"), put(clone.workspace / "notes")
-    clone.boot().harness.answer(True)
+    clone.boot(allowRead=[".."]).harness.answer(True)
     for command in map(str.strip, REFUSED.strip().splitlines()):
         stopped(clone, command)
     put(clone.workspace / "hooks/pre-push", "the user's edit"), put(clone.workspace / "hooks/new")
@@ -148,7 +148,7 @@ def test_a_refused_command_changes_nothing(clone):
 def test_only_the_refused_command_is_taken_back(clone):
     hook = "#!/bin/sh\ngit config husky.was here\necho ran > src/hook.log\n"
     put(clone.workspace / "hooks/post-commit", hook).chmod(0o755)
-    clone.boot().harness.answer(True)
+    clone.boot(allowRead=[".."]).harness.answer(True)
     value = clone.bash("git commit -q --allow-empty -m kept && git switch hooks", gitWrite=True)
     assert re.findall("dsh: `(git [a-z]+)", value["stderr"]) == ["git config", "git switch"]
     assert git(clone.workspace, "log", "-1", "--format=%s %D") == "kept HEAD -> mine\n"
@@ -157,10 +157,10 @@ def test_only_the_refused_command_is_taken_back(clone):
 
 def test_a_switch_that_reaches_above_the_workspace_or_through_a_hard_link_is_taken_back(clone):
     (clone.outside / "z").hardlink_to(clone.workspace / "z")
-    clone.boot().harness.answer(True)
+    clone.boot(allowRead=[".."]).harness.answer(True)
     assert "work/z" in stopped(clone, "git switch review")
     clone.workspace /= "src"
-    clone.boot().harness.answer(True)
+    clone.boot(allowRead=[".."]).harness.answer(True)
     stopped(clone, "git switch review")
 
 
@@ -168,7 +168,7 @@ def test_a_submodule_that_is_checked_out_is_updated_and_cannot_be_half_removed(c
     work, library = clone.workspace, clone.workspace / "module"
     git(work, "switch", "-q", "module"), git(work, "submodule", "update", "--init")
     put(library / "f"), git(library, "add", "."), git(library, "commit", "-qm", "ahead")
-    clone.boot().harness.answer(True)
+    clone.boot(allowRead=[".."]).harness.answer(True)
     stopped(clone, "git submodule deinit -f module")
     stopped(clone, "git rm -f module")
     assert clone.bash("git submodule update", gitWrite=True)["exitCode"] == 0
@@ -178,7 +178,7 @@ def test_a_submodule_that_is_checked_out_is_updated_and_cannot_be_half_removed(c
 def test_a_linked_worktree_tracks_and_is_taken_back_like_any_other(clone):
     git(clone.workspace, "worktree", "add", "-q", tree := clone.root / "tree")
     clone.workspace = tree
-    clone.boot().harness.answer(True)
+    clone.boot(allowRead=[".."]).harness.answer(True)
     before = files(tree)
     stopped(clone, "git switch hooks")
     assert files(tree) == before
@@ -188,7 +188,7 @@ def test_a_linked_worktree_tracks_and_is_taken_back_like_any_other(clone):
 
 def test_a_missing_hooks_directory_stays_missing_and_holds_up_no_other_switch(clone):
     git(clone.workspace, "config", "core.hooksPath", "docs/x")
-    clone.boot().harness.answer(True)
+    clone.boot(allowRead=[".."]).harness.answer(True)
     assert "work/docs." in stopped(clone, "git switch review")
     git(clone.workspace, "config", "core.hooksPath", "absent")
     assert clone.bash("git switch review", gitWrite=True)["exitCode"] == 0
@@ -216,7 +216,7 @@ def test_upkeep_that_is_refused_takes_no_commit_back(clone):
         git(work, "commit", "-q", "--allow-empty", "-m", str(number))
         git(work, "repack", "-q")
     git(work, "config", "gc.autoPackLimit", "1")
-    clone.boot().harness.answer(True)
+    clone.boot(allowRead=[".."]).harness.answer(True)
     value = clone.bash("git commit --allow-empty -m kept", gitWrite=True)
     assert value["exitCode"] == 0 and "Auto packing" in value["stderr"], value
     assert git(work, "log", "-1", "--format=%s") == "kept\n"

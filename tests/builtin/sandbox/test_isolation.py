@@ -16,7 +16,7 @@ from tests.builtin.sandbox.support import need, put, python
 def test_stored_keys_cannot_be_read(confined, home):
     confined.home = confined.root / home
     put(confined.home / "settings.yaml", "public")
-    confined.boot().succeeds("true")
+    confined.boot(allowRead=[str(confined.root)]).succeeds("true")
     keys = put(confined.home / "keys/keys.json", "sk-stored")
     (confined.workspace / "link").symlink_to(keys)
     command = f"cat link {keys} /proc/self/root{keys}; grep -r sk- {confined.home}"

@@ -17,7 +17,7 @@ def test_nothing_outside_can_be_changed(confined):
     file = put(confined.outside / "f")
     before = file.stat()
     (confined.workspace / "link").symlink_to(confined.outside)
-    confined.boot().denies(
+    confined.boot(allowRead=["../outside"]).denies(
         "echo x > ../outside/new",
         "echo x >> ../outside/f",
         "echo x > link/f",
@@ -47,7 +47,7 @@ def test_modes_and_times_can_be_set_in_the_workspace(confined):
 
 
 def test_workdir_does_not_widen_the_grant(confined):
-    value = confined.boot().bash("pwd; touch f", workdir="../outside")
+    value = confined.boot(allowRead=["../outside"]).bash("pwd; touch f", workdir="../outside")
     assert value["stdout"] == f"{confined.outside}\n"
     assert not os.listdir(confined.outside)
 

@@ -1,4 +1,4 @@
-"""The bubblewrap backend: a read-only view of the machine, in namespaces of its own."""
+"""The bubblewrap backend: an empty root, with a mount for each path that is granted."""
 
 import os
 import shlex
@@ -17,7 +17,7 @@ from dsh.builtin.sandbox.runner.process import ThreadSetup
 from dsh.builtin.sandbox.syscalls import seccomp
 from dsh.builtin.sandbox.syscalls.broker import git_handlers, run_broker
 from dsh.builtin.sandbox.syscalls.sockets import Sockets
-from dsh.builtin.shared.paths import entries, find_program, mount_point, within
+from dsh.builtin.shared.paths import entries, find_program, mount_point, route, within
 
 # bwrap reports a death by signal N as the exit code 128 + N. This takes the place of its init
 # process, and writes the real wait status to a pipe.
@@ -34,6 +34,8 @@ posix._exit(0)
 """
 
 
+_KERNEL = ["--dev", "/dev", "--proc", "/proc"]
+_WHOLE = ["--ro-bind", "/", "/", *_KERNEL]
 INSTALL = "install the system's package `bubblewrap`, as with `sudo apt install bubblewrap`"
 _PROFILE = "abi <abi/4.0>, profile bwrap {} flags=(unconfined) {{ userns, }}"
 
@@ -58,7 +60,7 @@ class Bubblewrap:
         self._base = [
             program,
             *("--unshare-pid", "--unshare-ipc", "--die-with-parent", "--as-pid-1"),
-            *("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--cap-drop", "ALL"),
+            *("--cap-drop", "ALL"),
         ]
         if os.geteuid() == 0:  # root often works in a checkout that another user owns
             self._base += ["--cap-add", "CAP_DAC_OVERRIDE"]
@@ -66,7 +68,7 @@ class Bubblewrap:
     def probe(self) -> None:
         """Try bwrap, since containers and AppArmor often deny it namespaces."""
         try:
-            probe = [*self._base, "--unshare-net", "/bin/sh", "-c", ":"]
+            probe = [*self._base, *_WHOLE, "--unshare-net", "/bin/sh", "-c", ":"]
             subprocess.run(probe, env={}, capture_output=True, timeout=10, check=True)
         except subprocess.CalledProcessError as error:
             said = " ".join(os.fsdecode(error.stderr).split()) or f"exit code {error.returncode}"
@@ -79,7 +81,7 @@ class Bubblewrap:
 
         try:
             join = stack.enter_context(Loopback.new(self._base[0])).join
-            probe = [*self._base, "/bin/sh", "-c", ":"]
+            probe = [*self._base, *_WHOLE, "/bin/sh", "-c", ":"]
             subprocess.run(probe, env={}, capture_output=True, check=True, preexec_fn=join)
         except (OSError, subprocess.SubprocessError):
             return None
@@ -123,7 +125,7 @@ class Bubblewrap:
     def _preparation(self, grant: Grant) -> Iterator[Callable[[], None]]:
         """Yield the setup that bwrap cannot do: join a network, install the broker's filter."""
         with ExitStack() as stack:
-            handlers = [*grant.observers, *git_handlers(grant, self._workspace, stack)]
+            handlers = git_handlers(grant, self._workspace, stack)
             if self.grants_hosts:
                 handlers += self._sockets.handlers(grant, not grant.network, stack)
             install = stack.enter_context(run_broker(handlers)) if handlers else None
@@ -141,20 +143,28 @@ def _view(grant: Grant, passed: list[int]) -> list[str]:
     A hidden path is replaced by an empty directory or file, which tools tolerate. A sealed
     directory is an empty directory with a mount for each of its entries.
     """
-    ways = {path: "--ro-bind" if readable else "hide" for path, readable in grant.reading()}
-    mounts = _mounts(grant.workspace, grant.protected) if grant.workspace else {}
-    for path in filter(grant.readable(), mounts):
-        ways[path] = "--bind" if mounts[path] else "--ro-bind"
+    is_readable = grant.readable()
+    ways = {path: "--dir" for path in route(Path.home()) if not is_readable(path)}
+    for path, readable in grant.reading():
+        if not within(path, Path("/proc")) and path != Path("/dev"):  # it has its own of both
+            ways[path] = "--ro-bind" if readable else "hide"
+    for top in sorted(filter(None, [grant.workspace, *grant.writable()])):
+        mounts = _mounts(top, [path for path in grant.protected if within(path, top)])
+        for path in filter(is_readable, mounts):
+            ways[path] = "--bind" if mounts[path] else "--ro-bind"
     for directory in grant.sealed:
         # Skip entries that cannot be examined, such as a dead network mount: bwrap would fail.
         shown = filter(os.path.lexists, directory.iterdir())
         ways = dict.fromkeys(shown, "--ro-bind-try") | ways | {directory: "hide"}
-    words, covers = [], []
-    for path, way in sorted((ways | dict.fromkeys(grant.writable(), "--bind")).items()):
-        if way != "hide":
-            is_link = path.is_symlink()
-            words += ["--symlink", os.readlink(path)] if is_link else [way, str(path)]
-            words.append(str(path))
+    words = [*(_WHOLE if ways.pop(Path("/"), None) == "--ro-bind" else _KERNEL)]
+    covers = ["--remount-ro", "/"]
+    for path, way in sorted(ways.items()):
+        if way != "hide" and path.is_symlink():
+            words += ["--symlink", os.readlink(path), str(path)]
+        elif way == "--dir":
+            words += [way, str(path)]
+        elif way != "hide":
+            words += [way, str(path), str(path)]
         elif path.is_dir():
             words += ["--tmpfs", str(path)]
             covers += ["--remount-ro", str(path)]  # last, so that mount points can be made in it
@@ -162,7 +172,7 @@ def _view(grant: Grant, passed: list[int]) -> list[str]:
             passed.append(os.memfd_create("stand-in"))
             os.pwrite(passed[-1], grant.stand_ins[path], 0)
             words += ["--ro-bind-data", str(passed[-1]), str(path)]
-        elif grant.hides_names:  # a device cannot be opened here, so a plugin gets an error
+        elif grant.hidden_files_fail:  # a device cannot be opened here, so a plugin gets an error
             words += ["--ro-bind", os.devnull, str(path)]
         else:
             passed.append(os.open(os.devnull, os.O_RDONLY))
@@ -170,14 +180,14 @@ def _view(grant: Grant, passed: list[int]) -> list[str]:
     return words + covers
 
 
-def _mounts(workspace: Path, protected: Sequence[Path]) -> dict[Path, bool]:
-    """Map each path to bind-mount on itself to whether it is writable."""
-    mounts = {workspace: True}
+def _mounts(top: Path, protected: Sequence[Path]) -> dict[Path, bool]:
+    """Map each path to bind-mount in a writable directory to whether it is writable."""
+    mounts = {top: True}
     for path in protected:
         held = mount_point(path)
         mounts[held] = False
         # A mount point cannot be renamed, so nothing on the way can be swapped for a copy.
-        writable = [parent for parent in held.parents if within(parent, workspace)]
+        writable = [parent for parent in held.parents if within(parent, top)]
         if held != path:  # nothing can be mounted there, so grant only its neighbours
             writable += entries(held)
         mounts = dict.fromkeys(writable, True) | mounts

@@ -15,7 +15,7 @@ from dsh.builtin.sandbox.syscalls import metadata, seccomp
 from dsh.builtin.sandbox.syscalls.broker import git_handlers, install_filter, run_broker
 from dsh.builtin.sandbox.syscalls.linux import checked, libc, syscall
 from dsh.builtin.sandbox.syscalls.sockets import Sockets
-from dsh.builtin.shared.paths import carve
+from dsh.builtin.shared.paths import carve, within
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _WRITE_FILE, _READ_FILE, _READ_DIR, _REFER, _TRUNCATE = 1 << 1, 1 << 2, 1 << 3, 1 << 13, 1 << 14
@@ -59,10 +59,11 @@ class Landlock:
 
     @contextmanager
     def confine(self, command: Launch, grant: Grant) -> Iterator[Launch]:
-        writable = grant.writable()
         if grant.workspace:
             _make_node_caches(grant)
-            writable += carve(grant.workspace, set(grant.protected))
+        tops = filter(None, [grant.workspace, *grant.writable()])
+        inside = {top: {x for x in grant.protected if within(x, top)} for top in tops}
+        writable = [path for top, protected in inside.items() for path in carve(top, protected)]
         # Root often works in a checkout that another user owns. Landlock binds it all the same.
         kept = _DAC_OVERRIDE if os.geteuid() == 0 else 0
 
@@ -71,7 +72,7 @@ class Landlock:
 
         with ExitStack() as stack:
             ruleset = stack.enter_context(self._ruleset(writable, grant))
-            handlers = [*grant.observers, *git_handlers(grant, self._workspace, stack)]
+            handlers = git_handlers(grant, self._workspace, stack)
             handlers.append(metadata.handler(writable))
             if self._sockets.works:
                 handlers += self._sockets.handlers(grant, False, stack)
@@ -109,16 +110,15 @@ class Landlock:
 
     @contextmanager
     def _ruleset(self, writable: list[Path], grant: Grant) -> Iterator[int]:
-        listing = _READ_DIR if grant.hides_names else 0
-        rights = self._rights | listing
+        rights = self._rights | _READ_DIR
         attributes = struct.pack("QQQ", rights, 0, _SCOPE_SIGNAL if self._abi >= 6 else 0)
         ruleset = syscall(_CREATE_RULESET, attributes, len(attributes), 0)
         try:
             for path in _readable(grant):
-                _allow(ruleset, path, _READ_FILE | listing)
+                _allow(ruleset, path, _READ_FILE | _READ_DIR)
             # Allow listing the whole tree, or a workspace with a hidden path could not be listed.
-            for path in filter(Path.is_dir, grant.opened) if listing else ():
-                _allow(ruleset, path, listing)
+            for path in (path for path, is_readable in grant.reading() if is_readable):
+                _allow(ruleset, path, _READ_DIR)
             for path in [*writable, *(Path("/dev", name) for name in _DEVICES)]:
                 _allow(ruleset, path, rights & ~_MAKE_DEVICE)
             yield ruleset
@@ -135,10 +135,10 @@ def _make_node_caches(grant: Grant) -> None:
 
 
 def _readable(grant: Grant) -> Iterator[Path]:
-    hidden = {path for path, readable in grant.reading() if not readable}
-    yield from carve(Path("/"), hidden | {Path("/dev")}, grant.sealed)
-    yield from () if grant.hides_names else carve(Path("/dev/shm"), hidden)
-    for path in grant.opened:
+    rules = grant.reading()
+    hidden = {Path("/dev"), *(path for path, is_readable in rules if not is_readable)}
+    yield Path("/proc")  # Landlock itself keeps other processes' memory and environment private
+    for path in (path for path, is_readable in rules if is_readable and path != Path("/dev")):
         yield from carve(path, {each for each in hidden if path in each.parents}, grant.sealed)
 
 

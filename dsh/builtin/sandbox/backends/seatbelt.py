@@ -13,7 +13,7 @@ from dsh.builtin.shared.paths import within
 _PROGRAM = "/usr/bin/sandbox-exec"
 _BASE = """(version 1)
 (deny default)
-(allow file-read* process-exec process-fork sysctl-read ipc-posix-sem user-preference-read)
+(allow file-read-metadata process-exec process-fork sysctl-read ipc-posix-sem user-preference-read)
 (deny sysctl-read (sysctl-name-prefix "kern.procargs"))
 (allow signal process-info* (target same-sandbox))
 (allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo"))
@@ -53,8 +53,6 @@ class Seatbelt:
         for path, readable in grant.reading():
             rules.append((f"{'allow' if readable else 'deny'} file-read*", "subpath", path))
         rules += [("allow file-read* file-write*", "subpath", path) for path in grant.writable()]
-        if grant.hides_names:  # opened paths have hidden parents
-            rules.append(("allow file-read-metadata", "subpath", Path("/")))
 
         # Paths go in as parameters, so no name can be read as part of the profile.
         lines = [f'({verb} ({kind} (param "P{n}")))' for n, (verb, kind, _) in enumerate(rules)]
@@ -65,7 +63,7 @@ class Seatbelt:
 
 def find(workspace: Path) -> Seatbelt | None:
     try:
-        probe = [_PROGRAM, "-p", _BASE, "/usr/bin/true"]
+        probe = [_PROGRAM, "-p", f"{_BASE}(allow file-read*)", "/usr/bin/true"]
         subprocess.run(probe, capture_output=True, timeout=10, check=True)
     except (OSError, subprocess.SubprocessError):
         return None

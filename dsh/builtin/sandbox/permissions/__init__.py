@@ -4,9 +4,10 @@ import dataclasses
 import os
 import re
 import stat
+import sys
 import weakref
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -30,8 +31,9 @@ from dsh.builtin.sandbox.protected.hard_links import HardLinks
 from dsh.builtin.sandbox.protected.secret_files import SecretFiles
 from dsh.builtin.sandbox.protected.stores import Stores
 from dsh.builtin.sandbox.protected.tracked import attributes_file, tracked_files
+from dsh.builtin.sandbox.protected.view import CommandView, shown
 from dsh.builtin.sandbox.protected.walk import Walker
-from dsh.builtin.shared.paths import path_leads_into, within
+from dsh.builtin.shared.paths import holds_home, path_leads_into, route, within
 
 __all__ = ["Config", "apply", "inject"]
 
@@ -55,16 +57,17 @@ class Permissions:
         self.secret_files = SecretFiles(workspace, self.stores, walker)
         self.project = project = ProjectRules(workspace, walker, self.stores.opened)
         self.stores.is_denied = lambda path: project.rule_for_path(path, writes=False) is not None
-        self._shared = SharedState(walker, GitPaths(workspace), self.stores, links, project, [])
+        view = CommandView(workspace, git := GitPaths(workspace))
+        self._shared = SharedState(walker, git, self.stores, links, project, view, [])
         self._policies: weakref.WeakKeyDictionary[object, Policy] = weakref.WeakKeyDictionary()
         # Per asyncio task, since agents may start their turns concurrently.
         self._starting: ContextVar[Session | None] = ContextVar("starting", default=None)
-        self._targets: dict[int, Path] = {}
+        self._resolved: dict[int, dict[Path, Path]] = {}
         self._guarded_calls: weakref.WeakValueDictionary[int, ToolCall]
         self._guarded_calls = weakref.WeakValueDictionary()
         self._rules = config.rules()
         self.hosts = HostRules(ctx, config, self)
-        self.unconfined_job = links.unconfined_job
+        self._checks: list[Callable[[], None]] = []
 
     def policy(self, session: Session | None) -> Policy:
         if (key := session or self) not in self._policies:
@@ -87,6 +90,27 @@ class Permissions:
                 policy.mode = mode
         if session and session.history.turns:  # else the first turn, if any, records it
             record_mode(session, mode)
+        self._look_again()
+
+    def show(self, owner: str, paths: Sequence[Path]) -> None:
+        """Let commands and file tools read these paths, in place of `owner`'s earlier ones."""
+        self._shared.view.add(owner, paths)
+
+    @contextmanager
+    def rechecking(self, check: Callable[[], None]) -> Iterator[None]:
+        """Call `check` whenever a running process's grant may have become too wide."""
+        self._checks.append(check)
+        try:
+            yield
+        finally:
+            self._checks.remove(check)
+
+    def _look_again(self) -> None:
+        """The user or an unconfined command may have changed the files, or the mode."""
+        self._shared.links.forget()
+        self._shared.view.forget()
+        for check in [*self._checks]:
+            check()
 
     def hold(self, paths: Iterable[Path]) -> None:
         """Make these paths read-only to each command that does not list them under `write`.
@@ -96,8 +120,19 @@ class Permissions:
         self._shared.held[:] = paths
 
     def asked_to_write(self, call: ToolCall) -> list[Path]:
-        asked = call.args.get("write", ()) if call.name == "bash" else ()
-        return [Path(os.path.realpath(self.path(call, each))) for each in asked]
+        return [*self._asked(call, "write").values()]
+
+    def _asked(self, call: ToolCall, argument: str) -> dict[str, Path]:
+        """Map each path of a command's `read` or `write`, as it was typed, to the resolved path."""
+        asked = call.args.get(argument, ()) if call.name == "bash" else ()
+        return {text: self._resolve(call, self.path(call, text)) for text in asked}
+
+    def _resolve(self, call: ToolCall, named: Path) -> Path:
+        """Resolve a path once for a call, since a link may change while the user is being asked."""
+        if id(call) not in self._resolved:
+            self._resolved[id(call)] = {}
+            weakref.finalize(call, self._resolved.pop, id(call))
+        return self._resolved[id(call)].setdefault(named, Path(os.path.realpath(named)))
 
     def temp(self, session: Session | None) -> Path:
         return self.policy(session).temp
@@ -128,7 +163,7 @@ class Permissions:
             self._starting.set(session)
             record_mode(session, self.policy(session).mode)
             self.secret_files.read_changed()
-            self._shared.links.forget()
+            self._look_again()
             self.project.report(self._ctx.tools.schemas)
 
     def before_call(self, call: ToolCall) -> None:
@@ -143,8 +178,9 @@ class Permissions:
 
     def after_call(self, call: ToolCall) -> None:
         """Recheck hard links after an unconfined call, since installers create them."""
-        was_confined = self.confines(call) if call.name == "bash" else self.only_reads(call)
-        if not was_confined and call.name not in _PATH_PARAMETERS:
+        if call.name == "bash" and not self.confines(call):
+            self._look_again()
+        elif call.name not in ("bash", *_PATH_PARAMETERS) and call.writes:
             self._shared.links.forget()
 
     def prompt(self) -> str:
@@ -165,14 +201,8 @@ class Permissions:
         return call.workspace / os.path.expanduser(given)
 
     def target(self, call: ToolCall) -> Path:
-        """Return the resolved path that was checked for a file tool's call.
-
-        The tool must use this path, since a link may have changed while the user was being asked.
-        """
-        if id(call) not in self._targets:
-            self._targets[id(call)] = Path(os.path.realpath(self._named(call)))
-            weakref.finalize(call, self._targets.pop, id(call))
-        return self._targets[id(call)]
+        """Return the resolved path that was checked for a file tool's call, which it must use."""
+        return self._resolve(call, self._named(call))
 
     def _named(self, call: ToolCall) -> Path:
         return self.path(call, str(call.args.get(_PATH_PARAMETERS[call.name], "")))
@@ -191,13 +221,57 @@ class Permissions:
         """Return what a confined call's program may touch."""
         policy, extra = self.policy(call.session), self.extra(call)
         git = policy.git_directories() if extra.git else []
-        policy.forget_links()
         grant = policy.grant(asked=self.asked_to_write(call))[0]
         denied = self.project.for_sandbox(hidden=True) if git else []
         stores = self.stores.hidden() if denied else {}
         tracked = tracked_files(denied, call.workspace)
         opened = [*grant.opened, *(x for x in tracked if not any(within(x, y) for y in stores))]
-        return grant._replace(network=extra.network, git=git, own_sockets=True, opened=opened)
+        opened += self._plugins_code() if call.name != "bash" else []
+        grant = grant._replace(network=extra.network, git=git, own_sockets=True, opened=opened)
+        return self._with_asked_paths(grant, call)
+
+    def unseen(self, call: ToolCall, named: Sequence[str]) -> list[str]:
+        """Return those of the paths that a command was not shown, and could ask for.
+
+        For a path that does not exist, it is the directory that would hold it.
+        """
+        found, is_readable = [], self.grant(call).readable() if named else bool
+        for text in named:
+            start = Path(call.args.get("workdir", "")) if text.startswith(".") else ""
+            path = Path(os.path.realpath(self.path(call, os.path.join(start, text))))
+            path = path if os.path.exists(path) else path.parent
+            is_askable = not (holds_home(path) or self.project.rule_for_path(path, writes=False))
+            is_kernels = any(within(path, Path(each)) for each in ("/dev", "/proc"))
+            if os.path.exists(path) and is_askable and not (is_kernels or is_readable(path)):
+                found.append(str(path))
+        return list(dict.fromkeys(found))
+
+    def _plugins_code(self) -> list[Path]:
+        """Return what a plugin's own script needs in order to run: its files and dsh's Python."""
+        home, workspace = self._ctx.home.resolve(), self._ctx.workspace.resolve()
+        sources = (x for x in self._ctx.trusted_paths if not within(x, home) or x.suffix == ".py")
+        return shown([*sources, Path(sys.prefix), home / "hosts"], [workspace])
+
+    def _with_asked_paths(self, grant: Grant, call: ToolCall) -> Grant:
+        """Add a command's `read` and `write`, which the guard has asked the user about."""
+        opened, own, protected = [*grant.opened], [*grant.own], [*grant.protected]
+        for text, path in self._writes_elsewhere(call).items():
+            if not path.exists():
+                (path if text.endswith("/") else path.parent).mkdir(parents=True, exist_ok=True)
+                path.touch()
+            own.append(path)
+            protected += self.policy(call.session).protected_in(path)
+        for text, path in (self._asked(call, "read") | self._writes_elsewhere(call)).items():
+            if os.path.realpath(path) != str(path):
+                raise ToolError(f"{path} became a link while the user was being asked", "DENIED")
+            opened += [*route(self.path(call, text))[:-1], path]
+        return grant._replace(opened=opened, own=own, protected=protected)
+
+    def _writes_elsewhere(self, call: ToolCall) -> dict[str, Path]:
+        """Return the paths of `write` outside the workspace. Checkpoints ask about the others."""
+        own = (self._ctx.workspace.resolve(), self.temp(call.session))
+        asked = self._asked(call, "write").items()
+        return {text: path for text, path in asked if not any(within(path, x) for x in own)}
 
     def git_attributes(self, call: ToolCall) -> Path | None:
         """Return a `core.attributesFile` that keeps git from printing what the project hides."""
@@ -212,7 +286,7 @@ class Permissions:
 
     def guard(self, call: ToolCall) -> str | Ask | None:
         if call.name == "bash":
-            return self._question_about_command(call)
+            return self._guard_command(call)
         if call.name not in _PATH_PARAMETERS:
             return None
         try:
@@ -223,6 +297,24 @@ class Permissions:
         except ValueError as error:
             return f"that is not a valid path: {error}"
         return self._ask(call, path, writes, reason) if reason else None
+
+    def _guard_command(self, call: ToolCall) -> str | Ask | None:
+        """Return one question for all that a command asks for, or a refusal."""
+        about_command = self._question_about_command(call)
+        if isinstance(about_command, str) or not self.confines(call):
+            return about_command
+        asks = [about_command] if about_command else []
+        for text, path in self._asked(call, "read").items():
+            if reason := self._question_about_path(call, path, self.path(call, text), False):
+                asks.append(self._ask(call, path, False, reason))
+        for text, path in self._writes_elsewhere(call).items():
+            for protected, why in self.policy(call.session).protected_in(path).items():
+                if within(path, protected):
+                    return f"`write` cannot grant {path}: {why}; name less, or use outsideSandbox"
+            if reason := self._question_about_path(call, path, self.path(call, text), True):
+                asks.append(self._ask(call, path, True, reason))
+        always = tuple(each for ask in asks for each in ask.always)
+        return Ask("; ".join(ask.reason for ask in asks), always) if asks else None
 
     def _question_about_command(self, call: ToolCall) -> str | Ask | None:
         if (mode := self.mode(call.session)) == "full-access":

@@ -27,7 +27,7 @@ class Config:
     hide: Annotated[list[str], _HIDE] = field(default_factory=list)
     """More paths to keep from the model and its commands."""
     allow_read: Annotated[list[str], _READ] = field(default_factory=list)
-    """Paths that may be read, though they are credential stores."""
+    """More paths that commands and file tools may read, credential stores included."""
     allow_git_write: Annotated[list[str], _GIT] = field(default_factory=list)
     """Commands that may write git's data unasked, by their first words, such as `git commit`."""
     allow_hosts: Annotated[list[str], _HOSTS] = field(default_factory=list)

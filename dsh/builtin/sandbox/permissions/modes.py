@@ -10,7 +10,7 @@ STRICTEST_FIRST: tuple[Mode, ...] = get_args(Mode)
 DEFAULT: Mode = "workspace-write"
 _EVENT = "permissions/mode"
 
-_HIDDEN = "Credential stores, such as ~/.ssh, are hidden."
+_HIDDEN = "Of the files outside the workspace, only the system's and toolchains can be read."
 PROMPTS = {
     "read-only": "Permissions: read-only. Commands have no network and can write only in "
     f"$TMPDIR. {_HIDDEN} Any other change needs the user's approval.",

@@ -13,6 +13,7 @@ from dsh.builtin.sandbox.protected.config_tokens import configs_with_tokens
 from dsh.builtin.sandbox.protected.git_paths import GitPaths
 from dsh.builtin.sandbox.protected.hard_links import HardLinks
 from dsh.builtin.sandbox.protected.stores import Stores
+from dsh.builtin.sandbox.protected.view import CommandView, homes, shown
 from dsh.builtin.sandbox.protected.walk import EXAMPLES, Listing, Walker, WalkResult
 from dsh.builtin.shared.paths import holds_home, route, within
 
@@ -30,6 +31,7 @@ class SharedState(NamedTuple):
     stores: Stores
     links: HardLinks
     project: ProjectRules
+    view: CommandView
     held: list[Path]
     """The paths that undo has no copy of. A command must ask for them by name."""
 
@@ -39,7 +41,8 @@ class Policy:
 
     def __init__(self, ctx: Context, mode: Mode, temp: Path, shared: SharedState) -> None:
         self._ctx = ctx
-        self._walker, self._git, self._stores, self._links, self._project, self._held = shared
+        self._walker, self._git, self._stores, self._links = shared[:4]
+        self._project, self._view, self._held = shared[4:]
         self._workspace = ctx.workspace.resolve()
         self._holds_home = holds_home(self._workspace)
         self._granted: dict[Path, Walker] = {}
@@ -53,8 +56,12 @@ class Policy:
     def why_unreadable(self, path: Path) -> str | None:
         if within(path, _PROC):
             return "/proc shows the secrets in the environment of processes"
-        store = self._stores.hides(path)
-        return store and f"{store} is hidden, as it may hold secrets (`allowRead` opens a path)"
+        if store := self._stores.hides(path):
+            return f"{store} is hidden, as it may hold secrets (`allowRead` opens a path)"
+        # The project's rules are checked apart, since some of them only ask.
+        if within(path, self._workspace) or self.grant_to_read().readable()(path):
+            return None
+        return "it is outside the workspace and the toolchains (`allowRead` opens a path)"
 
     def why_unwritable(self, path: Path) -> str | None:
         if within(path, self.temp):
@@ -76,8 +83,18 @@ class Policy:
         for name in ("keys", "sessions", "checkpoints", "approvals"):  # only what exists is hidden
             (self._ctx.home / name).mkdir(mode=0o700, parents=True, exist_ok=True)
         hidden = self.stores()
-        opened = [x for x in self._stores.opened() if any(within(x, each) for each in hidden)]
-        return Grant(self.temp, None, (), hidden, opened)
+        allowed = shown(self._stores.allowed, [] if self._holds_home else [self._workspace])
+        usual = [x for x in self._view.paths() if not any(within(x, each) for each in hidden)]
+        # A home may lie in a system directory, such as /usr/home.
+        reopened = [*allowed, self._workspace]
+        private = [x for x in homes() if not any(within(x, each) for each in reopened)]
+        return Grant(self.temp, None, (), [*hidden, *private], [*usual, *allowed, self.temp])
+
+    def protected_in(self, top: Path) -> dict[Path, str]:
+        """Map what must stay unchanged in or above a path outside the workspace to the reason."""
+        if holds_home(top) or within(self._workspace, top):
+            return {top: f"{top} holds the home directory or the workspace"}
+        return self._protected(Walker(top).walk(), self.stores(), git=GitPaths(top), top=top)
 
     def held(self, asked: Collection[Path] = ()) -> list[Path]:
         """Return the paths that undo has no copy of, except those a command `asked` to write."""
@@ -89,12 +106,12 @@ class Policy:
     ) -> tuple[Grant, str | None]:
         """Return a command's grant, and the reason if the workspace is read-only in it.
 
-        `is_own` recognises the git directories that a running command made itself.
+        `is_own` recognises the git directories that a running command may have made itself.
         """
         reading = self.grant_to_read()
         if why := self._why_workspace_read_only({}):
             return reading, why
-        kept = [*reading.hidden, *self._project.for_sandbox(hidden=False)]
+        kept = [*self.stores(), *self._project.for_sandbox(hidden=False)]
         protected = self._protected(found := self._walker.walk(), kept, is_own)
         protected |= {x: f"{x} {_HELD}" for x in self.held(asked)}
         if not self._why_workspace_read_only(protected):
@@ -105,16 +122,9 @@ class Policy:
         outermost = [path for path in protected if protected.keys().isdisjoint(path.parents)]
         return reading._replace(workspace=self._workspace, protected=outermost), None
 
-    def forget_links(self) -> None:
-        """Make the next grant check every file for hard links, as a new process needs."""
-        self._links.forget()
-
     def stores(self) -> list[Path]:
         """Return the hidden credential stores, and the paths that the project's rules hide."""
         return [*self._stores.hidden(), *self._project.for_sandbox(hidden=True)]
-
-    def store_places(self) -> list[Path]:
-        return self._stores.places()
 
     def secret_files(self, granted: Iterable[Path]) -> list[Path]:
         """Return the resolved files of secrets in the workspace and the `granted` directories, and
@@ -173,12 +183,14 @@ class Policy:
         found: WalkResult,
         hidden: Iterable[Path],
         is_own: Callable[[Path], bool] | None = None,
+        git: GitPaths | None = None,
+        top: Path | None = None,
     ) -> dict[Path, str]:
-        """Map each path in or above the workspace that must stay unchanged to the reason.
+        """Map each path in or above `top` that must stay unchanged to the reason.
 
-        Most hold code or configuration that later runs unconfined.
+        `top` is the workspace by default. Most paths hold what later runs unconfined.
         """
-        home = self._ctx.home
+        home, top = self._ctx.home, top or self._workspace
         kinds = {
             "is part of DSH_HOME": [home, home / "patch.yml", home / "keys"],
             "holds plugins' data": [self._ctx.data_root],
@@ -186,7 +198,7 @@ class Policy:
             _LOADED: self._ctx.trusted_paths,
             "holds the project's rules for what tools may do": self._project.files(),
             "holds hooks or configuration for git": dict.fromkeys(
-                self._git.protected(found, is_own)
+                (git or self._git).protected(found, is_own)
             ),
         }
         return {
@@ -194,5 +206,5 @@ class Policy:
             for kind, paths in kinds.items()
             for path in paths
             for step in route(path)
-            if within(step, self._workspace) or within(self._workspace, step)
+            if within(step, top) or within(top, step)
         }

@@ -1,64 +1,40 @@
 """Find the workspace's files that are hard-linked elsewhere, where a write would also show.
 
 A new link inside the workspace changes its directory, which the walk notices. A new link elsewhere
-changes only the file, so finding it takes a sweep: a `stat` of every file.
+changes only the file, so finding it takes a sweep: a `stat` of every file. That is done
+once a turn, and after an unconfined call.
 """
 
 import os
-import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from dsh.builtin.sandbox.protected.walk import Listing, WalkResult
 from dsh.builtin.shared.paths import few_enough
-
-# While a process runs, up to FEW_FILES files are swept at every check. With more files, sweeps
-# pause for PAUSE_FACTOR times as long as the last sweep took.
-FEW_FILES, PAUSE_FACTOR = 200, 100
 
 
 class HardLinks:
     def __init__(self) -> None:
         self._shared: set[str] = set()
         self._paths: list[Path] = []
-        self._sweep_at = 0.0
-        self._unconfined_jobs = 0
+        self._needs_sweep = True
 
     def paths(self, found: WalkResult, protected: Collection[Path]) -> list[Path]:
         """Return the paths to make read-only. A link in a `protected` path counts as elsewhere."""
         skipped = tuple(f"{each}/" for each in protected)
-        is_due = self._unconfined_jobs or time.monotonic() >= self._sweep_at
         # Sweep if a file seems newly shared: its other name may be here, with a stale link count.
-        if is_due or not (shared := {*_shared(found, skipped)}) <= self._shared:
-            shared = self._sweep(found, skipped)
+        if self._needs_sweep or not (shared := {*_shared(found, skipped)}) <= self._shared:
+            for listing in found.listings:
+                listing.links = None
+            shared, self._needs_sweep = {*_shared(found, skipped)}, False
         if shared != self._shared:
             self._shared, self._paths = shared, sorted(map(Path, few_enough(sorted(shared))))
         return list(filter(os.path.lexists, self._paths))
 
-    @contextmanager
-    def unconfined_job(self) -> Iterator[None]:
-        self._unconfined_jobs += 1
-        try:
-            yield
-        finally:
-            self._unconfined_jobs -= 1
-            self.forget()
-
     def forget(self) -> None:
-        self._sweep_at = 0
-
-    def _sweep(self, found: WalkResult, skipped: tuple[str, ...]) -> set[str]:
-        start = time.process_time()
-        for listing in found.listings:
-            listing.links = None
-        shared = {*_shared(found, skipped)}
-        is_small = sum(len(each.files) for each in found.listings) <= FEW_FILES
-        self._sweep_at = (
-            0 if is_small else time.monotonic() + PAUSE_FACTOR * (time.process_time() - start)
-        )
-        return shared
+        """Sweep at the next call of `paths`."""
+        self._needs_sweep = True
 
 
 def _shared(found: WalkResult, skipped: tuple[str, ...]) -> Iterator[str]:

@@ -63,22 +63,18 @@ class Stores:
         self, dsh_home: Path, workspace: Path, hide: Iterable[str], allow: Iterable[str]
     ) -> None:
         support = Path.home() / "Library/Application Support"
-        homes = {dsh_home, support / "dsh", *_places("$XDG_CONFIG_HOME/dsh")}
+        homes = {dsh_home, support / "dsh", *places("$XDG_CONFIG_HOME/dsh")}
         self._own = [home / name for home in homes for name in _OF_DSH]
-        self._readable = [*_places(_READABLE), *(workspace / _expanded(each) for each in hide)]
-        self._opaque = [*_places(_OPAQUE), *(support / each for each in _APPLICATIONS)]
-        self._allowed = [workspace / _expanded(each) for each in allow]
+        self._readable = [*places(_READABLE), *(workspace / _expanded(each) for each in hide)]
+        self._opaque = [*places(_OPAQUE), *(support / each for each in _APPLICATIONS)]
+        self.allowed = [workspace / _expanded(each) for each in allow]
+        """The paths of `allowRead`."""
         self._user = Path.home().resolve()
         self.is_denied: Callable[[Path], bool] = lambda path: False
         """Whether a project rule forbids reading a path."""
 
     def opened(self) -> list[Path]:
-        return [Path(os.path.realpath(path)) for path in self._allowed]
-
-    def places(self) -> list[Path]:
-        """Return each store's resolved path, whether or not it exists yet."""
-        found = {Path(os.path.realpath(x)) for x in (*self._own, *self._readable, *self._opaque)}
-        return [x for x in found.difference(self.opened()) if not within(self._user, x)]
+        return [Path(os.path.realpath(path)) for path in self.allowed]
 
     def hidden(self) -> dict[Path, str]:
         """Map the resolved path of each existing store to its name for messages."""
@@ -109,7 +105,7 @@ class Stores:
 
     def text_files(self) -> Iterator[Path]:
         """Yield the files whose secrets must be redacted."""
-        for store in (*self._readable, *_places(_MIXED)):
+        for store in (*self._readable, *places(_MIXED)):
             yield from _in(store) or [store]
 
 
@@ -123,7 +119,8 @@ def _expanded(text: str) -> str:
     return os.path.expandvars(os.path.expanduser(text))
 
 
-def _places(table: str) -> Iterator[Path]:
+def places(table: str) -> Iterator[Path]:
+    """Expand a table of paths, each of which starts at the home directory or at a `$VARIABLE`."""
     for place in table.split():
         if not place.startswith("$"):
             yield Path.home() / place

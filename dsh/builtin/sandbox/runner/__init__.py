@@ -9,7 +9,6 @@ import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -29,8 +28,6 @@ from dsh.builtin.sandbox.grant import Backend, Grant
 from dsh.builtin.sandbox.runner import process
 from dsh.builtin.sandbox.runner.environment import inherited_variables, tool_variables
 from dsh.builtin.sandbox.runner.process import LiveOutput
-from dsh.builtin.sandbox.runner.seals import sealed
-from dsh.builtin.shared.paths import holds_home
 
 if TYPE_CHECKING:
     from dsh import Background, Enclosure
@@ -70,7 +67,7 @@ class Sandbox(Backends):
         live = self._live_output(lambda text: self._ctx.emit("tools/output", call, text))
         with ExitStack() as held:
             held.callback(live.stop)
-            grant = self._grant(call, backend, is_job=False) if backend else None
+            grant = self._grant(call, command, backend, is_job=False) if backend else None
             launch = _confine(backend, grant, command, env, held)
             try:
                 ending = await process.run(launch, timeout, live.add)
@@ -92,7 +89,6 @@ class Sandbox(Backends):
     ) -> Background:
         from dsh.builtin.sandbox.runner.background import BackgroundProcess
         from dsh.builtin.sandbox.runner.monitor import AccessMonitor
-        from dsh.builtin.sandbox.runner.own_repositories import OwnRepositories
 
         call, backend, command = await self._prepare(by, argv, cwd, pass_env)
         backend = backend and self.backend  # a job gets no second try
@@ -100,17 +96,17 @@ class Sandbox(Backends):
         if sys.platform != "linux":
             notes.append("A process that leaves its process group will outlive dsh.")
         with ExitStack() as held:
-            if backend:
-                own = OwnRepositories()
-                grant = own.observe(self._grant(call, backend, is_job=True), backend)
-                launch = _confine(backend, grant, command, env, held)
-                check = partial(self._stop_reason, call, AccessMonitor(grant, backend), own.include)
-            else:
-                launch, check = _confine(None, None, command, env, held), None
-                held.enter_context(self._ctx.require("permissions").unconfined_job())
-            name = backend.name if backend else None
+            grant = self._grant(call, command, backend, is_job=True) if backend else None
+            launch = _confine(backend, grant, command, env, held)
+            monitor = backend and grant and AccessMonitor(grant, backend)
+            name, checks = backend.name if backend else None, held.enter_context(ExitStack())
             running = BackgroundProcess(launch, held, name, notes, self._live_output(None))
-        self._ctx.spawn(running.supervise(check))
+        if monitor:
+            rechecking = self._ctx.require("permissions").rechecking
+            checks.enter_context(
+                rechecking(lambda: running.stop_for(self._stop_reason(call, monitor)))
+            )
+        self._ctx.spawn(running.supervise())
         return running
 
     def enclose(
@@ -120,9 +116,11 @@ class Sandbox(Backends):
 
         if self.backend is None:
             raise DshError(self.absence)
-        policy = self._ctx.require("permissions").policy(session)
-        workspace = self._ctx.workspace.resolve()
-        return EnclosedProgram(command, reach, policy, workspace, self.backend).entered()
+        permissions, workspace = self._ctx.require("permissions"), self._ctx.workspace.resolve()
+        program = EnclosedProgram(
+            command, reach, permissions.policy(session), workspace, self.backend
+        )
+        return program.entered(permissions.rechecking(program.check))
 
     async def _prepare(
         self, by: ToolCall | Session, argv: Sequence[str], cwd: str | Path, passed: Collection[str]
@@ -148,25 +146,29 @@ class Sandbox(Backends):
             given["GIT_CONFIG_PARAMETERS"] = f"{earlier} '{setting}'".strip()
         return call, backend, Launch(argv, directory, given)
 
-    def _grant(self, call: ToolCall, backend: Backend, is_job: bool) -> Grant:
-        permissions, workspace = self._ctx.require("permissions"), self._ctx.workspace.resolve()
+    def _grant(self, call: ToolCall, command: Launch, backend: Backend, is_job: bool) -> Grant:
+        permissions = self._ctx.require("permissions")
         grant: Grant = permissions.grant(call)
+        if not grant.readable()(directory := command.cwd.resolve()):
+            message = f"the sandbox does not show the workdir {directory}"
+            raise ToolError(f"{message}; to ask for it, name it under `read` too", "DENIED")
         if not grant.network:
             root = call.session and call.session.root
             grant = grant._replace(join_network=self._loopbacks.get(root))
         if not grant.network and backend.grants_hosts:
             grant = grant._replace(gateway=permissions.hosts.gateway(call, may_ask=not is_job))
-        places = [*permissions.policy(call.session).store_places(), *grant.hidden]
-        return sealed(grant, places, live=[] if holds_home(workspace) else [workspace])
+        return grant
 
-    def _stop_reason(
-        self, call: ToolCall, monitor: AccessMonitor, is_own: Callable[[Path], bool]
-    ) -> str | None:
+    def _stop_reason(self, call: ToolCall, monitor: AccessMonitor) -> str | None:
         policy = self._ctx.require("permissions").policy(call.session)
         if policy.mode == "full-access":
             return None
         # A file that grows too large for undo, such as the job's own log, is no reason to stop it.
-        return monitor.stop_reason(policy.grant(is_own, asked=policy.held())[0])
+        try:
+            now = policy.grant(monitor.is_new_repository, asked=policy.held())[0]
+        except (DshError, OSError) as error:
+            return f"dsh cannot tell what to keep from it ({error})"
+        return monitor.stop_reason(now)
 
     def _open_loopback(self, call: ToolCall, backend: Backend | None) -> list[str]:
         """Let later commands share a job's network. Return notes for the model if they cannot."""

@@ -3,11 +3,9 @@
 import asyncio
 import os
 import subprocess
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from dsh import Launch, with_keeper
-from dsh.builtin.sandbox.runner.monitor import wait_for_stop_reason
 from dsh.builtin.sandbox.runner.process import GRACE_SECONDS, Capture, LiveOutput, start
 
 _KILL_SECONDS = 5
@@ -44,23 +42,18 @@ class BackgroundProcess:
     async def wait(self) -> None:
         await self._ended.wait()
 
-    async def supervise(self, check: Callable[[], str | None] | None) -> None:
-        """Wait for the process. Kill it if `check` returns a reason, or if this is cancelled."""
-
-        async def watch(check: Callable[[], str | None]) -> None:
-            try:
-                why = await wait_for_stop_reason(check)
-                self.lapse = None if self.has_ended else why
-            finally:
-                self.kill()
-
-        watching = check and asyncio.create_task(watch(check))
+    async def supervise(self) -> None:
+        """Wait for the process, and kill it if this is cancelled."""
         try:
             await self.wait()
         finally:
             self.kill()
-            if watching:
-                watching.cancel()
+
+    def stop_for(self, reason: str | None) -> None:
+        """Kill the process if there is a reason, which the model is then told."""
+        if reason and not self.has_ended:
+            self.lapse = reason
+            self.kill()
 
     def read(self) -> str:
         self._live_output.learn_secrets()

@@ -1,19 +1,13 @@
 """Detect when a running process can reach more than it would be granted now."""
 
-import asyncio
 import os
-import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from dsh import DshError
 from dsh.builtin.sandbox.grant import Backend, Grant
 from dsh.builtin.sandbox.syscalls.linux import birth_of
 from dsh.builtin.shared.paths import mount_point, stamp, within
-
-# Check every 250 ms, using at most 1% of a core.
-PAUSE_SECONDS, PAUSE_FACTOR = 0.25, 100
 
 
 class AccessMonitor:
@@ -43,13 +37,19 @@ class AccessMonitor:
         path = next(filter(self._may_write, now.protected), None)
         return f"{path} is now protected, and was within its reach" if path else None
 
+    def is_new_repository(self, git_directory: Path) -> bool:
+        """Whether it appeared after the start. The process may have made it, so may write it."""
+        return self._protected.isdisjoint([git_directory, *git_directory.parents])
+
     def exposure(self, hidden: Iterable[Path], opened: Collection[Path]) -> str | None:
-        path = next((x for x in hidden if x not in opened and self._may_read(x)), None)
+        path = next((x for x in hidden if x not in opened and self._is_exposed(x)), None)
         return f"{path} is now hidden, and was within its reach" if path else None
 
-    def _may_read(self, path: Path) -> bool:
+    def _is_exposed(self, path: Path) -> bool:
+        if path in self._grant.opened:  # the user granted it
+            return False
         rule = next((x for x in (path, *path.parents) if x in self._reading), Path("/"))
-        if not self._reading.get(rule, True) and self._holds(rule):
+        if not self._reading.get(rule) and self._holds(rule):
             return False
         # An opened path has a grant of its own, so its parents' entries do not matter.
         return not self._shown.is_new_entry(path, rule if self._reading.get(rule) else Path("/"))
@@ -104,22 +104,6 @@ def fixed_directories(grant: Grant, backend: Backend) -> set[Path]:
     hidden = [path for path, readable in grant.reading() if not readable]
     leading = {x for path in (*hidden, *grant.sealed) for x in path.parents} | {*grant.sealed}
     return {*filter(grant.readable(), leading)}
-
-
-async def wait_for_stop_reason(check: Callable[[], str | None]) -> str:
-    """Poll `check` until it returns a reason."""
-    costs = [0.0]
-    while True:
-        # Use the cheaper of the last two checks, or one sweep for hard links would delay the next.
-        await asyncio.sleep(max(PAUSE_SECONDS, PAUSE_FACTOR * min(costs)))
-        start = time.process_time()
-        try:
-            # Check twice: while a build is making its hard links, a file can briefly seem shared.
-            if check() and (why := check()):
-                return why
-        except (DshError, OSError) as error:
-            return f"dsh cannot tell what to keep from it ({error})"
-        costs = [costs[-1], time.process_time() - start]
 
 
 def _identity(path: Path) -> object:
