@@ -18,9 +18,10 @@ from bench.stage import CHECKOUT, Stage
 
 SECTIONS: dict[str, dict[str, Callable[[Stage], Iterator[Row]]]] = {
     "Over HTTP": {
+        "task": wire.task,
+        "home": wire.home,
         "http-turn": wire.turn,
         "http-step": wire.step,
-        "http-command": wire.command_step,
         "chat": wire.chat,
     },
     "Beside the peers": {

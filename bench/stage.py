@@ -5,11 +5,13 @@ from __future__ import annotations
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
 from uv import find_uv_bin
 
+from bench.machine import fill_repository
 from bench.measure import Failed, environment, require, run
 from bench.model_server import ModelServer
 from bench.sides import agents, installers, upstream
@@ -23,7 +25,7 @@ T = TypeVar("T")
 class Stage:
     def __init__(self, work: Path, scratch: Path, nowhere: str, runs: int, peers: bool) -> None:
         self._work, self._scratch, self._nowhere, self._peers = work, scratch, nowhere, peers
-        self.runs, self._server = runs, ModelServer()
+        self.runs = runs
         self.skipped: dict[str, str] = {}
         """What was left out, and why."""
 
@@ -64,21 +66,32 @@ class Stage:
         return {name: peer for name, peer in peers.items() if peer}
 
     def on_the_wire(self) -> dict[str, agents.Agent]:
-        wire = self._server, self._nowhere
+        setting = self._setting
         found: dict[str, agents.Agent | None] = {
-            "dsh": agents.Dsh(self._work / "venvs/dsh/bin/dsh", self._directory(), *wire),
+            "dsh": self.dsh_on_the_wire(),
             "Codex": self._peer(
-                "codex", "a turn", agents.CODEX, lambda x: agents.Codex(x, self._directory(), *wire)
+                "codex",
+                "a turn",
+                agents.CODEX,
+                lambda x: agents.Codex(x, self._directory(), setting),
             ),
             "pi": self._peer(
-                "pi", "a turn", (agents.PI,), lambda x: agents.Pi(x, self._directory(), *wire)
+                "pi", "a turn", (agents.PI,), lambda x: agents.Pi(x, self._directory(), setting)
             ),
         }
         return {name: agent for name, agent in found.items() if agent}
 
-    def floor(self, *libraries: str) -> agents.Floor:
-        python = self._work / "venvs/dsh/bin/python"
-        return agents.Floor(python, self._directory(), self._server, self._nowhere, *libraries)
+    def dsh_on_the_wire(self, home_size: int = 1) -> agents.Dsh:
+        setting = self._setting._replace(home_size=home_size)
+        return agents.Dsh(self._work / "venvs/dsh/bin/dsh", self._directory(), setting)
+
+    def floor(self) -> agents.Floor:
+        return agents.Floor(self._work / "venvs/dsh/bin/python", self._directory(), self._setting)
+
+    @cached_property
+    def _setting(self) -> agents.Setting:
+        fill_repository(repository := self._directory(), tracked=2_000, installed=20_000)
+        return agents.Setting(ModelServer(), self._nowhere, repository)
 
     def _peer(
         self, name: str, doing: str, requirements: tuple[str, ...], make: Callable[[Path], T]

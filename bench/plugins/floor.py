@@ -1,7 +1,6 @@
-"""floor.py URL [LIBRARY]... TASK: the least that an agent on asyncio and httpx does in the turn.
+"""floor.py URL TASK: the least that an agent on asyncio and httpx does in the turn.
 
 It has no command line, config, log, checkpoint, redaction or sandbox.
-The libraries are only imported.
 """
 
 import asyncio
@@ -9,7 +8,6 @@ import json
 import ssl
 import subprocess
 import sys
-from importlib import import_module
 from typing import Any
 
 import httpx
@@ -30,6 +28,4 @@ async def turn(url: str) -> None:
             messages.append({"role": "tool", "content": output})
 
 
-for library in sys.argv[2:-1]:
-    import_module(library)
 asyncio.run(turn(sys.argv[1]))

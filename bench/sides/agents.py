@@ -2,10 +2,13 @@
 
 import json
 import os
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
-from bench.measure import Sample, run
+from bench.machine import LAST_LINE, NOTES, fill_home
+from bench.measure import Sample
 from bench.model_server import ModelServer
 from bench.sides.base import PLUGINS, TASK, Side
 from bench.terminal import until_shown
@@ -14,7 +17,6 @@ CODEX = ("openai-codex-cli-bin==0.173.0",)
 PI = "@earendil-works/pi-coding-agent@1.11.0"
 
 Call = tuple[str, Mapping[str, str]]
-_FILE, _LAST_LINE = "notes.txt", "The last line of the notes."
 _WINDOW = 1_000_000  # so that nobody compacts
 _CODEX_CONFIG = """\
 model = "m"
@@ -36,27 +38,33 @@ daemon_updates = false
 """
 
 
+class Setting(NamedTuple):
+    """What the agents share."""
+
+    server: ModelServer
+    nowhere: str
+    """A URL that refuses every connection."""
+    repository: Path
+    home_size: int = 1
+    """As a multiple of a lived-in home."""
+
+
 class Agent(Side):
     words: tuple[str, ...]
     """Before the task."""
 
-    def __init__(
-        self, executable: Path, directory: Path, server: ModelServer, nowhere: str
-    ) -> None:
+    def __init__(self, executable: Path, directory: Path, setting: Setting) -> None:
         super().__init__(executable, directory)
-        self._server = server
-        self.home.mkdir()
+        self._server, self.workspace = setting.server, setting.repository
+        fill_home(self.home, setting.home_size)
         # Little is inherited, and whatever is not the server leads to a port that refuses.
-        self.env = dict.fromkeys(("https_proxy", "http_proxy"), nowhere) | {
+        self.env = dict.fromkeys(("https_proxy", "http_proxy"), setting.nowhere) | {
             "no_proxy": "127.0.0.1",
             "PATH": os.environ["PATH"],
             "HOME": str(self.home),
             "LANG": "C.UTF-8",
             "TERM": "xterm-256color",
         }
-        line = "Each of these lines of the notes has fifty characters."[:49]
-        (self.workspace / _FILE).write_text(f"{line}\n" * 40 + f"{_LAST_LINE}\n")
-        run("git", "init", "--quiet", cwd=self.workspace, env=self.env)
 
     def shell(self, command: str) -> Call:
         raise NotImplementedError
@@ -70,10 +78,13 @@ class Agent(Side):
         return self._turn(1, self.shell("echo hello $((6 * 7))"), "hello 42")
 
     def reading(self, steps: int) -> Sample:
-        return self._turn(steps, self.read(_FILE), _LAST_LINE)
+        return self._turn(steps, self.read(NOTES), LAST_LINE)
 
     def running(self, steps: int) -> Sample:
-        return self._turn(steps, self.shell(f"cat {_FILE}"), _LAST_LINE)
+        return self._turn(steps, self.shell(f"cat {NOTES}"), LAST_LINE)
+
+    def forget_repository(self) -> None:
+        """Delete what earlier runs have kept of the repository, if anything."""
 
     def _turn(self, steps: int, call: Call, expected: str) -> Sample:
         with self._server.asking(steps, *call, expected):
@@ -87,11 +98,10 @@ class Agent(Side):
 class Dsh(Agent):
     words = ("run",)
 
-    def __init__(
-        self, executable: Path, directory: Path, server: ModelServer, nowhere: str
-    ) -> None:
-        super().__init__(executable, directory, server, nowhere)
-        self.env |= {"DEEPSEEK_BASE_URL": server.url, "DEEPSEEK_API_KEY": "sk-for-the-benchmark"}
+    def __init__(self, executable: Path, directory: Path, setting: Setting) -> None:
+        super().__init__(executable, directory, setting)
+        self.env["DEEPSEEK_BASE_URL"] = setting.server.url
+        self.env["DEEPSEEK_API_KEY"] = "sk-for-the-benchmark"
         # The server asks for one call again and again. The row stays on, so that its time counts.
         self._write("dsh/patch.yml", "- {id: repeats, config: {tellAfter: 9998, stopAfter: 9999}}")
         self.env["DSH_HOME"] = str(self.home / "dsh")
@@ -102,16 +112,17 @@ class Dsh(Agent):
     def read(self, file: str) -> Call:
         return "read", {"file_path": file}
 
+    def forget_repository(self) -> None:
+        shutil.rmtree(self.home / "dsh/checkpoints", ignore_errors=True)
+
     def chat(self) -> Sample:
         return until_shown(b"m>", [self.executable, "chat"], self.workspace, self.env)
 
 
 class Floor(Agent):
-    def __init__(
-        self, python: Path, directory: Path, server: ModelServer, nowhere: str, *libraries: str
-    ) -> None:
-        super().__init__(python, directory, server, nowhere)
-        self.words = (str(PLUGINS / "floor.py"), server.url, *libraries)
+    def __init__(self, python: Path, directory: Path, setting: Setting) -> None:
+        super().__init__(python, directory, setting)
+        self.words = (str(PLUGINS / "floor.py"), setting.server.url)
 
     def shell(self, command: str) -> Call:
         return "bash", {"command": command}
@@ -120,10 +131,11 @@ class Floor(Agent):
 class Codex(Agent):
     words = ("exec", "-s", "workspace-write")
 
-    def __init__(self, venv: Path, directory: Path, server: ModelServer, nowhere: str) -> None:
+    def __init__(self, venv: Path, directory: Path, setting: Setting) -> None:
         executable = next(venv.glob("lib/*/site-packages/codex_cli_bin/bin/codex"))
-        super().__init__(executable, directory, server, nowhere)
-        self._write(".codex/config.toml", _CODEX_CONFIG.format(url=server.url, window=_WINDOW))
+        super().__init__(executable, directory, setting)
+        config = _CODEX_CONFIG.format(url=setting.server.url, window=_WINDOW)
+        self._write(".codex/config.toml", config)
 
     def shell(self, command: str) -> Call:
         return "exec_command", {"cmd": command}
@@ -133,11 +145,11 @@ class Pi(Agent):
     _MODEL = ("--provider", "loopback", "--model", "bench-model")
     words = ("-p", *_MODEL)
 
-    def __init__(self, prefix: Path, directory: Path, server: ModelServer, nowhere: str) -> None:
-        super().__init__(prefix / "node_modules/.bin/pi", directory, server, nowhere)
+    def __init__(self, prefix: Path, directory: Path, setting: Setting) -> None:
+        super().__init__(prefix / "node_modules/.bin/pi", directory, setting)
         self.env |= {"PI_OFFLINE": "1", "PI_SKIP_VERSION_CHECK": "1", "PI_TELEMETRY": "0"}
         models = [{"id": "bench-model", "contextWindow": _WINDOW}]
-        provider = {"baseUrl": server.url, "api": "openai-completions", "apiKey": "key"}
+        provider = {"baseUrl": setting.server.url, "api": "openai-completions", "apiKey": "key"}
         document = {"providers": {"loopback": provider | {"models": models}}}
         self._write(".pi/agent/models.json", json.dumps(document))
 
