@@ -126,6 +126,8 @@ def apply(ctx: Context, config: Config) -> None:
             return notes.about_unseen(unseen)
         is_denied = confined and notes.looks_denied(command, exit_code, stdout, stderr)
         note = notes.general_note(command, output, confined)
+        if is_denied and ".git" in output and (about_git := permissions.git_advice(call)):
+            return about_git
         if is_denied:
             extra, (_, why) = permissions.extra(call), policy.grant(asked=asked)
             advice = ctx.get("sandbox").backend.advice

@@ -81,6 +81,7 @@ def test_nothing_that_git_would_later_obey_can_be_written(project):
         mkdir .git/rebase-merge; cd .git/rebase-merge; echo x > strategy
         cd .git/rebase-merge; echo exec x > git-rebase-todo
         cd .git/rebase-merge; echo exec x > end; mv end git-rebase-todo
+        cd .git/rebase-merge; (echo commondir; echo 0; echo 1) > end; mv end update-refs
         rm .git/config
         mv .git/config .git/ORIG_HEAD
         echo x > .git/ORIG_HEAD; mv .git/ORIG_HEAD .git/commondir

@@ -45,6 +45,8 @@ WORKS = """
     GIT_SEQUENCE_EDITOR=: git rebase -i --autosquash origin/review
     git switch -c other main; git rm z; git commit -m z; ! git rebase my; git rebase --abort
     ! git rebase my; git add z; git commit --allow-empty -m z2; git rebase --continue
+    git switch -c stack main; git commit --allow-empty -m s1; git branch lower
+    git commit --allow-empty -m s2; git -c rebase.updateRefs=true rebase my
     git init fresh; git -C fresh commit --allow-empty -m fresh
 """
 REFUSED = """
@@ -139,10 +141,36 @@ def test_a_refused_command_changes_nothing(clone):
     put(clone.workspace / "src/one", "not committed"), put(clone.workspace / "notes")
     clone.boot(allowRead=[".."]).harness.answer(True)
     for command in map(str.strip, REFUSED.strip().splitlines()):
-        stopped(clone, command)
+        stopped(clone, f"cd . && {command}")  # or dsh would refuse some before they start
     put(clone.workspace / "hooks/pre-push", "the user's edit"), put(clone.workspace / "hooks/new")
     assert "hooks/new" in stopped(clone, "git stash -u")
     stopped(clone, "git clean -fd 2>/dev/null | cat; false")
+
+
+def test_the_first_note_names_the_grant_that_works(clone):
+    def first_note(command):
+        value = clone.bash(command)
+        assert value["exitCode"], value
+        return value["note"]
+
+    asked = clone.boot().harness.answer(True)
+    for command, why in [
+        ("git worktree add -b new src/tree", "`git worktree add …` writes"),
+        ("git rebase -X theirs origin/review", "`git rebase -X …` writes"),
+    ]:
+        refusal = clone.call("bash", command=command, description="x", gitWrite=True).text
+        for text in (first_note(command), refusal):
+            assert why in text and text.endswith("Call again with outsideSandbox: true.")
+    assert "hooks/pre-push, which is read-only" in first_note("git rebase origin/hooks")
+    git(clone.workspace, "config", "commit.gpgSign", "true")
+    assert "commit.gpgSign" in first_note("git rebase origin/review")
+    assert not asked
+
+    git(clone.workspace, "config", "commit.gpgSign", "false")
+    assert "gitWrite: true" in first_note("git rebase origin/review")
+    assert clone.bash("git rebase origin/review", gitWrite=True)["exitCode"] == 0
+    assert clone.bash("git worktree add -b new src/tree", outsideSandbox=True)["exitCode"] == 0
+    assert clone.bash("git -C src/tree commit --allow-empty -m x", gitWrite=True)["exitCode"] == 0
 
 
 def test_only_the_refused_command_is_taken_back(clone):

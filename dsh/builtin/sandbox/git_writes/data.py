@@ -18,19 +18,24 @@ _FILES = r"""(?x)
       | interactive | quiet | verbose | signoff | cdate_is_adate | ignore_date
       | allow_rerere_autoupdate | (drop|keep)_redundant_commits | (no-)?reschedule-failed-exec
       | author-script | message(-squash|-fixup)? | current-fixups | squash-onto | amend | patch
-      | stopped-sha | rewritten-(list|pending) )
+      | stopped-sha | rewritten-(list|pending) | update-refs )
     ) (\.lock)*
 """
 # These files decide what git runs, so each new version is checked before it replaces the old.
 JUDGED = (
     "HEAD", "index", "config", "sequencer/opts", "sequencer/todo", "rebase-merge/git-rebase-todo",
+    "rebase-merge/update-refs",
 )  # fmt: skip
 _TREES = ("objects", "refs", "logs", "reftable", "rr-cache", "lfs")
 _IN_PROGRESS = ("rebase-merge", "rebase-apply", "sequencer")
 # These would have git read objects from wherever they say.
 _ALTERNATES = r"(?i)objects/info/(http-)?alternates.*"
 _HEAD = rb"(ref: refs/[^\0\n]+|[0-9a-f]{40}|[0-9a-f]{64})\n?"
-_TODO_LINE = rb"|#.*|noop|break|(pick|revert|reword|edit|squash|fixup|drop|[presfd]) .*"
+_TODO_LINE = rb"""(?x)
+    | \#.* | noop | break | (pick|revert|reword|edit|squash|fixup|drop|[presfd])\ .*
+    | u(pdate-ref)?\ refs/heads/.*
+"""
+_BRANCHES_TO_UPDATE = rb"(refs/heads/[^\0\n]+\n([0-9a-f]+\n){2})*"
 _PICK_OPTION = r"""(?x) options\.
     ( no-commit | edit | signoff | record-origin | mainline | default-msg-cleanup
     | allow-(ff|empty|empty-message|rerere-auto) | (drop|keep)-redundant-commits )
@@ -75,6 +80,11 @@ def is_head(content: bytes) -> bool:
 def only_picks(todo: bytes) -> bool:
     """Whether a to-do list has no `exec`, which the user's `--continue` would run."""
     return all(re.fullmatch(_TODO_LINE, line) for line in todo.split(b"\n"))
+
+
+def only_branches(updates: bytes) -> bool:
+    """Whether a rebase's `update-refs` names only branches, and no other file of git's."""
+    return bool(re.fullmatch(_BRANCHES_TO_UPDATE, updates))
 
 
 def submodules(listing: str) -> set[str]:

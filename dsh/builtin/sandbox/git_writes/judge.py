@@ -75,6 +75,8 @@ def _judge(name: str, new: Path, old: Path, workspace: Path, tree: Path, grant: 
         what = f"change anything in {old} but which of the known remotes a branch tracks"
     elif name == "sequencer/opts":
         is_safe, what = git_data.are_pick_options(settings(new)), "store these options"
+    elif name == "rebase-merge/update-refs":
+        is_safe, what = git_data.only_branches(new.read_bytes()), "update anything but branches"
     else:
         is_safe, what = git_data.only_picks(new.read_bytes()), "plan any step but a pick"
     if not is_safe:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from dsh import Ask, Context, DshError, Event, Next, Session, ToolCall, ToolError, show
+from dsh.builtin.sandbox.git_writes import forecast
 from dsh.builtin.sandbox.grant import Grant
 from dsh.builtin.sandbox.permissions.command_rules import ExtraAccess, denial, extra_of, question
 from dsh.builtin.sandbox.permissions.config import Config
@@ -273,6 +274,11 @@ class Permissions:
         asked = self._asked(call, "write").items()
         return {text: path for text, path in asked if not any(within(path, x) for x in own)}
 
+    def git_advice(self, call: ToolCall) -> str | None:
+        """Return the note for a denied command that `gitWrite` would not help."""
+        command, policy = call.args["command"], self.policy(call.session)
+        return forecast.advice(command, call.workspace.resolve(), policy.grant()[0].protected)
+
     def git_attributes(self, call: ToolCall) -> Path | None:
         """Return a `core.attributesFile` that keeps git from printing what the project hides."""
         hidden = tuple(self.project.for_sandbox(hidden=True))
@@ -324,6 +330,8 @@ class Permissions:
             return None
         if extra.git and not extra.outside and not sandbox.backend.writes_git:
             return f"{sandbox.backend.name} cannot grant gitWrite here; use outsideSandbox"
+        if extra.git and not extra.outside and (refusal := forecast.refusal(call.args)):
+            return refusal
         circumstances = " in the background" * bool(call.args.get("run_in_background"))
         rules = {} if mode == "read-only" else self._rules
         is_here = call.workspace / str(call.args.get("workdir", "")) == call.workspace
