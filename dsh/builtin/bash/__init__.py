@@ -126,8 +126,9 @@ def apply(ctx: Context, config: Config) -> None:
             return notes.about_unseen(unseen)
         is_denied = confined and notes.looks_denied(command, exit_code, stdout, stderr)
         note = notes.general_note(command, output, confined)
-        if is_denied and ".git" in output and (about_git := permissions.git_advice(call)):
-            return about_git
+        is_of_git = (is_denied and ".git" in output) or (confined and "not a git repo" in output)
+        if is_of_git and (about_git := permissions.git_advice(call)):
+            return str(about_git)
         if is_denied:
             extra, (_, why) = permissions.extra(call), policy.grant(asked=asked)
             advice = ctx.get("sandbox").backend.advice

@@ -67,12 +67,14 @@ class Backend(Protocol):
     guarantees: list[str]
     enclosed: list[str]
     """What it guarantees of an isolated plugin, besides `ENCLOSED`."""
-    advice: str
-    """Text to add to the note about a denied command."""
     writes_git: bool
     """Whether it can honour `Grant.git`, for which dsh must intercept system calls."""
     grants_hosts: bool
     """Whether it can honour `Grant.gateway`."""
+
+    @property
+    def advice(self) -> str:
+        """Text to add to the note about a denied command, and to `dsh doctor`."""
 
     def probe(self) -> None:
         """Raise, with the cause and the fix, if the backend is installed but does not work."""

@@ -75,4 +75,6 @@ class Backends:
         """Return the name of the backend in use, and what it guarantees."""
         if self.backend is None:
             return None, [f"Every command needs approval, since {self.absence}."]
-        return self.backend.name, [*self.backend.guarantees, *ENCLOSED, *self.backend.enclosed]
+        backend = self.backend
+        limits = [backend.advice] if backend.advice else []
+        return backend.name, [*backend.guarantees, *limits, *ENCLOSED, *backend.enclosed]

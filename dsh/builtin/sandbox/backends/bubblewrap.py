@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Final
 
 from dsh import DshError, Launch
+from dsh.builtin.sandbox.backends.pinned_links import can_pin, with_pinned
 from dsh.builtin.sandbox.grant import GUARANTEES, Grant
 from dsh.builtin.sandbox.network.variables import with_proxy
 from dsh.builtin.sandbox.runner.process import ThreadSetup
@@ -50,13 +51,13 @@ class Bubblewrap:
         "They cannot see or signal other processes, and none outlives its call or job.",
     ]
     enclosed = ["They cannot see or signal other processes, nor learn the names of other files."]
-    advice = ""
 
     def __init__(self, program: str, workspace: Path) -> None:
         # A set-user-ID bwrap would lose its privilege under a filter, or in a user namespace.
         self.writes_git = self._is_plain = not os.stat(program).st_mode & stat.S_ISUID
         self._workspace, self._sockets = workspace, Sockets()
         self.grants_hosts = self._is_plain and self._sockets.works
+        self._can_pin: bool | None = None if self._is_plain else False
         self._base = [
             program,
             *("--unshare-pid", "--unshare-ipc", "--die-with-parent", "--as-pid-1"),
@@ -64,6 +65,22 @@ class Bubblewrap:
         ]
         if os.geteuid() == 0:  # root often works in a checkout that another user owns
             self._base += ["--cap-add", "CAP_DAC_OVERRIDE"]
+
+    @property
+    def advice(self) -> str:
+        if not (link := self._workspace / ".git").is_symlink() or self._pinned([link]):
+            return ""
+        return (
+            f"{link} is a symbolic link, which this machine cannot protect alone, so commands "
+            "cannot create, rename or remove anything beside it. The write and edit tools can."
+        )
+
+    def _pinned(self, protected: Sequence[Path]) -> list[Path]:
+        """Return the protected links that can be kept in place while their directory changes."""
+        links = [*filter(Path.is_symlink, protected)]
+        if links and self._can_pin is None:
+            self._can_pin = can_pin(links[0], [*self._base, *_WHOLE])
+        return links if self._can_pin else []
 
     def probe(self) -> None:
         """Try bwrap, since containers and AppArmor often deny it namespaces."""
@@ -107,16 +124,18 @@ class Bubblewrap:
             except (BlockingIOError, ValueError):
                 return returncode if returncode < 0 else None
 
-        passed = [program, report_in]
+        passed, pinned = [program, report_in], self._pinned(grant.protected)
         try:
-            argv += _view(grant, passed)
+            argv += _view(grant, pinned, passed)
             with open(program_in, "wb") as pipe:
                 pipe.write(seccomp.compile_filter(rules))
             os.set_blocking(report, False)
             argv += ["--seccomp", str(program), "--chdir", str(command.cwd), "--"]
             argv += [os.path.realpath(sys.executable), "-ISc", _INIT, str(report_in), *command.argv]
             with self._preparation(grant) as prepare:
-                yield Launch(argv, Path("/"), env, [*command.pass_fds, *passed], prepare, status)
+                descriptors = [*command.pass_fds, *passed]
+                launch = Launch(argv, Path("/"), env, descriptors, prepare, status)
+                yield with_pinned(pinned, launch)
         finally:
             for descriptor in (report, *passed):
                 os.close(descriptor)
@@ -137,7 +156,7 @@ class Bubblewrap:
             yield prepare if grant.join_network or grant.git else ThreadSetup(prepare)
 
 
-def _view(grant: Grant, passed: list[int]) -> list[str]:
+def _view(grant: Grant, pinned: Sequence[Path], passed: list[int]) -> list[str]:
     """Return bwrap's mount arguments, the outermost first, since each covers what is beneath.
 
     A hidden path is replaced by an empty directory or file, which tools tolerate. A sealed
@@ -149,7 +168,7 @@ def _view(grant: Grant, passed: list[int]) -> list[str]:
         if not within(path, Path("/proc")) and path != Path("/dev"):  # it has its own of both
             ways[path] = "--ro-bind" if readable else "hide"
     for top in sorted(filter(None, [grant.workspace, *grant.writable()])):
-        mounts = _mounts(top, [path for path in grant.protected if within(path, top)])
+        mounts = _mounts(top, [path for path in grant.protected if within(path, top)], pinned)
         for path in filter(is_readable, mounts):
             ways[path] = "--bind" if mounts[path] else "--ro-bind"
     for directory in grant.sealed:
@@ -180,12 +199,12 @@ def _view(grant: Grant, passed: list[int]) -> list[str]:
     return words + covers
 
 
-def _mounts(top: Path, protected: Sequence[Path]) -> dict[Path, bool]:
+def _mounts(top: Path, protected: Sequence[Path], pinned: Sequence[Path]) -> dict[Path, bool]:
     """Map each path to bind-mount in a writable directory to whether it is writable."""
     mounts = {top: True}
     for path in protected:
-        held = mount_point(path)
-        mounts[held] = False
+        held = path if path in pinned else mount_point(path)
+        mounts |= {} if path in pinned else {held: False}
         # A mount point cannot be renamed, so nothing on the way can be swapped for a copy.
         writable = [parent for parent in held.parents if within(parent, top)]
         if held != path:  # nothing can be mounted there, so grant only its neighbours

@@ -49,8 +49,6 @@ class Landlock:
             *GUARANTEES,
             "They have no network and no loopback, and reach none of the machine's Unix sockets.",
             f"They cannot read other processes' memory or environment, {signals}.",
-            "They cannot create, remove or rename beside a protected path such as .git; "
-            "bubblewrap lifts this.",
         ]
         self.enclosed = [
             "They can tell whether a path exists, and read other processes' command lines"

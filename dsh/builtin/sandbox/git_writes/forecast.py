@@ -3,6 +3,8 @@
 This only chooses the advice. Whatever it misses, the writer still refuses.
 """
 
+import json
+import os
 import re
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,9 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from dsh.builtin.sandbox.git_writes.data import settings
+from dsh.builtin.sandbox.grant import Grant
 from dsh.builtin.sandbox.permissions.shell import every_command
 from dsh.builtin.shared.git import ask_git
-from dsh.builtin.shared.paths import git_directory, tree_above, within
+from dsh.builtin.shared.paths import git_directory, holds_home, tree_above, within
 
 _BEYOND = r"""(?x)
     worktree\ (add|move|remove)\b | sparse-checkout\ (set|add|init)\b | submodule\ add\b
@@ -34,9 +37,16 @@ def refusal(args: Mapping[str, Any]) -> str | None:
     return why and f"nothing was run. {_NOTE.format(why)}"
 
 
-def advice(command: str, workspace: Path, protected: Sequence[Path]) -> str | None:
-    """Return the note for a denied command that `gitWrite` would not help."""
-    why = _by_its_words(command) or _by_the_repository(command, workspace, protected)
+def advice(command: str, workspace: Path, grant: Grant) -> str | None:
+    """Return the note for a git command that failed, if `gitWrite` would not help."""
+    if (tree := tree_above(workspace)) and not holds_home(tree):
+        real = Path(os.path.realpath(git_directory(tree)))
+        if os.path.isfile(real / "HEAD") and not grant.readable()(real):
+            return (
+                f"{tree / '.git'} leads to {real}, which the sandbox does not show. Call again "
+                f"with read: {json.dumps([str(real)])}, or to change it with outsideSandbox: true."
+            )
+    why = _by_its_words(command) or _by_the_repository(command, workspace, grant.protected)
     return why and _NOTE.format(why)
 
 

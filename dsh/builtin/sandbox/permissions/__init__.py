@@ -275,9 +275,10 @@ class Permissions:
         return {text: path for text, path in asked if not any(within(path, x) for x in own)}
 
     def git_advice(self, call: ToolCall) -> str | None:
-        """Return the note for a denied command that `gitWrite` would not help."""
-        command, policy = call.args["command"], self.policy(call.session)
-        return forecast.advice(command, call.workspace.resolve(), policy.grant()[0].protected)
+        """Return the note for a git command that failed, if `gitWrite` would not help."""
+        grant = self.policy(call.session).grant()[0]
+        grant = grant._replace(opened=[*grant.opened, *self._asked(call, "read").values()])
+        return forecast.advice(call.args["command"], call.workspace.resolve(), grant)
 
     def git_attributes(self, call: ToolCall) -> Path | None:
         """Return a `core.attributesFile` that keeps git from printing what the project hides."""

@@ -59,7 +59,7 @@ class GitPaths:
         """
         above = [x for x in (self._workspace, *self._workspace.parents) if (x / ".git").exists()]
         near = [self._workspace, *(x / ".git" for x in above)]
-        found = set()
+        found = {*_kept_by_repo(above[0])} if above else set()
         for tree in {*above[:1], *nested}:
             own = (_pointer(tree / ".git", "gitdir: ") or tree / ".git").resolve()
             back = _pointer(own / "gitdir", "")
@@ -69,6 +69,11 @@ class GitPaths:
             elif any(within(own, each) for each in near):
                 found.add(own)
         return sorted(each for each in found if (each / "HEAD").is_file())
+
+    def shown(self, tree: Path) -> list[Path]:
+        """Return what git must read besides the workspace's working tree."""
+        hooks = [x for kept in _kept_by_repo(tree)[:1] for x in _with_links(kept / "hooks")]
+        return [*self.directories([]), *hooks]
 
     def _configured(self, tree: Path, own: Path, common: Path) -> Iterator[Path]:
         """Yield each config file, included files too, and the hooks that they point to."""
@@ -111,6 +116,17 @@ class GitPaths:
             return ask_git(tree, own, self._workspace, *args) or ""
         except subprocess.TimeoutExpired:
             raise ToolError(f"git did not answer in {tree}, so its hooks are unknown") from None
+
+
+def _kept_by_repo(tree: Path) -> list[Path]:
+    """Return the git directories that Android's `repo` keeps for a tree, and links from `.git`.
+
+    They are found by the tree's place, not by the link, which a command may have made.
+    """
+    for top in tree.parents:
+        if os.path.isdir(own := top / ".repo/projects" / f"{tree.relative_to(top)}.git"):
+            return [own.resolve(), (own / "objects").resolve().parent]
+    return []
 
 
 def _pointer(file: Path, prefix: str) -> Path | None:

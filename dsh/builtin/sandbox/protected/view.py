@@ -53,7 +53,7 @@ class CommandView:
     def _repository(self) -> list[Path]:
         """Return the working tree and git's directories, unless the whole home is the tree."""
         tree = tree_above(self._workspace)
-        return [tree, *self._git.directories([])] if tree and not holds_home(tree) else []
+        return [tree, *self._git.shown(tree)] if tree and not holds_home(tree) else []
 
 
 def system_paths() -> list[Path]:

@@ -24,7 +24,8 @@ class AccessMonitor:
         leading = {x for path in carved for x in path.parents if within(x, top)}
         self._writable = DirectorySnapshot(leading, self._protected)
         covered = [*grant.hidden, *grant.protected] if backend.mechanism == "mounts" else []
-        self._mounts = {x: (point := mount_point(x), _lifetime(point)) for x in covered}
+        points = {x: x if x.is_symlink() else mount_point(x) for x in covered}
+        self._mounts = {x: (point, _lifetime(point)) for x, point in points.items()}
 
     def stop_reason(self, now: Grant) -> str | None:
         """Return why the process must stop, if it can reach more than the grant `now` allows."""
