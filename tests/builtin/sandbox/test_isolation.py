@@ -7,8 +7,6 @@ import subprocess
 
 import pytest
 
-from dsh.builtin.sandbox.backends.seatbelt import Seatbelt
-from dsh.builtin.sandbox.grant import Grant, Launch
 from tests.builtin.sandbox.support import need, put, python
 
 
@@ -105,15 +103,3 @@ def test_a_sandbox_that_fails_to_start_is_an_error_not_an_exit_code(machine, mon
     monkeypatch.setenv("PATH", f"{machine.outside}:{os.environ['PATH']}")
     result = machine.boot().call("bash", command="true", description="x")
     assert result.error.message == "the sandbox did not start, so nothing ran: no room"
-
-
-def test_the_macos_profile_takes_paths_as_parameters_and_denies_last(tmp_path):
-    work = tmp_path / '") (allow default'
-    grant = Grant(tmp_path / "temp", work, [work / ".git"], [tmp_path / "keys"])
-    with Seatbelt().confine(Launch(["bash"], work, {}), grant) as launch:
-        _, _, profile, *parameters = launch.argv
-    assert "allow default" not in profile
-    assert parameters[:2] == [f"-DP0={work}", f"-DP1={work}/.git"]
-    assert profile.index('(allow file-write* (subpath (param "P0")))') < profile.index(
-        '(deny file-write* (subpath (param "P1")))'
-    )

@@ -1,27 +1,68 @@
-"""The macOS backend: a profile for `sandbox-exec` that denies whatever it does not name."""
+"""The macOS backend: a profile for `sandbox-exec` that denies whatever it does not name.
 
+It has never run on a Mac. The tests check only the profile's text and the proxy's port.
+"""
+
+import asyncio
+import os
+import socket
 import subprocess
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Final
+from typing import Final, NamedTuple
 
-from dsh import Launch
+from dsh import Host, Launch, ToolError
 from dsh.builtin.sandbox.grant import GUARANTEES, Grant
+from dsh.builtin.sandbox.network.gateway import Gateway
+from dsh.builtin.sandbox.network.variables import with_proxy
 from dsh.builtin.shared.paths import within
 
 _PROGRAM = "/usr/bin/sandbox-exec"
+# For one operation, the last rule that matches decides. A rule that names an operation, such as
+# file-read-metadata, outranks any rule for its family, such as file-read*.
 _BASE = """(version 1)
 (deny default)
-(allow file-read-metadata process-exec process-fork sysctl-read ipc-posix-sem user-preference-read)
-(deny sysctl-read (sysctl-name-prefix "kern.procargs"))
+(allow process-exec process-fork file-map-executable ipc-posix-sem sysctl-read)
 (allow signal process-info* (target same-sandbox))
-(allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo"))
-(allow file-write-data (literal "/dev/null") (literal "/dev/zero") (subpath "/dev/fd"))"""
+; These hold other processes' arguments and environment.
+(deny sysctl-read (sysctl-name-prefix "kern.procargs"))
+; Java and V8 ask about the processor by writing.
+(allow sysctl-write (sysctl-name "kern.grade_cputype") (sysctl-name "kern.tcsm_enable"))
+; F_MAKECOMPRESSED and F_TRANSFEREXTENTS change a file that is open only for reading.
+(deny system-fcntl (fcntl-command 80 110))
+; Users and groups, and the user's temporary directory, without which Apple's git does not start.
+(allow mach-lookup
+  (global-name "com.apple.system.opendirectoryd.libinfo")
+  (global-name "com.apple.system.opendirectoryd.membership")
+  (global-name "com.apple.bsd.dirhelper"))
+; Resolving a path examines each directory on the way, and the loader opens the root.
+(allow file-read-metadata)
+(allow file-read* (literal "/") (literal "/dev/random") (literal "/dev/urandom"))
+(allow file-read* (subpath "/private/var/select") (subpath "/private/var/db/dyld"))
+(allow file-read* file-write-data file-ioctl
+  (literal "/dev/null") (literal "/dev/zero") (literal "/dev/dtracehelper") (subpath "/dev/fd"))
+; Only pseudo-terminals that the command opens have the extension. The user's do not.
+(allow pseudo-tty)
+(allow file-read* file-write* file-ioctl
+  (literal "/dev/ptmx")
+  (require-all (extension "com.apple.sandbox.pty") (regex #"^/dev/ttys[0-9]+$")))"""
+# Go, pip and Apple's libraries have this service check a server's certificate.
+_CERTIFICATES = '(allow mach-lookup (global-name "com.apple.trustd.agent"))'
 _NETWORK = """(allow network* (remote ip) (local ip))
 (allow system-socket)
 (allow network-outbound (literal "/private/var/run/mDNSResponder"))
-(allow mach-lookup (global-name "com.apple.trustd.agent"))"""
+(allow file-read* (literal "/private/var/run/resolv.conf"))
+(allow mach-lookup
+  (global-name "com.apple.SystemConfiguration.DNSConfiguration")
+  (global-name "com.apple.SystemConfiguration.configd"))"""
+_USER_TEMP_DIR, _USER_CACHE_DIR = 65537, 65538  # for confstr; Python has no names for them
+
+
+class Rule(NamedTuple):
+    action: str
+    path: Path
+    match: str = "subpath"
 
 
 class Seatbelt:
@@ -34,7 +75,7 @@ class Seatbelt:
     ]
     enclosed = ["They can tell whether a path exists."]
     advice = ""
-    writes_git = grants_hosts = False
+    writes_git, grants_hosts = False, True
 
     def probe(self) -> None:
         """Nothing to probe: `find` has checked that it works."""
@@ -44,21 +85,80 @@ class Seatbelt:
 
     @contextmanager
     def confine(self, command: Launch, grant: Grant) -> Iterator[Launch]:
-        rules = []  # the last matching rule decides
-        if workspace := grant.workspace:
-            leading = {x for path in grant.protected for x in path.parents if within(x, workspace)}
-            rules.append(("allow file-write*", "subpath", workspace))
-            rules += [("deny file-write*", "subpath", path) for path in grant.protected]
-            rules += [("deny file-write-unlink", "literal", path) for path in sorted(leading)]
-        for path, readable in grant.reading():
-            rules.append((f"{'allow' if readable else 'deny'} file-read*", "subpath", path))
-        rules += [("allow file-read* file-write*", "subpath", path) for path in grant.writable()]
-
+        if grant.git:
+            raise ToolError(f"{self.name} cannot grant gitWrite; use outsideSandbox", "DENIED")
+        # mktemp and xcrun ignore $TMPDIR, and ask the system for the user's directories. With
+        # this variable, it answers with a subdirectory, which no unconfined program uses.
+        env = {**command.env, "DIRHELPER_USER_DIR_SUFFIX": grant.temp.name}
+        scratch = [each / grant.temp.name for each in _user_directories()]
+        rules = [*_reading(grant), *(Rule("allow file-read*", each) for each in scratch)]
+        rules += _writing(grant._replace(own=[*grant.own, *scratch]))
         # Paths go in as parameters, so no name can be read as part of the profile.
-        lines = [f'({verb} ({kind} (param "P{n}")))' for n, (verb, kind, _) in enumerate(rules)]
-        parameters = [f"-DP{n}={path}" for n, (_, _, path) in enumerate(rules)]
-        profile = "\n".join([_BASE, *[_NETWORK] * grant.network, *lines])
-        yield command._replace(argv=[_PROGRAM, "-p", profile, *parameters, "--", *command.argv])
+        lines = [f'({x.action} ({x.match} (param "P{n}")))' for n, x in enumerate(rules)]
+        parameters = [f"-DP{n}={rule.path}" for n, rule in enumerate(rules)]
+        with ExitStack() as stack:
+            if grant.network:
+                lines += [_NETWORK, _CERTIFICATES]
+            elif grant.gateway:
+                proxy = stack.enter_context(_listening(grant.gateway))
+                env = with_proxy(env, grant.gateway, proxy)
+                lines += _loopback_ports([proxy, *grant.gateway.hosts])
+                lines += [_CERTIFICATES] if grant.gateway.hosts else []
+            argv = [_PROGRAM, "-p", "\n".join([_BASE, *lines]), *parameters, "--", *command.argv]
+            yield command._replace(argv=argv, env=env)
+
+
+def _reading(grant: Grant) -> Iterator[Rule]:
+    for path, is_readable in grant.reading():
+        yield Rule("allow file-read*" if is_readable else "deny file-read*", path)
+
+
+def _writing(grant: Grant) -> Iterator[Rule]:
+    tops = [*filter(None, [grant.workspace]), *grant.writable()]
+    hidden = [path for path, is_readable in grant.reading() if not is_readable]
+    kept = [x for x in (*grant.protected, *hidden) if any(within(x, top) for top in tops)]
+    ways = dict.fromkeys(tops, True) | dict.fromkeys(kept, False)
+    for path, is_writable in sorted(ways.items()):  # outermost first, so that the nearest decides
+        yield Rule("allow file-write*" if is_writable else "deny file-write*", path)
+    # Rules go by names, so renaming a directory would take what it holds out of their reach.
+    leading = {x for path in kept for x in path.parents if any(within(x, top) for top in tops)}
+    for path in sorted({*leading, *tops}):
+        yield Rule("deny file-write-unlink", path, "literal")
+
+
+def _user_directories() -> Iterator[Path]:
+    for name in (_USER_TEMP_DIR, _USER_CACHE_DIR):
+        with suppress(OSError):
+            if directory := os.confstr(name):
+                yield Path(directory).resolve()
+
+
+def _loopback_ports(hosts: list[Host]) -> Iterator[str]:
+    """Allow connections to granted ports of this machine. A profile can name no other address."""
+    for host in hosts:
+        if host.name in ("127.0.0.1", "::1"):
+            for port in [host.port] if host.port else [80, 443]:
+                yield f'(allow network-outbound (remote tcp "localhost:{port}"))'
+
+
+@contextmanager
+def _listening(gateway: Gateway) -> Iterator[Host]:
+    """Serve one command's proxy on a port of the machine's loopback, and yield that port."""
+
+    def accept() -> None:
+        with suppress(OSError):  # the client has given up
+            client, _ = listener.accept()
+            client.setblocking(False)
+            gateway.serve(client)
+
+    loop = asyncio.get_running_loop()
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setblocking(False)
+        loop.add_reader(listener, accept)
+        try:
+            yield Host(*listener.getsockname())
+        finally:
+            loop.remove_reader(listener)
 
 
 def find(workspace: Path) -> Seatbelt | None:

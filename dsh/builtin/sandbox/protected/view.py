@@ -13,12 +13,15 @@ from dsh.builtin.shared.paths import holds_home, route, tree_above, within
 
 # The directories under / that hold programs, libraries and their settings, and nobody's files.
 SYSTEM = """
-    bin sbin lib lib32 lib64 libx32 usr etc opt nix gnu snap sys System Library Applications
+    bin sbin lib lib32 lib64 libx32 usr etc opt nix gnu snap sys Library Applications
 """.split()  # noqa: SIM905
-# System files that lie in directories that are otherwise not shown.
+# System files that lie in directories that are otherwise not shown. On macOS, /System/Volumes/Data
+# is a second name for every user's files.
 _ELSEWHERE = """
     /etc/resolv.conf /etc/ssl/certs /etc/localtime /run/current-system /var/lib/ca-certificates
     /var/cache/fontconfig /var/lib/dpkg /var/lib/rpm /private/etc /private/var/db/timezone
+    /System/Library /System/Applications /System/Cryptexes /System/Volumes/Preboot/Cryptexes
+    /System/iOSSupport
 """
 
 

@@ -157,7 +157,7 @@ def _grant_of(reach: Reach, of_commands: Grant, workspace: Path) -> Grant:
 def _less_system(path: Path) -> list[Path]:
     """Return the path or, for `/`, its entries that are not system directories."""
     return (
-        [x for x in entries(path) if x.name not in (*SYSTEM, "dev", "proc")]
+        [x for x in entries(path) if x.name not in (*SYSTEM, "System", "dev", "proc")]
         if path == path.parent
         else [path]
     )
