@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from dsh.core.errors import DshError, did_you_mean
+from dsh.core.hosts import Host
 
 _PLAIN = {
     "network": "use the network",
@@ -13,7 +14,8 @@ _PLAIN = {
     "build": "run build scripts, unconfined, when it is installed",
     "all": "run with all your rights, unconfined",
 }
-_FORMS = "the grants are network, write, read=PATH, key=NAME, build and all"
+_VERBS = {"network": "reach", "read": "read", "key": "have the key"}
+_FORMS = "the grants are network=HOST, network, write, read=PATH, key=NAME, build and all"
 
 
 def checked(text: object, here: Path | None = None) -> str:
@@ -21,6 +23,11 @@ def checked(text: object, here: Path | None = None) -> str:
     kind, has_value, value = str(text).strip().partition("=")
     if kind in _PLAIN and not has_value:
         return kind
+    if kind == "network":
+        try:
+            return f"network={Host.parse(value)}"
+        except ValueError as error:
+            raise DshError(f"in the grant network=HOST, {error}", _FORMS) from None
     if kind == "key" and re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,99}", value):
         return f"key={value}"
     if kind == "read" and value.isprintable() and value:
@@ -41,7 +48,7 @@ def checked(text: object, here: Path | None = None) -> str:
 def meaning(grant: str) -> str:
     """Describe a grant in words that can follow "may"."""
     kind, _, value = grant.partition("=")
-    return _PLAIN.get(grant) or (f"read {value}" if kind == "read" else f"have the key {value}")
+    return _PLAIN.get(grant) or f"{_VERBS[kind]} {value}"
 
 
 def values(grants: Iterable[str], kind: str) -> list[str]:
@@ -49,4 +56,9 @@ def values(grants: Iterable[str], kind: str) -> list[str]:
 
 
 def allows(grants: Collection[str], grant: str) -> bool:
-    return grant in grants or "all" in grants
+    if grant in grants or "all" in grants:
+        return True
+    if not grant.startswith("network="):
+        return False
+    host, granted = Host.parse(grant.partition("=")[2]), map(Host.parse, values(grants, "network"))
+    return "network" in grants or any(each.covers(host) for each in granted)

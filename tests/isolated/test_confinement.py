@@ -48,12 +48,13 @@ def test_with_no_grant(confined, mount, server, monkeypatch, capsys):
         )
         assert run(kept).value == "y"
     names = set(run("value = list(os.environ)").value) - {"PATH", "HOME", "TMPDIR", "PWD"}
+    names = {name for name in names if not name.upper().endswith(("_PROXY", "MAVEN_OPTS"))}
     assert "LC_ALL" in names and all(name.startswith(("LC_", "LANG", "TZ")) for name in names)
 
     assert "dsh plugin allow Runner 'read=~/notes'" in run(read(notes)).error.message
     assert f"allow Runner read={outside}" in run(read(outside)).error.message
     assert "allow Runner write" in run(write(source)).error.message
-    assert "allow Runner network" in run(server).error.message
+    assert "allow Runner network=127.0.0.1:" in run(server).error.message
     assert run("value = ctx.credentials.get('STORED')").value is None
     assert "allow Runner key=MINE" in run("os.environ['MINE']").error.message
     told = capsys.readouterr().err

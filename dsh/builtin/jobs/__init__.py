@@ -62,10 +62,15 @@ def apply(ctx: Context) -> None:
         match text.split():
             case ["kill", job_id] if job_id in known:
                 await known[job_id].stop("killed by the user")
+            case ["open" | "close" as verb, port] if port.isdecimal() and 0 < int(port) < 1 << 16:
+                ports = ctx.require("sandbox").ports(agent.session)
+                if verb == "open":
+                    return f"Port {port} is at http://127.0.0.1:{ports.open(int(port))}"
+                ports.close(int(port))
+                return f"Port {port} is closed."
             case [_, *_]:
-                raise DshError(
-                    "/jobs takes nothing, or kill and a job's number", "/jobs lists them"
-                )
+                forms = "nothing, kill and a job's number, or open or close and a port"
+                raise DshError(f"/jobs takes {forms}", "/jobs lists them")
         return _render_list(None, [job.summary() for job in known.values()])[0].text
 
     jobs = Jobs(ctx)
@@ -111,4 +116,5 @@ def apply(ctx: Context) -> None:
     ctx.on("agent/pre-step", jobs.report)
     ctx.provide("jobs", jobs)
     if isinstance(commands := ctx.get("commands"), Commands):  # a user's plugin may have the name
-        commands.register("jobs", command, help="List background jobs; /jobs kill N ends one")
+        about = "List background jobs; kill N ends one, open PORT shows its server"
+        commands.register("jobs", command, help=about)

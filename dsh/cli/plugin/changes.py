@@ -154,7 +154,7 @@ def disable(names: tuple[str, ...], yes: bool) -> None:
 def allow_(name: str, what: tuple[str, ...], yes: bool) -> None:
     """Grant an isolated plugin more.
 
-    WHAT is network, write, read=PATH, key=NAME, build or all.
+    WHAT is network[=HOST], write, read=PATH, key=NAME, build or all.
     """
     grants = _parse_new_grants(what)
     with begin(common.profile()) as store:

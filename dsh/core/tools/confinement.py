@@ -67,6 +67,13 @@ class Reach(NamedTuple):
     network: bool = False
     code: Sequence[Path] = ()
     """The program's own files. Readable like `read`, but not searched for files of secrets."""
+    hosts: Sequence[str] = ()
+    """What it may reach without `network`, through dsh's proxy, each as HOST[:PORT]."""
+    shares_loopback: bool = False
+    """Whether it joins the private loopback of the session's jobs, where the backend has one.
+
+    With no session, it shares the loopback of every session whose first job comes later.
+    """
 
 
 class Enclosure(Protocol):
@@ -87,6 +94,9 @@ class Enclosure(Protocol):
 
     def is_stale(self) -> bool:
         """Whether a restart would let the program see a file that it now cannot."""
+
+    def take_denied_hosts(self) -> list[str]:
+        """Return what `Reach.hosts` lacked for the connections refused since the last call."""
 
 
 class Background(Protocol):

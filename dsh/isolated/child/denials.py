@@ -10,7 +10,8 @@ from typing import Any
 
 from dsh.isolated.grants import allows
 
-_NETWORK = {"socket.connect", "socket.getaddrinfo", "socket.gethostbyname", "socket.sendto"}
+_LOOKUPS = {"socket.getaddrinfo", "socket.gethostbyname"}
+_LOOPBACK = r"localhost|127(\.\d+){3}|::1|0\.0\.0\.0|None"
 _CHANGES = {"os.mkdir", "os.remove", "os.rename", "os.rmdir", "os.truncate"}
 _READS = {"open", "os.listdir", "os.scandir", "sqlite3.connect"}
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
@@ -34,6 +35,7 @@ class DenialReporter:
         self._grants, self._tell, self._hidden = grants, tell, {*hidden}
         self._code, self._writable, self._workspace = map(_roots, (code, writable, [workspace]))
         self._probing = threading.local()
+        self._has_proxy = "http_proxy" in os.environ
         self._told: set[str] = set()
         sys.addaudithook(self._audit)
 
@@ -58,11 +60,21 @@ class DenialReporter:
             self._touched(path, writes=False)
 
     def _audit(self, event: str, args: tuple[Any, ...]) -> None:
-        if event in _NETWORK or (event == "socket.__new__" and args[1] == socket.AF_INET):
+        if event.startswith("socket.") and self._needs_whole_network(event, args):
             self.denied("network")
         is_about_file = (event in _READS or event in _CHANGES) and not isinstance(args[0], int)
         if is_about_file and not getattr(self._probing, "now", False):
             self._touched(os.path.abspath(os.fsdecode(args[0] or ".")), _is_write(event, args))
+
+    def _needs_whole_network(self, event: str, args: tuple[Any, ...]) -> bool:
+        """dsh itself notes the hosts of what goes through its proxy, or to the loopback."""
+        if event == "socket.__new__":
+            return args[1] == socket.AF_INET and not self._has_proxy
+        if event in _LOOKUPS:
+            return not re.fullmatch(_LOOPBACK, str(args[0]))
+        if event in ("socket.connect", "socket.sendto") and isinstance(args[1], tuple):
+            return not re.fullmatch(_LOOPBACK, str(args[1][0]))
+        return False
 
     def _touched(self, path: str, writes: bool) -> None:
         inside = f"{path}/".startswith

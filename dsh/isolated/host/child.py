@@ -197,7 +197,7 @@ class Child:
             yield
         except PluginRaised as raised:
             error = self._error(raised.args[0])
-            if denial := self._denials.take(failed=True):
+            if denial := self._take_denials(failed=True):
                 if is_start:
                     raise DshError(f"{error.message}; {denial.message}", denial.hint) from None
                 self._denials.tell(denial)
@@ -206,8 +206,15 @@ class Child:
         finally:
             # A start reports no denial: libraries try the network or a file on import, and do
             # without.
-            if (denial := self._denials.take(failed=False)) and not is_start:
+            if (denial := self._take_denials(failed=False)) and not is_start:
                 self._denials.tell(denial)
+
+    def _take_denials(self, failed: bool) -> DshError | None:
+        for connection, _ in self._connections.values():
+            enclosure = connection.process.enclosure
+            for host in enclosure.take_denied_hosts() if enclosure else ():
+                self._denials.note(f"network={host}")
+        return self._denials.take(failed)
 
     def _error(self, data: Message) -> DshError:
         message, hint, code = (str(data.get(x) or "") for x in ("message", "hint", "code"))

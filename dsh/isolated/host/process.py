@@ -97,11 +97,12 @@ class Process:
                 if not any(map(os.path.islink, link.parents)):
                     link.parent.mkdir(parents=True, exist_ok=True)
                     link.symlink_to(path)
-        network = "network" in grants
-        trusted = [Path(os.environ[x]) for x in CERTIFICATES if network and os.environ.get(x)]
+        network, hosts = "network" in grants, values(grants, "network")
+        certificates = CERTIFICATES if network or hosts else ()
+        trusted = [Path(os.environ[x]) for x in certificates if os.environ.get(x)]
         code = [*isolation.code, *trusted]
         data, hide = ctx.take_data(from_another=False), [ctx.home, ctx.data_root, *isolation.hide]
-        return Reach(self.temp, granted, [data], hide, "write" in grants, network, code)
+        return Reach(self.temp, granted, [data], hide, "write" in grants, network, code, hosts)
 
     def _variables(self, isolation: Isolation) -> dict[str, str]:
         given = _passed_variables(isolation)
@@ -117,7 +118,8 @@ def _passed_variables(isolation: Isolation) -> dict[str, str]:
     if "all" in isolation.grants:
         return dict(os.environ)
     given = {n: v for n, v in os.environ.items() if n in _ALWAYS or n.startswith("LC_")}
-    return given | (network_variables() if "network" in isolation.grants else {})
+    connects = any(each.partition("=")[0] == "network" for each in isolation.grants)
+    return given | (network_variables() if connects else {})
 
 
 def backend_for(ctx: Context, isolation: Isolation) -> str:

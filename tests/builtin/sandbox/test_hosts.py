@@ -3,107 +3,26 @@
 import asyncio
 import base64
 import json
+import os
 import re
 import shutil
 import socket
-import struct
-import threading
+import subprocess
+import sys
 from contextlib import ExitStack
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import httpx
 import pytest
 
-from dsh import Always, DshError, Host
+from dsh import Always, DshError, Launch, Reach
 from dsh.builtin.sandbox.network import gateway
 from dsh.builtin.sandbox.network.variables import PROXY
-from tests.builtin.sandbox.support import git, python, repository
+from tests.builtin.sandbox.support import git, put, python, repository
+from tests.builtin.sandbox.web import PUBLIC, Socks, lookups, serve
+
+__all__ = ["lookups", "serve"]
 
 pytestmark = pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
-
-# It stands for the public internet.
-PUBLIC = "127.0.0.2"
-NAMES = {
-    "site.test": [PUBLIC],
-    "www.site.test": [PUBLIC],
-    "other.test": [PUBLIC],
-    "inner.test": ["127.0.0.1"],
-    "mixed.test": ["127.0.0.1", PUBLIC],
-}
-
-
-class Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-
-    def do_GET(self):
-        sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        self.server.seen.append((self.requestline, dict(self.headers)))
-        status, body = 200, sent or b"hello"
-        if self.path.endswith("/error"):
-            status, body = 503, str(self.headers).encode()
-        elif self.server.files:
-            file = self.server.files / self.path[1:].partition("?")[0]
-            status, body = (200, file.read_bytes()) if file.is_file() else (404, b"")
-        target = self.path.partition("/to/")[2]
-        self.send_response(302 if target else status)
-        self.send_header("Location", f"http://{target}/")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    do_POST = do_GET
-
-    def do_CONNECT(self):
-        """As the user's proxy: answer the tunnel's requests itself."""
-        self.server.seen.append((self.requestline, dict(self.headers)))
-        self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
-
-    def log_message(self, *_):
-        pass
-
-
-class Socks(Handler):
-    def handle(self):
-        self.rfile.read(3), self.wfile.write(b"\5\2"), self.rfile.read(1)
-        login = [self.rfile.read(self.rfile.read(1)[0]) for _ in range(2)]
-        self.wfile.write(b"\1\0"), self.rfile.read(4)
-        name = self.rfile.read(self.rfile.read(1)[0])
-        self.server.seen.append((login, name, *struct.unpack("!H", self.rfile.read(2))))
-        self.wfile.write(b"\5\0\0\1" + bytes(6))
-        super().handle()
-
-
-@pytest.fixture
-def serve():
-    def start(address=PUBLIC, handler=Handler, port=0):
-        server = stack.enter_context(ThreadingHTTPServer((address, port), handler))
-        server.seen, server.files, server.port = [], None, server.server_address[1]
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        stack.callback(server.shutdown)
-        return server
-
-    with ExitStack() as stack:
-        yield start
-
-
-@pytest.fixture(autouse=True)
-def lookups(monkeypatch):
-    """Only NAMES resolve. The list fills with the names that were looked up."""
-    asked, real, is_local = [], socket.getaddrinfo, Host.is_local.fget
-
-    def resolve(name, port, *args, **options):
-        if Host(name).address:
-            assert Host(name).address.is_loopback
-            return real(name, port, *args, **options)
-        asked.append(name)
-        if name not in NAMES:
-            raise socket.gaierror(socket.EAI_NONAME, "no such name")
-        return [(socket.AF_INET, socket.SOCK_STREAM, 6, "", (x, port)) for x in NAMES[name]]
-
-    monkeypatch.setattr(socket, "getaddrinfo", resolve)
-    monkeypatch.setattr(Host, "is_local", property(lambda x: x.name != PUBLIC and is_local(x)))
-    for name in ("http_proxy", "https_proxy", "all_proxy", "no_proxy"):
-        monkeypatch.delenv(name, raising=False), monkeypatch.delenv(name.upper(), raising=False)
-    return asked
 
 
 def approve_arguments(machine):
@@ -335,3 +254,57 @@ def test_connections_are_bounded(machine, monkeypatch):
     code = f"from socket import *; all = [create_connection({tuple(PROXY)}) for _ in range(4)]\n"
     code += "print(all[3].recv(1)); all[2].send(b'?\\n\\n'); print(all[2].recv(12))"
     assert machine.boot().succeeds(python(code)) == "b''\nb'HTTP/1.1 400'\n"
+
+
+@pytest.fixture
+def page(machine):
+    """A job that serves a page on port 8000 of the private loopback."""
+    machine.backend = "bubblewrap"
+    put(machine.workspace / "index.html", "a page")
+    machine.boot().harness.mount("dsh-jobs")
+
+    def start(agent, address):
+        server = f"{sys.executable} -Sm http.server -b {address} 8000"
+        wait = "until curl -s localhost:8000; do sleep 0.05; done"
+        calls = [{"command": server, "run_in_background": True}, {"command": wait}]
+        turn = machine.harness.turn(
+            calls=[("bash", {**x, "description": "x"}) for x in calls], agent=agent
+        )
+        assert "a page" in str(turn.results[-1])
+
+    return start
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1", "::1"])
+def test_the_user_opens_a_jobs_port(machine, page, address):
+    harness = machine.harness
+    agent = harness.agent()
+    with pytest.raises(DshError, match="no job has a private loopback"):
+        harness.command("/jobs open 8000", agent)
+    page(agent, address)
+    url = harness.command("/jobs open 8000", agent).split()[-1]
+    assert harness.run(asyncio.to_thread(httpx.get, url, trust_env=False)).text == "a page"
+    harness.command("/jobs close 8000", agent)
+    with pytest.raises(httpx.TransportError):
+        harness.run(asyncio.to_thread(httpx.get, url, trust_env=False))
+
+
+@pytest.mark.parametrize("shares", [True, False])
+def test_an_enclosed_server_shares_the_loopback_if_it_asks(machine, page, shares):
+    harness = machine.harness
+    client = Launch(
+        ["/bin/sh", "-c", "read _; curl -s localhost:8000"], machine.workspace, os.environ
+    )
+
+    async def enclose():
+        reach = Reach(machine.outside, shares_loopback=shares)
+        return stack.enter_context(harness.ctx.sandbox.enclose(client, reach)).launch
+
+    with ExitStack() as stack:
+        launch = harness.run(enclose())  # before any session, as a plugin's server starts
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "pass_fds": launch.pass_fds}
+        with subprocess.Popen(
+            launch.argv, env=launch.env, preexec_fn=launch.before_exec, **pipes
+        ) as server:
+            page(harness.agent(), "127.0.0.1")
+            assert server.communicate(b"\n")[0] == b"a page" * shares

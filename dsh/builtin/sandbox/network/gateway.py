@@ -97,6 +97,19 @@ class Gateway(ExitStack):
         with suppress(RuntimeError):  # the loop has closed
             self._loop.call_soon_threadsafe(start)
 
+    def listen(self) -> Host:
+        """Serve on the machine's loopback, for a backend that can allow a process one port."""
+
+        def accept() -> None:
+            with suppress(OSError):  # the client has gone
+                self.serve(listener.accept()[0])
+
+        self.listener = listener = socket.create_server(("127.0.0.1", 0))
+        listener.setblocking(False)
+        self._loop.add_reader(listener, accept)
+        self.callback(self._loop.remove_reader, listener)
+        return Host(*listener.getsockname())
+
     async def _put_question(self, ask: Callable[[Host], Awaitable[None]], host: Host) -> None:
         try:
             await ask(host)

@@ -127,7 +127,7 @@ class Route(NamedTuple):
 
 async def route_to(host: Host, gateway: "Gateway", is_plain: bool) -> Route:
     """Resolve a granted host, once. Refuse a name that leads to a local address with no grant."""
-    url = proxy_for(f"{'http' if is_plain else 'https'}://{host}")
+    url = proxy_for(f"{'http' if is_plain or host.port == 80 else 'https'}://{host}")
     try:
         async with asyncio.timeout(_LOOKUP_SECONDS if url else None):
             found = await _resolve(host)

@@ -31,6 +31,7 @@ from dsh.builtin.sandbox.runner.process import LiveOutput
 
 if TYPE_CHECKING:
     from dsh import Background, Enclosure
+    from dsh.builtin.sandbox.network.open_ports import OpenPorts
     from dsh.builtin.sandbox.runner.monitor import AccessMonitor
 
 sensitive = Sensitive("commands run unconfined")
@@ -52,6 +53,7 @@ class Sandbox(Backends):
         self._ctx = ctx
         # The shared network of each top-level session. It is made for the session's first job.
         self._loopbacks: dict[Session | None, Callable[[], None] | None] = {}
+        self._ports: dict[Session, OpenPorts] = {}
 
     async def run(
         self,
@@ -120,7 +122,18 @@ class Sandbox(Backends):
         program = EnclosedProgram(
             command, reach, permissions.policy(session), workspace, self.backend
         )
-        return program.entered(permissions.rechecking(program.check))
+        is_shared = reach.shares_loopback and not reach.network
+        join = self._loopback(session and session.root, self.backend) if is_shared else None
+        return program.entered(permissions.rechecking(program.check), join)
+
+    def ports(self, session: Session) -> OpenPorts:
+        """Return the means to open ports of the session's private loopback to the user."""
+        from dsh.builtin.sandbox.network.open_ports import OpenPorts
+
+        if (join := self._loopbacks.get(session.root)) is None:
+            hint = "start the server as a job; one with `network` is on your own loopback already"
+            raise DshError("no job has a private loopback in this session", hint)
+        return self._ports.setdefault(session.root, OpenPorts(self._ctx, join))
 
     async def _prepare(
         self, by: ToolCall | Session, argv: Sequence[str], cwd: str | Path, passed: Collection[str]
@@ -177,14 +190,19 @@ class Sandbox(Backends):
             return []
         if backend is None or permissions.extra(call).network:
             return [f"It is on the machine's network. {_APART} unless they have network: true."]
-        if root not in self._loopbacks:
-            stack = ExitStack()
-            self._ctx.on("dispose", stack.close)
-            self._loopbacks[root] = backend.loopback(stack)
-        if self._loopbacks[root]:
+        if self._loopback(root, backend):
             return []
         cannot = f"{backend.name} cannot give commands a loopback to share here"
         return [f"{_APART}: {cannot}. For a server, give it and its clients network: true."]
+
+    def _loopback(self, root: Session | None, backend: Backend) -> Callable[[], None] | None:
+        """Return the function that joins a session's private network, made on first use."""
+        if root not in self._loopbacks:
+            stack = ExitStack()
+            self._ctx.on("dispose", stack.close)
+            # A plugin's server starts before any session, which then joins the server's network.
+            self._loopbacks[root] = self._loopbacks.get(None) or backend.loopback(stack)
+        return self._loopbacks[root]
 
     def _live_output(self, show: Callable[[str], None] | None) -> LiveOutput:
         return LiveOutput(show, self._ctx.require("permissions").secret_files.read_changed)

@@ -10,8 +10,9 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dsh import Enclosure, Launch, Reach
+from dsh import DshError, Enclosure, Host, Launch, Reach
 from dsh.builtin.sandbox.grant import Backend, Grant
+from dsh.builtin.sandbox.network.gateway import Gateway
 from dsh.builtin.sandbox.protected.config_tokens import without_tokens
 from dsh.builtin.sandbox.protected.view import SYSTEM, homes, shown, system_paths
 from dsh.builtin.sandbox.runner.monitor import (
@@ -42,14 +43,18 @@ class EnclosedProgram:
         self._workspace, self._backend = workspace, backend
         self._next_check, self._reason, self._must_end = 0.0, "", asyncio.Event()
         self._granted = [x for path in reach.read for x in _less_system(path.resolve())]
+        self._gateway = _gateway_for(reach, backend)
 
     @contextmanager
-    def entered(self, rechecking: AbstractContextManager[None]) -> Iterator[Enclosure]:
+    def entered(
+        self, rechecking: AbstractContextManager[None], join_network: Callable[[], None] | None
+    ) -> Iterator[Enclosure]:
         grant, self.secret_files = self._grant(None)
         # git gives up if it cannot read its config.
         grant = grant._replace(
             stand_ins={x: text for x in self.secret_files if (text := without_tokens(x))}
         )
+        grant = grant._replace(gateway=self._gateway, join_network=join_network)
         self._first = grant = _sealed(grant)
         # Take the snapshot before the backend lists these directories, so that no change is missed.
         fixed = fixed_directories(grant, self._backend)
@@ -84,6 +89,9 @@ class EnclosedProgram:
     def is_stale(self) -> bool:
         return self._entries.have_changed()
 
+    def take_denied_hosts(self) -> list[str]:
+        return [str(each.host) for each in self._gateway.take_denials()] if self._gateway else []
+
     def _grant(self, is_exempt: Callable[[Path], bool] | None) -> tuple[Grant, list[Path]]:
         policy, reach = self._policy, self._reach
         writes = reach.writes_workspace
@@ -117,6 +125,16 @@ def _sealed(grant: Grant) -> Grant:
                     room -= count
                     sealed.append(directory)
     return grant._replace(sealed=sealed)
+
+
+def _gateway_for(reach: Reach, backend: Backend) -> Gateway | None:
+    """Even a program with no host gets a gateway, so that a denial can name the host."""
+    if reach.network:
+        return None
+    if reach.hosts and not backend.grants_hosts:
+        hint = "the grant `network` opens them all"
+        raise DshError(f"{backend.name} cannot grant single hosts here", hint)
+    return Gateway(map(Host.parse, reach.hosts)) if backend.grants_hosts else None
 
 
 def _without(grant: Grant, secrets: list[Path]) -> Grant:
