@@ -68,7 +68,7 @@ def test_a_denial_names_the_host_and_that_grant_works(confined, serve, lookups, 
     assert confined.bash(command)["exitCode"] and len(site.seen) == 1
 
 
-def test_git_clones_and_large_bodies_arrive_whole(confined, serve):
+def test_git_clones_and_large_bodies_arrive_whole(confined, serve, lookups):
     files, echo = serve(), serve()
     git(origin := repository(confined.outside), "update-server-info")
     files.files = origin / ".git"
@@ -76,6 +76,7 @@ def test_git_clones_and_large_bodies_arrive_whole(confined, serve):
     confined.succeeds(
         f"git clone -q http://www.site.test:{files.port}/ $TMPDIR/c; test -f $TMPDIR/c/src/a.txt"
     )
+    assert len(files.seen) > 1 and lookups == ["www.site.test"]
     post = f"--data-binary @big http://site.test:{echo.port}/ | cmp - big"
     confined.succeeds(
         f"cd $TMPDIR; head -c 5000000 /dev/urandom > big; curl -s {post} && curl -sp {post}"

@@ -46,8 +46,8 @@ class Bubblewrap:
     mechanism: Final = "mounts"
     guarantees = [
         *GUARANTEES,
-        "They have no network but a loopback of their own, and reach none of the machine's "
-        "Unix sockets.",
+        "They have no network but granted hosts and a loopback of their own, and reach none of the "
+        "machine's Unix sockets.",
         "They cannot see or signal other processes, and none outlives its call or job.",
     ]
     enclosed = ["They cannot see or signal other processes, nor learn the names of other files."]

@@ -47,7 +47,8 @@ class Landlock:
         signals = "nor signal them" if abi >= 6 else "but on this kernel can signal them"
         self.guarantees = [
             *GUARANTEES,
-            "They have no network and no loopback, and reach none of the machine's Unix sockets.",
+            "They have no network but granted hosts, no loopback, and none of the machine's Unix "
+            "sockets.",
             f"They cannot read other processes' memory or environment, {signals}.",
         ]
         self.enclosed = [

@@ -3,9 +3,7 @@
 It has never run on a Mac. The tests check only the profile's text and the proxy's port.
 """
 
-import asyncio
 import os
-import socket
 import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -14,7 +12,6 @@ from typing import Final, NamedTuple
 
 from dsh import Host, Launch, ToolError
 from dsh.builtin.sandbox.grant import GUARANTEES, Grant
-from dsh.builtin.sandbox.network.gateway import Gateway
 from dsh.builtin.sandbox.network.variables import with_proxy
 from dsh.builtin.shared.paths import within
 
@@ -70,7 +67,7 @@ class Seatbelt:
     mechanism: Final = "names"
     guarantees = [
         *GUARANTEES,
-        "They have no network, no loopback and no Unix sockets.",
+        "They have no network but granted hosts, no loopback and no Unix sockets.",
         "This backend has not been tested on a Mac.",
     ]
     enclosed = ["They can tell whether a path exists."]
@@ -100,7 +97,7 @@ class Seatbelt:
             if grant.network:
                 lines += [_NETWORK, _CERTIFICATES]
             elif grant.gateway:
-                proxy = stack.enter_context(_listening(grant.gateway))
+                proxy = stack.enter_context(grant.gateway).listen()
                 env = with_proxy(env, grant.gateway, proxy)
                 lines += _loopback_ports([proxy, *grant.gateway.hosts])
                 lines += [_CERTIFICATES] if grant.gateway.hosts else []
@@ -139,26 +136,6 @@ def _loopback_ports(hosts: list[Host]) -> Iterator[str]:
         if host.name in ("127.0.0.1", "::1"):
             for port in [host.port] if host.port else [80, 443]:
                 yield f'(allow network-outbound (remote tcp "localhost:{port}"))'
-
-
-@contextmanager
-def _listening(gateway: Gateway) -> Iterator[Host]:
-    """Serve one command's proxy on a port of the machine's loopback, and yield that port."""
-
-    def accept() -> None:
-        with suppress(OSError):  # the client has given up
-            client, _ = listener.accept()
-            client.setblocking(False)
-            gateway.serve(client)
-
-    loop = asyncio.get_running_loop()
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        listener.setblocking(False)
-        loop.add_reader(listener, accept)
-        try:
-            yield Host(*listener.getsockname())
-        finally:
-            loop.remove_reader(listener)
 
 
 def find(workspace: Path) -> Seatbelt | None:

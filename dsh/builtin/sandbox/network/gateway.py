@@ -43,6 +43,8 @@ class Gateway(ExitStack):
         self.listener: socket.socket | None = None
         """Where dsh accepts the process's connections. Any thread that holds `lock` may use it."""
         self.lock = threading.Lock()
+        self.lookups: dict[Host, asyncio.Task[list[Host] | OSError]] = {}
+        """The recent lookups of granted names."""
         self.callback(self._end)
 
     def allows(self, host: Host) -> bool:

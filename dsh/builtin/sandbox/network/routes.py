@@ -19,6 +19,7 @@ _CHUNK_BYTES = 1 << 16
 _ATTEMPT_SECONDS = 3
 # How long to wait for a name that the user's proxy can resolve anyway.
 _LOOKUP_SECONDS = 5
+_KEPT_SECONDS = 30
 
 
 class Refused(Exception):
@@ -128,12 +129,13 @@ class Route(NamedTuple):
 async def route_to(host: Host, gateway: "Gateway", is_plain: bool) -> Route:
     """Resolve a granted host, once. Refuse a name that leads to a local address with no grant."""
     url = proxy_for(f"{'http' if is_plain or host.port == 80 else 'https'}://{host}")
-    try:
-        async with asyncio.timeout(_LOOKUP_SECONDS if url else None):
-            found = await _resolve(host)
-    except OSError:
+    if host not in gateway.lookups:  # an installer opens dozens of connections at once
+        lookup = _resolve(host, _LOOKUP_SECONDS if url else None)
+        gateway.lookups[host] = asyncio.create_task(lookup)
+        asyncio.get_running_loop().call_later(_KEPT_SECONDS, gateway.lookups.pop, host)
+    if isinstance(found := await asyncio.shield(gateway.lookups[host]), OSError):
         if url is None:
-            raise
+            raise found
         found = []  # in many companies, only the proxy can resolve outside names
     barred = [each for each in found if each.is_local and not gateway.allows(each)]
     allowed = [each for each in found if each not in barred]
@@ -146,11 +148,15 @@ async def route_to(host: Host, gateway: "Gateway", is_plain: bool) -> Route:
     return Route(host, allowed, proxy, bool(proxy and is_plain and proxy.scheme != "socks5"))
 
 
-async def _resolve(host: Host) -> list[Host]:
+async def _resolve(host: Host, seconds: float | None) -> list[Host] | OSError:
     if host.address:
         return [host]
     loop = asyncio.get_running_loop()
-    found = await loop.getaddrinfo(host.name, host.port, type=socket.SOCK_STREAM)
+    try:
+        async with asyncio.timeout(seconds):
+            found = await loop.getaddrinfo(host.name, host.port, type=socket.SOCK_STREAM)
+    except OSError as error:
+        return error
     return list(dict.fromkeys(Host.at(str(each[4][0]), host.port) for each in found))
 
 
