@@ -4,9 +4,12 @@ import os
 import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from dsh.core.errors import DshError, did_you_mean
-from dsh.core.hosts import Host
+
+if TYPE_CHECKING:
+    from dsh.core.hosts import Host
 
 _PLAIN = {
     "network": "use the network",
@@ -24,10 +27,7 @@ def checked(text: object, here: Path | None = None) -> str:
     if kind in _PLAIN and not has_value:
         return kind
     if kind == "network":
-        try:
-            return f"network={Host.parse(value)}"
-        except ValueError as error:
-            raise DshError(f"in the grant network=HOST, {error}", _FORMS) from None
+        return f"network={_host(value)}"
     if kind == "key" and re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,99}", value):
         return f"key={value}"
     if kind == "read" and value.isprintable() and value:
@@ -60,5 +60,14 @@ def allows(grants: Collection[str], grant: str) -> bool:
         return True
     if not grant.startswith("network="):
         return False
-    host, granted = Host.parse(grant.partition("=")[2]), map(Host.parse, values(grants, "network"))
+    host, granted = _host(grant.partition("=")[2]), map(_host, values(grants, "network"))
     return "network" in grants or any(each.covers(host) for each in granted)
+
+
+def _host(text: str) -> "Host":
+    from dsh.core.hosts import Host  # slow to import, and most profiles grant no host
+
+    try:
+        return Host.parse(text)
+    except ValueError as error:
+        raise DshError(f"in the grant network=HOST, {error}", _FORMS) from None

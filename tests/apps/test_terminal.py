@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from tests.builtin.sandbox.support import need
 from tests.core.helpers import assert_balanced
 
 # The other thread is pytest-xdist's, and the child does nothing but exec.
@@ -235,3 +236,18 @@ def test_progress_stays_out_of_a_redirected_stdout(dsh, terminal, echo):
     run = terminal("run", *echo, "hi", shell='exec "$@" > answer')
     assert (run.status(), (dsh.cwd / "answer").read_text()) == (0, "heard 'hi' as 1\n")
     assert run.text.startswith("thinking\n")
+
+
+def test_a_connection_asks_at_once_and_the_question_ends_with_its_command(dsh, terminal):
+    need("bubblewrap")
+    fetch = {"command": "curl -s first.test", "description": "x"}
+    hurried = {"command": "curl -s -m 2 second.test", "description": "x"}
+    chat = terminal("chat", "--patch", dsh.script(("bash", fetch), ("bash", hurried)))
+    say(chat, "go", QUESTION)
+    assert "the command is connecting to first.test" in chat.text
+    chat.type("n\r")
+    chat.see("the command is connecting to second.test")
+    chat.see("\ndone\n")
+    leave(chat)
+    first, second = (x["data"]["value"]["note"] for x in events(dsh) if x["type"] == "tool/result")
+    assert "the user declined" in first and 'hosts: ["second.test"]' in second

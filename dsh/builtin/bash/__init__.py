@@ -116,11 +116,18 @@ def apply(ctx: Context, config: Config) -> None:
         return dict(zip(_VALUE, values, strict=True)) | {"jobId": job.id, "status": job.status}
 
     def explain(call: ToolCall, exit_code: int | None, stdout: str, stderr: str) -> str | None:
+        if not (denials := ctx.get("permissions").hosts.take_denials(call)):
+            return from_output(call, exit_code, stdout, stderr)
+        note = about_hosts(denials, call.args.get("hosts", ()))
+        # The host may be only a check for updates, beside the real cause.
+        if re.search("Read-only file system|EROFS|Permission denied", stdout + stderr):
+            note += f" {from_output(call, exit_code, stdout, stderr) or ''}"
+        return note.strip()
+
+    def from_output(call: ToolCall, exit_code: int | None, stdout: str, stderr: str) -> str | None:
         permissions, command = ctx.get("permissions"), call.args["command"]
         confined, output = permissions.confines(call), stdout + stderr
         policy, asked = permissions.policy(call.session), permissions.asked_to_write(call)
-        if denials := permissions.hosts.take_denials(call):
-            return about_hosts(denials, call.args.get("hosts", ()))
         named = notes.named_paths(command, exit_code, output) if confined else []
         if unseen := permissions.unseen(call, named):
             return notes.about_unseen(unseen)

@@ -207,6 +207,11 @@ def test_a_question_is_withdrawn_when_its_command_ends(machine):
     machine.harness.run(asyncio.wait_for(withdrawn.wait(), 30))
 
 
+def test_a_denied_host_does_not_hide_a_denied_write(machine):
+    note = machine.boot("read-only").bash("curl -s site.test; touch new")["note"]
+    assert 'hosts: ["site.test"]' in note and "read-only" in note
+
+
 def test_rules(machine, serve):
     site = serve()
     command, hosts = f"curl -fs http://site.test:{site.port}/", [f"site.test:{site.port}"]

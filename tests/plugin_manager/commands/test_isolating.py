@@ -276,3 +276,20 @@ def test_check_says_whether_it_can_be_isolated(dsh, index):
     assert not found["possible"] and "ctx.provide('db')" in found["detail"]
     library(index.directory, "click", "1.0")
     assert "it must be" in verdict(requires=["click<2"])["detail"]
+
+
+def test_a_host_needs_consent_unless_a_grant_includes_it(dsh, index):
+    def publish(version, host):
+        needs = f"isolated: true, needs: ['network={host}']"
+        wheel(index.directory, "a", version, patch=row("a", needs))
+
+    publish("1.0", "*.Example.com")
+    assert "reach *.example.com" in refused(dsh, "plugin", "add", "a")
+    dsh("plugin", "add", "--yes", "a")
+    publish("2.0", "api.example.com")
+    dsh("plugin", "update")
+    publish("3.0", "example.org")
+    assert "reach example.org" in refused(dsh, "plugin", "update")
+    dsh("plugin", "allow", "a", "network=localhost:8080")
+    dsh("plugin", "revoke", "a", "network=*.example.com")
+    assert standing(dsh) == {"a": ("2.0", ["network=127.0.0.1:8080"])}
