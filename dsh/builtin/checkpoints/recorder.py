@@ -9,7 +9,7 @@ import shutil
 import sqlite3
 import subprocess
 import threading
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, nullcontext, suppress
 from pathlib import Path
 
@@ -67,18 +67,25 @@ class Recorder:
         return None
 
     @asynccontextmanager
-    async def during(self, call: Call) -> AsyncIterator[None]:
+    async def during(self, call: Call, is_harmless: Callable[[], bool]) -> AsyncIterator[None]:
+        """Record a call. A scan follows it, unless `is_harmless` says that it wrote nothing."""
         assert self._open
+        wrote_nothing = False
         self._calls.append(call)
         beating = asyncio.create_task(self._open[1].beat())
         try:
             self._announce()
             yield
+            wrote_nothing = is_harmless()
         finally:
             beating.cancel()
-            self._unscanned.append(call)
-            self._calls.remove(call)
-            await asyncio.shield(asyncio.to_thread(self._catch_up))
+            if wrote_nothing:
+                self._calls.remove(call)
+                self._announce()
+            else:
+                self._unscanned.append(call)
+                self._calls.remove(call)
+                await asyncio.shield(asyncio.to_thread(self._catch_up))
 
     def note_job(self, event: Event) -> None:
         """Track a job's start or end.
@@ -218,7 +225,8 @@ def _cause(error: BaseException) -> str:
 @asynccontextmanager
 async def covered(ctx: Context, call: ToolCall, recorder: Recorder) -> AsyncIterator[None]:
     running = await _admit(ctx, call, recorder)
-    async with recorder.during(running) if running else nullcontext():
+    watch = getattr(ctx.get("permissions"), "watch_call", lambda call: lambda: False)
+    async with recorder.during(running, watch(call)) if running else nullcontext():
         yield
 
 

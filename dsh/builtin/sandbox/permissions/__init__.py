@@ -110,6 +110,7 @@ class Permissions:
         """The user or an unconfined command may have changed the files, or the mode."""
         self._shared.links.forget()
         self._shared.view.forget()
+        self._shared.walker.forget()
         for check in [*self._checks]:
             check()
 
@@ -159,13 +160,31 @@ class Permissions:
             show(f"dsh: this session was {mode}, and stays so; --permission changes that")
         return mode
 
-    def begin_turn(self, session: Session, event: Event) -> None:
+    def on_event(self, session: Session, event: Event) -> None:
         if event.type == "turn/start":
             self._starting.set(session)
             record_mode(session, self.policy(session).mode)
             self.secret_files.read_changed()
             self._look_again()
             self.project.report(self._ctx.tools.schemas)
+        elif event.type == "turn/end":
+            self.stop_watching()
+
+    def stop_watching(self) -> None:
+        self._shared.walker.forget()
+
+    def watch_call(self, call: ToolCall) -> Callable[[], bool]:
+        """Return a function that says whether the call is sure to have left the workspace alone.
+
+        A write through a hard link elsewhere is not reported. So the call must be a command that
+        has no such link and, being under mounts, can make none.
+        """
+        walker, links = self._shared.walker, self._shared.links
+        backend = call.name == "bash" and self.confines(call) and self._ctx.get("sandbox").likely
+        if not backend or backend.mechanism != "mounts" or self.extra(call).git:
+            return lambda: False
+        found = walker.walk() if walker.is_watching else None
+        return lambda: bool(found and walker.unchanged() is found and links.only_packages(found))
 
     def before_call(self, call: ToolCall) -> None:
         self._guarded_calls[id(call)] = call
@@ -395,7 +414,8 @@ def apply(ctx: Context, config: Config) -> None:
     ctx.tools.guard(permissions.project.guard)
     ctx.tools.guard(permissions.guard)
     ctx.tools.guard(permissions.hosts.guard)
-    ctx.on("session/event", permissions.begin_turn)
+    ctx.on("session/event", permissions.on_event)
+    ctx.on("dispose", permissions.stop_watching)
     ctx.on("tools/execute", around_call)
     ctx.prompt.add("permissions", permissions.prompt)
     ctx.provide("permissions", permissions)

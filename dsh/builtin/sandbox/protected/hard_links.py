@@ -32,6 +32,10 @@ class HardLinks:
             self._shared, self._paths = shared, sorted(map(Path, few_enough(sorted(shared))))
         return list(filter(os.path.lexists, self._paths))
 
+    def only_packages(self, found: WalkResult) -> bool:
+        """Whether no file has a name elsewhere, apart from installed packages."""
+        return not self._needs_sweep and self._shared <= found.linked_packages
+
     def forget(self) -> None:
         """Sweep at the next call of `paths`."""
         self._needs_sweep = True

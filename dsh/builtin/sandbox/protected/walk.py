@@ -1,19 +1,24 @@
 """Walk a workspace once, to find its repositories, files of secrets and hard links.
 
 A directory is listed again only if it has changed, so a later walk costs one `stat` a directory.
+Where Linux can tell that nothing has changed at all, it costs nothing.
 """
 
 import itertools
 import os
 import re
+import sys
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from dsh import is_private_key, is_secret_file
 from dsh.builtin.shared.paths import holds_home, stamp
+
+if TYPE_CHECKING:
+    from dsh.builtin.sandbox.protected.watch import Watch
 
 # A whole home would take too long to go through, and commands cannot write in it.
 _DIRECTORIES_OF_A_HOME = 2000
@@ -76,13 +81,52 @@ class Walker:
         self._top = str(workspace).rstrip("/")
         self._most = _DIRECTORIES_OF_A_HOME if holds_home(workspace) else None
         self._known: dict[str, Listing] = {}
+        self._last: WalkResult | None = None
+        self._watch: Watch | None = None
+        self._watched: set[Listing] = set()
+        self.is_watching = False
+        """Whether the watch was on each directory before the last walk looked at it."""
 
     def walk(self) -> WalkResult:
+        if current := self.unchanged():
+            return current
+        if (
+            self._last and not self._watch and sys.platform == "linux"
+        ):  # one walk would not repay it
+            from dsh.builtin.sandbox.protected.watch import Watch
+
+            self._watch = Watch(self._top or "/")
+            self._cover(self._last.listings)
+        self.is_watching = False
+        if self._watch:
+            self._watch.reset()
         linked: set[str] = set()
         listings = list(self._walk(linked, in_packages=True))
         self._known = {each.path: each for each in listings}
         trees = [Path(each.path) for each in listings if each.is_tree]
-        return WalkResult(listings, trees, [Path(x.path) for x in listings if x.is_bare], linked)
+        bare = [Path(each.path) for each in listings if each.is_bare]
+        self._last = WalkResult(listings, trees, bare, linked)
+        self.is_watching = self._cover(listings)
+        return self._last
+
+    def unchanged(self) -> WalkResult | None:
+        """Return the last walk, if no file or directory that it passed has been written since."""
+        return self._last if self.is_watching and self._watch and self._watch.is_quiet() else None
+
+    def forget(self) -> None:
+        """Stop watching, so that the next walk looks at every directory."""
+        if self._watch:
+            self._watch.close()
+        self._last, self._watch, self._watched, self.is_watching = None, None, set(), False
+
+    def _cover(self, listings: list[Listing]) -> bool:
+        """Watch these directories. Return whether all of them were being watched already."""
+        if self._watch is None:
+            return False
+        were_watched = self._watch.add(x.path for x in listings if x not in self._watched)
+        if self._watch.is_quiet():  # else a rename may have led a path to another directory
+            self._watched = {*listings}
+        return were_watched
 
     def own_directories(self) -> Iterator[Listing]:
         """Walk the project's directories, without installed packages, whose keys are public."""
