@@ -71,6 +71,9 @@ class Backend(Protocol):
     """Whether it can honour `Grant.git`, for which dsh must intercept system calls."""
     grants_hosts: bool
     """Whether it can honour `Grant.gateway`."""
+    can_wait: bool
+    """Whether it takes a command with no `argv`. Its sandbox then starts, and reads the words, as
+    a list that `marshal` wrote, from the first of the command's `pass_fds`."""
 
     @property
     def advice(self) -> str:

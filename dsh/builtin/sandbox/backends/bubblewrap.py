@@ -23,8 +23,10 @@ from dsh.builtin.shared.paths import entries, find_program, mount_point, route, 
 # bwrap reports a death by signal N as the exit code 128 + N. This takes the place of its init
 # process, and writes the real wait status to a pipe.
 _INIT = """
-import _signal, posix, sys
-pipe, *argv = sys.argv[1:]
+import _signal, marshal, posix, sys
+pipe, channel, *argv = sys.argv[1:]
+if not argv:
+    with open(int(channel), "rb") as order: argv = marshal.load(order)
 posix.set_inheritable(int(pipe), False)
 ignored = _signal.SIGPIPE, _signal.SIGXFSZ
 child = posix.posix_spawnp(argv[0], argv, posix.environ, setsigdef=ignored)
@@ -44,6 +46,7 @@ _PROFILE = "abi <abi/4.0>, profile bwrap {} flags=(unconfined) {{ userns, }}"
 class Bubblewrap:
     name = "bubblewrap"
     mechanism: Final = "mounts"
+    can_wait = True
     guarantees = [
         *GUARANTEES,
         "They have no network but granted hosts and a loopback of their own, and reach none of the "
@@ -131,7 +134,8 @@ class Bubblewrap:
                 pipe.write(seccomp.compile_filter(rules))
             os.set_blocking(report, False)
             argv += ["--seccomp", str(program), "--chdir", str(command.cwd), "--"]
-            argv += [os.path.realpath(sys.executable), "-ISc", _INIT, str(report_in), *command.argv]
+            argv += [os.path.realpath(sys.executable), "-ISc", _INIT, str(report_in)]
+            argv += ["-", *command.argv] if command.argv else [str(command.pass_fds[0])]
             with self._preparation(grant) as prepare:
                 descriptors = [*command.pass_fds, *passed]
                 launch = Launch(argv, Path("/"), env, descriptors, prepare, status)

@@ -34,7 +34,7 @@ class Gateway(ExitStack):
     ) -> None:
         """`ask` is awaited for a new host, and raises ToolError to refuse it."""
         super().__init__()
-        self.hosts, self._ask = list(hosts), ask
+        self.hosts, self.ask = list(hosts), ask
         self._loop, self._is_closed = asyncio.get_running_loop(), False
         self._tasks: set[asyncio.Task[None]] = set()
         self._questions: dict[Host, asyncio.Task[None]] = {}
@@ -57,8 +57,8 @@ class Gateway(ExitStack):
         self.deny(wanted := host.as_grant())
         # A redirect can name a local address, so only the call's own arguments may ask for one.
         is_new = wanted not in self._questions and len(self._questions) < MAX_QUESTIONS
-        if self._ask and is_new and not host.is_local:
-            self._questions[wanted] = self._spawn(self._put_question(self._ask, wanted))
+        if self.ask and is_new and not host.is_local:
+            self._questions[wanted] = self._spawn(self._put_question(self.ask, wanted))
         if wanted in self._questions:  # it outlives a connection that gives up, for the retry
             await asyncio.wait([self._questions[wanted]])
         return self.allows(host)
@@ -128,7 +128,7 @@ class Gateway(ExitStack):
         return task
 
     def _end(self) -> None:
-        self._is_closed, self._ask = True, None
+        self._is_closed, self.ask = True, None
         for question in self._questions.values():
             question.cancel()
         for task in self._tasks:  # what the process sent just before its end is still on the way

@@ -47,6 +47,10 @@ class HostRules:
         self._gateways[id(call)] = gateway = Gateway(hosts, ask if may_ask else None)
         return gateway
 
+    def swap_gateway(self, call: ToolCall, gateway: Gateway) -> None:
+        """Give a call another, unused gateway to the same hosts."""
+        gateway.ask, self._gateways[id(call)] = self._gateways[id(call)].ask, gateway
+
     def take_denials(self, call: ToolCall) -> list[Denial]:
         """Return what the call's process has been refused since the last time."""
         gateway = self._gateways.get(id(call))

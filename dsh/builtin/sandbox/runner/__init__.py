@@ -9,12 +9,14 @@ import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from dsh import (
     Context,
     DshError,
+    Event,
     Launch,
     ProcessResult,
     Reach,
@@ -28,6 +30,7 @@ from dsh.builtin.sandbox.grant import Backend, Grant
 from dsh.builtin.sandbox.runner import process
 from dsh.builtin.sandbox.runner.environment import inherited_variables, tool_variables
 from dsh.builtin.sandbox.runner.process import LiveOutput
+from dsh.builtin.sandbox.runner.spare import Spares
 
 if TYPE_CHECKING:
     from dsh import Background, Enclosure
@@ -54,6 +57,9 @@ class Sandbox(Backends):
         # The shared network of each top-level session. It is made for the session's first job.
         self._loopbacks: dict[Session | None, Callable[[], None] | None] = {}
         self._ports: dict[Session, OpenPorts] = {}
+        self._spares = Spares()
+        ctx.on("session/event", self._on_event)
+        ctx.on("dispose", self._spares.clear)
 
     async def run(
         self,
@@ -70,14 +76,21 @@ class Sandbox(Backends):
         with ExitStack() as held:
             held.callback(live.stop)
             grant = self._grant(call, command, backend, is_job=False) if backend else None
-            launch = _confine(backend, grant, command, env, held)
+            command = _equipped(grant, command, env)
+            if backend and grant:
+                swap = partial(self._ctx.require("permissions").hosts.swap_gateway, call)
+                started = self._spares.start(backend, grant, command, held, swap)
+            else:
+                started = process.spawn(command)
             try:
-                ending = await process.run(launch, timeout, live.add)
+                ending = await process.wait(started, timeout, live.add)
             except asyncio.CancelledError:
                 call.printed.text = live.text()
                 raise
         if ending.returncode is None and backend is not self.backend:  # nothing has run
             return await self.run(by, argv, cwd=cwd, env=env, pass_env=pass_env, timeout=timeout)
+        if backend and call.session and call.session.history.in_turn:
+            self._spares.prepare()
         return _result(ending, backend.name if backend else None)
 
     async def start(
@@ -99,7 +112,9 @@ class Sandbox(Backends):
             notes.append("A process that leaves its process group will outlive dsh.")
         with ExitStack() as held:
             grant = self._grant(call, command, backend, is_job=True) if backend else None
-            launch = _confine(backend, grant, command, env, held)
+            launch = _equipped(grant, command, env)
+            if backend and grant:
+                launch = held.enter_context(backend.confine(launch, grant))
             monitor = backend and grant and AccessMonitor(grant, backend)
             name, checks = backend.name if backend else None, held.enter_context(ExitStack())
             running = BackgroundProcess(launch, held, name, notes, self._live_output(None))
@@ -204,22 +219,18 @@ class Sandbox(Backends):
             self._loopbacks[root] = self._loopbacks.get(None) or backend.loopback(stack)
         return self._loopbacks[root]
 
+    def _on_event(self, session: Session, event: Event) -> None:
+        if event.type == "turn/end":
+            self._spares.clear()
+
     def _live_output(self, show: Callable[[str], None] | None) -> LiveOutput:
         return LiveOutput(show, self._ctx.require("permissions").secret_files.read_changed)
 
 
-def _confine(
-    backend: Backend | None,
-    grant: Grant | None,
-    command: Launch,
-    env: Mapping[str, str] | None,
-    held: ExitStack,
-) -> Launch:
-    if backend is None or grant is None:
-        return command._replace(env={**command.env, **(env or {})})
+def _equipped(grant: Grant | None, command: Launch, env: Mapping[str, str] | None) -> Launch:
     given = dict(command.env)
-    given |= {**tool_variables(grant, command.cwd, given), **(env or {})}
-    return held.enter_context(backend.confine(command._replace(env=given), grant))
+    given |= tool_variables(grant, command.cwd, given) if grant else {}
+    return command._replace(env={**given, **(env or {})})
 
 
 def _result(ending: process.ProcessEnd, backend: str | None) -> ProcessResult:

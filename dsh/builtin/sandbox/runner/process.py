@@ -86,6 +86,12 @@ class ProcessEnd(NamedTuple):
     stderr: Capture
 
 
+class Started(NamedTuple):
+    launch: Launch
+    process: subprocess.Popen[bytes]
+    exited: Future[int]
+
+
 class ThreadSetup:
     """A `before_exec` that affects only the calling thread and its children, so needs no fork."""
 
@@ -115,8 +121,8 @@ def start(launch: Launch, stderr: int = subprocess.PIPE) -> subprocess.Popen[byt
         raise ToolError(f"cannot run {launch.argv[0]}: {error.strerror}") from None
 
 
-def _start_on_thread(launch: Launch) -> tuple[subprocess.Popen[bytes], asyncio.Future[int]]:
-    """Start a process on a throwaway thread. Return it, and a future of its return code.
+def spawn(launch: Launch) -> Started:
+    """Start a process on a throwaway thread.
 
     Running Python before the exec needs a full fork, after which every page that dsh writes costs a
     fault. A `ThreadSetup` runs on the thread instead.
@@ -137,29 +143,29 @@ def _start_on_thread(launch: Launch) -> tuple[subprocess.Popen[bytes], asyncio.F
             exited.set_result(process.wait())  # bubblewrap dies with the thread that started it
 
     threading.Thread(target=work, args=(launch,), daemon=True).start()
-    return started.result(), asyncio.wrap_future(exited)
+    return Started(launch, started.result(), exited)
 
 
-async def run(launch: Launch, seconds: float, watch: Callable[[bytes], None]) -> ProcessEnd:
-    """Run a process. However this ends, even by cancellation, its process group is killed."""
-    process, exited = _start_on_thread(launch)
+async def wait(started: Started, seconds: float, watch: Callable[[bytes], None]) -> ProcessEnd:
+    """Wait for a process. However this ends, even by cancellation, its process group is killed."""
+    process, exited = started.process, asyncio.wrap_future(started.exited)
     stdout, stderr = Capture(process.stdout, watch), Capture(process.stderr, watch)
     try:
         _, late = await asyncio.wait([exited], timeout=seconds)
     finally:
         try:
-            _signal_group(process.pid, signal.SIGTERM)
+            signal_group(process.pid, signal.SIGTERM)
             # Not for ever: a process that left the group may hold the pipes open.
             ends: list[asyncio.Future[Any]] = [exited, stdout.closed, stderr.closed]
             await asyncio.wait(ends, timeout=GRACE_SECONDS)
         finally:
-            _signal_group(process.pid, signal.SIGKILL)
+            signal_group(process.pid, signal.SIGKILL)
             stdout.close()
             stderr.close()
-    return ProcessEnd(launch.status(await exited), bool(late), stdout, stderr)
+    return ProcessEnd(started.launch.status(await exited), bool(late), stdout, stderr)
 
 
-def _signal_group(group: int, number: int) -> None:
+def signal_group(group: int, number: int) -> None:
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(group, number)
 
