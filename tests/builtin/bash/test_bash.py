@@ -141,7 +141,8 @@ def test_uv_runs_in_a_project_with_no_writable_cache_of_its_own(shell):
 
 
 def test_calls_leak_no_descriptors(shell):
-    shell.succeeds("touch f")
+    for _ in range(2):  # the second starts the watch on the workspace
+        shell.succeeds("touch f")
     before = len(os.listdir("/dev/fd"))
     shell.succeeds("touch f")
     assert len(os.listdir("/dev/fd")) <= before
