@@ -3,14 +3,16 @@
 import math
 import os
 import re
+import shutil
+import weakref
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
-from dsh import Context, Sensitive, TextBlock, ToolCall, ToolError, ToolOutput, define_tool
+from dsh import Context, Sensitive, Session, TextBlock, ToolCall, ToolError, ToolOutput, define_tool
 from dsh.builtin.bash import notes
 from dsh.builtin.jobs import Jobs, render_job
-from dsh.builtin.sandbox import Sandbox, about_hosts, withheld_variables
+from dsh.builtin.sandbox import Sandbox, about_hosts, logins_of, withheld_variables
 from dsh.builtin.shared.git import STOPPED
 from dsh.builtin.shared.paths import find_program
 
@@ -128,9 +130,8 @@ def apply(ctx: Context, config: Config) -> None:
         permissions, command = ctx.get("permissions"), call.args["command"]
         confined, output = permissions.confines(call), stdout + stderr
         policy, asked = permissions.policy(call.session), permissions.asked_to_write(call)
-        named = notes.named_paths(command, exit_code, output) if confined else []
-        if unseen := permissions.unseen(call, named):
-            return notes.about_unseen(unseen)
+        if confined and (about_paths := _about_paths(permissions, call, exit_code, output)):
+            return about_paths
         is_denied = confined and notes.looks_denied(command, exit_code, stdout, stderr)
         note = notes.general_note(command, output, confined)
         is_of_git = (is_denied and ".git" in output) or (confined and "not a git repo" in output)
@@ -139,12 +140,24 @@ def apply(ctx: Context, config: Config) -> None:
         if is_denied:
             extra, (_, why) = permissions.extra(call), policy.grant(asked=asked)
             advice = ctx.get("sandbox").backend.advice
-            note = notes.denial(notes.Limits(extra.network, extra.git, why, advice))
+            note = notes.denial(notes.Limits(extra.network, extra.git, why, advice), output)
+            note = note if note == notes.NEEDS_GIT else once_a_turn(call, note)
         if is_denied or (confined and STOPPED in output):
             held = [os.path.relpath(x, call.workspace.resolve()) for x in policy.held(asked)]
             return f"{notes.about_held(held, command + output)}{note}"
         return note
 
+    def once_a_turn(call: ToolCall, note: str) -> str:
+        if call.session is None:
+            return note
+        said, turn = told.setdefault(call.session, {}), call.session.history.turns
+        if said.get(note) == turn:
+            return notes.AGAIN
+        said[note] = turn
+        return note
+
+    # The turn in which each session last got each long note.
+    told: weakref.WeakKeyDictionary[Session, dict[str, int]] = weakref.WeakKeyDictionary()
     ctx.prompt.add("tool-bash", lambda: _about_variables(config.pass_env))
     ctx.tools.register(
         define_tool(
@@ -159,6 +172,30 @@ def apply(ctx: Context, config: Config) -> None:
             across_agents=True,
         )
     )
+
+
+def _about_paths(
+    permissions: Any, call: ToolCall, exit_code: int | None, output: str
+) -> str | None:
+    """Return a note that names the path which a confined command lacked, if one can be found."""
+    command, read = call.args["command"], call.args.get("read", ())
+    is_online = bool(call.args.get("hosts") or call.args.get("network"))
+    if notes.lacks_login(output) or "permission denied" in output:
+        logins = [str(each) for each in logins_of(f"{command} ") if os.path.exists(each)]
+        logins = [x for x in logins if notes.lacks_login(output) or x in output]
+        if hidden := permissions.unseen(call, logins):
+            return notes.about_logins(hidden, read, is_online)
+    is_denied = notes.looks_denied(command, exit_code, output, "") or bool(exit_code)
+    written = notes.written_paths(output) if is_denied else []
+    if note := notes.about_known_place(written, is_online):
+        return note
+    programs = filter(None, map(shutil.which, notes.missing_programs(output)))
+    named = [*programs, *notes.named_paths(command, exit_code, output)]
+    if unseen := permissions.unseen(call, named):
+        return notes.about_unseen(unseen, read)
+    if unwritable := permissions.unwritable(call, written):
+        return notes.about_unwritable(unwritable, call.args.get("write", ()))
+    return None
 
 
 def _about_variables(passed: Collection[str]) -> str:

@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections.abc import Sequence
+from pathlib import PurePath
 from typing import NamedTuple
 
 from dsh.builtin.shared.git import STOPPED
@@ -14,7 +16,18 @@ _DENIAL = (
     r"|\b(?:EROFS|EACCES|EPERM|EAI_AGAIN|ENOTFOUND|ENETUNREACH|ECONNREFUSED)\b"
 )
 _MISSING = r"(?i)no such file|not (?:found|exist)|permission denied|not appear to be|ENOENT"
-_PATH = r"(?<![\w/.:-])(?:~|\$HOME|\.\.)?/[^\s'\"`:;,|&<>()]+"
+_READ_ONLY = r"(?i)read-only file system|permission denied|EROFS|EACCES"
+_PATH = r"(?<![\w/.:-])(?:~|\$HOME|\.\.|\.venv|\.git)?/[^\s'\"`\u2018\u2019:;,|&<>()\0]+"
+_OF_A_FILE = r"touch|tee: |: line \d+: |\bopen\b|regular file"
+_NO_LOGIN = (
+    r"(?i)auth login|az login|not logged in|no oauth token|no token found|locate credentials"
+    r"|authentication (?:required|failed|credentials)|40[13] (?:unauthorized|forbidden)|: 40[13],"
+    r"|\bE40[13]\b|ENEEDAUTH|FETCH_40[13]|\bUser for \S+: |localhost:8080 was refused"
+)
+_DOWNLOADS = r"cargo/(?:registry|git)|/pkg/(?:mod|sumdb)|\.m2/repository"
+_MOST_LINES, _MOST_PATHS, _MOST_NAMED = 200, 50, 3
+NEEDS_GIT = "Git's data is read-only. To ask the user, call again with gitWrite: true."
+AGAIN = "The sandbox may have denied this too; see the earlier note."
 _UV_IS_BEHIND = r"ModuleNotFoundError|PackageNotFoundError|Failed to spawn"
 
 
@@ -37,20 +50,74 @@ def looks_denied(command: str, exit_code: int | None, stdout: str, stderr: str) 
 
 def named_paths(command: str, exit_code: int | None, output: str) -> list[str]:
     """Return the paths that a failed command, or an error in its output, may have missed."""
-    errors = [line for line in output.splitlines()[-200:] if re.search(_MISSING, line)]
-    text = "\n".join([*errors, command if errors or exit_code else ""])
-    return list(dict.fromkeys(each.rstrip(".") for each in re.findall(_PATH, text)))[:50]
+    errors = [line for line in output.splitlines()[-_MOST_LINES:] if re.search(_MISSING, line)]
+    return _paths("\n".join([*errors, command if errors or exit_code else ""]))
 
 
-def about_unseen(paths: list[str]) -> str:
-    listed = json.dumps(paths[:3])
+def written_paths(output: str) -> list[str]:
+    """Return the paths that errors call read-only, with a slash after a likely directory."""
+    lines, found = output.splitlines()[-_MOST_LINES:], []
+    for number, line in enumerate(lines):
+        if re.search(_READ_ONLY, line):
+            # Programs in Rust give the path a few lines above the cause.
+            text = line if _paths(line) else "\n".join(lines[max(number - 3, 0) : number])
+            is_directory = "mkdir" in text or not re.search(_OF_A_FILE, text)
+            found += [x + "/" * (is_directory and not PurePath(x).suffix) for x in _paths(text)]
+    return found[:_MOST_PATHS]
+
+
+def missing_programs(output: str) -> list[str]:
+    return re.findall(r"(?m)([\w.+-]{1,99}): (?:command )?not found$", output[-4000:])[:_MOST_NAMED]
+
+
+def lacks_login(output: str) -> bool:
+    return re.search(_NO_LOGIN, output) is not None
+
+
+def _paths(text: str) -> list[str]:
+    return list(dict.fromkeys(each.rstrip(".") for each in re.findall(_PATH, text)))[:_MOST_PATHS]
+
+
+def about_unseen(paths: list[str], asked: Sequence[str]) -> str:
+    named = paths[:_MOST_NAMED]
     return (
-        f"The sandbox does not show {', '.join(paths[:3])}. To ask the user, call again with "
-        f"read: {listed}, or with write: {listed} to change anything there."
+        f"The sandbox does not show {', '.join(named)}. To ask the user, call again with "
+        f"read: {json.dumps([*asked, *named])}, or use `write` to change anything there."
     )
 
 
-def denial(limits: Limits) -> str:
+def about_logins(paths: list[str], asked: Sequence[str], is_online: bool) -> str:
+    return (
+        "The sandbox hides the user's logins. To ask for this program's, call again with read: "
+        f"{json.dumps([*asked, *paths])}{'' if is_online else ', and its server under `hosts`'}."
+    )
+
+
+def about_unwritable(paths: list[str], asked: Sequence[str]) -> str:
+    named = paths[:_MOST_NAMED]
+    return (
+        f"The sandbox does not let this change {', '.join(named)}. To ask for that, call again "
+        f"with write: {json.dumps([*asked, *named])}."
+    )
+
+
+def about_known_place(written: list[str], is_online: bool) -> str | None:
+    """Explain a refused write that `write` is not the answer to."""
+    if not is_online and re.search(_DOWNLOADS, " ".join(written)):
+        return (
+            "The user's downloads are read-only. Call again with the registry under `hosts`, "
+            "which gives the command a cache of its own."
+        )
+    if any(".git/hooks/" in path for path in written):
+        return "Git's hooks run unconfined, so only outsideSandbox: true can install one."
+    if any(re.fullmatch(r"/tmp/[^/]+/?", path) for path in written):
+        return "/tmp is not writable in the sandbox; use $TMPDIR."
+    return None
+
+
+def denial(limits: Limits, output: str) -> str:
+    if not (limits.git or limits.why_read_only) and re.search(r"\.git/\S*\.lock", output):
+        return NEEDS_GIT
     git = "git's hooks, config or submodules" if limits.git else ".git"
     writes = (
         f"only in $TMPDIR, since {limits.why_read_only}"
@@ -62,8 +129,9 @@ def denial(limits: Limits) -> str:
         not limits.git
     )
     ways = f"{' or '.join(narrow)}, or failing that " if narrow else ""
+    reach = "" if limits.network else "had no network but its hosts, "
     return (
-        f"The sandbox may have denied this. The command {'had no network, ' * (not limits.network)}"
+        f"The sandbox may have denied this. The command {reach}"
         f"could read only the system, toolchains and the repository, and could write {writes}. "
         f"To ask the user for more, call again with {ways}outsideSandbox: true. {limits.advice}"
     ).strip()
@@ -91,6 +159,6 @@ def general_note(command: str, output: str, confined: bool) -> str | None:
     if confined and "uv run" in command and re.search(_UV_IS_BEHIND, output):
         return (
             "In the sandbox, uv run takes the environment as it is. If dependencies have changed, "
-            "run uv sync with network: true."
+            "run uv sync with the index under `hosts`."
         )
     return None

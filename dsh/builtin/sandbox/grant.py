@@ -37,6 +37,8 @@ class Grant(NamedTuple):
     """Read-only directories in which it sees only the entries that exist at its start."""
     stand_ins: Mapping[Path, bytes] = {}
     """What to show in the place of a hidden file, for a backend that works by mounts."""
+    moved: Mapping[Path, Path] = {}
+    """For the same backends, the writable directory to show in the place of each of these."""
     gateway: Gateway | None = None
     """Its way to single hosts, without `network`. It needs `Backend.grants_hosts`."""
 

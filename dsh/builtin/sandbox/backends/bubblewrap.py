@@ -179,6 +179,9 @@ def _view(grant: Grant, pinned: Sequence[Path], passed: list[int]) -> list[str]:
         # Skip entries that cannot be examined, such as a dead network mount: bwrap would fail.
         shown = filter(os.path.lexists, directory.iterdir())
         ways = dict.fromkeys(shown, "--ro-bind-try") | ways | {directory: "hide"}
+    ways = {x: way for x, way in ways.items() if not any(within(x, y) for y in grant.moved)}
+    ways |= dict.fromkeys(grant.moved, "--bind")
+    ways |= {path: "hide" for path in grant.stand_ins if not is_readable(path)}
     words = [*(_WHOLE if ways.pop(Path("/"), None) == "--ro-bind" else _KERNEL)]
     covers = ["--remount-ro", "/"]
     for path, way in sorted(ways.items()):
@@ -187,7 +190,7 @@ def _view(grant: Grant, pinned: Sequence[Path], passed: list[int]) -> list[str]:
         elif way == "--dir":
             words += [way, str(path)]
         elif way != "hide":
-            words += [way, str(path), str(path)]
+            words += [way, str(grant.moved.get(path, path)), str(path)]
         elif path.is_dir():
             words += ["--tmpfs", str(path)]
             covers += ["--remount-ro", str(path)]  # last, so that mount points can be made in it

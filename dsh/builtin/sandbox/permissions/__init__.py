@@ -15,6 +15,7 @@ from typing import Any
 from dsh import Ask, Context, DshError, Event, Next, Session, ToolCall, ToolError, show
 from dsh.builtin.sandbox.git_writes import forecast
 from dsh.builtin.sandbox.grant import Grant
+from dsh.builtin.sandbox.permissions import missed
 from dsh.builtin.sandbox.permissions.command_rules import ExtraAccess, denial, extra_of, question
 from dsh.builtin.sandbox.permissions.config import Config
 from dsh.builtin.sandbox.permissions.hosts import HostRules
@@ -34,7 +35,7 @@ from dsh.builtin.sandbox.protected.stores import Stores
 from dsh.builtin.sandbox.protected.tracked import attributes_file, tracked_files
 from dsh.builtin.sandbox.protected.view import CommandView, shown
 from dsh.builtin.sandbox.protected.walk import Walker
-from dsh.builtin.shared.paths import holds_home, path_leads_into, route, within
+from dsh.builtin.shared.paths import path_leads_into, route, within
 
 __all__ = ["Config", "apply", "inject"]
 
@@ -58,7 +59,7 @@ class Permissions:
         self.secret_files = SecretFiles(workspace, self.stores, walker)
         self.project = project = ProjectRules(workspace, walker, self.stores.opened)
         self.stores.is_denied = lambda path: project.rule_for_path(path, writes=False) is not None
-        view = CommandView(workspace, git := GitPaths(workspace))
+        view = CommandView(workspace, git := GitPaths(workspace), self.stores)
         self._shared = SharedState(walker, git, self.stores, links, project, view, [])
         self._policies: weakref.WeakKeyDictionary[object, Policy] = weakref.WeakKeyDictionary()
         # Per asyncio task, since agents may start their turns concurrently.
@@ -196,6 +197,9 @@ class Permissions:
             return dataclasses.replace(call, name="sandbox")
         return call
 
+    def forget_links(self) -> None:
+        self._shared.links.forget()
+
     def after_call(self, call: ToolCall) -> None:
         """Recheck hard links after an unconfined call, since installers create them."""
         if call.name == "bash" and not self.confines(call):
@@ -251,20 +255,28 @@ class Permissions:
         return self._with_asked_paths(grant, call)
 
     def unseen(self, call: ToolCall, named: Sequence[str]) -> list[str]:
-        """Return those of the paths that a command was not shown, and could ask for.
+        """Return what to name under `read` for those of the paths that a command was not shown."""
+        return missed.unseen(self._named_paths(call, named), self.grant(call)) if named else []
 
-        For a path that does not exist, it is the directory that would hold it.
-        """
-        found, is_readable = [], self.grant(call).readable() if named else bool
-        for text in named:
-            start = Path(call.args.get("workdir", "")) if text.startswith(".") else ""
-            path = Path(os.path.realpath(self.path(call, os.path.join(start, text))))
-            path = path if os.path.exists(path) else path.parent
-            is_askable = not (holds_home(path) or self.project.rule_for_path(path, writes=False))
-            is_kernels = any(within(path, Path(each)) for each in ("/dev", "/proc"))
-            if os.path.exists(path) and is_askable and not (is_kernels or is_readable(path)):
-                found.append(str(path))
-        return list(dict.fromkeys(found))
+    def unwritable(self, call: ToolCall, named: Sequence[str]) -> list[str]:
+        """Return what to name under `write` for those of the paths that it could not change."""
+        if not named:
+            return []
+        paths, protected_in = self._named_paths(call, named), self.policy(call.session).protected_in
+        found = missed.unwritable(paths, self.grant(call), self._ctx.workspace.resolve())
+        return [
+            text
+            for text in found
+            if within(path := Path(text), self._ctx.workspace.resolve())
+            or not any(within(path, each) for each in protected_in(path))
+        ]
+
+    def _named_paths(self, call: ToolCall, named: Sequence[str]) -> dict[Path, bool]:
+        """Map each resolved path that no project rule hides to whether it ends in a slash."""
+        workdir = call.args.get("workdir", "")
+        texts = (os.path.join(workdir, x) if x.startswith(".") else x for x in named)
+        paths = {Path(os.path.realpath(self.path(call, x))): x.endswith("/") for x in texts}
+        return {x: paths[x] for x in paths if not self.project.rule_for_path(x, writes=False)}
 
     def _plugins_code(self) -> list[Path]:
         """Return what a plugin's own script needs in order to run: its files and dsh's Python."""

@@ -1,4 +1,4 @@
-"""The credentials that people and CI systems leave in a repository's config."""
+"""The credentials that people and CI systems leave in git's config and in other settings."""
 
 import os
 import re
@@ -16,8 +16,11 @@ _LOGIN = r"(?<=://)(?:[^/@\s:]*:[^/\s]*|[^/@\s]{20,})@"
 # A secret setting, or a credential helper that prints a secret. A backslash continues the line.
 _SETTING = (
     r"(?im)^(?P<section>[ \t]*\[[^]\n]*\])?+"
-    r".*(?:extraheader|pass(?:word|wd)?|token|secret|api-?key)[ \t]*=(?:.*\\\r?\n)*.*"
+    r".*(?:extraheader|pass(?:word|wd|phrase)?|token|secret|api[-_]?key|_auth|authident|^key)"
+    r"""["']?[ \t]*(?:=|: (?!["']?\$\{\w+\}))(?:.*\\\r?\n)*.*"""
 )
+# Maven's settings. `${env.NAME}` only names a variable.
+_ELEMENT = r"(?:(?<=<password>)|(?<=<passphrase>))(?!\$\{[\w.]+\}<)(?s:.*?)(?=</pass)"
 
 
 def configs_with_tokens(git: str) -> Iterator[Path]:
@@ -37,12 +40,13 @@ def without_tokens(path: Path) -> bytes | None:
     with suppress(OSError):
         if path.name in _NAMES and path.is_file() and path.with_name("HEAD").exists():
             with open(path, "rb") as file:
-                return _cleaned(file.read(_MAX_BYTES))
+                return cleaned(file.read(_MAX_BYTES))
     return None
 
 
 @lru_cache(512)
-def _cleaned(content: bytes) -> bytes | None:
-    text = re.sub(_SETTING, r"\g<section>", re.sub(_LOGIN, "", os.fsdecode(content)))
-    cleaned = os.fsencode(redact(text))
-    return None if cleaned == content else cleaned + b"\n"
+def cleaned(content: bytes) -> bytes | None:
+    """Return settings without their credentials, or None if they have none."""
+    text = re.sub(_ELEMENT, "", re.sub(_LOGIN, "", os.fsdecode(content)))
+    rest = os.fsencode(redact(re.sub(_SETTING, r"\g<section>", text)))
+    return None if rest == content else rest + b"\n"

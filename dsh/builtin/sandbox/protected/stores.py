@@ -1,11 +1,19 @@
 """Where credentials are kept on a user's machine, and which of those places are hidden."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from dsh import Context
+from dsh.builtin.sandbox.protected.settings import (
+    FILES_BY_VARIABLE,
+    Settings,
+    find_settings,
+    settings_files,
+)
+from dsh.builtin.sandbox.protected.toolchains import places
 from dsh.builtin.shared.paths import within
 
 # A path starts at the home directory, or at the variable that it names. These stores hold text, so
@@ -23,8 +31,8 @@ _READABLE = """
     $XDG_DATA_HOME/uv/credentials $XDG_RUNTIME_DIR/containers/auth.json
     $AWS_SHARED_CREDENTIALS_FILE $AWS_WEB_IDENTITY_TOKEN_FILE $GOOGLE_APPLICATION_CREDENTIALS
     $KUBECONFIG $NETRC $PGPASSFILE $GH_CONFIG_DIR $AZURE_CONFIG_DIR $DOCKER_CONFIG/config.json
-    $CARGO_HOME/credentials.toml $NPM_CONFIG_USERCONFIG $UV_CREDENTIALS_DIR
-    $LLM_USER_PATH/keys.json
+    $CARGO_HOME/credentials.toml $NPM_CONFIG_USERCONFIG $npm_config_userconfig
+    $UV_CREDENTIALS_DIR $LLM_USER_PATH/keys.json
 """
 _OPAQUE = """
     .gnupg .password-store .pki .mylogin.cnf .minikube .mozilla .thunderbird
@@ -45,15 +53,20 @@ _APPLICATIONS = (
     *("Google/Chrome", "Chromium", "Firefox", "BraveSoftware", "Microsoft Edge"),
     "io.datasette.llm/keys.json",
 )
-# Builds fail without these, so they stay readable, and only their secrets are redacted.
-_MIXED = """
-    .m2/settings.xml .gradle/gradle.properties .yarnrc.yml .bundle/config .pip/pip.conf
-    $XDG_CONFIG_HOME/pip/pip.conf $XDG_CONFIG_HOME/uv/uv.toml
-"""
-_DEFAULTS = {
-    "XDG_CONFIG_HOME": "~/.config",
-    "XDG_DATA_HOME": "~/.local/share",
-    "XDG_CACHE_HOME": "~/.cache",
+# Where each program looks for its login.
+_LOGINS = {
+    "gh": "$GH_CONFIG_DIR $XDG_CONFIG_HOME/gh",
+    "glab": "$XDG_CONFIG_HOME/glab-cli",
+    "aws": ".aws $AWS_SHARED_CREDENTIALS_FILE",
+    "az": ".azure $AZURE_CONFIG_DIR",
+    "gcloud": "$XDG_CONFIG_HOME/gcloud $CLOUDSDK_CONFIG",
+    "kubectl|helm": "$KUBECONFIG .kube",
+    "npm|npx|pnpm|yarn": f"{FILES_BY_VARIABLE['NPM_CONFIG_USERCONFIG']} .yarnrc.yml",
+    "pip3?": f"{FILES_BY_VARIABLE['PIP_CONFIG_FILE']} .netrc",
+    "uvx?": "$XDG_CONFIG_HOME/uv/uv.toml $XDG_DATA_HOME/uv/credentials .netrc",
+    "twine": ".pypirc",
+    "cargo": "$CARGO_HOME/credentials.toml $CARGO_HOME/config.toml",
+    "mvnw?": ".m2/settings.xml",
 }
 _OF_DSH = ("keys", "sessions", "checkpoints", "approvals", "chat-history")
 
@@ -65,7 +78,10 @@ class Stores:
         support = Path.home() / "Library/Application Support"
         homes = {dsh_home, support / "dsh", *places("$XDG_CONFIG_HOME/dsh")}
         self._own = [home / name for home in homes for name in _OF_DSH]
-        self._readable = [*places(_READABLE), *(workspace / _expanded(each) for each in hide)]
+        self._chosen = [workspace / _expanded(each) for each in hide]
+        self._readable = [*places(_READABLE), *self._chosen]
+        self._workspace = workspace
+        self._settings: Settings | None = None
         self._opaque = [*places(_OPAQUE), *(support / each for each in _APPLICATIONS)]
         self.allowed = [workspace / _expanded(each) for each in allow]
         """The paths of `allowRead`."""
@@ -73,13 +89,33 @@ class Stores:
         self.is_denied: Callable[[Path], bool] = lambda path: False
         """Whether a project rule forbids reading a path."""
 
+    def settings(self) -> Settings:
+        """Return the user's settings, as they were at the first call since `forget`."""
+        self._settings = self._settings or find_settings(self._workspace)
+        return self._settings
+
+    def forget(self) -> None:
+        self._settings = None
+
+    def stand_ins(self) -> dict[Path, bytes]:
+        """Return what commands get for settings that hold tokens, unless the user hides them."""
+        if not (found := self.settings().stand_ins):
+            return {}
+        chosen = [Path(os.path.realpath(each)) for each in self._chosen]
+        closed = [*chosen, *(store for store in self.hidden() if store not in found)]
+        return {
+            path: content
+            for path, content in found.items()
+            if _exists(path) and not (self.is_denied(path) or any(within(path, x) for x in closed))
+        }
+
     def opened(self) -> list[Path]:
         return [Path(os.path.realpath(path)) for path in self.allowed]
 
     def hidden(self) -> dict[Path, str]:
         """Map the resolved path of each existing store to its name for messages."""
         places = {path: str(path) for path in filter(_exists, self._own)}
-        for store in filter(_exists, (*self._readable, *self._opaque)):
+        for store in filter(_exists, (*self._readable, *self._opaque, *self.settings().stand_ins)):
             # A dotfile manager leaves links in a store, and the real files somewhere else.
             places |= dict.fromkeys((store, *_links_in(store)), str(store))
         resolved = {Path(os.path.realpath(path)): name for path, name in places.items()}
@@ -105,7 +141,7 @@ class Stores:
 
     def text_files(self) -> Iterator[Path]:
         """Yield the files whose secrets must be redacted."""
-        for store in (*self._readable, *places(_MIXED)):
+        for store in (*self._readable, *settings_files(self._workspace)):
             yield from _in(store) or [store]
 
 
@@ -115,20 +151,14 @@ def credential_stores(ctx: Context) -> Stores:
     return stores or Stores(ctx.home, ctx.workspace, (), ())
 
 
+def logins_of(command: str) -> list[Path]:
+    """Return where the programs that a command names keep their logins."""
+    named = (x for name, x in _LOGINS.items() if re.search(rf"(?<![\w.-])(?:{name}) ", command))
+    return list(places(" ".join(named)))
+
+
 def _expanded(text: str) -> str:
     return os.path.expandvars(os.path.expanduser(text))
-
-
-def places(table: str) -> Iterator[Path]:
-    """Expand a table of paths, each of which starts at the home directory or at a `$VARIABLE`."""
-    for place in table.split():
-        if not place.startswith("$"):
-            yield Path.home() / place
-            continue
-        variable, _, rest = place[1:].partition("/")
-        named = os.environ.get(variable, "").split(os.pathsep)  # KUBECONFIG is a list
-        for start in filter(None, [*named, _DEFAULTS.get(variable)]):
-            yield Path(start).expanduser().absolute() / rest
 
 
 def _exists(path: Path) -> bool:

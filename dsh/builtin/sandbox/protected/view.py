@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from dsh.builtin.sandbox.protected.git_paths import GitPaths
+from dsh.builtin.sandbox.protected.stores import Stores
 from dsh.builtin.sandbox.protected.toolchains import toolchain_paths
 from dsh.builtin.shared.paths import holds_home, route, tree_above, within
 
@@ -28,8 +29,8 @@ _ELSEWHERE = """
 class CommandView:
     """The paths that every command and file tool may read, found once a turn."""
 
-    def __init__(self, workspace: Path, git: GitPaths) -> None:
-        self._workspace, self._git = workspace, git
+    def __init__(self, workspace: Path, git: GitPaths, stores: Stores) -> None:
+        self._workspace, self._git, self._stores = workspace, git, stores
         self._added: dict[str, Sequence[Path]] = {}
         self._paths: list[Path] | None = None
 
@@ -38,13 +39,16 @@ class CommandView:
             self._added[owner], self._paths = paths, None
 
     def forget(self) -> None:
+        self._stores.forget()
         self._paths = None
 
     def paths(self) -> list[Path]:
         """Return resolved paths, and the symbolic links that lead to them."""
         if self._paths is None:
             added = (path for paths in self._added.values() for path in paths)
-            wanted = [*toolchain_paths(), *added, *self._repository()]
+            files, named, _ = self._stores.settings()
+            tools = [*toolchain_paths(self._workspace), *files, *named]
+            wanted = dict.fromkeys([*tools, *added, *self._repository()])
             own = [] if holds_home(self._workspace) else [self._workspace]
             self._paths = [
                 *system_paths(),

@@ -28,7 +28,9 @@ from dsh import (
 from dsh.builtin.sandbox.backends import Backends
 from dsh.builtin.sandbox.grant import Backend, Grant
 from dsh.builtin.sandbox.runner import process
-from dsh.builtin.sandbox.runner.environment import inherited_variables, tool_variables
+from dsh.builtin.sandbox.runner.caches import PrivateCaches
+from dsh.builtin.sandbox.runner.environment import inherited_variables, with_tools
+from dsh.builtin.sandbox.runner.installs import copy_links, packages_to_copy
 from dsh.builtin.sandbox.runner.process import LiveOutput
 from dsh.builtin.sandbox.runner.spare import Spares
 
@@ -53,7 +55,7 @@ class Config:
 class Sandbox(Backends):
     def __init__(self, ctx: Context, choice: str) -> None:
         super().__init__(choice, ctx.workspace)
-        self._ctx = ctx
+        self._ctx, self._caches = ctx, PrivateCaches(ctx.home, ctx.workspace)
         # The shared network of each top-level session. It is made for the session's first job.
         self._loopbacks: dict[Session | None, Callable[[], None] | None] = {}
         self._ports: dict[Session, OpenPorts] = {}
@@ -75,8 +77,7 @@ class Sandbox(Backends):
         live = self._live_output(lambda text: self._ctx.emit("tools/output", call, text))
         with ExitStack() as held:
             held.callback(live.stop)
-            grant = self._grant(call, command, backend, is_job=False) if backend else None
-            command = _equipped(grant, command, env)
+            grant, command = await self._equipped(call, backend, command, env, is_job=False)
             if backend and grant:
                 swap = partial(self._ctx.require("permissions").hosts.swap_gateway, call)
                 started = self._spares.start(backend, grant, command, held, swap)
@@ -111,8 +112,7 @@ class Sandbox(Backends):
         if sys.platform != "linux":
             notes.append("A process that leaves its process group will outlive dsh.")
         with ExitStack() as held:
-            grant = self._grant(call, command, backend, is_job=True) if backend else None
-            launch = _equipped(grant, command, env)
+            grant, launch = await self._equipped(call, backend, command, env, is_job=True)
             if backend and grant:
                 launch = held.enter_context(backend.confine(launch, grant))
             monitor = backend and grant and AccessMonitor(grant, backend)
@@ -174,9 +174,17 @@ class Sandbox(Backends):
             given["GIT_CONFIG_PARAMETERS"] = f"{earlier} '{setting}'".strip()
         return call, backend, Launch(argv, directory, given)
 
-    def _grant(self, call: ToolCall, command: Launch, backend: Backend, is_job: bool) -> Grant:
+    async def _grant(
+        self, call: ToolCall, command: Launch, backend: Backend, is_job: bool
+    ) -> Grant:
         permissions = self._ctx.require("permissions")
         grant: Grant = permissions.grant(call)
+        if linked := packages_to_copy(
+            grant, " ".join(command.argv), permissions.asked_to_write(call)
+        ):
+            await asyncio.to_thread(copy_links, linked)
+            permissions.forget_links()
+            grant = permissions.grant(call)
         if not grant.readable()(directory := command.cwd.resolve()):
             message = f"the sandbox does not show the workdir {directory}"
             raise ToolError(f"{message}; to ask for it, name it under `read` too", "DENIED")
@@ -186,6 +194,23 @@ class Sandbox(Backends):
         if not grant.network and backend.grants_hosts:
             grant = grant._replace(gateway=permissions.hosts.gateway(call, may_ask=not is_job))
         return grant
+
+    async def _equipped(
+        self,
+        call: ToolCall,
+        backend: Backend | None,
+        command: Launch,
+        env: Mapping[str, str] | None,
+        is_job: bool,
+    ) -> tuple[Grant | None, Launch]:
+        """Return the grant, if the command is confined, and the command with all its variables."""
+        grant, given = None, command.env
+        if backend:
+            grant = await self._grant(call, command, backend, is_job)
+            grant = grant._replace(stand_ins=self._ctx.require("permissions").stores.stand_ins())
+            may_download = grant.network or bool(call.args.get("hosts"))
+            grant, given = with_tools(grant, command, backend, self._caches, may_download)
+        return grant, command._replace(env={**given, **(env or {})})
 
     def _stop_reason(self, call: ToolCall, monitor: AccessMonitor) -> str | None:
         policy = self._ctx.require("permissions").policy(call.session)
@@ -225,12 +250,6 @@ class Sandbox(Backends):
 
     def _live_output(self, show: Callable[[str], None] | None) -> LiveOutput:
         return LiveOutput(show, self._ctx.require("permissions").secret_files.read_changed)
-
-
-def _equipped(grant: Grant | None, command: Launch, env: Mapping[str, str] | None) -> Launch:
-    given = dict(command.env)
-    given |= tool_variables(grant, command.cwd, given) if grant else {}
-    return command._replace(env={**given, **(env or {})})
 
 
 def _result(ending: process.ProcessEnd, backend: str | None) -> ProcessResult:
