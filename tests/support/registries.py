@@ -65,9 +65,9 @@ class Registry(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
         return self
 
-    def __exit__(self, *_):
+    def server_close(self):
         self.shutdown()
-        self.server_close()
+        super().server_close()
 
 
 def _tarball(top, files):

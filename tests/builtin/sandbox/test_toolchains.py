@@ -102,7 +102,10 @@ SETTINGS = {
     ".config/uv/uv.toml": '[[index]]\nurl = "http://me:WORD@index.test/simple"\n',
     ".cargo/config.toml": '[registries.a]\nindex = "http://index.test/"\ntoken = "WORD"\n',
     ".yarnrc.yml": "npmRegistryServer: http://index.test\nnpmAuthToken: WORD\n",
-    ".m2/settings.xml": "<url>http://index.test</url><password>WORD</password>",
+    ".m2/settings.xml": "<url>http://index.test</url><password>WORD</password>"
+    "<httpHeaders>\n<value>WORD</value></httpHeaders>",
+    ".condarc": "channels: [http://index.test/t/WORD-and-some-more-words/a]\n",
+    ".bundle/config": 'BUNDLE_MIRROR__ALL: "http://index.test"\nBUNDLE_A__TEST: "me:WORD"\n',
     ".gitconfig": '[http "http://index.test"]\nextraHeader = Authorization: Basic WORD\n',
 }
 

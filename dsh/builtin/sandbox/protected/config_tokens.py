@@ -19,8 +19,12 @@ _SETTING = (
     r".*(?:extraheader|pass(?:word|wd|phrase)?|token|secret|api[-_]?key|_auth|authident|^key)"
     r"""["']?[ \t]*(?:=|: (?!["']?\$\{\w+\}))(?:.*\\\r?\n)*.*"""
 )
-# Maven's settings. `${env.NAME}` only names a variable.
-_ELEMENT = r"(?:(?<=<password>)|(?<=<passphrase>))(?!\$\{[\w.]+\}<)(?s:.*?)(?=</pass)"
+_OTHER_FORMS = (
+    r"(?:(?<=<password>)|(?<=<passphrase>))(?!\$\{[\w.]+\}<)(?s:.*?)(?=</pass)"  # Maven
+    r"|(?<=<httpHeaders>)(?s:.*?)(?=</httpHeaders>)"
+    r"|(?<=/)t/[\w-]{20,}/"  # conda
+    r"|(?m:^BUNDLE_(?!BUILD__|MIRROR__|LOCAL__|GEM__)\S+__.*)"  # Bundler, for each host
+)
 
 
 def configs_with_tokens(git: str) -> Iterator[Path]:
@@ -47,6 +51,6 @@ def without_tokens(path: Path) -> bytes | None:
 @lru_cache(512)
 def cleaned(content: bytes) -> bytes | None:
     """Return settings without their credentials, or None if they have none."""
-    text = re.sub(_ELEMENT, "", re.sub(_LOGIN, "", os.fsdecode(content)))
+    text = re.sub(_OTHER_FORMS, "", re.sub(_LOGIN, "", os.fsdecode(content)))
     rest = os.fsencode(redact(re.sub(_SETTING, r"\g<section>", text)))
     return None if rest == content else rest + b"\n"
