@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
@@ -48,18 +49,22 @@ class Grant(NamedTuple):
 
     def reading(self) -> list[tuple[Path, bool]]:
         """Return (path, is readable) wherever that differs from the parent, outermost first."""
-        rules: dict[Path, bool] = {}
-        opened = {*filter(os.path.lexists, self.opened)}
-        for path in sorted({*self.hidden, *opened}):
-            above = next((rules[parent] for parent in path.parents if parent in rules), False)
-            if (path in opened) != above:
-                rules[path] = not above
-        return list(rules.items())
+        return [*_rules(frozenset(self.hidden), frozenset(filter(os.path.lexists, self.opened)))]
 
     def readable(self) -> Callable[[Path], bool]:
         """Return a function that says whether a resolved path is readable."""
         rules = dict(self.reading())
         return lambda path: next((rules[x] for x in (path, *path.parents) if x in rules), False)
+
+
+@lru_cache(8)  # each command asks several times, and most have the same paths
+def _rules(hidden: frozenset[Path], opened: frozenset[Path]) -> Sequence[tuple[Path, bool]]:
+    rules: dict[Path, bool] = {}
+    for path in sorted(hidden | opened):
+        above = next((rules[parent] for parent in path.parents if parent in rules), False)
+        if (path in opened) != above:
+            rules[path] = not above
+    return list(rules.items())
 
 
 class Backend(Protocol):

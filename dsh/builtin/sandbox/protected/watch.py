@@ -5,6 +5,7 @@ import os
 import re
 import sys
 import termios
+import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from io import FileIO
@@ -63,7 +64,8 @@ class Watch:
 
     def close(self) -> None:
         if self._events:
-            self._events.close()
+            # Closing waits for the kernel, for some 10 ms.
+            threading.Thread(target=self._events.close).start()
             self._events = None
 
     def _waiting(self) -> int:

@@ -81,6 +81,8 @@ class Sandbox(Backends):
             if backend and grant:
                 swap = partial(self._ctx.require("permissions").hosts.swap_gateway, call)
                 started = self._spares.start(backend, grant, command, held, swap)
+                if call.session and call.session.history.in_turn:  # whose end clears the spare
+                    self._spares.prepare()
             else:
                 started = process.spawn(command)
             try:
@@ -90,8 +92,6 @@ class Sandbox(Backends):
                 raise
         if ending.returncode is None and backend is not self.backend:  # nothing has run
             return await self.run(by, argv, cwd=cwd, env=env, pass_env=pass_env, timeout=timeout)
-        if backend and call.session and call.session.history.in_turn:
-            self._spares.prepare()
         return _result(ending, backend.name if backend else None)
 
     async def start(

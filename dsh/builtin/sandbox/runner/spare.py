@@ -1,4 +1,4 @@
-"""Start the next command's sandbox while the model thinks, since that takes longer than most do.
+"""Start the next command's sandbox ahead of time, since that takes longer than most commands.
 
 A spare runs one command, and only one that would have got the very same sandbox.
 """
@@ -65,8 +65,8 @@ class Spares:
         return process.spawn(held.enter_context(backend.confine(command, grant)))
 
     def prepare(self) -> None:
-        """Start a spare. Call this after a command's end, lest it swap a path that is to be
-        mounted."""
+        """Start a spare. The running command cannot swap a path that is to be mounted, since it
+        has the same mounts, and a mount point cannot be renamed."""
         if self._recipe and self._has_repeated and not self._spare and _can_wait(self._recipe):
             with suppress(OSError, ToolError):  # the next command starts its own, and says why not
                 self._spare = Spare(self._recipe)
