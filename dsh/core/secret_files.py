@@ -3,12 +3,13 @@
 import os
 import re
 import stat
+from collections.abc import Collection
 from contextlib import suppress
 from functools import lru_cache
 
 _DATA = r"ya?ml|json5?|jsonc|toml|ini|cfg|conf|properties|xml|txt|csv"
-_SECRET_NAME = re.compile(
-    rf"""
+# Not compiled here, since that takes a millisecond of every start.
+_SECRET_NAME = rf"""(?x)
     \.env(rc|[._-].*)? | \.flaskenv | \.dev\.vars(\..*)?
     | [._](npmrc|pypirc|netrc|pgpass|htpasswd|s3cfg|boto|dockercfg|terraformrc|databrickscfg)
     | \.(git-credentials|my\.cnf|vault[_-](token|pass(word)?)(\.txt)?) | kubeconfig(\.({_DATA}))?
@@ -18,9 +19,7 @@ _SECRET_NAME = re.compile(
     | (.*[._-])?service[_-]?account([._-]?key)?\.json | (key|keystore|signing)\.properties
     | .*\.(env|secrets?|kubeconfig|tfvars(\.json)?|tfstate(\..*)?
           |pem|key|p8|p12|pfx|ppk|jks|jceks|keystore|keytab|kdbx)
-    """,
-    re.VERBOSE,
-)
+"""
 # A quick filter: every name that matches _SECRET_NAME also matches this.
 _SIGN = re.compile(
     r"env|secret|credential|key|id_|rc|\.(p[e81fpg]|tf|j[kc]|kdbx|dev\.|htp|boto|my\.|vault)"
@@ -70,9 +69,18 @@ def is_secret_file(path: str | os.PathLike[str]) -> bool:
     original = _BACKUP.sub("", name).removeprefix("#")
     if _EXAMPLE.search(original.replace("example.com", "")) or _PUBLIC.search(original):
         return False
-    if _SECRET_NAME.fullmatch(original):
+    if re.fullmatch(_SECRET_NAME, original):
         return not original.endswith((".md", ".d.ts"))
     return is_placed and not _SOURCE.search(original)
+
+
+def secret_files_among(directory: str, names: Collection[str]) -> list[str]:
+    """Return the names in a directory that pass `is_secret_file`. Most directories have none, and
+    take one search."""
+    if not _holds_secrets(directory.lower()) and not _SIGN.search("/".join(names).lower()):
+        return []
+    prefix = f"{directory}/" if directory else ""
+    return [name for name in names if is_secret_file(prefix + name)]
 
 
 def is_private_key(path: str | os.PathLike[str]) -> bool:

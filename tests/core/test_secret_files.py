@@ -69,8 +69,16 @@ def test_the_walk_judges_places_from_the_workspace(tmp_path):
     assert listings[0].private_keys == [top / "deploy_key", top / "x"]
 
 
+@pytest.mark.parametrize("directory", ["", "src", "deploy/Secrets"])
+def test_a_directory_is_judged_as_its_files_are(directory):
+    for name in f"{SECRET} {ORDINARY} .ENV".split():
+        names = ["main.py", os.path.basename(name)]
+        expected = [x for x in names if is_secret_file(os.path.join(directory, x))]
+        assert secret_files.secret_files_among(directory, names) == expected
+
+
 def test_the_quick_filter_drops_no_name_that_the_full_pattern_takes(monkeypatch):
-    words = re.findall(r"[a-z\d]+", f"{secret_files._SECRET_NAME.pattern} {SECRET} {ORDINARY}")
+    words = re.findall(r"[a-z\d]+", f"{secret_files._SECRET_NAME} {SECRET} {ORDINARY}")
     rng, joints = random.Random(0), ["", ".", ".", "_", "-"]
     names = [joint + word for joint in (".", "_", "a.") for word in words]
     for _ in range(20_000):

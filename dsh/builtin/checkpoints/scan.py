@@ -89,14 +89,14 @@ class Scan:
         is_usual = self._way is None and not self._repository_replaced and not self._limits_changed
         index = stat_index.current(self._store) if is_usual else None
         with ThreadPoolExecutor(1) as pool:  # git checks the files while we check the directories
-            touched = pool.submit(
+            touched = index and pool.submit(
                 stat_index.touched_directories, index, self._workspace, self._store
             )
             self._known = self._store.directories()
             for path in filter(None, self._known):
                 self._inside[path.rpartition("/")[0]].append(path)
             self._now = {path: self._stat(path) for path in self._way or self._known}
-        return touched.result()
+        return touched.result() if touched else None
 
     def _stat(self, path: str) -> Entry | None:
         try:

@@ -38,9 +38,9 @@ def current(store: Store) -> Path | None:
     return store.place / "watch" / name if name else None
 
 
-def touched_directories(index: Path | None, workspace: Path, store: Store) -> set[str] | None:
+def touched_directories(index: Path, workspace: Path, store: Store) -> set[str] | None:
     """Return the directories in which a listed file has changed, or None if git cannot tell."""
-    if index is None or not index.exists():
+    if not index.exists():
         return None
     files = touched(index, workspace, workspace, store)
     return None if files is None else set(map(os.path.dirname, files))

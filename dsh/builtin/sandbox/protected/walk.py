@@ -14,7 +14,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from dsh import is_private_key, is_secret_file
+from dsh import is_private_key, secret_files_among
 from dsh.builtin.shared.paths import holds_home, stamp
 
 if TYPE_CHECKING:
@@ -151,8 +151,8 @@ def secret_files(
     directory: str | Path, names: Collection[str], top: str | None = None
 ) -> list[Path]:
     """Return the files of secrets among `names`. `top` is the project root, if it lies above."""
-    place = "" if top is None else f"{directory}/"[len(top) + 1 :]
-    found = {name for name in names if is_secret_file(place + name)}
+    place = "" if top is None else str(directory)[len(top) + 1 :]
+    found = {*secret_files_among(place, names)}
     if _MAY_BE_KEY.search("/".join(names)):
         suspects = filter(_MAY_BE_KEY.search, names)
         found.update(name for name in suspects if is_private_key(f"{directory}/{name}"))
