@@ -54,7 +54,7 @@ if TYPE_CHECKING:
         secret_variables,
     )
     from dsh.core.relaunching import Relaunch, relaunch
-    from dsh.core.secret_files import is_private_key, is_secret_file
+    from dsh.core.secret_files import is_private_key, is_secret_file, secret_files_among
     from dsh.core.secrets import looks_secret, without_passwords
     from dsh.core.session.catalog import SessionSummary
     from dsh.core.session.format import Event
@@ -112,7 +112,7 @@ _MODULES = {
     "redaction": "add_witness cut_end cut_start hide_secret hide_secrets_of redact reserve_key "
     "secret_variables",
     "relaunching": "Relaunch relaunch",
-    "secret_files": "is_private_key is_secret_file",
+    "secret_files": "is_private_key is_secret_file secret_files_among",
     "secrets": "looks_secret without_passwords",
     "session.catalog": "SessionSummary",
     "session.format": "Event",
@@ -224,6 +224,7 @@ __all__ = [
     "relaunch",
     "report_error",
     "reserve_key",
+    "secret_files_among",
     "secret_variables",
     "show",
     "tool",
