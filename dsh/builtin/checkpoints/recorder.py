@@ -11,6 +11,7 @@ import subprocess
 import threading
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 
 from dsh import Ask, Context, DshError, Event, Session, ToolCall, ToolError, warn
@@ -25,6 +26,9 @@ from dsh.builtin.checkpoints.store import Store, Turn, opened, place_of
 from dsh.builtin.shared.paths import few_enough, holds_home, within
 
 FAILURES = (DshError, OSError, sqlite3.Error, subprocess.TimeoutExpired)
+
+StateOf = Callable[[], object | None]
+"""Returns the same object until the workspace is written; None if it cannot tell."""
 
 _FIX = "raise maxFileMib or maxStoreMib on the row 'checkpoints' to have it copied"
 
@@ -45,7 +49,9 @@ class Recorder:
         """Finished calls. They stay announced until a scan has found their changes."""
         self._jobs: dict[str, tuple[int, str]] = {}
         """For each running job, the id of the last event before it and the kind of its call."""
-        self._last_event = 0
+        self._last_event = self._finished_calls = 0
+        self._scanned: object | None = None
+        """The workspace's state as the last full scan began, if that is known."""
         self._made: set[str] = set()
         self._uncopied: list[str] = []
         self.problem: str | None = None
@@ -56,10 +62,13 @@ class Recorder:
         paths = [str(self.workspace / path) for path in self._uncopied if path not in self._made]
         return list(map(Path, few_enough(paths)))
 
-    async def prepare(self, path: str | None) -> DshError | None:
+    async def prepare(self, path: str | None, state_of: StateOf) -> DshError | None:
         """Copy one file, or the whole workspace. Returns the reason if that cannot be done."""
+        state = self._state(path, state_of)
+        if state is not None and state is self._scanned and not self._unscanned:
+            return None
         try:
-            await asyncio.to_thread(self._prepare, path)
+            await asyncio.to_thread(self._prepare, path, state)
         except DshError as error:
             return error
         except FAILURES as error:
@@ -67,25 +76,26 @@ class Recorder:
         return None
 
     @asynccontextmanager
-    async def during(self, call: Call, is_harmless: Callable[[], bool]) -> AsyncIterator[None]:
-        """Record a call. A scan follows it, unless `is_harmless` says that it wrote nothing."""
+    async def during(self, call: Call, state_of: StateOf) -> AsyncIterator[None]:
+        """Record a call. A scan follows it, unless nothing has been written since the last."""
         assert self._open
-        wrote_nothing = False
+        state = None
         self._calls.append(call)
         beating = asyncio.create_task(self._open[1].beat())
         try:
             self._announce()
             yield
-            wrote_nothing = is_harmless()
+            state = self._state(call.path, state_of)
         finally:
             beating.cancel()
-            if wrote_nothing:
+            self._finished_calls += 1
+            if state is not None and state is self._scanned:
                 self._calls.remove(call)
                 self._announce()
             else:
                 self._unscanned.append(call)
                 self._calls.remove(call)
-                await asyncio.shield(asyncio.to_thread(self._catch_up))
+                await asyncio.shield(asyncio.to_thread(self._catch_up, state))
 
     def note_job(self, event: Event) -> None:
         """Track a job's start or end.
@@ -128,7 +138,11 @@ class Recorder:
                     self._open[1].stop()
                     self._open = None
 
-    def _prepare(self, path: str | None) -> None:
+    def _state(self, path: str | None, state_of: StateOf) -> object | None:
+        """Watching the workspace repays neither a file tool's short scan nor a single call."""
+        return state_of() if path is None and self._finished_calls else None
+
+    def _prepare(self, path: str | None, state: object | None) -> None:
         with self._lock:
             if self._ended.is_set():
                 raise InterruptedError
@@ -138,21 +152,24 @@ class Recorder:
                     turn = self._add_turn(store)
                     heartbeat = Heartbeat(store.heartbeat_file(turn))
                 self._open = turn, heartbeat
-            over = list(self._unscanned)
+            over, self._scanned = list(self._unscanned), None
             with opened(self._place) as store:
                 self._made -= self._scan(
                     store, before_call=True, only=None if over else path
                 ).keys()
+            self._scanned = state
             self._forget(over)
 
-    def _catch_up(self) -> None:
+    def _catch_up(self, state: object | None = None) -> None:
         """Scan for the changes that finished calls have made."""
         with self._lock:
             if not (over := list(self._unscanned)) or self._open is None:
                 return
+            self._scanned = None
             try:
                 with opened(self._place) as store:
                     changes = self._scan(store, only=over[0].path if len(over) == 1 else None)
+                self._scanned = state if all(call.path is None for call in over) else None
                 self._forget(over)
             except FAILURES as error:
                 _warn_unrecorded(error)
@@ -224,13 +241,15 @@ def _cause(error: BaseException) -> str:
 
 @asynccontextmanager
 async def covered(ctx: Context, call: ToolCall, recorder: Recorder) -> AsyncIterator[None]:
-    running = await _admit(ctx, call, recorder)
-    watch = getattr(ctx.get("permissions"), "watch_call", lambda call: lambda: False)
-    async with recorder.during(running, watch(call)) if running else nullcontext():
+    state_of = partial(getattr(ctx.get("permissions"), "workspace_state", lambda call: None), call)
+    running = await _admit(ctx, call, recorder, state_of)
+    async with recorder.during(running, state_of) if running else nullcontext():
         yield
 
 
-async def _admit(ctx: Context, call: ToolCall, recorder: Recorder) -> Call | None:
+async def _admit(
+    ctx: Context, call: ToolCall, recorder: Recorder, state_of: StateOf
+) -> Call | None:
     """Make the checkpoint, and ask about paths it lacks. Return None to leave a call unrecorded."""
     workspace = recorder.workspace
     # Without dsh's own row `permissions`, nothing is confined and no tool's target is known.
@@ -246,11 +265,11 @@ async def _admit(ctx: Context, call: ToolCall, recorder: Recorder) -> Call | Non
 
     path = str(target.relative_to(workspace)) if target and not _has_links(target) else None
     wanted = [target] if target else permissions.asked_to_write(call) if permissions else []
-    failure = await recorder.prepare(path)
+    failure = await recorder.prepare(path, state_of)
     released = [x for x in recorder.uncopied() if any(_overlap(x, each) for each in wanted)]
     if asks and released and not failure:
         await _ask(ctx, call, _about_uncopied(released))
-        failure = await recorder.prepare(path)  # the user may have saved files meanwhile
+        failure = await recorder.prepare(path, state_of)  # the user may have saved a file
     if failure:
         if asks:
             reason = f"this call could not be undone: {failure.message}; {failure.hint}"

@@ -70,11 +70,11 @@ def harness(machine):
     return machine.harness
 
 
-def test_a_command_that_wrote_nothing_has_only_the_scan_before_it(harness, monkeypatch):
+def test_commands_that_write_nothing_are_not_scanned_for(harness, monkeypatch):
     scans, run = [], Scan.run
     monkeypatch.setattr(Scan, "run", lambda self: scans.append(self) or run(self))
     harness.turn(calls=[*WARM_UP, bash("cat src/deep/file"), bash("ls -R")])
-    assert len(scans) == 5 + 2  # the watch starts during the second command
+    assert len(scans) == 3  # around the first command, and as the watch starts
 
 
 @pytest.mark.parametrize(

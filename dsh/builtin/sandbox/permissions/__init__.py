@@ -174,18 +174,20 @@ class Permissions:
     def stop_watching(self) -> None:
         self._shared.walker.forget()
 
-    def watch_call(self, call: ToolCall) -> Callable[[], bool]:
-        """Return a function that says whether the call is sure to have left the workspace alone.
+    def workspace_state(self, call: ToolCall) -> object | None:
+        """Return a value that stays the same object until something in the workspace is written.
 
-        A write through a hard link elsewhere is not reported. So the call must be a command that
-        has no such link and, being under mounts, can make none.
+        None if dsh cannot tell. A write through a hard link elsewhere is not reported, so there
+        must be no such link, and only under mounts can a confined process not make one.
         """
-        walker, links = self._shared.walker, self._shared.links
-        backend = call.name == "bash" and self.confines(call) and self._ctx.get("sandbox").likely
-        if not backend or backend.mechanism != "mounts" or self.extra(call).git:
-            return lambda: False
-        found = walker.walk() if walker.is_watching else None
-        return lambda: bool(found and walker.unchanged() is found and links.only_packages(found))
+        backend = getattr(self._ctx.get("sandbox"), "likely", None)
+        if not (backend and backend.mechanism == "mounts" and self.confines(call)):
+            return None
+        if self.extra(call).git:  # what git tracks decides what a checkpoint covers
+            return None
+        found = self._shared.walker.walk()
+        is_sure = self._shared.walker.is_watching and self._shared.links.only_packages(found)
+        return found if is_sure else None
 
     def before_call(self, call: ToolCall) -> None:
         self._guarded_calls[id(call)] = call
@@ -204,8 +206,6 @@ class Permissions:
         """Recheck hard links after an unconfined call, since installers create them."""
         if call.name == "bash" and not self.confines(call):
             self._look_again()
-        elif call.name not in ("bash", *_PATH_PARAMETERS) and call.writes:
-            self._shared.links.forget()
 
     def prompt(self) -> str:
         """Return the prompt's section for the session whose turn is starting."""

@@ -19,6 +19,7 @@ class HardLinks:
         self._shared: set[str] = set()
         self._paths: list[Path] = []
         self._needs_sweep = True
+        self._judged: tuple[WalkResult, bool] | None = None
 
     def paths(self, found: WalkResult, protected: Collection[Path]) -> list[Path]:
         """Return the paths to make read-only. A link in a `protected` path counts as elsewhere."""
@@ -34,7 +35,9 @@ class HardLinks:
 
     def only_packages(self, found: WalkResult) -> bool:
         """Whether no file has a name elsewhere, apart from installed packages."""
-        return not self._needs_sweep and self._shared <= found.linked_packages
+        if self._judged is None or self._judged[0] is not found:
+            self._judged = found, found.linked_packages.issuperset(_shared(found, ()))
+        return self._judged[1]
 
     def forget(self) -> None:
         """Sweep at the next call of `paths`."""
