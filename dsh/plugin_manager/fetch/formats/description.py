@@ -8,6 +8,31 @@ from typing import Any, NamedTuple
 Server = dict[str, Any]
 """An entry of dsh-mcp-client's `servers`, with its placeholders not yet expanded."""
 
+Hook = dict[str, Any]
+"""An entry of dsh-hooks's `hooks`."""
+
+
+class Rule(NamedTuple):
+    """A file of standing instructions: a rule, a steering file or a context file."""
+
+    path: str
+    always: bool = False
+    globs: Sequence[str] = ()
+    """The rule applies once the model works on a file that fits one of these."""
+    description: str = ""
+    """With neither `always` nor `globs`, the model chooses the rule by this, as it does a skill."""
+
+
+class Option(NamedTuple):
+    """A setting that the plugin asks its user for."""
+
+    key: str
+    variable: str
+    """The environment variable or stored key that holds its value."""
+    default: str | None = None
+    """None if the user must give a value."""
+    is_secret: bool = False
+
 
 class Omission(NamedTuple):
     """A part of a plugin that dsh leaves out."""
@@ -31,7 +56,10 @@ class Description(NamedTuple):
     """Each path is a skill's folder, or a directory of such folders."""
     commands: Sequence[str] = ()
     agents: Sequence[str] = ()
+    rules: Sequence[Rule] = ()
+    hooks: Sequence[Hook] = ()
     servers: Mapping[str, Server] = {}
+    options: Sequence[Option] = ()
     variables: Sequence[str] = ()
     """The environment variables that the servers cannot start without."""
     left_out: Sequence[Omission] = ()
