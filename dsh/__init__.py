@@ -83,6 +83,14 @@ if TYPE_CHECKING:
     )
     from dsh.core.tools.decorator import tool
     from dsh.core.tools.definition import ToolDefinition, ToolOutput, define_tool
+    from dsh.core.tools.foreign import (
+        ForeignCall,
+        foreign_arguments,
+        foreign_call,
+        foreign_names,
+        our_arguments,
+        tools_named,
+    )
     from dsh.core.tools.keeper import with_keeper
     from dsh.core.tools.marks import MaskedFile
     from dsh.core.tools.registry import Tools
@@ -126,6 +134,8 @@ _MODULES = {
     "tools.confinement": "Background Enclosure Launch Permissions ProcessResult Reach Sandbox",
     "tools.decorator": "tool",
     "tools.definition": "ToolDefinition ToolOutput define_tool",
+    "tools.foreign": "ForeignCall foreign_arguments foreign_call foreign_names our_arguments "
+    "tools_named",
     "tools.keeper": "with_keeper",
     "tools.marks": "MaskedFile",
     "tools.registry": "Tools",
@@ -159,6 +169,7 @@ __all__ = [
     "EventSpec",
     "Finish",
     "FinishKind",
+    "ForeignCall",
     "GenerateOptions",
     "Host",
     "ImageBlock",
@@ -210,12 +221,16 @@ __all__ = [
     "cut_end",
     "cut_start",
     "define_tool",
+    "foreign_arguments",
+    "foreign_call",
+    "foreign_names",
     "hide_secret",
     "hide_secrets_of",
     "is_private_key",
     "is_secret_file",
     "looks_secret",
     "network_variables",
+    "our_arguments",
     "printable",
     "proxy_for",
     "proxy_variables",
@@ -228,6 +243,7 @@ __all__ = [
     "secret_variables",
     "show",
     "tool",
+    "tools_named",
     "warn",
     "with_keeper",
     "with_profile",

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from dsh import ToolError
+from dsh import ToolError, tools_named
 from dsh.builtin.shared.messages import Warnings, list_entry
-from dsh.builtin.shared.tool_names import tools_named
 from dsh.builtin.skills import AgentFile
 
 # A tool's name in a comma-separated line or a YAML list, then an optional `(git diff:*)`.

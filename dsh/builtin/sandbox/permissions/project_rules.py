@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from dsh import Ask, ToolCall
+from dsh import Ask, ToolCall, foreign_arguments, tools_named
 from dsh.builtin.sandbox.permissions.claude_settings import (
     PathPattern,
     Rule,
@@ -22,7 +22,6 @@ from dsh.builtin.sandbox.protected.walk import Listing, Walker
 from dsh.builtin.shared.gitignore import translate
 from dsh.builtin.shared.messages import Warnings
 from dsh.builtin.shared.paths import MAX_PATHS, at_most, holds_home, within
-from dsh.builtin.shared.tool_names import tools_named
 
 _ALSO = {"read": "grep", "edit": "write"}
 # `Bash(ls:*)` is a command and `Agent(kit:critic)` a kind, so their parameters must be listed.
@@ -31,7 +30,6 @@ _PARAMETERS = {
     "subagent": "description prompt model isolation mode name run_in_background",
     "skill": "args",
 }
-_OUR_PARAMETERS = {"dangerouslyDisableSandbox": "outsideSandbox", "args": "arguments"}
 _PRINTING_FILES = ("cat", "head", "tail", "sed", "less", "more", "nl", "base64", "strings")
 
 
@@ -225,7 +223,8 @@ def _parameter(rule: Rule, tool: str) -> tuple[str, str]:
     name, colon, value = (each.strip() for each in rule.specifier.partition(":"))
     if not colon or (tool in _PARAMETERS and name not in _PARAMETERS[tool].split()):
         return "", ""
-    return _OUR_PARAMETERS.get(name, name) if tool in _PARAMETERS else name, value
+    ours = {theirs: x for x, theirs in foreign_arguments("claude-code", tool).items()}
+    return ours.get(name, name), value
 
 
 def _holds_packages(path: Path) -> bool:
