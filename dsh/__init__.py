@@ -93,6 +93,7 @@ if TYPE_CHECKING:
     )
     from dsh.core.tools.keeper import with_keeper
     from dsh.core.tools.marks import MaskedFile
+    from dsh.core.tools.programs import Program, start_program
     from dsh.core.tools.registry import Tools
     from dsh.core.with_profile import with_profile
 
@@ -138,6 +139,7 @@ _MODULES = {
     "tools_named",
     "tools.keeper": "with_keeper",
     "tools.marks": "MaskedFile",
+    "tools.programs": "Program start_program",
     "tools.registry": "Tools",
     "with_profile": "with_profile",
 }
@@ -185,6 +187,7 @@ __all__ = [
     "Permissions",
     "PluginConfig",
     "ProcessResult",
+    "Program",
     "Prompt",
     "PromptCommand",
     "ProviderData",
@@ -242,6 +245,7 @@ __all__ = [
     "secret_files_among",
     "secret_variables",
     "show",
+    "start_program",
     "tool",
     "tools_named",
     "warn",

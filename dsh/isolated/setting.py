@@ -1,9 +1,10 @@
 """The settings for running one row in a process of its own."""
 
-import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+from dsh.core.grants import to_allow
 
 
 class Isolation(NamedTuple):
@@ -30,6 +31,4 @@ class Isolation(NamedTuple):
     """Reads the plugin's current grants, which another dsh may have changed since the boot."""
 
     def to_allow(self, *grants: str) -> str:
-        if self.allow:
-            return f"{self.allow} {shlex.join(grants)}"
-        return "run the command again with " + " ".join(f"--allow {shlex.quote(x)}" for x in grants)
+        return to_allow(self.allow, *grants)

@@ -12,9 +12,9 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from dsh.core.errors import DshError
+from dsh.core.grants import allows, meaning
 from dsh.core.kernel.marks import SCHEMA_KEY, Marks
 from dsh.core.terminal import show
-from dsh.isolated.grants import allows, meaning
 from dsh.plugin_manager.loosenings import Comparison, Guard, Rows, loosenings, pin_of, rows_of
 from dsh.plugin_manager.request import Goal, Request
 from dsh.plugin_manager.trial.runner import Trial, TrialOptions, run_trial

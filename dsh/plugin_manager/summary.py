@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from dsh.core.errors import DshError
-from dsh.isolated.grants import meaning
+from dsh.core.grants import meaning
 from dsh.plugin_manager.config_diff import difference, row_differences, set_differences
 from dsh.plugin_manager.fetch.formats.account import account_of
 from dsh.plugin_manager.trial.verdict import Verdict

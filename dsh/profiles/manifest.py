@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from dsh.core.errors import DshError
+from dsh.core.grants import checked
 from dsh.core.storage import read_document, write_document
-from dsh.isolated.grants import checked
 
-VERSION = 2
+VERSION = 3
 
 # A manifest with only these fields is written as version 1, so that an older dsh can read it.
 # That dsh would fail on any other field, or silently ignore it.
@@ -62,6 +62,17 @@ class AddedPackage(NamedTuple):
     grants: Sequence[str] = ()
     needs: Sequence[str] = ()
     """The grants that its author has asked for so far. An update does not ask for them again."""
+    confined: bool = False
+    """For a converted plugin, whether its programs are held to `grants`. Not if 0.2.0 added it."""
+
+    @property
+    def has_grants(self) -> bool:
+        return self.isolated or self.confined
+
+    @property
+    def in_force(self) -> Sequence[str]:
+        """Its grants, or `all` if nothing holds it to any."""
+        return self.grants if self.has_grants else ("all",)
 
     @property
     def line(self) -> str:
@@ -146,7 +157,9 @@ def write_manifest(path: Path, manifest: Manifest, **more: object) -> None:
         body["config"] = [each._asdict() for each in manifest.config]
     records = [body, *entries, *(each.get("indexes", {}) for each in entries)]
     fits_version_1 = all(each.keys() <= _FIELDS_OF_VERSION_1 for each in records)
-    write_document(path, 1 if fits_version_1 else VERSION, body)
+    # dsh 0.2.0 would run a confined plugin's servers with all the user's rights.
+    fits_version_2 = not any(each.confined for each in manifest.added.values())
+    write_document(path, 1 if fits_version_1 else 2 if fits_version_2 else VERSION, body)
 
 
 def read_manifest(path: Path) -> Manifest:

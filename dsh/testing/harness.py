@@ -17,6 +17,7 @@ import dsh
 from dsh.core.agent.loop import Agent, Content, ModelChoice
 from dsh.core.context import Context, new_kernel
 from dsh.core.errors import DshError, did_you_mean
+from dsh.core.grants import checked
 from dsh.core.kernel.state import Entry, Surroundings
 from dsh.core.llm.assembler import BlockAssembler
 from dsh.core.llm.chunks import Chunk, LlmFailure
@@ -27,7 +28,6 @@ from dsh.core.session.log import Event, Session
 from dsh.core.session.results import ToolResult
 from dsh.core.tools.calls import ToolCall
 from dsh.core.with_profile import IN_PROFILE
-from dsh.isolated.grants import checked
 from dsh.isolated.host.row import IsolatedRow
 from dsh.isolated.setting import Isolation
 from dsh.testing.streams import check_stream

@@ -3,7 +3,7 @@
 import pytest
 
 from dsh import DshError
-from dsh.isolated.grants import allows, checked, meaning
+from dsh.core.grants import allows, checked, meaning
 from tests.builtin.sandbox.web import lookups, serve
 
 __all__ = ["lookups", "serve"]

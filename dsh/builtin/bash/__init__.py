@@ -13,6 +13,7 @@ from dsh import Context, Sensitive, Session, TextBlock, ToolCall, ToolError, Too
 from dsh.builtin.bash import notes
 from dsh.builtin.jobs import Jobs, render_job
 from dsh.builtin.sandbox import Sandbox, about_hosts, logins_of, withheld_variables
+from dsh.builtin.shared.error_paths import named_paths, written_paths
 from dsh.builtin.shared.git import STOPPED
 from dsh.builtin.shared.paths import find_program
 
@@ -186,11 +187,11 @@ def _about_paths(
         if hidden := permissions.unseen(call, logins):
             return notes.about_logins(hidden, read, is_online)
     is_denied = notes.looks_denied(command, exit_code, output, "") or bool(exit_code)
-    written = notes.written_paths(output) if is_denied else []
+    written = written_paths(output) if is_denied else []
     if note := notes.about_known_place(written, is_online):
         return note
     programs = filter(None, map(shutil.which, notes.missing_programs(output)))
-    named = [*programs, *notes.named_paths(command, exit_code, output)]
+    named = [*programs, *named_paths(command, exit_code, output)]
     if unseen := permissions.unseen(call, named):
         return notes.about_unseen(unseen, read)
     if unwritable := permissions.unwritable(call, written):

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Sequence
-from pathlib import PurePath
 from typing import NamedTuple
 
 from dsh.builtin.shared.git import STOPPED
@@ -15,17 +14,13 @@ _DENIAL = (
     r"|failed to (?:fetch|download|connect)|unable to write (?:new )?index)"
     r"|\b(?:EROFS|EACCES|EPERM|EAI_AGAIN|ENOTFOUND|ENETUNREACH|ECONNREFUSED)\b"
 )
-_MISSING = r"(?i)no such file|not (?:found|exist)|permission denied|not appear to be|ENOENT"
-_READ_ONLY = r"(?i)read-only file system|permission denied|EROFS|EACCES"
-_PATH = r"(?<![\w/.:-])(?:~|\$HOME|\.\.|\.venv|\.git)?/[^\s'\"`\u2018\u2019:;,|&<>()\0]+"
-_OF_A_FILE = r"touch|tee: |: line \d+: |\bopen\b|regular file"
 _NO_LOGIN = (
     r"(?i)auth login|az login|not logged in|no oauth token|no token found|locate credentials"
     r"|authentication (?:required|failed|credentials)|40[13] (?:unauthorized|forbidden)|: 40[13],"
     r"|\bE40[13]\b|ENEEDAUTH|FETCH_40[13]|\bUser for \S+: |localhost:8080 was refused"
 )
 _DOWNLOADS = r"cargo/(?:registry|git)|/pkg/(?:mod|sumdb)|\.m2/repository"
-_MOST_LINES, _MOST_PATHS, _MOST_NAMED = 200, 50, 3
+_MOST_NAMED = 3
 NEEDS_GIT = "Git's data is read-only. To ask the user, call again with gitWrite: true."
 AGAIN = "The sandbox may have denied this too; see the earlier note."
 _UV_IS_BEHIND = r"ModuleNotFoundError|PackageNotFoundError|Failed to spawn"
@@ -48,34 +43,12 @@ def looks_denied(command: str, exit_code: int | None, stdout: str, stderr: str) 
     return STOPPED not in stdout + stderr and bool(fails_mutely or re.search(_DENIAL, output))
 
 
-def named_paths(command: str, exit_code: int | None, output: str) -> list[str]:
-    """Return the paths that a failed command, or an error in its output, may have missed."""
-    errors = [line for line in output.splitlines()[-_MOST_LINES:] if re.search(_MISSING, line)]
-    return _paths("\n".join([*errors, command if errors or exit_code else ""]))
-
-
-def written_paths(output: str) -> list[str]:
-    """Return the paths that errors call read-only, with a slash after a likely directory."""
-    lines, found = output.splitlines()[-_MOST_LINES:], []
-    for number, line in enumerate(lines):
-        if re.search(_READ_ONLY, line):
-            # Programs in Rust give the path a few lines above the cause.
-            text = line if _paths(line) else "\n".join(lines[max(number - 3, 0) : number])
-            is_directory = "mkdir" in text or not re.search(_OF_A_FILE, text)
-            found += [x + "/" * (is_directory and not PurePath(x).suffix) for x in _paths(text)]
-    return found[:_MOST_PATHS]
-
-
 def missing_programs(output: str) -> list[str]:
     return re.findall(r"(?m)([\w.+-]{1,99}): (?:command )?not found$", output[-4000:])[:_MOST_NAMED]
 
 
 def lacks_login(output: str) -> bool:
     return re.search(_NO_LOGIN, output) is not None
-
-
-def _paths(text: str) -> list[str]:
-    return list(dict.fromkeys(each.rstrip(".") for each in re.findall(_PATH, text)))[:_MOST_PATHS]
 
 
 def about_unseen(paths: list[str], asked: Sequence[str]) -> str:

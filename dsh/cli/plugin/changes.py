@@ -19,9 +19,9 @@ from dsh.cli.options import (
     yes_option,
 )
 from dsh.core.errors import DshError
+from dsh.core.grants import checked, values
 from dsh.core.redaction import redact
 from dsh.core.terminal import show
-from dsh.isolated.grants import checked, values
 from dsh.plugin_manager.change import apply, begin
 from dsh.plugin_manager.commands import packages
 from dsh.plugin_manager.fetch.formats.detect import TITLES

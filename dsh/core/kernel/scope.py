@@ -51,6 +51,7 @@ class Scope:
         self._unloaded = False
         self.owner = entry.owner
         self.layer = entry.layer
+        self.grantee = entry.grantee
         self.home, self.workspace, _, self.trial, *_ = kernel.surroundings
         self.directory = entry.directory or self.workspace
 

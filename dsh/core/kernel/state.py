@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from dsh.core.errors import describe
+from dsh.core.grants import Grantee
 from dsh.core.kernel.events import Events
 
 
@@ -35,6 +36,7 @@ class Entry(NamedTuple):
     directory: Path | None = None
     yields: bool = False
     """Whether the plugin gives up any name that another plugin claims."""
+    grantee: Grantee | None = None
 
 
 class Child(Protocol):

@@ -74,6 +74,9 @@ class Reach(NamedTuple):
 
     With no session, it shares the loopback of every session whose first job comes later.
     """
+    as_command_of: str = ""
+    """A plugin's name. The program then also gets what the session's commands get: toolchains, the
+    workspace as the mode has it, variables that are no secrets, and caches, which are its own."""
 
 
 class Enclosure(Protocol):
@@ -97,6 +100,9 @@ class Enclosure(Protocol):
 
     def take_denied_hosts(self) -> list[str]:
         """Return what `Reach.hosts` lacked for the connections refused since the last call."""
+
+    def missed_paths(self, output: str) -> tuple[list[str], list[str]]:
+        """Return the paths in the program's errors that it may not read, and may not write."""
 
 
 class Background(Protocol):

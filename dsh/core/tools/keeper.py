@@ -4,8 +4,13 @@ A signal to a process group misses daemons, and a killed dsh sends no signal. Bu
 pipe closes however dsh ends, and on Linux the keeper adopts every orphan below it.
 """
 
+import asyncio
 import os
+import subprocess
 import sys
+import threading
+from concurrent.futures import Future
+from contextlib import suppress
 from pathlib import Path
 
 from dsh.core.tools.confinement import Launch
@@ -69,3 +74,45 @@ def with_keeper(launch: Launch, lifeline: int, temp: Path | None = None) -> Laun
             launch.before_exec()
 
     return launch._replace(pass_fds=[*launch.pass_fds, lifeline], before_exec=before_exec)
+
+
+class KeptProcess:
+    """A process that runs under a keeper."""
+
+    def __init__(
+        self, launch: Launch, streams: tuple[int, int, int], temp: Path | None = None
+    ) -> None:
+        """`streams` are its stdin, stdout and stderr, as `subprocess.Popen` takes them."""
+        theirs, ours = os.pipe()
+        self._lifeline, self._status = open(ours, "wb", buffering=0), launch.status  # noqa: SIM115
+        with open(theirs, "rb"):
+            kept = with_keeper(launch, theirs, temp)
+            self.popen = subprocess.Popen(
+                kept.argv,
+                cwd=kept.cwd,
+                env=kept.env,
+                stdin=streams[0],
+                stdout=streams[1],
+                stderr=streams[2],
+                pass_fds=kept.pass_fds,
+                preexec_fn=kept.before_exec,
+                start_new_session=True,  # which puts the user's terminal out of its reach
+            )
+        # A thread of its own, since a few long-lived processes would fill the loop's pool.
+        exited = Future[int]()
+        exited.set_running_or_notify_cancel()
+        threading.Thread(target=lambda: exited.set_result(self.popen.wait()), daemon=True).start()
+        self.exited = asyncio.wrap_future(exited)
+
+    def terminate(self) -> None:
+        with suppress(BrokenPipeError, ValueError):  # it has ended, or was killed
+            self._lifeline.write(b".")
+
+    def kill(self) -> None:
+        """Kill the process and all that it started."""
+        self._lifeline.close()
+
+    def status(self) -> int | None:
+        """Return the exit code, less than 0 for a signal, or None if its sandbox did not start."""
+        code = self.popen.returncode
+        return self._status(128 - code if code > 128 else code)

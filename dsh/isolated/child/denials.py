@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from dsh.isolated.grants import allows
+from dsh.core.grants import allows
 
 _LOOKUPS = {"socket.getaddrinfo", "socket.gethostbyname"}
 _LOOPBACK = r"localhost|127(\.\d+){3}|::1|0\.0\.0\.0|None"

@@ -11,12 +11,12 @@ from typing import Any
 from dsh.core.agent.loop import RUNNING
 from dsh.core.context import Context
 from dsh.core.errors import DshError
+from dsh.core.grants import common
 from dsh.core.kernel.config_keys import ConfigError
 from dsh.core.redaction import hide_secret, redact
 from dsh.core.session.log import Session
 from dsh.core.terminal import show
 from dsh.core.tools.calls import ToolError
-from dsh.isolated.grants import allows
 from dsh.isolated.host.connection import Connection, PluginRaised, ProcessEnded
 from dsh.isolated.host.denials import Denials
 from dsh.isolated.host.sessions import SessionAccess
@@ -44,9 +44,7 @@ def _without_revoked(at_boot: Isolation) -> Isolation:
     """
     if at_boot.live_grants is None or at_boot.trial:
         return at_boot
-    first, live = at_boot.grants, at_boot.live_grants()
-    kept = (x for x in dict.fromkeys([*first, *live]) if allows(first, x) and allows(live, x))
-    return at_boot._replace(grants=tuple(kept))
+    return at_boot._replace(grants=common(at_boot.grants, at_boot.live_grants()))
 
 
 class Child:

@@ -5,9 +5,9 @@ from contextlib import suppress
 
 from dsh.core.context import Context
 from dsh.core.errors import DshError
+from dsh.core.grants import allows, checked, meaning
 from dsh.core.keys import KeyStore
 from dsh.core.terminal import warn
-from dsh.isolated.grants import allows, checked, meaning
 from dsh.isolated.setting import Isolation
 
 _MAX_DENIALS = 5

@@ -12,14 +12,14 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from dsh.core.context import Context
-from dsh.core.errors import DshError
-from dsh.core.proxies import CERTIFICATES, network_variables
+from dsh.core.grants import values
+from dsh.core.proxies import network_variables
 from dsh.core.redaction import cut_end, redact
 from dsh.core.session.log import Session
 from dsh.core.terminal import printable, show
 from dsh.core.tools.confinement import Enclosure, Launch, Reach
-from dsh.core.tools.keeper import with_keeper
-from dsh.isolated.grants import values
+from dsh.core.tools.keeper import KeptProcess
+from dsh.core.tools.programs import required_backend, trusted_certificates
 from dsh.isolated.setting import Isolation
 
 _ALWAYS = ("LANG", "LANGUAGE", "PATH", "TZ")
@@ -52,21 +52,10 @@ class Process:
                 reach = self._reach(ctx, isolation)
                 self.enclosure = held.enter_context(ctx.sandbox.enclose(launch, reach, session))
                 launch = self.enclosure.launch
-            (lifeline, self._lifeline), (printed, their_output) = os.pipe(), os.pipe()
-            theirs.callback(os.close, lifeline)
+            printed, their_output = os.pipe()
             theirs.callback(os.close, their_output)
-            self._launch = launch = with_keeper(launch, lifeline, self.temp)
-            self._process = subprocess.Popen(
-                launch.argv,
-                cwd=launch.cwd,
-                env=launch.env,
-                stdin=subprocess.DEVNULL,
-                stdout=their_output,
-                stderr=their_output,
-                pass_fds=launch.pass_fds,
-                preexec_fn=launch.before_exec,
-                start_new_session=True,  # which puts the user's terminal out of its reach
-            )
+            streams = subprocess.DEVNULL, their_output, their_output
+            self._process = KeptProcess(launch, streams, self.temp)
             self.output = Output(printed, isolation.package, flooded)
             self._held = held.pop_all()
 
@@ -75,15 +64,15 @@ class Process:
 
         Returns how the process ended, in words.
         """
-        exited = asyncio.get_running_loop().run_in_executor(None, self._process.wait)
+        exited = self._process.exited
         try:
             await asyncio.wait([exited], timeout=seconds)
         finally:
-            os.close(self._lifeline)
-        code = await exited
+            self._process.kill()
+        await exited
         with self._held:
             self.output.close()
-            status = self._launch.status(128 - code if code > 128 else code)
+            status = self._process.status()
         if status is None:
             return "its sandbox did not start"
         return f"exit status {status}" if status >= 0 else signal.strsignal(-status) or "a signal"
@@ -98,9 +87,7 @@ class Process:
                     link.parent.mkdir(parents=True, exist_ok=True)
                     link.symlink_to(path)
         network, hosts = "network" in grants, values(grants, "network")
-        certificates = CERTIFICATES if network or hosts else ()
-        trusted = [Path(os.environ[x]) for x in certificates if os.environ.get(x)]
-        code = [*isolation.code, *trusted]
+        code = [*isolation.code, *trusted_certificates(grants)]
         data, hide = ctx.take_data(from_another=False), [ctx.home, ctx.data_root, *isolation.hide]
         return Reach(self.temp, granted, [data], hide, "write" in grants, network, code, hosts)
 
@@ -126,14 +113,7 @@ def backend_for(ctx: Context, isolation: Isolation) -> str:
     """Return the sandbox backend, or "" with the grant `all`. Raises if there is no sandbox."""
     if "all" in isolation.grants:
         return ""
-    backend, reasons = None, ["the rows 'sandbox' and 'permissions' are not both dsh's own."]
-    if hasattr(ctx.get("sandbox"), "enclose") and ctx.get("permissions"):
-        backend, reasons = ctx.sandbox.describe()
-    if backend is None:
-        why = reasons[0].rpartition("since ")[2].rstrip(".")
-        hint = f"mend that, or let it run unconfined: {isolation.to_allow('all')}"
-        raise DshError(f"{isolation.package} is isolated, and has no sandbox: {why}", hint)
-    return backend
+    return required_backend(ctx, f"{isolation.package} is isolated", isolation.allow)
 
 
 class Output:

@@ -7,11 +7,11 @@ from typing import Any
 from dsh.core.context import Context
 from dsh.core.credentials import Credentials
 from dsh.core.errors import DshError
+from dsh.core.grants import allows, values
 from dsh.core.kernel.scope import Next
 from dsh.core.redaction import redact
 from dsh.core.secrets import config_values
 from dsh.core.tools.calls import ToolCall
-from dsh.isolated.grants import allows, values
 from dsh.isolated.host.child import Child, plugin_timeout
 from dsh.isolated.host.connection import Connection
 from dsh.isolated.host.process import backend_for

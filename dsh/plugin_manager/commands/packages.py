@@ -106,34 +106,32 @@ def set_enabled(store: Transaction, given: Sequence[str], enabled: bool, yes: bo
 
 
 def allow(store: Transaction, name: str, grants: Sequence[str], yes: bool) -> Outcome:
-    added = _isolated(store.live, name)
+    added = _with_grants(store.live, name)
     altered = added._replace(grants=tuple(dict.fromkeys([*added.grants, *grants])))
     typed = Placement(True, grants)
     return apply(store, Request("allow", [added.name], placement=typed, altered=[altered], yes=yes))
 
 
 def revoke(store: Transaction, name: str, grants: Sequence[str], yes: bool) -> Outcome:
-    added = _isolated(store.live, name)
+    added = _with_grants(store.live, name)
+    shown = short_name(added.name, store.live.manifest.added)
     for grant in (each for each in grants if each not in added.grants):
         raise DshError(
-            f"{added.name} has no grant {grant!r}{did_you_mean(grant, added.grants)}",
+            f"{shown} has no grant {grant!r}{did_you_mean(grant, added.grants)}",
             f"its grants: {', '.join(added.grants) or 'none'}",
         )
     altered = added._replace(grants=tuple(each for each in added.grants if each not in grants))
     outcome = apply(store, Request("revoke", [added.name], altered=[altered], yes=yes))
     if "all" not in altered.grants:
         return outcome
-    command = store.profile.command(f"plugin revoke {added.name} all")
-    return outcome.with_more(warnings=[DshError(f"{added.name} still runs unconfined", command)])
+    command = store.profile.command(f"plugin revoke {shown} all")
+    return outcome.with_more(warnings=[DshError(f"{shown} still runs unconfined", command)])
 
 
-def _isolated(live: Snapshot, given: str) -> AddedPackage:
+def _with_grants(live: Snapshot, given: str) -> AddedPackage:
     added = live.manifest.added[known(live, given)]
     if added.format:
-        message = f"{short_name(added.name)} has no Python code to isolate, so it has no grants"
-        raise DshError(
-            message, "its scripts run as the model's commands, and its servers unconfined"
-        )
+        return added._replace(confined=True, grants=tuple(added.in_force))
     if not added.isolated:
         command = live.profile.command(shlex.join(["plugin", "add", "--isolated", *added.spec]))
         raise DshError(

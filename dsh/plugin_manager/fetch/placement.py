@@ -45,18 +45,21 @@ def placed(
 ) -> AddedPackage:
     """Isolate and grant as the command says. If it says nothing, a package stays as it was."""
     old, isolated = before.get(added.name), placement.isolated
+    grants = tuple(dict.fromkeys([*(old.grants if old else ()), *placement.allow]))
+    if added.format:
+        if isolated is not None:
+            message = f"{short_name(added.name)} has no Python code to isolate"
+            hint = "leave that option out: its hooks and servers are confined, unless --allow all"
+            raise DshError(message, hint)
+        return added._replace(confined=True, grants=grants)
     if isolated is None:
         isolated = old.isolated if old else bool(placement.allow)
-    if isolated and added.format:
-        message = f"{short_name(added.name)} has no Python code to isolate"
-        raise DshError(message, "add it without --isolated; its MCP servers run unconfined")
     if placement.allow and not isolated:
         message = f"{added.name or 'the package'} is not isolated, so it has all your rights"
         raise DshError(message, "add it with --isolated, or leave out --allow")
     if not isolated:
         return added
-    grants = dict.fromkeys([*(old.grants if old else ()), *placement.allow])
-    return added._replace(isolated=True, grants=tuple(grants), needs=old.needs if old else ())
+    return added._replace(isolated=True, grants=grants, needs=old.needs if old else ())
 
 
 def as_author_asks(package: Fetched, live: Snapshot, uv: Uv) -> Fetched:

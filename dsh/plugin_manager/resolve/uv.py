@@ -15,8 +15,8 @@ import tomli_w
 from uv import find_uv_bin
 
 from dsh.core.errors import DshError
+from dsh.core.grants import allows
 from dsh.core.terminal import show
-from dsh.isolated.grants import allows
 from dsh.plugin_manager.resolve.indexes import (
     NO_CUTOFF,
     address,

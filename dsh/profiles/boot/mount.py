@@ -28,9 +28,9 @@ async def mount(
     for step in steps:
         for name in step.keys:
             reserve_key(name)
-        loader = partial(load, step)
+        entry = Entry(step.id, step.owner, partial(load, step), step.config, step.layer)
         entries.append(
-            Entry(step.id, step.owner, loader, step.config, step.layer, step.directory, step.yields)
+            entry._replace(directory=step.directory, yields=step.yields, grantee=step.grantee)
         )
     await kernel.mount(entries, lambda entry, error: failed(entry.id, error))
 

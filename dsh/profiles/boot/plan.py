@@ -6,25 +6,22 @@ import os
 import re
 import sys
 from collections.abc import Collection, Sequence
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dsh.core.errors import DshError, did_you_mean
 from dsh.core.keys import KeyStore
-from dsh.isolated.setting import Isolation
+from dsh.profiles.boot.confinement import grantee_of, isolation_of
 from dsh.profiles.boot.faults import Fault, Kind, layer_fault
 from dsh.profiles.boot.step import MountStep
-from dsh.profiles.generation import Generation, Snapshot
-from dsh.profiles.home import Profile, settings_file
-from dsh.profiles.host import SOURCE, Host, fallback_directory
-from dsh.profiles.manifest import read_manifest
+from dsh.profiles.generation import Snapshot
+from dsh.profiles.home import settings_file
+from dsh.profiles.host import SOURCE, Host
 from dsh.profiles.packages import HOST_NAME, short_name
 from dsh.profiles.patches.compose import Composition, Layer, Row, compose
 from dsh.profiles.patches.layers import (
     Overrides,
     all_layers,
-    linked_paths,
     own_target,
     why_unusable,
 )
@@ -32,7 +29,6 @@ from dsh.profiles.patches.parse import is_file_name, plugin_name, top_module
 from dsh.profiles.patches.settings import MODEL_ROW
 from dsh.profiles.patches.values import key_names, unset_variables, value_at, with_stored_keys
 from dsh.profiles.patches.yaml_reader import Withheld, resolve_env
-from dsh.profiles.pointer import read_pointer
 
 if TYPE_CHECKING:
     from dsh.profiles.boot.failure import Failure
@@ -155,7 +151,8 @@ class _Resolver:
                 directory=layer.directory,
                 keys=keys,
                 yields=row.yields,
-                isolation=_isolation_of(self._snapshot, isolated[0]) if isolated else None,
+                isolation=isolation_of(self._snapshot, isolated[0]) if isolated else None,
+                grantee=grantee_of(self._snapshot, row),
             )
         except DshError as error:
             fault = _row_fault("plugin", row, package, error.message, error.hint)
@@ -209,41 +206,6 @@ class _Resolver:
             "add its package with `dsh plugin add`; after changing an editable package's entry "
             "points, run `dsh plugin update`",
         )
-
-
-def _isolation_of(snapshot: Snapshot, name: str) -> Isolation:
-    part, profile, host = snapshot.part(name), snapshot.profile, snapshot.host
-    added, environment = snapshot.manifest.isolated[name], part.environment
-    libraries = {Path(link).parent for entry, link in host.links.items() if entry != "dsh"}
-    project = [Path(added.location)] if added.kind == "editable" else []
-    is_new = name in (*snapshot.newly_isolated, *snapshot.temporary)
-    return Isolation(
-        name,
-        environment.python,
-        added.grants,
-        code=[
-            *(environment.root, environment.python, fallback_directory(profile.home, host)),
-            *(SOURCE, *sorted(libraries), *project),
-        ],
-        edited=[Path(each) for each in linked_paths(part, name)] or project,
-        hide=[profile.home, profile.home / "profiles", profile.directory],
-        records=environment.root / "records",
-        build=repr([host.key, part.inventory.pins]),
-        allow="" if is_new else profile.command(f"plugin allow {name}"),
-        verbose="--verbose" in sys.argv,
-        live_grants=None if is_new else partial(_live_grants, profile, name),
-    )
-
-
-def _live_grants(profile: Profile, name: str) -> Sequence[str]:
-    """Read a plugin's grants from the generation that is live now, not the one that booted."""
-    if not profile.exists():
-        return ()
-    live = Generation.of(profile, read_pointer(profile).live)
-    added = read_manifest(live.manifest_file).added.get(name)
-    if added is None:
-        return ()
-    return added.grants if added.isolated else ("all",)
 
 
 def _is_npm_name(name: str) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from dsh.core.grants import Grantee
 from dsh.isolated.setting import Isolation
 
 
@@ -27,3 +28,4 @@ class MountStep(NamedTuple):
     """The names that its config reads with `!key`."""
     yields: bool = False
     isolation: Isolation | None = None
+    grantee: Grantee | None = None

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dsh.core.errors import DshError
-from dsh.isolated.grants import allows
+from dsh.core.grants import allows
 from dsh.profiles.generation import Snapshot
 from dsh.profiles.home import SAFE_PROFILE, settings_file
 from dsh.profiles.host import SOURCE

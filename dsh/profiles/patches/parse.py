@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dsh.core.errors import DshError, did_you_mean
-from dsh.isolated.grants import checked
+from dsh.core.grants import checked
 from dsh.profiles.packages import normalized
 from dsh.profiles.patches.compose import Operation, Row
 from dsh.profiles.patches.yaml_reader import Map, Seq, read_yaml

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from dsh import DshError
-from dsh.isolated.grants import checked
+from dsh.core.grants import checked
 from dsh.plugin_manager.fetch.scripts import script_in
 
 BACKENDS = {

@@ -134,12 +134,14 @@ class Sandbox(Backends):
         if self.backend is None:
             raise DshError(self.absence)
         permissions, workspace = self._ctx.require("permissions"), self._ctx.workspace.resolve()
-        program = EnclosedProgram(
-            command, reach, permissions.policy(session), workspace, self.backend
-        )
+        policy, caches = permissions.policy(session), None
+        if reach.as_command_of:
+            caches = PrivateCaches(self._ctx.home, workspace, reach.as_command_of)
+        program = EnclosedProgram(command, reach, policy, workspace, self.backend, caches)
         is_shared = reach.shares_loopback and not reach.network
         join = self._loopback(session and session.root, self.backend) if is_shared else None
-        return program.entered(permissions.rechecking(program.check), join)
+        stand_ins = permissions.stores.stand_ins() if caches else {}
+        return program.entered(permissions.rechecking(program.check), join, stand_ins)
 
     def ports(self, session: Session) -> OpenPorts:
         """Return the means to open ports of the session's private loopback to the user."""

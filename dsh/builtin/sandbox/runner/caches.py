@@ -68,9 +68,11 @@ _DOWNLOADS = {
 
 
 class PrivateCaches:
-    def __init__(self, dsh_home: Path, workspace: Path) -> None:
+    def __init__(self, dsh_home: Path, workspace: Path, plugin: str = "") -> None:
+        """A `plugin` gets caches apart, so that no command can leave code there for it to run."""
         self._all, self._workspace = dsh_home.resolve() / "tool-caches", workspace.resolve()
-        self._own = self._all / hashlib.sha256(os.fsencode(self._workspace)).hexdigest()[:16]
+        key = os.fsencode(self._workspace) + (b"\0" + plugin.encode() if plugin else b"")
+        self._own = self._all / hashlib.sha256(key).hexdigest()[:16]
         self._is_swept = False
 
     def added_to(

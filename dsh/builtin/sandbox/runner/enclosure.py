@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,14 +13,18 @@ from typing import TYPE_CHECKING
 from dsh import DshError, Enclosure, Host, Launch, Reach
 from dsh.builtin.sandbox.grant import Backend, Grant
 from dsh.builtin.sandbox.network.gateway import Gateway
+from dsh.builtin.sandbox.permissions import missed
 from dsh.builtin.sandbox.protected.config_tokens import without_tokens
 from dsh.builtin.sandbox.protected.view import SYSTEM, homes, shown, system_paths
+from dsh.builtin.sandbox.runner.caches import PrivateCaches
+from dsh.builtin.sandbox.runner.environment import inherited_variables, with_tools
 from dsh.builtin.sandbox.runner.monitor import (
     AccessMonitor,
     DirectorySnapshot,
     fixed_directories,
 )
-from dsh.builtin.shared.paths import entries, few_enough, holds_home, within
+from dsh.builtin.shared.error_paths import named_paths, written_paths
+from dsh.builtin.shared.paths import entries, few_enough, holds_home, tree_above, within
 
 if TYPE_CHECKING:
     from dsh.builtin.sandbox.permissions.policy import Policy
@@ -37,30 +41,51 @@ class EnclosedProgram:
     secret_files: Sequence[Path]
 
     def __init__(
-        self, command: Launch, reach: Reach, policy: Policy, workspace: Path, backend: Backend
+        self,
+        command: Launch,
+        reach: Reach,
+        policy: Policy,
+        workspace: Path,
+        backend: Backend,
+        caches: PrivateCaches | None,
     ) -> None:
+        self._caches = caches
         self._command, self._reach, self._policy = command, reach, policy
         self._workspace, self._backend = workspace, backend
         self._next_check, self._reason, self._must_end = 0.0, "", asyncio.Event()
         self._granted = [x for path in reach.read for x in _less_system(path.resolve())]
+        tree = tree_above(workspace) if reach.as_command_of else None
+        if tree and tree != workspace and not holds_home(tree):  # commands see the repository
+            self._granted.append(tree)
         self._gateway = _gateway_for(reach, backend)
 
     @contextmanager
     def entered(
-        self, rechecking: AbstractContextManager[None], join_network: Callable[[], None] | None
+        self,
+        rechecking: AbstractContextManager[None],
+        join_network: Callable[[], None] | None,
+        stand_ins: Mapping[Path, bytes],
     ) -> Iterator[Enclosure]:
         grant, self.secret_files = self._grant(None)
         # git gives up if it cannot read its config.
+        configs = {x: text for x in self.secret_files if (text := without_tokens(x))}
         grant = grant._replace(
-            stand_ins={x: text for x in self.secret_files if (text := without_tokens(x))}
+            stand_ins={**stand_ins, **configs}, gateway=self._gateway, join_network=join_network
         )
-        grant = grant._replace(gateway=self._gateway, join_network=join_network)
-        self._first = grant = _sealed(grant)
+        command = self._command
+        if self._caches:
+            may_download = grant.network or bool(self._reach.hosts)
+            inherited = command._replace(env=inherited_variables((), confined=True))
+            grant, env = with_tools(grant, inherited, self._backend, self._caches, may_download)
+            command = command._replace(env={**env, "TMPDIR": str(grant.temp), **command.env})
+        else:
+            grant = _sealed(grant)
+        self._first = grant
         # Take the snapshot before the backend lists these directories, so that no change is missed.
         fixed = fixed_directories(grant, self._backend)
         self._entries = DirectorySnapshot(fixed, ignored={*grant.hidden} - {*grant.opened})
-        cwd = self._command.cwd if self._command.cwd.resolve() in grant.opened else grant.temp
-        with self._backend.confine(self._command._replace(cwd=cwd), grant) as self.launch:
+        cwd = command.cwd if grant.readable()(command.cwd.resolve()) else grant.temp
+        with self._backend.confine(command._replace(cwd=cwd), grant) as self.launch:
             self._monitor = AccessMonitor(grant, self._backend)
             with rechecking:
                 yield self
@@ -91,6 +116,18 @@ class EnclosedProgram:
 
     def take_denied_hosts(self) -> list[str]:
         return [str(each.host) for each in self._gateway.take_denials()] if self._gateway else []
+
+    def missed_paths(self, output: str) -> tuple[list[str], list[str]]:
+        def resolved(texts: list[str]) -> dict[Path, bool]:
+            named = {self._command.cwd / os.path.expanduser(x): x.endswith("/") for x in texts}
+            return {Path(os.path.realpath(path)): is_folder for path, is_folder in named.items()}
+
+        # An error seldom gives the whole path of a file such as .env.
+        secrets = [str(path) for path in self.secret_files if path.name in output]
+        unread = missed.unseen(resolved(named_paths(" ".join(secrets), 0, output)), self._first)
+        return unread, missed.unwritable(
+            resolved(written_paths(output)), self._first, self._workspace
+        )
 
     def _grant(self, is_exempt: Callable[[Path], bool] | None) -> tuple[Grant, list[Path]]:
         policy, reach = self._policy, self._reach
@@ -160,6 +197,8 @@ def _grant_of(reach: Reach, of_commands: Grant, workspace: Path) -> Grant:
     opened = [*system_paths(), *shown([*reach.code, *reach.read], changing)]
     opened += shown([*reach.write, reach.temp], [])
     writes = is_open and reach.writes_workspace and of_commands.workspace is not None
+    if reach.as_command_of:
+        opened += of_commands.opened
     return Grant(
         reach.temp.resolve(),
         workspace if writes else None,
@@ -169,6 +208,7 @@ def _grant_of(reach: Reach, of_commands: Grant, workspace: Path) -> Grant:
         _existing(reach.write),
         reach.network,
         hidden_files_fail=True,
+        own_sockets=bool(reach.as_command_of),
     )
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from dsh.core.errors import DshError
-from dsh.isolated.grants import allows
+from dsh.core.grants import allows
 from dsh.plugin_manager.change import try_and_commit
 from dsh.plugin_manager.commands.sharing.directory import Export, exported_file, read_export
 from dsh.plugin_manager.commands.sharing.export import portable

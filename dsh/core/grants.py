@@ -1,10 +1,11 @@
-"""Parse and describe the grants of an isolated plugin."""
+"""Parse and describe the grants of an isolated or a converted plugin."""
 
 import os
 import re
-from collections.abc import Collection, Iterable
+import shlex
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from dsh.core.errors import DshError, did_you_mean
 
@@ -19,6 +20,22 @@ _PLAIN = {
 }
 _VERBS = {"network": "reach", "read": "read", "key": "have the key"}
 _FORMS = "the grants are network=HOST, network, write, read=PATH, key=NAME, build and all"
+
+
+class Grantee(NamedTuple):
+    """The converted plugin whose bundle inserted a row. The row's programs get its grants."""
+
+    name: str
+    grants: Callable[[], Sequence[str]]
+    """Reads its current grants, which another dsh may have changed since the boot."""
+    allow: str = ""
+    """The `plugin allow` command, less the grant. Empty while the plugin is being added."""
+    predates_grants: bool = False
+    """Whether dsh 0.2.0 added it. Its grants are then `all`."""
+    code: Sequence[Path] = ()
+    """What was installed for its programs, which they may read."""
+    path: Sequence[Path] = ()
+    """The directories to put first on their `PATH`."""
 
 
 def checked(text: object, here: Path | None = None) -> str:
@@ -62,6 +79,19 @@ def allows(grants: Collection[str], grant: str) -> bool:
         return False
     host, granted = _host(grant.partition("=")[2]), map(_host, values(grants, "network"))
     return "network" in grants or any(each.covers(host) for each in granted)
+
+
+def common(first: Sequence[str], second: Sequence[str]) -> tuple[str, ...]:
+    """Return the grants that both lists allow."""
+    either = dict.fromkeys([*first, *second])
+    return tuple(each for each in either if allows(first, each) and allows(second, each))
+
+
+def to_allow(command: str, *grants: str) -> str:
+    """Complete a `plugin allow` command. With none, name the options of the running command."""
+    if command:
+        return f"{command} {shlex.join(grants)}"
+    return "run the command again with " + " ".join(f"--allow {shlex.quote(x)}" for x in grants)
 
 
 def _host(text: str) -> "Host":

@@ -1,0 +1,65 @@
+"""`start_program` on the row of a converted plugin, through the real command."""
+
+import json
+
+from tests.support.other_agents import CLAUDE, put, skill
+
+# The user's patch puts this on the plugin's row, which keeps the grants of whoever inserted it.
+RUNNER = """
+import asyncio
+from dsh import start_program, tool
+
+inject = ["tools"]
+
+def apply(ctx):
+    @tool
+    async def run(script: str) -> dict:
+        "Run a script as the plugin's program."
+        program = await start_program(
+            ctx, ["sh", "-c", script], env={"DECLARED": "yes"}, data=ctx.data
+        )
+        try:
+            program.stdin.write(b"typed")
+            program.stdin.close()
+            out, err = await asyncio.gather(program.stdout.read(), program.stderr.read())
+            hints = [each.hint for each in program.denials(err.decode())]
+            return {"code": await program.wait(), "out": out.decode(), "hints": hints}
+        finally:
+            await program.stop()
+
+    ctx.tools.register(run)
+"""
+
+
+def test_a_program_gets_what_a_command_gets_and_its_plugins_grants(dsh):
+    put(dsh.root / "kit", {CLAUDE: {"name": "kit"}, "skills/a/SKILL.md": skill("a")})
+    dsh("plugin", "add", dsh.root / "kit")
+    row = {"id": "skills:kit", "name": str(dsh.write("runner.py", RUNNER))}
+    patch = ["--patch", dsh.write("runner.yml", json.dumps([row]))]
+    put(dsh.user, {"notes.txt": "private"})
+    put(dsh.cwd, {".env": "TOKEN=abcdefgh12345678"})
+    dsh.env |= {"PLAIN": "plain", "OTHER_API_KEY": "k" * 20}
+
+    def run(*scripts, args=()):
+        calls = [("run", {"script": each}) for each in scripts]
+        return [each["value"] for each in dsh.turn(*calls, args=[*patch, *args]).results]
+
+    given, home, secret, written, killed = run(
+        "cat; echo $DECLARED $PLAIN ${#OTHER_API_KEY}; exit 3",
+        "cat ~/notes.txt",
+        "cat .env",
+        "echo > made.txt && echo > $TMPDIR/x",
+        "kill -9 $$",
+    )
+    assert (given["code"], given["out"]) == (3, "typedyes plain 0\n")
+    assert home["hints"] == ["to allow that: dsh plugin allow kit 'read=~/notes.txt'"]
+    assert secret["code"] and secret["hints"] == [
+        f"to allow that: dsh plugin allow kit read={dsh.cwd}/.env"
+    ]
+    assert (written["code"], killed["code"]) == (0, -9) and (dsh.cwd / "made.txt").exists()
+    assert run("echo > again.txt", args=["--permission", "read-only"])[0]["code"]
+
+    dsh("plugin", "allow", "kit", "read=~/notes.txt", "key=OTHER_API_KEY")
+    assert run("cat ~/notes.txt; echo ${#OTHER_API_KEY}")[0]["out"] == "private20\n"
+    dsh("plugin", "allow", "kit", "all")
+    assert run("echo > ~/outside")[0]["code"] == 0
