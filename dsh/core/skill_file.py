@@ -27,6 +27,7 @@ _KEY = re.compile(r"^([\w-]+)[ \t]*:", re.MULTILINE)
 _NOT_IN_A_NAME = re.compile(r"[^\w-]+")
 _PARSER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _EXAMPLE = "start it with the lines `---`, `name: NAME`, `description: WHEN TO USE IT` and `---`"
+_SUFFIX = re.compile(r"(\.(agent|prompt|instructions|chatmode))?\.\w+\Z")
 
 
 class SkillFile(NamedTuple):
@@ -39,27 +40,51 @@ class SkillFile(NamedTuple):
     body: str
 
 
-def read_skill(path: str | Path, *, body: bool = True) -> SkillFile:
-    """Read a SKILL.md, which must have a description, or any other Markdown file as a command.
+def read_skill(path: str | Path, *, body: bool = True, agent: str = "") -> SkillFile:
+    """Read a SKILL.md, or any other file as a command: Markdown, or TOML with a `prompt`.
 
-    Pass `body=False` when listing many skills: decoding the body is most of the work.
+    Pass `body=False` when listing many skills: decoding the body is most of the work. Only
+    for the `agent` Claude Code may a SKILL.md have no front matter.
     """
-    head, rest = _split_front_matter(_bytes(path), path)
-    fields = _fields(_decoded(head, path)) if head else {}
-    description = fields.get("description", "")
-    text = _decoded(rest, path).strip() if body or not description else ""
-    if str(path).rpartition("/")[2].lower() == "skill.md":
-        name = _usable(fields.get("name", "")) or _usable(Path(path).absolute().parent.name)
-        if not description:
-            raise DshError(f"{path} has no {'description' if head else 'front matter'}", _EXAMPLE)
+    file_name = str(path).rpartition("/")[2].lower()
+    if file_name.endswith(".toml"):
+        fields = _toml_fields(path)
+        text = fields.pop("prompt").strip()
     else:
-        name = _usable(Path(path).stem)
-        description = description or text.partition("\n")[0].lstrip("#")
-        if not description:
-            raise DshError(f"{path} is empty", "write the command's text in it, or delete it")
+        head, rest = _split_front_matter(_bytes(path), path)
+        fields = _fields(_decoded(head, path)) if head else {}
+        text = _decoded(rest, path).strip() if body or not fields.get("description") else ""
+    if file_name == "skill.md":
+        if not fields and agent != "claude-code":
+            raise DshError(f"{path} has no front matter", _EXAMPLE)
+        name = _usable(fields.get("name", "")) or _usable(Path(path).absolute().parent.name)
+        opening = _first_paragraph(text) if not fields.get("description") else ""
+    else:
+        name = _usable(_SUFFIX.sub("", file_name))
+        opening = text.partition("\n")[0].lstrip("#")
+    if not (description := fields.get("description") or opening):
+        raise DshError(f"{path} is empty", "write its text in it, or delete it")
     if not name:
         raise DshError(f"{path} has no name with a letter or a digit in it", "rename it")
     return SkillFile(name, " ".join(description.split()), fields, text)
+
+
+def _first_paragraph(text: str) -> str:
+    """Return the first paragraph, after its heading if it has one: a title alone says little."""
+    found = re.match(r"(?:#+ *(.*)\s*)?((?:.+\n?)*)", text)
+    return ": ".join(filter(None, found.groups())) if found else ""
+
+
+def _toml_fields(path: str | Path) -> dict[str, str]:
+    import tomllib
+
+    try:
+        table = tomllib.loads(_decoded(_bytes(path), path))
+    except (ValueError, RecursionError) as error:
+        raise DshError(f"{path} is not valid TOML: {error}", "correct it") from None
+    if not isinstance(table.get("prompt"), str):
+        raise DshError(f"{path} has no `prompt`", 'give its text as prompt = "..."')
+    return {key: value for key, value in table.items() if isinstance(value, str)}
 
 
 def _split_front_matter(data: bytes, path: str | Path) -> tuple[bytes, bytes]:

@@ -92,8 +92,8 @@ def test_a_command_is_named_by_its_file_and_needs_no_front_matter(read):
     ("data", "cause"),
     [
         ("# Title", "has no front matter"),
-        ("---\nname: x\n---\ntext", "has no description"),
-        ("---\n- a list\n---\n", "has no description"),
+        ("---\nname: x\n---\n", "is empty"),
+        ("---\n- a list\n---\n", "has no front matter"),
         ("---\ndescription: x\n", "has no end"),
         (CLEAN.encode("utf-16"), "is not UTF-8"),
         (CLEAN.encode("utf-16-le"), "is not UTF-8"),

@@ -77,7 +77,7 @@ def check_reach(place: Candidate, secrets: Secrets) -> None:
 
 def _read(place: Candidate) -> Skill:
     # Use the unresolved path: its name says whether this is a skill, and may name the skill.
-    name, description, fields, _ = read_skill(place.path, body=False)
+    name, description, fields, _ = read_skill(place.path, body=False, agent=place.folder.agent)
     for group in reversed(place.groups):
         name = f"{usable(group) or 'group'}:{name}"
     return Skill(

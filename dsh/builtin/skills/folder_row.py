@@ -3,9 +3,10 @@
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from dsh import Context, warn
-from dsh.builtin.skills.folders import GATHER, Folder, usable
+from dsh.builtin.skills.folders import GATHER, Folder, Option, Parts, Rule, usable
 
 
 @dataclass
@@ -22,12 +23,24 @@ class Config:
     """Paths in the root: each a kind of subagent, or a directory of them."""
     data_row: str = ""
     """The row whose data directory ${PLUGIN_DATA} stands for. Default: this row."""
+    rules: list[Rule] = field(default_factory=list)
+    agent: Literal["", "claude-code", "codex", "cursor", "copilot", "gemini", "kiro"] = ""
+    """The agent whose tool names and placeholders the text uses."""
+    options: dict[str, Option] = field(default_factory=dict)
+    """What each ${user_config.KEY} stands for."""
+    hooks_row: str = ""
+    """The row of the plugin's hooks. The model is told if it is not running."""
+    servers: list[str] = field(default_factory=list)
+    """The plugin's MCP servers. The model is told of any that offers no tool."""
+    left_out: list[str] = field(default_factory=list)
+    """The parts of the plugin that were not installed. The model is told of them."""
 
     def __post_init__(self) -> None:
-        for path in (*self.skills, *self.commands, *self.agents):
+        paths = [*self.skills, *self.commands, *self.agents, *(each.path for each in self.rules)]
+        for path in paths:
             if os.path.isabs(path) or os.path.normpath(path).split("/")[0] == "..":
                 raise ValueError(f"{path!r} is not a path inside root")
-        if "\0" in "".join([self.root, *self.skills, *self.commands, *self.agents]):
+        if "\0" in "".join([self.root, *paths]):
             raise ValueError("a path cannot hold a NUL")
 
 
@@ -41,5 +54,16 @@ def apply(ctx: Context, config: Config) -> None:
     def data() -> Path:
         return ctx.data_of(config.data_row) if config.data_row else ctx.data
 
-    folder = Folder(name, root, config.skills, config.commands, data=data, agents=config.agents)
+    folder = Folder(
+        name,
+        root,
+        config.skills,
+        config.commands,
+        data=data,
+        agents=config.agents,
+        rules=config.rules,
+        agent=config.agent,
+        options=config.options,
+        parts=Parts(config.hooks_row, config.servers, config.left_out),
+    )
     ctx.on(GATHER, lambda add: add(folder))

@@ -4,6 +4,7 @@ import os
 import re
 import stat
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import reduce
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -19,6 +20,32 @@ row `skills` is disabled.
 """
 
 
+@dataclass
+class Rule:
+    path: str
+    """A file in the root, or a directory of files that each say in `paths` when they apply."""
+    always: bool = False
+    globs: list[str] = field(default_factory=list)
+    """The rule is sent once the model works on a file that fits one of these."""
+    description: str = ""
+    """The model may choose the rule by this, as it does a skill."""
+
+
+@dataclass
+class Option:
+    variable: str = ""
+    default: str | None = None
+    secret: bool = False
+
+
+class Parts(NamedTuple):
+    """The rest of a plugin, on which its text may rely."""
+
+    hooks_row: str = ""
+    servers: Sequence[str] = ()
+    left_out: Sequence[str] = ()
+
+
 class Folder(NamedTuple):
     name: str
     """The prefix in its skills' full names, `PREFIX:NAME`."""
@@ -32,6 +59,11 @@ class Folder(NamedTuple):
     data: Callable[[], Path] | None = None
     agents: Sequence[str] = ()
     """Kinds of subagent, laid out as commands are."""
+    rules: Sequence[Rule] = ()
+    agent: str = ""
+    """The agent for which the text was written, if known."""
+    options: Mapping[str, Option] = {}
+    parts: Parts = Parts()
 
 
 class Candidate(NamedTuple):
@@ -134,9 +166,10 @@ def _commands(
     if not os.path.isdir(real):
         yield Candidate(folder, root, path, os.path.dirname(real), real, False)
         return
+    suffixes = (".md", ".toml") if folder.agent == "gemini" else ".md"
     for entry in _entries(path):
         name = entry.name
-        if name.lower().endswith(".md") and name.lower() != "readme.md":
+        if name.lower().endswith(suffixes) and name.lower() != "readme.md":
             yield Candidate(folder, root, entry.path, real, _resolved(real, name), False, groups)
         elif entry.is_dir(follow_symlinks=False) and len(groups) < MAX_COMMAND_DEPTH:
             yield from _commands(folder, root, entry.path, f"{real}/{name}", (*groups, name))

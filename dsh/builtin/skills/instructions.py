@@ -21,7 +21,7 @@ _NOT_RUN = (
 
 
 def instructions(ctx: Context, skill: Skill, arguments: str, session: Session | None) -> str:
-    _, _, fields, body = read_skill(skill.place.path)
+    _, _, fields, body = read_skill(skill.place.path, agent=skill.place.folder.agent)
     place, name = skill.place, f"{skill.place.folder.name}:{skill.name}"
     if place.is_skill:
         lines = [f"The skill {name}. Its relative paths start at {place.directory}"]

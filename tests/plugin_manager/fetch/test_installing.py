@@ -120,9 +120,9 @@ def test_a_python_project_with_skills_stays_one_unless_linked_as_skills(dsh):
 def test_a_new_skill_passes_the_check_and_a_faulty_plugin_does_not(dsh):
     dsh("plugin", "new", "kit/skills/notes", "--kind", "skill")
     assert "skill notes" in dsh("plugin", "check", "kit/skills/notes").stdout
-    put(dsh.cwd / "kit", {CLAUDE: {"name": "kit", "hooks": "./x"}, "skills/b/SKILL.md": "Text"})
+    put(dsh.cwd / "kit", {CLAUDE: {"name": "kit", "hooks": "./x"}, "skills/b/SKILL.md": ""})
     [finding] = dsh("plugin", "check", "./kit", "--json", code=1).json()["findings"]
-    assert finding["problem"] == "dsh leaves out skills/b/SKILL.md: it has no front matter"
+    assert finding["problem"] == "dsh leaves out skills/b/SKILL.md: it is empty"
 
 
 def test_what_cannot_be_added_is_refused_with_its_cause(dsh):

@@ -143,7 +143,7 @@ def test_a_claude_code_plugin_is_read_as_real_ones_are_written(tmp_path):
     }
     files = {CLAUDE: manifest, ".mcp.json": unwrapped, "hooks/hooks.json": {}, "agents/x.md": "X"}
     files |= {"extra/go.md": "Go", "commands/git/push.md": "Push", "commands/README.md": "About"}
-    files |= {"more/b/SKILL.md": skill("b"), "skills/bad/SKILL.md": "No front matter"}
+    files |= {"more/b/SKILL.md": skill("b"), "skills/bad/SKILL.md": "---\nNo end"}
     plugin = read(tmp_path, files | ONE_SKILL)
     account = plugin.account("kit")
     assert account[1:6] == (

@@ -68,6 +68,7 @@ def read(root: Path, listed: Mapping[str, Any]) -> Description:
         one_line(manifest.get("name")),
         one_line(manifest.get("version")),
         one_line(manifest.get("description")),
+        agent="claude-code",
         skills=list(dict.fromkeys(skills)),
         commands=commands,
         agents=agents,

@@ -64,7 +64,13 @@ class Description(NamedTuple):
     """The environment variables that the servers cannot start without."""
     left_out: Sequence[Omission] = ()
     is_strict: bool = False
-    """Whether SKILL.md must be spelled in capitals."""
+    """Whether SKILL.md must be spelled in capitals, and have a description."""
+    agent: str = ""
+    """Whose tool names and placeholders the text uses: a name that `dsh.tools_named` takes.
+
+    The files stay as they are. The row `skills:NAME` reads Gemini's commands as TOML, with their
+    `{{args}}`, `!{...}` and `@{...}`, and drops `.agent` and `.prompt` from a file's name.
+    """
 
 
 def as_name(text: str) -> str:

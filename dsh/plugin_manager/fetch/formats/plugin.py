@@ -85,7 +85,10 @@ def read_plugin(
             try:
                 if description.is_strict and not path.endswith("/SKILL.md"):
                     raise DshError(_MISPLACED)
-                found[path] = read_skill(root / path)
+                skill = read_skill(root / path, agent=description.agent)
+                if description.is_strict and not skill.fields.get("description"):
+                    raise DshError("it has no description")
+                found[path] = skill
             except DshError as error:
                 # The root may be a scratch directory, whose path would mean nothing to the user.
                 unreadable.append(Omission(path, error.message.replace(str(root / path), "it")))

@@ -60,10 +60,11 @@ def _content(plugin: Plugin) -> dict[str, bytes | Path]:
 
 def _rows(plugin: Plugin, name: str, root: str, linked: bool) -> list[dict[str, Any]]:
     about, rows = plugin.description, []
-    if linked or plugin.skills or plugin.commands or plugin.agents:
+    if linked or plugin.skills or plugin.commands or plugin.agents or about.rules:
         places = {"skills": about.skills, "commands": about.commands, "agents": about.agents}
         config = {"name": name, "root": root, **{k: list(each) for k, each in places.items()}}
         config["dataRow"] = f"mcp:{name}"  # even with no server, since an update may bring one
+        config |= {key: each for key, each in _about_text(plugin, name).items() if each}
         rows.append({"id": f"skills:{name}", "name": "dsh-skill-folder", "config": config})
     if about.servers:
         servers = {qualified(name, n): x | {"pluginRoot": root} for n, x in about.servers.items()}
@@ -74,6 +75,26 @@ def _rows(plugin: Plugin, name: str, root: str, linked: bool) -> list[dict[str, 
                 server["codeDigest"] = digest
         rows.append({"id": f"mcp:{name}", "name": "mcp-client", "config": {"servers": servers}})
     return rows
+
+
+def _about_text(plugin: Plugin, name: str) -> dict[str, Any]:
+    """Return what the row of the plugin's text needs beside its places."""
+    about = plugin.description
+    rules = [each._asdict() | {"globs": list(each.globs)} for each in about.rules]
+    options = {
+        each.key: {"secret": True}
+        if each.is_secret
+        else {"variable": each.variable, "default": each.default}
+        for each in about.options
+    }
+    return {
+        "agent": about.agent,
+        "rules": [{key: value for key, value in each.items() if value} for each in rules],
+        "options": options,
+        "hooksRow": f"hooks:{name}" if about.hooks else "",
+        "servers": [qualified(name, each) for each in about.servers],
+        "leftOut": [one_line(each.what, 200) for each in (*about.left_out, *plugin.unreadable)],
+    }
 
 
 def _code_digest(plugin: Plugin, servers: list[Server]) -> str:
