@@ -15,7 +15,7 @@ from dsh.plugin_manager.fetch.formats import wheel
 from dsh.plugin_manager.fetch.formats.description import Omission, as_name
 from dsh.plugin_manager.fetch.formats.detect import (
     AGENT_PLUGIN,
-    CLAUDE_CODE,
+    MANIFESTS,
     PROJECT_FILES,
     PYTHON,
     SKILL_FILES,
@@ -25,6 +25,7 @@ from dsh.plugin_manager.fetch.formats.detect import (
     is_agent_plugin,
     nothing_to_add,
 )
+from dsh.plugin_manager.fetch.formats.layouts import CLAUDE_CODE, LAYOUTS
 from dsh.plugin_manager.fetch.formats.plugin import IGNORED, Plugin, check_usable, read_plugin
 from dsh.plugin_manager.fetch.git import fetch_commit, ignored_paths, parse_address
 from dsh.plugin_manager.request import Spec
@@ -36,7 +37,7 @@ from dsh.profiles.home import Profile
 from dsh.profiles.manifest import AddedPackage
 from dsh.profiles.packages import PREFIX
 
-_PLUGIN_FILES = (*SKILL_FILES, "skills", "plugin.json", ".claude-plugin")
+_PLUGIN_FILES = (*SKILL_FILES, "skills", ".claude-plugin", *MANIFESTS)
 
 _MARKER_FILES = (*PROJECT_FILES, *_PLUGIN_FILES)
 
@@ -98,13 +99,12 @@ def _unpack(spec: Spec, scratch: Path, uv: Uv) -> _Source | None:
             return None  # uv follows a submodule or a link to a Python project
         message = f"{_shown(spec)} has no directory {address.subdirectory}"
         raise DshError(message, "correct the subdirectory; dsh fetches no submodule")
-    format = ""
     if may_be_python and any(each.path in PROJECT_FILES for each in markers):
         # A Python project may be over the size limit, so decide from the marker files alone.
         sample = scratch / "markers"
         commit.unpack([x for x in markers if x.path.rpartition("/")[2] in _MARKER_FILES], sample)
-        format = _choose_format(spec, sample) if formats_of(sample) else PYTHON
-        if format == PYTHON:
+        if (found := formats_of(sample) or [PYTHON])[0] == PYTHON:
+            _show_choice(spec, found)
             return None
     files = commit.files(address.subdirectory) or []
     root = scratch / "files" / (as_name(address.names[-1]) or "plugin")
@@ -113,30 +113,37 @@ def _unpack(spec: Spec, scratch: Path, uv: Uv) -> _Source | None:
     except DshError as error:
         raise DshError(f"cannot add {_shown(spec)}: {error.message}", error.hint) from error
     submodules = tuple(each.path for each in files if each.is_submodule)
-    return _Source(root, format or _choose_format(spec, root), commit.id, submodules)
+    return _Source(root, _choose_format(spec, root), commit.id, submodules)
 
 
 def _choose_format(spec: Spec, root: Path) -> str:
     found = formats_of(root)
     if spec.catalog and not spec.format:
-        has_parts = spec.listed.keys() & {"skills", "commands", "agents", "mcpServers"}
+        has_parts = spec.listed.keys() & LAYOUTS[CLAUDE_CODE].places.keys()
         if found == [PYTHON] and not (has_parts or (root / ".mcp.json").exists()):
             message = f"{spec.catalog} is a Python project, and dsh builds nothing for a catalog"
             raise DshError(message, f"if you trust it: dsh plugin add {_shown(spec)}")
-        is_portable = is_agent_plugin(root) and not (CLAUDE_CODE in found or has_parts)
-        return AGENT_PLUGIN if is_portable else CLAUDE_CODE
+        # An entry may give parts itself, and the reader of Agent Plugins takes none from it.
+        is_portable = is_agent_plugin(root) and not has_parts
+        fitting = (x for x in found if x in LAYOUTS or (x == AGENT_PLUGIN and is_portable))
+        return CLAUDE_CODE if CLAUDE_CODE in found else next(fitting, CLAUDE_CODE)
     if not (found or spec.catalog):
         raise nothing_to_add(root, _shown(spec))
     if spec.format:
         return spec.format
+    _show_choice(spec, found)
+    return found[0]
+
+
+def _show_choice(spec: Spec, found: list[str]) -> None:
     taken, *others = found
     # Every plugin format includes the skills, so only a Python project has them as an alternative.
     if others := [each for each in others if each != SKILLS or found == [PYTHON, SKILLS]]:
+        titles = " or ".join(TITLES[each] for each in others)
         show(
             f"dsh: {_shown(spec)} is taken as {TITLES[taken]}. To take it as "
-            f"{TITLES[others[0]]} instead, add it with --format {others[0]}"
+            f"{titles} instead, add it with --format {' or '.join(others)}"
         )
-    return taken
 
 
 def _private_paths(spec: Spec, home: Path) -> dict[Path, str]:

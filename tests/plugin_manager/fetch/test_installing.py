@@ -46,7 +46,7 @@ def test_a_claude_code_plugin_from_github_lives_like_any_package(dsh):
         "1 skill: plan",
         "/ship",
         "1 subagent: critic",
-        "its hooks",
+        "a hook on Setup",
         "plan/up:",
         "lib: it is a",
     ):
@@ -183,12 +183,14 @@ def test_servers_need_consent_and_one_that_cannot_start_spoils_nothing(dsh):
 
 def test_a_plugin_with_nothing_usable_is_neither_added_nor_updated_to(dsh):
     files = {CLAUDE: {"name": "kit"}, "skills/plan/SKILL.md": skill("plan", "First way.")}
-    source = publish(dsh, "acme/kit", files | {"hooks/hooks.json": {}})
+    source = publish(dsh, "acme/kit", files | {".lsp.json": {}})
     dsh("plugin", "add", "github:acme/kit")
     git(source, "mv", "skills", "library")
     commit_all(source)
     message = refused(dsh, "plugin", "update")
-    assert "no skill, command, agent or MCP server" in message and "its hooks" in message
+    assert (
+        "no skill, command, agent, rule, hook or" in message and "its language servers" in message
+    )
     assert text_of(dsh, "plan") == "First way."
     empty = put(dsh.root / "empty", {"plugin.json": portable("empty")})
     assert "that dsh can use" in refused(dsh, "plugin", "add", empty)

@@ -156,7 +156,7 @@ def test_a_claude_code_plugin_is_read_as_real_ones_are_written(tmp_path):
     assert plugin.description.servers["inline"]["args"] == ["${KIT_PORT:-80}", "8"]
     assert plugin.description.servers["web"]["variables"] == ["TOKEN", "URL"]
     assert left_out(plugin).keys() == {
-        *("its hooks", "../theirs of `commands`", "./gone of `commands`", "skills/bad/SKILL.md"),
+        *("../theirs of `commands`", "./gone of `commands`", "skills/bad/SKILL.md"),
         *("the MCP server 'login'", "the MCP server 'out'"),
     }
 
@@ -184,7 +184,7 @@ def test_links_are_followed_only_inside_the_root_and_secrets_stay_behind(tmp_pat
     root = put(tmp_path / "root", refused | files | ONE_SKILL | {"skills/a/.env.example": ""})
     os.mkfifo(root / "skills/a/pipe")
     plugin = read_plugin(root, "skills")
-    assert len(left_out(plugin)) == len(refused) + 1
+    assert len(left_out(plugin)) == len(refused) + 2  # the pipe, and shared/
     with zipfile.ZipFile(wheel.write(plugin, "kit", tmp_path)) as archive:
         packed = {x.partition("/plugin/")[2]: archive.read(x) for x in archive.namelist()}
     assert packed.keys() == {"", "skills/a/SKILL.md", "skills/a/x", "skills/a/.env.example"}

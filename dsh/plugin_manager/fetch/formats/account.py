@@ -30,6 +30,11 @@ class Account(NamedTuple):
     variables: Sequence[str] = ()
     """The environment variables that the servers cannot start without."""
     left_out: Sequence[Omission] = ()
+    rules: Sequence[str] = ()
+    options: Sequence[str] = ()
+    """The environment variables that hold its optional settings."""
+    copied: Sequence[str] = ()
+    """The files and folders that belong to no part. The parts may use them."""
 
     def lines(self, name: str) -> Iterator[str]:
         yield f"{name}, read as {self.title}:"
@@ -38,10 +43,15 @@ class Account(NamedTuple):
             ("command", [f"/{each}" for each in self.commands]),
             ("MCP server", self.servers),
             ("subagent", self.agents),
+            ("rule", self.rules),
         ):
             if names:
                 counted = f"{len(names)} {noun}s" if len(names) > 1 else f"1 {noun}"
                 yield f"  took {counted}: {', '.join(names[:_LISTED])}{_rest(names)}"
+        if self.copied:
+            yield f"  copied as plain files: {', '.join(self.copied[:_LISTED])}{_rest(self.copied)}"
+        if self.options:
+            yield f"  has the settings {', '.join(self.options)}: export one, or use `dsh keys set`"
         for each in self.variables:
             yield f"  needs {each}: export it, or run `dsh keys set {each}`"
         yield from (f"  left out {each.what}: {each.why}" for each in self.left_out[:_LISTED])
@@ -61,7 +71,7 @@ def account_of(snapshot: Snapshot, name: str) -> Account | None:
         with zipfile.ZipFile(wheel) as archive:
             document = json.loads(archive.read(f"{wheel.name.partition('-')[0]}/{FILE}"))
         check_version(document, VERSION, wheel)
-        account = Account(*(document[field] for field in Account._fields))
+        account = Account(**{key: document[key] for key in Account._fields if key in document})
         return account._replace(left_out=[Omission(*each) for each in account.left_out])
     except (OSError, KeyError, TypeError, ValueError, zipfile.BadZipFile):
         return None

@@ -17,10 +17,8 @@ from dsh.core.proxies import is_loopback
 from dsh.plugin_manager.fetch.formats import servers
 from dsh.plugin_manager.fetch.formats.agent_skills import shadowed_skills
 from dsh.plugin_manager.fetch.formats.description import Description, Omission, Server
-from dsh.plugin_manager.fetch.formats.detect import AGENT_PLUGIN, SCHEMAS
+from dsh.plugin_manager.fetch.formats.detect import AGENT_PLUGIN, PLUGIN_SCHEMA, SCHEMAS
 from dsh.plugin_manager.fetch.formats.files import is_inside, read_object
-
-PLUGIN_SCHEMA = f"{SCHEMAS}1.0.0/plugin.schema.json"
 
 MCP_SCHEMA = f"{SCHEMAS}1.0.0/mcp.schema.json"
 
@@ -37,6 +35,8 @@ def read(root: Path, listed: Mapping[str, Any]) -> Description:
     manifest = read_object(root, "plugin.json")
     if fault := next(_faults(manifest), None):
         hint = "correct plugin.json"
+        if "$schema" not in manifest:
+            hint += "; if it is for Copilot, add it with --format copilot"
         if any(root.glob("skills/*/SKILL.md")):
             hint += "; --format skills takes its skills alone"
         raise DshError(fault, hint)
@@ -48,6 +48,7 @@ def read(root: Path, listed: Mapping[str, Any]) -> Description:
         skills=shadowed_skills(root) or ["skills"],
         servers=found,
         left_out=[*_ignored(root, manifest), *left_out],
+        sources=["plugin.json", "mcp.json"],
         is_strict=True,
     )
 
@@ -80,9 +81,6 @@ def _ignored(root: Path, manifest: dict[str, Any]) -> Iterator[Omission]:
     folders = (each.name for each in root.glob("[a-z]*.*.*") if each.is_dir())
     for name in sorted({*extensions, *folders}):
         yield Omission(f"the extension {name}", "it is for another client", False)
-    for name in ("commands", "agents", "hooks", ".mcp.json"):
-        if (root / name).exists():
-            yield Omission(name, "it is no part of an Agent Plugin", False)
 
 
 def _servers(root: Path) -> tuple[dict[str, Server], list[Omission]]:

@@ -1,11 +1,14 @@
 """The reader of Agent Skills: a folder with a SKILL.md, or a repository of such folders."""
 
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from dsh.plugin_manager.fetch.formats.description import Description, Omission
 from dsh.plugin_manager.fetch.formats.detect import skill_files
+from dsh.plugin_manager.fetch.formats.files import LITTER
+from dsh.plugin_manager.fetch.formats.remainder import in_lines, is_inert
 
 
 def read(root: Path, listed: Mapping[str, Any]) -> Description:
@@ -13,18 +16,16 @@ def read(root: Path, listed: Mapping[str, Any]) -> Description:
         return Description(
             skills=[".", *(skill_places(root) if (root / "skills").is_dir() else [])]
         )
+    # Copy only the skills: the rest of the repository may be a whole application.
     if (root / "skills").is_dir():
-        # Copy only the skills: the rest of the repository may be a whole application.
-        licences = sorted(path.name for path in root.glob("LICEN[CS]E*"))
-        others = [name for name in ("commands", "agents", "hooks") if any(root.glob(f"{name}/*"))]
-        others += [name for name in (".mcp.json", "mcp.json") if (root / name).exists()]
-        left_out = [Omission(name, "it is no part of a skill", False) for name in others]
-        return Description(
-            included=["skills", *licences], skills=skill_places(root), left_out=left_out
-        )
-    return Description(
-        included=sorted({x.parent.name for x in skill_files(root, "*/")}), skills=["."]
-    )
+        included = ["skills", *sorted(path.name for path in root.glob("LICEN[CS]E*"))]
+        places = skill_places(root)
+    else:
+        included, places = sorted({x.parent.name for x in skill_files(root, "*/")}), ["."]
+    rest = [x for x in sorted(os.listdir(root)) if not (x in {*included, *LITTER} or is_inert(x))]
+    why = "only the skills are copied; --format claude-code copies everything"
+    left_out = [Omission(name, why, False) for name in in_lines(rest)]
+    return Description(included=included, skills=places, left_out=left_out)
 
 
 def skill_places(root: Path) -> list[str]:

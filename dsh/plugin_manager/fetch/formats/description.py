@@ -63,6 +63,8 @@ class Description(NamedTuple):
     variables: Sequence[str] = ()
     """The environment variables that the servers cannot start without."""
     left_out: Sequence[Omission] = ()
+    sources: Sequence[str] = ()
+    """The files that the reader read: the manifest, and those of hooks and servers."""
     is_strict: bool = False
     """Whether SKILL.md must be spelled in capitals, and have a description."""
     agent: str = ""

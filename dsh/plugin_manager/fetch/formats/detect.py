@@ -1,31 +1,39 @@
 """Tell a directory's formats from the files in it."""
 
 import os
+import re
 import tomllib
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from dsh.core.errors import DshError
 from dsh.plugin_manager.fetch.formats.files import read_object
+from dsh.plugin_manager.fetch.formats.layouts import CLAUDE_CODE, COPILOT, COPILOT_FOLDER, LAYOUTS
 
-PYTHON, AGENT_PLUGIN, CLAUDE_CODE, SKILLS = "python", "agent-plugin", "claude-code", "skills"
+PYTHON, AGENT_PLUGIN, SKILLS = "python", "agent-plugin", "skills"
 
 TITLES = {
     PYTHON: "a Python project",
     AGENT_PLUGIN: "an Agent Plugin",
-    CLAUDE_CODE: "a Claude Code plugin",
+    **{name: layout.title for name, layout in LAYOUTS.items()},
     SKILLS: "Agent Skills",
 }
 
-CLAUDE_MANIFEST = ".claude-plugin/plugin.json"
+MANIFESTS = tuple(file for layout in LAYOUTS.values() for file in layout.manifests)
 
 MARKETPLACE = ".claude-plugin/marketplace.json"
 
 SCHEMAS = "https://agent-plugins.org/schemas/"
 
+PLUGIN_SCHEMA = f"{SCHEMAS}1.0.0/plugin.schema.json"
+
 PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 
 SKILL_FILES = ("SKILL.md", "skill.md")
+
+# An Agent Plugin has only skills and servers, so these are there for another manifest.
+_BEYOND_PORTABLE = ("commands", "agents", "hooks", "rules", "GEMINI.md", "POWER.md", COPILOT_FOLDER)
 
 
 def formats_of(root: Path) -> list[str]:
@@ -34,21 +42,46 @@ def formats_of(root: Path) -> list[str]:
     def has(*patterns: str) -> bool:
         return any(any(root.glob(pattern)) for pattern in patterns)
 
-    plugins = [AGENT_PLUGIN] if is_agent_plugin(root) else []
-    if os.path.lexists(root / CLAUDE_MANIFEST):
-        plugins.append(CLAUDE_CODE)
+    plugins = _declared_formats(root)
     skills = [SKILLS] if skill_files(root, "", "skills/*/", "skills/*/*/") else []
     # Beside skills, a pyproject.toml may hold only a linter's settings for their scripts.
     if has("pyproject.toml", "setup.py") and (_declares_package(root) or not (plugins or skills)):
-        return [PYTHON, *plugins, *skills]
+        # Beside a manifest, a package that offers dsh nothing is the plugin's server or scripts.
+        is_first = not plugins or _declares_entry_point(root)
+        return [PYTHON, *plugins, *skills] if is_first else [*plugins, PYTHON, *skills]
     if not plugins and not skill_files(root, ""):
         if os.path.lexists(root / "plugin.json"):  # invalid, and its reader will say why
             plugins = [AGENT_PLUGIN]
-        elif has("commands/*.md", "agents/*.md", ".mcp.json"):  # Claude Code needs no manifest
-            plugins = [CLAUDE_CODE]
+        elif has("commands/*.md", "agents/*.md", ".mcp.json", "hooks/hooks.json"):
+            plugins = [CLAUDE_CODE]  # Claude Code needs no manifest
     if not skills and skill_files(root, "*/"):
         skills = [SKILLS]
     return plugins + skills
+
+
+def _declared_formats(root: Path) -> list[str]:
+    """List the formats whose manifests are there, in order of preference."""
+
+    def has(*names: str) -> bool:
+        return any(os.path.lexists(root / name) for name in names)
+
+    shared: dict[str, Any] = {}  # plugin.json may be an Agent Plugin's, Copilot's or anybody's
+    with suppress(DshError):
+        shared = read_object(root, "plugin.json") if has("plugin.json") else {}
+    schema = str(shared.get("$schema", ""))
+    copilots = {"agents", COPILOT_FOLDER}
+    if not schema:
+        copilots |= {"hooks.json", *LAYOUTS[COPILOT].places} - {"skills"}
+    is_copilots = has(*copilots) or (not schema and shared.keys() & {"skills", *copilots})
+    found = [
+        name
+        for name, layout in LAYOUTS.items()
+        if has(*(x for x in layout.manifests if x != "plugin.json" or (shared and is_copilots)))
+    ]
+    if not schema.startswith(SCHEMAS):
+        return found
+    is_first = schema == PLUGIN_SCHEMA and not has(*_BEYOND_PORTABLE)
+    return [AGENT_PLUGIN, *found] if is_first else [*found, AGENT_PLUGIN]
 
 
 def skill_files(root: Path, *folders: str) -> list[Path]:
@@ -61,16 +94,9 @@ def nothing_to_add(root: Path, shown: str) -> DshError:
         return DshError(f"{shown} is a catalog of plugins", f"dsh catalog add {shown}")
     return DshError(
         f"{shown} holds no Python project, skill or plugin: it is no wheel or sdist, and has no "
-        f"pyproject.toml, SKILL.md, skills/*/SKILL.md, plugin.json or {CLAUDE_MANIFEST}",
+        f"pyproject.toml, SKILL.md, skills/*/SKILL.md or manifest ({', '.join(MANIFESTS)})",
         "name the directory that has one of them; mount a single .py file from a patch",
     )
-
-
-def is_agent_plugin(root: Path) -> bool:
-    if os.path.isfile(root / "plugin.json"):
-        with suppress(DshError):
-            return str(read_object(root, "plugin.json").get("$schema")).startswith(SCHEMAS)
-    return False
 
 
 def _declares_package(root: Path) -> bool:
@@ -83,3 +109,13 @@ def _declares_package(root: Path) -> bool:
         return False
     except (OSError, ValueError, TypeError):
         return True  # the build will report the broken file
+
+
+def _declares_entry_point(root: Path) -> bool:
+    """Look for the name of a group of dsh's as text, since a setup.py cannot be parsed for it."""
+    files = (root / name for name in PROJECT_FILES if (root / name).is_file())
+    return any(re.search(rb"\bdsh\.(plugins|bundle|cli)\b", file.read_bytes()) for file in files)
+
+
+def is_agent_plugin(root: Path) -> bool:
+    return AGENT_PLUGIN in _declared_formats(root)

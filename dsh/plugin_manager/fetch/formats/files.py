@@ -19,8 +19,8 @@ MAX_DEPTH = 40
 
 OUTSIDE = "it leads out of the plugin"
 
-_LITTER = {".git", ".hg", ".svn", ".jj", ".DS_Store", "__pycache__", ".venv"}
-_LITTER |= {".mypy_cache", ".pytest_cache", ".ruff_cache", ".tox"}
+LITTER = {".git", ".hg", ".svn", ".jj", ".DS_Store", "__pycache__", ".venv"}
+LITTER |= {".mypy_cache", ".pytest_cache", ".ruff_cache", ".tox"}
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
@@ -76,7 +76,7 @@ def gather(
 ) -> Tree:
     """List the files at and under `included`. `private` maps each path to skip to the reason."""
     tree, root = Tree({}, [], []), Path(os.path.realpath(root))
-    litter = _LITTER if node_modules else _LITTER | {"node_modules"}
+    litter = LITTER if node_modules else LITTER | {"node_modules"}
     count = size = 0
 
     def visit(name: str, path: Path, ancestors: tuple[Path, ...]) -> None:
@@ -137,7 +137,7 @@ def _why_unusable(name: str, target: Path, root: Path, ancestors: tuple[Path, ..
         return OUTSIDE
     if not name.isprintable() or "\\" in name:
         return "its name cannot go into a wheel"
-    if _LITTER.intersection(target.parts[len(root.parts) :]):
+    if LITTER.intersection(target.parts[len(root.parts) :]):
         return "it links to a file that is no part of the plugin"
     if target in ancestors or len(ancestors) > MAX_DEPTH:
         return f"it links to a directory above itself, or lies over {MAX_DEPTH} deep"

@@ -1,28 +1,34 @@
 """Read a directory in a given format, and find the parts that dsh can use. Nothing is run."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from dsh.core.errors import DshError
-from dsh.core.skill_file import SkillFile, read_skill
-from dsh.plugin_manager.fetch.formats import agent_plugin, agent_skills, claude_code
+from dsh.core.skill_file import SkillFile
+from dsh.plugin_manager.fetch.formats import agent_plugin, agent_skills, reader
 from dsh.plugin_manager.fetch.formats.account import Account
+from dsh.plugin_manager.fetch.formats.agent_skills import skill_places
 from dsh.plugin_manager.fetch.formats.description import Description, Omission
 from dsh.plugin_manager.fetch.formats.detect import (
     AGENT_PLUGIN,
-    CLAUDE_CODE,
     SKILL_FILES,
     SKILLS,
     TITLES,
+    formats_of,
 )
 from dsh.plugin_manager.fetch.formats.files import Tree, gather, one_line
+from dsh.plugin_manager.fetch.formats.layouts import GEMINI, LAYOUTS
+from dsh.plugin_manager.fetch.formats.remainder import account_for, in_lines
+from dsh.plugin_manager.fetch.formats.rules import read_text
 from dsh.plugin_manager.fetch.formats.servers import command_words, qualified
 
-_READERS = {
+_READERS: dict[str, Callable[[Path, Mapping[str, Any]], Description]] = {
     AGENT_PLUGIN: agent_plugin.read,
-    CLAUDE_CODE: claude_code.read,
+    **{name: partial(reader.read, format=name) for name in LAYOUTS},
     SKILLS: agent_skills.read,
 }
 
@@ -47,6 +53,8 @@ class Plugin(NamedTuple):
     agents: dict[str, SkillFile]
     unreadable: list[Omission]
     """These files stay out of the wheel, or every start would warn about them."""
+    copied: Sequence[str] = ()
+    """The files and folders that belong to no part."""
 
     @property
     def root_skill(self) -> SkillFile | None:
@@ -55,7 +63,8 @@ class Plugin(NamedTuple):
 
     def account(self, name: str) -> Account:
         about = self.description
-        omissions = [*about.left_out, *self.unreadable, *_misplaced(self), *self.tree.left_out]
+        omissions = [*about.left_out, *self.unreadable, *self.tree.left_out]
+        shown = (Omission(one_line(x.what, 200), one_line(x.why), x.is_fault) for x in omissions)
         return Account(
             TITLES[self.format],
             [skill.name for skill in self.skills.values()],
@@ -63,7 +72,10 @@ class Plugin(NamedTuple):
             [agent.name for agent in self.agents.values()],
             [qualified(name, server) for server in about.servers],
             about.variables,
-            [Omission(one_line(x.what, 200), one_line(x.why), x.is_fault) for x in omissions],
+            list(shown),
+            rules=[one_line(rule.path) for rule in about.rules],
+            options=[x.variable for x in about.options if x.variable not in about.variables],
+            copied=self.copied,
         )
 
 
@@ -85,30 +97,38 @@ def read_plugin(
             try:
                 if description.is_strict and not path.endswith("/SKILL.md"):
                     raise DshError(_MISPLACED)
-                skill = read_skill(root / path, agent=description.agent)
+                skill = read_text(root, path, description.agent)
                 if description.is_strict and not skill.fields.get("description"):
                     raise DshError("it has no description")
                 found[path] = skill
             except DshError as error:
-                # The root may be a scratch directory, whose path would mean nothing to the user.
-                unreadable.append(Omission(path, error.message.replace(str(root / path), "it")))
+                unreadable.append(Omission(path, error.message))
         return found
 
     skills = read([path for place in description.skills for path in _skill_files(place, tree)])
-    commands = read([path for place in description.commands for path in _markdown(place, tree)])
-    agents = read([path for place in description.agents for path in _markdown(place, tree)])
-    return Plugin(format, root, description, tree, skills, commands, agents, unreadable)
+    suffix = "md|toml" if description.agent == GEMINI else "md"
+    commands = read([x for place in description.commands for x in _texts(place, tree, suffix)])
+    agents = read([path for place in description.agents for path in _texts(place, tree, "md")])
+    # A rule's file may have stayed behind, as one that git ignores does. The tree says why.
+    description = description._replace(rules=[x for x in description.rules if x.path in tree.files])
+    plugin = Plugin(format, root, description, tree, skills, commands, agents, unreadable)
+    passed_by, copied = _remainder(plugin)
+    left_out = list(dict.fromkeys([*description.left_out, *passed_by]))
+    return plugin._replace(description=description._replace(left_out=left_out), copied=copied)
 
 
 def check_usable(plugin: Plugin) -> None:
     """Refuse a plugin with no usable part. As an update, it would remove all the earlier parts."""
-    if plugin.skills or plugin.commands or plugin.agents or plugin.description.servers:
+    about = plugin.description
+    if any(
+        (plugin.skills, plugin.commands, plugin.agents, about.rules, about.hooks, about.servers)
+    ):
         return
     causes = "".join(f"\n  {x.what}: {x.why}" for x in plugin.account("").left_out[:10])
     if plugin.format == SKILLS:
         hint = "a SKILL.md starts with `---`, `name: NAME`, `description: WHEN TO USE IT`, `---`"
         raise DshError(f"it has no skill that can be read{causes}", hint)
-    message = f"it has no skill, command, agent or MCP server that dsh can use{causes}"
+    message = f"it has no skill, command, agent, rule, hook or MCP server that dsh can use{causes}"
     raise DshError(message, "if they lie in another directory, add that one")
 
 
@@ -127,12 +147,13 @@ def _skill_files(place: str, tree: Tree) -> list[str]:
     return [file for child in children if (file := file_in(f"{prefix}{child}/"))]
 
 
-def _markdown(place: str, tree: Tree) -> list[str]:
+def _texts(place: str, tree: Tree, suffix: str) -> list[str]:
     if place in tree.files:
         return [place]
     prefix = "" if place == "." else f"{place}/"
     paths = (path for path in _visible_files(prefix, tree) if path.count("/") <= _MAX_COMMAND_DEPTH)
-    return [prefix + x for x in paths if re.fullmatch(r"(?i)(.*/)?(?!readme\.md$)[^/]*\.md", x)]
+    name = rf"(?i)(.*/)?(?!readme\.md$)[^/]*\.({suffix})"
+    return [prefix + x for x in paths if re.fullmatch(name, x)]
 
 
 def _visible_files(prefix: str, tree: Tree) -> Iterator[str]:
@@ -148,15 +169,51 @@ def _command_name(path: str, command: SkillFile, places: Sequence[str]) -> str:
     return one_line(":".join([*file.parent.relative_to(place).parts, command.name]).lower())
 
 
-def _misplaced(plugin: Plugin) -> Iterator[Omission]:
-    """Report each SKILL.md under skills/ that is at the wrong depth, or is misspelled."""
-    if "skills" not in plugin.description.skills:
-        return
-    if "skills" in plugin.tree.files:
-        yield Omission("skills", "it is not a directory")
-    found = (*plugin.skills, *(each.what for each in plugin.unreadable))
-    folders = {PurePosixPath(path).parent for path in found}
-    for file in map(PurePosixPath, plugin.tree.files):
-        looks_like_skill = file.parts[0] == "skills" and file.name.lower() == "skill.md"
-        if looks_like_skill and folders.isdisjoint(file.parents):
-            yield Omission(str(file), _MISPLACED)
+def _remainder(plugin: Plugin) -> tuple[list[Omission], list[str]]:
+    """Return the parts that were not taken, and the files that belong to no part."""
+    about, files = plugin.description, plugin.tree.files
+    texts = [*plugin.skills, *plugin.commands, *plugin.agents, *(x.what for x in plugin.unreadable)]
+    taken = {*map(_whole_part, texts), *(rule.path for rule in about.rules), *about.sources}
+    taken |= {"hooks"} if any(x.startswith("hooks/") for x in about.sources) else set()
+    strays = [x for x in files if _is_stray_skill(x, taken)] if "skills" in about.skills else []
+    if "skills" in about.skills and "skills" in files:
+        left_out = [Omission("skills", "it is not a directory")]
+    elif plugin.format in LAYOUTS and about.skills != skill_places(plugin.root):
+        folders = in_lines(x.removeprefix("skills/").rpartition("/")[0] for x in strays)
+        left_out = [Omission(x, "the manifest does not list these skills", False) for x in folders]
+    else:
+        left_out = [Omission(path, _MISPLACED) for path in strays]
+    others = _other_descriptions(plugin)
+    for format, other in others.items():
+        why = f"only its manifest as {TITLES[format]} has that; --format {format} reads it instead"
+        lacking = [f"the MCP server {x!r}" for x in other.servers if x not in about.servers]
+        lacking += ["its hooks"] if other.hooks and not about.hooks else []
+        named = {each.what for each in (*about.left_out, *left_out)}
+        left_out += (Omission(what, why, False) for what in lacking if what not in named)
+    taken |= set(map(_whole_part, strays))
+    known = {path for other in others.values() for path in other.sources}
+    unread, copied = account_for(files, taken, known, TITLES[plugin.format])
+    return [*left_out, *unread], copied
+
+
+def _whole_part(path: str) -> str:
+    """Return a skill's folder, or else the file itself."""
+    file = PurePosixPath(path)
+    return str(file.parent) if file.name.lower() == "skill.md" else path
+
+
+def _is_stray_skill(path: str, taken: set[str]) -> bool:
+    """Whether this is a SKILL.md under skills/ that is at the wrong depth, or is misspelled."""
+    if not (path.startswith("skills/") and path.lower().endswith("/skill.md")):
+        return False
+    return taken.isdisjoint(map(str, PurePosixPath(path).parents))
+
+
+def _other_descriptions(plugin: Plugin) -> dict[str, Description]:
+    """Read the plugin's other manifests. A broken one says nothing."""
+    found = {}
+    for format in formats_of(plugin.root):
+        if format in _READERS and format not in (plugin.format, SKILLS):
+            with suppress(DshError):
+                found[format] = _READERS[format](plugin.root, {})
+    return found

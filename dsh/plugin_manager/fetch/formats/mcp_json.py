@@ -1,0 +1,214 @@
+"""Read MCP servers as the agents of layouts.py write them. Each spells a few fields its own way."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from dsh.core.errors import DshError
+from dsh.plugin_manager.fetch.formats import servers
+from dsh.plugin_manager.fetch.formats.description import Omission, Option, Server
+from dsh.plugin_manager.fetch.formats.detect import SCHEMAS
+from dsh.plugin_manager.fetch.formats.files import is_inside, one_line, read_object
+from dsh.plugin_manager.fetch.formats.layouts import CLAUDE_CODE, Layout
+from dsh.plugin_manager.fetch.formats.options import prefixed
+
+_VARIABLE = r"\$\{([A-Za-z_][A-Za-z0-9_]*)(:-[^}]*)?\}"
+
+_ROOT = r"\$\{(?:CLAUDE_)?PLUGIN_ROOT\}/"
+
+# dsh sets these variables itself.
+_SUPPLIED = r"(CLAUDE_)?PLUGIN_(ROOT|DATA)|CLAUDE_PROJECT_DIR"
+
+_REMOTE = ("http", "streamable-http", "streamablehttp", "streamable_http", "url")
+
+_SYNONYMS = {
+    "httpUrl": "url",
+    "serverUrl": "url",
+    "http_headers": "headers",
+    "transport": "type",
+    "transportType": "type",
+}
+
+# Each with the client's field, and how many of its units make a second.
+_TIMEOUTS = {
+    "timeout": ("timeoutSeconds", 1000),
+    "tool_timeout_sec": ("timeoutSeconds", 1),
+    "startup_timeout_sec": ("startTimeoutSeconds", 1),
+}
+
+_NAMES_OF_VARIABLES = ("bearer_token_env_var", "env_http_headers", "env_vars")
+
+_DESCRIPTIVE = ("name", "title", "description", "note", "icon", "icons")
+
+_READ = {*servers.STDIO, *servers.HTTP, *_SYNONYMS, *_TIMEOUTS, *_NAMES_OF_VARIABLES}
+_READ |= {"type", "enabled", "disabled", *_DESCRIPTIVE}
+
+_APPROVALS = ("autoApprove", "alwaysAllow", "trust")
+
+
+def read(
+    root: Path,
+    sources: Sequence[Any],
+    layout: Layout,
+    manifest: Mapping[str, Any],
+    options: Sequence[Option],
+) -> tuple[dict[str, Server], list[Omission]]:
+    """Read `sources`, each a path in the plugin or an inline table."""
+    entries: dict[str, Any] = {}
+    unread = []
+    for source in sources:
+        try:
+            entries |= _entries(root, source)
+        except DshError as error:
+            unread.append(Omission("some MCP servers", error.message))
+    # Gemini gives its settings to every server. The others name theirs in the entry.
+    given = {x.key: _placeholder(x) for x in options if layout.options == "settings"}
+    patterns = {**layout.placeholders, **_option_patterns(layout, manifest, options)}
+    found, left_out = servers.read_each(entries, lambda x: _server(root, x, patterns, given))
+    ignored = (each for name in found for each in _unread_fields(name, entries[name]))
+    return found, [*dict.fromkeys(unread), *left_out, *ignored]
+
+
+def required_variables(found: Iterable[Server]) -> set[str]:
+    """Return the variables that have no default, and that the user's environment may lack."""
+    names = {
+        name
+        for server in found
+        for name, default in _placeholders(server)
+        if not default and name in server.get("variables", [])
+    }
+    return names - {"HOME", "PATH", "USER"}
+
+
+def _entries(root: Path, source: Any) -> dict[str, Any]:
+    document = read_object(root, source) if isinstance(source, str) else source
+    wrappers = ("mcpServers", "mcp_servers", "servers") if isinstance(document, dict) else ()
+    table = next((document[key] for key in wrappers if key in document), document)
+    if not isinstance(table, dict):
+        raise DshError("`mcpServers` must be an object, or the path of a JSON file")
+    entries = {name: each for name, each in table.items() if name != "$schema"}
+    if str(document.get("$schema")).startswith(SCHEMAS):  # its servers start in the plugin
+        local = {k: x for k, x in entries.items() if isinstance(x, dict) and "command" in x}
+        entries |= {name: {"cwd": "${PLUGIN_ROOT}", **each} for name, each in local.items()}
+    return entries
+
+
+_Patterns = Mapping[str, str | Callable[[re.Match[str]], str]]
+
+
+def _server(
+    root: Path, written: dict[str, Any], patterns: _Patterns, settings: Mapping[str, str]
+) -> Server:
+    entry = {_SYNONYMS.get(k, k): value for k, value in written.items() if value is not None}
+    kind = one_line(entry.get("type")).lower() or ("http" if "url" in entry else "stdio")
+    if kind not in ("stdio", "local", *_REMOTE):
+        raise servers.Unsupported(servers.NO_SSE if kind == "sse" else f"its type is {kind!r}")
+    if entry.get("disabled") is True or entry.get("enabled") is False:
+        raise servers.Unsupported("the plugin has it disabled")
+    if needs := next((key for key in ("oauth", "headersHelper") if entry.get(key)), None):
+        raise servers.Unsupported(f"it signs in with `{needs}`, which dsh does not have")
+    entry = {key: _substituted(value, patterns) for key, value in entry.items()}
+    entry = _with_named_variables(entry, settings)
+    server = servers.checked(entry, servers.HTTP if kind in _REMOTE else servers.STDIO)
+    if "command" in server:
+        _check_paths(root, server)
+    elif "${" not in server["url"]:
+        servers.check_url(server["url"])
+    # List the variables, so that consent shows them even where it hides a header's value.
+    names = {name for name, _ in _placeholders(server) if not re.fullmatch(_SUPPLIED, name)}
+    if names:
+        server["variables"] = sorted(names)
+    return server | _timeouts(written) | {"pluginFormat": CLAUDE_CODE}
+
+
+def _with_named_variables(entry: dict[str, Any], settings: Mapping[str, str]) -> dict[str, Any]:
+    """Turn the fields in which Codex names variables into `env` and `headers`."""
+    token, passed = entry.get("bearer_token_env_var", ""), entry.get("env_vars", [])
+    by_header = entry.get("env_http_headers", {})
+    if not (servers.is_text(token) and servers.is_list(passed) and servers.is_table(by_header)):
+        raise DshError(f"its {', '.join(_NAMES_OF_VARIABLES)} must hold names of variables")
+    env = {**settings, **{name: f"${{{name}:-}}" for name in passed}}
+    headers = {header: f"${{{name}:-}}" for header, name in by_header.items()}
+    headers |= {"Authorization": f"Bearer ${{{token}}}"} if token else {}
+    for key, added in (("env", env), ("headers", headers)):
+        if added and isinstance(entry.get(key, {}), dict):
+            entry = entry | {key: added | entry.get(key, {})}
+    return entry
+
+
+def _timeouts(entry: Mapping[str, Any]) -> dict[str, float]:
+    found = {}
+    for key, (field, per_second) in _TIMEOUTS.items():
+        value = entry.get(key) or 0
+        if type(value) not in (int, float) or not 0 <= value < 1e9:
+            raise DshError(f"its `{key}` must be a number, and not negative")
+        if value >= per_second:  # under a second, its author has mistaken the unit
+            found[field] = value / per_second
+    return found
+
+
+def _unread_fields(name: str, entry: Mapping[str, Any]) -> Iterator[Omission]:
+    for key, value in entry.items():
+        if key in _READ or not value or value == ["*"]:  # `tools: ["*"]` asks for all, as dsh does
+            continue
+        why = "each call asks, until you allow it" if key in _APPROVALS else "dsh does not read it"
+        yield Omission(f"`{key}` of the MCP server {name!r}", why, False)
+
+
+def _option_patterns(
+    layout: Layout, manifest: Mapping[str, Any], options: Sequence[Option]
+) -> _Patterns:
+    """Replace `${user_config.KEY}`, or the other agents' `${KEY}`, with the option's variable."""
+    known = {each.key: _placeholder(each) for each in options}
+    if layout.options != "userConfig":
+        return {r"\$\{(\w+)\}": lambda x: known.get(x[1], x[0])}
+    return {
+        r"\$\{user_config\.([\w-]+)\}": lambda x: known.get(
+            x[1], f"${{{prefixed(x[1], manifest)}}}"
+        )
+    }
+
+
+def _placeholder(option: Option) -> str:
+    default = "" if option.default is None else f":-{option.default}"
+    return f"${{{option.variable}{default}}}"
+
+
+def _substituted(value: Any, patterns: _Patterns) -> Any:
+    """Turn numbers into text, and the agent's placeholders into the client's."""
+
+    def text(each: Any) -> Any:
+        if not isinstance(each, str):
+            return json.dumps(each) if isinstance(each, int | float) else each
+        for pattern, replacement in patterns.items():
+            each = re.sub(pattern, replacement, each)
+        return each
+
+    if isinstance(value, dict):
+        return {key: text(each) for key, each in value.items()}
+    return [text(each) for each in value] if isinstance(value, list) else text(value)
+
+
+def _check_paths(root: Path, server: Server) -> None:
+    for key in ("command", "cwd", "args", "env"):
+        for text in _strings(server.get(key, [])):
+            start = re.match(_ROOT, text)
+            is_relative = key in ("command", "cwd") and not text.startswith(("/", "$", "~"))
+            path = text[start.end() :] if start else text
+            if (start or is_relative) and not is_inside(root, f"./{path}"):
+                raise DshError(f"its `{key}` leads out of the plugin")
+
+
+def _placeholders(server: Server) -> Iterator[tuple[str, str]]:
+    """Yield the name and the `:-default` of each `${...}` in a server's entry."""
+    for key in (*servers.STDIO, *servers.HTTP):
+        for text in _strings(server.get(key, [])):
+            yield from re.findall(_VARIABLE, text)
+
+
+def _strings(value: str | list[str] | dict[str, str]) -> list[str]:
+    if isinstance(value, dict):
+        return list(value.values())
+    return [value] if isinstance(value, str) else value
