@@ -12,12 +12,13 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-from dsh import Ask, Context, DshError, Event, Next, Session, ToolCall, ToolError, show
+from dsh import Context, DshError, Event, Next, Session, ToolCall, ToolError, show
 from dsh.builtin.sandbox.git_writes import forecast
 from dsh.builtin.sandbox.grant import Grant
 from dsh.builtin.sandbox.permissions import missed
-from dsh.builtin.sandbox.permissions.command_rules import ExtraAccess, denial, extra_of, question
+from dsh.builtin.sandbox.permissions.command_rules import ExtraAccess, denial, extra_of
 from dsh.builtin.sandbox.permissions.config import Config
+from dsh.builtin.sandbox.permissions.guard import PATH_PARAMETERS, Guard
 from dsh.builtin.sandbox.permissions.hosts import HostRules
 from dsh.builtin.sandbox.permissions.modes import (
     PROMPTS,
@@ -35,19 +36,11 @@ from dsh.builtin.sandbox.protected.stores import Stores
 from dsh.builtin.sandbox.protected.tracked import attributes_file, tracked_files
 from dsh.builtin.sandbox.protected.view import CommandView, shown
 from dsh.builtin.sandbox.protected.walk import Walker
-from dsh.builtin.shared.paths import path_leads_into, route, within
+from dsh.builtin.shared.paths import route, within
 
 __all__ = ["Config", "apply", "inject"]
 
 inject = ["prompt", "tools"]
-
-_PATH_PARAMETERS = {
-    "read": "file_path",
-    "write": "file_path",
-    "edit": "file_path",
-    "glob": "path",
-    "grep": "path",
-}
 
 
 class Permissions:
@@ -67,7 +60,7 @@ class Permissions:
         self._resolved: dict[int, dict[Path, Path]] = {}
         self._guarded_calls: weakref.WeakValueDictionary[int, ToolCall]
         self._guarded_calls = weakref.WeakValueDictionary()
-        self._rules = config.rules()
+        self.guard = Guard(ctx, config, self)
         self.hosts = HostRules(ctx, config, self)
         self._checks: list[Callable[[], None]] = []
 
@@ -123,9 +116,9 @@ class Permissions:
         self._shared.held[:] = paths
 
     def asked_to_write(self, call: ToolCall) -> list[Path]:
-        return [*self._asked(call, "write").values()]
+        return [*self.asked(call, "write").values()]
 
-    def _asked(self, call: ToolCall, argument: str) -> dict[str, Path]:
+    def asked(self, call: ToolCall, argument: str) -> dict[str, Path]:
         """Map each path of a command's `read` or `write`, as it was typed, to the resolved path."""
         asked = call.args.get(argument, ()) if call.name == "bash" else ()
         return {text: self._resolve(call, self.path(call, text)) for text in asked}
@@ -141,16 +134,10 @@ class Permissions:
         return self.policy(session).temp
 
     async def readable(self, call: ToolCall, path: str | Path) -> Path:
-        return await self._allowed(call, path, writes=False)
+        return await self.guard.require(call, path, writes=False)
 
     async def writable(self, call: ToolCall, path: str | Path) -> Path:
-        return await self._allowed(call, path, writes=True)
-
-    async def _allowed(self, call: ToolCall, given: str | Path, writes: bool) -> Path:
-        path = Path(os.path.realpath(named := self.path(call, str(given))))
-        if reason := self._question_about_path(call, path, named, writes):
-            await self._ctx.approval.require(call, self._ask(call, path, writes, reason))
-        return path
+        return await self.guard.require(call, path, writes=True)
 
     def _mode_for(self, session: Session | None) -> Mode:
         """Return a session's mode: no looser than its last, unless the command line sets it."""
@@ -226,10 +213,10 @@ class Permissions:
 
     def target(self, call: ToolCall) -> Path:
         """Return the resolved path that was checked for a file tool's call, which it must use."""
-        return self._resolve(call, self._named(call))
+        return self._resolve(call, self.named(call))
 
-    def _named(self, call: ToolCall) -> Path:
-        return self.path(call, str(call.args.get(_PATH_PARAMETERS[call.name], "")))
+    def named(self, call: ToolCall) -> Path:
+        return self.path(call, str(call.args.get(PATH_PARAMETERS[call.name], "")))
 
     def extra(self, call: ToolCall) -> ExtraAccess:
         """Return a call's access beyond the mode. The guard has asked for it, or found a rule."""
@@ -274,8 +261,10 @@ class Permissions:
     def _named_paths(self, call: ToolCall, named: Sequence[str]) -> dict[Path, bool]:
         """Map each resolved path that no project rule hides to whether it ends in a slash."""
         workdir = call.args.get("workdir", "")
-        texts = (os.path.join(workdir, x) if x.startswith(".") else x for x in named)
-        paths = {Path(os.path.realpath(self.path(call, x))): x.endswith("/") for x in texts}
+        paths = {}
+        for text in (os.path.join(workdir, x) if x.startswith(".") else x for x in named):
+            with suppress(OSError, ValueError):  # output can hold any text, such as a link in /proc
+                paths[Path(os.path.realpath(self.path(call, text)))] = text.endswith("/")
         return {x: paths[x] for x in paths if not self.project.rule_for_path(x, writes=False)}
 
     def _plugins_code(self) -> list[Path]:
@@ -287,28 +276,28 @@ class Permissions:
     def _with_asked_paths(self, grant: Grant, call: ToolCall) -> Grant:
         """Add a command's `read` and `write`, which the guard has asked the user about."""
         opened, own, protected = [*grant.opened], [*grant.own], [*grant.protected]
-        for text, path in self._writes_elsewhere(call).items():
+        for text, path in self.writes_elsewhere(call).items():
             if not path.exists():
                 (path if text.endswith("/") else path.parent).mkdir(parents=True, exist_ok=True)
                 path.touch()
             own.append(path)
             protected += self.policy(call.session).protected_in(path)
-        for text, path in (self._asked(call, "read") | self._writes_elsewhere(call)).items():
+        for text, path in (self.asked(call, "read") | self.writes_elsewhere(call)).items():
             if os.path.realpath(path) != str(path):
                 raise ToolError(f"{path} became a link while the user was being asked", "DENIED")
             opened += [*route(self.path(call, text))[:-1], path]
         return grant._replace(opened=opened, own=own, protected=protected)
 
-    def _writes_elsewhere(self, call: ToolCall) -> dict[str, Path]:
+    def writes_elsewhere(self, call: ToolCall) -> dict[str, Path]:
         """Return the paths of `write` outside the workspace. Checkpoints ask about the others."""
         own = (self._ctx.workspace.resolve(), self.temp(call.session))
-        asked = self._asked(call, "write").items()
+        asked = self.asked(call, "write").items()
         return {text: path for text, path in asked if not any(within(path, x) for x in own)}
 
     def git_advice(self, call: ToolCall) -> str | None:
         """Return the note for a git command that failed, if `gitWrite` would not help."""
         grant = self.policy(call.session).grant()[0]
-        grant = grant._replace(opened=[*grant.opened, *self._asked(call, "read").values()])
+        grant = grant._replace(opened=[*grant.opened, *self.asked(call, "read").values()])
         return forecast.advice(call.args["command"], call.workspace.resolve(), grant)
 
     def git_attributes(self, call: ToolCall) -> Path | None:
@@ -321,87 +310,6 @@ class Permissions:
         if call.name == "bash":
             return self.confines(call) and self.policy(call.session).why_read_only() is not None
         return not call.writes or call.name in ("read", "glob", "grep")
-
-    def guard(self, call: ToolCall) -> str | Ask | None:
-        if call.name == "bash":
-            return self._guard_command(call)
-        if call.name not in _PATH_PARAMETERS:
-            return None
-        try:
-            writes = call.name in ("write", "edit")
-            reason = self._question_about_path(
-                call, path := self.target(call), self._named(call), writes
-            )
-        except ValueError as error:
-            return f"that is not a valid path: {error}"
-        return self._ask(call, path, writes, reason) if reason else None
-
-    def _guard_command(self, call: ToolCall) -> str | Ask | None:
-        """Return one question for all that a command asks for, or a refusal."""
-        about_command = self._question_about_command(call)
-        if isinstance(about_command, str) or not self.confines(call):
-            return about_command
-        asks = [about_command] if about_command else []
-        for text, path in self._asked(call, "read").items():
-            if reason := self._question_about_path(call, path, self.path(call, text), False):
-                asks.append(self._ask(call, path, False, reason))
-        for text, path in self._writes_elsewhere(call).items():
-            for protected, why in self.policy(call.session).protected_in(path).items():
-                if within(path, protected):
-                    return f"`write` cannot grant {path}: {why}; name less, or use outsideSandbox"
-            if reason := self._question_about_path(call, path, self.path(call, text), True):
-                asks.append(self._ask(call, path, True, reason))
-        always = tuple(each for ask in asks for each in ask.always)
-        return Ask("; ".join(ask.reason for ask in asks), always) if asks else None
-
-    def _question_about_command(self, call: ToolCall) -> str | Ask | None:
-        if (mode := self.mode(call.session)) == "full-access":
-            return None
-        sandbox, extra = self._ctx.get("sandbox"), self.extra(call)
-        if not any(extra):
-            return None
-        if extra.git and not extra.outside and not sandbox.backend.writes_git:
-            return f"{sandbox.backend.name} cannot grant gitWrite here; use outsideSandbox"
-        if extra.git and not extra.outside and (refusal := forecast.refusal(call.args)):
-            return refusal
-        circumstances = " in the background" * bool(call.args.get("run_in_background"))
-        rules = {} if mode == "read-only" else self._rules
-        is_here = call.workspace / str(call.args.get("workdir", "")) == call.workspace
-        args = {**call.args, "workdir": ""} if is_here else call.args
-        is_safe = extra.outside and not path_leads_into(call.workspace.resolve())
-        ask = question(args, extra.requested(), rules, circumstances + self._in_mode(call), is_safe)
-        if ask and extra.outside and not call.args.get("outsideSandbox"):
-            why = sandbox.absence if sandbox else "the row 'sandbox' is not mounted"
-            return Ask(f"the command would run unconfined: {why}", ask.always)
-        return ask
-
-    def _ask(self, call: ToolCall, path: Path, writes: bool, reason: str) -> Ask:
-        return Ask(reason, (f"{'writing' if writes else 'reading'} {path}{self._in_mode(call)}",))
-
-    def _in_mode(self, call: ToolCall) -> str:
-        """Return a suffix that keeps a looser mode's "always" from applying in read-only mode."""
-        return " in read-only mode" * (self.mode(call.session) == "read-only")
-
-    def _question_about_path(
-        self, call: ToolCall, path: Path, named: Path, writes: bool
-    ) -> str | None:
-        """Return the question to ask, if any. Raise if nobody may allow the access.
-
-        `named` is the path as the model gave it, and `path` is that path resolved.
-        """
-        if writes and within(path, self._ctx.data_root.resolve()):
-            raise ToolError(f"{path} is a plugin's data, which no tool may write", "DENIED")
-        if writes and within(path, (self._ctx.home / "approvals").resolve()):
-            raise ToolError(f"{path} holds saved approvals, which no tool may write", "DENIED")
-        restricted = f"{'writing' if writes else 'reading'} {path} is restricted"
-        if rule := self.project.rule_for_path(named, writes):
-            if rule.asks:
-                return f"{restricted}: {rule.reason}"
-            raise ToolError(f"{restricted}: {rule.reason}", "DENIED")
-        if (policy := self.policy(call.session)).mode == "full-access":
-            return None
-        reason = policy.why_unwritable(path) if writes else policy.why_unreadable(path)
-        return reason and f"{restricted}: {reason}"
 
 
 def apply(ctx: Context, config: Config) -> None:
@@ -424,7 +332,7 @@ def apply(ctx: Context, config: Config) -> None:
     # Guards always run, whereas an earlier listener can skip a later listener.
     ctx.tools.guard(deny_commands)
     ctx.tools.guard(permissions.project.guard)
-    ctx.tools.guard(permissions.guard)
+    ctx.tools.guard(permissions.guard.check)
     ctx.tools.guard(permissions.hosts.guard)
     ctx.on("session/event", permissions.on_event)
     ctx.on("dispose", permissions.stop_watching)
