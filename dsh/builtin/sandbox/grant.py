@@ -78,9 +78,9 @@ class Backend(Protocol):
     """Whether it can honour `Grant.git`, for which dsh must intercept system calls."""
     grants_hosts: bool
     """Whether it can honour `Grant.gateway`."""
-    can_wait: bool
-    """Whether it takes a command with no `argv`. Its sandbox then starts, and reads the words, as
-    a list that `marshal` wrote, from the first of the command's `pass_fds`."""
+    is_reusable: bool
+    """Whether it takes a command with no `argv`, and a socket as the first of its `pass_fds`. The
+    sandbox then runs each `argv` that `marshal` writes there, and answers with the wait status."""
 
     @property
     def advice(self) -> str:

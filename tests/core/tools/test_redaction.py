@@ -164,6 +164,8 @@ def test_a_file_that_holds_a_secret_is_not_written_anew_without_it(dsh):
 def test_a_dot_env_value_is_redacted_without_its_name_and_a_test_still_gets_it(dsh, where):
     (dsh.cwd / where).parent.mkdir(parents=True, exist_ok=True)
     (dsh.cwd / where).write_bytes(b"\xef\xbb\xbfDB_PASSWORD=Xk29fjs83Hq\r\nPORT=5432\r\n")
+    if where.startswith(".."):
+        dsh("config", "set", "permissions", f"allowRead=[{dsh.cwd.parent / '.env'}]")
     values = f"cut -d= -f2 {where} | tr -d '\\r'"
     shown, used = dsh.turn(bash(values), bash(f"{values} | wc -c")).results
     assert shown["value"]["stdout"] == "[redacted: DB_PASSWORD]\n5432\n"

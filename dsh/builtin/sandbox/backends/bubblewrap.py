@@ -21,21 +21,33 @@ from dsh.builtin.sandbox.syscalls.sockets import Sockets
 from dsh.builtin.shared.paths import entries, find_program, mount_point, route, within
 
 # bwrap reports a death by signal N as the exit code 128 + N. This takes the place of its init
-# process, and writes the real wait status to a pipe.
+# process, and writes the real wait status to a pipe. Given a socket instead of a command, it runs
+# one command after another, provided that it can forbid them to trace it (PR_SET_DUMPABLE).
 _INIT = """
 import _signal, marshal, posix, sys
 pipe, channel, *argv = sys.argv[1:]
-if not argv:
-    with open(int(channel), "rb") as order: argv = marshal.load(order)
 posix.set_inheritable(int(pipe), False)
-ignored = _signal.SIGPIPE, _signal.SIGXFSZ
-child = posix.posix_spawnp(argv[0], argv, posix.environ, setsigdef=ignored)
 _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
-while (ended := posix.wait())[0] != child: pass
-posix.write(int(pipe), b"%d" % ended[1])
+def run(argv):
+    ignored = _signal.SIGPIPE, _signal.SIGXFSZ
+    child = posix.posix_spawnp(argv[0], argv, posix.environ, setsigdef=ignored)
+    while (ended := posix.wait())[0] != child: pass
+    return b"%d" % ended[1]
+if not argv:
+    posix.set_inheritable(int(channel), False)
+    orders = open(int(channel), "rb")
+    try: is_private = __import__("ctypes").CDLL(None).prctl(4, 0) == 0
+    except ImportError: is_private = False
+    while is_private:
+        status = run(marshal.load(orders))
+        try:
+            while True: posix.kill(-1, _signal.SIGKILL), posix.wait()
+        except (ProcessLookupError, ChildProcessError): pass
+        for stream in 0, 1, 2: posix.set_blocking(stream, True)
+        posix.write(int(channel), status)
+posix.write(int(pipe), run(argv or marshal.load(orders)))
 posix._exit(0)
 """
-
 
 _KERNEL = ["--dev", "/dev", "--proc", "/proc"]
 _WHOLE = ["--ro-bind", "/", "/", *_KERNEL]
@@ -46,7 +58,7 @@ _PROFILE = "abi <abi/4.0>, profile bwrap {} flags=(unconfined) {{ userns, }}"
 class Bubblewrap:
     name = "bubblewrap"
     mechanism: Final = "mounts"
-    can_wait = True
+    is_reusable = True
     guarantees = [
         *GUARANTEES,
         "They have no network but granted hosts and a loopback of their own, and reach none of the "

@@ -37,7 +37,7 @@ class Landlock:
         "write and edit tools work there. It also denies loopback. Installing bubblewrap lifts "
         "both."
     )
-    writes_git, can_wait = True, False
+    writes_git, is_reusable = True, False
 
     def __init__(self, abi: int, workspace: Path) -> None:
         self._abi, self._workspace, self._sockets = abi, workspace, Sockets()

@@ -72,7 +72,7 @@ class Seatbelt:
     ]
     enclosed = ["They can tell whether a path exists."]
     advice = ""
-    writes_git, grants_hosts, can_wait = False, True, False
+    writes_git, grants_hosts, is_reusable = False, True, False
 
     def probe(self) -> None:
         """Nothing to probe: `find` has checked that it works."""

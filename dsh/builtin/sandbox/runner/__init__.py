@@ -9,7 +9,6 @@ import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -32,7 +31,7 @@ from dsh.builtin.sandbox.runner.caches import PrivateCaches
 from dsh.builtin.sandbox.runner.environment import inherited_variables, with_tools
 from dsh.builtin.sandbox.runner.installs import copy_links, packages_to_copy
 from dsh.builtin.sandbox.runner.process import LiveOutput
-from dsh.builtin.sandbox.runner.spare import Spares
+from dsh.builtin.sandbox.runner.reusable import IdleSandbox, ReusableSandbox
 
 if TYPE_CHECKING:
     from dsh import Background, Enclosure
@@ -59,9 +58,9 @@ class Sandbox(Backends):
         # The shared network of each top-level session. It is made for the session's first job.
         self._loopbacks: dict[Session | None, Callable[[], None] | None] = {}
         self._ports: dict[Session, OpenPorts] = {}
-        self._spares = Spares()
+        self._idle = IdleSandbox()
         ctx.on("session/event", self._on_event)
-        ctx.on("dispose", self._spares.clear)
+        ctx.on("dispose", self._idle.clear)
 
     async def run(
         self,
@@ -78,15 +77,17 @@ class Sandbox(Backends):
         with ExitStack() as held:
             held.callback(live.stop)
             grant, command = await self._equipped(call, backend, command, env, is_job=False)
-            if backend and grant:
-                swap = partial(self._ctx.require("permissions").hosts.swap_gateway, call)
-                started = self._spares.start(backend, grant, command, held, swap)
-                if call.session and call.session.history.in_turn:  # whose end clears the spare
-                    self._spares.prepare()
+            if backend and grant and (reusable := self._idle.take(backend, grant, command)):
+                held.callback(self._give_back, reusable, call.session)
+                if reusable.gateway:
+                    self._ctx.require("permissions").hosts.swap_gateway(call, reusable.gateway)
+                running = reusable.run(command.argv, timeout, live.add)
             else:
-                started = process.spawn(command)
+                if backend and grant:
+                    command = held.enter_context(backend.confine(command, grant))
+                running = process.wait(process.spawn(command), timeout, live.add)
             try:
-                ending = await process.wait(started, timeout, live.add)
+                ending = await running
             except asyncio.CancelledError:
                 call.printed.text = live.text()
                 raise
@@ -246,9 +247,13 @@ class Sandbox(Backends):
             self._loopbacks[root] = self._loopbacks.get(None) or backend.loopback(stack)
         return self._loopbacks[root]
 
+    def _give_back(self, sandbox: ReusableSandbox, session: Session | None) -> None:
+        """Keep a sandbox only within a turn, whose end closes it."""
+        self._idle.give_back(sandbox, may_keep=bool(session and session.history.in_turn))
+
     def _on_event(self, session: Session, event: Event) -> None:
         if event.type == "turn/end":
-            self._spares.clear()
+            self._idle.clear()
 
     def _live_output(self, show: Callable[[str], None] | None) -> LiveOutput:
         return LiveOutput(show, self._ctx.require("permissions").secret_files.read_changed)

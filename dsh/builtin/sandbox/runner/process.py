@@ -147,9 +147,13 @@ def spawn(launch: Launch) -> Started:
 
 
 async def wait(started: Started, seconds: float, watch: Callable[[bytes], None]) -> ProcessEnd:
+    stdout, stderr = Capture(started.process.stdout, watch), Capture(started.process.stderr, watch)
+    return await finish(started, seconds, stdout, stderr)
+
+
+async def finish(started: Started, seconds: float, stdout: Capture, stderr: Capture) -> ProcessEnd:
     """Wait for a process. However this ends, even by cancellation, its process group is killed."""
     process, exited = started.process, asyncio.wrap_future(started.exited)
-    stdout, stderr = Capture(process.stdout, watch), Capture(process.stderr, watch)
     try:
         _, late = await asyncio.wait([exited], timeout=seconds)
     finally:
