@@ -45,6 +45,12 @@ class Spec(NamedTuple):
     """`NAME@CATALOG`. The other fields say nothing until that has been looked up."""
     listed: Mapping[str, Any] = {}
     """What the catalog says in place of the plugin's manifest."""
+    agent: str = ""
+    """The format that the catalog is for, which counts if the plugin has several manifests."""
+    within: str = ""
+    """The directory of a catalog on this machine. The plugin's links may lead anywhere in it."""
+    home: Path | None = None
+    """The home that stores the catalog, where the plugin's dependencies are looked up."""
     given: Indexes | None = None
     """The index options that apply to it, if not all of the command's do."""
 

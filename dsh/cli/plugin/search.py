@@ -7,6 +7,7 @@ from dsh.cli.common import Command
 from dsh.cli.options import json_option
 from dsh.core.terminal import printable, show, warn
 from dsh.plugin_manager.fetch.catalogs import stored
+from dsh.plugin_manager.fetch.catalogs.search import Match
 from dsh.plugin_manager.fetch.catalogs.search import search as find
 
 
@@ -22,9 +23,16 @@ def search(words: tuple[str, ...], as_json: bool) -> None:
     if as_json:
         common.out_json([each._asdict() for each in matches])
     elif matches:
-        blocks = ([f"{x.name} ({x.kind})", x.description, x.command] for x in matches)
+        blocks = (
+            [f"{x.name} ({x.kind})", x.description, *_left_out(x), x.command] for x in matches
+        )
         common.out(printable("\n".join("\n  ".join(filter(None, each)) for each in blocks)))
     elif catalogs:
         show("Nothing matches")
     else:
         show("Nothing matches; add a catalog with `dsh catalog add SOURCE`")
+
+
+def _left_out(match: Match) -> list[str]:
+    lines = [f"would leave out {each['what']}: {each['why']}" for each in match.left_out]
+    return lines if len(lines) <= 4 else [*lines[:3], f"and {len(lines) - 3} more: see --json"]

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 import re
+import tempfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from dsh.core.errors import DshError
 from dsh.core.terminal import show
+from dsh.plugin_manager.fetch.checkout import Checkout
 from dsh.plugin_manager.fetch.formats import wheel
 from dsh.plugin_manager.fetch.formats.description import Omission, as_name
 from dsh.plugin_manager.fetch.formats.detect import (
@@ -24,10 +26,18 @@ from dsh.plugin_manager.fetch.formats.detect import (
     formats_of,
     is_agent_plugin,
     nothing_to_add,
+    skill_files,
 )
 from dsh.plugin_manager.fetch.formats.layouts import CLAUDE_CODE, LAYOUTS
 from dsh.plugin_manager.fetch.formats.plugin import IGNORED, Plugin, check_usable, read_plugin
-from dsh.plugin_manager.fetch.git import fetch_commit, ignored_paths, parse_address
+from dsh.plugin_manager.fetch.git import (
+    check_online,
+    fetch_commit,
+    ignored_paths,
+    parse_address,
+    tracking_repository,
+)
+from dsh.plugin_manager.fetch.links import copy_with_links, outward_links
 from dsh.plugin_manager.request import Spec
 from dsh.plugin_manager.resolve.indexes import public, shown_location
 from dsh.plugin_manager.resolve.uv import Uv, progress
@@ -53,9 +63,11 @@ class Converted(NamedTuple):
 
 class _Source(NamedTuple):
     root: Path
-    format: str
     commit: str = ""
-    submodules: tuple[str, ...] = ()
+    top: Path | None = None
+    """The catalog or repository around the plugin, within which its links may lead."""
+    left_out: Sequence[Omission] = ()
+    private: Mapping[Path, str] = {}
 
 
 def convert(
@@ -63,7 +75,7 @@ def convert(
 ) -> Converted | None:
     """Convert a spec, or return None for a Python package. `added` are the profile's packages."""
     is_directory = spec.kind in ("path", "editable") and Path(spec.location).is_dir()
-    is_tree = is_directory or spec.kind == "git"
+    is_tree = is_directory or spec.kind == "git" or (spec.kind == "url" and bool(spec.catalog))
     if spec.format == PYTHON or not (is_tree or spec.format):
         return None
     if not is_tree:
@@ -73,16 +85,51 @@ def convert(
         raise DshError(message, "name a ./directory or a repository, or leave out --format")
     with uv.scratch() as scratch:
         if is_directory:
-            root = Path(spec.location)
-            source: _Source | None = _Source(root, _choose_format(spec, root))
+            source = _local(spec, profile.home)
+        elif spec.kind == "git":
+            source = _unpack(spec, scratch.resolve(), uv)
         else:
-            source = _unpack(spec, scratch, uv)
-        if source is None or source.format == PYTHON:
+            source = _download(spec, scratch, uv)
+        if source is None:
             return None
-        plugin = _read(spec, source, _private_paths(spec, profile.home) if is_directory else {})
+        plugin = _read(spec, source, scratch)
         name = spec.name.removeprefix(PREFIX) or _package_name(spec, plugin, added)
         built = wheel.write(plugin, name, scratch, linked=spec.kind == "editable")
-        return Converted(pin_wheel(profile, built), source.commit, source.format)
+        return Converted(pin_wheel(profile, built), source.commit, plugin.format)
+
+
+def read_entry(spec: Spec, root: Path, top: Path, scratch: Path) -> Plugin:
+    """Read a catalog's entry, whose files are at hand, as adding it would."""
+    return _read(spec, _Source(root, top=top), scratch)
+
+
+def _local(spec: Spec, home: Path) -> _Source | None:
+    """Returns None for a Python project."""
+    root = Path(spec.location)
+    if not (spec.format or spec.catalog) and (found := formats_of(root))[:1] == [PYTHON]:
+        _show_choice(spec, found)
+        return None
+    top = None
+    if spec.kind != "editable" and any(outward_links(root)):
+        top = Path(spec.within).resolve() if spec.within else tracking_repository(root)
+    if top and Path.home().resolve().is_relative_to(top):
+        top = None  # a home may be a repository or a catalog, and no plugin may link into that
+    real = root.resolve()
+    around = (x for x in (ignored_paths(top) if top else ()) if x != real and x not in real.parents)
+    private = dict.fromkeys(around, IGNORED) | _private_paths(real, home)
+    return _Source(root, top=top, private=private)
+
+
+def _download(spec: Spec, scratch: Path, uv: Uv) -> _Source:
+    from dsh.plugin_manager.fetch.archives import fetch_archive  # tarfile is slow to import
+
+    check_online(spec.location, uv.is_offline)
+    progress(f"Fetching {_shown(spec)}")
+    try:
+        root = fetch_archive(spec.location, scratch / "archive" / spec.catalog.partition("@")[0])
+    except DshError as error:
+        raise DshError(f"cannot add {_shown(spec)}: {error.message}", error.hint) from error
+    return _Source(root)
 
 
 def _unpack(spec: Spec, scratch: Path, uv: Uv) -> _Source | None:
@@ -92,28 +139,40 @@ def _unpack(spec: Spec, scratch: Path, uv: Uv) -> _Source | None:
     commit = fetch_commit(address, scratch / "git", offline=uv.is_offline)
     markers = commit.files(address.subdirectory, _MARKER_FILES)
     may_be_python = not (spec.format or spec.catalog)
-    if markers is None:
-        above = commit.files("", address.subdirectory.split("/")[:1]) or []
-        detours = tuple(f"{each.path}/" for each in above if each.is_submodule or each.is_link)
-        if may_be_python and f"{address.subdirectory}/".startswith(detours):
-            return None  # uv follows a submodule or a link to a Python project
-        message = f"{_shown(spec)} has no directory {address.subdirectory}"
-        raise DshError(message, "correct the subdirectory; dsh fetches no submodule")
-    if may_be_python and any(each.path in PROJECT_FILES for each in markers):
+    if may_be_python and markers and any(each.path in PROJECT_FILES for each in markers):
         # A Python project may be over the size limit, so decide from the marker files alone.
         sample = scratch / "markers"
         commit.unpack([x for x in markers if x.path.rpartition("/")[2] in _MARKER_FILES], sample)
         if (found := formats_of(sample) or [PYTHON])[0] == PYTHON:
             _show_choice(spec, found)
             return None
-    files = commit.files(address.subdirectory) or []
-    root = scratch / "files" / (as_name(address.names[-1]) or "plugin")
+    top = scratch / "files" / (as_name(address.names[-1]) or "plugin")
+    checkout = Checkout(commit, top, offline=uv.is_offline)
     try:
-        commit.unpack(files, root)
+        root = checkout.find(address.subdirectory)
+        if checkout.left_out or not (root and root.is_dir()):
+            causes = "".join(f"\n  {each.what}: {each.why}" for each in checkout.left_out)
+            message = f"it has no directory {address.subdirectory}{causes}"
+            raise DshError(message, "correct the subdirectory")
+        projects = (checkout.find(f"{address.subdirectory}/{name}") for name in PROJECT_FILES)
+        if may_be_python and markers is None and any(projects):
+            return None  # uv follows a submodule or a link to a Python project
+        checkout.write(root)
+        checkout.write_submodules(but=_unused_submodules(checkout, root))
     except DshError as error:
         raise DshError(f"cannot add {_shown(spec)}: {error.message}", error.hint) from error
-    submodules = tuple(each.path for each in files if each.is_submodule)
-    return _Source(root, _choose_format(spec, root), commit.id, submodules)
+    prefix = f"{root.relative_to(top)}/"
+    left_out = [each._replace(what=each.what.removeprefix(prefix)) for each in checkout.left_out]
+    return _Source(root, commit.id, top, left_out)
+
+
+def _unused_submodules(checkout: Checkout, root: Path) -> list[str]:
+    """Of a repository that merely has skills/, only that is copied. The rest may be huge."""
+    if formats_of(root) != [SKILLS] or skill_files(root, "") or not (root / "skills").is_dir():
+        return []
+    skills = (root / "skills").resolve()
+    used = [skills, *((skills / each).resolve() for each in outward_links(skills))]
+    return [x for x in checkout.submodules if not any(map((checkout.top / x).is_relative_to, used))]
 
 
 def _choose_format(spec: Spec, root: Path) -> str:
@@ -125,8 +184,9 @@ def _choose_format(spec: Spec, root: Path) -> str:
             raise DshError(message, f"if you trust it: dsh plugin add {_shown(spec)}")
         # An entry may give parts itself, and the reader of Agent Plugins takes none from it.
         is_portable = is_agent_plugin(root) and not has_parts
-        fitting = (x for x in found if x in LAYOUTS or (x == AGENT_PLUGIN and is_portable))
-        return CLAUDE_CODE if CLAUDE_CODE in found else next(fitting, CLAUDE_CODE)
+        fitting = [x for x in found if x in LAYOUTS or (x == AGENT_PLUGIN and is_portable)]
+        preferred = (each for each in (spec.agent, CLAUDE_CODE, *fitting) if each in fitting)
+        return next(preferred, CLAUDE_CODE)  # only Claude Code needs no manifest
     if not (found or spec.catalog):
         raise nothing_to_add(root, _shown(spec))
     if spec.format:
@@ -146,9 +206,8 @@ def _show_choice(spec: Spec, found: list[str]) -> None:
         )
 
 
-def _private_paths(spec: Spec, home: Path) -> dict[Path, str]:
+def _private_paths(root: Path, home: Path) -> dict[Path, str]:
     """Map the user's own paths, which an export must not carry, to the reason for each."""
-    root = Path(spec.location).resolve()
     ignored = ignored_paths(root)
     # If git ignores the plugin itself, as in node_modules, its rules say nothing about it.
     if any(root / name in ignored for name in (".", *_PLUGIN_FILES)):
@@ -159,18 +218,28 @@ def _private_paths(spec: Spec, home: Path) -> dict[Path, str]:
     return private
 
 
-def _read(spec: Spec, source: _Source, private: Mapping[Path, str]) -> Plugin:
+def _with_links_copied(source: _Source, scratch: Path) -> _Source:
+    root = source.root.resolve()
+    if source.top not in root.parents or not any(outward_links(root)):
+        return source
+    copy = Path(tempfile.mkdtemp(dir=scratch)).resolve().joinpath(*root.parts[-2:])
+    left_out = copy_with_links(root, source.top or root, copy, source.private)
+    inner = {path: why for path, why in source.private.items() if path.is_relative_to(root)}
+    private = {copy / path.relative_to(root): why for path, why in inner.items()}
+    return source._replace(root=copy, left_out=[*source.left_out, *left_out], private=private)
+
+
+def _read(spec: Spec, source: _Source, scratch: Path) -> Plugin:
+    source = _with_links_copied(source, scratch)
+    format = _choose_format(spec, source.root)
     try:
-        plugin = read_plugin(source.root, source.format, spec.listed, private)
-        included = tuple("" if x == "." else f"{x}/" for x in plugin.description.included)
-        why = "it is a submodule, which dsh does not fetch"
-        missing = [Omission(x, why) for x in source.submodules if f"{x}/".startswith(included)]
+        plugin = read_plugin(source.root, format, spec.listed, source.private)
         # An editable install copies no file, so its private files are not reported as left out.
         left_out = [x for x in plugin.tree.left_out if x.is_fault or spec.kind != "editable"]
-        plugin = plugin._replace(tree=plugin.tree._replace(left_out=[*left_out, *missing]))
+        plugin = plugin._replace(tree=plugin.tree._replace(left_out=[*left_out, *source.left_out]))
         check_usable(plugin)
     except DshError as error:
-        message = f"cannot read {_shown(spec)} as {TITLES[source.format]}: {error.message}"
+        message = f"cannot read {_shown(spec)} as {TITLES[format]}: {error.message}"
         raise DshError(message, error.hint) from error
     return plugin
 

@@ -12,6 +12,7 @@ import re
 import subprocess
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
@@ -30,6 +31,21 @@ _LOCATION = r"git\+((?:https?|ssh|git|file)://[^/#]*/[^#]*?)(?:@([^@#]+))?(?:#(.
 # URLs that clearly name a repository, even with no `git+`.
 _BARE_URL = r"(?:ssh|git)://.+|(?:https?|file)://[^#]+\.git/?(@[^#]+)?(#.*)?"
 _BARE_URL += r"|https://(?:github|gitlab)\.com/[\w.-]+/[\w.-]+/?(@[^#]+)?(#.*)?"
+
+# A browser's URL for a directory or file: the repository, and then a ref and a path run together.
+_PAGES = (
+    r"(https?://[^?#]+?)/-/(?:tree|blob)/([^?#]+)([?#].*)?",
+    r"(https?://[^/]*github[^/]*/[\w.-]+/[\w.-]+)/(?:tree|blob)/([^?#]+)([?#].*)?",
+    r"(https://(?:www\.)?git(?:hub|lab)\.com/[\w.-]+/[\w.-]+)/?()(\?.*)",
+)
+
+# The end of a page's path that names a file of a plugin or catalog, and not its directory.
+_PAGE_FILE = (
+    r"(^|/)(\.[\w-]*plugin/|\.github/plugin/|\.agents/plugins/)?[^/]+\.(md|json|toml)$"
+    r"|(^|/)(\.[\w-]*plugin|\.github/plugin|\.agents/plugins)$"
+)
+
+_DOWNLOAD = r"[^?#]*\.(whl|zip|tgz|gz|mcpb|dxt)([?#].*)?|.*[?&]raw=.*"
 
 _Result = subprocess.CompletedProcess[bytes]
 
@@ -84,6 +100,33 @@ def git_location(text: str) -> str | None:
     return f"git+{text}" if re.fullmatch(_BARE_URL, text) else None
 
 
+def with_scheme(url: str) -> str:
+    """Turn git's short form, USER@HOST:PATH, into a URL."""
+    return re.sub(r"^([\w.-]+@[\w.-]+):/?", r"ssh://\1/", url)
+
+
+def is_page(url: str) -> bool:
+    """Whether a browser shows a part of a repository at this URL."""
+    return any(re.fullmatch(each, url) for each in _PAGES) and not re.fullmatch(_DOWNLOAD, url)
+
+
+def page_location(url: str, *, offline: bool = False) -> str:
+    """Return a page's `git+` URL. A ref may hold slashes, so only the server knows its end."""
+    match = next(filter(None, (re.fullmatch(each, url) for each in _PAGES)))
+    repository = match[1].replace("://www.", "://", 1)
+    rest = re.sub(r"^refs/(heads|tags)/", "", unquote(match[2]).strip("/"))
+    ref = rest.partition("/")[0]
+    if "/" in rest and not re.fullmatch(r"HEAD|[0-9a-f]{40}", ref):
+        check_online(repository, offline)
+        listed = _run(Path("/"), ["ls-remote", "--refs", "--heads", "--tags", "--", repository])
+        if listed.returncode:
+            raise _unreachable(repository, listed)
+        names = re.findall(r"\trefs/\w+/(.+)", os.fsdecode(listed.stdout))
+        ref = max((x for x in names if f"{rest}/".startswith(f"{x}/")), key=len, default=ref)
+    directory = re.sub(_PAGE_FILE, "", rest.removeprefix(ref).lstrip("/"))
+    return str(parse_address(str(Address(repository, ref, inner_path(directory)))))
+
+
 def parse_address(location: str) -> Address:
     match = re.fullmatch(_LOCATION, location)
     if not (match and location.isprintable()):
@@ -123,13 +166,17 @@ class File(NamedTuple):
 class Commit(NamedTuple):
     store: Path
     id: str
+    url: str
 
-    def files(self, directory: str, only: Sequence[str] = ()) -> list[File] | None:
-        """List a directory recursively, or `only` some of its entries. None if it does not exist.
+    def files(
+        self, directory: str, only: Sequence[str] = (), *, deep: bool = True
+    ) -> list[File] | None:
+        """List all below a directory, or `only` some of its entries. None if it does not exist.
 
         The list stops just past MAX_FILES: a few objects can make a tree of billions of paths.
         """
-        words = [f"--git-dir={self.store}", "ls-tree", "-rtlz", f"{self.id}:{directory}", *only]
+        flags = "-rtlz" if deep else "-lz"
+        words = [f"--git-dir={self.store}", "ls-tree", flags, f"{self.id}:{directory}", *only]
         chunks, count = [], 0
         with _start(self.store.parent, words, stderr=subprocess.DEVNULL) as git:
             while count <= MAX_FILES and git.stdout and (chunk := git.stdout.read(2**16)):
@@ -144,17 +191,31 @@ class Commit(NamedTuple):
             files.append(File(path, mode, blob, int(size) if size.isdecimal() else 0))
         return files
 
+    def submodule_settings(self, path: str) -> dict[str, str]:
+        """Return what .gitmodules says of the submodule at `path`."""
+        words = ("config", "--no-includes", "--null", "--list", f"--blob={self.id}:.gitmodules")
+        sections: dict[str, dict[str, str]] = {}
+        for item in os.fsdecode(_git(self.store, *words).stdout).split("\0"):
+            key, _, value = item.partition("\n")
+            section, _, name = key.rpartition(".")
+            sections.setdefault(section, {})[name] = value
+        return next((x for x in sections.values() if x.get("path", "").strip("/") == path), {})
+
     def unpack(self, files: Sequence[File], target: Path) -> None:
-        """Write the files as they were committed."""
+        """Write the files as they were committed. `target` is a path with no link in it."""
         check_size(len(files), sum(each.size for each in files))
-        files = [each for each in files if each.mode not in (_DIRECTORY, _SUBMODULE)]
-        target.mkdir(parents=True)
         # Make every directory first, so that nothing can be written through a link.
         for file in files:
             if {"", ".", ".."}.intersection(file.path.split("/")):
-                message = f"the path {file.path!r} leads out of its repository"
-                raise DshError(message, "git makes no such path by itself; do not trust it")
-            (target / file.path).parent.mkdir(parents=True, exist_ok=True)
+                raise _forged(file.path)
+        folders = {target / each.path for each in files if each.mode in (_DIRECTORY, _SUBMODULE)}
+        files = [each for each in files if each.mode not in (_DIRECTORY, _SUBMODULE)]
+        for directory in {target, *folders, *((target / each.path).parent for each in files)}:
+            if os.path.realpath(directory) != str(directory):  # an earlier call wrote a link there
+                raise _forged(directory.name)
+            directory.mkdir(parents=True, exist_ok=True)
+        if not files:
+            return
         with tempfile.TemporaryFile(dir=self.store) as contents:
             ids = "".join(f"{each.id}\n" for each in files).encode()
             _git(self.store, "cat-file", "--batch", stdin=ids, stdout=contents).check_returncode()
@@ -167,9 +228,7 @@ class Commit(NamedTuple):
 
 def fetch_commit(address: Address, store: Path, *, offline: bool = False) -> Commit:
     """Fetch into `store`, a new directory. The user's git settings apply: logins, `insteadOf`."""
-    if offline and not address.url.startswith("file:"):
-        hint = "leave out --offline, and uv's `offline` setting"
-        raise DshError(f"{public(str(address))} cannot be fetched offline", hint)
+    check_online(str(address), offline and not address.url.startswith("file:"))
     _git(store, "init", "--bare", "--template=")
     fetch, wanted = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules"), "FETCH_HEAD"
     result = _git(store, *fetch, "--depth=1", "--", address.url, address.ref or "HEAD")
@@ -185,10 +244,19 @@ def fetch_commit(address: Address, store: Path, *, offline: bool = False) -> Com
     # A branch can be named like a commit, and must not pass for that commit.
     is_impostor = re.fullmatch(r"[0-9a-fA-F]{40}", address.ref) and commit != address.ref.lower()
     if result.returncode or is_impostor:
-        said = without_secrets(result.stderr.decode(errors="replace"))
-        why = said or f"it has no commit {address.ref}"
-        raise DshError(f"cannot fetch {public(str(address))}:\n{indent(why)}", _ACCESS_HINT)
-    return Commit(store, commit)
+        raise _unreachable(str(address), result, f"it has no commit {address.ref}")
+    return Commit(store, commit, address.url)
+
+
+def check_online(location: str, offline: bool) -> None:
+    if offline:
+        hint = "leave out --offline, and uv's `offline` setting"
+        raise DshError(f"{public(location)} cannot be fetched offline", hint)
+
+
+def _unreachable(location: str, result: _Result, otherwise: str = "") -> DshError:
+    why = without_secrets(result.stderr.decode(errors="replace")) or otherwise
+    return DshError(f"cannot fetch {public(location)}:\n{indent(why)}", _ACCESS_HINT)
 
 
 def ignored_paths(directory: Path) -> list[Path]:
@@ -199,6 +267,20 @@ def ignored_paths(directory: Path) -> list[Path]:
     except DshError:
         return []
     return [directory / path for path in listed.split("\0")[:-1]]
+
+
+def tracking_repository(directory: Path) -> Path | None:
+    """Return the top of the repository that tracks files in a directory, if there is one."""
+    with suppress(DshError):
+        if _run(directory, ["ls-files"]).stdout:
+            top = _run(directory, ["rev-parse", "--show-toplevel"]).stdout.removesuffix(b"\n")
+            return Path(os.fsdecode(top)) if top else None
+    return None
+
+
+def _forged(path: str) -> DshError:
+    message = f"the path {path!r} leads out of its repository"
+    return DshError(message, "git makes no such path by itself; do not trust it")
 
 
 def _write(path: Path, mode: str, content: bytes) -> None:

@@ -40,7 +40,8 @@ def fetch(live: Snapshot, request: Request, uv: Uv) -> list[Fetched]:
     """Each spec's package, with its wheel and the environment that it goes to."""
     added, fetched = dict(live.manifest.added), dict[str, Fetched]()
     sources = {part.generation.isolated: Provenance(part) for part in live.parts()}
-    for spec in (looked_up(each, live.profile.home, live.host) for each in request.specs):
+    for spec in request.specs:
+        spec = looked_up(spec, live.profile.home, live.host, offline=uv.is_offline)
         given = spec.given or uv.given
         name, pin, commit, format = spec.name, None, "", ""
         if converted := convert(spec, live.profile, uv, added):
@@ -143,7 +144,7 @@ def _without_scripts(spec: Spec, scratch: Path, shown: str, uv: Uv) -> tuple[Pat
     if spec.kind == "git":
         address = parse_address(spec.location)
         fetched = fetch_commit(address, scratch / "git", offline=uv.is_offline)
-        project, commit = scratch / "project", fetched.id
+        project, commit = scratch.resolve() / "project", fetched.id
         fetched.unpack(fetched.files(address.subdirectory) or [], project)
     script = script_in(project) if spec.kind != "url" and project.is_dir() else "its build scripts"
     if script:

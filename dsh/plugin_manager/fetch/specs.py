@@ -16,7 +16,7 @@ from dsh.plugin_manager.fetch.catalogs import stored
 from dsh.plugin_manager.fetch.catalogs.stored import NAME
 from dsh.plugin_manager.fetch.formats.description import as_name
 from dsh.plugin_manager.fetch.formats.detect import PYTHON, TITLES, formats_of, nothing_to_add
-from dsh.plugin_manager.fetch.git import git_location
+from dsh.plugin_manager.fetch.git import git_location, is_page, page_location
 from dsh.plugin_manager.request import Spec
 from dsh.plugin_manager.resolve.builds import stated_hashes, wrong_hash
 from dsh.plugin_manager.resolve.conflicts import UNRELATED, reserved, unrelated
@@ -88,6 +88,8 @@ def named_spec(wanted: Requirement, host: Host) -> Spec:
 
 def _location_spec(location: str, editable: bool, host: Host) -> Spec:
     """Return the spec of a path, a URL or a repository."""
+    if is_page(location) and not editable:
+        return Spec("git", location=location)
     if ":" in location:
         location = git_location(location) or location
     remote = "://" in location and not location.startswith("file://")
@@ -137,31 +139,43 @@ def _extras(extras: Collection[str]) -> tuple[str, ...]:
     return tuple(sorted(map(normalized, extras)))
 
 
-def looked_up(spec: Spec, home: Path, host: Host) -> Spec:
-    """Complete a `NAME@CATALOG` spec from the stored catalog. Other specs pass unchanged."""
-    if spec.name or not spec.catalog:
-        return spec
+def looked_up(spec: Spec, home: Path, host: Host, *, offline: bool = False) -> Spec:
+    """Complete `NAME@CATALOG` from the stored catalog, and a browser's URL from its server."""
+    if spec.catalog and not spec.name:
+        spec = _entry_spec(spec, home, host)
+    if spec.kind == "git" and is_page(spec.location):
+        return spec._replace(location=page_location(spec.location, offline=offline))
+    return spec
+
+
+def _entry_spec(spec: Spec, home: Path, host: Host) -> Spec:
     name, _, catalog = spec.catalog.partition("@")
     if re.match(r"v?\d", catalog) and catalog not in stored.names(home):
         hint = f"for a version of a Python package, write {name}=={catalog.lstrip('v')}"
         raise DshError(f"there is no catalog {catalog!r}", hint)
-    entry = stored.look_up(home, spec.catalog)
+    listed_in = stored.read(home, catalog)
+    entry = stored.look_up(listed_in, name)
     listing = f"{entry.name}@{catalog}"
     if entry.kind == "python":
         return named_spec(Requirement(entry.location), host)._replace(catalog=listing)
     if spec.format == PYTHON:
         message = f"{listing} is no Python package, and dsh builds nothing for a catalog"
         raise DshError(message, f"if you trust it, add it by its location: {entry.location}")
-    is_remote = entry.location.startswith("git+")
-    if not (is_remote or os.path.isdir(entry.location)):
+    kind: Kind = "git" if entry.location.startswith("git+") or is_page(entry.location) else "url"
+    if os.path.isabs(entry.location):
+        kind = "path"
+    if kind == "path" and not os.path.isdir(entry.location):
         message = f"{listing} lies in {entry.location}, which is gone"
         raise DshError(message, f"dsh catalog update {catalog}")
     return spec._replace(
-        kind="git" if is_remote else "path",
+        kind=kind,
         name=PREFIX + as_name(entry.name),
         location=entry.location,
         catalog=listing,
         listed=entry.listed,
+        agent=entry.agent,
+        within=listed_in.directory,
+        home=home,
     )
 
 
@@ -174,6 +188,10 @@ def spec_of(added: AddedPackage, home: Path, host: Host) -> Spec:
         return spec._replace(format=added.format or PYTHON)
     try:
         spec = looked_up(Spec("index", format=added.format, catalog=added.catalog), home, host)
+        is_renamed = spec.catalog.lower() != added.catalog.lower()
+        if is_renamed and is_converted(spec.name) and is_converted(added.name):
+            # Its settings, grants and data go by its name, so that stays.
+            return spec._replace(name=added.name, catalog=added.catalog)
         if spec.name != added.name:
             message = f"{added.catalog} now names another package"
             raise DshError(message, f"remove this one, and run `dsh plugin add {added.catalog}`")

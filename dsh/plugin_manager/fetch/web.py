@@ -9,11 +9,33 @@ from typing import Any
 import httpx
 from socksio import SOCKSError
 
+from dsh.core.errors import DshError
 from dsh.core.proxies import proxy_for
 
 
 def web_client(**options: Any) -> httpx.Client:
     return httpx.Client(transport=_ProxyTransport(), **options)
+
+
+def download(url: str, limit: int) -> bytes:
+    """Return what a URL holds. The download stops just past `limit` bytes."""
+    data = bytearray()
+    try:
+        with (
+            web_client(follow_redirects=True, timeout=30) as web,
+            web.stream("GET", url) as response,
+        ):
+            if response.is_error:
+                raise DshError(f"the server said {response.status_code}", "check the URL")
+            if url.startswith("https:") and response.url.scheme != "https":
+                raise DshError("the server redirects to a URL with no encryption", "check the URL")
+            for chunk in response.iter_bytes():
+                data += chunk
+                if len(data) > limit:
+                    break
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise DshError(str(error) or type(error).__name__, "check the URL") from error
+    return bytes(data)
 
 
 class _ProxyTransport(httpx.BaseTransport):

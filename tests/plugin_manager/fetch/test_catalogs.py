@@ -28,7 +28,7 @@ def test_every_kind_of_source_is_pinned_and_moves_only_with_its_catalog(dsh, ind
             "part": {"source": "git-subdir", "url": "acme/tools", "path": "deep/er", "sha": sha},
             "snake": {"source": "pypi", "package": requirement},
             "still": "./plugins/still",
-            "node": {"source": "npm", "package": "x"},
+            "node": {"source": "command", "command": "x"},
         }
         entries = [{"name": name, "source": source} for name, source in sources.items()]
         files = {MARKETPLACE: {"name": "shop", "plugins": entries}}
@@ -43,7 +43,7 @@ def test_every_kind_of_source_is_pinned_and_moves_only_with_its_catalog(dsh, ind
 
     shop(old, "1", "weather<2")
     added = dsh("catalog", "add", "github:acme/shop")
-    assert added.stdout == "shop: 6 plugins, 1 left out\n" and "'npm'" in added.stderr
+    assert added.stdout == "shop: 6 plugins, 1 left out\n" and "a command" in added.stderr
     shop(git(tools, "rev-parse", "HEAD"), "2", "weather")
     dsh(
         "plugin",
@@ -72,7 +72,7 @@ def test_every_kind_of_source_is_pinned_and_moves_only_with_its_catalog(dsh, ind
 
 def test_search_is_offline_shows_text_as_text_and_outlives_a_bad_catalog(dsh):
     entries = [
-        {"name": "lint", "source": "./a", "description": "Review\ncode \x1b[2J"},
+        {"name": "lint", "source": "./a/x", "description": "Review\ncode \x1b[2J"},
         {"name": "review", "source": "./a", "skills": ["./x"], "category": "quality"},
         {"name": "project", "source": "./python"},
     ]
@@ -85,14 +85,14 @@ def test_search_is_offline_shows_text_as_text_and_outlives_a_bad_catalog(dsh):
     assert "already" in dsh("catalog", "add", other, code=1).stderr
     shutil.rmtree(shop)
     dsh("catalog", "update", code=1)
-    newer = dsh.write(dsh.home / "catalogs/newer.json", json.dumps({"version": 2}))
+    newer = dsh.write(dsh.home / "catalogs/newer.json", json.dumps({"version": 3}))
 
     found = dsh("plugin", "search", "REVIEW")
     assert found.stdout.splitlines() == [
         *("review (skills)", "  dsh plugin add review@shop"),
         *("lint (plugin)", "  Review code \\x1b[2J", "  dsh plugin add lint@shop"),
     ]
-    assert f"{newer} has format version 2" in found.stderr
+    assert f"{newer} has format version 3" in found.stderr
     [ours] = dsh("plugin", "search", "mcp", "servers", "--json").json()
     assert (ours["kind"], ours["command"]) == ("python", "dsh plugin add dsh-mcp-client")
     assert [(x["name"], x["plugins"]) for x in dsh("catalog", "list", "--json").json()] == [

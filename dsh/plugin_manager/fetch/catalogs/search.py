@@ -18,6 +18,8 @@ class Match(NamedTuple):
     catalog: str | None
     """None for a package that comes with dsh."""
     command: str
+    left_out: list[dict[str, str]]
+    """The parts that dsh is known to leave out, each with `what` and `why`."""
 
 
 def search(words: Sequence[str], catalogs: Sequence[Catalog]) -> list[Match]:
@@ -33,7 +35,8 @@ def search(words: Sequence[str], catalogs: Sequence[Catalog]) -> list[Match]:
                 name = entry.name.casefold()
                 rank = (name != "-".join(wanted), -sum(word in name for word in wanted), name)
                 command = f"dsh plugin add {entry.name}" + (f"@{catalog}" if catalog else "")
-                ranked.append((rank, Match(*entry[:3], catalog, command)))
+                left_out = [{"what": what, "why": why} for what, why in entry.left_out]
+                ranked.append((rank, Match(*entry[:3], catalog, command, left_out)))
     return [match for _, match in sorted(ranked, key=lambda pair: pair[0])]
 
 

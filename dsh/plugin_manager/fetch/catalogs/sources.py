@@ -2,27 +2,44 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from dsh.core.errors import DshError
 from dsh.core.storage import locked
 from dsh.plugin_manager.fetch.catalogs import stored
-from dsh.plugin_manager.fetch.catalogs.marketplace import Base, read_entries
-from dsh.plugin_manager.fetch.catalogs.stored import NAME, Catalog
-from dsh.plugin_manager.fetch.formats.description import Omission
-from dsh.plugin_manager.fetch.formats.detect import MARKETPLACE
-from dsh.plugin_manager.fetch.formats.files import parse_object, read_object
-from dsh.plugin_manager.fetch.git import fetch_commit, git_location, parse_address
+from dsh.plugin_manager.fetch.catalogs.marketplace import (
+    Base,
+    from_gallery,
+    read_entries,
+    read_renames,
+)
+from dsh.plugin_manager.fetch.catalogs.stored import FILES, NAME, Catalog, Entry
+from dsh.plugin_manager.fetch.checkout import Checkout
+from dsh.plugin_manager.fetch.formats.description import Omission, as_name
+from dsh.plugin_manager.fetch.formats.files import is_inside, parse_object, read_object
+from dsh.plugin_manager.fetch.git import (
+    fetch_commit,
+    git_location,
+    is_page,
+    page_location,
+    parse_address,
+)
 from dsh.plugin_manager.resolve.indexes import local_path, public, shown_location
 
 MAX_BYTES = 32 * 1024**2
 
-_PLACES = (MARKETPLACE, "marketplace.json")
+
+# With no list, a repository's catalog is its folders that hold one of these, as Kiro's are.
+_MANIFESTS = ("POWER.md", "gemini-extension.json", "plugin.json", ".*-plugin/plugin.json")
+_FOLDERS = [f"{parent}*/{name}" for parent in ("", "plugins/") for name in _MANIFESTS]
 
 _FORMS = "give github:OWNER/REPO, git+URL, a directory, or the path or URL of a marketplace.json"
 
@@ -31,6 +48,13 @@ class Fetched(NamedTuple):
     catalog: Catalog
     left_out: list[Omission]
     before: Catalog | None = None
+
+
+class _Listing(NamedTuple):
+    """One of the files that a catalog is made of."""
+
+    document: dict[str, Any]
+    agent: str = ""
 
 
 def add(home: Path, text: str, name: str | None = None) -> Fetched:
@@ -72,6 +96,8 @@ def _lock_file(home: Path) -> Path:
 
 
 def _source(text: str) -> str:
+    if is_page(text):
+        return page_location(text)
     if (location := git_location(text)) or text.startswith(("http://", "https://")):
         return location or text
     path = os.path.abspath(local_path(text) or os.path.expanduser(text))
@@ -81,60 +107,109 @@ def _source(text: str) -> str:
 
 
 def _fetch(source: str, name: str | None) -> Fetched:
-    shown, commit = shown_location(source), ""
+    # The readers are slow to import, and `catalog list` needs none.
+    from dsh.plugin_manager.fetch.catalogs.preview import previewed
+
+    shown, checkout, left_out = shown_location(source), None, list[Omission]()
     base: Base = None
-    try:
-        if source.startswith("git+"):
-            document, commit = _from_repository(source)
-            base = parse_address(shown)._replace(ref=commit)
-        elif "://" in source:
-            document = parse_object(_download(source), "it", MAX_BYTES)
-        else:
-            document, base = _from_disk(Path(source))
-        entries, left_out = read_entries(document, base)
-    except DshError as error:
-        raise DshError(f"cannot read the catalog {shown}: {error.message}", error.hint) from error
-    name = name or str(document.get("name") or "")
-    return Fetched(Catalog(name, shown, commit, int(time.time()), entries), left_out)
+    with tempfile.TemporaryDirectory() as directory:
+        scratch = Path(directory).resolve()
+        try:
+            if source.startswith("git+"):
+                address = parse_address(source)
+                commit = fetch_commit(address, scratch / "git")
+                checkout = Checkout(commit, scratch / "files", offline=True)
+                base = parse_address(shown)._replace(ref=commit.id)
+                root = _write_lists(checkout, address.subdirectory)
+                listings = [*_in_directory(root, address.names[-1], left_out)]
+            elif "://" in source:
+                from dsh.plugin_manager.fetch.web import download  # httpx is slow to import
+
+                listings = [_parse(download(source, MAX_BYTES), "it")]
+            elif os.path.isdir(source):
+                base = Path(source)
+                listings = [*_in_directory(base, base.name, left_out)]
+            else:
+                base, listings = _in_file(Path(source))
+            entries = _merged(listings, base, left_out)
+        except DshError as error:
+            message = f"cannot read the catalog {shown}: {error.message}"
+            raise DshError(message, error.hint or _FORMS) from error
+        catalog = Catalog(
+            name or str(listings[0].document.get("name") or ""),
+            shown,
+            checkout.commit.id if checkout else "",
+            int(time.time()),
+            entries,
+            {old: new for x in listings[::-1] for old, new in read_renames(x.document).items()},
+            str(base) if isinstance(base, Path) else "",
+        )
+        return Fetched(previewed(catalog, checkout, scratch), left_out)
 
 
-def _from_disk(path: Path) -> tuple[dict[str, Any], Path]:
-    """Return the catalog's document, and the base of its relative sources."""
-    if not path.is_dir():
-        base = path.parents[1] if path.parent.name == ".claude-plugin" else path.parent
-        return read_object(path.resolve().parent, path.resolve().name, MAX_BYTES), base
-    for place in _PLACES:
-        if os.path.lexists(path / place):
-            return read_object(path, place, MAX_BYTES), path
-    raise DshError(f"it has no {MARKETPLACE}", "if it is one plugin, use `dsh plugin add`")
+def _merged(listings: list[_Listing], base: Base, left_out: list[Omission]) -> list[Entry]:
+    """Join a repository's lists for several agents. Of entries with one name, the first counts."""
+    entries: dict[str, Entry] = {}
+    for document, agent in listings:
+        known = set(entries)
+        found, faulty = read_entries(document, base, agent)
+        entries |= {x.name.lower(): x for x in found if x.name.lower() not in known}
+        left_out += [each for each in faulty if each.what.lower() not in known]
+    return list(entries.values())
 
 
-def _from_repository(location: str) -> tuple[dict[str, Any], str]:
-    address = parse_address(location)
-    with tempfile.TemporaryDirectory() as scratch:
-        commit = fetch_commit(address, Path(scratch, "git"))
-        files = commit.files(address.subdirectory, _PLACES) or []
-        commit.unpack(files, Path(scratch, "files"))
-        return _from_disk(Path(scratch, "files"))[0], commit.id
+def _write_lists(checkout: Checkout, directory: str) -> Path:
+    """Write out the catalog's files or, if it has none, its plugins' manifests."""
+    root = checkout.find(directory)
+    if root is None:
+        raise DshError(f"it has no directory {directory}", "correct the subdirectory")
+    if not [place for place in FILES if checkout.find(f"{directory}/{place}")]:
+        for file in checkout.commit.files(directory) or []:
+            if any(Path("/", file.path).match(f"/{pattern}") for pattern in _FOLDERS):
+                checkout.find(f"{directory}/{file.path}")
+    return root
 
 
-def _download(url: str) -> bytes:
-    import httpx  # slow to import, and few catalogs need it
+def _in_directory(root: Path, name: str, left_out: list[Omission]) -> Iterator[_Listing]:
+    places = [place for place in FILES if os.path.lexists(root / place)]
+    for place in places:
+        try:
+            document = read_object(root, place, MAX_BYTES)
+            if place != places[0] and not isinstance(document.get("plugins"), list):
+                raise DshError("it has no list of `plugins`")
+            yield _Listing(document, FILES[place])
+        except DshError as error:
+            if place == places[0]:
+                raise
+            left_out.append(Omission(place, error.message))
+    if not places:
+        yield _of_folders(root, name)
 
-    from dsh.plugin_manager.fetch.web import web_client
 
-    data = bytearray()
-    try:
-        with (
-            web_client(follow_redirects=True, timeout=30) as web,
-            web.stream("GET", url) as response,
-        ):
-            if response.is_error:
-                raise DshError(f"the server said {response.status_code}", _FORMS)
-            for chunk in response.iter_bytes():
-                data += chunk
-                if len(data) > MAX_BYTES:
-                    break
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
-        raise DshError(str(error) or type(error).__name__, "check the URL") from error
-    return bytes(data)
+def _of_folders(root: Path, name: str) -> _Listing:
+    files = (file.relative_to(root) for pattern in _FOLDERS for file in root.glob(pattern))
+    folders = {x.parents[x.parent.name.startswith(".")] for x in files if is_inside(root, str(x))}
+    plugins = [{"name": x.name, "source": f"./{x}"} for x in sorted(folders) if x.name]
+    if not plugins:
+        message = "it has no marketplace.json in any agent's place, and no folders of plugins"
+        raise DshError(message, "if it is one plugin, use `dsh plugin add`")
+    return _Listing({"name": as_name(name), "plugins": plugins})
+
+
+def _in_file(path: Path) -> tuple[Path, list[_Listing]]:
+    """Read one file. Its paths start above the folders that its agent keeps such a file in."""
+    if not path.is_file():
+        raise DshError("it is not a file", _FORMS)
+    with open(path, "rb") as file:
+        listing = _parse(file.read(MAX_BYTES + 1), path.name)
+    for place, agent in FILES.items():
+        if (folder := Path(place).parent).name and path.parent.match(str(folder)):
+            return path.parents[len(folder.parts)], [listing._replace(agent=agent)]
+    return path.parent, [listing]
+
+
+def _parse(data: bytes, name: str) -> _Listing:
+    if data.lstrip().startswith(b"["):
+        with suppress(ValueError, RecursionError):
+            return _Listing(from_gallery(json.loads(data)), "gemini")
+    return _Listing(parse_object(data, name, MAX_BYTES))

@@ -4,13 +4,24 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from dsh.core.errors import DshError, did_you_mean
 from dsh.core.storage import read_document, write_atomic
 
-VERSION = 1
+VERSION = 2
+
+FILES = {
+    ".claude-plugin/marketplace.json": "claude-code",
+    "marketplace.json": "",
+    ".agents/plugins/marketplace.json": "codex",
+    ".cursor-plugin/marketplace.json": "cursor",
+    ".github/plugin/marketplace.json": "copilot",
+    ".plugin/marketplace.json": "copilot",
+}
+"""Where a repository keeps a catalog, and the format of the agent that looks there."""
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
 """The name of a catalog or an entry. It goes into file names, and commands that users paste."""
@@ -23,9 +34,13 @@ class Entry(NamedTuple):
     description: str
     keywords: str
     location: str
-    """A `git+` URL, a directory or, for `python`, a requirement."""
+    """A directory, a URL, an `npm:` spec or, for `python`, a requirement."""
     listed: dict[str, Any]
     """The fields of a manifest that the entry gives."""
+    agent: str = ""
+    """The format to prefer, if the plugin has manifests for several agents."""
+    left_out: Sequence[Sequence[str]] = ()
+    """Each part that dsh is known to leave out, and why."""
 
 
 class Catalog(NamedTuple):
@@ -34,6 +49,10 @@ class Catalog(NamedTuple):
     commit: str
     time: int
     entries: list[Entry]
+    renames: Mapping[str, str | None] = {}
+    """The later name of each former entry, in lower case. None if it was withdrawn."""
+    directory: str = ""
+    """The top of a catalog that lies on this machine."""
 
 
 def names(home: Path) -> list[str]:
@@ -56,7 +75,9 @@ def read(home: Path, name: str) -> Catalog:
     document = read_document(file, VERSION)
     try:
         entries = [Entry(**each) for each in document["entries"]]
-        return Catalog(name, document["source"], document["commit"], document["time"], entries)
+        about = {key: document[key] for key in Catalog._fields if key in document}
+        about.update(name=name, entries=entries)
+        return Catalog(**about)
     except (KeyError, TypeError) as error:
         hint = f"run `dsh catalog remove {name}`, and add it again"
         raise DshError(f"{file} is damaged: {error!r}", hint) from error
@@ -81,13 +102,19 @@ def write(home: Path, catalog: Catalog) -> None:
     write_atomic(home / "catalogs" / f"{catalog.name}.json", json.dumps(document))
 
 
-def look_up(home: Path, listing: str) -> Entry:
-    """Return the entry for `NAME@CATALOG`."""
-    name, _, catalog = listing.partition("@")
-    entries = {each.name.lower(): each for each in read(home, catalog).entries}
-    if name.lower() not in entries:
+def look_up(catalog: Catalog, name: str) -> Entry:
+    """Return the entry of this name, or the one that it has been renamed to."""
+    entries, renames = {each.name.lower(): each for each in catalog.entries}, {**catalog.renames}
+    current: str | None = name.lower()
+    while current not in entries and current in renames:
+        current = renames.pop(current)  # so that a cycle ends
+    if current is None:
+        hint = "look for another with `dsh plugin search WORD`"
+        raise DshError(f"the catalog {catalog.name!r} has withdrawn {name!r}", hint)
+    if current not in entries:
         raise DshError(
-            f"the catalog {catalog!r} has no plugin {name!r}{did_you_mean(name, entries)}",
-            f"look with `dsh plugin search WORD`; if it is new, run `dsh catalog update {catalog}`",
+            f"the catalog {catalog.name!r} has no plugin {name!r}{did_you_mean(name, entries)}",
+            "look with `dsh plugin search WORD`; if it is new, run "
+            f"`dsh catalog update {catalog.name}`",
         )
-    return entries[name.lower()]
+    return entries[current]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dsh.core.errors import DshError
+from dsh.plugin_manager.fetch.catalogs.stored import FILES as CATALOG_FILES
 from dsh.plugin_manager.fetch.formats.files import read_object
 from dsh.plugin_manager.fetch.formats.layouts import CLAUDE_CODE, COPILOT, COPILOT_FOLDER, LAYOUTS
 
@@ -21,8 +22,6 @@ TITLES = {
 }
 
 MANIFESTS = tuple(file for layout in LAYOUTS.values() for file in layout.manifests)
-
-MARKETPLACE = ".claude-plugin/marketplace.json"
 
 SCHEMAS = "https://agent-plugins.org/schemas/"
 
@@ -90,7 +89,7 @@ def skill_files(root: Path, *folders: str) -> list[Path]:
 
 
 def nothing_to_add(root: Path, shown: str) -> DshError:
-    if root.name == "marketplace.json" or os.path.exists(root / MARKETPLACE):
+    if root.name == "marketplace.json" or any(os.path.exists(root / x) for x in CATALOG_FILES):
         return DshError(f"{shown} is a catalog of plugins", f"dsh catalog add {shown}")
     return DshError(
         f"{shown} holds no Python project, skill or plugin: it is no wheel or sdist, and has no "

@@ -1,0 +1,153 @@
+"""Fetch and unpack a catalog's `archive` and `npm` sources. Nothing in them is run."""
+
+import hashlib
+import io
+import os
+import re
+import stat
+import subprocess
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, NamedTuple
+from urllib.parse import quote, unquote
+
+from dsh.core.errors import DshError
+from dsh.core.proxies import proxy_variables
+from dsh.core.secrets import without_passwords
+from dsh.plugin_manager.fetch.formats.files import MAX_BYTES, check_size
+from dsh.plugin_manager.resolve.indexes import public, without_secrets
+from dsh.plugin_manager.resolve.uv import indent
+
+_NPM_NAME = r"(@\w[\w.-]*/)?\w[\w.-]*"
+
+# A version, range or tag. npm would take other text for a path or a repository, and run scripts.
+_NPM_RANGE = r"(?!\.|.*\.(tgz|tar|tar\.gz)$)[\w.^~<>=|*+ -]+"
+
+_ENCRYPTED_OR_LOCAL = r"https://.+|http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?(/.*)?"
+
+# The folders that a plugin has at its own top, which are no wrapping around it.
+_PARTS = r"\..*|skills|commands|agents|hooks|rules"
+
+
+class _Member(NamedTuple):
+    name: str
+    mode: int
+    size: int
+    content: IO[bytes]
+    """For a link, its target."""
+
+
+def npm_location(package: str, version: str, registry: str) -> str:
+    version = version.strip() or "latest"
+    if not (re.fullmatch(_NPM_NAME, package) and re.fullmatch(f"(?i){_NPM_RANGE}", version)):
+        raise DshError("its `package` and `version` must name a package of a registry")
+    if registry and not re.fullmatch(_ENCRYPTED_OR_LOCAL, registry := public(registry)):
+        raise DshError("its `registry` must be an https:// URL")
+    return f"npm:{package}@{version}" + (f"#registry={quote(registry, ':/')}" if registry else "")
+
+
+def archive_location(url: str, sha256: str) -> str:
+    url = without_passwords(url).partition("#")[0]
+    if not re.fullmatch(r"([0-9a-fA-F]{64})?", sha256):
+        raise DshError("its `sha256` must be 64 hexadecimal digits")
+    if not (
+        url.isprintable() and re.fullmatch("https?://.+" if sha256 else _ENCRYPTED_OR_LOCAL, url)
+    ):
+        raise DshError("its `url` must start with https://, or with http:// if it has a `sha256`")
+    return url + (f"#sha256={sha256.lower()}" if sha256 else "")
+
+
+def fetch_archive(location: str, target: Path) -> Path:
+    """Unpack what one of those locations names into a new directory. Returns the plugin's root."""
+    from dsh.plugin_manager.fetch.web import download  # httpx is slow to import
+
+    source, _, fragment = location.partition("#")
+    key, _, value = fragment.partition("=")
+    target.mkdir(parents=True)
+    if source.startswith("npm:"):
+        data = _npm_pack(source.removeprefix("npm:"), unquote(value), target)
+    else:
+        data = download(source, MAX_BYTES)
+    check_size(0, len(data))
+    if key == "sha256" and hashlib.sha256(data).hexdigest() != value:
+        hint = "run `dsh catalog update`; if it still differs, do not trust the archive"
+        raise DshError("it does not match the `sha256` in its catalog", hint)
+    unpack(data, target)
+    tops = [each for each in target.iterdir() if each.name != "__MACOSX"]
+    is_wrapped = len(tops) == 1 and tops[0].is_dir() and not tops[0].is_symlink()
+    return tops[0] if is_wrapped and not re.fullmatch(_PARTS, tops[0].name) else target
+
+
+def _npm_pack(spec: str, registry: str, directory: Path) -> bytes:
+    """Have npm download a package: it knows the user's registries and logins, and checks hashes."""
+    words = ["npm", "pack", "--ignore-scripts", "--loglevel=error", "--no-update-notifier"]
+    words += [f"--prefix={directory}", "--prefer-online"]
+    if registry:  # the user's registry for a scope would win over --registry
+        scope = f"{spec.partition('/')[0]}:" if spec.startswith("@") else ""
+        words.append(f"--{scope}registry={registry}")
+    try:
+        done = subprocess.run(
+            [*words, "--", spec],
+            cwd=directory,
+            env=os.environ | proxy_variables(),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+        )
+    except FileNotFoundError:
+        raise DshError("it is an npm package, and there is no npm", "install Node.js") from None
+    if done.returncode or not (packed := next(directory.glob("*.tgz"), None)):
+        said = indent(without_secrets(done.stderr))
+        raise DshError(f"npm cannot fetch it:\n{said}", f"see whether `npm view {spec}` works")
+    data = packed.read_bytes()
+    packed.unlink()
+    return data
+
+
+def unpack(data: bytes, target: Path) -> None:
+    """Unpack a zip or tar file. The libraries' own ways have no size limit, and zip's no modes."""
+    links, size = {}, 0
+    try:
+        for count, member in enumerate(_members(data), 1):
+            check_size(count, size := size + member.size)
+            if member.name.startswith("/") or ".." in member.name.split("/"):
+                message = f"the path {member.name!r} leads out of its archive"
+                raise DshError(message, "no ordinary tool writes such a path; do not trust it")
+            path = target / member.name
+            (path if stat.S_ISDIR(member.mode) else path.parent).mkdir(parents=True, exist_ok=True)
+            if stat.S_ISLNK(member.mode):
+                links[path] = os.fsdecode(member.content.read(member.size))
+            elif not stat.S_ISDIR(member.mode):
+                path.write_bytes(member.content.read(member.size))
+                path.chmod(0o755 if member.mode & stat.S_IXUSR else 0o644)
+        for path, destination in links.items():  # last, so that nothing is written through one
+            path.symlink_to(destination)
+    except (
+        *(zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError),
+        *(ValueError, KeyError, FileExistsError, NotADirectoryError, IsADirectoryError),
+    ) as error:
+        cause = str(error).partition("\n")[0].rstrip(":")
+        raise DshError(f"it is no sound zip or tar file: {cause}", "check its URL") from error
+
+
+def _members(data: bytes) -> Iterator[_Member]:
+    if data.startswith(b"PK"):
+        with zipfile.ZipFile(io.BytesIO(data)) as zipped:
+            for each in zipped.infolist():
+                mode = stat.S_IFDIR if each.filename.endswith("/") else each.external_attr >> 16
+                yield _Member(each.filename, mode, each.file_size, zipped.open(each))
+        return
+    with tarfile.open(fileobj=io.BytesIO(data)) as tar:
+        for entry in tar:
+            if entry.issym():
+                link = os.fsencode(entry.linkname)
+                yield _Member(entry.name, stat.S_IFLNK, len(link), io.BytesIO(link))
+            elif entry.isdir():
+                yield _Member(entry.name, stat.S_IFDIR, 0, io.BytesIO())
+            elif content := tar.extractfile(entry):  # for a hard link, its target's content
+                size = entry.size or content.seek(0, os.SEEK_END)
+                content.seek(0)
+                yield _Member(entry.name, stat.S_IMODE(entry.mode), size, content)

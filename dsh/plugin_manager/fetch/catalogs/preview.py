@@ -1,0 +1,82 @@
+"""Learn, when a catalog is fetched, what dsh would leave out of each entry. Search then only reads.
+
+An entry that lies in the catalog's own repository is read as `plugin add` would read it. Of any
+other, only the fields that the catalog gives are known.
+"""
+
+from contextlib import suppress
+from pathlib import Path
+
+from dsh.core.errors import DshError
+from dsh.plugin_manager.fetch.catalogs.stored import Catalog, Entry
+from dsh.plugin_manager.fetch.checkout import Checkout
+from dsh.plugin_manager.fetch.conversion import read_entry
+from dsh.plugin_manager.fetch.formats.files import one_line
+from dsh.plugin_manager.fetch.formats.layouts import CLAUDE_CODE
+from dsh.plugin_manager.fetch.formats.plugin import read_plugin
+from dsh.plugin_manager.fetch.git import parse_address
+from dsh.plugin_manager.request import Spec
+
+_MOST_READ = 1000  # entries, at some 10 ms each
+_MOST_KEPT = 20  # omissions of one entry
+
+
+def previewed(catalog: Catalog, checkout: Checkout | None, scratch: Path) -> Catalog:
+    """Fill in each entry's `left_out`, and the description of one that has none."""
+    (empty := scratch / "empty").mkdir()
+    top = checkout.top if checkout else Path(catalog.directory).resolve()
+    entries, read = [], 0
+    for entry in catalog.entries:
+        if read < _MOST_READ and (root := _root(entry, checkout)):
+            entries.append(_by_its_files(entry, catalog.name, root, top, scratch))
+            read += 1
+        else:
+            entries.append(_by_its_fields(entry, empty))
+    return catalog._replace(entries=entries)
+
+
+def _root(entry: Entry, checkout: Checkout | None) -> Path | None:
+    """Return the directory with all of an entry's files, if that takes no further download."""
+    if entry.location.startswith("/"):
+        return Path(entry.location)
+    if not (checkout and entry.location.startswith("git+")):
+        return None
+    address = parse_address(entry.location)
+    if address.ref != checkout.commit.id:
+        return None
+    with suppress(DshError):  # the catalog is over the size limit, which this entry may not be
+        root = checkout.find(address.subdirectory) or checkout.top / address.subdirectory
+        checkout.write(root)
+        gaps = (
+            checkout.top / x for x in (*checkout.submodules, *(x.what for x in checkout.left_out))
+        )
+        if not any(gap.is_relative_to(root) or root.is_relative_to(gap) for gap in gaps):
+            return root
+    return None
+
+
+def _by_its_files(entry: Entry, catalog: str, root: Path, top: Path, scratch: Path) -> Entry:
+    listing = f"{entry.name}@{catalog}"
+    spec = Spec("path", location=listing, catalog=listing, listed=entry.listed, agent=entry.agent)
+    if not root.is_dir():
+        return entry._replace(left_out=[("all of it", "its directory is missing")])
+    try:
+        plugin = read_entry(spec, root, top, scratch)
+    except (DshError, OSError) as error:
+        why = error.message if isinstance(error, DshError) else error.strerror
+        return entry._replace(left_out=[("all of it", one_line(why, 300))])
+    left_out = plugin.account(entry.name).left_out[:_MOST_KEPT]
+    return entry._replace(
+        description=entry.description or plugin.description.summary,
+        left_out=[(each.what, each.why) for each in left_out],
+    )
+
+
+def _by_its_fields(entry: Entry, empty: Path) -> Entry:
+    if entry.listed.keys() <= {"name", "version"}:
+        return entry
+    with suppress(DshError):
+        left_out = read_plugin(empty, CLAUDE_CODE, entry.listed).account(entry.name).left_out
+        # With no files to read, every path that the entry gives looks like a fault.
+        return entry._replace(left_out=[(x.what, x.why) for x in left_out if not x.is_fault])
+    return entry
