@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from dsh.core.kernel.scope import Disposer, Next
     from dsh.core.kernel.sensitive import Sensitive
     from dsh.core.kernel.specs import CustomEvent, EventSpec
+    from dsh.core.keys import Logins
     from dsh.core.llm.assembler import BlockAssembler
     from dsh.core.llm.chunks import (
         BlockEnd,
@@ -111,6 +112,7 @@ _MODULES = {
     "kernel.scope": "Disposer Next",
     "kernel.sensitive": "Sensitive",
     "kernel.specs": "CustomEvent EventSpec",
+    "keys": "Logins",
     "llm.assembler": "BlockAssembler",
     "llm.chunks": "BlockEnd BlockStart Chunk Finish FinishKind LlmFailure "
     "ReasoningDelta TextDelta ToolCallDelta Usage",
@@ -180,6 +182,7 @@ __all__ = [
     "Llm",
     "LlmAdapter",
     "LlmFailure",
+    "Logins",
     "MaskedFile",
     "Message",
     "ModelChoice",

@@ -16,7 +16,7 @@ from click.shell_completion import CompletionItem
 from dsh import __version__
 from dsh.cli import common
 from dsh.cli.common import SYNONYMS, Command, Group, Lazy, Usage
-from dsh.cli.menu import COMMANDS, plugin_commands
+from dsh.cli.menu import COMMANDS, FIRST_PARTY_COMMANDS, plugin_commands
 from dsh.cli.options import task_options
 from dsh.core.errors import DshError, describe
 from dsh.core.terminal import printable
@@ -49,6 +49,12 @@ class Root(Group):
             self.add_command(Lazy(first, "boot.plugin_command:plugin_command", ""))
             for_dsh, for_plugin = _split_at_command(args, words[0])
             args = [first, *for_dsh, "--", first, *for_plugin]
+        elif first in FIRST_PARTY_COMMANDS and not (may_come_with or ctx.resilient_parsing):
+            package, profile = FIRST_PARTY_COMMANDS[first], common.profile(_profile_name(args))
+            raise Usage(
+                f"`dsh {first}` comes with {package}, which this profile does not use",
+                profile.command(f"plugin add {package}"),
+            )
         elif args and not ctx.resilient_parsing and not {"--help", "-h", "--version"} & options:
             if all_known:  # otherwise `run` reports the unknown option
                 self._refuse_mistyped([args[position] for position in words])
@@ -138,18 +144,22 @@ def _split_at_command(args: list[str], position: int) -> tuple[list[str], list[s
     return for_dsh, for_plugin
 
 
-def _plugin_help(args: list[str]) -> dict[str, str]:
-    """Return the help line of each plugin's command, in the profile that `args` choose."""
-    from dsh.plugin_manager.store.live import open_profile
-
+def _profile_name(args: list[str]) -> str:
     name = os.environ.get("DSH_PROFILE") or DEFAULT_PROFILE
     for before, word in pairwise(["", *args]):  # click has not parsed them yet
         if before == "--profile":
             name = word
         elif word.startswith("--profile="):
             name = word.removeprefix("--profile=")
+    return name
+
+
+def _plugin_help(args: list[str]) -> dict[str, str]:
+    """Return the help line of each plugin's command, in the profile that `args` choose."""
+    from dsh.plugin_manager.store.live import open_profile
+
     try:
-        profile = common.profile(name)
+        profile = common.profile(_profile_name(args))
         commands = plugin_commands(open_profile(profile)) if profile.exists() else {}
     except (Usage, DshError, OSError):  # the command that runs next reports it
         return {}

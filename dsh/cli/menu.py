@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import click
 
 from dsh.cli.common import Group, Lazy, LazyWithTrial
-from dsh.profiles.packages import OWN_COMMANDS
+from dsh.profiles.packages import OWN_COMMANDS, is_converted, normalized
 
 if TYPE_CHECKING:
     from dsh.profiles.generation import Snapshot
@@ -160,6 +160,9 @@ COMMANDS: list[click.Command] = [
     ),
 ]
 
+FIRST_PARTY_COMMANDS = {"acp": "dsh-acp", "mcp": "dsh-mcp-client"}
+"""The package that adds each, for a hint when the profile lacks it."""
+
 
 class PluginCommand(NamedTuple):
     """A command that a package adds through a `dsh.cli` entry point."""
@@ -173,6 +176,9 @@ def plugin_commands(live: Snapshot) -> dict[str, PluginCommand]:
     """Return the enabled packages' commands by name, as recorded at install. None is imported."""
     packages = [each for each in live.inventory.packages.values() if each.commands]
     in_use = {name for name, each in live.manifest.requirements.items() if each.enabled}
+    # Another agent's plugin requires the packages that run its rows, and uses their commands too.
+    converted = (live.inventory.packages.get(name) for name in filter(is_converted, [*in_use]))
+    in_use |= {normalized(name) for each in converted if each for name in each.requires}
     if any(each.name not in in_use for each in packages):  # an enabled bundle may include it
         from dsh.profiles.patches.layers import layers_of
 

@@ -55,6 +55,14 @@ class Scope:
         self.home, self.workspace, _, self.trial, *_ = kernel.surroundings
         self.directory = entry.directory or self.workspace
 
+    @property
+    def row(self) -> str:
+        return self._entry.id
+
+    def command(self, words: str) -> str:
+        """Return `dsh WORDS` for a hint, with `--profile` if this profile needs it."""
+        return self._kernel.surroundings.command(words)
+
     @cached_property
     def data(self) -> Path:
         """This row's directory in this profile, made on first use."""

@@ -23,6 +23,8 @@ class Surroundings(NamedTuple):
     """Describes a plugin's exception."""
     bundles: Mapping[str, Sequence[Path]] = {}
     disabled: frozenset[str] = frozenset()
+    command: Callable[[str], str] = "dsh {}".format
+    """Words a command of dsh for this profile."""
 
 
 class Entry(NamedTuple):

@@ -51,7 +51,7 @@ async def booted(plan: Plan, row: str = "dsh") -> AsyncIterator[Context]:
     surroundings = Surroundings(
         profile.home, Path.cwd(), trusted, False, profile.data, explain, plan.bundles, plan.disabled
     )
-    kernel = new_kernel(surroundings, row)
+    kernel = new_kernel(surroundings._replace(command=profile.command), row)
     try:
         await mount.mount(kernel, plan.steps.values(), failed)
         yield kernel.ctx

@@ -238,7 +238,7 @@ def test_a_trial_boot_starts_nothing(tmp_path, capsys):
         ({"t": {"command": "x", "alow": True}}, "did you mean 'allow'"),
         ({"t": {"command": "x", "keys": [SECRET]}}, "servers.t.keys"),
         ({"t": {"command": "x", "env": {"V": 1.10}}}, "put quotes"),
-        ({"t": {"type": "sse", "url": "http://127.0.0.1"}}, "SSE"),
+        ({"t": {"type": "ws", "url": "http://127.0.0.1"}}, "http or sse"),
         ({"t": {"type": "http", "command": "x"}}, "type is stdio with command"),
         ({"t": {"command": "x", "autoApprove": ["add"]}}, "called allow"),
         ({"a__b": {"command": "x"}}, "a__b"),

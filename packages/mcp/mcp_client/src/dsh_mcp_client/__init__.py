@@ -3,10 +3,12 @@
 import asyncio
 import logging
 from contextlib import suppress
+from contextvars import ContextVar
 from itertools import compress
+from typing import NamedTuple
 
 from dsh import Agent, Context, Disposer, DshError, Next, warn
-from dsh_mcp_client.config import Config
+from dsh_mcp_client.config import Config, ServerConfig
 
 __all__ = ["Config", "apply", "eager", "inject", "wants"]
 
@@ -15,7 +17,20 @@ wants = ["commands", "prompt"]
 eager = True  # its tools are whatever the servers list today
 
 
+class Entry(NamedTuple):
+    ctx: Context
+    name: str
+    config: ServerConfig
+
+
+LISTED: ContextVar[list[Entry]] = ContextVar("LISTED")
+"""Set by `dsh mcp`, for which each row lists its servers here, and starts none."""
+
+
 async def apply(ctx: Context, config: Config) -> None:
+    if (listed := LISTED.get(None)) is not None:
+        listed += [Entry(ctx, name, each) for name, each in config.servers.items()]
+        return
     enabled = {name: each for name, each in config.servers.items() if not each.disabled}
     if not enabled:
         return
@@ -34,7 +49,7 @@ async def apply(ctx: Context, config: Config) -> None:
                 f"going on without the MCP server {server.name!r}: {error}",
                 error.hint or f"check its entry under `servers` in {ctx.layer}",
             )
-            return False
+            return server.sign_in_needed is not None  # its tools come after a sign-in
         return True
 
     async def catch_up(agent: Agent, next: Next[None]) -> None:

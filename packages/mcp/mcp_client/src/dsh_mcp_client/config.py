@@ -26,15 +26,59 @@ Marked = Annotated[T, Sensitive(_CHANGES)]
 """A field that affects what a server runs or is sent."""
 
 URL = r"https?://[^/\s]\S*"
-_HTTP_TYPES = r"(?i)(streamable[-_]?)?http"
+WELL_KNOWN = r"/\.well-known/(oauth-authorization-server|openid-configuration)"
+_LOOPBACK = r"http://(localhost|127\.0\.0\.1|\[::1\])"
+_HTTP_TYPES = r"(?i:(streamable[-_]?)?http)|sse"
 _OTHERS_ALLOW = ("autoApprove", "alwaysAllow")
 _STDIO_ONLY = {"args", "cwd", "env", "keys"}
-_HTTP_ONLY = {"headers", "api_key_env"}
+_HTTP_ONLY = {"headers", "api_key_env", "oauth"}
+
+
+class OAuthConfig(PluginConfig):
+    """What `dsh mcp login` cannot learn from the server. Most servers need none of it."""
+
+    client_id: Text | None = None
+    client_secret: Text | None = None
+    scopes: list[str] | None = None
+    callback_port: int | None = Field(default=None, gt=0, lt=2**16)
+    redirect_uri: str | None = None
+    resource: str | None = None
+    auth_server_metadata_url: str | None = None
+    authorization_url: str | None = None
+    token_url: str | None = None
+
+    @field_validator("scopes", mode="before")
+    @classmethod
+    def _as_list(cls, scopes: object) -> object:
+        return scopes.split() if isinstance(scopes, str) else scopes
+
+    @field_validator("redirect_uri")
+    @classmethod
+    def _is_here(cls, url: str | None) -> str | None:
+        if url is not None and not re.fullmatch(_LOOPBACK + r":\d{1,5}(/[^\s{]*)?", url):
+            raise ValueError("it must be on this machine, as in http://localhost:8765/callback")
+        return url
+
+    @field_validator("resource", "auth_server_metadata_url", "authorization_url", "token_url")
+    @classmethod
+    def _is_safe(cls, url: str | None) -> str | None:
+        safe = rf"(https://[\w.-]+|{_LOOPBACK})(:\d{{1,5}})?([/?][^\s#]*)?"
+        if url is not None and not re.fullmatch(safe, url):
+            raise ValueError("it must be an https:// address")
+        return url
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if (metadata := self.auth_server_metadata_url) and not re.search(WELL_KNOWN, metadata):
+            raise ValueError("authServerMetadataUrl must be the issuer's address under .well-known")
+        if (self.authorization_url is None) != (self.token_url is None):
+            raise ValueError("give both authorizationUrl and tokenUrl, or neither")
+        return self
 
 
 class ServerConfig(PluginConfig):
     type: Marked[str | None] = Field(
-        default=None, description="`stdio` or `http`; it need not be given."
+        default=None, description="`stdio`, `http` or `sse`; it need not be given."
     )
     disabled: Annotated[bool, Sensitive(_CHANGES, order=(True, False))] = Field(
         default=False, description="Whether the server is left out."
@@ -55,6 +99,7 @@ class ServerConfig(PluginConfig):
     url: Marked[str | None] = None
     headers: Marked[dict[str, Text]] = {}
     api_key_env: Marked[KeyName | None] = None
+    oauth: Marked[OAuthConfig] = OAuthConfig()
 
     allow: Annotated[bool | list[str], Sensitive(_CHANGES, when="added")] = False
     start_timeout_seconds: Seconds = 30
@@ -80,17 +125,15 @@ class ServerConfig(PluginConfig):
     @model_validator(mode="after")
     def _one_transport(self) -> Self:
         if (self.command is None) == (self.url is None):
-            raise ValueError("give either command (stdio) or url (streamable HTTP)")
-        if self.type == "sse":
-            raise ValueError("the older SSE transport is not spoken; try type: http, often at /mcp")
+            raise ValueError("give either command (stdio) or url (HTTP)")
         if self.type and not re.fullmatch("stdio" if self.command else _HTTP_TYPES, self.type):
-            raise ValueError("type is stdio with command, or http with url")
+            raise ValueError("type is stdio with command, or http or sse with url")
         if self.plugin_root is None and self.model_fields_set & {"plugin_format", "variables"}:
             raise ValueError("pluginFormat and variables go with pluginRoot")
         if self.url and self.model_fields_set & _STDIO_ONLY:
             raise ValueError("args, cwd, env and keys go with command, not with url")
         if self.command and self.model_fields_set & _HTTP_ONLY:
-            raise ValueError("headers and apiKeyEnv go with url, not with command")
+            raise ValueError("headers, apiKeyEnv and oauth go with url, not with command")
         return self
 
     def allows(self, tool: str) -> bool:

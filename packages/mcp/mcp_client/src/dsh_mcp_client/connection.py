@@ -17,6 +17,7 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from dsh import Context, DshError, __version__, redact, without_passwords
 from dsh_mcp_client.catalog import Catalog, catalog_of
 from dsh_mcp_client.config import ServerConfig
+from dsh_mcp_client.remote import Remote
 from dsh_mcp_client.transports import Endpoint
 
 STDERR_BYTES_READ = 2**16
@@ -31,8 +32,10 @@ class Ended(Exception):
 class Connection:
     """Runs in a task of its own, since the task that enters an SDK scope must also leave it."""
 
-    def __init__(self, ctx: Context, config: ServerConfig) -> None:
-        self._config, self.endpoint = config, Endpoint(ctx, config)
+    def __init__(self, ctx: Context, name: str, config: ServerConfig) -> None:
+        self._config = config
+        self.remote = Remote(ctx, name, config) if config.url else None
+        self.endpoint = self.remote or Endpoint(ctx, config)
         self.has_changes = False
         """Whether the server has said that a list has changed."""
         self._client: Client | None = None
@@ -60,6 +63,8 @@ class Connection:
                 "if it is only slow, raise its startTimeoutSeconds",
             )
             self._scope.cancel()
+        if self.remote and (needed := self.remote.sign_in_needed(self._fault)):
+            raise needed
         hint = self._fault.hint if isinstance(self._fault, DshError) else None
         raise DshError(self.explain(), hint)
 
@@ -75,6 +80,8 @@ class Connection:
             request.cancel()
         if isinstance(error := request.exception(), ConnectionClosedError):
             raise Ended(self.explain(error))
+        if self.remote and (needed := self.remote.sign_in_needed(error)):
+            raise needed
         return request.result()
 
     def end(self) -> None:
@@ -124,7 +131,8 @@ class Connection:
         except* MCPError as refusals:
             if refusals.subgroup(ConnectionClosedError):
                 raise
-        return await stack.enter_async_context(self._new_client("auto"))
+        mode = "legacy" if self.remote and self.remote.fall_back_to_sse() else "auto"
+        return await stack.enter_async_context(self._new_client(mode))
 
     def _new_client(self, mode: str) -> Client:
         return Client(

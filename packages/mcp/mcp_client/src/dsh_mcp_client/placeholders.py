@@ -20,6 +20,12 @@ def variable(ctx: Context, name: str, default: str | None) -> str:
     return value or ""
 
 
+def required_key(ctx: Context, name: str) -> str:
+    if (key := ctx.credentials.get(name)) is None:
+        raise DshError(f"there is no key {name}", f"run `dsh keys set {name}`, or export it")
+    return key
+
+
 def expand(ctx: Context, config: ServerConfig, text: str, is_argument: bool = False) -> str:
     """Expand placeholders in one pass: substituted values are not expanded again."""
 

@@ -79,11 +79,14 @@ class Registrations:
 
     def _instructions(self) -> str:
         name, text = self._server.name, self._server.catalog.instructions.strip()
+        if needed := self._server.sign_in_needed:
+            return f"The MCP server {name!r} is not in use. To use it, the user must {needed.hint}"
         about = f"The MCP server {name!r}, whose tools start with {prefixed(name, '')}, says:"
         return f"{about}\n{cut(text, MAX_INSTRUCTIONS_LENGTH)}" if text else ""
 
     def _check_allowed(self) -> None:
-        server = self._server
+        if (server := self._server).sign_in_needed:
+            return
         allowed = server.config.allow if isinstance(server.config.allow, list) else []
         for name in sorted(set(allowed) - {RESOURCES, *(x.name for x in server.catalog.tools)}):
             warn(

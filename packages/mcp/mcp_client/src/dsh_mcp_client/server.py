@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from mcp import Client
@@ -14,6 +15,7 @@ from dsh import Context, DshError, ToolError, warn
 from dsh_mcp_client.catalog import Catalog, catalog_of, tools_of
 from dsh_mcp_client.config import ServerConfig
 from dsh_mcp_client.connection import Connection, Ended
+from dsh_mcp_client.remote import SignInNeeded
 
 MAX_RESTARTS, RESTART_WINDOW_SECONDS = 3, 300
 T = TypeVar("T")
@@ -23,14 +25,22 @@ class Server:
     def __init__(self, ctx: Context, name: str, config: ServerConfig) -> None:
         self._ctx, self.name, self.config = ctx, name, config
         self.catalog = Catalog()
-        self._connection = Connection(ctx, config)
+        self._connection = Connection(ctx, name, config)
+        self.sign_in_needed: SignInNeeded | None = None
+        """Set while the server has refused to list its tools."""
+        self._refused_login: object = None
         self._is_starting, self._is_stopped = True, False
         self._was_called = False
         self._restarts: deque[float] = deque(maxlen=MAX_RESTARTS)
         self._replacing = asyncio.Lock()
 
     async def start(self) -> None:
-        self.catalog = await self._connection.started()
+        self.sign_in_needed = None
+        try:
+            self.catalog = await self._connection.started()
+        except SignInNeeded as needed:
+            self.sign_in_needed, self._refused_login = needed, self._login()
+            raise
         self._is_starting = False
 
     async def stop(self) -> None:
@@ -53,6 +63,8 @@ class Server:
         except Ended as ended:
             lost = f"the MCP server {self.name!r} went away, and the call's outcome is unknown"
             raise ToolError(f"{lost}: {ended}", "MCP_UNAVAILABLE") from None
+        except SignInNeeded as needed:
+            raise self._ask_to_sign_in(needed) from None
         except ToolError:  # from the second connection
             raise
         except Exception as error:
@@ -70,6 +82,9 @@ class Server:
         with the handshake. So after a call, the tools are read again unless the server promises to
         notify.
         """
+        if self.sign_in_needed and self._login() != self._refused_login:
+            with suppress(ToolError):  # the user has signed in, in another terminal
+                await self._live_connection()
         connection = self._connection
         has_changes, may_have = (
             connection.has_changes,
@@ -96,10 +111,22 @@ class Server:
                     await self._reconnect()
                 if self._is_starting:  # also after a call that was interrupted while it waited
                     await self.start()
+            except SignInNeeded as needed:
+                raise self._ask_to_sign_in(needed) from None
             except DshError as error:
                 down = f"the MCP server {self.name!r} is down, so the call was not made"
                 raise ToolError(f"{down}: {error}", "MCP_UNAVAILABLE") from None
             return self._connection
+
+    def _login(self) -> object:
+        with suppress(DshError):  # a damaged store is reported when a request needs it
+            return self._connection.remote and self._connection.remote.stored_login()
+        return None
+
+    def _ask_to_sign_in(self, needed: SignInNeeded) -> ToolError:
+        refused = f"the MCP server {self.name!r} refused the call: {needed}"
+        warn(refused, needed.hint)
+        return ToolError(f"{refused}. Ask the user to {needed.hint}", "MCP_SIGN_IN")
 
     async def _reconnect(self) -> None:
         cause = self._connection.explain()
@@ -109,7 +136,7 @@ class Server:
         if self.config.command:
             self._count_restart(cause)
             warn(f"starting the MCP server {self.name!r} again: {cause}")
-        self._connection, self._is_starting = Connection(self._ctx, self.config), True
+        self._connection, self._is_starting = Connection(self._ctx, self.name, self.config), True
 
     def _count_restart(self, cause: str) -> None:
         now = time.monotonic()
