@@ -1,7 +1,9 @@
 """Sign-in and SSE, in one process. tests/e2e/test_mcp_login.py has the real command."""
 
 import asyncio
+import json
 import os
+import re
 import subprocess
 import sys
 
@@ -186,3 +188,26 @@ def test_sse_is_spoken_if_named_or_if_the_server_takes_no_post(harness, service,
     assert who(harness)["error"]["code"] == "MCP_SIGN_IN"
     service.answers.clear()
     assert not who(harness)["is_error"]
+
+
+def test_a_helper_prints_the_headers_and_runs_again_after_a_refusal(
+    harness, service, sign_in, tmp_path, capsys
+):
+    def renew():
+        service.access.clear()
+        token = harness.run(auth.refresh()).access_token
+        printed.write_text(json.dumps({"Authorization": f"Bearer {token}", "X-Team": "t"}))
+
+    auth, printed = sign_in(), tmp_path / "headers.json"
+    renew()
+    mount(harness, f"{service.url}/mcp", headersHelper=f"cat {printed}", headers={"x-team": "old"})
+    renew()
+    assert re.fullmatch(r"you sent Bearer \[redacted: \S+\] and t", who(harness)["value"])
+    service.access.clear()
+    assert "HTTP 401" in who(harness)["error"]["message"]
+    printed.write_text("tok-5f4e3d2c1b")
+    message = who(harness)["error"]["message"]
+    assert "must print a JSON object" in message and "5f4e" not in message
+    for name, helper, cause in ("a", "echo no >&2; exit 3", "status 3: no"), ("b", "yes", "64 KiB"):
+        mount(harness, f"{service.url}/mcp", name=name, headersHelper=helper)
+        assert cause in capsys.readouterr().err

@@ -13,7 +13,7 @@ from dsh_mcp_client.config import Config, ServerConfig
 __all__ = ["Config", "apply", "eager", "inject", "wants"]
 
 inject = ["credentials", "tools"]
-wants = ["commands", "prompt"]
+wants = ["commands", "permissions", "prompt", "sandbox"]
 eager = True  # its tools are whatever the servers list today
 
 

@@ -26,12 +26,13 @@ Marked = Annotated[T, Sensitive(_CHANGES)]
 """A field that affects what a server runs or is sent."""
 
 URL = r"https?://[^/\s]\S*"
+HEADER_VALUE = r"[\t -~]*"
 WELL_KNOWN = r"/\.well-known/(oauth-authorization-server|openid-configuration)"
 _LOOPBACK = r"http://(localhost|127\.0\.0\.1|\[::1\])"
 _HTTP_TYPES = r"(?i:(streamable[-_]?)?http)|sse"
 _OTHERS_ALLOW = ("autoApprove", "alwaysAllow")
 _STDIO_ONLY = {"args", "cwd", "env", "keys"}
-_HTTP_ONLY = {"headers", "api_key_env", "oauth"}
+_HTTP_ONLY = {"headers", "headers_helper", "api_key_env", "oauth"}
 
 
 class OAuthConfig(PluginConfig):
@@ -98,6 +99,7 @@ class ServerConfig(PluginConfig):
 
     url: Marked[str | None] = None
     headers: Marked[dict[str, Text]] = {}
+    headers_helper: Marked[str | None] = None
     api_key_env: Marked[KeyName | None] = None
     oauth: Marked[OAuthConfig] = OAuthConfig()
 
@@ -133,7 +135,7 @@ class ServerConfig(PluginConfig):
         if self.url and self.model_fields_set & _STDIO_ONLY:
             raise ValueError("args, cwd, env and keys go with command, not with url")
         if self.command and self.model_fields_set & _HTTP_ONLY:
-            raise ValueError("headers, apiKeyEnv and oauth go with url, not with command")
+            raise ValueError("headers, headersHelper, apiKeyEnv and oauth go with url, not command")
         return self
 
     def allows(self, tool: str) -> bool:

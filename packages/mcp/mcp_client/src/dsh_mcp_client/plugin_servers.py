@@ -16,9 +16,9 @@ _PLACEHOLDER = r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}"
 class PluginServer:
     def __init__(self, ctx: Context, config: ServerConfig, root: str) -> None:
         self._ctx, self._config = ctx, config
-        self._root, self._data = (ctx.directory / root).resolve(), ctx.data.resolve()
+        self.root, self._data = (ctx.directory / root).resolve(), ctx.data.resolve()
         self._is_portable = config.plugin_format == "agent-plugin"
-        self._supplied = {"PLUGIN_ROOT": str(self._root), "PLUGIN_DATA": str(self._data)}
+        self._supplied = {"PLUGIN_ROOT": str(self.root), "PLUGIN_DATA": str(self._data)}
         if not self._is_portable:
             self._supplied |= {f"CLAUDE_{name}": path for name, path in self._supplied.items()}
             self._supplied["CLAUDE_PROJECT_DIR"] = str(ctx.workspace)
@@ -29,7 +29,7 @@ class PluginServer:
         if not self._is_portable:
             command = os.path.expanduser(self._expand(command))
         if "/" in command and not os.path.isabs(command):
-            command = str(_within(self._root, self._root / command, "command"))
+            command = str(_within(self.root, self.root / command, "command"))
         env = {name: self._expand(value) for name, value in config.env.items()}
         return StdioServerParameters(
             command=command,
@@ -42,17 +42,22 @@ class PluginServer:
         """Expand a URL or a header's value. In an Agent Plugin, these are literal."""
         return text if self._is_portable else self._expand(text)
 
+    def shell_variables(self, command: str) -> dict[str, str]:
+        """Return a shell command's placeholders as variables, so that no value is read as code."""
+        named = (x for x in re.finditer(_PLACEHOLDER, command) if x[1] in self._config.variables)
+        return {each[1]: self._value(each) for each in named} | self._supplied
+
     def _cwd(self) -> Path:
         """Return the directory to run in: the root by default.
 
         In the workspace, a model could leave code for the server to load.
         """
         given = self._config.cwd
-        cwd = self._root / self._expand(given)
+        cwd = self.root / self._expand(given)
         if re.match(r"\$\{(CLAUDE_)?PLUGIN_DATA\}", given):
             _within(self._data, cwd, "cwd").mkdir(parents=True, exist_ok=True)
         elif self._is_portable:
-            _within(self._root, cwd, "cwd")
+            _within(self.root, cwd, "cwd")
         if not cwd.is_dir():
             raise DshError(f"its cwd {cwd} is not a directory")
         return cwd

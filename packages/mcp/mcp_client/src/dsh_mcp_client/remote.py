@@ -15,7 +15,8 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
 from dsh import Context, DshError, hide_secret, proxy_for, redact, without_passwords
-from dsh_mcp_client.config import URL, ServerConfig
+from dsh_mcp_client.config import HEADER_VALUE, URL, ServerConfig
+from dsh_mcp_client.headers_helper import HeadersHelper
 from dsh_mcp_client.oauth import stored_logins, user_auth, without_sdk_advice
 from dsh_mcp_client.placeholders import expand, required_key
 from dsh_mcp_client.plugin_servers import PluginServer
@@ -32,7 +33,6 @@ class Remote:
         self._ctx, self._name, self._config = ctx, name, config
         self._is_sse = config.type == "sse"
         self._status, self._refusal, self._way = 0, "", ""
-        self._relaying: anyio.CancelScope
         self.has_hung_up = False
 
     def url(self) -> str:
@@ -45,6 +45,8 @@ class Remote:
         """Name the part of the entry that signs in, if there is one. OAuth is then not used."""
         if self._config.api_key_env:
             return f"the key {self._config.api_key_env}"
+        if self._config.headers_helper:
+            return "the headers of its headersHelper"
         if "authorization" in self._headers():
             return "its Authorization header"
         return "the login in its url" if "@" in urlsplit(self.url()).netloc else None
@@ -103,7 +105,7 @@ class Remote:
             ):
                 yield pair
             return
-        self._relaying, self.has_hung_up = anyio.CancelScope(), False
+        self.has_hung_up = False
         sender, receiver = anyio.create_memory_object_stream[Any]()
         async with (
             sse_client(
@@ -121,7 +123,7 @@ class Remote:
     async def _relay(self, events: Any, sender: ObjectSendStream[Any]) -> None:
         """Forward an SSE stream, and note when it ends, since the session ends with it."""
         async with sender:
-            with self._relaying, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
+            with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
                 async for message in events:
                     await sender.send(message)
             self.has_hung_up = True
@@ -141,29 +143,46 @@ class Remote:
         if key := self._config.api_key_env:
             headers["authorization"] = f"Bearer {required_key(self._ctx, key)}"
         for name, value in headers.items():
-            if not re.fullmatch(r"[\t -~]*", value):  # the HTTP library's error would quote it
+            if not re.fullmatch(HEADER_VALUE, value):  # the HTTP library's error would quote it
                 raise DshError(f"its header {name} holds a line break or a non-ASCII character")
         if proxy := proxy_for(url):
             self._way = f" (through the proxy {urlsplit(proxy).netloc.rpartition('@')[2]})"
-        return httpx2.AsyncClient(
+        return (_SseClient if self._is_sse else httpx2.AsyncClient)(
             headers=headers,
-            auth=None if self.own_login() else user_auth(self._ctx.home, self._name, url),
+            auth=self._auth(url),
             event_hooks={"response": [self._note_status, _mend_lost_session]},
             timeout=httpx2.Timeout(self._config.start_timeout_seconds, read=None),
             transport=httpx2.AsyncHTTPTransport(proxy=proxy),
         )
 
+    def _auth(self, url: str) -> httpx2.Auth | None:
+        if self._config.headers_helper:
+            return HeadersHelper(self._ctx, self._name, url, self._config)
+        return None if self.own_login() else user_auth(self._ctx.home, self._name, url)
+
     async def _note_status(self, response: httpx2.Response) -> None:
         """Note the HTTP status. The SDK's error is the same for a wrong key as for a crash."""
-        is_post = response.request.method == "POST"
-        if is_post or self._is_sse:
+        if response.request.method == "POST" or self._is_sse:
             self._status = response.status_code
             status = f" (HTTP {response.status_code} {response.reason_phrase})"
             self._refusal = redact(status) if response.is_error else ""
-        # After a refused POST, the SDK's SSE client sends nothing more, and its calls would hang.
-        may_be_retried = response.status_code in (401, 403) and not self.own_login()
-        if self._is_sse and is_post and response.is_error and not may_be_retried:
-            self._relaying.cancel()
+
+
+class _SseClient(httpx2.AsyncClient):
+    """Fails the one call whose POST is refused. The SDK would leave it and later calls to hang.
+
+    `OAuthError` is the SDK's one public error that fails a request and keeps the transport open.
+    """
+
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        try:
+            response = await super().send(request, **options)
+        except httpx2.TransportError as error:
+            raise OAuthError(phrase(error)) from None
+        if response.is_error:
+            await response.aclose()
+            raise OAuthError("it refused the request")
+        return response
 
 
 async def _mend_lost_session(response: httpx2.Response) -> None:
@@ -178,6 +197,7 @@ def phrase(error: BaseException) -> str:
     if isinstance(error, BaseExceptionGroup):
         return "; ".join(map(phrase, error.exceptions))
     if isinstance(error, httpx2.HTTPStatusError):  # its text has the address, with any key in it
-        return "it refused the event stream"
-    text = without_sdk_advice(error) if isinstance(error, OAuthError) else str(error)
-    return text or type(error).__name__
+        return "it gave no event stream"
+    if isinstance(cause := error.__cause__, DshError) and cause.hint:
+        return f"{error} ({cause.hint})"
+    return without_sdk_advice(error) or type(error).__name__
