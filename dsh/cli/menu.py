@@ -38,10 +38,8 @@ COMMANDS: list[click.Command] = [
             LazyWithTrial(
                 "disable", "plugin.changes:disable", "Turn bundles off, and keep them installed."
             ),
-            LazyWithTrial("allow", "plugin.changes:allow_", "Grant an isolated plugin more."),
-            LazyWithTrial(
-                "revoke", "plugin.changes:revoke", "Take grants away from an isolated plugin."
-            ),
+            LazyWithTrial("allow", "plugin.changes:allow_", "Grant a confined plugin more."),
+            LazyWithTrial("revoke", "plugin.changes:revoke", "Take grants away from a plugin."),
             Lazy(
                 "list", "plugin.queries:list_", "List the packages that were added to the profile."
             ),

@@ -83,7 +83,7 @@ isolation_options = option_group(
         "--allow",
         metavar="WHAT",
         multiple=True,
-        help="Grant an isolated package network[=HOST], write, read=PATH, key=NAME, build or all.",
+        help="Grant a plugin network[=HOST], write[=PATH], read=PATH, key=NAME, build or all.",
     ),
 )
 

@@ -18,8 +18,10 @@ _PLAIN = {
     "build": "run build scripts, unconfined, when it is installed",
     "all": "run with all your rights, unconfined",
 }
-_VERBS = {"network": "reach", "read": "read", "key": "have the key"}
-_FORMS = "the grants are network=HOST, network, write, read=PATH, key=NAME, build and all"
+_VERBS = {"network": "reach", "read": "read", "write": "write", "key": "have the key"}
+_FORMS = (
+    "the grants are network=HOST, network, write, read=PATH, write=PATH, key=NAME, build and all"
+)
 
 
 class Grantee(NamedTuple):
@@ -47,16 +49,18 @@ def checked(text: object, here: Path | None = None) -> str:
         return f"network={_host(value)}"
     if kind == "key" and re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,99}", value):
         return f"key={value}"
-    if kind == "read" and value.isprintable() and value:
+    if kind in ("read", "write") and value.isprintable() and value:
         if here:
             path, home = Path(os.path.abspath(here / os.path.expanduser(value))), Path.home()
             # Store it with ~, so that it works for whoever imports the profile.
-            return f"read={'~' / path.relative_to(home) if path.is_relative_to(home) else path}"
+            return f"{kind}={'~' / path.relative_to(home) if path.is_relative_to(home) else path}"
         if re.match(r"/|~(/|$)", value) and ".." not in value.split("/"):
-            return f"read={os.path.normpath(value)}"
-        raise DshError(f"the path of read={value} must start with / or ~/, and hold no ..", _FORMS)
-    if kind in ("key", "read"):  # what follows `key=` may be the secret itself
-        form = "key=NAME, with the name of a variable" if kind == "key" else "read=PATH"
+            return f"{kind}={os.path.normpath(value)}"
+        raise DshError(
+            f"the path of {kind}={value} must start with / or ~/, and hold no ..", _FORMS
+        )
+    if kind in ("key", "read", "write"):  # what follows `key=` may be the secret itself
+        form = "key=NAME, with the name of a variable" if kind == "key" else f"{kind}=PATH"
         raise DshError(f"write this grant as {form}", _FORMS)
     nearest = did_you_mean(kind, [*_PLAIN, "read=PATH", "key=NAME"])
     raise DshError(f"there is no grant {kind + has_value!r}{nearest}", _FORMS)
@@ -70,6 +74,10 @@ def meaning(grant: str) -> str:
 
 def values(grants: Iterable[str], kind: str) -> list[str]:
     return [each.partition("=")[2] for each in grants if each.startswith(f"{kind}=")]
+
+
+def paths(grants: Iterable[str], kind: str) -> list[Path]:
+    return [Path(each).expanduser() for each in values(grants, kind)]
 
 
 def allows(grants: Collection[str], grant: str) -> bool:

@@ -23,7 +23,7 @@ from dsh.profiles.boot.plan import Plan, make_plan
 from dsh.profiles.generation import Snapshot
 from dsh.profiles.home import Profile
 from dsh.profiles.manifest import Manifest, Setting
-from dsh.profiles.packages import HOST_NAME
+from dsh.profiles.packages import HOST_NAME, is_converted, short_name
 from dsh.profiles.patches.layers import asked_by, bundle_layers
 from dsh.profiles.patches.values import UNSET, value_at, variable_names, with_value
 
@@ -186,11 +186,14 @@ def _leaving(before: Plan, after: Plan) -> frozenset[str]:
 
 
 def granting(name: str, grant: str) -> str:
-    return f"lets the isolated plugin {name} {meaning(grant)} ({grant})"
+    plugin = (
+        f"the plugin {short_name(name)}" if is_converted(name) else f"the isolated plugin {name}"
+    )
+    return f"lets {plugin} {meaning(grant)} ({grant})"
 
 
 def releasing(name: str) -> str:
-    return f"takes {name} out of its sandbox"
+    return f"takes {short_name(name)} out of its sandbox"
 
 
 def with_needs(staged: Snapshot, goal: Goal) -> Snapshot:
@@ -204,15 +207,16 @@ def with_needs(staged: Snapshot, goal: Goal) -> Snapshot:
 
 
 def new_grants(before: Manifest, after: Manifest) -> Iterator[tuple[str, str]]:
-    for name, added in after.isolated.items():
-        held = before.isolated[name].grants if name in before.isolated else ()
+    for name, added in after.added.items():
+        held = before.added[name].grants if name in before.added else ()
         yield from ((name, grant) for grant in added.grants if not allows(held, grant))
 
 
 def _isolation_loosenings(before: Plan, after: Plan) -> Iterator[str]:
-    """Report each way in which an isolated plugin can reach more than before."""
+    """Report each way in which an isolated or a converted plugin can reach more than before."""
     old, new = before.snapshot, after.snapshot
     yield from (releasing(name) for name in old.isolated if name in new.inventory.pins)
+    yield from (granting(name, "all") for name in sorted(after.unconfined() - before.unconfined()))
     yield from (granting(*each) for each in new_grants(old.manifest, new.manifest))
     yield from _handed_over(before, after)
 

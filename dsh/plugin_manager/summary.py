@@ -118,6 +118,10 @@ def outcome_of(verdict: Verdict, loosenings: Sequence[str], generation: int | No
     rows = [*row_changes(before.rows, after.rows)]
     lines = [line for each in packages for line in each.lines]
     lines += [*_requirement_lines(old, new), *(each.line for each in rows)]
+    for name in sorted(before.unconfined()):
+        if (added := new.manifest.added.get(name)) and "all" not in added.in_force:
+            shown = short_name(name, new.manifest.added)
+            lines.append(f"~ {shown} now runs its servers in the sandbox")
     values = [*_value_lines(before.rows, after.rows)]
     for each in set_differences(old.manifest.config, new.manifest.config):
         lines.append(str(each))
@@ -152,9 +156,10 @@ def _requirement_lines(before: Snapshot, after: Snapshot) -> Iterator[str]:
     new = after.inventory.pins
     for name, requirement in after.manifest.added.items():
         previous = before.manifest.added.get(name)
-        had = previous.grants if previous and requirement.isolated else ()
-        yield from (f"+ {name} may {meaning(x)}" for x in requirement.grants if x not in had)
-        yield from (f"- {name} may {meaning(x)}" for x in had if x not in requirement.grants)
+        had = previous.grants if previous and requirement.has_grants else ()
+        shown = short_name(name, new)
+        yield from (f"+ {shown} may {meaning(x)}" for x in requirement.grants if x not in had)
+        yield from (f"- {shown} may {meaning(x)}" for x in had if x not in requirement.grants)
         if requirement.enabled != (previous.enabled if previous else True):
             yield f"~ {short_name(name, new)} {'enabled' if requirement.enabled else 'disabled'}"
         if previous and requirement.format and requirement.source != previous.source:

@@ -19,7 +19,7 @@ from dsh.cli.options import (
     yes_option,
 )
 from dsh.core.errors import DshError
-from dsh.core.grants import checked, values
+from dsh.core.grants import checked, paths
 from dsh.core.redaction import redact
 from dsh.core.terminal import show
 from dsh.plugin_manager.change import apply, begin
@@ -152,9 +152,9 @@ def disable(names: tuple[str, ...], yes: bool) -> None:
 @click.argument("what", nargs=-1, required=True)
 @yes_option
 def allow_(name: str, what: tuple[str, ...], yes: bool) -> None:
-    """Grant an isolated plugin more.
+    """Grant a confined plugin more.
 
-    WHAT is network[=HOST], write, read=PATH, key=NAME, build or all.
+    WHAT is network[=HOST], write[=PATH], read=PATH, key=NAME, build or all.
     """
     grants = _parse_new_grants(what)
     with begin(common.profile()) as store:
@@ -166,7 +166,7 @@ def allow_(name: str, what: tuple[str, ...], yes: bool) -> None:
 @click.argument("what", nargs=-1, required=True)
 @yes_option
 def revoke(name: str, what: tuple[str, ...], yes: bool) -> None:
-    """Take grants away from an isolated plugin."""
+    """Take grants away from a plugin."""
     grants = _parse_grants(what)
     with begin(common.profile()) as store:
         report(packages.revoke(store, name, grants, yes))
@@ -184,17 +184,20 @@ def _parse_grants(texts: Sequence[str]) -> list[str]:
 
 
 def _parse_new_grants(texts: Sequence[str]) -> list[str]:
-    """Also refuse a `read=` path that does not exist, or that lies in dsh's home."""
+    """Also refuse a path that does not exist, or that would open dsh's home."""
     if not texts:
         return []
     grants, home = _parse_grants(texts), common.home()
-    for text in values(grants, "read"):
-        path = Path(text).expanduser()
+    for path in paths(grants, "read"):
         if not path.exists():
             raise DshError(f"there is no file or directory {path}", "correct the path of read=")
+    for path in paths(grants, "write"):
+        if any(each.is_relative_to(path.resolve()) for each in (home, Path.home().resolve())):
+            raise DshError(f"{path} holds your home or dsh's", "name less, or grant all")
+    for path in (*paths(grants, "read"), *paths(grants, "write")):
         if path.resolve().is_relative_to(home):
             message = f"{path} is in dsh's home, which holds keys and other plugins' data"
-            raise DshError(message, "move what the plugin is to read somewhere else")
+            raise DshError(message, "move what the plugin needs somewhere else")
     return grants
 
 

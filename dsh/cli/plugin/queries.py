@@ -18,10 +18,13 @@ def list_(as_json: bool) -> None:
     live = open_profile(common.profile())
     records = [summary(live, name) for name in live.manifest.added]
     if not as_json:
+        has_grants = any(record["grants"] for record in records)
         for record in records:
             record["grants"] = ", ".join(record["grants"])
-            if not live.manifest.isolated:  # both columns would say nothing
-                del record["isolated"], record["grants"]
+            if not live.manifest.isolated:  # leave out a column that would say nothing
+                del record["isolated"]
+                if not has_grants:
+                    del record["grants"]
     common.listing(records, as_json, "No plugins; add one with `dsh plugin add SPEC`")
 
 

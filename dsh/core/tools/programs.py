@@ -14,7 +14,7 @@ from dsh.core.agent.loop import RUNNING
 from dsh.core.context import Context
 from dsh.core.credentials import Credentials
 from dsh.core.errors import DshError
-from dsh.core.grants import Grantee, allows, checked, meaning, to_allow, values
+from dsh.core.grants import Grantee, allows, checked, meaning, paths, to_allow, values
 from dsh.core.proxies import CERTIFICATES
 from dsh.core.redaction import secret_variables
 from dsh.core.session.log import Session
@@ -49,7 +49,7 @@ class Program:
     ) -> None:
         self._ctx, self._grants, self._process = ctx, grants, process
         self._enclosure, self._held = enclosure, held
-        self._mode = ctx.permissions.mode(session) if enclosure else ""
+        self._standing = _standing(ctx, session) if enclosure else None
         self._code: int | None = None
         self._lapse: str | None = None
 
@@ -77,12 +77,13 @@ class Program:
         A program that could now reach too much is killed at once.
         """
         ctx, enclosure = self._ctx, self._enclosure
+        session = session or _running_session()
         if ctx.grantee and {*ctx.grantee.grants()} != {*self._grants}:
             self._end("its grants have changed")
-        elif enclosure and (reason := enclosure.lapse(afresh=False)):
+        elif enclosure and (reason := enclosure.lapse(afresh=True)):
             self._end(reason)
-        elif enclosure and session and ctx.permissions.mode(session) != self._mode:
-            return self._lapse or "the permission mode has changed"
+        elif enclosure and session and _standing(ctx, session) != self._standing:
+            return self._lapse or "the session or its permission mode has changed"
         return self._lapse
 
     def denials(self, output: str = "") -> list[DshError]:
@@ -94,12 +95,12 @@ class Program:
         unread, unwritten = enclosure.missed_paths(output)
         wishes = {wish: "all" for wish, words in _NEEDS_ALL.items() if re.search(words, output)}
         wanted = [f"network={host}" for host in enclosure.take_denied_hosts()]
-        wanted += [] if wishes else [f"read={path}" for path in unread if path not in unwritten]
+        if not wishes:
+            wanted += [f"write={x}" for x in unwritten] or [f"read={x}" for x in unread]
         for text in wanted:
             with suppress(DshError):  # the program chose the text
                 if not allows(self._grants, grant := checked(text, self._ctx.workspace)):
                     wishes[meaning(grant)] = grant
-        wishes |= {f"write {path}": "all" for path in unwritten}
         return [_denial(grantee, *each) for each in wishes.items()][:_MOST_DENIALS]
 
     def _end(self, reason: str) -> None:
@@ -142,8 +143,7 @@ async def start_program(
     read, `data` to write, the variables in `env`, and the plugin's current grants. With the grant
     `all`, or on any other row, it is unconfined.
     """
-    grantee, agent = ctx.grantee, RUNNING.get(None)
-    session = session or (agent.session if agent else None)
+    grantee, session = ctx.grantee, session or _running_session()
     grants = grantee.grants() if grantee else ("all",)
     keys = {name: Credentials(ctx.home).get(name) for name in values(grants, "key")}
     given = {name: key for name, key in keys.items() if key} | {**(env or {})}
@@ -160,8 +160,8 @@ async def start_program(
             required_backend(ctx, f"the plugin {grantee.name} is confined", grantee.allow)
             reach = Reach(
                 ctx.permissions.temp(session),
-                read=[Path(each).expanduser() for each in values(grants, "read")],
-                write=[data] if data else [],
+                read=paths(grants, "read"),
+                write=[*filter(None, [data]), *paths(grants, "write")],
                 hide=[ctx.home, ctx.data_root],
                 writes_workspace=True,
                 network="network" in grants,
@@ -198,6 +198,16 @@ def trusted_certificates(grants: Sequence[str]) -> list[Path]:
     """Return the user's own certificate files, if these grants let a plugin connect anywhere."""
     connects = any(each.partition("=")[0] == "network" for each in grants)
     return [Path(os.environ[name]) for name in CERTIFICATES if connects and os.environ.get(name)]
+
+
+def _running_session() -> Session | None:
+    agent = RUNNING.get(None)
+    return agent.session if agent else None
+
+
+def _standing(ctx: Context, session: Session | None) -> object:
+    """Return what a sandbox takes from a session: its $TMPDIR and loopback, and its mode."""
+    return session and session.root, ctx.permissions.mode(session)
 
 
 def _search_path(ctx: Context, grantee: Grantee, declared: str | None, has_all: bool) -> str:

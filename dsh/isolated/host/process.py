@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from dsh.core.context import Context
-from dsh.core.grants import values
+from dsh.core.grants import paths, values
 from dsh.core.proxies import network_variables
 from dsh.core.redaction import cut_end, redact
 from dsh.core.session.log import Session
@@ -79,8 +79,8 @@ class Process:
 
     def _reach(self, ctx: Context, isolation: Isolation) -> Reach:
         grants = isolation.grants
-        granted = [Path(each).expanduser() for each in values(grants, "read")]
-        for path in sorted(granted):  # link each into the plugin's $HOME, so that `~/notes` works
+        read, write = paths(grants, "read"), paths(grants, "write")
+        for path in sorted({*read, *write}):  # link each into its $HOME, so that `~/notes` works
             if path.is_relative_to(Path.home()) and path != Path.home():
                 link = self.temp / path.relative_to(Path.home())
                 if not any(map(os.path.islink, link.parents)):
@@ -89,7 +89,7 @@ class Process:
         network, hosts = "network" in grants, values(grants, "network")
         code = [*isolation.code, *trusted_certificates(grants)]
         data, hide = ctx.take_data(from_another=False), [ctx.home, ctx.data_root, *isolation.hide]
-        return Reach(self.temp, granted, [data], hide, "write" in grants, network, code, hosts)
+        return Reach(self.temp, read, [data, *write], hide, "write" in grants, network, code, hosts)
 
     def _variables(self, isolation: Isolation) -> dict[str, str]:
         given = _passed_variables(isolation)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import os
 import platform
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 from dsh.core.errors import DshError
 from dsh.core.kernel.config_keys import folded
+from dsh.plugin_manager.fetch.specs import spec_of
 from dsh.plugin_manager.resolve.requirements import graph_of
 from dsh.plugin_manager.resolve.wheels import artifacts, is_kept, kept_file, read_lock, sha256
 from dsh.plugin_manager.store.live import open_profile
@@ -21,7 +23,7 @@ from dsh.profiles.boot.verbose import show_traceback
 from dsh.profiles.generation import Snapshot, leads_to_host
 from dsh.profiles.home import Profile
 from dsh.profiles.host import fallback_directory
-from dsh.profiles.packages import metadata_directories
+from dsh.profiles.packages import metadata_directories, short_name
 from dsh.profiles.pointer import read_pointer
 
 
@@ -50,7 +52,7 @@ def examine(profile: Profile) -> Report:
     for problem in (*(boot_error(live, fault) for fault in trial.faults), *trial.warnings):
         show_traceback(problem)
         findings.append(Finding(problem.message, problem.hint or "correct or disable the row"))
-    findings += _dropped_keys(plan)
+    findings += [*_dropped_keys(plan), *_unconfined(plan)]
     if trial.facts.sandbox_trouble:
         findings.append(Finding(*trial.facts.sandbox_trouble))
     notes = [
@@ -64,6 +66,9 @@ def examine(profile: Profile) -> Report:
         notes += [f"sandbox: {backend or 'none'}", *(f"  {each}" for each in guarantees)]
     for name, added in live.manifest.isolated.items():
         notes.append(f"isolated: {name}, granted {', '.join(added.grants) or 'nothing more'}")
+    for name, added in live.manifest.requirements.items():
+        if added.grants:
+            notes.append(f"converted: {short_name(name)}, granted {', '.join(added.grants)}")
     return Report(notes, findings)
 
 
@@ -142,6 +147,21 @@ def _packages(live: Snapshot) -> Iterator[Finding]:
 
 def _rebuild(live: Snapshot) -> str:
     return live.profile.command("profile rebuild")
+
+
+def _unconfined(plan: Plan) -> Iterator[Finding]:
+    """Report each plugin that 0.2.0 added with a local server. An update confines and pins it."""
+    live = plan.snapshot
+    for name in sorted(plan.unconfined()):
+        shown = short_name(name, live.manifest.added)
+        try:
+            spec = spec_of(live.manifest.added[name], live.profile.home, live.host)
+            has_source = spec.kind in ("git", "url") or os.path.exists(spec.location)
+        except (DshError, KeyError):
+            has_source = False
+        words = f"plugin update {shown}" if has_source else f"plugin revoke {shown} all"
+        problem = f"the MCP servers of {shown} run unconfined, as an earlier dsh installed them"
+        yield Finding(problem, live.profile.command(words))
 
 
 def _dropped_keys(plan: Plan) -> Iterator[Finding]:

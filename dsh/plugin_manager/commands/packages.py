@@ -107,7 +107,8 @@ def set_enabled(store: Transaction, given: Sequence[str], enabled: bool, yes: bo
 
 def allow(store: Transaction, name: str, grants: Sequence[str], yes: bool) -> Outcome:
     added = _with_grants(store.live, name)
-    altered = added._replace(grants=tuple(dict.fromkeys([*added.grants, *grants])))
+    held = store.live.manifest.added[added.name].grants  # what 0.2.0 added keeps no `all` unasked
+    altered = added._replace(grants=tuple(dict.fromkeys([*held, *grants])))
     typed = Placement(True, grants)
     return apply(store, Request("allow", [added.name], placement=typed, altered=[altered], yes=yes))
 

@@ -68,8 +68,10 @@ def details(live: Snapshot, given: str) -> dict[str, Any]:
         **(_conversion(live, requirement) if requirement and requirement.format else {}),
         "problem": live.inventory.unfit.get(name) or next(errors, None),
     }
+    converted = requirement if requirement and requirement.format else None
     return {
         **summary(live, name),
+        **({"confined": "all" not in converted.in_force} if converted else {}),
         **_source(live, name),
         "rows": [each.id for each in operations if "name" in each.fields and not each.replace],
         "changes": [each.id for each in operations if "name" not in each.fields or each.replace],

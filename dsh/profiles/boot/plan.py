@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -71,6 +71,12 @@ class Plan(NamedTuple):
         route, model = (value_at(config, (key,)) for key in ("provider", "model"))
         return (route, model) if isinstance(route, str) and isinstance(model, str) else None
 
+    def unconfined(self) -> set[str]:
+        """Return the converted packages that 0.2.0 added, and whose rows still run a command."""
+        old = (x for x in self.steps.values() if x.grantee and x.grantee.predates_grants)
+        rows = (self.rows[step.id] for step in old)
+        return {x.touches[0].layer.package or "" for x in rows if _has_command(x.config)}
+
     def trusted_paths(self) -> tuple[Path, ...]:
         """Return every path whose content dsh runs unconfined on a later start."""
         snapshot = self.snapshot
@@ -110,6 +116,12 @@ def make_plan(snapshot: Snapshot, overrides: Overrides | None = None) -> Plan:
     patch_files = overrides.patches if overrides else ()
     bundles = _bundles(layers)
     return Plan(snapshot, composition, steps, faults, warnings, patch_files, bundles, left_out)
+
+
+def _has_command(config: object) -> bool:
+    if not isinstance(config, Mapping):
+        return False
+    return "command" in config or any(map(_has_command, config.values()))
 
 
 def _bundles(layers: Sequence[Layer]) -> dict[str, list[Path]]:

@@ -3,6 +3,7 @@
 import json
 
 from tests.support.other_agents import CLAUDE, put, skill
+from tests.support.profiles import refused
 
 # The user's patch puts this on the plugin's row, which keeps the grants of whoever inserted it.
 RUNNER = """
@@ -44,22 +45,41 @@ def test_a_program_gets_what_a_command_gets_and_its_plugins_grants(dsh):
         calls = [("run", {"script": each}) for each in scripts]
         return [each["value"] for each in dsh.turn(*calls, args=[*patch, *args]).results]
 
-    given, home, secret, written, killed = run(
+    given, home, secret, written, killed, state, docker = run(
         "cat; echo $DECLARED $PLAIN ${#OTHER_API_KEY}; exit 3",
         "cat ~/notes.txt",
         "cat .env",
         "echo > made.txt && echo > $TMPDIR/x",
         "kill -9 $$",
+        "mkdir ~/.kit",
+        "echo Cannot connect to the Docker daemon >&2",
     )
     assert (given["code"], given["out"]) == (3, "typedyes plain 0\n")
     assert home["hints"] == ["to allow that: dsh plugin allow kit 'read=~/notes.txt'"]
     assert secret["code"] and secret["hints"] == [
         f"to allow that: dsh plugin allow kit read={dsh.cwd}/.env"
     ]
+    assert state["hints"] == ["to allow that: dsh plugin allow kit 'write=~/.kit'"]
+    assert "--allow all" in docker["hints"][0] and docker["hints"][0].endswith("allow kit all")
     assert (written["code"], killed["code"]) == (0, -9) and (dsh.cwd / "made.txt").exists()
     assert run("echo > again.txt", args=["--permission", "read-only"])[0]["code"]
 
-    dsh("plugin", "allow", "kit", "read=~/notes.txt", "key=OTHER_API_KEY")
-    assert run("cat ~/notes.txt; echo ${#OTHER_API_KEY}")[0]["out"] == "private20\n"
+    grants = ["read=~/notes.txt", "key=OTHER_API_KEY", "write=~/.kit"]
+    assert "+ kit may read ~/notes.txt" in dsh("plugin", "allow", "kit", *grants).stdout
+    assert "holds your home" in refused(dsh, "plugin", "allow", "kit", "write=~")
+    script = "cat ~/notes.txt > ~/.kit/copy; echo ${#OTHER_API_KEY}"
+    assert run(script)[0]["out"] == "20\n" and (dsh.user / ".kit/copy").read_text() == "private"
+
+    # Grants outlive an update, and a teammate is asked about each.
+    put(dsh.root / "kit", {"skills/b/SKILL.md": skill("b")})
+    dsh("plugin", "update", "kit")
+    assert dsh("plugin", "show", "kit", "--json").json()["grants"] == grants
+    dsh("profile", "export", "team")
+    teammate = {"DSH_HOME": str(dsh.root / "teammate")}
+    asked = dsh("profile", "import", "team", env=teammate, code=1).stderr
+    assert "lets the plugin kit have the key OTHER_API_KEY" in asked
+
+    # The program is unconfined until it revokes `all` itself, in the middle of a session.
     dsh("plugin", "allow", "kit", "all")
-    assert run("echo > ~/outside")[0]["code"] == 0
+    revoke = f"echo > ~/first && {dsh.command[0]} plugin revoke kit all"
+    assert [each["code"] == 0 for each in run(revoke, "echo > ~/second")] == [True, False]

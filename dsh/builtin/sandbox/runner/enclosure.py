@@ -49,7 +49,11 @@ class EnclosedProgram:
         backend: Backend,
         caches: PrivateCaches | None,
     ) -> None:
-        self._caches = caches
+        # A plugin's data lies in what is hidden. Any other path to write is the user's own.
+        own = [x for x in reach.write if any(within(x, each) for each in reach.hide)]
+        theirs = [x for x in reach.write if x not in own and shown([_made(x)], [workspace])]
+        reach, self._caches = reach._replace(write=[*own, *theirs]), caches
+        self._protected = [x for top in theirs for x in policy.protected_in(top.resolve())]
         self._command, self._reach, self._policy = command, reach, policy
         self._workspace, self._backend = workspace, backend
         self._next_check, self._reason, self._must_end = 0.0, "", asyncio.Event()
@@ -134,6 +138,7 @@ class EnclosedProgram:
         writes = reach.writes_workspace
         of_commands = policy.grant(is_exempt)[0] if writes else policy.grant_to_read()
         grant = _grant_of(reach, of_commands, self._workspace)
+        grant = grant._replace(protected=[*grant.protected, *self._protected])
         secrets = [x for x in filter(grant.readable(), self._secrets()) if x not in grant.opened]
         return _without(grant, secrets), secrets
 
@@ -210,6 +215,15 @@ def _grant_of(reach: Reach, of_commands: Grant, workspace: Path) -> Grant:
         hidden_files_fail=True,
         own_sockets=bool(reach.as_command_of),
     )
+
+
+def _made(path: Path) -> Path:
+    """Create a path that is granted and missing: as a file if its name has a suffix."""
+    if not os.path.lexists(path):
+        with suppress(OSError):
+            (path.parent if path.suffix else path).mkdir(parents=True, exist_ok=True)
+            path.touch()
+    return path
 
 
 def _less_system(path: Path) -> list[Path]:

@@ -34,7 +34,7 @@ def write(plugin: Plugin, name: str, directory: Path, *, linked: bool = False) -
     if summary := one_line(plugin.description.summary or (skill and skill.description), 500):
         metadata.append(f"Summary: {summary}")
     if plugin.description.servers:
-        metadata.append(f"Requires-Dist: {MCP_CLIENT}")
+        metadata.append(f"Requires-Dist: {MCP_CLIENT}>=0.3")  # the first to confine a server
     rows = _rows(plugin, name, str(plugin.root) if linked else folder, linked)
     info = f"{module}-{version}.dist-info"
     files: dict[str, bytes | Path] = {
