@@ -47,10 +47,8 @@ class Spec(NamedTuple):
     """What the catalog says in place of the plugin's manifest."""
     agent: str = ""
     """The format that the catalog is for, which counts if the plugin has several manifests."""
-    within: str = ""
-    """The directory of a catalog on this machine. The plugin's links may lead anywhere in it."""
     home: Path | None = None
-    """The home that stores the catalog, where the plugin's dependencies are looked up."""
+    """The home that stores the catalog, once the entry has been looked up there."""
     given: Indexes | None = None
     """The index options that apply to it, if not all of the command's do."""
 

@@ -7,14 +7,17 @@ import re
 import tempfile
 import zlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from dsh.core.errors import DshError
 from dsh.core.terminal import show
+from dsh.plugin_manager.fetch.catalogs import stored
+from dsh.plugin_manager.fetch.catalogs.stored import Catalog
 from dsh.plugin_manager.fetch.checkout import Checkout
 from dsh.plugin_manager.fetch.formats import wheel
-from dsh.plugin_manager.fetch.formats.description import Omission, as_name
+from dsh.plugin_manager.fetch.formats.description import Dependency, Description, Omission, as_name
 from dsh.plugin_manager.fetch.formats.detect import (
     AGENT_PLUGIN,
     MANIFESTS,
@@ -59,6 +62,7 @@ class Converted(NamedTuple):
     pin: LockEntry
     commit: str
     format: str
+    dependencies: Sequence[Spec]
 
 
 class _Source(NamedTuple):
@@ -83,27 +87,30 @@ def convert(
             f"{spec.name or _shown(spec)} cannot be {TITLES[spec.format]}: it is a Python package"
         )
         raise DshError(message, "name a ./directory or a repository, or leave out --format")
+    catalog = spec.home and stored.read(spec.home, spec.catalog.partition("@")[2])
     with uv.scratch() as scratch:
         if is_directory:
-            source = _local(spec, profile.home)
+            source = _local(spec, profile.home, catalog.directory if catalog else "")
         elif spec.kind == "git":
             source = _unpack(spec, scratch.resolve(), uv)
         else:
             source = _download(spec, scratch, uv)
         if source is None:
             return None
-        plugin = _read(spec, source, scratch)
+        plugin = _read(spec, source, scratch, catalog)
         name = spec.name.removeprefix(PREFIX) or _package_name(spec, plugin, added)
         built = wheel.write(plugin, name, scratch, linked=spec.kind == "editable")
-        return Converted(pin_wheel(profile, built), source.commit, plugin.format)
+        needed = (f"{x.name}@{x.catalog}" for x in plugin.description.dependencies)
+        specs = [Spec("index", catalog=each, home=spec.home) for each in needed]
+        return Converted(pin_wheel(profile, built), source.commit, plugin.format, specs)
 
 
-def read_entry(spec: Spec, root: Path, top: Path, scratch: Path) -> Plugin:
+def read_entry(spec: Spec, catalog: Catalog, root: Path, top: Path, scratch: Path) -> Plugin:
     """Read a catalog's entry, whose files are at hand, as adding it would."""
-    return _read(spec, _Source(root, top=top), scratch)
+    return _read(spec, _Source(root, top=top), scratch, catalog)
 
 
-def _local(spec: Spec, home: Path) -> _Source | None:
+def _local(spec: Spec, home: Path, catalog_directory: str) -> _Source | None:
     """Returns None for a Python project."""
     root = Path(spec.location)
     if not (spec.format or spec.catalog) and (found := formats_of(root))[:1] == [PYTHON]:
@@ -111,7 +118,7 @@ def _local(spec: Spec, home: Path) -> _Source | None:
         return None
     top = None
     if spec.kind != "editable" and any(outward_links(root)):
-        top = Path(spec.within).resolve() if spec.within else tracking_repository(root)
+        top = Path(catalog_directory).resolve() if catalog_directory else tracking_repository(root)
     if top and Path.home().resolve().is_relative_to(top):
         top = None  # a home may be a repository or a catalog, and no plugin may link into that
     real = root.resolve()
@@ -229,7 +236,7 @@ def _with_links_copied(source: _Source, scratch: Path) -> _Source:
     return source._replace(root=copy, left_out=[*source.left_out, *left_out], private=private)
 
 
-def _read(spec: Spec, source: _Source, scratch: Path) -> Plugin:
+def _read(spec: Spec, source: _Source, scratch: Path, catalog: Catalog | None) -> Plugin:
     source = _with_links_copied(source, scratch)
     format = _choose_format(spec, source.root)
     try:
@@ -237,11 +244,33 @@ def _read(spec: Spec, source: _Source, scratch: Path) -> Plugin:
         # An editable install copies no file, so its private files are not reported as left out.
         left_out = [x for x in plugin.tree.left_out if x.is_fault or spec.kind != "editable"]
         plugin = plugin._replace(tree=plugin.tree._replace(left_out=[*left_out, *source.left_out]))
+        plugin = plugin._replace(description=_with_dependencies(plugin.description, catalog))
         check_usable(plugin)
     except DshError as error:
         message = f"cannot read {_shown(spec)} as {TITLES[format]}: {error.message}"
         raise DshError(message, error.hint) from error
     return plugin
+
+
+def _with_dependencies(about: Description, catalog: Catalog | None) -> Description:
+    """Keep the dependencies that the plugin's own catalog supplies, and name the others."""
+    followed, left_out = [], [*about.left_out]
+    for name, wanted, version in dict.fromkeys(about.dependencies):
+        entry = None
+        if catalog and wanted in ("", catalog.name):
+            with suppress(DshError):
+                entry = stored.look_up(catalog, name)
+        # A Python package is trusted code, so it comes only when the user names it.
+        if not (catalog and entry) or entry.kind == PYTHON:
+            where = wanted or (catalog.name if catalog and entry else "CATALOG")
+            why = f"if you lack it, run `dsh plugin add {name}@{where}`"
+            left_out.append(Omission(f"its dependency {name}", why, False))
+            continue
+        followed.append(Dependency(entry.name, catalog.name))
+        if version:
+            why = "dsh takes the version that the catalog lists"
+            left_out.append(Omission(f"the range {version} of its dependency {name}", why, False))
+    return about._replace(dependencies=followed, left_out=left_out)
 
 
 def _package_name(spec: Spec, plugin: Plugin, added: Mapping[str, AddedPackage]) -> str:

@@ -16,8 +16,8 @@ from dsh.plugin_manager.fetch.conversion import convert
 from dsh.plugin_manager.fetch.git import fetch_commit, parse_address
 from dsh.plugin_manager.fetch.placement import as_author_asks, placed
 from dsh.plugin_manager.fetch.scripts import script_in
-from dsh.plugin_manager.fetch.specs import looked_up
-from dsh.plugin_manager.request import Fetched, Request, Spec
+from dsh.plugin_manager.fetch.specs import looked_up, with_installed_name
+from dsh.plugin_manager.request import Fetched, Placement, Request, Spec
 from dsh.plugin_manager.resolve.builds import (
     build_editable,
     build_wheel,
@@ -37,15 +37,28 @@ from dsh.profiles.packages import is_converted, normalized
 
 
 def fetch(live: Snapshot, request: Request, uv: Uv) -> list[Fetched]:
-    """Each spec's package, with its wheel and the environment that it goes to."""
+    """Each spec's package, with its wheel and the environment that it goes to.
+
+    Before them come the plugins that they depend on.
+    """
     added, fetched = dict(live.manifest.added), dict[str, Fetched]()
     sources = {part.generation.isolated: Provenance(part) for part in live.parts()}
-    for spec in request.specs:
+
+    def complete(spec: Spec) -> Spec:
         spec = looked_up(spec, live.profile.home, live.host, offline=uv.is_offline)
+        return with_installed_name(spec, added)
+
+    specs, asked = [*map(complete, request.specs)], len(request.specs)
+    for spec in specs:  # which grows by the dependencies that the profile lacks
+        placement = request.placement if len(fetched) < asked else Placement()
         given = spec.given or uv.given
         name, pin, commit, format = spec.name, None, "", ""
         if converted := convert(spec, live.profile, uv, added):
-            pin, commit, format = converted
+            pin, commit, format, dependencies = converted
+            known = {*added, *(each.name for each in specs)}
+            specs += {
+                x.name: x for x in map(complete, dependencies) if x.name not in known
+            }.values()
         elif spec.kind != "index":
             expected = placed(_expected(spec, added), added, request.placement)
             indexes = overridden(sources.get(name, sources[SHARED]).source(name), given)
@@ -67,11 +80,12 @@ def fetch(live: Snapshot, request: Request, uv: Uv) -> list[Fetched]:
         )
         was_built = old is not None and old.kind != "index"
         is_moved = not pin and (was_built or name in provenance.moved_by(given, [name]))
-        package = Fetched(placed(new, added, request.placement), pin, is_moved)
+        package = Fetched(placed(new, added, placement), pin, is_moved)
         if not old and request.placement.isolated is None:
             package = as_author_asks(package, live, uv)
         fetched[name], added[name] = package, package.added
-    return list(fetched.values())
+    packages = list(fetched.values())
+    return packages[asked:] + packages[:asked]
 
 
 def _check_wheel(spec: Spec, pin: LockEntry, host: Host) -> None:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
 from dsh.core.errors import DshError
 from dsh.core.secrets import without_passwords
+from dsh.core.terminal import show
 from dsh.plugin_manager.fetch.catalogs import stored
 from dsh.plugin_manager.fetch.catalogs.stored import NAME
 from dsh.plugin_manager.fetch.formats.description import as_name
@@ -142,7 +144,7 @@ def _extras(extras: Collection[str]) -> tuple[str, ...]:
 def looked_up(spec: Spec, home: Path, host: Host, *, offline: bool = False) -> Spec:
     """Complete `NAME@CATALOG` from the stored catalog, and a browser's URL from its server."""
     if spec.catalog and not spec.name:
-        spec = _entry_spec(spec, home, host)
+        spec = _entry_spec(spec, spec.home or home, host)
     if spec.kind == "git" and is_page(spec.location):
         return spec._replace(location=page_location(spec.location, offline=offline))
     return spec
@@ -153,8 +155,9 @@ def _entry_spec(spec: Spec, home: Path, host: Host) -> Spec:
     if re.match(r"v?\d", catalog) and catalog not in stored.names(home):
         hint = f"for a version of a Python package, write {name}=={catalog.lstrip('v')}"
         raise DshError(f"there is no catalog {catalog!r}", hint)
-    listed_in = stored.read(home, catalog)
-    entry = stored.look_up(listed_in, name)
+    entry = stored.look_up(stored.read(home, catalog), name)
+    if entry.name.lower() != name.lower():
+        show(f"dsh: the catalog {catalog!r} has renamed {name} to {entry.name}")
     listing = f"{entry.name}@{catalog}"
     if entry.kind == "python":
         return named_spec(Requirement(entry.location), host)._replace(catalog=listing)
@@ -174,9 +177,21 @@ def _entry_spec(spec: Spec, home: Path, host: Host) -> Spec:
         catalog=listing,
         listed=entry.listed,
         agent=entry.agent,
-        within=listed_in.directory,
         home=home,
     )
+
+
+def with_installed_name(spec: Spec, added: Mapping[str, AddedPackage]) -> Spec:
+    """Keep a plugin's name though its entry is renamed: its settings, grants and data go by it."""
+    if not spec.home or spec.name in added:
+        return spec
+    entry, _, name = spec.catalog.partition("@")
+    catalog = stored.read(spec.home, name)
+    for each in (x for x in added.values() if x.format and x.catalog.endswith(f"@{name}")):
+        with suppress(DshError):
+            if stored.look_up(catalog, each.catalog.partition("@")[0]).name == entry:
+                return spec._replace(name=each.name)
+    return spec
 
 
 def spec_of(added: AddedPackage, home: Path, host: Host) -> Spec:
@@ -188,10 +203,8 @@ def spec_of(added: AddedPackage, home: Path, host: Host) -> Spec:
         return spec._replace(format=added.format or PYTHON)
     try:
         spec = looked_up(Spec("index", format=added.format, catalog=added.catalog), home, host)
-        is_renamed = spec.catalog.lower() != added.catalog.lower()
-        if is_renamed and is_converted(spec.name) and is_converted(added.name):
-            # Its settings, grants and data go by its name, so that stays.
-            return spec._replace(name=added.name, catalog=added.catalog)
+        if is_converted(spec.name) and is_converted(added.name):
+            return spec._replace(name=added.name)  # its entry may have been renamed
         if spec.name != added.name:
             message = f"{added.catalog} now names another package"
             raise DshError(message, f"remove this one, and run `dsh plugin add {added.catalog}`")

@@ -122,3 +122,77 @@ def test_a_bad_entry_spoils_no_other():
         "git+ssh://git@a.invalid/o/r.git#subdirectory=p",
         "git+https://a.invalid/r",
     ]
+
+
+def left_out(dsh, word):
+    found = dsh("plugin", "search", word, "--json").json()
+    return {each["name"]: [part["what"] for part in each["left_out"]] for each in found}
+
+
+def test_each_agents_catalog_is_read_and_search_knows_what_would_be_left_out(dsh):
+    def kit(name, agent, **fields):
+        manifest = {"name": name, "description": f"Made for {agent}", **fields}
+        return {f"{name}/{agent}/plugin.json": manifest, f"{name}/skills/s/SKILL.md": skill(name)}
+
+    local = {"source": "local", "path": "./one"}
+    closed = {"name": "closed", "source": local, "policy": {"installation": "NOT_AVAILABLE"}}
+    far = {"name": "far", "source": "git@a.invalid:o/r.git", "lspServers": {"x": {}}}
+    lists = {
+        ".agents/plugins": [{"name": "one", "source": local}, closed],
+        ".cursor-plugin": [{"name": "two", "source": "two"}, {"name": "one", "source": "gone"}],
+        ".github/plugin": [{"name": "three", "source": "three"}, far],
+    }
+    files = {f"{k}/marketplace.json": {"name": "all", "plugins": x} for k, x in lists.items()}
+    files |= kit("one", ".codex-plugin", apps="./.app.json") | {"one/.app.json": {"apps": {}}}
+    files |= kit("two", ".cursor-plugin") | kit("two", ".claude-plugin")
+    source = publish(dsh, "acme/all", files | kit("three", ".github/plugin"))
+    assert dsh("catalog", "add", "github:acme/all").stdout == "all: 4 plugins, 1 left out\n"
+    assert left_out(dsh, "made").keys() == {"one", "two", "three"}
+    assert left_out(dsh, "far") == {"far": ["its language servers"]}
+    assert "  would leave out its hosted connectors" in dsh("plugin", "search", "codex").stdout
+
+    dsh("catalog", "add", source / ".github/plugin/marketplace.json", "--name", "file")
+    said = dsh("plugin", "add", "one@all", "two@all", "three@file").stderr
+    for each in ("one, read as a Codex", "two, read as a Cursor", "three, read as a Copilot"):
+        assert each in said
+
+    power = "---\nname: pay\ndescription: Takes payments\n---\nSteps."
+    publish(dsh, "acme/powers", {"pay/POWER.md": power, "docs/README.md": ""})
+    assert dsh("catalog", "add", "github:acme/powers").stdout == "powers: 1 plugin\n"
+    gallery = [{"extensionName": "payroll", "url": "https://github.com/acme/payroll"}]
+    dsh("catalog", "add", put(dsh.root, {"extensions.json": gallery}) / "extensions.json")
+    found = [each["command"] for each in dsh("plugin", "search", "pay", "--json").json()]
+    assert found == ["dsh plugin add pay@powers", "dsh plugin add payroll@gemini-extensions"]
+
+
+def test_dependencies_and_renames_are_followed(dsh):
+    def shop(names, version, **more):
+        entries = [{"name": name, "source": f"./{place}"} for name, place in names.items()]
+        entries.append({"name": "snake", "source": {"source": "pypi", "package": "weather"}})
+        needs = ["base", "snake", {"name": "vault", "marketplace": "other"}]
+        files = {f"set/{CLAUDE}": {"name": "set", "dependencies": needs}} | plugin(version, "a/")
+        files[f"a/{CLAUDE}"] |= {"dependencies": [{"name": "set", "version": "^1"}]}
+        put(dsh.root / "shop", files | {MARKETPLACE: {"name": "shop", "plugins": entries, **more}})
+        dsh("catalog", "add", dsh.root / "shop")
+
+    shop({"set": "set", "base": "a"}, "1")
+    said = dsh("plugin", "add", "set@shop").stderr
+    assert plugins(dsh).keys() >= {"set", "base"} and "weather" not in plugins(dsh)
+    for each in ("plugin add vault@other", "plugin add snake@shop", "the range ^1"):
+        assert each in said
+
+    renames = {"base": "basis", "basis": "core", "old": None, "x": "y", "y": "x"}
+    shop({"set": "set", "core": "a"}, "2", renames=renames)
+    assert "base now comes from core@shop" in dsh("plugin", "update").stdout
+    assert plugins(dsh)["base"][0] == "2" and "core" not in plugins(dsh)
+    assert "Nothing to change" in dsh("plugin", "add", "basis@shop").stderr
+    assert "withdrawn" in refused(dsh, "plugin", "add", "old@shop")
+    assert "has no plugin 'x'" in refused(dsh, "plugin", "add", "x@shop")
+
+
+def test_a_catalog_that_0_2_0_stored_still_serves(dsh):
+    entry = {"name": "a", "kind": "plugin", "description": "", "keywords": "", "listed": {}}
+    entry["location"] = str(put(dsh.root / "a", plugin("1")))
+    document = {"version": 1, "source": "x", "commit": "", "time": 0, "entries": [entry]}
+    put(dsh.home, {"catalogs/old.json": document})
+    assert "+ a==1" in dsh("plugin", "add", "a@old").stdout

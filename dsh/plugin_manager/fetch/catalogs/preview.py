@@ -28,7 +28,7 @@ def previewed(catalog: Catalog, checkout: Checkout | None, scratch: Path) -> Cat
     entries, read = [], 0
     for entry in catalog.entries:
         if read < _MOST_READ and (root := _root(entry, checkout)):
-            entries.append(_by_its_files(entry, catalog.name, root, top, scratch))
+            entries.append(_by_its_files(entry, catalog, root, top, scratch))
             read += 1
         else:
             entries.append(_by_its_fields(entry, empty))
@@ -55,15 +55,17 @@ def _root(entry: Entry, checkout: Checkout | None) -> Path | None:
     return None
 
 
-def _by_its_files(entry: Entry, catalog: str, root: Path, top: Path, scratch: Path) -> Entry:
-    listing = f"{entry.name}@{catalog}"
+def _by_its_files(entry: Entry, catalog: Catalog, root: Path, top: Path, scratch: Path) -> Entry:
+    listing = f"{entry.name}@{catalog.name}"
     spec = Spec("path", location=listing, catalog=listing, listed=entry.listed, agent=entry.agent)
     if not root.is_dir():
         return entry._replace(left_out=[("all of it", "its directory is missing")])
     try:
-        plugin = read_entry(spec, root, top, scratch)
+        plugin = read_entry(spec, catalog, root, top, scratch)
     except (DshError, OSError) as error:
-        why = error.message if isinstance(error, DshError) else error.strerror
+        cause = error.__cause__ or error  # without the words that name the entry
+        why, *details = (cause.message if isinstance(cause, DshError) else str(cause)).splitlines()
+        why += f" ({'; '.join(map(str.strip, details))})" if details else ""
         return entry._replace(left_out=[("all of it", one_line(why, 300))])
     left_out = plugin.account(entry.name).left_out[:_MOST_KEPT]
     return entry._replace(

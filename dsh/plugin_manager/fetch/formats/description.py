@@ -34,6 +34,15 @@ class Option(NamedTuple):
     is_secret: bool = False
 
 
+class Dependency(NamedTuple):
+    """Another plugin that this one needs."""
+
+    name: str
+    catalog: str = ""
+    """Empty for the plugin's own catalog."""
+    version: str = ""
+
+
 class Omission(NamedTuple):
     """A part of a plugin that dsh leaves out."""
 
@@ -62,6 +71,7 @@ class Description(NamedTuple):
     options: Sequence[Option] = ()
     variables: Sequence[str] = ()
     """The environment variables that the servers cannot start without."""
+    dependencies: Sequence[Dependency] = ()
     left_out: Sequence[Omission] = ()
     sources: Sequence[str] = ()
     """The files that the reader read: the manifest, and those of hooks and servers."""

@@ -120,9 +120,8 @@ def read_plugin(
 def check_usable(plugin: Plugin) -> None:
     """Refuse a plugin with no usable part. As an update, it would remove all the earlier parts."""
     about = plugin.description
-    if any(
-        (plugin.skills, plugin.commands, plugin.agents, about.rules, about.hooks, about.servers)
-    ):
+    texts = (plugin.skills, plugin.commands, plugin.agents, about.rules)
+    if any((*texts, about.hooks, about.servers, about.dependencies)):
         return
     causes = "".join(f"\n  {x.what}: {x.why}" for x in plugin.account("").left_out[:10])
     if plugin.format == SKILLS:

@@ -9,7 +9,7 @@ from typing import Any
 from dsh.core.errors import DshError, did_you_mean
 from dsh.plugin_manager.fetch.formats import mcp_json, rules
 from dsh.plugin_manager.fetch.formats.agent_skills import shadowed_skills, skill_places
-from dsh.plugin_manager.fetch.formats.description import Description, Omission
+from dsh.plugin_manager.fetch.formats.description import Dependency, Description, Omission
 from dsh.plugin_manager.fetch.formats.detect import skill_files
 from dsh.plugin_manager.fetch.formats.files import OUTSIDE, is_inside, one_line, read_object
 from dsh.plugin_manager.fetch.formats.hooks import read_hooks
@@ -58,6 +58,7 @@ def read(root: Path, listed: Mapping[str, Any], format: str) -> Description:
         servers=servers,
         options=options,
         variables=sorted({*mcp_json.required_variables(servers.values()), *required}),
+        dependencies=[*_dependencies(manifest, listed)],
         left_out=[
             *_unread_fields(manifest, layout),
             *parts.left_out,
@@ -167,6 +168,15 @@ def _why_unusable(root: Path, path: object) -> str:
     return "" if os.path.exists(root / path) else "there is no such file or directory"
 
 
+def _dependencies(*manifests: Mapping[str, Any]) -> Iterator[Dependency]:
+    for listed in (each.get("dependencies") for each in manifests):
+        for item in listed if isinstance(listed, list) else ():
+            table = item if isinstance(item, dict) else {"name": item}
+            name, _, catalog = one_line(table.get("name")).partition("@")
+            catalog = one_line(table.get("marketplace")) or catalog
+            yield Dependency(name, catalog, one_line(table.get("version")))
+
+
 def _unread_fields(manifest: Mapping[str, Any], layout: Layout) -> Iterator[Omission]:
     """Name each field that is set, unless it was read or merely describes the plugin."""
     known = {*layout.places, layout.options, *_DESCRIPTIVE}
@@ -174,9 +184,8 @@ def _unread_fields(manifest: Mapping[str, Any], layout: Layout) -> Iterator[Omis
         if field in known or not value:
             continue
         if field == "dependencies" and isinstance(value, list):
-            names = (one_line(x.get("name") if isinstance(x, dict) else x) for x in value)
-            yield Omission("the plugins that it depends on", f"add {', '.join(names)} too", False)
-        elif field == "extensions" and isinstance(value, dict):
+            continue
+        if field == "extensions" and isinstance(value, dict):
             for client, data in value.items():
                 if not (isinstance(data, dict) and data.keys() <= _DESCRIPTIVE):
                     yield Omission(f"the extension {client}", "it is for another client", False)
