@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from dsh.core.session.results import ToolResult
     from dsh.core.session.store import Sessions
     from dsh.core.tools.approval import Approval
-    from dsh.core.tools.calls import Decision, ToolCall
+    from dsh.core.tools.calls import Decision, Deny, ToolCall
     from dsh.core.tools.confinement import Permissions, Sandbox
     from dsh.core.tools.registry import Tools
 
@@ -52,7 +52,8 @@ class Context(Scope):
 
     # fmt: off
     @overload
-    def on(self, event: Literal["dispose"], listener: Callable[[], object]) -> Disposer: ...
+    def on(self, event: Literal["dispose", "before-dispose"],
+           listener: Callable[[], object]) -> Disposer: ...
     @overload
     def on(self, event: Literal["session/event"],
            listener: Callable[[Session, Event], object]) -> Disposer: ...
@@ -74,6 +75,19 @@ class Context(Scope):
            listener: Callable[[GenerateOptions, Next[AsyncIterator[Chunk]]],
                               AsyncIterator[Chunk] | Awaitable[AsyncIterator[Chunk]]],
            ) -> Disposer: ...
+    @overload
+    def on(self, event: Literal["agent/submit"],
+           listener: Callable[[Agent, str, Next[Deny | None]], Awaitable[Deny | None]],
+           ) -> Disposer: ...
+    @overload
+    def on(self, event: Literal["agent/compact"],
+           listener: Callable[[Agent, str, str, Next[bool]], Awaitable[bool]]) -> Disposer: ...
+    @overload
+    def on(self, event: Literal["agent/stopping"],
+           listener: Callable[[Agent, str, Next[None]], Awaitable[object]]) -> Disposer: ...
+    @overload
+    def on(self, event: Literal["tools/prelude"],
+           listener: Callable[[ToolCall, Next[str]], Awaitable[str]]) -> Disposer: ...
     @overload
     def on(self, event: Literal["agent/prompt"],
            listener: Callable[[Agent, Next[str]], Awaitable[str]]) -> Disposer: ...

@@ -74,7 +74,7 @@ def assert_balanced(events):
             blocks = data["content"]
             ids = [block["id"] for block in blocks if block["type"] == "tool-call"]
             waiting += [(step, each) for each in ids for step in ("call", "result")]
-        elif scope == "tool":
+        elif kind in ("tool/call", "tool/result"):
             assert ("call", data["call_id"]) not in waiting or edge == "call"
             waiting.remove((edge, data["call_id"]))
     assert not nesting

@@ -63,6 +63,7 @@ _PARAMETERS: dict[str, dict[str, Any]] = {
         "description": "Ask to run unconfined, where those are not enough.",
     },
 }
+_ASKS = ("hosts", "network", "gitWrite", "read", "write")
 _VALUE = {
     "exitCode": {"type": ["integer", "null"]},
     "signal": {"type": ["string", "null"]},
@@ -93,7 +94,7 @@ def apply(ctx: Context, config: Config) -> None:
         if (bash := find_program("bash", call.workspace)) is None:
             raise ToolError("PATH has no bash outside the workspace")
         sandbox = ctx.get("sandbox") or Sandbox(ctx, "none")
-        argv = [bash, "-c", "--", args["command"]]
+        argv = [bash, "-c", "--", await prelude(call) + args["command"]]
         if args.get("run_in_background"):
             return await in_background(argv, call)
         result = await sandbox.run(
@@ -105,6 +106,12 @@ def apply(ctx: Context, config: Config) -> None:
         )
         note = explain(call, result.exit_code, result.stdout, result.stderr)
         return dict(zip(_VALUE, (*result, note), strict=True))
+
+    async def prelude(call: ToolCall) -> str:
+        """A prelude may be a confined plugin's code, so it gets no access that was asked for."""
+        if any(map(call.args.get, _ASKS)) or not ctx.get("permissions").confines(call):
+            return ""
+        return str(await ctx.waterfall("tools/prelude", call, last=lambda call: ""))
 
     async def in_background(argv: list[str], call: ToolCall) -> dict[str, Any]:
         if not isinstance(jobs := ctx.get("jobs"), Jobs) or ctx.get("sandbox") is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from dsh import Agent, Commands, Context, DshError, Event, Next, Sensitive, Session, ToolCall
@@ -43,15 +44,28 @@ class Checkpoints:
         only_reads = getattr(ctx.get("permissions"), "only_reads", lambda call: False)
         if call.session is None or only_reads(call):
             return await next()
-        from dsh.builtin.checkpoints.recorder import Recorder, covered
+        from dsh.builtin.checkpoints.recorder import covered
+
+        async with covered(ctx, call, self._recorder(call.session)):
+            return await next()
+
+    def recording(self, session: Session) -> AbstractAsyncContextManager[None]:
+        """Count what a program writes during this block as the work of the session's turn."""
+        if not session.history.in_turn:
+            return nullcontext()
+        from dsh.builtin.checkpoints.recorder import recorded
+
+        return recorded(self._ctx, session, self._recorder(session))
+
+    def _recorder(self, session: Session) -> Recorder:
+        from dsh.builtin.checkpoints.recorder import Recorder
 
         # A subagent's calls belong to the turn that started it, and are undone with that turn.
-        turn = [call.session, *(x for x in call.session.lineage() if x.history.in_turn)][-1]
+        turn = [session, *(x for x in session.lineage() if x.history.in_turn)][-1]
         if turn not in self._recorders:
-            workspace = ctx.workspace.resolve()
-            self._recorders[turn] = Recorder(ctx.home, workspace, self._config, turn)
-        async with covered(ctx, call, self._recorders[turn]):
-            return await next()
+            workspace = self._ctx.workspace.resolve()
+            self._recorders[turn] = Recorder(self._ctx.home, workspace, self._config, turn)
+        return self._recorders[turn]
 
     def after_event(self, session: Session, event: Event) -> None:
         if session not in self._recorders:

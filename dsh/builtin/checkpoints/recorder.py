@@ -241,10 +241,30 @@ def _cause(error: BaseException) -> str:
 
 @asynccontextmanager
 async def covered(ctx: Context, call: ToolCall, recorder: Recorder) -> AsyncIterator[None]:
-    state_of = partial(getattr(ctx.get("permissions"), "workspace_state", lambda call: None), call)
+    state_of = _state_of(ctx, call)
     running = await _admit(ctx, call, recorder, state_of)
     async with recorder.during(running, state_of) if running else nullcontext():
         yield
+
+
+@asynccontextmanager
+async def recorded(ctx: Context, session: Session, recorder: Recorder) -> AsyncIterator[None]:
+    """Like `covered`, for a program that is no call, and so has nobody to ask about it."""
+    state_of = _state_of(ctx, ToolCall("", "program", {}, ctx.workspace, session))
+    permissions, running = ctx.get("permissions"), None
+    is_read_only = permissions and permissions.mode(session) == "read-only"
+    if not (is_read_only or holds_home(recorder.workspace) or recorder.problem):
+        if failure := await recorder.prepare(None, state_of):
+            _warn_of_no_checkpoint(recorder, failure)
+        else:
+            getattr(permissions, "hold", list)(recorder.uncopied())
+            running = Call(COMMAND)
+    async with recorder.during(running, state_of) if running else nullcontext():
+        yield
+
+
+def _state_of(ctx: Context, call: ToolCall) -> StateOf:
+    return partial(getattr(ctx.get("permissions"), "workspace_state", lambda call: None), call)
 
 
 async def _admit(

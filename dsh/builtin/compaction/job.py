@@ -51,6 +51,7 @@ class Job:
         """`refit` cuts the system prompt and the tools to a window that has turned out smaller."""
         self._ctx, self._agent, self._meter, self._windows = ctx, agent, meter, windows
         self._refit, self._reason, self._session = refit, reason, agent.session
+        self._focus = focus
         self._old = list(self._session.messages)
         self._pinned = pinned_in(self._old, meter.task)
         self._summariser = Summariser(ctx, agent, focus)
@@ -61,6 +62,10 @@ class Job:
         """Compact, and return whether the history is shorter. After a DshError it is unchanged."""
         if not self._is_needed():
             return False
+        about = self._agent, self._reason, self._focus
+        return bool(await self._ctx.waterfall("agent/compact", *about, last=self._logged))
+
+    async def _logged(self, *_: object) -> bool:
         session, meter = self._session, self._meter
         before, window = meter.tokens, self._windows.of(self._agent.model)
         start = {"reason": self._reason, "tokens": before, "window": window}

@@ -1,16 +1,17 @@
 """Replace a file for `write` or `edit`: check that it is as it was read, and make a diff."""
 
+import dataclasses
 import io
 import os
 import re
 import threading
 from collections import Counter
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from dsh import Context, TextBlock, ToolCall, ToolError, cut_end
+from dsh import Context, MaskedFile, Next, TextBlock, ToolCall, ToolError, ToolResult, cut_end
 from dsh.builtin.files.read_log import MAX_CHANGED_BYTES, now, read_log, version
 from dsh.builtin.shared import disk
 
@@ -50,6 +51,36 @@ def change(ctx: Context, call: ToolCall, revise: Revise) -> dict[str, Any]:
     } | ({"note": note} if note else {})
     shown.note(call.name, value, now(call.session))
     return value
+
+
+def follow_listeners(ctx: Context, tool: str) -> None:
+    """Show the model what a `tools/post-execute` listener, such as a formatter, does to the file
+    that `tool` has just changed. The model's next edit then needs no new read."""
+
+    async def listener(call: ToolCall, result: ToolResult, next: Next[ToolResult]) -> ToolResult:
+        if call.name != tool or result.is_error:
+            return await next()
+        path = ctx.get("permissions").target(call)
+        written, final, found = _content(path), await next(), _content(path)
+        if written is None or found is None or found == written or final.is_error:
+            return final
+        texts = (x.decode(errors="surrogateescape") for x in (written, found))
+        before, after = (MaskedFile(call, path, text).text for text in texts)
+        diff = unified_diff(_name(path, call), before, after)
+        value, note = final.value, "\nThe file has been changed since; read it again."
+        if version(written) == result.value["version"] and not diff.endswith("[diff cut]\n"):
+            value = {**value, "version": version(found)}
+            note = f"\nThe file has been changed since, as follows:\n{diff}"
+            read_log(ctx, call).note("edit", value, now(call.session))
+        return dataclasses.replace(final, value=value, content=(*final.content, TextBlock(note)))
+
+    ctx.on("tools/post-execute", listener)
+
+
+def _content(path: Path) -> bytes | None:
+    with suppress(OSError), disk.open_regular(path) as file:
+        return file.read(MAX_CHANGED_BYTES + 1)
+    return None
 
 
 def report(summary: str, value: Mapping[str, Any]) -> list[TextBlock]:

@@ -12,6 +12,7 @@ from dsh.builtin.files.change import (
     Revise,
     change,
     check_size,
+    follow_listeners,
     is_utf8,
     preview,
     report,
@@ -50,6 +51,7 @@ def apply(ctx: Context) -> None:
         starts: list[int] = []
         return change(ctx, call, revision(args, call, starts)) | {"replacements": len(starts)}
 
+    follow_listeners(ctx, "edit")
     ctx.tools.register(
         define_tool(
             name="edit",

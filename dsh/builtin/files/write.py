@@ -9,6 +9,7 @@ from dsh.builtin.files.change import (
     SCHEMA,
     Revise,
     change,
+    follow_listeners,
     is_utf8,
     preview,
     report,
@@ -42,6 +43,7 @@ def apply(ctx: Context) -> None:
 
         return revise
 
+    follow_listeners(ctx, "write")
     ctx.tools.register(
         define_tool(
             name="write",

@@ -19,9 +19,12 @@ class Agents(Scoped[Scope]):
     def __init__(self, ctx: Scope, max_steps: int) -> None:
         super().__init__(ctx)
         ctx.declare(
+            EventSpec("agent/submit", ("agent", "text", "next")),
             EventSpec("agent/prompt", ("agent", "next")),
             EventSpec("agent/pre-step", ("agent", "next")),
             EventSpec("agent/request-error", ("error", "next")),
+            EventSpec("agent/compact", ("agent", "reason", "focus", "next")),
+            EventSpec("agent/stopping", ("agent", "text", "next")),
         )
         self._max_steps = max_steps
         self._llm: Llm = ctx.require("llm")

@@ -22,6 +22,7 @@ from dsh.core.llm.routes import GenerateOptions
 from dsh.core.redaction import marks_in, redact
 from dsh.core.session.log import Session
 from dsh.core.terminal import warn
+from dsh.core.tools.calls import Deny
 from dsh.core.tools.registry import Tools
 
 Content = str | Sequence[TextBlock | ImageBlock]
@@ -125,6 +126,8 @@ class Agent:
     async def _steps(self, task: Any) -> TurnResult:
         session = self.session
         self._header = {}  # so that each turn logs a request header
+        if denial := await self._submit(task):
+            return TurnResult("error", "", LlmFailure("MESSAGE_DENIED", denial.reason))
         for step in range(1, self._max_steps + 1):
             session.append("step/start", {"turn": session.history.turns, "step": step})
             self._deliver()
@@ -132,16 +135,16 @@ class Agent:
                 session.append("user/message", {"content": _redacted(task)})
                 await self.renew_prompt()
             else:  # at the first step, listeners look for the task in the last message
-                self._deliver_steering()
+                await self._deliver_steering()
             await self._ctx.waterfall("agent/pre-step", self, last=lambda agent: None)
             if self._stopped:
                 return TurnResult("error", "", self._stopped)
             self._deliver()
-            self._deliver_steering()
+            await self._deliver_steering()
             message, finish = await self._ask()
             if calls := list(session.history.unanswered.values()):
                 await self.tools.run(calls, session)
-            elif not (message and (self._sent or self._steering) and step < self._max_steps):
+            elif not (message and await self._goes_on(message, finish) and step < self._max_steps):
                 return _ending(message, finish)
             session.end_step()
         reached = f"the turn reached its limit of {self._max_steps} steps"
@@ -176,11 +179,31 @@ class Agent:
                 "user/message", {"content": self._sent.popleft(), "origin": "plugin"}
             )
 
-    def _deliver_steering(self) -> None:
+    async def _deliver_steering(self) -> None:
         while self._steering:
-            content = _redacted(_blocks(self._steering[0]))
-            self.session.append("user/message", {"content": content, "steering": True})
+            content = _blocks(self._steering[0])
+            if denial := await self._submit(content):
+                warn(denial.reason)
+            else:
+                self._deliver()
+                data = {"content": _redacted(content), "steering": True}
+                self.session.append("user/message", data)
             self._steering.popleft()  # only now, so that a full disk does not lose it
+
+    async def _submit(self, content: Any) -> Deny | None:
+        """Offer a message to the listeners. One that they deny is neither logged nor sent."""
+        text = "\n".join(block["text"] for block in content if block["type"] == "text")
+        denial = await self._ctx.waterfall("agent/submit", self, text, last=lambda *_: None)
+        if not isinstance(denial, Deny):
+            return None
+        self.session.append("user/denied", {"reason": denial.reason})
+        return denial
+
+    async def _goes_on(self, message: Message, finish: Finish) -> bool:
+        """Whether a message waits for the model, which has answered with no call."""
+        if not (self._sent or self._steering) and finish.kind != "max-tokens":
+            await self._ctx.waterfall("agent/stopping", self, message.text, last=lambda *_: None)
+        return bool(self._sent or self._steering)
 
     async def _ask(self) -> tuple[Message | None, Finish]:
         """Get one answer, with retries. A failed request logs its chunks but no message."""

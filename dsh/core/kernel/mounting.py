@@ -212,6 +212,7 @@ class Kernel(Shared, Generic[S]):
         return child
 
     async def dispose(self) -> None:
+        self.events.emit("before-dispose")
         await self.events.drain(OBSERVER_GRACE_SECONDS)
         while self.mounted:
             await next(reversed(self.mounted.values())).dispose()

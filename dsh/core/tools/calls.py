@@ -37,6 +37,8 @@ class ToolCall:
     """False if the tool has promised to leave the workspace as it is."""
     printed: Printed = field(default_factory=Printed, compare=False)
     """The call's output so far. If the call is interrupted, the model gets this much."""
+    original: ToolCall | None = field(default=None, compare=False)
+    """The call as it was made, if a guard has rewritten its arguments."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,15 @@ class Ask:
     def __post_init__(self) -> None:
         if isinstance(self.always, str):  # or each of its letters would be remembered
             raise DshError('`always` is a tuple of phrases, such as ("deploying to staging",)')
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """A guard's answer: give the call these arguments, and pass it through every gate again."""
+
+    args: Mapping[str, Any]
+    by: str
+    """Who changed them, in words for the model and the log."""
 
 
 Decision = Allow | Deny | Ask

@@ -17,18 +17,21 @@ from dsh.core.frozen import NotJson, freeze
 from dsh.core.kernel.events import PLUGIN_ERRORS, reraise_interrupt, resolved
 from dsh.core.kernel.scope import Scope
 from dsh.core.llm.messages import ImageBlock, TextBlock, ToolCallBlock
-from dsh.core.redaction import REDACTOR
+from dsh.core.redaction import REDACTOR, cut_end
 from dsh.core.session.log import Session
 from dsh.core.session.results import ToolFailure, ToolResult
 from dsh.core.terminal import warn, well_formed
 from dsh.core.tools.approval import nobody_to_ask, question_of
-from dsh.core.tools.calls import Allow, Ask, Deny, ToolCall, ToolError
+from dsh.core.tools.calls import Allow, Ask, Deny, Rewrite, ToolCall, ToolError
 from dsh.core.tools.definition import ToolDefinition
 from dsh.core.tools.limits import bounded
 from dsh.core.tools.marks import refuse_marks, with_real_paths
 from dsh.core.tools.runner import Runner
 
-Guard = Callable[[ToolCall], str | Ask | Awaitable[str | Ask | None] | None]
+_Verdict = str | Ask | Rewrite | None
+Guard = Callable[[ToolCall], _Verdict | Awaitable[_Verdict]]
+
+MAX_REWRITES = 8
 
 _INTERRUPTED = "the call was interrupted; it may have had part of its effect"
 
@@ -46,6 +49,7 @@ class GatedCall:
         self.ctx, self.block = ctx, block
         self.refusal: ToolError | None = None
         self.exclusive = True
+        self._rewriters: list[str] = []
         try:
             if block.name not in tools:
                 nearest, names = did_you_mean(block.name, tools), ", ".join(sorted(tools))
@@ -71,7 +75,16 @@ class GatedCall:
                 self.exclusive = await resolved(is_safe(self.args)) is not True
 
     async def run(self, guards: Sequence[Guard], runner: Runner) -> ToolResult:
-        return self._cleaned(await self._pass(guards, runner))
+        return self._cleaned(self._with_rewrites(await self._pass(guards, runner)))
+
+    def _with_rewrites(self, result: ToolResult) -> ToolResult:
+        """Tell the model that the result is not of the arguments that it gave."""
+        if not self._rewriters:
+            return result
+        by, args = " and ".join(self._rewriters), json.dumps(self.call.args, ensure_ascii=False)
+        shown = args if len(args) <= 1000 else f"{cut_end(args[:1000])}…"
+        note = TextBlock(well_formed(f"\n[{by} changed this call's arguments to {shown}]"))
+        return dataclasses.replace(result, content=(*result.content, note))
 
     async def aborted(self) -> ToolResult:
         """Return an interrupted call's result.
@@ -100,7 +113,8 @@ class GatedCall:
         if self.call.session:  # a direct call comes from a plugin, which may pass a real secret
             REDACTOR.excuse(self.call.args)
         try:
-            await self._authorize(guards)
+            while rewrite := await self._authorize(guards):
+                await self._rewrite(rewrite)
             value = await self.ctx.waterfall(
                 "tools/execute", self.call, last=lambda call: self._execute(call, runner)
             )
@@ -110,6 +124,28 @@ class GatedCall:
             reraise_interrupt(error)
             result = self.failed(error)
         return await self._reviewed(result)
+
+    async def _rewrite(self, rewrite: Rewrite) -> None:
+        """Take a guard's arguments through gate 1."""
+        call, was_exclusive = self.call, self.exclusive
+        if len(self._rewriters) == MAX_REWRITES:
+            raise ToolError(f"the call was changed {MAX_REWRITES} times, and again", "DENIED")
+        try:
+            text = json.dumps(dict(rewrite.args))
+            given, self.args = _parse_arguments(self.tool, text, call.workspace, call.session)
+        except ToolError as error:
+            message = f"{rewrite.by} changed this call, and now {error.message}"
+            raise ToolError(message, error.code) from None
+        self.call = dataclasses.replace(call, args=given, original=call.original or call)
+        self._rewriters.append(rewrite.by)
+        if call.session:
+            data = {"call_id": call.id, "args": given, "by": rewrite.by}
+            call.session.append("tool/rewritten", REDACTOR.redact(data))
+        if not was_exclusive:
+            self.exclusive = True
+            await self.classify(has_neighbours=True)
+            if self.exclusive:
+                raise ToolError(f"{rewrite.by} made this a call that must run alone", "DENIED")
 
     async def _execute(self, call: ToolCall, runner: Runner) -> Any:
         session = self._unchanged(call).session
@@ -138,7 +174,7 @@ class GatedCall:
             self.block.id, self.block.name, code, well_formed(self.ctx.explain(error))
         )
 
-    async def _authorize(self, guards: Sequence[Guard]) -> None:
+    async def _authorize(self, guards: Sequence[Guard]) -> Rewrite | None:
         """Gates 2 and 3. Whatever is not a clear yes is a denial."""
         try:
             decision = await self.ctx.waterfall("tools/pre-execute", self.call, last=self._allow)
@@ -149,6 +185,8 @@ class GatedCall:
             for guard in guards:  # guards first, so that nobody is asked about a denied call
                 if isinstance(reason := await resolved(guard(self.call)), Ask):
                     questions.append(reason)
+                elif isinstance(reason, Rewrite):
+                    return reason
                 elif reason is not None:
                     unclear = (
                         f"a guard returned {reason!r}; it must return a reason or None, or Ask"
@@ -165,6 +203,7 @@ class GatedCall:
         except (*PLUGIN_ERRORS, asyncio.CancelledError) as error:
             reraise_interrupt(error)
             raise ToolError(f"a policy failed: {self.ctx.explain(error)}", "DENIED") from error
+        return None
 
     async def _diff(self) -> str:
         """Return the tool's diff for the call, or "", and the user then judges by the arguments."""

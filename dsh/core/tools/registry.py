@@ -32,6 +32,7 @@ _GATES = (
     _gate("pre-execute", "call"),
     EventSpec("tools/execute", ("call", "next")),
     _gate("post-execute", "call", "result"),
+    EventSpec("tools/prelude", ("call", "next")),
     EventSpec("tools/output", ("call", "text")),
 )
 
@@ -51,7 +52,7 @@ class Tools(Scoped[Scope]):
         return self.ctx.claim(self._tools, "tool name", tool.name, tool)
 
     def guard(self, guard: Guard) -> Disposer:
-        """Add `guard(call)`, which returns a reason to deny the call, an `Ask`, or None."""
+        """Add `guard(call)`, which returns a reason to deny, an `Ask`, a `Rewrite` or None."""
         check_signature(guard, "a guard", "call")
 
         def add() -> Disposer:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from dsh import (
+    Deny,
     DshError,
     Finish,
     ImageBlock,
@@ -256,3 +257,31 @@ def test_slash_commands(harness):
             commands.register(name, fn)
     lines = ["/count", " /x y", "/", "/etc/hosts is wrong", "/a.py fails", "// why", "see /count"]
     assert [commands.is_command(line) for line in lines] == [True] * 3 + [False] * 4
+
+
+def test_a_denied_message_is_neither_logged_nor_sent(harness):
+    async def screen(agent, text, next):
+        return Deny("not that") if "forbidden" in text else await next()
+
+    harness.ctx.on("agent/submit", screen)
+    model = serve(harness, calls("probe"), says("done"))
+    agent = harness.agent()
+    add_tool(harness, lambda args, call: [agent.steer("forbidden too"), agent.steer("fine")])
+
+    denied = harness.turn("forbidden", model="canned/1", agent=agent)
+    assert (denied.kind, denied.failure.code, model.requests) == ("error", "MESSAGE_DENIED", [])
+    assert harness.turn("go", model="canned/1", agent=agent).kind == "completed"
+    assert [x.text for x in model.requests[-1].messages if x.role == "user"] == ["go", "fine"]
+    assert "forbidden" not in agent.session.path.read_text()
+    assert_balanced(agent.session.events())
+
+
+def test_a_listener_keeps_a_turn_from_stopping(harness):
+    async def insist(agent, text, next):
+        if text == "first":
+            agent.send("again")
+        await next()
+
+    harness.ctx.on("agent/stopping", insist)
+    turn = play(harness, says("first"), says("second"))
+    assert texts(turn.session.messages) == ["test", "first", "again", "second"]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from dsh import Allow, Ask, Deny, TextBlock, ToolError, ToolFailure, ToolOutput
+from dsh import Allow, Ask, Deny, Rewrite, TextBlock, ToolError, ToolFailure, ToolOutput
 from tests.core.helpers import add_tool
 
 COUNT = {"count": {"type": "integer", "required": True}}
@@ -174,3 +174,25 @@ def test_a_result_that_post_execute_fails_is_withheld(harness, ran, change, code
     turn = harness.turn(calls=[("probe", {})])
     assert turn.results[0]["error"]["code"] == code
     assert "secret" not in turn.session.path.read_text()
+
+
+def test_a_rewritten_call_passes_every_gate_again(harness):
+    add_tool(harness, lambda args, call: args["count"], parameters=COUNT)
+    changes = {1: 2, 3: 13, 4: "four", 5: 6, 6: 5}
+
+    def change(call):
+        new = changes.get(call.args["count"])
+        return new and Rewrite({"count": new}, "the test")
+
+    harness.ctx.tools.guard(lambda call: "unlucky" if call.args["count"] == 13 else None)
+    harness.ctx.tools.guard(change)
+    turn = harness.turn(calls=[("probe", {"count": n}) for n in (1, 3, 4, 5)])
+
+    changed, *refused = turn.results
+    assert changed["value"] == 2
+    assert (
+        'the test changed this call\'s arguments to {"count": 2}' in changed["content"][1]["text"]
+    )
+    assert turn.data("tool/rewritten")[0]["args"] == {"count": 2}
+    assert [x["error"]["code"] for x in refused] == ["DENIED", "INVALID_ARGS", "DENIED"]
+    assert refused[0]["error"]["message"] == "unlucky"

@@ -186,6 +186,9 @@ class Conversation:
         elif session is self._agent.session and event.data.get("steering"):
             self._queue.delivered()
             self._echo("» ", event.data["content"][0]["text"])
+        elif session is self._agent.session and event.type == "user/denied":
+            if session.history.in_step:  # else it was the task, and not a steering message
+                self._queue.delivered()
 
     async def _approve(self, call: ToolCall, question: Question) -> Answer:
         if self._shell.is_running(call):

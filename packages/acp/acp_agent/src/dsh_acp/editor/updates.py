@@ -40,6 +40,8 @@ class Updates:
                 yield from self._result(session, unique, data)
             case "subagent/start":
                 self._subagents[data["session"]] = data["description"]
+            case "notice":
+                yield notice(data["text"])
             case _ if session != self.root:
                 pass  # a subagent's words are for its parent
             case "assistant/chunk":

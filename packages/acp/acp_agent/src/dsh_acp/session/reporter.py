@@ -8,7 +8,7 @@ from dsh import Always, Context, Event, Next, Question, Session, ToolCall, redac
 from dsh_acp.session.channel import Channel
 
 _ALWAYS = ("tool/call", "tool/result", "todo/write", "compaction/start", "compaction/end")
-_LIVE = (*_ALWAYS, "assistant/chunk", "request/retry", "subagent/start")
+_LIVE = (*_ALWAYS, "assistant/chunk", "request/retry", "subagent/start", "notice")
 _REPLAYED = (*_ALWAYS, "user/message", "assistant/message")
 
 
