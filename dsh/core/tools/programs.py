@@ -86,6 +86,13 @@ class Program:
             return self._lapse or "the session or its permission mode has changed"
         return self._lapse
 
+    def is_as_new(self, session: Session | None = None) -> bool:
+        """Whether it still runs, with just the access that it would get if it started now."""
+        enclosure = self._enclosure
+        if self._process.exited.done() or self.lapse(session):
+            return False
+        return not (enclosure and (enclosure.lapse(afresh=True) or enclosure.is_stale()))
+
     def denials(self, output: str = "") -> list[DshError]:
         """Return the hosts that it was refused since the last call, and the paths that the errors
         in `output` show that it lacks. Each hint is the command that allows it."""

@@ -190,9 +190,7 @@ def test_a_rewritten_call_passes_every_gate_again(harness):
 
     changed, *refused = turn.results
     assert changed["value"] == 2
-    assert (
-        'the test changed this call\'s arguments to {"count": 2}' in changed["content"][1]["text"]
-    )
+    assert 'changed this call\'s arguments to {"count": 2}' in changed["content"][1]["text"]
     assert turn.data("tool/rewritten")[0]["args"] == {"count": 2}
     assert [x["error"]["code"] for x in refused] == ["DENIED", "INVALID_ARGS", "DENIED"]
     assert refused[0]["error"]["message"] == "unlucky"

@@ -186,9 +186,12 @@ class Conversation:
         elif session is self._agent.session and event.data.get("steering"):
             self._queue.delivered()
             self._echo("» ", event.data["content"][0]["text"])
-        elif session is self._agent.session and event.type == "user/denied":
-            if session.history.in_step:  # else it was the task, and not a steering message
-                self._queue.delivered()
+        elif (
+            session is self._agent.session
+            and event.type == "user/denied"
+            and session.history.in_step
+        ):
+            self._queue.delivered()  # outside a step it is the task that was denied
 
     async def _approve(self, call: ToolCall, question: Question) -> Answer:
         if self._shell.is_running(call):

@@ -35,12 +35,14 @@ class Account(NamedTuple):
     """The environment variables that hold its optional settings."""
     copied: Sequence[str] = ()
     """The files and folders that belong to no part. The parts may use them."""
+    hooks: Sequence[str] = ()
 
     def lines(self, name: str) -> Iterator[str]:
         yield f"{name}, read as {self.title}:"
         for noun, names in (
             ("skill", self.skills),
             ("command", [f"/{each}" for each in self.commands]),
+            ("hook", self.hooks),
             ("MCP server", self.servers),
             ("subagent", self.agents),
             ("rule", self.rules),

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dsh.core.errors import DshError, did_you_mean
+from dsh.core.skill_file import SkillFile
 from dsh.plugin_manager.fetch.formats.description import Hook, Omission
 from dsh.plugin_manager.fetch.formats.files import is_inside, one_line, read_object
 from dsh.plugin_manager.fetch.formats.servers import Unsupported, is_list, is_table, is_text
@@ -30,7 +31,7 @@ _NATIVE_EVENTS = {
         "beforeSubmitPrompt": "UserPromptSubmit",
         "beforeShellExecution": "PreToolUse",
         "beforeMCPExecution": "PreToolUse",
-        "beforeReadFile": "PreToolUse",
+        "beforeReadFile": "PostToolUse",  # it is given the text, and may keep it from the model
         "afterShellExecution": "PostToolUse",
         "afterMCPExecution": "PostToolUse",
         "afterFileEdit": "PostToolUse",
@@ -83,6 +84,13 @@ def read_hooks(root: Path, sources: Sequence[Any], agent: str) -> tuple[list[Hoo
                 else:
                     found += [] if hook in found else [hook]  # a manifest may name the usual file
     return found, list(dict.fromkeys(left_out))
+
+
+def in_front_matter(texts: Mapping[str, SkillFile]) -> list[Omission]:
+    """Name the hooks of skills, commands and agents, which hold only while one is in use."""
+    why = "dsh runs only the hooks of a whole plugin"
+    paths = (path for path, text in texts.items() if text.fields.get("hooks", "").strip("{}[] "))
+    return [Omission(f"the hooks in the front matter of {path}", why, False) for path in paths]
 
 
 def hook_words(hooks: Iterable[Hook]) -> list[str]:
@@ -172,10 +180,10 @@ def _condition(rule: Any) -> str:
 
 def _command(root: Path, handler: Mapping[str, Any], agent: str) -> str:
     """Return one command for bash, with the handler's arguments, variables and directory."""
-    command = handler.get("bash") or handler.get("command")
+    command: str = handler.get("bash") or handler.get("command", "")
     if handler.get("shell") == "powershell" or (not command and "powershell" in handler):
         raise Unsupported("it is written for PowerShell")
-    if not (is_text(command) and str(command).strip()):
+    if not (is_text(command) and command.strip()):
         raise DshError("it has no `command`")
     args, env, cwd = handler.get("args", []), handler.get("env", {}), handler.get("cwd", ".")
     if not (is_list(args) and is_table(env) and is_text(cwd)):
@@ -227,10 +235,10 @@ def _from_root(root: Path, line: str) -> str:
 
 
 def _timeout(handler: Mapping[str, Any], agent: str) -> float:
-    value = handler.get("timeoutSec", handler.get("timeout", 0))
+    value: float = handler.get("timeoutSec", handler.get("timeout", 0))
     if type(value) not in (int, float) or not 0 <= value < 1e9:
         raise DshError("its `timeout` must be a number, and not negative")
-    return value / 1000 if agent == "gemini" else value  # type: ignore[no-any-return]
+    return value / 1000 if agent == "gemini" else value
 
 
 def _loop_limit(handler: Mapping[str, Any]) -> int:

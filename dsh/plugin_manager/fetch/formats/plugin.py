@@ -21,6 +21,7 @@ from dsh.plugin_manager.fetch.formats.detect import (
     formats_of,
 )
 from dsh.plugin_manager.fetch.formats.files import Tree, gather, one_line
+from dsh.plugin_manager.fetch.formats.hooks import hook_words, in_front_matter
 from dsh.plugin_manager.fetch.formats.layouts import GEMINI, LAYOUTS
 from dsh.plugin_manager.fetch.formats.remainder import account_for, in_lines
 from dsh.plugin_manager.fetch.formats.rules import read_text
@@ -76,6 +77,7 @@ class Plugin(NamedTuple):
             rules=[one_line(rule.path) for rule in about.rules],
             options=[x.variable for x in about.options if x.variable not in about.variables],
             copied=self.copied,
+            hooks=[each.get("nativeEvent") or each["event"] for each in about.hooks],
         )
 
 
@@ -84,8 +86,8 @@ def read_plugin(
 ) -> Plugin:
     """Read a plugin. `listed` is its catalog entry; `private` maps paths to skip to the reason."""
     description = _READERS[format](root, listed)
-    words = command_words(description.servers.values())
-    if words:  # a local server may need build outputs, which git usually ignores
+    words = [*command_words(description.servers.values()), *hook_words(description.hooks)]
+    if words:  # a local server or a hook may need build outputs, which git usually ignores
         needed = {*_BUILD_OUTPUTS, *(part for word in words for part in word.split("/"))}
         private = {k: why for k, why in private.items() if why != IGNORED or k.name not in needed}
     tree = gather(root, description.included, private, node_modules=bool(words))
@@ -113,6 +115,7 @@ def read_plugin(
     description = description._replace(rules=[x for x in description.rules if x.path in tree.files])
     plugin = Plugin(format, root, description, tree, skills, commands, agents, unreadable)
     passed_by, copied = _remainder(plugin)
+    passed_by += in_front_matter(skills | commands | agents)
     left_out = list(dict.fromkeys([*description.left_out, *passed_by]))
     return plugin._replace(description=description._replace(left_out=left_out), copied=copied)
 

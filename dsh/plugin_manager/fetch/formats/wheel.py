@@ -9,15 +9,15 @@ from typing import Any
 from packaging.version import InvalidVersion, Version
 
 from dsh.plugin_manager.fetch.formats import account
-from dsh.plugin_manager.fetch.formats.description import Server
 from dsh.plugin_manager.fetch.formats.files import one_line
+from dsh.plugin_manager.fetch.formats.hooks import by_name, hook_words
 from dsh.plugin_manager.fetch.formats.plugin import Plugin
 from dsh.plugin_manager.fetch.formats.servers import command_words, qualified
 from dsh.plugin_manager.resolve.wheels import sha256, write_wheel
 from dsh.profiles.packages import PREFIX
 from dsh.profiles.patches.yaml_writer import to_yaml
 
-MCP_CLIENT = "dsh-mcp-client"
+MCP_CLIENT, HOOKS = "dsh-mcp-client", "dsh-hooks"
 
 _NOT_CODE = r".*\.md|plugin\.json|\.?mcp\.json|\.[a-z]+-plugin/\w+\.json"
 
@@ -35,6 +35,8 @@ def write(plugin: Plugin, name: str, directory: Path, *, linked: bool = False) -
         metadata.append(f"Summary: {summary}")
     if plugin.description.servers:
         metadata.append(f"Requires-Dist: {MCP_CLIENT}>=0.3")  # the first to confine a server
+    if plugin.description.hooks:
+        metadata.append(f"Requires-Dist: {HOOKS}")
     rows = _rows(plugin, name, str(plugin.root) if linked else folder, linked)
     info = f"{module}-{version}.dist-info"
     files: dict[str, bytes | Path] = {
@@ -66,11 +68,14 @@ def _rows(plugin: Plugin, name: str, root: str, linked: bool) -> list[dict[str, 
         config["dataRow"] = f"mcp:{name}"  # even with no server, since an update may bring one
         config |= {key: each for key, each in _about_text(plugin, name).items() if each}
         rows.append({"id": f"skills:{name}", "name": "dsh-skill-folder", "config": config})
+    if about.hooks:
+        config = _about_hooks(plugin, name, root, linked)
+        rows.append({"id": f"hooks:{name}", "name": "hooks", "config": config})
     if about.servers:
         servers = {qualified(name, n): x | {"pluginRoot": root} for n, x in about.servers.items()}
         local = [each for each in servers.values() if "command" in each]
         if local and not linked:
-            digest = _code_digest(plugin, local)
+            digest = _code_digest(plugin, command_words(local))
             for server in local:
                 server["codeDigest"] = digest
         rows.append({"id": f"mcp:{name}", "name": "mcp-client", "config": {"servers": servers}})
@@ -97,9 +102,21 @@ def _about_text(plugin: Plugin, name: str) -> dict[str, Any]:
     }
 
 
-def _code_digest(plugin: Plugin, servers: list[Server]) -> str:
-    """Hash the files that a server could run. The row holds the hash, so new code needs consent."""
-    named = {word.rpartition("/")[2] for word in command_words(servers)}
+def _about_hooks(plugin: Plugin, name: str, root: str, linked: bool) -> dict[str, Any]:
+    about = plugin.description
+    source = {"root": root, "dataRow": f"mcp:{name}"}
+    source |= {} if linked else {"codeDigest": _code_digest(plugin, hook_words(about.hooks))}
+    options = {
+        each.key: {"variable": each.variable, "default": each.default, "secret": each.is_secret}
+        for each in about.options
+    }
+    config = {"name": name, "hooks": by_name(about.hooks), "source": source, "options": options}
+    return {key: value for key, value in config.items() if value}
+
+
+def _code_digest(plugin: Plugin, words: list[str]) -> str:
+    """Hash the files that a command could run. The row has the hash, so new code needs consent."""
+    named = {word.rpartition("/")[2] for word in words}
     files = [
         (path, sha256(file))
         for path, file in sorted(plugin.tree.files.items())

@@ -1,0 +1,2 @@
+- insert:
+    - {id: hooks, name: hooks}
