@@ -109,7 +109,7 @@ def test_each_server_of_an_agent_plugin_is_judged_alone(tmp_path):
     bad = [
         *("text", {"command": "serve"}, GOOD | {"url": "https://a.invalid"}, GOOD | {"type": []}),
         *(GOOD | {"args": [1]}, GOOD | {"args": ["\ud800"]}, GOOD | {"env": {"PLUGIN_ROOT": "/"}}),
-        *(remote("https://a.invalid") | {"type": kind} for kind in ("sse", "http")),
+        *(remote("https://a.invalid") | {"type": kind} for kind in ("ws", "http")),
         *(GOOD | {"command": command} for command in commands),
         *(GOOD | {"cwd": place} for place in (*places, "${PLUGIN_ROOT}x")),
         *map(remote, (*urls, "https://[x", "https://a.invalid:x", "http://127.0.0.1.invalid")),
@@ -138,7 +138,7 @@ def test_a_claude_code_plugin_is_read_as_real_ones_are_written(tmp_path):
     }
     unwrapped = {
         "web": {"type": "http", "url": "${URL:-https://a.invalid}", "headers": {"A": "${TOKEN}"}},
-        "login": {"url": "https://a.invalid", "oauth": {"clientId": "1"}},
+        "login": {"url": "https://a.invalid", "oauth": {"callbackPort": "any"}},
         "out": {"command": "node", "args": ["${CLAUDE_PLUGIN_ROOT}/../x.js"]},
     }
     files = {CLAUDE: manifest, ".mcp.json": unwrapped, "hooks/hooks.json": {}, "agents/x.md": "X"}

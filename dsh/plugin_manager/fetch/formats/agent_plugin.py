@@ -28,7 +28,7 @@ _FIELDS = {"$schema", "name", "author", "keywords", "extensions", *_TEXT_FIELDS}
 
 _NAME = r"(?!.*(--|\.\.))[a-z0-9]([a-z0-9.-]{0,62}[a-z0-9])?"
 
-_SERVER_FIELDS = {"stdio": servers.STDIO, "streamable-http": servers.HTTP}
+_SERVER_FIELDS = {"stdio": servers.STDIO, "streamable-http": servers.HTTP, "sse": servers.HTTP}
 
 
 def read(root: Path, listed: Mapping[str, Any]) -> Description:
@@ -99,8 +99,6 @@ def _servers(root: Path) -> tuple[dict[str, Server], list[Omission]]:
 
 def _server(root: Path, entry: dict[str, Any]) -> Server:
     kind = entry.get("type")
-    if kind == "sse":
-        raise servers.Unsupported(servers.NO_SSE)
     if not (isinstance(kind, str) and kind in _SERVER_FIELDS):
         raise DshError("its `type` must be stdio, streamable-http or sse")
     if unknown := entry.keys() - {"type", *_SERVER_FIELDS[kind]}:
@@ -110,6 +108,7 @@ def _server(root: Path, entry: dict[str, Any]) -> Server:
         _check_process(root, server)
     else:
         _check_endpoint(server["url"])
+        server |= {"type": kind} if kind == "sse" else {}
     return server | {"pluginFormat": AGENT_PLUGIN}
 
 

@@ -24,6 +24,8 @@ class Layout(NamedTuple):
     """Patterns in a server's entry, each with its spelling for dsh-mcp-client."""
     nested_skills: bool = False
     """Whether a skill is found at any depth, even inside another skill."""
+    redirect: str = ""
+    """Where a sign-in ends, for an OAuth client that was registered for this agent."""
 
 
 _TEXTS = {"skills": ("skills",), "commands": ("commands",), "agents": ("agents",)}
@@ -59,6 +61,7 @@ LAYOUTS = {
             "mcpServers": (".mcp.json", "mcp.json"),
         },
         options="variables",
+        redirect="http://localhost:8787/callback",
         placeholders={**_EDITOR_PLACEHOLDERS, r"\$\{CURSOR_PLUGIN_ROOT\}": _ROOT},
     ),
     COPILOT: Layout(
@@ -77,12 +80,14 @@ LAYOUTS = {
         (".codex-plugin/plugin.json",),
         {**_TEXTS, "hooks": (_HOOKS,), "mcpServers": (".mcp.json",)},
         nested_skills=True,
+        redirect="http://127.0.0.1:0/callback",
     ),
     GEMINI: Layout(
         "a Gemini extension",
         ("gemini-extension.json",),
         {**_TEXTS, "contextFileName": ("GEMINI.md",), "hooks": (_HOOKS,), "mcpServers": ()},
         options="settings",
+        redirect="http://localhost:7777/oauth/callback",
         placeholders={
             r"\$\{extensionPath\}": _ROOT,
             r"\$\{workspacePath\}": _WORKSPACE,

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +22,15 @@ _ROOT = r"\$\{(?:CLAUDE_)?PLUGIN_ROOT\}/"
 # dsh sets these variables itself.
 _SUPPLIED = r"(CLAUDE_)?PLUGIN_(ROOT|DATA)|CLAUDE_PROJECT_DIR"
 
-_REMOTE = ("http", "streamable-http", "streamablehttp", "streamable_http", "url")
+_REMOTE = ("http", "streamable-http", "streamablehttp", "streamable_http", "url", "sse")
+
+_REMOTE_FIELDS = (*servers.HTTP, "headersHelper")
 
 _SYNONYMS = {
     "httpUrl": "url",
     "serverUrl": "url",
     "http_headers": "headers",
+    "http_headers_helper": "headersHelper",
     "transport": "type",
     "transportType": "type",
 }
@@ -42,8 +46,8 @@ _NAMES_OF_VARIABLES = ("bearer_token_env_var", "env_http_headers", "env_vars")
 
 _DESCRIPTIVE = ("name", "title", "description", "note", "icon", "icons")
 
-_READ = {*servers.STDIO, *servers.HTTP, *_SYNONYMS, *_TIMEOUTS, *_NAMES_OF_VARIABLES}
-_READ |= {"type", "enabled", "disabled", *_DESCRIPTIVE}
+_READ = {*servers.STDIO, *_REMOTE_FIELDS, *_SYNONYMS, *_TIMEOUTS, *_NAMES_OF_VARIABLES}
+_READ |= {"type", "enabled", "disabled", *servers.OAUTH, *_DESCRIPTIVE}
 
 _APPROVALS = ("autoApprove", "alwaysAllow", "trust")
 
@@ -66,7 +70,13 @@ def read(
     # Gemini gives its settings to every server. The others name theirs in the entry.
     given = {x.key: _placeholder(x) for x in options if layout.options == "settings"}
     patterns = {**layout.placeholders, **_option_patterns(layout, manifest, options)}
-    found, left_out = servers.read_each(entries, lambda x: _server(root, x, patterns, given))
+    found, left_out = servers.read_each(
+        entries, lambda entry: _server(root, entry, patterns, given, layout.redirect)
+    )
+    secret = {each.variable for each in options if each.is_secret}
+    for server in found.values():
+        if names := sorted(secret.intersection(server.get("variables", []))):
+            server["secrets"] = names
     ignored = (each for name in found for each in _unread_fields(name, entries[name]))
     return found, [*dict.fromkeys(unread), *left_out, *ignored]
 
@@ -99,28 +109,42 @@ _Patterns = Mapping[str, str | Callable[[re.Match[str]], str]]
 
 
 def _server(
-    root: Path, written: dict[str, Any], patterns: _Patterns, settings: Mapping[str, str]
+    root: Path,
+    written: dict[str, Any],
+    patterns: _Patterns,
+    settings: Mapping[str, str],
+    redirect: str,
 ) -> Server:
     entry = {_SYNONYMS.get(k, k): value for k, value in written.items() if value is not None}
     kind = one_line(entry.get("type")).lower() or ("http" if "url" in entry else "stdio")
     if kind not in ("stdio", "local", *_REMOTE):
-        raise servers.Unsupported(servers.NO_SSE if kind == "sse" else f"its type is {kind!r}")
+        raise servers.Unsupported(f"its type is {kind!r}")
     if entry.get("disabled") is True or entry.get("enabled") is False:
         raise servers.Unsupported("the plugin has it disabled")
-    if needs := next((key for key in ("oauth", "headersHelper") if entry.get(key)), None):
-        raise servers.Unsupported(f"it signs in with `{needs}`, which dsh does not have")
+    if "${user_config." in str(entry.get("headersHelper")):
+        raise DshError("its `headersHelper` is shell code, and may not hold ${user_config.KEY}")
+    oauth = _substituted(_oauth(entry, redirect), patterns) if kind in _REMOTE else {}
     entry = {key: _substituted(value, patterns) for key, value in entry.items()}
     entry = _with_named_variables(entry, settings)
-    server = servers.checked(entry, servers.HTTP if kind in _REMOTE else servers.STDIO)
+    server = servers.checked(entry, _REMOTE_FIELDS if kind in _REMOTE else servers.STDIO)
     if "command" in server:
         _check_paths(root, server)
     elif "${" not in server["url"]:
         servers.check_url(server["url"])
+    server |= ({"oauth": oauth} if oauth else {}) | ({"type": kind} if kind == "sse" else {})
     # List the variables, so that consent shows them even where it hides a header's value.
     names = {name for name, _ in _placeholders(server) if not re.fullmatch(_SUPPLIED, name)}
     if names:
         server["variables"] = sorted(names)
     return server | _timeouts(written) | {"pluginFormat": CLAUDE_CODE}
+
+
+def _oauth(entry: Mapping[str, Any], redirect: str) -> dict[str, str]:
+    oauth, _ = servers.oauth_settings(entry)
+    if redirect and "clientId" in oauth and "redirectUri" not in oauth:
+        port = oauth.pop("callbackPort", None)
+        oauth["redirectUri"] = re.sub(r":\d+", f":{port}", redirect) if port else redirect
+    return oauth
 
 
 def _with_named_variables(entry: dict[str, Any], settings: Mapping[str, str]) -> dict[str, Any]:
@@ -150,6 +174,8 @@ def _timeouts(entry: Mapping[str, Any]) -> dict[str, float]:
 
 
 def _unread_fields(name: str, entry: Mapping[str, Any]) -> Iterator[Omission]:
+    with suppress(DshError):  # a local server's OAuth settings were not checked
+        entry = {**entry, **{f"oauth.{key}": True for key in servers.oauth_settings(entry)[1]}}
     for key, value in entry.items():
         if key in _READ or not value or value == ["*"]:  # `tools: ["*"]` asks for all, as dsh does
             continue
@@ -203,9 +229,9 @@ def _check_paths(root: Path, server: Server) -> None:
 
 def _placeholders(server: Server) -> Iterator[tuple[str, str]]:
     """Yield the name and the `:-default` of each `${...}` in a server's entry."""
-    for key in (*servers.STDIO, *servers.HTTP):
+    for key in (*servers.STDIO, *servers.HTTP, "oauth"):
         for text in _strings(server.get(key, [])):
-            yield from re.findall(_VARIABLE, text)
+            yield from re.findall(f"(?={_VARIABLE})", text)  # a default may name a variable too
 
 
 def _strings(value: str | list[str] | dict[str, str]) -> list[str]:

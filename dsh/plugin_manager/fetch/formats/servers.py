@@ -11,7 +11,7 @@ from dsh.plugin_manager.fetch.formats.description import Omission, Server
 
 STDIO, HTTP = ("command", "args", "env", "cwd"), ("url", "headers")
 
-NO_SSE = "dsh speaks stdio and streamable HTTP, and not the older SSE transport"
+OAUTH = ("oauth", "auth", "scopes", "oauthScopes", "oauthClientId", "oauth_resource")
 
 MAX_SERVERS = 100
 
@@ -21,6 +21,23 @@ _HEADER_NAME = r"[!#$%&'*+.^_`|~0-9A-Za-z-]+"
 
 # The MCP client sets these itself, so a plugin's values are dropped.
 _CLIENTS_HEADERS = r"host|connection|content-(length|type)|transfer-encoding|accept|mcp-.*"
+
+_LOOPBACK = r"http://(localhost|127\.0\.0\.1|\[::1\])"
+_SAFE_URL = rf"(https://[\w.-]+|{_LOOPBACK})(:\d{{1,5}})?([/?][^\s#]*)?", "an https URL"
+
+# The client's OAuth settings, each with the pattern of its value and the words for that.
+_OAUTH_FIELDS = {
+    "clientId": (".+", "a string"),
+    "clientSecret": (".+", "a string"),
+    "scopes": (".+", "a list of strings"),
+    "callbackPort": (r"[1-5]?\d{1,4}|6[0-4]\d{3}|65[0-4]\d\d", "a port"),
+    "redirectUri": (_LOOPBACK + r":\d{1,5}(/[^\s{]*)?", "an address on this machine, with a port"),
+    "authServerMetadataUrl": (
+        rf"(?=.*/\.well-known/(oauth-authorization-server|openid-configuration)){_SAFE_URL[0]}",
+        "an issuer's https URL under .well-known",
+    ),
+    **dict.fromkeys(("resource", "authorizationUrl", "tokenUrl"), _SAFE_URL),
+}
 
 
 class Unsupported(DshError):
@@ -100,10 +117,40 @@ def check_url(url: str) -> None:
         raise DshError("its `url` is not an absolute http or https URL")
 
 
+def oauth_settings(entry: Mapping[str, Any]) -> tuple[dict[str, str], list[str]]:
+    """Return an entry's OAuth settings as the client spells them, and the keys that it lacks."""
+    written = {key: entry[key] for key in OAUTH if key in entry}
+    for table in ("oauth", "auth"):
+        if isinstance(written.get(table), dict):
+            written |= written.pop(table)
+    fields = {name.lower(): name for name in _OAUTH_FIELDS} | {"callbackurl": "redirectUri"}
+    found, unread = {}, []
+    for key, value in written.items():
+        if not value or value in (True, "oauth"):  # such as `enabled`: dsh signs in when asked to
+            continue
+        if not (field := fields.get(key.replace("_", "").lower().removeprefix("oauth"))):
+            unread.append(key)
+            continue
+        text = " ".join(value) if is_list(value) else str(value) if type(value) is int else value
+        if field == "redirectUri" and is_text(text) and "://" not in text:  # Kiro's HOST:PORT
+            text = f"http://{'127.0.0.1' * text.startswith(':')}{text}"
+        pattern, wanted = _OAUTH_FIELDS[field]
+        if not (is_text(text) and re.fullmatch(pattern, text)) or text == "0":
+            raise DshError(f"its `{key}` must be {wanted}")
+        found[field] = text
+    if len(pair := found.keys() & {"authorizationUrl", "tokenUrl"}) == 1:
+        del found[min(pair)]
+        unread += pair
+    return found, unread
+
+
 def command_words(servers: Iterable[Server]) -> list[str]:
-    """Return the commands and arguments of the servers that run on this machine."""
-    local = (server for server in servers if "command" in server)
-    return [word for server in local for word in (server["command"], *server.get("args", []))]
+    """Return the commands and arguments that the servers run on this machine."""
+    words = []
+    for server in servers:
+        words += [server["command"], *server.get("args", [])] if "command" in server else []
+        words += re.findall(r"""[^\s"']+""", server.get("headersHelper", ""))
+    return words
 
 
 def qualified(plugin: str, server: str) -> str:

@@ -73,7 +73,7 @@ def _rows(plugin: Plugin, name: str, root: str, linked: bool) -> list[dict[str, 
         rows.append({"id": f"hooks:{name}", "name": "hooks", "config": config})
     if about.servers:
         servers = {qualified(name, n): x | {"pluginRoot": root} for n, x in about.servers.items()}
-        local = [each for each in servers.values() if "command" in each]
+        local = [each for each in servers.values() if command_words([each])]
         if local and not linked:
             digest = _code_digest(plugin, command_words(local))
             for server in local:

@@ -95,6 +95,8 @@ class ServerConfig(PluginConfig):
     plugin_root: Marked[str | None] = None
     plugin_format: Marked[Literal["agent-plugin", "claude-code"]] = "agent-plugin"
     variables: Marked[list[str]] = []
+    secrets: Marked[list[str]] = []
+    lists: Marked[list[str]] = []
     code_digest: Marked[str] = ""
 
     url: Marked[str | None] = None

@@ -46,7 +46,7 @@ class HeadersHelper(httpx2.Auth):
         directory = ctx.home
         if config.plugin_root is not None:
             plugin = PluginServer(ctx, config, config.plugin_root)
-            directory, env = plugin.root, env | plugin.shell_variables(config.headers_helper or "")
+            directory, env = plugin.root, env | plugin.supplied
         argv = ["sh", "-c", config.headers_helper or ""]
         program = await start_program(
             ctx, argv, cwd=directory, env=env, files=[directory], data=ctx.data

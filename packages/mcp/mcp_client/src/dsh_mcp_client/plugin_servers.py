@@ -1,16 +1,18 @@
 """A server that came in another agent's plugin, and so has that format's placeholders."""
 
+import json
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from mcp import StdioServerParameters
 
-from dsh import Context, DshError
+from dsh import Context, DshError, reserve_key
 from dsh_mcp_client.config import ServerConfig
 from dsh_mcp_client.placeholders import variable
 
-_PLACEHOLDER = r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}"
+_PLACEHOLDER = r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-((?:\$\{\w+\}|[^}])*))?\}"
 
 
 class PluginServer:
@@ -18,10 +20,10 @@ class PluginServer:
         self._ctx, self._config = ctx, config
         self.root, self._data = (ctx.directory / root).resolve(), ctx.data.resolve()
         self._is_portable = config.plugin_format == "agent-plugin"
-        self._supplied = {"PLUGIN_ROOT": str(self.root), "PLUGIN_DATA": str(self._data)}
+        self.supplied = {"PLUGIN_ROOT": str(self.root), "PLUGIN_DATA": str(self._data)}
         if not self._is_portable:
-            self._supplied |= {f"CLAUDE_{name}": path for name, path in self._supplied.items()}
-            self._supplied["CLAUDE_PROJECT_DIR"] = str(ctx.workspace)
+            self.supplied |= {f"CLAUDE_{name}": path for name, path in self.supplied.items()}
+            self.supplied["CLAUDE_PROJECT_DIR"] = str(ctx.workspace)
 
     def parameters(self, keys: dict[str, str]) -> StdioServerParameters:
         config = self._config
@@ -30,22 +32,18 @@ class PluginServer:
             command = os.path.expanduser(self._expand(command))
         if "/" in command and not os.path.isabs(command):
             command = str(_within(self.root, self.root / command, "command"))
-        env = {name: self._expand(value) for name, value in config.env.items()}
+        values = {name: self._words(value) for name, value in config.env.items()}
+        env = {name: os.pathsep.join(words) for name, words in values.items() if words}
         return StdioServerParameters(
             command=command,
-            args=[self._expand(arg) for arg in config.args],
-            env=env | keys | self._supplied,
+            args=[word for arg in config.args for word in self._words(arg)],
+            env=env | keys | self.supplied,
             cwd=self._cwd(),
         )
 
     def remote(self, text: str) -> str:
         """Expand a URL or a header's value. In an Agent Plugin, these are literal."""
         return text if self._is_portable else self._expand(text)
-
-    def shell_variables(self, command: str) -> dict[str, str]:
-        """Return a shell command's placeholders as variables, so that no value is read as code."""
-        named = (x for x in re.finditer(_PLACEHOLDER, command) if x[1] in self._config.variables)
-        return {each[1]: self._value(each) for each in named} | self._supplied
 
     def _cwd(self) -> Path:
         """Return the directory to run in: the root by default.
@@ -62,17 +60,33 @@ class PluginServer:
             raise DshError(f"its cwd {cwd} is not a directory")
         return cwd
 
+    def _words(self, text: str) -> list[str]:
+        """Expand `text` once for each item of the list that it names, or just once."""
+        found = next(
+            (x for x in re.finditer(_PLACEHOLDER, text) if x[1] in self._config.lists), None
+        )
+        if found is None:
+            return [self._expand(text)]
+        before, after = self._expand(text[: found.start()]), self._expand(text[found.end() :])
+        value = self._value(found)
+        with suppress(ValueError):
+            if isinstance(items := json.loads(value), list):
+                return [f"{before}{item}{after}" for item in items]
+        return [before + value + after] if value else []
+
     def _expand(self, text: str) -> str:
         """Expand placeholders in one pass: substituted values are not expanded again."""
         return re.sub(_PLACEHOLDER, self._value, text)
 
     def _value(self, match: re.Match[str]) -> str:
         name, default = match[1], match[2]
-        if name in self._supplied and (default is None or not self._is_portable):
-            return self._supplied[name]
+        if name in self.supplied and (default is None or not self._is_portable):
+            return self.supplied[name]
         if name not in self._config.variables:
             return match[0]
-        return variable(self._ctx, name, default)
+        if name in self._config.secrets:
+            reserve_key(name)
+        return variable(self._ctx, name, default and self._expand(default))
 
 
 def _within(root: Path, path: Path, field: str) -> Path:
