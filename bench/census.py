@@ -19,15 +19,15 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from bench.inventory import BOUND, Part, Plugin, survey
+from bench.inventory import BOUND, SERVER_FIELDS, Part, Plugin, survey
 from bench.measure import Failed, environment, run
 
 _BATCH = 16  # plugins to a command, which saves most of the time
 
 _COLUMNS = ("Plugins", "Another client could run", "Whole", "Silently incomplete", "Elsewhere")
 
-# Files of a checkout that no agent loads.
-_LITTER = r"(.*/)?(\.git|\.DS_Store|__pycache__|node_modules)(/.*)?"
+# Files that no part needs. An .npmrc is for the installer, and dsh installs by the user's settings.
+_LITTER = r"(.*/)?(\.git|\.DS_Store|__pycache__|node_modules|\.npmrc)(/.*)?"
 
 
 class Installed(NamedTuple):
@@ -56,17 +56,26 @@ class Installed(NamedTuple):
                 hooks = self.rows.get("hooks", {}).get("hooks", {}).values()
                 taken = sum(x.get("nativeEvent", x["event"]) == part.name for x in hooks)
                 return taken >= sum(x[:2] == part[:2] for x in others)
-            case "server":  # and it may shorten a server's name
+            case "server" | "server's field":
+                # dsh puts the plugin's name first, and may cut the whole and end it with a hash.
                 servers = self.rows.get("mcp", {}).get("servers", {})
-                is_short = len(servers) >= sum(x.kind == "server" for x in others)
-                return is_short or any(x.endswith(f"_{part.name}") for x in servers)
+                whole = [x for name, x in servers.items() if name.endswith(f"_{part.name}")]
+                cut = [x for name, x in servers.items() if re.search("-[0-9a-f]{6}$", name)]
+                is_all = len(servers) >= sum(x.kind == "server" for x in others)
+                fitting = whole or (cut if is_all else [])
+                return any(not part.detail or SERVER_FIELDS[part.detail] in x for x in fitting)
         return False
 
     def names(self, part: Part) -> bool:
         """Whether the account says that the part was left out."""
-        if part.kind in ("hook", "server", "tool filter"):
-            words = [part.name, part.detail if part.kind == "tool filter" else part.kind]
-            return any(all(word in line for word in words) for line in self.left_out)
+        if part.kind == "hook":
+            return any(
+                x.startswith((f"a hook on {part.name}:", "its hooks")) for x in self.left_out
+            )
+        if part.kind.startswith("server"):
+            server = f"the MCP server {part.name!r}:"
+            starts = (server, f"`{part.detail}` of {server}")
+            return any(line.startswith(starts) for line in self.left_out)
         if not part.name:
             return any(part.kind in line for line in self.left_out)
         named = {x.rstrip("/") for line in self.left_out for x in line.split(": ")[0].split(", ")}

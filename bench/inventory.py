@@ -35,7 +35,14 @@ _SERVER_FILES = {
     "copilot": ["mcp.json", ".mcp.json", ".github/mcp.json"],
     "kiro": ["mcp.json"],
 }
-_TOOL_FILTERS = ("disabledTools", "excludeTools", "includeTools", "enabled_tools", "disabled_tools")
+SERVER_FIELDS = {
+    **dict.fromkeys(("disabledTools", "excludeTools", "disabled_tools"), "excludeTools"),
+    **dict.fromkeys(("includeTools", "enabled_tools"), "includeTools"),
+    **dict.fromkeys(("oauth", "auth", "oauth_resource"), "oauth"),
+    **dict.fromkeys(("headers", "http_headers", "bearer_token_env_var"), "headers"),
+    **{each: each for each in ("headersHelper", "env", "args")},
+}
+"""The fields without which a server would be another, each with its name in dsh-mcp-client."""
 # Each with the manifest's field, the files, and the agents that load those files.
 _OTHER_KINDS = {
     "hosted connectors": ("apps", ".app.json", "codex"),
@@ -159,7 +166,10 @@ def _parts(
         yield from files("rule", given("contextFileName", "GEMINI.md"))
     if is_claude:
         yield from files("program", ["bin"], "*")
-    hook_files = ["hooks/hooks.json", *(["hooks.json", f"{inner}hooks/hooks.json"] if inner else [])]
+    hook_files = [
+        "hooks/hooks.json",
+        *(["hooks.json", f"{inner}hooks/hooks.json"] if inner else []),
+    ]
     yield from dict.fromkeys(_hooks(root, given("hooks", *hook_files, adds=is_claude)))
     servers = given("mcpServers", *_SERVER_FILES.get(agent, []), adds=is_claude)
     yield from dict.fromkeys(_servers(root, servers))
@@ -183,7 +193,10 @@ def _servers(root: Path, sources: list[Any]) -> Iterator[Part]:
         for name, server in table.items():
             if isinstance(server, dict) and not server.get("disabled"):
                 yield Part("server", name)
-                yield from (Part("tool filter", name, x) for x in _TOOL_FILTERS if server.get(x))
+                yield from (Part("server's field", name, x) for x in SERVER_FIELDS if server.get(x))
+                for word in (server.get("command", ""), *server.get("args", [])):
+                    if own := re.fullmatch(r"\$\{(?:\w*_ROOT|extensionPath)\}/(.+)", str(word)):
+                        yield Part("file", own[1])
 
 
 def _tables(root: Path, sources: list[Any], wrapper: str) -> Iterator[dict[str, Any]]:

@@ -1,11 +1,12 @@
 """`dsh-skill-folder`: offer the skills, commands and agents in a directory, such as a plugin's."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from dsh import Context, warn
+from dsh import Context, CustomEvent, Sensitive, warn
 from dsh.builtin.skills.folders import GATHER, Folder, Option, Parts, Rule, usable
 
 
@@ -28,6 +29,10 @@ class Config:
     """The agent whose tool names and placeholders the text uses."""
     options: dict[str, Option] = field(default_factory=dict)
     """What each ${user_config.KEY} stands for."""
+    programs: Annotated[list[str], Sensitive("adds to the PATH of commands", when="added")] = field(
+        default_factory=list
+    )
+    """The files in the root's bin/. If there are any, bin/ goes last on the PATH of commands."""
     hooks_row: str = ""
     """The row of the plugin's hooks. The model is told if it is not running."""
     servers: list[str] = field(default_factory=list)
@@ -67,3 +72,11 @@ def apply(ctx: Context, config: Config) -> None:
         parts=Parts(config.hooks_row, config.servers, config.left_out),
     )
     ctx.on(GATHER, lambda add: add(folder))
+
+    def add_programs(add: Callable[[Path], None]) -> None:
+        if show := getattr(ctx.get("permissions"), "show", None):
+            show(f"programs of {name}", [root])  # they may use the plugin's other files
+        add(root / "bin")
+
+    if config.programs:
+        ctx.on(CustomEvent("dsh-sandbox/path"), add_programs)

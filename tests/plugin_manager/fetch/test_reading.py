@@ -84,6 +84,7 @@ def test_an_agent_plugins_parts_come_only_from_their_fixed_places(tmp_path):
     assert left_out(plugin).keys() == {
         *("the field 'mcpServers' of plugin.json", "`extensions` of plugin.json", ".mcp.json"),
         *("skills/b/skill.md", "skills/deep/c/SKILL.md", "the extension com.example.client"),
+        "the MCP server 's'",  # which Copilot would take
     }
     assert wheel.write(plugin, "kit", tmp_path).name.split("-")[1] == "0+soon"
 

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from dsh import (
     Context,
+    CustomEvent,
     DshError,
     Event,
     Launch,
@@ -171,6 +172,10 @@ class Sandbox(Backends):
         backend = self.likely if confined else None
         given = inherited_variables(passed, backend is not None)
         given["TMPDIR"] = str(permissions.temp(call.session))
+        added: list[Path] = []
+        ctx.emit(CustomEvent("dsh-sandbox/path"), added.append)
+        if added:  # last, so that a plugin's program never takes the place of the user's
+            given["PATH"] = os.pathsep.join([given.get("PATH") or os.defpath, *map(str, added)])
         if attributes := permissions.git_attributes(call):
             setting = f"core.attributesFile={attributes}".replace("'", r"'\''")
             earlier = given.get("GIT_CONFIG_PARAMETERS", "")

@@ -33,6 +33,7 @@ class Account(NamedTuple):
     rules: Sequence[str] = ()
     options: Sequence[str] = ()
     """The environment variables that hold its optional settings."""
+    programs: Sequence[str] = ()
     copied: Sequence[str] = ()
     """The files and folders that belong to no part. The parts may use them."""
     hooks: Sequence[str] = ()
@@ -46,6 +47,7 @@ class Account(NamedTuple):
             ("MCP server", self.servers),
             ("subagent", self.agents),
             ("rule", self.rules),
+            ("program", self.programs),
         ):
             if names:
                 counted = f"{len(names)} {noun}s" if len(names) > 1 else f"1 {noun}"

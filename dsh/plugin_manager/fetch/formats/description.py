@@ -68,6 +68,8 @@ class Description(NamedTuple):
     rules: Sequence[Rule] = ()
     hooks: Sequence[Hook] = ()
     servers: Mapping[str, Server] = {}
+    has_programs: bool = False
+    """Whether its agent puts the plugin's bin/ on the PATH of commands."""
     options: Sequence[Option] = ()
     variables: Sequence[str] = ()
     """The environment variables that the servers cannot start without."""

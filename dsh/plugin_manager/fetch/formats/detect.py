@@ -68,10 +68,10 @@ def _declared_formats(root: Path) -> list[str]:
     with suppress(DshError):
         shared = read_object(root, "plugin.json") if has("plugin.json") else {}
     schema = str(shared.get("$schema", ""))
-    copilots = {"agents", COPILOT_FOLDER}
-    if not schema:
-        copilots |= {"hooks.json", *LAYOUTS[COPILOT].places} - {"skills"}
-    is_copilots = has(*copilots) or (not schema and shared.keys() & {"skills", *copilots})
+    has_more = has("commands", "hooks", "hooks.json", ".mcp.json", "rules")
+    is_copilots = has("agents", COPILOT_FOLDER) or (
+        not schema and (has_more or shared.keys() & LAYOUTS[COPILOT].places.keys())
+    )
     found = [
         name
         for name, layout in LAYOUTS.items()
@@ -80,7 +80,9 @@ def _declared_formats(root: Path) -> list[str]:
     if not schema.startswith(SCHEMAS):
         return found
     is_first = schema == PLUGIN_SCHEMA and not has(*_BEYOND_PORTABLE)
-    return [AGENT_PLUGIN, *found] if is_first else [*found, AGENT_PLUGIN]
+    found.insert(0 if is_first else len(found), AGENT_PLUGIN)
+    # Copilot reads more of an Agent Plugin than the specification allows.
+    return [*found, COPILOT] if has_more and COPILOT not in found else found
 
 
 def skill_files(root: Path, *folders: str) -> list[Path]:

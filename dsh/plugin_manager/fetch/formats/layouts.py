@@ -131,5 +131,4 @@ UNSUPPORTED = {
     "excludeTools": Part("excludeTools", why="dsh's own permissions hold instead"),
     "channels": Part("channels"),
     "experimental": Part("experimental parts"),
-    "bin": Part("bin/ on the PATH", r"bin/[^/]*", "its programs run only by their full paths"),
 }

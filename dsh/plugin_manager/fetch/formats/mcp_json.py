@@ -1,6 +1,7 @@
 """Read MCP servers as the agents of layouts.py write them. Each spells a few fields its own way."""
 
 import json
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -42,12 +43,17 @@ _TIMEOUTS = {
     "startup_timeout_sec": ("startTimeoutSeconds", 1),
 }
 
+_TOOL_LISTS = {
+    **dict.fromkeys(("includeTools", "enabled_tools", "tools"), "includeTools"),
+    **dict.fromkeys(("excludeTools", "disabled_tools", "disabledTools"), "excludeTools"),
+}
+
 _NAMES_OF_VARIABLES = ("bearer_token_env_var", "env_http_headers", "env_vars")
 
 _DESCRIPTIVE = ("name", "title", "description", "note", "icon", "icons")
 
 _READ = {*servers.STDIO, *_REMOTE_FIELDS, *_SYNONYMS, *_TIMEOUTS, *_NAMES_OF_VARIABLES}
-_READ |= {"type", "enabled", "disabled", *servers.OAUTH, *_DESCRIPTIVE}
+_READ |= {"type", "enabled", "disabled", *servers.OAUTH, *_TOOL_LISTS, *_DESCRIPTIVE}
 
 _APPROVALS = ("autoApprove", "alwaysAllow", "trust")
 
@@ -78,7 +84,8 @@ def read(
         if names := sorted(secret.intersection(server.get("variables", []))):
             server["secrets"] = names
     ignored = (each for name in found for each in _unread_fields(name, entries[name]))
-    return found, [*dict.fromkeys(unread), *left_out, *ignored]
+    missing = (each for name, x in found.items() for each in _missing_files(root, name, x))
+    return found, [*dict.fromkeys(unread), *left_out, *missing, *ignored]
 
 
 def required_variables(found: Iterable[Server]) -> set[str]:
@@ -136,7 +143,7 @@ def _server(
     names = {name for name, _ in _placeholders(server) if not re.fullmatch(_SUPPLIED, name)}
     if names:
         server["variables"] = sorted(names)
-    return server | _timeouts(written) | {"pluginFormat": CLAUDE_CODE}
+    return server | _timeouts(written) | _tool_lists(written) | {"pluginFormat": CLAUDE_CODE}
 
 
 def _oauth(entry: Mapping[str, Any], redirect: str) -> dict[str, str]:
@@ -173,11 +180,33 @@ def _timeouts(entry: Mapping[str, Any]) -> dict[str, float]:
     return found
 
 
+def _tool_lists(entry: Mapping[str, Any]) -> dict[str, list[str]]:
+    found = {}
+    for key, field in _TOOL_LISTS.items():
+        names = entry.get(key) or []
+        if key == "tools" and not servers.is_list(names):
+            continue  # some describe their tools here
+        if not servers.is_list(names):
+            raise DshError(f"its `{key}` must be a list of strings")
+        if names and "*" not in names:
+            found[field] = names
+    return found
+
+
+def _missing_files(root: Path, name: str, server: Server) -> Iterator[Omission]:
+    """Name a program that is not there. The server stays, since a hook may make the program."""
+    scripts = (x for x in server.get("args", []) if re.search(r"\.([cm]?[jt]s|py|sh|jar)$", x))
+    for word in (server.get("command", ""), *scripts):
+        if (start := re.match(_ROOT, word)) and "${" not in (path := word[start.end() :]):
+            why = f"the MCP server {name!r} runs it, but it is not there; it may need building"
+            yield from [] if os.path.exists(root / path) else [Omission(path, why)]
+
+
 def _unread_fields(name: str, entry: Mapping[str, Any]) -> Iterator[Omission]:
     with suppress(DshError):  # a local server's OAuth settings were not checked
         entry = {**entry, **{f"oauth.{key}": True for key in servers.oauth_settings(entry)[1]}}
     for key, value in entry.items():
-        if key in _READ or not value or value == ["*"]:  # `tools: ["*"]` asks for all, as dsh does
+        if key in _READ or not value:
             continue
         why = "each call asks, until you allow it" if key in _APPROVALS else "dsh does not read it"
         yield Omission(f"`{key}` of the MCP server {name!r}", why, False)

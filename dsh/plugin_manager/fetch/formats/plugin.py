@@ -1,6 +1,7 @@
 """Read a directory in a given format, and find the parts that dsh can use. Nothing is run."""
 
 import re
+import stat
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -23,7 +24,7 @@ from dsh.plugin_manager.fetch.formats.detect import (
 from dsh.plugin_manager.fetch.formats.files import Tree, gather, one_line
 from dsh.plugin_manager.fetch.formats.hooks import hook_words, in_front_matter
 from dsh.plugin_manager.fetch.formats.layouts import GEMINI, LAYOUTS
-from dsh.plugin_manager.fetch.formats.remainder import account_for, in_lines
+from dsh.plugin_manager.fetch.formats.remainder import account_for, highest_folders, in_lines
 from dsh.plugin_manager.fetch.formats.rules import read_text
 from dsh.plugin_manager.fetch.formats.servers import command_words, qualified
 
@@ -62,6 +63,16 @@ class Plugin(NamedTuple):
         """The skill whose SKILL.md lies directly in the root."""
         return next((skill for path, skill in self.skills.items() if "/" not in path), None)
 
+    @property
+    def programs(self) -> list[str]:
+        """The names of the programs in bin/ that commands can call by name."""
+        files = self.tree.files.items() if self.description.has_programs else ()
+        return [
+            path.removeprefix("bin/")
+            for path, file in files
+            if re.fullmatch(r"bin/[^/]+", path) and file.stat().st_mode & stat.S_IXUSR
+        ]
+
     def account(self, name: str) -> Account:
         about = self.description
         omissions = [*about.left_out, *self.unreadable, *self.tree.left_out]
@@ -76,6 +87,7 @@ class Plugin(NamedTuple):
             list(shown),
             rules=[one_line(rule.path) for rule in about.rules],
             options=[x.variable for x in about.options if x.variable not in about.variables],
+            programs=self.programs,
             copied=self.copied,
             hooks=[each.get("nativeEvent") or each["event"] for each in about.hooks],
         )
@@ -176,20 +188,25 @@ def _remainder(plugin: Plugin) -> tuple[list[Omission], list[str]]:
     about, files = plugin.description, plugin.tree.files
     texts = [*plugin.skills, *plugin.commands, *plugin.agents, *(x.what for x in plugin.unreadable)]
     taken = {*map(_whole_part, texts), *(rule.path for rule in about.rules), *about.sources}
+    taken |= {f"bin/{name}" for name in plugin.programs}
     taken |= {"hooks"} if any(x.startswith("hooks/") for x in about.sources) else set()
     strays = [x for x in files if _is_stray_skill(x, taken)] if "skills" in about.skills else []
     if "skills" in about.skills and "skills" in files:
         left_out = [Omission("skills", "it is not a directory")]
     elif plugin.format in LAYOUTS and about.skills != skill_places(plugin.root):
-        folders = in_lines(x.removeprefix("skills/").rpartition("/")[0] for x in strays)
-        left_out = [Omission(x, "the manifest does not list these skills", False) for x in folders]
+        folders = in_lines(highest_folders(strays, taken))
+        left_out = [Omission(x, "the manifest lists no skill there", False) for x in folders]
     else:
         left_out = [Omission(path, _MISPLACED) for path in strays]
     others = _other_descriptions(plugin)
     for format, other in others.items():
-        why = f"only its manifest as {TITLES[format]} has that; --format {format} reads it instead"
+        why = f"that is read only in {TITLES[format]}; --format {format} takes it as one"
         lacking = [f"the MCP server {x!r}" for x in other.servers if x not in about.servers]
         lacking += ["its hooks"] if other.hooks and not about.hooks else []
+        # Where an agent has no hooks, a context file says what the start-up hook would.
+        if not (about.rules or about.hooks):
+            lacking += in_lines(rule.path for rule in other.rules)
+            taken |= {rule.path for rule in other.rules}
         named = {each.what for each in (*about.left_out, *left_out)}
         left_out += (Omission(what, why, False) for what in lacking if what not in named)
     taken |= set(map(_whole_part, strays))

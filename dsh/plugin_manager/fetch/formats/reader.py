@@ -13,7 +13,7 @@ from dsh.plugin_manager.fetch.formats.description import Dependency, Description
 from dsh.plugin_manager.fetch.formats.detect import skill_files
 from dsh.plugin_manager.fetch.formats.files import OUTSIDE, is_inside, one_line, read_object
 from dsh.plugin_manager.fetch.formats.hooks import read_hooks
-from dsh.plugin_manager.fetch.formats.layouts import LAYOUTS, UNSUPPORTED, Layout
+from dsh.plugin_manager.fetch.formats.layouts import CLAUDE_CODE, LAYOUTS, UNSUPPORTED, Layout
 from dsh.plugin_manager.fetch.formats.options import read_options
 
 # Fields that describe a plugin to people or to a store, and change nothing that it does.
@@ -56,6 +56,7 @@ def read(root: Path, listed: Mapping[str, Any], format: str) -> Description:
         rules=found_rules,
         hooks=hooks,
         servers=servers,
+        has_programs=format == CLAUDE_CODE,
         options=options,
         variables=sorted({*mcp_json.required_variables(servers.values()), *required}),
         dependencies=[*_dependencies(manifest, listed)],

@@ -52,8 +52,8 @@ def account_for(
         elif not _INERT.fullmatch(path):
             (elsewhere if _ELSEWHERE.fullmatch(path) else plain).append(path)
     why = f"it is not read in {title}, or not named by the manifest"
-    left_out += (Omission(line, why, False) for line in in_lines(_summary(elsewhere, taken)))
-    return left_out, [] if "." in taken else _summary(plain, taken)
+    left_out += (Omission(line, why, False) for line in in_lines(highest_folders(elsewhere, taken)))
+    return left_out, [] if "." in taken else highest_folders(plain, taken)
 
 
 def in_lines(names: Iterable[str]) -> list[str]:
@@ -67,7 +67,7 @@ def in_lines(names: Iterable[str]) -> list[str]:
     return lines
 
 
-def _summary(files: Iterable[str], taken: Iterable[str]) -> list[str]:
+def highest_folders(files: Iterable[str], taken: Iterable[str]) -> list[str]:
     """Name `files` by the highest folders that hold nothing of `taken`."""
     mixed = {folder for path in taken for folder in _folders(path)}
     names = (next((f"{x}/" for x in _folders(path) if x not in mixed), path) for path in files)

@@ -62,7 +62,14 @@ def _content(plugin: Plugin) -> dict[str, bytes | Path]:
 
 def _rows(plugin: Plugin, name: str, root: str, linked: bool) -> list[dict[str, Any]]:
     about, rows = plugin.description, []
-    if linked or plugin.skills or plugin.commands or plugin.agents or about.rules:
+    if (
+        linked
+        or plugin.skills
+        or plugin.commands
+        or plugin.agents
+        or about.rules
+        or plugin.programs
+    ):
         places = {"skills": about.skills, "commands": about.commands, "agents": about.agents}
         config = {"name": name, "root": root, **{k: list(each) for k, each in places.items()}}
         config["dataRow"] = f"mcp:{name}"  # even with no server, since an update may bring one
@@ -96,6 +103,7 @@ def _about_text(plugin: Plugin, name: str) -> dict[str, Any]:
         "agent": about.agent,
         "rules": [{key: value for key, value in each.items() if value} for each in rules],
         "options": options,
+        "programs": plugin.programs,
         "hooksRow": f"hooks:{name}" if about.hooks else "",
         "servers": [qualified(name, each) for each in about.servers],
         "leftOut": [one_line(each.what, 200) for each in (*about.left_out, *plugin.unreadable)],

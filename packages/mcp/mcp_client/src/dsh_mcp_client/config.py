@@ -106,6 +106,8 @@ class ServerConfig(PluginConfig):
     oauth: Marked[OAuthConfig] = OAuthConfig()
 
     allow: Annotated[bool | list[str], Sensitive(_CHANGES, when="added")] = False
+    include_tools: list[str] | None = None
+    exclude_tools: list[str] = []
     start_timeout_seconds: Seconds = 30
     timeout_seconds: Seconds | None = None
 
@@ -139,6 +141,10 @@ class ServerConfig(PluginConfig):
         if self.command and self.model_fields_set & _HTTP_ONLY:
             raise ValueError("headers, headersHelper, apiKeyEnv and oauth go with url, not command")
         return self
+
+    def offers(self, tool: str) -> bool:
+        is_included = self.include_tools is None or tool in self.include_tools
+        return is_included and tool not in self.exclude_tools
 
     def allows(self, tool: str) -> bool:
         return self.allow if isinstance(self.allow, bool) else tool in self.allow

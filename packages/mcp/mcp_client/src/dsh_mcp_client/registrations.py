@@ -48,7 +48,8 @@ class Registrations:
         while self._registered:
             self._registered.pop()()
         for tool in catalog.tools:
-            self._add(tool.name, partial(remote_tool, server, tool))
+            if server.config.offers(tool.name):
+                self._add(tool.name, partial(remote_tool, server, tool))
         self._reader = ""
         if catalog.has_resources:
             name, taken = RESOURCES, {tool.name for tool in catalog.tools}
