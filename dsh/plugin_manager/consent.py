@@ -15,6 +15,7 @@ from dsh.core.errors import DshError
 from dsh.core.grants import allows, meaning
 from dsh.core.kernel.marks import SCHEMA_KEY, Marks
 from dsh.core.terminal import show
+from dsh.plugin_manager.hidden_text import newly_hidden
 from dsh.plugin_manager.loosenings import Comparison, Guard, Rows, loosenings, pin_of, rows_of
 from dsh.plugin_manager.request import Goal, Request
 from dsh.plugin_manager.trial.runner import Trial, TrialOptions, run_trial
@@ -41,7 +42,8 @@ def review(verdict: Verdict, typed: Iterable[Setting] = ()) -> Review:
     before = verdict.before or make_plan(verdict.after.snapshot.without_plugins())
     after = _without_typed(before, verdict.after, typed)
     change = _compare(before, after, verdict.trial)
-    return Review([*loosenings(change), *_isolation_loosenings(before, after)], change.after)
+    found = [*loosenings(change), *_isolation_loosenings(before, after)]
+    return Review([*found, *_hidden_text(before.snapshot, after.snapshot)], change.after)
 
 
 def review_untried(before: Plan, after: Plan) -> list[str]:
@@ -51,7 +53,8 @@ def review_untried(before: Plan, after: Plan) -> list[str]:
         describe = changed_isolated_rows(before, after)
         trial = run_trial(after, TrialOptions(libraries=False, is_staged=True, describe=describe))
         found = loosenings(_compare(before, after, trial))
-    return [*found, *_isolation_loosenings(before, after)]
+    hidden = _hidden_text(before.snapshot, after.snapshot)
+    return [*found, *_isolation_loosenings(before, after), *hidden]
 
 
 def require_consent(profile: Profile, reasons: Sequence[str], yes: bool) -> None:
@@ -183,6 +186,13 @@ def _leaving(before: Plan, after: Plan) -> frozenset[str]:
     installed = {name for part in before.snapshot.parts() for name in part.inventory.pins}
     moved = {name for name in installed if pin_of(before, name) != pin_of(after, name)}
     return frozenset(before.bundles.keys() - after.bundles.keys() | moved)
+
+
+def _hidden_text(before: Snapshot, after: Snapshot) -> Iterator[str]:
+    for part in after.parts():
+        for name, pin in part.inventory.pins.items():
+            if is_converted(name) and pin != before.holder(name).inventory.pins.get(name):
+                yield from newly_hidden(before, after, name)
 
 
 def granting(name: str, grant: str) -> str:

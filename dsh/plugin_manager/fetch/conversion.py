@@ -87,7 +87,7 @@ def convert(
             f"{spec.name or _shown(spec)} cannot be {TITLES[spec.format]}: it is a Python package"
         )
         raise DshError(message, "name a ./directory or a repository, or leave out --format")
-    catalog = spec.home and stored.read(spec.home, spec.catalog.partition("@")[2])
+    catalog = stored.read(spec.home, spec.catalog.partition("@")[2]) if spec.home else None
     with uv.scratch() as scratch:
         if is_directory:
             source = _local(spec, profile.home, catalog.directory if catalog else "")

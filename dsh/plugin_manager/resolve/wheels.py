@@ -127,6 +127,15 @@ def kept_file(profile: Profile, table: Mapping[str, str]) -> Path:
     return profile.wheels / table["path"].removeprefix(_KEPT)
 
 
+def kept_files(profile: Profile, pin: LockEntry) -> dict[str, bytes]:
+    """Read all of a kept wheel. Empty if the pin has none, or it is damaged (see `doctor`)."""
+    try:
+        with zipfile.ZipFile(kept_file(profile, pin["wheels"][0])) as archive:
+            return {name: archive.read(name) for name in archive.namelist()}
+    except (OSError, KeyError, IndexError, zipfile.BadZipFile):
+        return {}
+
+
 def is_installable(pin: LockEntry) -> bool:
     """Tell whether a pin suits this Python. A lock lists only the wheels that suited its own."""
     tags = {

@@ -20,6 +20,7 @@ from dsh.plugin_manager.commands.doctor import Finding
 from dsh.plugin_manager.fetch.formats.account import Account, account_of
 from dsh.plugin_manager.fetch.packages import fetch
 from dsh.plugin_manager.fetch.specs import looked_up, parse_spec
+from dsh.plugin_manager.hidden_text import hidden_in_plugin
 from dsh.plugin_manager.request import Placement, Request, Spec, goal_of
 from dsh.plugin_manager.resolve.conflicts import Conflict
 from dsh.plugin_manager.resolve.resolver import resolve_environment, resolve_isolated
@@ -94,6 +95,9 @@ def check_package(
                 raise DshError(message, "leave it out")
             adds, trial_findings = _try_rows(staged, name, patches)
             findings += _converted_faults(account) if account else lint(own, package)
+            for each in hidden_in_plugin(staged, name) if account else ():
+                fix = "delete it: the model reads it, and a person does not see it"
+                findings.append(Finding(f"it has hidden Unicode at {each}", fix))
             findings += trial_findings
             adds += _converted_additions(account) if account else []
             isolation = None
