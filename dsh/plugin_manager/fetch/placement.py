@@ -47,7 +47,7 @@ def placed(
     old, isolated = before.get(added.name), placement.isolated
     grants = tuple(dict.fromkeys([*(old.grants if old else ()), *placement.allow]))
     if added.format:
-        if isolated is not None:
+        if isolated:
             message = f"{short_name(added.name)} has no Python code to isolate"
             hint = "leave that option out: its hooks and servers are confined, unless --allow all"
             raise DshError(message, hint)
