@@ -194,14 +194,15 @@ def _converted_additions(account: Account) -> Iterator[str]:
     yield from (f"command /{each}" for each in account.commands)
     yield from (f"MCP server {each}, which a check does not start" for each in account.servers)
     yield from (f"subagent {each}" for each in account.agents)
+    yield from (f"hook on {each}, which a check does not run" for each in account.hooks)
+    yield from (f"rule {each}" for each in account.rules)
+    yield from (f"program {each}" for each in account.programs)
     yield from (f"not {x.what}: {x.why}" for x in account.left_out if not x.is_fault)
 
 
 def _converted_faults(account: Account) -> Iterator[Finding]:
     for each in (each for each in account.left_out if each.is_fault):
         yield Finding(f"dsh leaves out {each.what}: {each.why}", "correct it, or delete it")
-    if not (account.skills or account.commands or account.servers or account.agents):
-        yield Finding("it has nothing that dsh can use", "add skills/NAME/SKILL.md")
 
 
 def _try_isolated(staged: Snapshot, name: str, patches: list[Path]) -> Isolability:

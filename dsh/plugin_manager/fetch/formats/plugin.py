@@ -189,7 +189,8 @@ def _remainder(plugin: Plugin) -> tuple[list[Omission], list[str]]:
     texts = [*plugin.skills, *plugin.commands, *plugin.agents, *(x.what for x in plugin.unreadable)]
     taken = {*map(_whole_part, texts), *(rule.path for rule in about.rules), *about.sources}
     taken |= {f"bin/{name}" for name in plugin.programs}
-    taken |= {"hooks"} if any(x.startswith("hooks/") for x in about.sources) else set()
+    if about.hooks:  # their scripts
+        taken |= {x for x in files if x.startswith("hooks/") and not x.endswith(".json")}
     strays = [x for x in files if _is_stray_skill(x, taken)] if "skills" in about.skills else []
     if "skills" in about.skills and "skills" in files:
         left_out = [Omission("skills", "it is not a directory")]
