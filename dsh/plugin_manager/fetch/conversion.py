@@ -206,10 +206,10 @@ def _show_choice(spec: Spec, found: list[str]) -> None:
     taken, *others = found
     # Every plugin format includes the skills, so only a Python project has them as an alternative.
     if others := [each for each in others if each != SKILLS or found == [PYTHON, SKILLS]]:
-        titles = " or ".join(TITLES[each] for each in others)
+        other = f"as {TITLES[others[0]]} instead" if len(others) == 1 else "another way"
         show(
-            f"dsh: {_shown(spec)} is taken as {TITLES[taken]}. To take it as "
-            f"{titles} instead, add it with --format {' or '.join(others)}"
+            f"dsh: {_shown(spec)} is taken as {TITLES[taken]}. To take it "
+            f"{other}, add it with --format {' or '.join(others)}"
         )
 
 

@@ -69,7 +69,9 @@ LAYOUTS = {
         (".plugin/plugin.json", ".github/plugin/plugin.json", "plugin.json"),
         {
             "skills": ("skills",),
-            **{x: (x, f"{COPILOT_FOLDER}/{x}") for x in ("commands", "agents", "rules")},
+            "commands": ("commands", f"{COPILOT_FOLDER}/commands"),
+            "agents": ("agents", f"{COPILOT_FOLDER}/agents"),
+            "rules": ("rules", f"{COPILOT_FOLDER}/rules"),
             "hooks": ("hooks.json", _HOOKS, f"{COPILOT_FOLDER}/{_HOOKS}"),
             "mcpServers": (".github/mcp.json", ".mcp.json", "mcp.json"),
         },
