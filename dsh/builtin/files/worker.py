@@ -14,15 +14,14 @@ from typing import Any
 from dsh.builtin.files.lines import MAX_OUTPUT_CHARS, SHOWN_CHARS, numbered_lines
 from dsh.builtin.shared.disk import open_regular
 from dsh.builtin.shared.gitignore import (
+    compile_glob,
     ignores_its_content,
     inherited_rules,
     is_ignored,
     rules_of,
-    translate,
 )
 
 SEARCHED_CHARS = 1 << 24
-MAX_ALTERNATIVES = 256
 # The characters sent on each side of a match in a long line. dsh redacts them, and then cuts.
 _MARGIN = 2048
 
@@ -113,20 +112,3 @@ def walk(root: Path, workspace: Path, skipped: Collection[str]) -> Iterator[str]
                 is_directory = entry.is_dir(follow_symlinks=False)
                 if entry.path not in skipped and not is_ignored(entry.path, is_directory, rules):
                     pending.append((entry.path, is_directory, rules))
-
-
-def compile_glob(pattern: str) -> re.Pattern[str]:
-    """Compile a pattern in .gitignore's syntax, with `{a,b}` for alternatives."""
-    # Models also copy a name such as app/[id], and list patterns with commas.
-    listed = re.split(r", ?", pattern) if "{" not in pattern and "[" not in pattern else []
-    done, pending = [], [*{pattern, re.sub(r"(?<!\\)\[", r"\\[", pattern), *listed}]
-    for each in pending:
-        if group := re.search(r"(?<!\\)\{([^{}]*,[^{}]*)\}", each):
-            pending += [
-                each[: group.start()] + x + each[group.end() :] for x in group[1].split(",")
-            ]
-        else:
-            done.append(translate(each.removeprefix(".") if each.startswith("./") else each))
-        if len(pending) > MAX_ALTERNATIVES:
-            raise re.error("it has too many alternatives")
-    return re.compile("|".join(done))

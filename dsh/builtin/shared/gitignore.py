@@ -13,6 +13,8 @@ from typing import NamedTuple
 from dsh.builtin.shared.disk import text_of
 from dsh.builtin.shared.paths import git_directory, tree_above
 
+MAX_ALTERNATIVES = 256
+
 _TOKEN = r"(?<![^/])\*\*+(?:/|$)|\*+|\[[!^]?+\]?+(?>(?:\[:\w+:\]|\\.|[^\]\\])*)\]|\\.|."
 _CLASSES = {
     "[:alnum:]": "a-zA-Z0-9",
@@ -64,6 +66,23 @@ def rules_of(directory: Path) -> list[Rule]:
                     pattern = re.compile(translate(line.removeprefix("!").removesuffix("/")))
                     rules.append(Rule(base, pattern, line[0] != "!", line.endswith("/")))
     return rules
+
+
+def compile_glob(pattern: str) -> re.Pattern[str]:
+    """Compile a pattern in .gitignore's syntax, with `{a,b}` for alternatives."""
+    # Models also copy a name such as app/[id], and list patterns with commas.
+    listed = re.split(r", ?", pattern) if "{" not in pattern and "[" not in pattern else []
+    done, pending = [], [*{pattern, re.sub(r"(?<!\\)\[", r"\\[", pattern), *listed}]
+    for each in pending:
+        if group := re.search(r"(?<!\\)\{([^{}]*,[^{}]*)\}", each):
+            pending += [
+                each[: group.start()] + x + each[group.end() :] for x in group[1].split(",")
+            ]
+        else:
+            done.append(translate(each.removeprefix(".") if each.startswith("./") else each))
+        if len(pending) > MAX_ALTERNATIVES:
+            raise re.error("it has too many alternatives")
+    return re.compile("|".join(done))
 
 
 def translate(pattern: str) -> str:
