@@ -8,7 +8,14 @@ if TYPE_CHECKING:
     from dsh.core.agent.agents import Agents
     from dsh.core.agent.app import App, Invocation, Reloader
     from dsh.core.agent.commands import Commands, PromptCommand
-    from dsh.core.agent.loop import Agent, ModelChoice, RequestError, Retry, TurnResult
+    from dsh.core.agent.loop import (
+        Agent,
+        DeferredText,
+        ModelChoice,
+        RequestError,
+        Retry,
+        TurnResult,
+    )
     from dsh.core.agent.prompt import Prompt
     from dsh.core.context import Context, Service
     from dsh.core.credentials import Credentials
@@ -103,7 +110,7 @@ _MODULES = {
     "agent.agents": "Agents",
     "agent.app": "App Invocation Reloader",
     "agent.commands": "Commands PromptCommand",
-    "agent.loop": "Agent ModelChoice RequestError Retry TurnResult",
+    "agent.loop": "Agent DeferredText ModelChoice RequestError Retry TurnResult",
     "agent.prompt": "Prompt",
     "context": "Context Service",
     "credentials": "Credentials",
@@ -166,6 +173,7 @@ __all__ = [
     "Credentials",
     "CustomEvent",
     "Decision",
+    "DeferredText",
     "Deny",
     "Disposer",
     "DshError",

@@ -102,9 +102,9 @@ def _transcript_line(event: Event) -> str | None:
             text = _text(data["content"])
         case "request/header":
             text = f"{data['provider']}/{data['model']}"
-        case "tool/call":
+        case "tool/call" | "inner/call":
             text = f"{data['name']} {data['arguments']}"
-        case "tool/result":
+        case "tool/result" | "inner/result":
             text = _text(data["content"]) or "(empty)"
         case "session/replace":
             said = (f"{each['role']}: {_text(each['content'])}" for each in data["messages"])

@@ -27,6 +27,8 @@ _KEY = re.compile(r"^([\w-]+)[ \t]*:", re.MULTILINE)
 _NOT_IN_A_NAME = re.compile(r"[^\w-]+")
 _PARSER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _EXAMPLE = "start it with the lines `---`, `name: NAME`, `description: WHEN TO USE IT` and `---`"
+_FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True)
+_FLAGS |= dict.fromkeys(("false", "no", "off", "0"), False)
 _SUFFIX = re.compile(r"(\.(agent|prompt|instructions|chatmode))?\.\w+\Z")
 
 
@@ -38,6 +40,16 @@ class SkillFile(NamedTuple):
     fields: Mapping[str, str]
     """Each key of the front matter. A list or a mapping is given as it was written."""
     body: str
+
+    def listed(self, key: str) -> list[str]:
+        """Return the items of a YAML list, or of a line with commas. A comma in braces is kept."""
+        text = re.sub(r"(?s)^\[(.*)\]$", r"\1", self.fields.get(key, ""))
+        items = re.findall(r"(?:\{[^{}\n]*\}|[^,\n])+", re.sub(r"(?m)^\s*- +|(^|\s)#.*", "", text))
+        words = (each.strip(" \t\"'") for each in items)
+        return [each for each in words if each not in ("", "null", "~")]
+
+    def flag(self, key: str, default: bool = False) -> bool:
+        return _FLAGS.get(self.fields.get(key, "").lower(), default)
 
 
 def read_skill(path: str | Path, *, body: bool = True, agent: str = "") -> SkillFile:

@@ -69,7 +69,7 @@ def _print(text: str, stdout: TextIO) -> None:
 
 
 def _report_failed_call(session: Session, event: Event) -> None:
-    if event.type == "tool/result" and event.data["is_error"]:
+    if event.type in ("tool/result", "inner/result") and event.data["is_error"]:
         error = event.data["error"]
         show(f"dsh: {event.data['name']} failed ({error['code']}): {error['message']}")
 

@@ -84,11 +84,11 @@ class Progress:
             case "request/retry" if data["failure"]["code"] != "CONTEXT_OVERFLOW":
                 retry = f"retry {data['attempt']} in {data['delay']:.1f} s"
                 screen.line(f"{self.label(session)}{retry}: {data['failure']['message']}", YELLOW)
-            case "tool/call" if data["name"] in _SHOWN_BY_OWN_EVENTS:
+            case "tool/call" | "inner/call" if data["name"] in _SHOWN_BY_OWN_EVENTS:
                 self._unshown[session, data["call_id"]] = data
-            case "tool/call":
+            case "tool/call" | "inner/call":
                 self._call(session, data)
-            case "tool/result":
+            case "tool/result" | "inner/result":
                 if call := self._unshown.pop((session, data["call_id"]), None):
                     self._call(session, call)
                 self._result(session, data)

@@ -62,6 +62,7 @@ class Agents(Scoped[Scope]):
         tools: Iterable[str | ToolDefinition] | None = None,
         prompt: str | None = None,
         parent: Agent | Session | None = None,
+        max_steps: int | None = None,
     ) -> Agent:
         """Create an agent. During a turn, `parent` defaults to the agent that runs the turn."""
         if isinstance(tools, str):
@@ -80,6 +81,7 @@ class Agents(Scoped[Scope]):
 
         session = session or self.ctx.require("sessions").create(above and above.session)
         session.parent = above.session if above else session.parent
-        agent = Agent(self.ctx, session, choice, offered, prompt, above, self._max_steps)
+        steps = min(max_steps or self._max_steps, self._max_steps)
+        agent = Agent(self.ctx, session, choice, offered, prompt, above, steps)
         self._agents[session] = agent
         return agent

@@ -4,7 +4,7 @@ import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from dsh.core.agent.loop import Agent
+from dsh.core.agent.loop import Agent, DeferredText
 from dsh.core.errors import DshError, did_you_mean
 from dsh.core.kernel.events import PLUGIN_ERRORS, resolved
 from dsh.core.kernel.scope import Disposer, Scope, Scoped
@@ -85,7 +85,7 @@ class Commands(Scoped[Scope]):
         if (command := self._offered().get(name)) is None:
             return None
         try:
-            return f"{line.strip()}\n\n{await resolved(command.message(text, agent))}"
+            return _below(line.strip(), await resolved(command.message(text, agent)))
         except DshError:
             raise
         except PLUGIN_ERRORS as error:
@@ -125,6 +125,16 @@ class Commands(Scoped[Scope]):
             except PLUGIN_ERRORS as error:  # this may be a press of Tab, which must not end a chat
                 warn(f"{owner} failed to list its commands: {self.ctx.explain(error)}")
         return offered
+
+
+def _below(line: str, message: str) -> str:
+    if not isinstance(message, DeferredText):
+        return f"{line}\n\n{message}"
+
+    async def complete() -> str:
+        return _below(line, await message.complete())
+
+    return DeferredText(f"{line}\n\n{message}", complete)
 
 
 def _split_line(line: str) -> tuple[str, str]:

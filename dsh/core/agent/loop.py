@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import asyncio
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from dsh.core.agent.answers import cut_short, for_history, is_empty
 from dsh.core.agent.rewrites import log_rewrite
@@ -33,6 +33,20 @@ _EMPTY = LlmFailure(
     "the model ended its answer with no text and no call",
     hint="ask again with --continue, or choose another model",
 )
+
+
+class DeferredText(str):
+    """A task that is completed once its turn has begun, as by running commands in that turn.
+
+    Its value is a draft, so an app can treat it as any other text.
+    """
+
+    complete: Callable[[], Awaitable[str]]
+
+    def __new__(cls, draft: str, complete: Callable[[], Awaitable[str]]) -> Self:
+        text = super().__new__(cls, draft)
+        text.complete = complete
+        return text
 
 
 class ModelChoice(NamedTuple):
@@ -104,7 +118,8 @@ class Agent:
 
     async def run(self, task: Content) -> TurnResult:
         """Run one turn. A failure is logged and returned; only cancellation is raised."""
-        session, blocks = self.session, _blocks(task)
+        session = self.session
+        _blocks(task)  # a mistake is raised, before it can open a turn
         if session.history.in_turn:
             raise DshError(f"the session {session.id} is already in a turn")
         parent = {"parent": session.parent.id} if session.parent else {}
@@ -112,7 +127,7 @@ class Agent:
         self._stopped = None
         result, running = TurnResult("aborted"), RUNNING.set(self)
         try:
-            result = await self._steps(blocks)
+            result = await self._steps(task)
         except PLUGIN_ERRORS as error:
             hint = error.hint if isinstance(error, DshError) else None
             failed = LlmFailure("HARNESS_ERROR", self._ctx.explain(error), hint=hint)
@@ -123,16 +138,17 @@ class Agent:
             session.end_turn({"kind": result.kind, **failure}, result.text)
         return result
 
-    async def _steps(self, task: Any) -> TurnResult:
+    async def _steps(self, task: Content) -> TurnResult:
         session = self.session
         self._header = {}  # so that each turn logs a request header
-        if denial := await self._submit(task):
+        if denial := await self._submit(_blocks(task)):
             return TurnResult("error", "", LlmFailure("MESSAGE_DENIED", denial.reason))
+        blocks = _blocks(await _completed(task))
         for step in range(1, self._max_steps + 1):
             session.append("step/start", {"turn": session.history.turns, "step": step})
             self._deliver()
             if step == 1:
-                session.append("user/message", {"content": _redacted(task)})
+                session.append("user/message", {"content": _redacted(blocks)})
                 await self.renew_prompt()
             else:  # at the first step, listeners look for the task in the last message
                 await self._deliver_steering()
@@ -256,6 +272,14 @@ def _blocks(content: Content) -> Any:
     ):
         raise DshError("a message is text, or a list of TextBlock and ImageBlock")
     return to_json(blocks)
+
+
+async def _completed(task: Content) -> Content:
+    blocks = [TextBlock(task)] if isinstance(task, str) else task
+    return [
+        TextBlock(await each.text.complete()) if isinstance(each.text, DeferredText) else each
+        for each in blocks
+    ]
 
 
 def _redacted(task: Any) -> Any:

@@ -113,6 +113,9 @@ class Kernel(Shared, Generic[S]):
         self._booting = False
         REDACTOR.sources[surroundings.home] = KeyStore(surroundings.home).secrets
 
+    def rows(self) -> frozenset[str]:
+        return frozenset(each.root.entry.id for each in self.mounted.values())
+
     async def mount(self, entries: Iterable[Entry], failed: Failed) -> None:
         """Mount the entries.
 

@@ -101,6 +101,11 @@ class Scope:
         return self._kernel.surroundings.bundles
 
     @property
+    def rows(self) -> frozenset[str]:
+        """The ids of the rows that are mounted now."""
+        return self._kernel.rows()
+
+    @property
     def disabled_packages(self) -> frozenset[str]:
         """The disabled packages.
 

@@ -60,4 +60,7 @@ class Shared(ABC):
         """A message for each name that an entry gave up."""
 
     @abstractmethod
+    def rows(self) -> frozenset[str]: ...
+
+    @abstractmethod
     def add_child(self, parent: Any, plugin: object, config: Mapping[str, Any]) -> Child: ...

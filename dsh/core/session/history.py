@@ -91,7 +91,6 @@ class History:
                 self._add(Message("tool", (result,)))
                 self.unanswered.pop(call_id, None)
                 self.started.discard(call_id)
-                self.denied += result.is_error and data.get("error", {}).get("code") == "DENIED"
             case "session/replace":
                 new, start, end = messages_from_json(data["messages"]), data["start"], data["end"]
                 check_replacement(self.messages, start, end, new, set(self.unanswered))
@@ -99,6 +98,8 @@ class History:
                 self.messages = [*self.messages[:start], *new, *self.messages[end:]]
                 self.has_had_images |= any(has_image(message.content) for message in new)
                 self.replacements += 1
+        if kind in ("tool/result", "inner/result") and data.get("is_error"):
+            self.denied += data.get("error", {}).get("code") == "DENIED"
         self.latest[kind] = data
 
     def _add(self, message: Message) -> None:

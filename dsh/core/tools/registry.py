@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import copy
 import json
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from dsh.core.frozen import freeze
 from dsh.core.kernel.scope import Disposer, Scope, Scoped
 from dsh.core.kernel.specs import EventSpec, check_signature
 from dsh.core.llm.messages import ToolCallBlock
+from dsh.core.redaction import redact
 from dsh.core.session.results import ToolResult
 from dsh.core.tools.definition import ToolDefinition
 from dsh.core.tools.pipeline import GatedCall, Guard
@@ -87,10 +89,32 @@ class Tools(Scoped[Scope]):
         schemas: list[Any] = freeze([self._tools[n][1].for_model() for n in sorted(self._tools)])
         return schemas
 
-    async def call(self, name: str, args: Mapping[str, Any] | str) -> ToolResult:
-        """Make one call through the gates, outside any session. A string is raw JSON."""
+    async def call(
+        self, name: str, args: Mapping[str, Any] | str, session: Session | None = None
+    ) -> ToolResult:
+        """Make one call through the gates. A string is raw JSON.
+
+        With a session, the call is treated as its model's own: it has the session's permissions,
+        is undone with the turn, and is logged. But the model is not sent the result.
+        """
         text = args if isinstance(args, str) else json.dumps(args)
-        return (await self.run([ToolCallBlock("direct", name, text)], None))[0]
+        if session is None:
+            return (await self.run([ToolCallBlock("direct", name, text)], None))[0]
+        if not isinstance(args, str):  # the gates take a secret in a model's call for a made-up one
+            text = json.dumps(redact(dict(args)))
+        block = ToolCallBlock(f"inner-{os.urandom(4).hex()}", name, redact(text))
+        gated = GatedCall(self.ctx, block, self._tools, session)
+        await gated.classify(has_neighbours=bool(session.parent))
+        data = {"call_id": block.id, "name": name, "arguments": block.arguments}
+        session.append("inner/call", data)
+        session.sync()
+        try:
+            result = await gated.run(tuple(self._guards), self._runner)
+        except asyncio.CancelledError:
+            session.append("inner/result", (await gated.aborted()).event_data())
+            raise
+        session.append("inner/result", result.event_data())
+        return result
 
     async def run(
         self, blocks: Sequence[ToolCallBlock], session: Session | None

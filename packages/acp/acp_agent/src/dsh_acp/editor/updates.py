@@ -34,9 +34,9 @@ class Updates:
         # A model may use one id for several calls, and the editor needs each to have its own.
         unique = f"{session}-{event.seq}"
         match event.type:
-            case "tool/call":
+            case "tool/call" | "inner/call":
                 yield from self._call(session, unique, data)
-            case "tool/result":
+            case "tool/result" | "inner/result":
                 yield from self._result(session, unique, data)
             case "subagent/start":
                 self._subagents[data["session"]] = data["description"]

@@ -7,7 +7,8 @@ from typing import Any
 from dsh import Always, Context, Event, Next, Question, Session, ToolCall, redact
 from dsh_acp.session.channel import Channel
 
-_ALWAYS = ("tool/call", "tool/result", "todo/write", "compaction/start", "compaction/end")
+_CALLS = ("tool/call", "tool/result", "inner/call", "inner/result")
+_ALWAYS = (*_CALLS, "todo/write", "compaction/start", "compaction/end")
 _LIVE = (*_ALWAYS, "assistant/chunk", "request/retry", "subagent/start", "notice")
 _REPLAYED = (*_ALWAYS, "user/message", "assistant/message")
 
