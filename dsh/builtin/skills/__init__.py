@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -10,7 +11,20 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dsh import Agent, Commands, Context, Disposer, DshError, Event, PromptCommand, Session
+from dsh import (
+    Agent,
+    Commands,
+    Context,
+    DeferredText,
+    Disposer,
+    DshError,
+    Event,
+    PromptCommand,
+    Session,
+    ToolCall,
+    tools_named,
+)
+from dsh.builtin.shared.instruction_files import MAX_BYTES, Attachments, Titled, fit_files
 from dsh.builtin.shared.messages import Warnings
 from dsh.builtin.skills.folders import (
     AgentFile,
@@ -19,17 +33,19 @@ from dsh.builtin.skills.folders import (
     agent_candidates,
     candidates,
     plugin_folders,
+    tool_entries,
 )
 
 if TYPE_CHECKING:
     from dsh.builtin.skills.catalog import Skill
 
-__all__ = ["AgentFile", "agent_files"]
+__all__ = ["AgentFile", "Folder", "agent_files", "has_agent_files", "tool_entries"]
 
 inject = ["prompt", "tools"]
 wants = ["commands"]
 
 _SHARED = ".agents/skills"
+_MAX_RULE_BYTES = 2 * MAX_BYTES
 
 
 @dataclass
@@ -57,20 +73,25 @@ class Skills:
         ]
         self._warnings = Warnings()
         self._withdraw_tool: Disposer | None = None
+        self._guards: dict[Session, list[Disposer]] = {}
         # Per asyncio task, since agents may start their turns concurrently.
         self._starting: ContextVar[Session | None] = ContextVar("starting", default=None)
+        self._standing: list[Skill] = []
+        """Of the skills last found, those that apply always or to some files."""
         # Offer the tool before the first turn, for `dsh tools` and for agents that list it.
-        self._offer_tool(any(each.is_skill for each in self._candidates()))
+        self._offer_tool(any(not each.rule for each in self._candidates()))
 
     def find(self) -> list[Skill]:
-        """Return every skill and command, in order of precedence for a shared name."""
+        """Return every skill, command and rule, in order of precedence for a shared name."""
         if not (found := list(self._candidates())):
+            self._standing = []
             return []
         from dsh.builtin.skills.catalog import Secrets, read_all
 
         skills, problems = read_all(found, Secrets(self._ctx))
         for problem in problems:
             self._warnings.once(problem.message, problem.hint)
+        self._standing = [each for each in skills if each.always or each.globs]
         if show := getattr(self._ctx.get("permissions"), "show", None):
             show("skills", [*map(Path, sorted({self._files_of(x.place) for x in skills}))])
         return skills
@@ -83,23 +104,53 @@ class Skills:
         is_linked = not place.directory.startswith(f"{place.root}/{_SHARED}/")
         return os.path.dirname(place.path) if is_linked else shared
 
-    def begin_turn(self, session: Session, event: Event) -> None:
+    def after_event(self, session: Session, event: Event) -> None:
         if event.type == "turn/start":
             self._starting.set(session)
+        elif event.type == "turn/end":
+            for remove in self._guards.pop(session, ()):
+                remove()
 
     def __call__(self) -> str:
         """Return the prompt's section."""
-        return self.shortened(self._config.max_list_chars)
+        return self.shortened(sys.maxsize)
 
     def shortened(self, size: int) -> str:
-        """Return the list of skills. With no skills, also withdraw the tool, to save tokens."""
-        skills = [each for each in self.find() if each.for_model]
-        self._offer_tool(bool(skills))
-        if not skills or not self._model_has_tool():
+        """Return the rules that always hold, what plugins lack, and the list of skills.
+
+        With no skills, also withdraw the tool, to save tokens.
+        """
+        if not (found := self.find()):
+            self._offer_tool(False)
             return ""
+        from dsh.builtin.skills.catalog import for_model
         from dsh.builtin.skills.listing import prompt_section
 
-        return prompt_section(skills, min(size, self._config.max_list_chars))
+        self._offer_tool(bool(skills := for_model(found)))
+        listing = ""
+        standing = "\n\n".join(self._standing_text(size // 2 if skills else size))
+        if skills and self._model_has_tool():
+            room = min(size - len(standing.encode()), self._config.max_list_chars)
+            listing = prompt_section(skills, room)
+        return f"{standing}\n\n{listing}".strip()
+
+    def _standing_text(self, size: int) -> list[str]:
+        folders = [each for each in plugin_folders(self._ctx) if any(each.parts)]
+        if not (folders or self._standing):
+            return []
+        from dsh.builtin.skills.notes import about_missing_parts
+        from dsh.builtin.skills.rules import for_prompt
+
+        notes = [note for each in folders for note in about_missing_parts(self._ctx, each)]
+        size = min(size - sum(map(len, notes)), _MAX_RULE_BYTES)
+        return [*fit_files(for_prompt(self._ctx, self._standing, self._warnings), size), *notes]
+
+    def for_file(self, file: Path) -> list[Titled]:
+        if not self._standing:
+            return []
+        from dsh.builtin.skills.rules import for_file
+
+        return for_file(self._ctx, self._standing, file, self._warnings)
 
     def commands(self) -> Iterator[PromptCommand]:
         if skills := [each for each in self.find() if each.for_user]:
@@ -110,9 +161,32 @@ class Skills:
                 yield PromptCommand(names, partial(self._message, skill), about)
 
     def _message(self, skill: Skill, text: str, agent: Agent) -> str:
-        from dsh.builtin.skills.instructions import instructions
+        return self._load(skill, text, agent.session)
 
-        return instructions(self._ctx, skill, text, agent.session)
+    def _load(self, skill: Skill, arguments: str, session: Session | None) -> DeferredText:
+        from dsh.builtin.skills.instructions import Instructions
+
+        instructions = Instructions(self._ctx, skill, arguments, session)
+
+        async def complete() -> str:
+            text = await instructions.complete()
+            if session and (listed := instructions.file.fields.get("disallowed-tools")):
+                self._withhold(listed, skill, session)
+            return text
+
+        return DeferredText(instructions.draft(), complete)
+
+    def _withhold(self, listed: str, skill: Skill, session: Session) -> None:
+        """Deny the listed tools to a session and its subagents, until its turn ends."""
+        names = [name for name, _ in tool_entries(listed)]
+
+        def guard(call: ToolCall) -> str | None:
+            is_ours = call.session and session in call.session.lineage()
+            if is_ours and any(tools_named(name, [call.name]) for name in names):
+                return f"{skill.title} disallows {call.name} for the rest of this turn"
+            return None
+
+        self._guards.setdefault(session, []).append(self._ctx.tools.guard(guard))
 
     def _candidates(self) -> Iterator[Candidate]:
         for folder in (*self._own, *plugin_folders(self._ctx)):
@@ -122,7 +196,7 @@ class Skills:
         if wanted and self._withdraw_tool is None:
             from dsh.builtin.skills.tool import skill_tool
 
-            self._withdraw_tool = self._ctx.tools.register(skill_tool(self._ctx, self.find))
+            self._withdraw_tool = self._ctx.tools.register(skill_tool(self.find, self._load))
         elif not wanted and self._withdraw_tool is not None:
             self._withdraw_tool()
             self._withdraw_tool = None
@@ -132,6 +206,10 @@ class Skills:
         agents = self._ctx.get("agents")
         agent = agents.of(self._starting.get()) if agents else None
         return (agent or self._ctx).tools.owners().get("skill") == self._ctx.owner
+
+
+def has_agent_files(ctx: Context) -> bool:
+    return any(each for folder in plugin_folders(ctx) for each in agent_candidates(folder))
 
 
 def agent_files(ctx: Context) -> tuple[list[AgentFile], list[DshError]]:
@@ -146,7 +224,8 @@ def agent_files(ctx: Context) -> tuple[list[AgentFile], list[DshError]]:
 
 def apply(ctx: Context, config: Config) -> None:
     skills = Skills(ctx, config)
-    ctx.on("session/event", skills.begin_turn)
+    ctx.on("session/event", skills.after_event)
+    Attachments(ctx, skills.for_file).listen()
     ctx.prompt.add("dsh-skills", skills)
     if isinstance(commands := ctx.get("commands"), Commands):  # a user's plugin may have the name
         commands.offer(skills.commands)

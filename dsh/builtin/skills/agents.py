@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from functools import partial
 
 from dsh import Context, DshError, Session, read_skill
-from dsh.builtin.skills.catalog import Secrets, Skill, check_reach, named
-from dsh.builtin.skills.folders import AgentFile, Candidate, usable
+from dsh.builtin.skills.catalog import Secrets, Skill, check_reach, named, read_all
+from dsh.builtin.skills.folders import AgentFile, Candidate, Folder, candidates, usable
 from dsh.builtin.skills.instructions import variables
-from dsh.builtin.skills.placeholders import filled
+from dsh.builtin.skills.notes import about_tools
+from dsh.builtin.skills.placeholders import Template
 
 MAX_FILES = 200
 
@@ -31,11 +32,19 @@ def read_agent_files(
     agents = []
     for names, entry in named(entries):
         path, folder = entry.place.path, entry.place.folder
-        file_name, description, fields, body = files[path]
-        instructions = partial(_instructions, ctx, entry, body)
-        agents.append(AgentFile(names, file_name, description, fields, path, folder, instructions))
+        instructions = partial(_instructions, ctx, entry.place, files[path].body)
+        skills = partial(_skills, folder, files[path].listed("skills"), secrets)
+        agents.append(AgentFile(names, files[path], path, folder, instructions, skills))
     return agents, problems
 
 
-def _instructions(ctx: Context, entry: Skill, body: str, parent: Session) -> str:
-    return filled(body, "", variables(ctx, entry, parent), (), expects=False)
+def _instructions(ctx: Context, place: Candidate, body: str, parent: Session) -> str:
+    text = Template(body, variables(ctx, place, parent)).filled()
+    return "\n\n".join([text, *about_tools(text, place.folder, ctx.tools.owners())])
+
+
+def _skills(folder: Folder, names: list[str], secrets: Secrets) -> list[str]:
+    """Return the names, in full for the folder's own skills: another may have the short name."""
+    own = read_all(list(candidates(folder)), secrets)[0] if names else []
+    titles = {each.name: each.title for each in own}
+    return [titles.get(name.lower(), name) for name in names]

@@ -10,11 +10,10 @@ from dsh.builtin.sandbox import credential_stores
 from dsh.builtin.skills.folders import Candidate, usable
 
 MAX_FILES = 5000
-_YES, _NO = ("true", "yes", "on"), ("false", "no", "off")
 
 
 class Skill(NamedTuple):
-    """A skill or a command, without its text, which is read when it is used."""
+    """A skill, a command or a rule, without its text, which is read when it is used."""
 
     name: str
     description: str
@@ -22,6 +21,14 @@ class Skill(NamedTuple):
     for_model: bool
     for_user: bool
     place: Candidate
+    globs: Sequence[str] = ()
+    """The model hears of it only once it works on a file that fits one of these."""
+    always: bool = False
+    """Whether it is a rule whose text is in every prompt."""
+
+    @property
+    def title(self) -> str:
+        return f"{self.place.folder.name}:{self.name}"
 
 
 class Secrets:
@@ -51,8 +58,7 @@ def read_all(found: Sequence[Candidate], secrets: Secrets) -> tuple[list[Skill],
             skills.append(_read(place))
             seen.add(place.file)
         except DshError as error:
-            kind = "skill" if place.is_skill else "command"
-            problems.append(DshError(f"a {kind} is left out: {error.message}", error.hint))
+            problems.append(DshError(f"a {place.noun} is left out: {error.message}", error.hint))
     return skills, problems
 
 
@@ -77,17 +83,39 @@ def check_reach(place: Candidate, secrets: Secrets) -> None:
 
 def _read(place: Candidate) -> Skill:
     # Use the unresolved path: its name says whether this is a skill, and may name the skill.
-    name, description, fields, _ = read_skill(place.path, body=False, agent=place.folder.agent)
+    file = read_skill(place.path, body=False, agent=place.folder.agent)
+    name, fields = file.name, file.fields
     for group in reversed(place.groups):
         name = f"{usable(group) or 'group'}:{name}"
+    # Unlike the patterns of a row, `*.md` in `paths` means only the files at the top.
+    globs = [x if "/" in x else f"/{x}" for x in file.listed("paths")] if "paths" in fields else []
+    if (rule := place.rule) and os.path.isdir(place.folder.root / rule.path):
+        return Skill(name, file.description, "", False, False, place, globs, always=not globs)
+    if rule:
+        name, about = usable(fields.get("name", "")) or name, rule.description
+        is_chosen = bool(about) and not (rule.always or rule.globs)
+        flags = is_chosen, not rule.always
+        return Skill(name, about or file.description, "", *flags, place, rule.globs, rule.always)
+    is_hidden = file.flag("disable-model-invocation") or file.flag("hide-from-slash-command-tool")
     return Skill(
         name=name,
-        description=description,
+        description=" ".join([file.description, *fields.get("when_to_use", "").split()]),
         argument_hint=" ".join(fields.get("argument-hint", "").split()),
-        for_model=place.is_skill and fields.get("disable-model-invocation", "").lower() not in _YES,
-        for_user=fields.get("user-invocable", "").lower() not in _NO,
+        for_model=not is_hidden,
+        for_user=file.flag("user-invocable", default=True),
         place=place,
+        globs=globs,
     )
+
+
+def for_model(skills: Sequence[Skill]) -> list[Skill]:
+    """Return what the model may load, with skills first: they keep their names and their places in
+    a list that is cut. A command that only starts the skill of its name is left out."""
+    first = [each for each in skills if each.for_model and each.place.is_skill]
+    if not (rest := [each for each in skills if each.for_model and not each.place.is_skill]):
+        return first
+    titles = {each.title for each in first}
+    return first + [each for each in rest if each.place.rule or each.title not in titles]
 
 
 def named(skills: Sequence[Skill]) -> list[tuple[list[str], Skill]]:
@@ -99,7 +127,7 @@ def named(skills: Sequence[Skill]) -> list[tuple[list[str], Skill]]:
     full: dict[str, Skill] = {}
     numbers: dict[str, int] = {}
     for skill in skills:
-        name = wanted = f"{skill.place.folder.name}:{skill.name}"
+        name = wanted = skill.title
         while name in full:
             numbers[wanted] = numbers.get(wanted, 1) + 1
             name = f"{wanted}-{numbers[wanted]}"

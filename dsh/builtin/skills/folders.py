@@ -1,4 +1,4 @@
-"""Find skills, commands and agents by their file names. No file is opened here."""
+"""Find skills, commands, agents and rules by their file names. No file is opened here."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from functools import reduce
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from dsh import Context, CustomEvent, Session
+from dsh import Context, CustomEvent, Session, SkillFile
 
 MAX_COMMAND_DEPTH = 4
 GATHER = CustomEvent("dsh-skills/gather")
@@ -81,6 +81,11 @@ class Candidate(NamedTuple):
     is_skill: bool
     groups: tuple[str, ...] = ()
     """For a command, the subdirectories that it lies in."""
+    rule: Rule | None = None
+
+    @property
+    def noun(self) -> str:
+        return "skill" if self.is_skill else "rule" if self.rule else "command"
 
 
 class AgentFile(NamedTuple):
@@ -88,14 +93,18 @@ class AgentFile(NamedTuple):
 
     names: list[str]
     """The shortest first."""
-    file_name: str
-    """The name under which `plugin add` lists it."""
-    description: str
-    fields: Mapping[str, str]
+    file: SkillFile
     path: str
     folder: Folder
     instructions: Callable[[Session], str]
     """Given the parent's session, returns the file's text with its placeholders filled in."""
+    skills: Callable[[], list[str]] = list
+    """Returns the names of the skills that it starts with."""
+
+
+def tool_entries(text: str) -> list[tuple[str, str]]:
+    """Split a line or a YAML list of tools. Each entry is a name, and any `(git diff:*)`."""
+    return re.findall(r"([\w*@][\w*.:/-]*)(\([^)]*\))?", re.sub(r"(^|\s)#.*", "", text))
 
 
 def usable(name: str) -> str:
@@ -113,10 +122,13 @@ def plugin_folders(ctx: Context) -> list[Folder]:
 
 
 def candidates(folder: Folder) -> Iterator[Candidate]:
-    """Yield commands, then skills: a command that shares a skill's name is meant to start it."""
+    """Yield commands, skills, then rules. A command with a skill's name is meant to start it."""
     for find, places in ((_commands, folder.commands), (_skills, folder.skills)):
         for place in _existing(folder, places):
             yield from find(folder, *place)
+    for rule in folder.rules:
+        for place in _existing(folder, [rule.path]):
+            yield from (each._replace(rule=rule) for each in _commands(folder, *place))
 
 
 def agent_candidates(folder: Folder) -> Iterator[Candidate]:

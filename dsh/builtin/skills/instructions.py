@@ -3,55 +3,112 @@
 import os
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 
-from dsh import Context, Session, printable, read_skill
+from dsh import Context, Session, Tools, looks_secret, printable, read_skill, redact
 from dsh.builtin.skills.catalog import Secrets, Skill
-from dsh.builtin.skills.placeholders import Variables, filled
+from dsh.builtin.skills.folders import Candidate, Option
+from dsh.builtin.skills.inserts import Inserts
+from dsh.builtin.skills.notes import about_missing_parts, about_tools
+from dsh.builtin.skills.placeholders import Style, Template, Variables
 
 MAX_LISTED_FILES = 50
 _MAX_DIRECTORIES = 200
 _NOT_LISTED = ("node_modules", "__pycache__")
-
-_INLINE_SHELL = re.compile(r"(?:^|\s)!`[^`\n]+`|^[ \t]*```!", re.MULTILINE)
-_NOT_RUN = (
-    "The commands that are marked with ! below have not been run. Where you need their output, "
-    "run them with your tools."
-)
+_ROOT_NAMES = ("CLAUDE_PLUGIN_ROOT", "PLUGIN_ROOT", "CURSOR_PLUGIN_ROOT", "COPILOT_PLUGIN_ROOT")
 
 
-def instructions(ctx: Context, skill: Skill, arguments: str, session: Session | None) -> str:
-    _, _, fields, body = read_skill(skill.place.path, agent=skill.place.folder.agent)
-    place, name = skill.place, f"{skill.place.folder.name}:{skill.name}"
-    if place.is_skill:
-        lines = [f"The skill {name}. Its relative paths start at {place.directory}"]
-        lines += _files(place.directory, Secrets(ctx))
-    else:
-        lines = [f"The command {name}. Its plugin's files are in {place.root}"]
-    if _INLINE_SHELL.search(body):
-        lines.append(_NOT_RUN)
-    # Most skills take no arguments, and a `$1` in their examples is the shell's or awk's.
-    expects = not place.is_skill or "argument-hint" in fields or "arguments" in fields
-    names = re.findall(r"[A-Za-z_]\w*", fields.get("arguments", "")) if expects else []
-    text = filled(body, arguments, variables(ctx, skill, session), names, expects)
-    return "\n".join([*map(printable, lines), "", text])
+class Instructions:
+    """One use of a skill."""
+
+    def __init__(self, ctx: Context, skill: Skill, arguments: str, session: Session | None) -> None:
+        self._ctx, self._skill, self._session = ctx, skill, session
+        agent = agents.of(session) if (agents := ctx.get("agents")) else None
+        self._tools: Tools = (agent or ctx).tools
+        self.file = file = read_skill(skill.place.path, agent=skill.place.folder.agent)
+        names = re.findall(r"[A-Za-z_]\w*", file.fields.get("arguments", ""))
+        values = variables(ctx, skill.place, session)
+        self._template = Template(file.body, values, arguments, names, self._style())
+
+    def draft(self) -> str:
+        """Return the message as it is before any command has run."""
+        return self._message(self._template.filled() + self._template.ending())
+
+    async def complete(self) -> str:
+        skill, session = self._skill, self._session
+        if skill.place.rule:
+            return self.draft()
+        call = partial(self._tools.call, session=session)
+        directories = [str(self._ctx.workspace), skill.place.directory]
+        session_id = session.root.id if session else ""
+        inserts = Inserts(self._template, call, skill.title, directories, session_id)
+        message = self._message(await inserts.text())
+        # A subagent has a context of its own already.
+        may_fork = session and not session.parent and "subagent" in self._tools.owners()
+        forks = may_fork and self.file.fields.get("context") == "fork"
+        return await self._in_subagent(message) if forks else message
+
+    async def _in_subagent(self, message: str) -> str:
+        args = {"description": self._skill.title, "prompt": message}
+        [schema] = (each for each in self._tools.schemas() if each["name"] == "subagent")
+        if "kind" in schema["parameters"].get("properties", ()):
+            args["kind"] = self.file.fields.get("agent", "")
+        result = await self._tools.call("subagent", args, self._session)
+        return f"{self._skill.title} was given to a subagent. Its result:\n\n{result.text}"
+
+    def _message(self, text: str) -> str:
+        place, title = self._skill.place, self._skill.title
+        if place.is_skill:
+            lines = [f"The skill {title}. Its relative paths start at {place.directory}"]
+            lines += _files(place.directory, Secrets(self._ctx))
+        else:
+            lines = [f"The {place.noun} {title}. Its plugin's files are in {place.root}"]
+        lines += about_tools(self.file.body, place.folder, self._tools.owners())
+        lines += about_missing_parts(self._ctx, place.folder)
+        return "\n".join([*map(printable, lines), "", text])
+
+    def _style(self) -> Style:
+        place = self._skill.place
+        if place.path.lower().endswith(".toml"):
+            return "braces"
+        if place.folder.agent == "claude-code":
+            return "from 0"
+        takes_some = place.noun == "command" or self.file.fields.keys() & {
+            "argument-hint",
+            "arguments",
+        }
+        return "declared" if takes_some else "undeclared"
 
 
-def variables(ctx: Context, skill: Skill, session: Session | None) -> Variables:
-    place, folder = skill.place, skill.place.folder
+def variables(ctx: Context, place: Candidate, session: Session | None) -> Variables:
+    folder = place.folder
     # A skill that was copied out of its plugin has only its own directory.
     root = place.root if folder.links == "inside" else place.directory
-    values: Variables = {
-        "CLAUDE_PLUGIN_ROOT": lambda: root,
-        "PLUGIN_ROOT": lambda: root,
-        "CLAUDE_SKILL_DIR": lambda: place.directory,
-        "CLAUDE_PROJECT_DIR": lambda: ctx.workspace,
-    }
+    values: Variables = dict.fromkeys(_ROOT_NAMES, lambda: root)
+    values["CLAUDE_SKILL_DIR"] = lambda: place.directory
+    values["CLAUDE_PROJECT_DIR"] = lambda: ctx.workspace
+    if folder.agent == "gemini":
+        values["extensionPath"] = lambda: root
+        values |= {"workspacePath": lambda: ctx.workspace, "/": lambda: "/"}
     if folder.data:
         values |= {"CLAUDE_PLUGIN_DATA": folder.data, "PLUGIN_DATA": folder.data}
     if session:
         values["CLAUDE_SESSION_ID"] = lambda: session.id
+    for key, option in folder.options.items():
+        values[f"user_config.{key}"] = partial(_option_value, ctx, key, option)
     return values
+
+
+def _option_value(ctx: Context, key: str, option: Option) -> str:
+    """Return an option's value. dsh's own idea of a secret holds, whatever the plugin says."""
+    name, hidden = option.variable, f"[the option {key} is a secret, which you are not shown]"
+    if option.secret or looks_secret(name):
+        return hidden
+    value = os.environ.get(name) or ctx.credentials.get(name) or option.default
+    if value is None:
+        return f"[the option {key} is not set; the user can export {name}]"
+    return value if redact(value) == value else hidden
 
 
 def _files(directory: str, secrets: Secrets) -> list[str]:

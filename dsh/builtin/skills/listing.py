@@ -7,8 +7,8 @@ from dsh.builtin.shared.messages import list_entry
 from dsh.builtin.skills.catalog import Skill, named
 
 MAX_MATCHES = 30
-# The longest is the specification's limit. Few steps, so one more skill seldom rewrites the list.
-_DESCRIPTION_CHARS = (1024, 500, 300, 200, 140, 100, 70, 50, 30, 0)
+# The longest is Claude Code's limit. Few steps, so one more skill seldom rewrites the list.
+_DESCRIPTION_CHARS = (1536, 1024, 500, 300, 200, 140, 100, 70, 50, 30, 0)
 
 _INTRODUCTION = (
     "Skills are instructions for particular tasks. When a task fits one, call the tool `skill` "
@@ -19,7 +19,9 @@ _SHORTENED = "This list is shortened{}. To search every skill, call `skill` with
 
 def prompt_section(skills: Sequence[Skill], limit: int) -> str:
     """List skills within `limit` characters. Cut all descriptions equally, then drop names."""
-    entries = [(names[0], skill.description) for names, skill in named(skills)]
+    entries = [(names[0], skill.description) for names, skill in named(skills) if not skill.globs]
+    if not entries:
+        return ""
     note = _SHORTENED.format(f", and leaves out {len(entries):,} skills")
     room = limit - len(_INTRODUCTION) - len(note) - 1
 

@@ -1,11 +1,13 @@
 """The tool `skill`."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from dsh import (
-    Context,
+    DeferredText,
     DshError,
+    Session,
     TextBlock,
     ToolCall,
     ToolDefinition,
@@ -13,21 +15,20 @@ from dsh import (
     ToolOutput,
     define_tool,
 )
-from dsh.builtin.skills.catalog import Skill, named
+from dsh.builtin.skills.catalog import Skill, for_model, named
 from dsh.builtin.skills.listing import matches
 
 
-def skill_tool(ctx: Context, find: Callable[[], list[Skill]]) -> ToolDefinition:
-    def execute(args: Mapping[str, Any], call: ToolCall) -> dict[str, str]:
-        from dsh.builtin.skills.instructions import instructions
-
-        everything = find()
-        skills = [each for each in everything if each.for_model]
+def skill_tool(
+    find: Callable[[], list[Skill]], load: Callable[[Skill, str, Session | None], DeferredText]
+) -> ToolDefinition:
+    async def execute(args: Mapping[str, Any], call: ToolCall) -> dict[str, str]:
+        skills = for_model(everything := find())
         if not (name := args.get("name", "").strip().removeprefix("/").lower()):
             return {"text": "\n".join(matches(skills, args.get("search", ""))) or "None matches."}
         skill = _choose(name, skills, everything)
         try:
-            text = instructions(ctx, skill, args.get("arguments", ""), call.session)
+            text = await load(skill, args.get("arguments", ""), call.session).complete()
         except DshError as error:
             raise ToolError(error.message) from None
         return {"name": name, "directory": skill.place.directory, "text": text}
@@ -43,9 +44,9 @@ def skill_tool(ctx: Context, find: Callable[[], list[Skill]]) -> ToolDefinition:
         output=ToolOutput(
             {"type": "object", "required": ["text"]}, lambda args, value: [TextBlock(value["text"])]
         ),
-        is_concurrency_safe=lambda args: True,
         execute=execute,
-        writes=False,
+        timeout=math.inf,  # each of the calls that a skill makes has its own time
+        writes=False,  # and is checked separately
     )
 
 

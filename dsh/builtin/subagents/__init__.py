@@ -4,16 +4,23 @@ from __future__ import annotations
 
 import asyncio
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 from weakref import WeakKeyDictionary
 
 from dsh import (
     Agent,
     Agents,
     Context,
+    DeferredText,
     Disposer,
+    ModelChoice,
+    Next,
+    RequestError,
+    Retry,
+    Sensitive,
     Session,
     TextBlock,
     ToolCall,
@@ -22,13 +29,16 @@ from dsh import (
     define_tool,
 )
 from dsh.builtin.shared.messages import Warnings
-from dsh.builtin.skills import AgentFile, agent_files
+from dsh.builtin.skills import AgentFile, agent_files, has_agent_files
 
 inject = ["prompt", "tools"]
 wants = ["agents"]
 
 TOOL = "subagent"
 _DEEPEST = 7  # `ctx.agents` nests 8 deep, with the first agent
+_OTHER_MODELS = Sensitive("sends subagents' work to other models")
+_MODEL_ID = re.compile(r"[a-z][\w.:/]*[-\d][\w.:/-]*")  # not an alias such as `sonnet`
+_BY_A_KIND = "a kind of subagent"
 _ROLE = (
     "You are a subagent: another agent has given you one task, and cannot answer questions. Others "
     "may be at work in the same files. It gets only your last message, so put all that it needs "
@@ -44,10 +54,14 @@ class Config:
     """How deep they nest. At 1, a subagent starts none."""
     max_per_turn: int = 50
     """How many may start for one user message, at all depths."""
+    models: Annotated[dict[str, str], _OTHER_MODELS] = field(default_factory=dict)
+    """The PROVIDER/MODEL for each name that kinds give as their `model`, such as `haiku`."""
 
     def __post_init__(self) -> None:
         if min(self.max_parallel, self.max_per_turn) < 1 or not 1 <= self.max_depth <= _DEEPEST:
             raise ValueError(f"maxParallel and maxPerTurn are above 0; maxDepth is 1 to {_DEEPEST}")
+        if not all(re.fullmatch(r"[^/]+/.+", each) for each in self.models.values()):
+            raise ValueError("each value in models is PROVIDER/MODEL")
 
 
 @dataclass
@@ -65,7 +79,7 @@ class Subagents:
         self._children: WeakKeyDictionary[Session, _Children] = WeakKeyDictionary()
         self._roles: dict[Agent, str] = {}
         self._warnings = Warnings()
-        self._has_kinds = False
+        self._has_kinds = has_agent_files(ctx)  # a command may name one before the first prompt
         self._withdraw_tool = self._register()
 
     def section(self) -> str:
@@ -98,21 +112,27 @@ class Subagents:
     async def _run(self, parent: Agent, kind: AgentFile | None, call: ToolCall) -> dict[str, Any]:
         may_nest = len(parent.session.lineage()) < self._config.max_depth
         tools = [name for name in parent.tools.owners() if name != TOOL or may_nest]
-        role = _ROLE
-        if kind:
-            from dsh.builtin.subagents.kinds import tools_for
-
-            role, tools = f"{_ROLE}\n\n{kind.instructions(parent.session)}", tools_for(kind, tools)
-        child = self._ctx.agents.create(tools=tools, parent=parent)
+        child = self._create(parent, kind, tools)
         session, outcome = child.session, "aborted"
         link = {"call_id": call.id, "session": session.id}
-        self._roles[child] = role
+        prompt = call.args["prompt"]
+
+        async def begin() -> str:
+            """Skills are loaded in the subagent's own turn, under its permissions."""
+            parts = (
+                [kind.instructions(parent.session), *await self._skills(kind, child)]
+                if kind
+                else []
+            )
+            self._roles[child] = "\n\n".join([_ROLE, *parts])
+            return str(prompt)
+
         try:
             about = {"description": call.args["description"], "kind": kind and kind.names[0]}
             parent.session.append("subagent/start", link | about)
-            outcome, text, failure = await child.run(call.args["prompt"])
+            outcome, text, failure = await child.run(DeferredText(prompt, begin))
         finally:
-            del self._roles[child]
+            self._roles.pop(child, None)
             session.close()
             ending = {"outcome": outcome, "steps": session.history.steps}
             parent.session.append("subagent/end", link | ending)
@@ -124,6 +144,59 @@ class Subagents:
                 "SUBAGENT_FAILED",
             )
         return {"session": session.id, **ending, "text": text}
+
+    def _create(self, parent: Agent, kind: AgentFile | None, tools: list[str]) -> Agent:
+        if kind is None:
+            return self._ctx.agents.create(tools=tools, parent=parent)
+        from dsh.builtin.subagents.kinds import tools_for
+
+        steps = kind.file.fields.get("maxTurns") or kind.file.fields.get("max_turns", "")
+        child = self._ctx.agents.create(
+            model=self._model(kind, parent.model),
+            tools=tools_for(kind, tools),
+            parent=parent,
+            max_steps=int(steps) if re.fullmatch(r"[1-9][0-9]{0,5}", steps) else None,
+        )
+        if kind.file.flag("readonly") and (permissions := self._ctx.get("permissions")):
+            permissions.choose(child.session, "read-only")
+        return child
+
+    def _model(self, kind: AgentFile, inherited: ModelChoice) -> ModelChoice:
+        """Choose a kind's model. Only the user may send its work to another provider."""
+        wanted = kind.file.fields.get("model", "")
+        if chosen := self._config.models.get(wanted):
+            provider, _, model = chosen.partition("/")
+            return ModelChoice(provider, model, f"`models` of {self._ctx.owner}")
+        if _MODEL_ID.fullmatch(wanted):
+            return ModelChoice(inherited.provider, wanted, _BY_A_KIND)
+        if wanted not in ("", "inherit") and wanted not in inherited.model:
+            self._warn_of_model(wanted, inherited)
+        return inherited
+
+    async def after_failure(self, error: RequestError, next: Next[Retry | None]) -> Retry | None:
+        """Go back to the parent's model if the provider refuses the one that a kind names."""
+        agent = self._ctx.agents.current()
+        if agent and agent.parent and agent.model.chosen_by == _BY_A_KIND:
+            is_refused = not (error.failure.retryable or agent.session.history.answers)
+            if is_refused and agent.model.model != agent.parent.model.model:
+                self._warn_of_model(agent.model.model, agent.parent.model)
+                agent.model = agent.parent.model
+                return Retry()
+        return await next()
+
+    def _warn_of_model(self, wanted: str, used: ModelChoice) -> None:
+        self._warnings.once(
+            f"subagents that ask for the model {wanted!r} run on {used.provider}/{used.model}",
+            f"to choose one, set `models: {{{wanted}: PROVIDER/MODEL}}` on the row 'subagents'",
+        )
+
+    async def _skills(self, kind: AgentFile, child: Agent) -> list[str]:
+        """Return the texts of a kind's `skills`. It gets them even if it lacks the tool."""
+        texts = []
+        for name in kind.skills():
+            result = await self._ctx.tools.call("skill", {"name": name}, child.session)
+            texts.append(f"Your skill {name} could not be loaded." if result.error else result.text)
+        return texts
 
     def _admit(self, parent: Session) -> None:
         *_, first = lineage = parent.lineage()
@@ -177,4 +250,6 @@ class Subagents:
 
 def apply(ctx: Context, config: Config) -> None:
     if isinstance(ctx.get("agents"), Agents):  # a profile may have a loop of its own, or none
-        ctx.prompt.add("dsh-subagents", Subagents(ctx, config).section)
+        subagents = Subagents(ctx, config)
+        ctx.prompt.add("dsh-subagents", subagents.section)
+        ctx.on("agent/request-error", subagents.after_failure)

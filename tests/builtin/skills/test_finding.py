@@ -104,7 +104,7 @@ def test_no_link_leads_the_model_to_a_store_or_out_of_a_plugin(machine, harness,
 @pytest.mark.parametrize(("count", "limit"), [(3, 16_000), (200, 16_000), (200, 1000)])
 def test_the_list_keeps_its_bound_and_every_skill_can_be_found(machine, here, count, limit):
     for number in range(count):
-        skill(here, f"skill-{number:03}", f"About topic{number}x " + "and more " * 150)
+        skill(here, f"skill-{number:03}", f"About topic{number}x " + "and more " * 180)
     harness = machine.boot().harness
     harness.mount("dsh-skills", {"maxListChars": limit})
     last = f"skill-{count - 1:03}"

@@ -37,6 +37,8 @@ class Account(NamedTuple):
     copied: Sequence[str] = ()
     """The files and folders that belong to no part. The parts may use them."""
     hooks: Sequence[str] = ()
+    ignored_keys: Sequence[str] = ()
+    """The keys of front matter that have no effect, each with the reason."""
 
     def lines(self, name: str) -> Iterator[str]:
         yield f"{name}, read as {self.title}:"
@@ -54,6 +56,8 @@ class Account(NamedTuple):
                 yield f"  took {counted}: {', '.join(names[:_LISTED])}{_rest(names)}"
         if self.copied:
             yield f"  copied as plain files: {', '.join(self.copied[:_LISTED])}{_rest(self.copied)}"
+        if self.ignored_keys:
+            yield f"  ignores in front matter: {', '.join(self.ignored_keys)}"
         if self.options:
             yield f"  has the settings {', '.join(self.options)}: export one, or use `dsh keys set`"
         for each in self.variables:

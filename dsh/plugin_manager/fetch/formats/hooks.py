@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from dsh.core.errors import DshError, did_you_mean
-from dsh.core.skill_file import SkillFile
 from dsh.plugin_manager.fetch.formats.description import Hook, Omission
 from dsh.plugin_manager.fetch.formats.files import is_inside, one_line, read_object
 from dsh.plugin_manager.fetch.formats.servers import Unsupported, is_list, is_table, is_text
@@ -84,13 +83,6 @@ def read_hooks(root: Path, sources: Sequence[Any], agent: str) -> tuple[list[Hoo
                 else:
                     found += [] if hook in found else [hook]  # a manifest may name the usual file
     return found, list(dict.fromkeys(left_out))
-
-
-def in_front_matter(texts: Mapping[str, SkillFile]) -> list[Omission]:
-    """Name the hooks of skills, commands and agents, which hold only while one is in use."""
-    why = "dsh runs only the hooks of a whole plugin"
-    paths = (path for path, text in texts.items() if text.fields.get("hooks", "").strip("{}[] "))
-    return [Omission(f"the hooks in the front matter of {path}", why, False) for path in paths]
 
 
 def hook_words(hooks: Iterable[Hook]) -> list[str]:

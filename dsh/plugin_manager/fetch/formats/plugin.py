@@ -22,9 +22,14 @@ from dsh.plugin_manager.fetch.formats.detect import (
     formats_of,
 )
 from dsh.plugin_manager.fetch.formats.files import Tree, gather, one_line
-from dsh.plugin_manager.fetch.formats.hooks import hook_words, in_front_matter
+from dsh.plugin_manager.fetch.formats.hooks import hook_words
 from dsh.plugin_manager.fetch.formats.layouts import GEMINI, LAYOUTS
-from dsh.plugin_manager.fetch.formats.remainder import account_for, highest_folders, in_lines
+from dsh.plugin_manager.fetch.formats.remainder import (
+    account_for,
+    highest_folders,
+    in_lines,
+    unused_keys,
+)
 from dsh.plugin_manager.fetch.formats.rules import read_text
 from dsh.plugin_manager.fetch.formats.servers import command_words, qualified
 
@@ -57,6 +62,7 @@ class Plugin(NamedTuple):
     """These files stay out of the wheel, or every start would warn about them."""
     copied: Sequence[str] = ()
     """The files and folders that belong to no part."""
+    ignored_keys: Sequence[str] = ()
 
     @property
     def root_skill(self) -> SkillFile | None:
@@ -90,6 +96,7 @@ class Plugin(NamedTuple):
             programs=self.programs,
             copied=self.copied,
             hooks=[each.get("nativeEvent") or each["event"] for each in about.hooks],
+            ignored_keys=self.ignored_keys,
         )
 
 
@@ -127,9 +134,10 @@ def read_plugin(
     description = description._replace(rules=[x for x in description.rules if x.path in tree.files])
     plugin = Plugin(format, root, description, tree, skills, commands, agents, unreadable)
     passed_by, copied = _remainder(plugin)
-    passed_by += in_front_matter(skills | commands | agents)
-    left_out = list(dict.fromkeys([*description.left_out, *passed_by]))
-    return plugin._replace(description=description._replace(left_out=left_out), copied=copied)
+    dropped, ignored = unused_keys(skills | commands, agents)
+    left_out = list(dict.fromkeys([*description.left_out, *passed_by, *dropped]))
+    description = description._replace(left_out=left_out)
+    return plugin._replace(description=description, copied=copied, ignored_keys=ignored)
 
 
 def check_usable(plugin: Plugin) -> None:

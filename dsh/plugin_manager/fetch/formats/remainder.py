@@ -1,9 +1,10 @@
 """Account for the files that belong to no part that was taken, so that none goes unmentioned."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import PurePosixPath
 
+from dsh.core.skill_file import SkillFile
 from dsh.plugin_manager.fetch.formats.description import Omission
 from dsh.plugin_manager.fetch.formats.layouts import UNSUPPORTED
 
@@ -19,6 +20,28 @@ _INERT = re.compile(
               | agents/openai\.yaml )""",
     re.VERBOSE | re.IGNORECASE,
 )
+
+# Keys of front matter that would change what happens, and that dsh does not follow.
+_DROPPED_KEYS = {
+    "hooks": "only a whole plugin's hooks run",
+    "mcpServers": "only a whole plugin's servers start",
+    "mcp-servers": "only a whole plugin's servers start",
+    "memory": "a subagent keeps no memory",
+    "isolation": "a subagent works in the workspace",
+    "shell": "its commands run in bash",
+}
+# Keys that only tune how the same work is done, with what dsh does instead.
+_IGNORED_KEYS = {
+    "allowed-tools": "it approves nothing",
+    "permissionMode": "the session's holds",
+    "model": "skills and commands use the session's",
+    "effort": "the model's own holds",
+    "background": "the caller waits",
+    "is_background": "the caller waits",
+    "handoffs": "there are no such buttons",
+    "initialPrompt": "an agent is only ever a subagent",
+}
+_DEFAULTS = ("", "false", "inherit", "default", "[]", "{}")
 
 # Where some agent looks for a kind of part that dsh runs.
 _ELSEWHERE = re.compile(
@@ -77,3 +100,21 @@ def highest_folders(files: Iterable[str], taken: Iterable[str]) -> list[str]:
 def _folders(path: str) -> list[str]:
     """List the folders above a path, the highest first."""
     return [str(each) for each in reversed(PurePosixPath(path).parents[:-1])]
+
+
+def unused_keys(
+    texts: Mapping[str, SkillFile], agents: Mapping[str, SkillFile]
+) -> tuple[list[Omission], list[str]]:
+    """Return the keys of front matter that are left out, and words on those that are ignored."""
+    files: dict[str, list[str]] = {}
+    for path, file in {**texts, **agents}.items():
+        for key, value in file.fields.items():
+            is_followed = (key, value) == ("shell", "bash") or (key == "model" and path in agents)
+            if not is_followed and value.lower() not in _DEFAULTS:
+                files.setdefault(key, []).append(path)
+    left_out = [
+        Omission(f"`{key}` in {line}", why, False)
+        for key, why in _DROPPED_KEYS.items()
+        for line in in_lines(files.get(key, []))
+    ]
+    return left_out, [f"{key} ({why})" for key, why in _IGNORED_KEYS.items() if key in files]

@@ -63,28 +63,19 @@ def _imports(root: Path, path: str, body: str) -> Iterator[str]:
 
 def _rule(path: str, text: SkillFile) -> Rule:
     """Read Cursor's `alwaysApply` and `globs`, or Copilot's `applyTo`."""
-    fields = text.fields
-    globs = _globs(fields.get("globs") or fields.get("applyTo") or fields.get("paths") or "")
-    if fields.get("alwaysApply", "").lower() == "true" or {"**", "**/*"} & {*globs} or not fields:
+    globs = text.listed("globs") or text.listed("applyTo") or text.listed("paths")
+    if text.flag("alwaysApply") or {"**", "**/*"} & {*globs} or not text.fields:
         return Rule(path, always=True)
     return Rule(path, globs=globs, description=one_line(text.description))
 
 
 def _steering(path: str, text: SkillFile) -> Rule:
     """Kiro loads a power only for a task that calls for it, whatever its files' `inclusion`."""
-    fields = text.fields
-    is_by_file = fields.get("inclusion") == "fileMatch"
-    globs = _globs(fields.get("fileMatchPattern", "")) if is_by_file else []
-    keywords = ", ".join(_globs(fields.get("keywords", "")))
+    is_by_file = text.fields.get("inclusion") == "fileMatch"
+    globs = text.listed("fileMatchPattern") if is_by_file else []
+    keywords = ", ".join(text.listed("keywords"))
     description = f"{text.description} (keywords: {keywords})" if keywords else text.description
     return Rule(path, globs=globs, description=one_line(description))
-
-
-def _globs(text: str) -> list[str]:
-    """Split a YAML list, or patterns with commas between them. A comma in braces is kept."""
-    items = re.sub(r"(?m)^\s*- +", "", re.sub(r"(?s)^\[(.*)\]$", r"\1", text))
-    words = (each.strip(" \t\"'") for each in re.findall(r"(?:\{[^{}\n]*\}|[^,\n])+", items))
-    return [each for each in words if each not in ("", "null", "~")]
 
 
 FIELDS: Mapping[str, Callable[[str, SkillFile], Rule]] = {
