@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import click
 
 from dsh.cli.common import Group, Lazy, LazyWithTrial
-from dsh.profiles.packages import OWN_COMMANDS, is_converted, normalized
+from dsh.profiles.packages import OWN_COMMANDS, is_converted
 
 if TYPE_CHECKING:
     from dsh.profiles.generation import Snapshot
@@ -176,7 +176,7 @@ def plugin_commands(live: Snapshot) -> dict[str, PluginCommand]:
     in_use = {name for name, each in live.manifest.requirements.items() if each.enabled}
     # Another agent's plugin requires the packages that run its rows, and uses their commands too.
     converted = (live.inventory.packages.get(name) for name in filter(is_converted, [*in_use]))
-    in_use |= {normalized(name) for each in converted if each for name in each.requires}
+    in_use |= {line.partition(">=")[0] for each in converted if each for line in each.requires}
     if any(each.name not in in_use for each in packages):  # an enabled bundle may include it
         from dsh.profiles.patches.layers import layers_of
 

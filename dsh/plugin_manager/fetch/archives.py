@@ -66,15 +66,21 @@ def fetch_archive(location: str, target: Path) -> Path:
 
     source, _, fragment = location.partition("#")
     key, _, value = fragment.partition("=")
-    target.mkdir(parents=True)
     if source.startswith("npm:"):
+        target.mkdir(parents=True)
         data = _npm_pack(source.removeprefix("npm:"), unquote(value), target)
     else:
         data = download(source, MAX_BYTES)
-    check_size(0, len(data))
     if key == "sha256" and hashlib.sha256(data).hexdigest() != value:
-        hint = "run `dsh catalog update`; if it still differs, do not trust the archive"
-        raise DshError("it does not match the `sha256` in its catalog", hint)
+        hint = "if a catalog gave that, run `dsh catalog update`; else do not trust the archive"
+        raise DshError("it does not match the `sha256` that was given for it", hint)
+    return unpacked(data, target)
+
+
+def unpacked(data: bytes, target: Path) -> Path:
+    """Unpack an archive, and return the plugin's root: `target`, or a folder that wraps it all."""
+    check_size(0, len(data))
+    target.mkdir(parents=True, exist_ok=True)
     unpack(data, target)
     tops = [each for each in target.iterdir() if each.name != "__MACOSX"]
     is_wrapped = len(tops) == 1 and tops[0].is_dir() and not tops[0].is_symlink()

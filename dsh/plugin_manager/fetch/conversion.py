@@ -6,8 +6,8 @@ import os
 import re
 import tempfile
 import zlib
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,15 +20,18 @@ from dsh.plugin_manager.fetch.formats import wheel
 from dsh.plugin_manager.fetch.formats.description import Dependency, Description, Omission, as_name
 from dsh.plugin_manager.fetch.formats.detect import (
     AGENT_PLUGIN,
+    BUNDLE_MANIFEST,
     MANIFESTS,
     PROJECT_FILES,
     PYTHON,
+    SERVER_FILE,
     SKILL_FILES,
     SKILLS,
     TITLES,
     formats_of,
     is_agent_plugin,
     nothing_to_add,
+    server_format,
     skill_files,
 )
 from dsh.plugin_manager.fetch.formats.layouts import CLAUDE_CODE, LAYOUTS
@@ -51,6 +54,7 @@ from dsh.profiles.manifest import AddedPackage
 from dsh.profiles.packages import PREFIX
 
 _PLUGIN_FILES = (*SKILL_FILES, "skills", ".claude-plugin", *MANIFESTS)
+_PLUGIN_FILES += (SERVER_FILE, BUNDLE_MANIFEST)
 
 _MARKER_FILES = (*PROJECT_FILES, *_PLUGIN_FILES)
 
@@ -80,6 +84,8 @@ def convert(
     """Convert a spec, or return None for a Python package. `added` are the profile's packages."""
     is_directory = spec.kind in ("path", "editable") and Path(spec.location).is_dir()
     is_tree = is_directory or spec.kind == "git" or (spec.kind == "url" and bool(spec.catalog))
+    if not is_tree and spec.kind in ("path", "url") and (found := server_format(spec.location)):
+        is_tree, spec = True, spec._replace(format=found)
     if spec.format == PYTHON or not (is_tree or spec.format):
         return None
     if not is_tree:
@@ -98,6 +104,8 @@ def convert(
         if source is None:
             return None
         plugin = _read(spec, source, scratch, catalog)
+        if plugin.description.bundles:
+            plugin = _with_bundles(spec, plugin, scratch, uv)
         name = spec.name.removeprefix(PREFIX) or _package_name(spec, plugin, added)
         built = wheel.write(plugin, name, scratch, linked=spec.kind == "editable")
         needed = (f"{x.name}@{x.catalog}" for x in plugin.description.dependencies)
@@ -129,14 +137,33 @@ def _local(spec: Spec, home: Path, catalog_directory: str) -> _Source | None:
 
 def _download(spec: Spec, scratch: Path, uv: Uv) -> _Source:
     from dsh.plugin_manager.fetch.archives import fetch_archive  # tarfile is slow to import
+    from dsh.plugin_manager.fetch.mcp_sources import fetch_server
 
-    check_online(spec.location, uv.is_offline)
-    progress(f"Fetching {_shown(spec)}")
+    if spec.kind == "url":
+        check_online(spec.location, uv.is_offline)
+        progress(f"Fetching {_shown(spec)}")
+    target = scratch / "archive" / spec.catalog.partition("@")[0]
+    with _adding(spec):
+        if spec.catalog:
+            return _Source(fetch_archive(spec.location, target))
+        return _Source(fetch_server(spec.location, target, uv.is_offline))
+
+
+def _with_bundles(spec: Spec, plugin: Plugin, scratch: Path, uv: Uv) -> Plugin:
+    from dsh.plugin_manager.fetch.mcp_sources import with_bundles
+
+    with _adding(spec):
+        plugin = with_bundles(plugin, scratch, uv.is_offline, is_linked=spec.kind == "editable")
+        check_usable(plugin)
+    return plugin
+
+
+@contextmanager
+def _adding(spec: Spec) -> Iterator[None]:
     try:
-        root = fetch_archive(spec.location, scratch / "archive" / spec.catalog.partition("@")[0])
+        yield
     except DshError as error:
         raise DshError(f"cannot add {_shown(spec)}: {error.message}", error.hint) from error
-    return _Source(root)
 
 
 def _unpack(spec: Spec, scratch: Path, uv: Uv) -> _Source | None:
@@ -155,7 +182,7 @@ def _unpack(spec: Spec, scratch: Path, uv: Uv) -> _Source | None:
             return None
     top = scratch / "files" / (as_name(address.names[-1]) or "plugin")
     checkout = Checkout(commit, top, offline=uv.is_offline)
-    try:
+    with _adding(spec):
         root = checkout.find(address.subdirectory)
         if checkout.left_out or not (root and root.is_dir()):
             causes = "".join(f"\n  {each.what}: {each.why}" for each in checkout.left_out)
@@ -166,8 +193,6 @@ def _unpack(spec: Spec, scratch: Path, uv: Uv) -> _Source | None:
             return None  # uv follows a submodule or a link to a Python project
         checkout.write(root)
         checkout.write_submodules(but=_unused_submodules(checkout, root))
-    except DshError as error:
-        raise DshError(f"cannot add {_shown(spec)}: {error.message}", error.hint) from error
     prefix = f"{root.relative_to(top)}/"
     left_out = [each._replace(what=each.what.removeprefix(prefix)) for each in checkout.left_out]
     return _Source(root, commit.id, top, left_out)
@@ -194,7 +219,7 @@ def _choose_format(spec: Spec, root: Path) -> str:
         fitting = [x for x in found if x in LAYOUTS or (x == AGENT_PLUGIN and is_portable)]
         preferred = (each for each in (spec.agent, CLAUDE_CODE, *fitting) if each in fitting)
         return next(preferred, CLAUDE_CODE)  # only Claude Code needs no manifest
-    if not (found or spec.catalog):
+    if not (found or spec.catalog or server_format(spec.location)):
         raise nothing_to_add(root, _shown(spec))
     if spec.format:
         return spec.format
@@ -275,12 +300,19 @@ def _with_dependencies(about: Description, catalog: Catalog | None) -> Descripti
 
 def _package_name(spec: Spec, plugin: Plugin, added: Mapping[str, AddedPackage]) -> str:
     """Return the manifest's name, or else a name from the folder that no other source has taken."""
-    if declared := as_name(plugin.description.name):
+    # In a registry, anyone may publish under another server's last name.
+    is_listed = spec.location.startswith("mcp:")
+    if (declared := as_name(plugin.description.name)) and not is_listed:
         return declared
     source = _without_ref(spec)
     for name, each in added.items():
         if each.format and _without_ref(each) == source:
             return name.removeprefix(PREFIX)
+    if is_listed:
+        from dsh.plugin_manager.fetch.formats.mcp.server_json import names_for
+
+        names = names_for(source.removeprefix("mcp:").partition("#")[0])
+        return next((x for x in names if PREFIX + x not in added), f"{declared}-{_digest(source)}")
     parts = parse_address(spec.location).names if spec.kind == "git" else plugin.root.parts
     *_, parent, folder = ["", "", *map(as_name, parts)]
     own = (plugin.root_skill and as_name(plugin.root_skill.name)) or folder
@@ -290,13 +322,17 @@ def _package_name(spec: Spec, plugin: Plugin, added: Mapping[str, AddedPackage])
     # A package whose directory is gone, or that came from an export, may get this source instead.
     taken = {n for n, x in added.items() if x.kind == "git" or os.path.exists(x.location)}
     free = (name for name in candidates if PREFIX + name not in taken)
-    return next(free, f"{own or 'skills'}-{zlib.crc32(source.encode(errors='replace')):08x}")
+    return next(free, f"{own or 'skills'}-{_digest(source)}")
+
+
+def _digest(source: str) -> str:
+    return f"{zlib.crc32(source.encode(errors='replace')):08x}"
 
 
 def _without_ref(source: Spec | AddedPackage) -> str:
     if source.kind == "git":
         return parse_address(public(source.location)).without_ref
-    return source.location
+    return re.sub(r"^(mcp:[^@#]*)@[^#]*", r"\1", source.location)
 
 
 def _shown(spec: Spec) -> str:

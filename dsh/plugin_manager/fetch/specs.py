@@ -17,7 +17,14 @@ from dsh.core.terminal import show
 from dsh.plugin_manager.fetch.catalogs import stored
 from dsh.plugin_manager.fetch.catalogs.stored import NAME
 from dsh.plugin_manager.fetch.formats.description import as_name
-from dsh.plugin_manager.fetch.formats.detect import PYTHON, TITLES, formats_of, nothing_to_add
+from dsh.plugin_manager.fetch.formats.detect import (
+    BUNDLE_MANIFEST,
+    PYTHON,
+    TITLES,
+    formats_of,
+    nothing_to_add,
+    server_format,
+)
 from dsh.plugin_manager.fetch.git import git_location, is_page, page_location
 from dsh.plugin_manager.request import Spec
 from dsh.plugin_manager.resolve.builds import stated_hashes, wrong_hash
@@ -31,7 +38,7 @@ ARCHIVES = (".whl", ".tar.gz", ".tgz", ".zip")
 
 _FORMS = (
     "give NAME[extra]>=1.0, a ./path to a directory, wheel or sdist, git+URL@ref, "
-    "github:OWNER/REPO or NAME@CATALOG"
+    "github:OWNER/REPO, NAME@CATALOG or mcp:NAME"
 )
 
 
@@ -41,7 +48,9 @@ def parse_spec(text: str, host: Host, *, editable: bool = False) -> Spec:
     npm = re.fullmatch(r"(?:npm:(?:@[\w.-]+/)?|@[\w.-]+/)([\w.-]+)(?:@[^/]*)?", text)
     if npm and not os.path.exists(text):
         raise _typescript_error(text, npm[1], host)
-    named = re.fullmatch(r"([\w.-]+(?:\[.*?\])?)\s*@\s*([a-z+]+://\S+|github:\S+|[./~].*)", text)
+    named = re.fullmatch(
+        r"([\w.-]+(?:\[.*?\])?)\s*@\s*([a-z+]+://\S+|(?:github|mcp):\S+|[./~].*)", text
+    )
     if named:
         wanted = _requirement(named[1], text)
         spec = _location_spec(named[2], editable, host)
@@ -51,10 +60,11 @@ def parse_spec(text: str, host: Host, *, editable: bool = False) -> Spec:
         raise DshError(message, f"write git+ssh://{scp[1]}/{scp[2]}")
     if re.fullmatch(f"{NAME}@{NAME}", text) and not (editable or text.endswith(ARCHIVES)):
         return Spec("index", catalog=text)
-    if text.startswith("github:"):
+    if text.startswith(("github:", "mcp:")):
         return _location_spec(text, editable, host)
     stem = re.sub(r"\[[^\]]*\]$", "", text)
-    if editable or "/" in text or text.startswith((".", "~")) or stem.endswith(ARCHIVES):
+    is_file = stem.endswith(ARCHIVES) or (server_format(text) and os.path.isfile(text))
+    if editable or "/" in text or text.startswith((".", "~")) or is_file:
         if stem == text or os.path.exists(text):
             return _location_spec(text, editable, host)
         extras = _requirement(f"x{text[len(stem) :]}", text).extras
@@ -90,6 +100,10 @@ def named_spec(wanted: Requirement, host: Host) -> Spec:
 
 def _location_spec(location: str, editable: bool, host: Host) -> Spec:
     """Return the spec of a path, a URL or a repository."""
+    if location.startswith("mcp:") and not editable:
+        from dsh.plugin_manager.fetch.mcp_sources import registry_location
+
+        return Spec("url", location=registry_location(location))
     if is_page(location) and not editable:
         return Spec("git", location=location)
     if ":" in location:
@@ -99,9 +113,10 @@ def _location_spec(location: str, editable: bool, host: Host) -> Spec:
         if location.startswith("git+"):
             return Spec("git", location=location)
         address = re.split("[?#]", location)[0]
-        if address.startswith(("http://", "https://")) and address.endswith(ARCHIVES):
+        is_known = address.endswith(ARCHIVES) or server_format(address)
+        if address.startswith(("http://", "https://")) and is_known:
             return Spec("url", location=location)
-        message = f"{without_passwords(address)} is neither a wheel nor an sdist"
+        message = f"{without_passwords(address)} is neither a wheel nor an sdist, nor an MCP bundle"
         raise DshError(message, "for a git repository, put git+ before the URL")
     path = Path(os.path.abspath(local_path(location) or os.path.expanduser(location)))
     if editable and (remote or path.is_file()):
@@ -114,9 +129,10 @@ def _location_spec(location: str, editable: bool, host: Host) -> Spec:
             else f"there is no file or directory {path}",
             f"check the path; {_FORMS}",
         )
-    if path.name == "SKILL.md":
+    if path.name in ("SKILL.md", BUNDLE_MANIFEST):
         path = path.parent
-    if not (formats_of(path) or (path.is_file() and path.name.endswith(ARCHIVES))):
+    is_known = path.is_file() and (path.name.endswith(ARCHIVES) or server_format(str(path)))
+    if not (is_known or formats_of(path)):
         if (path / "package.json").is_file() and not (path / ".claude-plugin").exists():
             raise _typescript_error(str(path), path.name, host)
         raise nothing_to_add(path, str(path))

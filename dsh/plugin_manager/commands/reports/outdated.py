@@ -26,6 +26,8 @@ from dsh.plugin_manager.commands.reports.releases import (
     offers,
     one_line,
 )
+from dsh.plugin_manager.fetch.formats.wheel import version_of
+from dsh.plugin_manager.fetch.mcp_sources import Listing, release_of
 from dsh.plugin_manager.fetch.specs import spec_of
 from dsh.plugin_manager.request import Wanted
 from dsh.plugin_manager.resolve.indexes import Provenance, file_host, without_host
@@ -62,6 +64,7 @@ def outdated(live: Snapshot, logins: Sequence[str] = ()) -> list[Status]:
         live = with_origins(without_host(_with_listed_ranges(live)), uv)
         provenance = Provenance(live)
         found = [*_check_indexes(live, provenance, uv), *_check_repositories(live, provenance, uv)]
+        found += _check_registries(live, provenance, uv)
     return sorted(found, key=lambda each: (bool(each.needed_by), each.name))
 
 
@@ -156,6 +159,26 @@ def _with_offer(
         unnamed = Obstacle("package", "the newest releases of other packages rule it out")
         held_by = [unnamed if update else NEEDS_A_BUILD]
     return status._replace(held_by=held_by)
+
+
+def _check_registries(live: Snapshot, provenance: Provenance, uv: Uv) -> Iterator[Status]:
+    """Check the servers that were added as `mcp:NAME`."""
+    for name, added in live.manifest.requirements.items():
+        if not added.location.startswith("mcp:"):
+            continue
+        status = _installed(name, live, provenance)
+        try:
+            listing = Listing.parse(added.location)
+            own = newest = release_of(listing, uv.is_offline)
+            if listing.version != "latest":
+                newest = release_of(listing._replace(version="latest"), uv.is_offline)
+        except DshError as error:
+            yield status._replace(error=one_line(error.message))
+            continue
+        fits, latest = (version_of(str(x.document.get("version", ""))) for x in (own, newest))
+        held_by = [Obstacle("range", f"it was added as @{listing.version}")] * (fits != latest)
+        yanked = None if own.status == "active" else f"{own.status} in its registry"
+        yield status._replace(fits=fits, latest=latest, held_by=held_by, yanked=yanked)
 
 
 def _check_repositories(live: Snapshot, provenance: Provenance, uv: Uv) -> Iterator[Status]:

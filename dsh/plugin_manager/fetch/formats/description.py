@@ -32,6 +32,8 @@ class Option(NamedTuple):
     default: str | None = None
     """None if the user must give a value."""
     is_secret: bool = False
+    is_list: bool = False
+    """Whether an argument that names it is repeated for each value, and left out if it has none."""
 
 
 class Dependency(NamedTuple):
@@ -70,6 +72,8 @@ class Description(NamedTuple):
     servers: Mapping[str, Server] = {}
     has_programs: bool = False
     """Whether its agent puts the plugin's bin/ on the PATH of commands."""
+    bundles: Sequence[str] = ()
+    """The paths and URLs of MCPB bundles, whose servers are added once they have been fetched."""
     options: Sequence[Option] = ()
     variables: Sequence[str] = ()
     """The environment variables that the servers cannot start without."""

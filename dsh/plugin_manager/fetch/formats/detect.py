@@ -9,16 +9,19 @@ from typing import Any
 
 from dsh.core.errors import DshError
 from dsh.plugin_manager.fetch.catalogs.stored import FILES as CATALOG_FILES
-from dsh.plugin_manager.fetch.formats.files import read_object
+from dsh.plugin_manager.fetch.formats.files import MAX_MANIFEST_BYTES, read_object
 from dsh.plugin_manager.fetch.formats.layouts import CLAUDE_CODE, COPILOT, COPILOT_FOLDER, LAYOUTS
 
 PYTHON, AGENT_PLUGIN, SKILLS = "python", "agent-plugin", "skills"
+SERVER_JSON, MCPB = "server-json", "mcpb"
 
 TITLES = {
     PYTHON: "a Python project",
     AGENT_PLUGIN: "an Agent Plugin",
     **{name: layout.title for name, layout in LAYOUTS.items()},
     SKILLS: "Agent Skills",
+    SERVER_JSON: "an MCP server",
+    MCPB: "an MCP bundle",
 }
 
 MANIFESTS = tuple(file for layout in LAYOUTS.values() for file in layout.manifests)
@@ -28,6 +31,8 @@ SCHEMAS = "https://agent-plugins.org/schemas/"
 PLUGIN_SCHEMA = f"{SCHEMAS}1.0.0/plugin.schema.json"
 
 PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+
+SERVER_FILE, BUNDLE_MANIFEST = "server.json", "manifest.json"
 
 SKILL_FILES = ("SKILL.md", "skill.md")
 
@@ -43,8 +48,11 @@ def formats_of(root: Path) -> list[str]:
 
     plugins = _declared_formats(root)
     skills = [SKILLS] if skill_files(root, "", "skills/*/", "skills/*/*/") else []
+    servers = _server_formats(root)
     # Beside skills, a pyproject.toml may hold only a linter's settings for their scripts.
-    if has("pyproject.toml", "setup.py") and (_declares_package(root) or not (plugins or skills)):
+    has_more = plugins or skills or servers
+    if has("pyproject.toml", "setup.py") and (_declares_package(root) or not has_more):
+        plugins += servers
         # Beside a manifest, a package that offers dsh nothing is the plugin's server or scripts.
         is_first = not plugins or _declares_entry_point(root)
         return [PYTHON, *plugins, *skills] if is_first else [*plugins, PYTHON, *skills]
@@ -55,7 +63,34 @@ def formats_of(root: Path) -> list[str]:
             plugins = [CLAUDE_CODE]  # Claude Code needs no manifest
     if not skills and skill_files(root, "*/"):
         skills = [SKILLS]
-    return plugins + skills
+    return plugins + skills + servers
+
+
+def server_format(location: str) -> str:
+    """Return the format of a location that is one server's file or name, or else ""."""
+    path = re.split("[?#]", location)[0] if "://" in location else location
+    if location.startswith("git+"):
+        return ""
+    if location.startswith("mcp:") or path.endswith(SERVER_FILE):
+        return SERVER_JSON
+    return MCPB if path.endswith((".mcpb", ".dxt")) else ""
+
+
+def _server_formats(root: Path) -> list[str]:
+    """Other programs use these files' names too, so go by their words. A reader reports a fault.
+
+    server.json comes first, since it names a published package, and a bundle may need a build.
+    """
+    signs = {
+        SERVER_JSON: (SERVER_FILE, rb'"(packages|remotes)"\s*:|server\.schema\.json'),
+        MCPB: (BUNDLE_MANIFEST, rb'"(mcp_config|entry_point|dxt_version|mcpb_version)"\s*:'),
+    }
+    found = []
+    for format, (name, sign) in signs.items():
+        if os.path.isfile(root / name):
+            with open(root / name, "rb") as file:
+                found += [format] if re.search(sign, file.read(MAX_MANIFEST_BYTES)) else []
+    return found
 
 
 def _declared_formats(root: Path) -> list[str]:
@@ -95,7 +130,8 @@ def nothing_to_add(root: Path, shown: str) -> DshError:
         return DshError(f"{shown} is a catalog of plugins", f"dsh catalog add {shown}")
     return DshError(
         f"{shown} holds no Python project, skill or plugin: it is no wheel or sdist, and has no "
-        f"pyproject.toml, SKILL.md, skills/*/SKILL.md or manifest ({', '.join(MANIFESTS)})",
+        f"pyproject.toml, SKILL.md, skills/*/SKILL.md, {SERVER_FILE} or manifest "
+        f"({', '.join(MANIFESTS)})",
         "name the directory that has one of them; mount a single .py file from a patch",
     )
 

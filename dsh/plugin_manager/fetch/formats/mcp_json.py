@@ -79,10 +79,13 @@ def read(
     found, left_out = servers.read_each(
         entries, lambda entry: _server(root, entry, patterns, given, layout.redirect)
     )
-    secret = {each.variable for each in options if each.is_secret}
     for server in found.values():
-        if names := sorted(secret.intersection(server.get("variables", []))):
-            server["secrets"] = names
+        used = [each for each in options if each.variable in server.get("variables", [])]
+        marked = {
+            "secrets": [each.variable for each in used if each.is_secret],
+            "lists": [each.variable for each in used if each.is_list],
+        }
+        server |= {field: names for field, names in marked.items() if names}
     ignored = (each for name in found for each in _unread_fields(name, entries[name]))
     missing = (each for name, x in found.items() for each in _missing_files(root, name, x))
     return found, [*dict.fromkeys(unread), *left_out, *missing, *ignored]

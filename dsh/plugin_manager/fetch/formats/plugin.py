@@ -16,6 +16,8 @@ from dsh.plugin_manager.fetch.formats.agent_skills import skill_places
 from dsh.plugin_manager.fetch.formats.description import Description, Omission
 from dsh.plugin_manager.fetch.formats.detect import (
     AGENT_PLUGIN,
+    MCPB,
+    SERVER_JSON,
     SKILL_FILES,
     SKILLS,
     TITLES,
@@ -24,6 +26,7 @@ from dsh.plugin_manager.fetch.formats.detect import (
 from dsh.plugin_manager.fetch.formats.files import Tree, gather, one_line
 from dsh.plugin_manager.fetch.formats.hooks import hook_words
 from dsh.plugin_manager.fetch.formats.layouts import GEMINI, LAYOUTS
+from dsh.plugin_manager.fetch.formats.mcp import mcpb
 from dsh.plugin_manager.fetch.formats.remainder import (
     account_for,
     highest_folders,
@@ -33,10 +36,19 @@ from dsh.plugin_manager.fetch.formats.remainder import (
 from dsh.plugin_manager.fetch.formats.rules import read_text
 from dsh.plugin_manager.fetch.formats.servers import command_words, qualified
 
+
+def _read_server_json(root: Path, listed: Mapping[str, Any]) -> Description:
+    from dsh.plugin_manager.fetch.formats.mcp import server_json  # pydantic is slow to import
+
+    return server_json.read(root)
+
+
 _READERS: dict[str, Callable[[Path, Mapping[str, Any]], Description]] = {
     AGENT_PLUGIN: agent_plugin.read,
     **{name: partial(reader.read, format=name) for name in LAYOUTS},
     SKILLS: agent_skills.read,
+    SERVER_JSON: _read_server_json,
+    MCPB: lambda root, listed: mcpb.read(root),
 }
 
 IGNORED = "git ignores it"
@@ -144,7 +156,7 @@ def check_usable(plugin: Plugin) -> None:
     """Refuse a plugin with no usable part. As an update, it would remove all the earlier parts."""
     about = plugin.description
     texts = (plugin.skills, plugin.commands, plugin.agents, about.rules)
-    if any((*texts, about.hooks, about.servers, about.dependencies)):
+    if any((*texts, about.hooks, about.servers, about.bundles, about.dependencies)):
         return
     causes = "".join(f"\n  {x.what}: {x.why}" for x in plugin.account("").left_out[:10])
     if plugin.format == SKILLS:
@@ -207,6 +219,8 @@ def _remainder(plugin: Plugin) -> tuple[list[Omission], list[str]]:
         left_out = [Omission(x, "the manifest lists no skill there", False) for x in folders]
     else:
         left_out = [Omission(path, _MISPLACED) for path in strays]
+    if plugin.format == MCPB:  # every file is its server's
+        return [], []
     others = _other_descriptions(plugin)
     for format, other in others.items():
         why = f"that is read only in {TITLES[format]}; --format {format} takes it as one"
@@ -239,9 +253,11 @@ def _is_stray_skill(path: str, taken: set[str]) -> bool:
 
 def _other_descriptions(plugin: Plugin) -> dict[str, Description]:
     """Read the plugin's other manifests. A broken one says nothing."""
-    found = {}
+    found, about = {}, plugin.description
+    # Beside a plugin that has servers, those two only describe one of them again.
+    same = (SERVER_JSON, MCPB) if about.servers or about.bundles else ()
     for format in formats_of(plugin.root):
-        if format in _READERS and format not in (plugin.format, SKILLS):
+        if format in _READERS and format not in (plugin.format, SKILLS, *same):
             with suppress(DshError):
                 found[format] = _READERS[format](plugin.root, {})
     return found

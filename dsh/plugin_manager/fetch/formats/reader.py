@@ -10,7 +10,7 @@ from dsh.core.errors import DshError, did_you_mean
 from dsh.plugin_manager.fetch.formats import mcp_json, rules
 from dsh.plugin_manager.fetch.formats.agent_skills import shadowed_skills, skill_places
 from dsh.plugin_manager.fetch.formats.description import Dependency, Description, Omission
-from dsh.plugin_manager.fetch.formats.detect import skill_files
+from dsh.plugin_manager.fetch.formats.detect import MCPB, server_format, skill_files
 from dsh.plugin_manager.fetch.formats.files import OUTSIDE, is_inside, one_line, read_object
 from dsh.plugin_manager.fetch.formats.hooks import read_hooks
 from dsh.plugin_manager.fetch.formats.layouts import CLAUDE_CODE, LAYOUTS, UNSUPPORTED, Layout
@@ -41,9 +41,11 @@ def read(root: Path, listed: Mapping[str, Any], format: str) -> Description:
     commands, agents = parts.places("commands"), parts.places("agents")
     found_rules, bad_rules = rules.read(root, {x: parts.places(x) for x in rules.FIELDS})
     hook_sources, server_sources = parts.sources("hooks"), parts.sources("mcpServers")
+    bundles = [x for x in server_sources if isinstance(x, str) and server_format(x) == MCPB]
+    tables = [each for each in server_sources if each not in bundles]
     hooks, bad_hooks = read_hooks(root, hook_sources, format)
     options, bad_options = read_options(manifest, layout.options)
-    servers, bad_servers = mcp_json.read(root, server_sources, layout, manifest, options)
+    servers, bad_servers = mcp_json.read(root, tables, layout, manifest, options)
     required = (each.variable for each in options if each.default is None)
     return Description(
         one_line(manifest.get("name")),
@@ -56,6 +58,7 @@ def read(root: Path, listed: Mapping[str, Any], format: str) -> Description:
         rules=found_rules,
         hooks=hooks,
         servers=servers,
+        bundles=bundles,
         has_programs=format == CLAUDE_CODE,
         options=options,
         variables=sorted({*mcp_json.required_variables(servers.values()), *required}),

@@ -26,7 +26,7 @@ _WHEEL_FILE = b"Wheel-Version: 1.0\nGenerator: dsh\nRoot-Is-Purelib: true\nTag: 
 
 def write(plugin: Plugin, name: str, directory: Path, *, linked: bool = False) -> Path:
     """Write the wheel, reproducibly. A `linked` wheel points to the source, and copies no file."""
-    package, version = PREFIX + name, _version(plugin.description.version)
+    package, version = PREFIX + name, version_of(plugin.description.version)
     module = package.replace("-", "_")
     skill = plugin.root_skill
     folder = skill.name if skill else "plugin"  # a skill with no `name` is called after its folder
@@ -133,7 +133,7 @@ def _code_digest(plugin: Plugin, words: list[str]) -> str:
     return hashlib.sha256(json.dumps(files).encode()).hexdigest()[:32]
 
 
-def _version(text: str) -> str:
+def version_of(text: str) -> str:
     """Return the plugin's version if it is valid in Python, or else `0+` and its words."""
     text = text[:64]
     try:

@@ -93,9 +93,9 @@ async def logout(ctx: Context, server: str) -> None:
 def _find(ctx: Context, name: str) -> Entry:
     """Find a server by its name. A plugin's `PLUGIN_SERVER` also goes by either part alone."""
     entries = LISTED.get()
-    found = [each for each in entries if each.name == name] or [
-        each for each in entries if each.config.plugin_root and name in each.name.split("_", 1)
-    ]
+    found = [each for each in entries if each.name == name]
+    found = found or [each for each in entries if each.ctx.row == f"mcp:{name}"]
+    found = found or [x for x in entries if x.config.plugin_root and x.name.endswith(f"_{name}")]
     if len(found) == 1:
         return found[0]
     if found:

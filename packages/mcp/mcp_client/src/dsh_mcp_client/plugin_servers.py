@@ -32,8 +32,7 @@ class PluginServer:
             command = os.path.expanduser(self._expand(command))
         if "/" in command and not os.path.isabs(command):
             command = str(_within(self.root, self.root / command, "command"))
-        values = {name: self._words(value) for name, value in config.env.items()}
-        env = {name: os.pathsep.join(words) for name, words in values.items() if words}
+        env = {name: self._expand(x) for name, x in config.env.items() if self._words(x)}
         return StdioServerParameters(
             command=command,
             args=[word for arg in config.args for word in self._words(arg)],
