@@ -34,6 +34,11 @@ COMMANDS: list[click.Command] = [
                 "plugin.changes:update",
                 "Take the newest from each package's source; all, if none is named.",
             ),
+            Lazy(
+                "diff",
+                "plugin.diff:diff",
+                "Show what `update` would change in a plugin, and run none of it.",
+            ),
             LazyWithTrial("enable", "plugin.changes:enable", "Turn bundles on."),
             LazyWithTrial(
                 "disable", "plugin.changes:disable", "Turn bundles off, and keep them installed."

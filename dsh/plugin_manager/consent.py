@@ -42,8 +42,7 @@ def review(verdict: Verdict, typed: Iterable[Setting] = ()) -> Review:
     before = verdict.before or make_plan(verdict.after.snapshot.without_plugins())
     after = _without_typed(before, verdict.after, typed)
     change = _compare(before, after, verdict.trial)
-    found = [*loosenings(change), *_isolation_loosenings(before, after)]
-    return Review([*found, *_hidden_text(before.snapshot, after.snapshot)], change.after)
+    return Review([*loosenings(change), *review_files(before, after)], change.after)
 
 
 def review_untried(before: Plan, after: Plan) -> list[str]:
@@ -53,8 +52,12 @@ def review_untried(before: Plan, after: Plan) -> list[str]:
         describe = changed_isolated_rows(before, after)
         trial = run_trial(after, TrialOptions(libraries=False, is_staged=True, describe=describe))
         found = loosenings(_compare(before, after, trial))
-    hidden = _hidden_text(before.snapshot, after.snapshot)
-    return [*found, *_isolation_loosenings(before, after), *hidden]
+    return [*found, *review_files(before, after)]
+
+
+def review_files(before: Plan, after: Plan) -> list[str]:
+    """Find the loosenings that show in a generation's files, with no plugin run."""
+    return [*_isolation_loosenings(before, after), *_hidden_text(before.snapshot, after.snapshot)]
 
 
 def require_consent(profile: Profile, reasons: Sequence[str], yes: bool) -> None:

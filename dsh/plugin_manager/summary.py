@@ -113,6 +113,11 @@ def outcome_of(verdict: Verdict, loosenings: Sequence[str], generation: int | No
         warnings += (DshError(f"this needs your consent: it {x}", hint) for x in loosenings)
     if before is None:
         return Outcome([], warnings, generation)
+    outcome = outcome_between(before, after)
+    return outcome._replace(warnings=warnings, generation=generation, loosenings=loosenings)
+
+
+def outcome_between(before: Plan, after: Plan) -> Outcome:
     old, new = before.snapshot, after.snapshot
     packages = [*package_changes(old, new)]
     rows = [*row_changes(before.rows, after.rows)]
@@ -136,9 +141,7 @@ def outcome_of(verdict: Verdict, loosenings: Sequence[str], generation: int | No
         *_warn_of_no_bridge(before, after),
     ]
     accounts = [*_account_lines(old, new)]
-    return Outcome(
-        lines, warnings, generation, values, accounts, packages, rows, loosenings, surprises
-    )
+    return Outcome(lines, [], None, values, accounts, packages, rows, surprises=surprises)
 
 
 def _account_lines(before: Snapshot, after: Snapshot) -> Iterator[str]:

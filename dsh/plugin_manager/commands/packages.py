@@ -25,6 +25,20 @@ from dsh.profiles.patches.layers import layers_of
 
 def update(store: Transaction, request: Request) -> Outcome:
     """Update the packages that the request names or, if it names none, all."""
+    request, warnings = update_request(store, request)
+    try:
+        outcome = apply(store, request)
+    except FitsIsolated as conflict:
+        words = (word for each in conflict.packages for word in each.spec)
+        conflict.offer(
+            store.profile.command(shlex.join(["plugin", "add", *conflict.options, *words]))
+        )
+        raise
+    return outcome.with_more(warnings=warnings)
+
+
+def update_request(store: Transaction, request: Request) -> tuple[Request, list[DshError]]:
+    """Fill in what to fetch and resolve again. Also says why some packages cannot be."""
     store.find_origins()
     live, specs, updates, warnings = store.live, list[Spec](), {}, list[DshError]()
     names = [known(live, name, indirect=True) for name in request.names or ()]
@@ -36,15 +50,7 @@ def update(store: Transaction, request: Request) -> Outcome:
             more, wanted, lost = _update_of(part, own, store.uv.given)
             specs, updates[part.generation.isolated] = [*specs, *more], wanted
             warnings += lost
-    try:
-        outcome = apply(store, request._replace(names=names, specs=specs, updates=updates))
-    except FitsIsolated as conflict:
-        words = (word for each in conflict.packages for word in each.spec)
-        conflict.offer(
-            live.profile.command(shlex.join(["plugin", "add", *conflict.options, *words]))
-        )
-        raise
-    return outcome.with_more(warnings=warnings)
+    return request._replace(names=names, specs=specs, updates=updates), warnings
 
 
 def _update_of(

@@ -77,6 +77,8 @@ def resolve(live: Snapshot, goal: Goal, uv: Uv, capped: Sequence[Package] = ()) 
             else:
                 resolution, base = resolve_isolated(live, name, wanted, own_uv)
         except DshError as error:
+            if uv.only_looks and _lacks_a_build(error):
+                raise NeedsBuild(error.message) from error.__cause__
             raise (needs_older_python(capped) if capped else error) from error.__cause__
         resolved.pins[name] = resolution.pins
         for step in resolution.steps:
@@ -86,6 +88,11 @@ def resolve(live: Snapshot, goal: Goal, uv: Uv, capped: Sequence[Package] = ()) 
         cause = needs_older_python(capped).message
         resolved.warnings.insert(0, DshError(f"an older release was taken: {cause}"))
     return resolved
+
+
+def _lacks_a_build(error: DshError) -> bool:
+    cause = error.__cause__
+    return isinstance(cause, UvError) and "building from source is disabled" in cause.output
 
 
 def _still_needed(base: Snapshot, wanted: Wanted) -> Pins:
@@ -118,7 +125,7 @@ def resolve_isolated(
         except DshError as error:
             if not isinstance(cause := error.__cause__, UvError):
                 raise
-            if "building from source is disabled" in cause.output and not uv.no_build:
+            if _lacks_a_build(error) and not uv.no_build:
                 raise NeedsBuild(error.message) from cause
             errors.append(error)
             lacking = not_found(cause) & host.packages.keys()

@@ -63,6 +63,8 @@ class Uv(NamedTuple):
     variables: Mapping[str, str] = {}
     no_scripts: bool = False
     """Run no build scripts: this uv works for an isolated plugin without the grant `build`."""
+    only_looks: bool = False
+    """Run none for any package, whatever its grants: the change is only to be shown."""
 
     @property
     def is_offline(self) -> bool:
@@ -78,7 +80,7 @@ class Uv(NamedTuple):
     def granting(self, added: AddedPackage | None) -> Uv:
         """Return a uv that runs build scripts only if the package's grants allow them."""
         is_confined = added is not None and added.isolated and not allows(added.grants, "build")
-        return self._replace(no_scripts=is_confined)
+        return self._replace(no_scripts=is_confined or self.only_looks)
 
     def without_cutoff(self) -> Uv:
         return self._replace(given=self.given._replace(exclude_newer=NO_CUTOFF))
