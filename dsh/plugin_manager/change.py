@@ -4,7 +4,13 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from dsh.plugin_manager.consent import require_consent, review, typed_consent, with_needs
+from dsh.plugin_manager.consent import (
+    require_consent,
+    review,
+    review_pins,
+    typed_consent,
+    with_needs,
+)
 from dsh.plugin_manager.fetch.packages import fetch
 from dsh.plugin_manager.fetch.placement import offering_isolation
 from dsh.plugin_manager.request import Goal, Request, goal_of
@@ -14,6 +20,7 @@ from dsh.plugin_manager.resolve.uv import progress, with_options
 from dsh.plugin_manager.set_values import configure
 from dsh.plugin_manager.store.environments import stage
 from dsh.plugin_manager.store.problems import capped_releases, problems_of, refuse
+from dsh.plugin_manager.store.runtimes import stage_runtimes
 from dsh.plugin_manager.store.transaction import Transaction, transaction
 from dsh.plugin_manager.summary import NOTHING, Outcome, outcome_of
 from dsh.plugin_manager.trial.process import first_process
@@ -50,6 +57,8 @@ def prepare(store: Transaction, request: Request) -> tuple[Goal, Snapshot, Resol
     with offering_isolation(live, goal, uv):
         staged, resolved = build(store, goal)
         refuse(staged, problems_of(staged, live, goal.fetched))
+    if live.manifest.has_converted or staged.manifest.has_converted:
+        stage_runtimes(staged, live, goal, uv, update=bool(request.updates))
     return goal, staged, resolved
 
 
@@ -77,6 +86,7 @@ def try_and_commit(
     with store.in_place(staged) as placed:
         verdict = verify(store.live, placed, typed)
         loosenings, rows = review(verdict, typed)
+        loosenings += review_pins(store.live, placed)
     loosenings = [each for each in loosenings if each not in consented]
     if request.dry_run:
         return outcome_of(verdict, loosenings, None)

@@ -18,6 +18,7 @@ from dsh.core.terminal import show
 from dsh.plugin_manager.hidden_text import newly_hidden
 from dsh.plugin_manager.loosenings import Comparison, Guard, Rows, loosenings, pin_of, rows_of
 from dsh.plugin_manager.request import Goal, Request
+from dsh.plugin_manager.runtime_changes import pin_loosenings
 from dsh.plugin_manager.trial.runner import Trial, TrialOptions, run_trial
 from dsh.plugin_manager.trial.verdict import Verdict, changed_isolated_rows, read_record
 from dsh.profiles.boot.plan import Plan, make_plan
@@ -52,12 +53,17 @@ def review_untried(before: Plan, after: Plan) -> list[str]:
         describe = changed_isolated_rows(before, after)
         trial = run_trial(after, TrialOptions(libraries=False, is_staged=True, describe=describe))
         found = loosenings(_compare(before, after, trial))
-    return [*found, *review_files(before, after)]
+    return [*found, *review_files(before, after), *review_pins(before.snapshot, after.snapshot)]
 
 
 def review_files(before: Plan, after: Plan) -> list[str]:
     """Find the loosenings that show in a generation's files, with no plugin run."""
     return [*_isolation_loosenings(before, after), *_hidden_text(before.snapshot, after.snapshot)]
+
+
+def review_pins(before: Snapshot, after: Snapshot) -> list[str]:
+    """Find the pins that move, and new commands with no pin. A rollback does not ask."""
+    return [*pin_loosenings(before, after)] if after.manifest.has_converted else []
 
 
 def require_consent(profile: Profile, reasons: Sequence[str], yes: bool) -> None:

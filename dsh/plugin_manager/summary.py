@@ -10,6 +10,7 @@ from dsh.core.errors import DshError
 from dsh.core.grants import meaning
 from dsh.plugin_manager.config_diff import difference, row_differences, set_differences
 from dsh.plugin_manager.fetch.formats.account import account_of
+from dsh.plugin_manager.runtime_changes import pin_account_lines, pin_lines, with_other_pins
 from dsh.plugin_manager.trial.verdict import Verdict
 from dsh.profiles.boot.plan import Plan
 from dsh.profiles.generation import Snapshot
@@ -122,6 +123,8 @@ def outcome_between(before: Plan, after: Plan) -> Outcome:
     packages = [*package_changes(old, new)]
     rows = [*row_changes(before.rows, after.rows)]
     lines = [line for each in packages for line in each.lines]
+    if old.manifest.has_converted or new.manifest.has_converted:
+        lines += pin_lines(old, new)
     lines += [*_requirement_lines(old, new), *(each.line for each in rows)]
     for name in sorted(before.unconfined()):
         if (added := new.manifest.added.get(name)) and "all" not in added.in_force:
@@ -145,9 +148,11 @@ def outcome_between(before: Plan, after: Plan) -> Outcome:
 
 
 def _account_lines(before: Snapshot, after: Snapshot) -> Iterator[str]:
-    for name in before.differences(after.inventory.pins):
+    repinned = with_other_pins(before, after) if after.manifest.has_converted else []
+    for name in dict.fromkeys([*before.differences(after.inventory.pins), *repinned]):
         if is_converted(name) and (account := account_of(after, name)):
             yield from account.lines(short_name(name, after.manifest.requirements))
+            yield from pin_account_lines(after, name)
 
 
 def _value_lines(old: dict[str, Row], new: dict[str, Row]) -> Iterator[str]:

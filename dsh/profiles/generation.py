@@ -32,6 +32,8 @@ Pins = dict[str, LockEntry]
 # Sorts first, so that the fallback comes before any editable package's source.
 FALLBACK_PTH = "00-dsh-fallback.pth"
 
+RUNTIMES_FILE = "runtimes.json"
+
 
 class Inventory(NamedTuple):
     """What is installed in one environment. It is recorded once, so that a start scans nothing."""
@@ -62,6 +64,11 @@ class Environment(NamedTuple):
     def scripts(self) -> Path:
         """Links to the packages' programs. The `bash` tool keeps this directory off its PATH."""
         return self.root / "scripts"
+
+    @property
+    def launchers(self) -> Path:
+        """Has a directory for each converted plugin: its launchers, and links to its runtimes."""
+        return self.root / "launchers"
 
     @property
     def site_packages(self) -> Path:
@@ -142,6 +149,11 @@ class Generation(NamedTuple):
         return self.directory / lock_name(self.isolated)
 
     @property
+    def runtimes_file(self) -> Path:
+        """The pins of hooks and servers. It exists only if there are any."""
+        return self.directory / RUNTIMES_FILE
+
+    @property
     def claims_file(self) -> Path:
         return self.directory / "claims.json"
 
@@ -213,6 +225,10 @@ class Snapshot(NamedTuple):
 
     @property
     def is_incomplete(self) -> bool:
+        if self.generation.runtimes_file.exists():
+            launchers = self.generation.part(SHARED).environment(self.host).launchers
+            if not (launchers.is_dir() and all(map(os.path.exists, launchers.glob("*/*")))):
+                return True
         return any(each.incomplete for each in self.inventories.values())
 
     def part(self, environment: str) -> Snapshot:
@@ -241,8 +257,13 @@ class Snapshot(NamedTuple):
 
     def is_same_as(self, other: Snapshot) -> bool:
         """Whether both have the same packages, pins and set values."""
-        ours, theirs = self.manifest, other.manifest
-        return (ours.added, ours.config, self.pins) == (theirs.added, theirs.config, other.pins)
+
+        def state(each: Snapshot) -> object:
+            file = each.generation.runtimes_file
+            runtimes = file.exists() and file.read_bytes()
+            return each.manifest.added, each.manifest.config, each.pins, runtimes
+
+        return state(self) == state(other)
 
     def with_inventory(self, inventory: Inventory) -> Snapshot:
         return self._replace(inventories={**self.inventories, self.generation.isolated: inventory})

@@ -74,6 +74,11 @@ class Profile(NamedTuple):
         return self.generations / "trash"
 
     @property
+    def runtimes(self) -> Path:
+        """Holds what is installed for hooks and servers. The generations share it."""
+        return self.generations / "runtimes"
+
+    @property
     def data(self) -> Path:
         """Holds each row's `ctx.data`."""
         return self.directory / "plugin-data"

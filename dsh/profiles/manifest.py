@@ -132,6 +132,10 @@ class Manifest(NamedTuple):
         """Every added package, shared or isolated."""
         return ChainMap(self.isolated, self.requirements)
 
+    @property
+    def has_converted(self) -> bool:
+        return any(each.format for each in self.requirements.values())
+
     def with_packages(self, added: Mapping[str, AddedPackage], change: str = "") -> Manifest:
         """Return a copy with these packages, each filed as shared or isolated."""
         isolated = {name: each for name, each in added.items() if each.isolated}

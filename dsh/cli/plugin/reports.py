@@ -15,6 +15,7 @@ from dsh.plugin_manager.commands.reports import audit as auditing
 from dsh.plugin_manager.commands.reports import outdated as comparing
 from dsh.plugin_manager.commands.reports.disclosure import Claims
 from dsh.plugin_manager.commands.reports.osv import SERVICE_URL
+from dsh.plugin_manager.commands.reports.runtimes import audit_runtimes, outdated_runtimes
 from dsh.plugin_manager.resolve.uv import progress
 from dsh.plugin_manager.store.live import open_profile
 from dsh.profiles.packages import short_name
@@ -38,6 +39,7 @@ def outdated(logins: tuple[str, ...], as_json: bool) -> int:
     statuses = [each for part in live.parts() for each in comparing.outdated(part, logins)]
     added = live.manifest.requirements
     news = [x._replace(name=short_name(x.name, added)) for x in statuses if x.is_news]
+    news += [each for each in outdated_runtimes(live, logins) if each.is_news]
     if as_json:
         common.out_json([_plain(each) for each in news])
     elif news:
@@ -95,8 +97,9 @@ def audit(
     service_url: str, public: tuple[str, ...], private: tuple[str, ...], as_json: bool
 ) -> int:
     """Look up known vulnerabilities of the profile's packages and the host's."""
-    parts, claims = open_profile(common.profile()).parts(), Claims(public, private)
-    found = auditing.combined(auditing.audit(part, service_url, claims) for part in parts)
+    live, claims = open_profile(common.profile()), Claims(public, private)
+    audits = [auditing.audit(part, service_url, claims) for part in live.parts()]
+    found = auditing.combined([*audits, audit_runtimes(live, service_url, claims)])
     if as_json:
         common.out_json({**_plain(found), "complete": found.is_complete})
     else:

@@ -6,6 +6,7 @@ import base64
 import hashlib
 import os
 import platform
+import shutil
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -14,8 +15,11 @@ from dsh.core.errors import DshError
 from dsh.core.kernel.config_keys import folded
 from dsh.plugin_manager.fetch.specs import spec_of
 from dsh.plugin_manager.resolve.requirements import graph_of
+from dsh.plugin_manager.resolve.runtimes import NPM, each_lock, read_locks
 from dsh.plugin_manager.resolve.wheels import artifacts, is_kept, kept_file, read_lock, sha256
+from dsh.plugin_manager.store.launchers import directory_of
 from dsh.plugin_manager.store.live import open_profile
+from dsh.plugin_manager.store.runtimes import is_intact
 from dsh.plugin_manager.store.shared_files import misplaced, recorded_files
 from dsh.plugin_manager.trial.runner import TrialOptions, run_trial
 from dsh.profiles.boot.plan import Plan, boot_error, make_plan
@@ -74,7 +78,20 @@ def examine(profile: Profile) -> Report:
 
 def _examine_files(live: Snapshot) -> list[Finding]:
     checks = (_links, _environment, _packages)
-    return list(dict.fromkeys(x for part in live.parts() for check in checks for x in check(part)))
+    found = (x for part in live.parts() for check in checks for x in check(part))
+    return list(dict.fromkeys([*found, *_runtimes(live)]))
+
+
+def _runtimes(live: Snapshot) -> Iterator[Finding]:
+    for name, label, lock in each_lock(read_locks(live.generation.runtimes_file)):
+        shown = short_name(name, live.manifest.added)
+        if lock.problem:
+            fix = f"plugin allow {shown} build" if lock.needs_build else f"plugin update {shown}"
+            yield Finding(f"{shown} lacks {label}: {lock.problem}", live.profile.command(fix))
+        elif not is_intact(directory_of(live.profile, lock)):
+            yield Finding(f"a file of {label}, for {shown}, is missing or changed", _rebuild(live))
+        elif lock.ecosystem == NPM and not shutil.which("node"):
+            yield Finding(f"{shown} needs Node.js, and there is no node on PATH", "install Node.js")
 
 
 def _links(live: Snapshot) -> Iterator[Finding]:

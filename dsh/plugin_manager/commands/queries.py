@@ -83,11 +83,14 @@ def details(live: Snapshot, given: str) -> dict[str, Any]:
 
 def _conversion(live: Snapshot, added: AddedPackage) -> dict[str, Any]:
     from dsh.plugin_manager.fetch.formats.account import account_of
+    from dsh.plugin_manager.runtime_changes import pin_account
 
     about: dict[str, Any] = {"format": added.format, "package": added.name}
     if account := account_of(live, added.name):
         about |= account._asdict() | {"title": None}
-        return about | {"left_out": [f"{each.what}: {each.why}" for each in account.left_out]}
+        pins = pin_account(live, added.name)
+        left_out = [f"{each.what}: {each.why}" for each in account.left_out]
+        return about | pins | {"left_out": [*left_out, *pins["left_out"]]}
     return about
 
 

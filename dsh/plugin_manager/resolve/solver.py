@@ -153,7 +153,7 @@ def _annotations(
 ) -> dict[str, tuple[list[str], Origin | None]]:
     """Return each package of the solution, with the packages that require it and its origin."""
     words = ["--annotation-style=line", "--emit-index-annotation"]
-    with _compiled(uv, problem, routes, "listing.txt", words) as (listing, _):
+    with compiled(uv, problem, routes, "listing.txt", words) as (listing, _):
         rows = re.findall(_ANNOTATED, listing.read_text("utf-8"))
     known = {
         address(each.url or _default_index(uv)): each for each in reversed(search_order(uv.indexes))
@@ -165,7 +165,7 @@ def _annotations(
 
 
 def _lock(uv: Uv, problem: Problem, routes: Mapping[str, Origin], flags: list[str]) -> Solution:
-    with _compiled(uv, problem, routes, "pylock.toml", flags) as (lock, messages):
+    with compiled(uv, problem, routes, "pylock.toml", flags) as (lock, messages):
         pins = read_lock(lock)
     for pin in pins.values():
         for table in artifacts(pin):
@@ -175,7 +175,7 @@ def _lock(uv: Uv, problem: Problem, routes: Mapping[str, Origin], flags: list[st
 
 
 @contextmanager
-def _compiled(
+def compiled(
     uv: Uv, problem: Problem, routes: Mapping[str, Origin], output: str, flags: Sequence[str]
 ) -> Iterator[tuple[Path, str]]:
     """Run uv, and yield its output file and messages. Its files may hold secrets, so none stays."""
@@ -234,7 +234,7 @@ def _default_index(uv: Uv) -> str:
         return configured
     if not _built_in:
         plain = uv._replace(indexes=Indexes())
-        with _compiled(plain, Problem({}), {}, "listing.txt", ["--emit-index-url"]) as (listing, _):
+        with compiled(plain, Problem({}), {}, "listing.txt", ["--emit-index-url"]) as (listing, _):
             _built_in.extend(re.findall(r"(?m)^--index-url (\S+)", listing.read_text("utf-8")))
     return _built_in[0] if _built_in else ""
 

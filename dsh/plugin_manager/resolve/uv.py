@@ -71,6 +71,10 @@ class Uv(NamedTuple):
         return self.offline or user_settings().is_on("offline")
 
     @property
+    def may_build(self) -> bool:
+        return not (self.no_build or self.no_scripts)
+
+    @property
     def cutoff(self) -> str:
         """The `exclude-newer` in force, if there is one."""
         ours = self.given.exclude_newer or self.indexes.exclude_newer
@@ -79,7 +83,7 @@ class Uv(NamedTuple):
 
     def granting(self, added: AddedPackage | None) -> Uv:
         """Return a uv that runs build scripts only if the package's grants allow them."""
-        is_confined = added is not None and added.isolated and not allows(added.grants, "build")
+        is_confined = added is not None and not allows(added.in_force, "build")
         return self._replace(no_scripts=is_confined or self.only_looks)
 
     def without_cutoff(self) -> Uv:
@@ -166,7 +170,7 @@ class Uv(NamedTuple):
             ),
             "UV_PRERELEASE": indexes.prerelease,
             "UV_EXCLUDE_NEWER": self.given.exclude_newer or indexes.exclude_newer,
-            "UV_NO_BUILD": "1" if self.no_build or self.no_scripts else "",
+            "UV_NO_BUILD": "" if self.may_build else "1",
             # The same source then gives the same wheel, so adding it again changes nothing.
             "SOURCE_DATE_EPOCH": "315532800",
             "UV_NO_WRAP": "1",

@@ -146,7 +146,7 @@ def apply_pins(
         for source, batch in _by_source(target, _without(fresh, failed), uv).items():
             _install(target, batch, uv._replace(indexes=source))
     else:
-        failed |= _install_from_anywhere(target, _without(fresh, failed), uv)
+        failed |= install_from_anywhere(target, _without(fresh, failed), uv)
     if target.generation.isolated and fresh:
         fallback = fallback_directory(target.profile.home, target.host)
         venv.compile_for_sandbox(environment, fallback, is_large=len(fresh) > 1)
@@ -208,7 +208,7 @@ def _try_install(target: Snapshot, pins: Pins, uv: Uv) -> dict[str, str]:
     return {}
 
 
-def _install_from_anywhere(target: Snapshot, pins: Pins, uv: Uv) -> dict[str, str]:
+def install_from_anywhere(target: Snapshot, pins: Pins, uv: Uv) -> dict[str, str]:
     """Install each pin from its URL, or from a mirror. Returns the failures, with causes.
 
     Places that the command names are tried first, since the lock's URLs may be out of reach. A

@@ -51,7 +51,7 @@ def sweep(profile: Profile, keep: int = KEEP) -> list[int]:
         with suppress(DshError, OSError):
             manifest = read_manifest(Generation.of(profile, pointer.live).manifest_file)
             wanted.add(str(manifest.parent))
-    wanted |= remembered(pointer)
+    wanted |= {*remembered(pointer), profile.runtimes.name}
     pruned = []
     delete(profile.trash)
     for name in set(os.listdir(profile.generations)) - wanted:
@@ -74,7 +74,9 @@ def sweep(profile: Profile, keep: int = KEEP) -> list[int]:
     delete(profile.creating_file)
     if profile.imported.exists():
         sweep_records(profile)
+    _sweep_runtimes(profile)
     records = [*profile.generations.glob("*/pylock*.toml")]
+    records += profile.generations.glob("*/runtimes.json")
     records += profile.generations.glob(f"{pointer.live}/envs/*/inventory.json")
     records += profile.generations.glob(f"{pointer.live}/isolated/*/*/inventory.json")
     used = {x for each in records for x in re.findall(rb"wheels/(\w+)/", each.read_bytes())}
@@ -82,6 +84,15 @@ def sweep(profile: Profile, keep: int = KEEP) -> list[int]:
         if os.fsencode(directory.name) not in used:
             delete(directory)
     return sorted(pruned)
+
+
+def _sweep_runtimes(profile: Profile) -> None:
+    """Delete the runtimes that no generation links to. Each is renamed, so none is left in part."""
+    used = {link.name for link in profile.generations.glob("*/envs/*/launchers/*/*")}
+    draft = profile.runtimes / "draft"
+    delete(draft)
+    for directory in [each for each in profile.runtimes.glob("*") if each.name not in used]:
+        delete(directory.rename(draft))
 
 
 def collect_hosts(home: Path) -> set[str]:

@@ -16,6 +16,7 @@ from dsh.plugin_manager.resolve.wheels import lock_text
 from dsh.plugin_manager.store.environments import derive, rebuilt
 from dsh.plugin_manager.store.gc import emptying_trash, sweep
 from dsh.plugin_manager.store.migrations import with_origins
+from dsh.plugin_manager.store.runtimes import restore_runtimes
 from dsh.plugin_manager.store.trees import delete, sync_tree
 from dsh.plugin_manager.store.user_files import PATCH_TEMPLATE, finish_file_update
 from dsh.profiles.generation import (
@@ -105,15 +106,18 @@ class Transaction:
         if found and not rebuild:
             return found
         manifest, inventories = read_manifest(generation.manifest_file), {}
+        # After a failed download, only the incomplete environments are built again.
+        is_retry = found is not None and found.is_incomplete
         for name in manifest.environments:
             inventory = sound_inventory(self.profile, self.host, generation.part(name))
-            # After a failed download, only the incomplete environments are built again.
-            is_retry = found is not None and found.is_incomplete
             if inventory is None or (rebuild and (inventory.incomplete or not is_retry)):
                 inventory = rebuilt(generation.part(name), inventory, self.blank(manifest), self.uv)
             inventories[name] = inventory
         departed = self.pointer.departed
-        return Snapshot(self.profile, self.host, generation, manifest, inventories, departed)
+        opened = Snapshot(self.profile, self.host, generation, manifest, inventories, departed)
+        if generation.runtimes_file.exists():
+            restore_runtimes(opened, self.uv, anew=rebuild and not is_retry)
+        return opened
 
     @contextmanager
     def in_place(self, staged: Snapshot) -> Iterator[Snapshot]:

@@ -26,7 +26,7 @@ from dsh.profiles.home import Profile
 from dsh.profiles.host import Host
 from dsh.profiles.manifest import AddedPackage
 from dsh.profiles.metadata import scan, with_source
-from dsh.profiles.packages import Package, metadata_directories
+from dsh.profiles.packages import Package, is_converted, metadata_directories
 
 _ENVIRONMENTS_OWN = re.compile(rf"pyvenv\.cfg|bin/python[\d.]*|.*/{re.escape(FALLBACK_PTH)}")
 
@@ -47,9 +47,14 @@ _RELOCATABLE_SHEBANG = b"""#!/bin/sh
 
 
 def create(environment: Environment, profile: Profile, host: Host, uv: Uv) -> None:
-    words = ["venv", "--relocatable", "--no-project", "--python", sys.executable]
-    uv.run("cannot make an environment", *words, environment.root, lock=True)
+    create_bare(environment, uv)
     link_to(environment, profile.home, host)
+
+
+def create_bare(environment: Environment, uv: Uv) -> None:
+    """Make an environment that does not see the host's packages, or mend its link to Python."""
+    words = ["venv", "--relocatable", "--no-project", "--python", sys.executable]
+    uv.run("cannot make an environment", *words, "--allow-existing", environment.root, lock=True)
 
 
 def uninstall(environment: Environment, names: Collection[str], uv: Uv) -> None:
@@ -57,6 +62,8 @@ def uninstall(environment: Environment, names: Collection[str], uv: Uv) -> None:
         words = ["pip", "uninstall", *_into(environment), *sorted(names)]
         uv.run(f"cannot uninstall {', '.join(names)}", *words, lock=True)
         shared_files.settle(environment, departed=names)
+        for name in filter(is_converted, names):  # dsh may have linked a node_modules in there
+            delete(environment.site_packages / name.replace("-", "_"))
 
 
 def install(environment: Environment, pins: Pins, profile: Profile, uv: Uv) -> None:
@@ -174,16 +181,20 @@ def scan_installed(
     return found
 
 
+def compiling(environment: Environment, is_large: bool) -> subprocess.Popen[bytes]:
+    """Start to compile an environment. None of its code runs, and a failure costs only time."""
+    words = ["-ISm", "compileall", "-qq", "-j", "0" if is_large else "1", "-x", _TESTS]
+    command = [os.path.realpath(sys.executable), *words, str(environment.site_packages)]
+    nowhere = subprocess.DEVNULL
+    return subprocess.Popen(command, stdin=nowhere, stdout=nowhere, stderr=nowhere)
+
+
 def compile_for_sandbox(environment: Environment, fallback: Path, is_large: bool) -> None:
     """Compile an isolated plugin's environment, and the parts of the host that its process loads.
 
     The process can write no bytecode, and would compile all that it imports at each start.
-    Compiling runs none of the code. If it fails, only time is lost.
     """
-    words = ["-ISm", "compileall", "-qq", "-j", "0" if is_large else "1", "-x", _TESTS]
-    command = [os.path.realpath(sys.executable), *words, str(environment.site_packages)]
-    nowhere = subprocess.DEVNULL
-    with subprocess.Popen(command, stdin=nowhere, stdout=nowhere, stderr=nowhere):
+    with compiling(environment, is_large):
         sources = [x for name in _LOADED_IN_SANDBOX for x in (fallback / name).rglob("*.py")]
         for source in (*sources, *fallback.glob("*.py")):
             module = ".".join(source.relative_to(fallback).with_suffix("").parts)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dsh.core.grants import Grantee, common
 from dsh.isolated.setting import Isolation
-from dsh.profiles.generation import Generation, Snapshot
+from dsh.profiles.generation import Environment, Generation, Snapshot
 from dsh.profiles.home import Profile
 from dsh.profiles.host import SOURCE, fallback_directory
 from dsh.profiles.manifest import AddedPackage, read_manifest
@@ -48,10 +48,20 @@ def grantee_of(snapshot: Snapshot, row: Row) -> Grantee | None:
         return None
     added, profile = snapshot.manifest.added.get(name), snapshot.profile
     shown, at_boot = short_name(name, snapshot.manifest.added), added.in_force if added else ()
+    code, path = _runtimes(snapshot.environment.launchers / name)
     if added is None or name in snapshot.temporary:
-        return Grantee(shown, partial(tuple, at_boot))
-    grants = partial(_converted_grants, snapshot, added)
-    return Grantee(shown, grants, profile.command(f"plugin allow {shown}"), not added.confined)
+        return Grantee(shown, partial(tuple, at_boot), code=code, path=path)
+    grants, allow = partial(_converted_grants, snapshot, added), f"plugin allow {shown}"
+    return Grantee(shown, grants, profile.command(allow), not added.confined, code, path)
+
+
+def _runtimes(launchers: Path) -> tuple[list[Path], list[Path]]:
+    """Return what a plugin's programs must read of its runtimes, and the start of their PATH."""
+    if not launchers.is_dir():
+        return [], []
+    found = [each.resolve() for each in sorted(launchers.iterdir()) if each.is_dir()]
+    pythons = [python for each in found if (python := Environment(each).python).exists()]
+    return [launchers.resolve(), *found, *pythons], [launchers.resolve()]
 
 
 def _isolated_grants(profile: Profile, name: str) -> Sequence[str]:

@@ -94,27 +94,39 @@ def combined(audits: Iterable[Audit]) -> Audit:
 def _findings(
     name: str, version: str, advisories: Sequence[Advisory], live: Snapshot, provenance: Provenance
 ) -> Iterator[Vulnerability]:
-    found = [(records, first_fix(records, name, version)) for records in flaws(advisories)]
-    if not found:
+    if not (found := flaws(advisories)):
         return
-    mendable = [each for records, fixed in found if fixed for each in records]
+    mendable = [each for records in found if first_fix(records, name, version) for each in records]
     target = first_fix(mendable, name, version)
     is_hosts = name in live.host.packages
     owners = ("dsh",) if is_hosts else tuple(each.name for each in provenance.owners(name))
-    for records, fixed in sorted(found, key=lambda each: each[0][0].id):
+    release = Release(name, version)
+    for each in vulnerabilities(release, advisories, "host" if is_hosts else "profile", owners):
+        fixed = each.fixed and (target or each.fixed)
+        yield each._replace(command=_remedy(name, fixed, live, provenance))
+
+
+def vulnerabilities(
+    release: Release,
+    advisories: Sequence[Advisory],
+    supplier: Literal["profile", "host"],
+    owners: tuple[str, ...],
+) -> Iterator[Vulnerability]:
+    """Describe each of a release's flaws, with no command yet."""
+    for records in sorted(flaws(advisories), key=lambda each: each[0].id):
         first = records[0]
         ratings = ((each.database_specific or {}).get("severity") for each in records)
         yield Vulnerability(
-            name,
-            version,
-            "host" if is_hosts else "profile",
+            release.name,
+            release.version,
+            supplier,
             owners,
             first.id,
             tuple(sorted({alias for each in records for alias in each.names} - {first.id})),
             textwrap.shorten(first.summary or first.details or "", 200, placeholder="..."),
             next((each.lower() for each in ratings if isinstance(each, str)), None),
-            fixed,
-            _remedy(name, fixed and (target or fixed), live, provenance),
+            first_fix(records, *release),
+            None,
         )
 
 

@@ -22,7 +22,7 @@ from dsh.plugin_manager.commands.packages import update_request
 from dsh.plugin_manager.commands.queries import known
 from dsh.plugin_manager.commands.reports.releases import offers
 from dsh.plugin_manager.config_diff import HIDDEN, row_differences
-from dsh.plugin_manager.consent import review_files
+from dsh.plugin_manager.consent import review_files, review_pins
 from dsh.plugin_manager.fetch.formats.account import account_of
 from dsh.plugin_manager.fetch.formats.files import gather
 from dsh.plugin_manager.fetch.git import fetch_commit, ignored_paths, parse_address
@@ -94,7 +94,7 @@ def diff(store: Transaction, given: str) -> tuple[Diff, list[DshError]]:
         [*map(_as_text, summary)],
         [*map(_as_text, _parts(live, staged, name))],
         [*map(_as_text, [*outcome.values, *_new_rows(before, after)])],
-        [*map(_as_text, review_files(before, after))],
+        [*map(_as_text, [*review_files(before, after), *review_pins(live, staged)])],
         [*_file_changes(_files(live, name), _files(staged, name))],
     )
     return found, resolved.warnings or [*_passed_over(staged.holder(name), name, uv)]

@@ -21,11 +21,16 @@ from dsh.plugin_manager.resolve.indexes import (
     address,
     file_host,
     local_path,
+    recorded_origin,
     search_order,
 )
+from dsh.plugin_manager.resolve.npm import registry_of
+from dsh.plugin_manager.resolve.runtimes import NPM, Lock, repository_of
 from dsh.plugin_manager.resolve.uv_settings import user_settings
-from dsh.profiles.generation import Snapshot
+from dsh.plugin_manager.resolve.wheels import is_from_index
+from dsh.profiles.generation import LockEntry, Snapshot
 from dsh.profiles.host import Host
+from dsh.profiles.manifest import Indexes
 from dsh.profiles.metadata import walk
 from dsh.profiles.packages import HOST_NAME, normalized
 
@@ -49,22 +54,43 @@ def withheld(live: Snapshot, provenance: Provenance, claims: Claims) -> dict[str
     of_host = dict(_of_host(live.host))
     for name in (*live.inventory.pins, *live.host.packages):
         is_hosts = name in live.host.packages
-        is_from_index = not is_hosts and provenance.is_from_index(name)
-        place = _place(provenance.origin(name)) if is_from_index else ""
+        is_indexed = not is_hosts and provenance.is_from_index(name)
+        place = _place(provenance.origin(name)) if is_indexed else ""
         if name == HOST_NAME or name in live.host.first_party:
             found[name] = Withheld("part of dsh")
         elif _covers(claims.private, name, place):
             found[name] = Withheld("named with --private")
         elif name in map(normalized, claims.public):
             continue
-        elif is_from_index:
-            if not _covers(claims.public, name, place) and (
-                why := _of_index(name, live, provenance)
-            ):
+        elif is_indexed:
+            sources = [each.indexes for each in provenance.owners(name)]
+            why = _of_index(live.inventory.pins[name], provenance.origin(name), sources)
+            if why and not _covers(claims.public, name, place):
                 found[name] = why
         elif why := of_host.get(name) if is_hosts else _of_location(name, live):
             found[name] = why
     return found
+
+
+def withheld_from_runtime(
+    lock: Lock, entry: LockEntry, indexes: Indexes, claims: Claims
+) -> Withheld | None:
+    """The same for one package that is pinned for a hook or a server."""
+    name, is_npm, origin = normalized(entry["name"]), lock.ecosystem == NPM, recorded_origin(entry)
+    place = registry_of(lock, entry["name"]) if is_npm else _place(origin)
+    if _covers(claims.private, name, place):
+        return Withheld("named with --private")
+    if repository_of(entry) or not entry.get("version"):
+        return Withheld("from a git repository")
+    if "resolved" in entry or not (is_npm or is_from_index(entry)):
+        return Withheld("from a URL")
+    if _covers(claims.public, name, place):
+        return None
+    if not is_npm:
+        return _of_index(entry, origin, [indexes])
+    if place and f"{entry['name'].partition('/')[0]}:registry" in lock.registries:
+        return Withheld(f"from the private registry {place}")
+    return Withheld(f"from {place}, which may or may not be a mirror", True) if place else None
 
 
 def _covers(words: Sequence[str], name: str, place: str) -> bool:
@@ -78,18 +104,17 @@ def _place(origin: Origin | None) -> str:
     return address(origin.url or user_settings().indexes.default) if origin else ""
 
 
-def _of_index(name: str, live: Snapshot, provenance: Provenance) -> Withheld | None:
+def _of_index(pin: LockEntry, origin: Origin | None, sources: Sequence[Indexes]) -> Withheld | None:
     """Withhold an index's package unless its files are on the public index's own server."""
-    if file_host(live.inventory.pins[name]) == PUBLIC_FILE_HOST:
+    if file_host(pin) == PUBLIC_FILE_HOST:
         return None
-    origin = provenance.origin(name)
     place = _place(origin)
     if origin is None or not place:
         return Withheld("from an index that is not recorded", is_in_doubt=True)
     if origin.flat or local_path(place):
         return Withheld(f"from {place}")
     # An index that stands in for the public one may mirror it, hold private packages, or both.
-    if origin in (DEFAULT, *(search_order(each.indexes)[-1] for each in provenance.owners(name))):
+    if origin in (DEFAULT, *(search_order(each)[-1] for each in sources)):
         return Withheld(f"from {place}, which may or may not be a mirror", is_in_doubt=True)
     return Withheld(f"from the private index {place}")
 

@@ -75,20 +75,24 @@ def flaws(advisories: Iterable[Advisory]) -> list[list[Advisory]]:
     return [sorted(records, key=lambda x: (not x.summary, x.id)) for _, records in groups]
 
 
-def first_fix(advisories: Sequence[Advisory], name: str, installed: str) -> str | None:
+def first_fix(
+    advisories: Sequence[Advisory], name: str, installed: str, ecosystem: str = ECOSYSTEM
+) -> str | None:
     """Return the first later release that some advisory names as a fix, and none as affected."""
     entries = [
         each
         for advisory in advisories
         for each in advisory.affected or ()
         if each.package
-        and each.package.get("ecosystem") == ECOSYSTEM
-        and normalized(str(each.package.get("name"))) == name
+        and each.package.get("ecosystem") == ecosystem
+        and normalized(str(each.package.get("name"))) == normalized(name)
     ]
     ranges = [_events(each) for entry in entries for each in entry.ranges or ()]
     listed = {version for entry in entries for version in _versions(entry.versions or ())}
     fixes = {version for events in ranges for version, kind in events if kind == "fixed"}
-    for fix in sorted(fix for fix in fixes if fix > Version(installed)):
+    # npm's pre-releases need not be valid in Python. One comes just before its release.
+    [current, *_] = *_versions([installed, f"{installed.partition('-')[0]}.dev0"]), _EARLIEST
+    for fix in sorted(fix for fix in fixes if fix > current):
         if fix not in listed and not any(_is_within(fix, events) for events in ranges):
             return str(fix)
     return None
@@ -129,6 +133,7 @@ def _versions(texts: Iterable[str]) -> Iterator[Version]:
 class Release(NamedTuple):
     name: str
     version: str
+    ecosystem: str = ECOSYSTEM
 
 
 class _Match(BaseModel):
@@ -192,7 +197,7 @@ def _matches(client: httpx.Client, releases: Collection[Release]) -> dict[Releas
 
 
 def _query(release: Release, token: str) -> dict[str, object]:
-    package = {"name": release.name, "ecosystem": ECOSYSTEM}
+    package = {"name": release.name, "ecosystem": release.ecosystem}
     query: dict[str, object] = {"package": package, "version": release.version}
     return query | {"page_token": token} if token else query
 

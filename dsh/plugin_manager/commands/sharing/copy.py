@@ -59,6 +59,8 @@ def _fill(draft: Profile, live: Snapshot) -> None:
     copy_own_files(source, draft.directory)
     if source.wheels.exists():
         clone(source.wheels, draft.wheels)
+    if source.runtimes.exists():
+        clone(source.runtimes, draft.runtimes)
     clone(live.generation.directory, first.directory)
     for environment in first.every_environment():
         if environment.root.name != live.host.key:  # another host rebuilds its environment

@@ -21,10 +21,11 @@ from packaging.requirements import InvalidRequirement, Requirement
 from dsh.core.errors import DshError
 from dsh.core.storage import fsync_path, lock, read_document, write_atomic
 from dsh.core.terminal import warn
+from dsh.plugin_manager.resolve.runtimes import Locks, each_lock, read_locks
 from dsh.plugin_manager.resolve.wheels import artifacts, read_lock, sha256
 from dsh.plugin_manager.store.trees import delete, sync_tree
 from dsh.plugin_manager.store.user_files import PATCH, Files
-from dsh.profiles.generation import Pins, lock_name
+from dsh.profiles.generation import RUNTIMES_FILE, LockEntry, Pins, lock_name
 from dsh.profiles.home import Profile
 from dsh.profiles.manifest import SHARED, VERSION, Manifest, read_manifest
 from dsh.profiles.patches.parse import is_file_name, read_patch
@@ -45,6 +46,7 @@ class Export(NamedTuple):
     files: Files
     """The patch and its plugin files; none if the patch has no rows."""
     departed: dict[str, str]
+    runtimes: Locks
 
 
 def read_export(given: Path) -> Export:
@@ -60,7 +62,12 @@ def read_export(given: Path) -> Export:
     names = patch_files(patch) if patch.exists() and read_patch(patch) else []
     files = {name: (directory / name).read_bytes() for name in names}
     departed = read_document(directory / MANIFEST, VERSION).get("departed", {})
-    return Export(directory, manifest, pins, files, departed)
+    runtimes = read_locks(directory / RUNTIMES_FILE)
+    for name, _, each in each_lock(runtimes):
+        if name not in manifest.requirements:
+            raise DshError(f"{RUNTIMES_FILE} has {name}, which {MANIFEST} lacks", _AGAIN)
+        _check_files(directory / RUNTIMES_FILE, each.packages)
+    return Export(directory, manifest, pins, files, departed, runtimes)
 
 
 def _checked_manifest(path: Path) -> Manifest:
@@ -79,10 +86,14 @@ def _checked_manifest(path: Path) -> Manifest:
 
 
 def _checked_pins(lock_file: Path) -> Pins:
-    """Read a lock. Every pin must have a hash or a commit, and every included file must match."""
     if not lock_file.is_file():
         raise DshError(f"the export has no {lock_file}", _AGAIN)
-    pins = read_lock(lock_file)
+    _check_files(lock_file, pins := read_lock(lock_file))
+    return pins
+
+
+def _check_files(lock_file: Path, pins: Pins) -> None:
+    """Every pin must have a hash or a commit, and every included file must match."""
     for name, pin in pins.items():
         for table in artifacts(pin):
             if "path" in table:
@@ -94,7 +105,6 @@ def _checked_pins(lock_file: Path) -> Pins:
             elif not table.get("hashes") and "commit-id" not in table:
                 message = f"{lock_file.name} has no hash for {name}"
                 raise DshError(message, "export from an index with hashes")
-    return pins
 
 
 def exported_file(directory: Path, table: dict[str, Any]) -> Path:
@@ -195,6 +205,12 @@ def _number(journal: Path) -> int:
     return int(journal.name.removeprefix(_JOURNAL))
 
 
+def _entries(lock_file: Path) -> list[LockEntry]:
+    if lock_file.name != RUNTIMES_FILE:
+        return list(read_lock(lock_file).values())
+    return [x for _, _, each in each_lock(read_locks(lock_file)) for x in each.packages.values()]
+
+
 def _exported_files(directory: Path) -> Iterator[str]:
     """Yield an export's wheels, locks and patch files. Any other file is the user's.
 
@@ -203,9 +219,10 @@ def _exported_files(directory: Path) -> Iterator[str]:
     isolated = []
     with suppress(DshError, OSError):
         isolated = list(read_manifest(directory / MANIFEST).isolated)
-    for name in (x for x in map(lock_name, (SHARED, *isolated)) if (directory / x).exists()):
+    locks = (*map(lock_name, (SHARED, *isolated)), RUNTIMES_FILE)
+    for name in (each for each in locks if (directory / each).exists()):
         with suppress(DshError):  # a damaged lock is replaced like any other
-            tables = [x for pin in read_lock(directory / name).values() for x in artifacts(pin)]
+            tables = [x for pin in _entries(directory / name) for x in artifacts(pin)]
             yield from (f"wheels/{Path(x['path']).name}" for x in tables if "path" in x)
         yield name
     try:

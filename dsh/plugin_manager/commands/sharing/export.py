@@ -21,15 +21,16 @@ from dsh.plugin_manager.commands.sharing.leaks import (
     check_patch,
     check_set_values,
 )
-from dsh.plugin_manager.commands.sharing.vendor import vendored
+from dsh.plugin_manager.commands.sharing.vendor import vendored, vendored_runtime
 from dsh.plugin_manager.fetch.conversion import convert
 from dsh.plugin_manager.fetch.packages import python_wheel
 from dsh.plugin_manager.request import Spec
 from dsh.plugin_manager.resolve.indexes import recorded_origin
+from dsh.plugin_manager.resolve.runtimes import each_lock, read_locks, write_locks
 from dsh.plugin_manager.resolve.uv import Uv, with_options
 from dsh.plugin_manager.resolve.wheels import artifacts, is_kept, kept_file, lock_text
 from dsh.plugin_manager.store.transaction import transaction
-from dsh.profiles.generation import LockEntry, Pins, Snapshot
+from dsh.profiles.generation import RUNTIMES_FILE, LockEntry, Pins, Snapshot
 from dsh.profiles.home import Profile
 from dsh.profiles.host import open_host
 from dsh.profiles.manifest import AddedPackage, Manifest, write_manifest
@@ -65,9 +66,27 @@ def export_profile(
             lock = draft / part.generation.lock_file.name
             lock.write_text(lock_text(_copy_wheels(profile, pins, draft)), "utf-8")
             added |= requirements
+        warnings += _export_runtimes(live, draft, directory / "wheels" if vendor else None, uv)
         manifest = Manifest({}, config=live.manifest.config).with_packages(added)
         write_manifest(draft / MANIFEST, manifest, departed=live.row_suppliers)
         replace_export(directory, draft)
+    return warnings
+
+
+def _export_runtimes(live: Snapshot, draft: Path, earlier: Path | None, uv: Uv) -> list[DshError]:
+    """Write the pins of hooks and servers. To vendor them, give the `earlier` export's wheels."""
+    locks, warnings = read_locks(live.generation.runtimes_file), list[DshError]()
+    for name, label, lock in list(each_lock(locks)):
+        packages = _without_local_sources(copy.deepcopy(lock.packages))
+        if earlier:
+            packages, more = vendored_runtime(live, name, lock, packages, earlier, uv)
+            warnings += more
+        locks[name][label] = lock._replace(
+            packages=_copy_wheels(live.profile, packages, draft),
+            # The cause may name this machine's paths.
+            problem=lock.problem and "it could not be installed where the profile was exported",
+        )
+    write_locks(draft / RUNTIMES_FILE, locks)
     return warnings
 
 
@@ -81,13 +100,20 @@ def _portable_part(live: Snapshot, uv: Uv) -> tuple[dict[str, AddedPackage], Pin
                 pins[name] = converted.pin
             else:
                 pins[name], _ = python_wheel(spec, live.profile, live.host, uv)
+    pins = _without_local_sources(pins)
+    return {name: portable(each, pins.get(name, {})) for name, each in requirements.items()}, pins
+
+
+def _without_local_sources(pins: Pins) -> Pins:
     for pin in pins.values():
+        if "integrity" in pin:  # npm's, whose tarball came with a vendored export
+            pin.pop("archive", None)
         if not _has_remote_source(pin):
             pin.pop("tool", None)  # its origin is a directory of this machine
         for table in artifacts(pin):
             if "url" in table:
                 table.pop("path", None)  # it came with a vendored export
-    return {name: portable(each, pins.get(name, {})) for name, each in requirements.items()}, pins
+    return pins
 
 
 def _copy_wheels(profile: Profile, pins: Pins, out: Path) -> Pins:

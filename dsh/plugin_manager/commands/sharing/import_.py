@@ -16,6 +16,7 @@ from dsh.plugin_manager.config_diff import set_differences, shown
 from dsh.plugin_manager.consent import granting, new_grants, require_consent
 from dsh.plugin_manager.request import Request
 from dsh.plugin_manager.resolve.indexes import locations, recorded_origin
+from dsh.plugin_manager.resolve.runtimes import moves, read_locks, with_packages
 from dsh.plugin_manager.resolve.wheels import (
     artifacts,
     fingerprints,
@@ -26,6 +27,7 @@ from dsh.plugin_manager.resolve.wheels import (
 from dsh.plugin_manager.store.environments import derive
 from dsh.plugin_manager.store.migrations import with_known_origins
 from dsh.plugin_manager.store.problems import problems_of, refuse
+from dsh.plugin_manager.store.runtimes import import_runtimes
 from dsh.plugin_manager.store.transaction import Transaction
 from dsh.plugin_manager.store.user_files import (
     PATCH,
@@ -59,7 +61,11 @@ def import_profile(transaction: Transaction, directory: Path, yes: bool) -> Outc
         for name, each in export.pins.items()
     }
     pins = {name: with_known_origins(each, live.pins.get(name, {})) for name, each in pins.items()}
-    if _is_imported(live, export.manifest, pins) and not update.changes:
+    runtimes = with_packages(
+        export.runtimes, lambda lock: _keep_wheels(profile, export.directory, lock.packages)
+    )
+    has_runtimes = runtimes == read_locks(live.generation.runtimes_file)
+    if _is_imported(live, export.manifest, pins) and has_runtimes and not update.changes:
         if export.files != base:
             write_record(profile, source, export.files)
         transaction.publish()
@@ -75,6 +81,7 @@ def import_profile(transaction: Transaction, directory: Path, yes: bool) -> Outc
     blank = transaction.blank(export.manifest._replace(imported=target))
     staged = derive(blank, pins, live, transaction.uv)
     refuse(staged, _problems(staged, pins))
+    import_runtimes(staged, runtimes, transaction.uv)
     with pending_file_update(profile, source, target, update) as patch:
         staged = staged._replace(row_suppliers=staged.row_suppliers | export.departed, patch=patch)
         outcome = try_and_commit(transaction, staged, Request("import", yes=yes), builds)
@@ -198,6 +205,11 @@ def drift_of(profile: Profile, directory: Path) -> list[Drift]:
         note = "" if name == SHARED else f" (isolated, for {name})"
         for each in _package_drift(_host_of(name, host), here, there):
             drift.append(each._replace(name=each.name + note))
+    ours = read_locks(live.runtimes_file)
+    for name in sorted(ours.keys() | export.runtimes.keys()):
+        for package, was, now in moves(ours.get(name, {}), export.runtimes.get(name, {})):
+            shown = f"{package} (pinned for {short_name(name)})"
+            drift.append(Drift("package", shown, was or None, now or None))
     drift += _value_drift(manifest, export.manifest)
     drift += _file_drift(profile, manifest, export)
     return drift

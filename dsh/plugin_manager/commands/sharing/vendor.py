@@ -20,7 +20,10 @@ from dsh.plugin_manager.fetch.packages import python_wheel
 from dsh.plugin_manager.request import Spec
 from dsh.plugin_manager.resolve.builds import download, wrong_hash
 from dsh.plugin_manager.resolve.indexes import is_signed, locations, public
+from dsh.plugin_manager.resolve.npm import with_tarballs
+from dsh.plugin_manager.resolve.runtimes import NPM, Lock, repository_of
 from dsh.plugin_manager.resolve.solver import signed_again
+from dsh.plugin_manager.resolve.universal import for_this_python, is_for_here
 from dsh.plugin_manager.resolve.uv import Uv, progress
 from dsh.plugin_manager.resolve.uv_settings import user_settings
 from dsh.plugin_manager.resolve.wheels import (
@@ -32,6 +35,8 @@ from dsh.plugin_manager.resolve.wheels import (
     kept_file,
 )
 from dsh.plugin_manager.store.environments import install_source
+from dsh.plugin_manager.store.launchers import directory_of
+from dsh.plugin_manager.store.runtimes import as_only_plugin
 from dsh.profiles.generation import LockEntry, Pins, Snapshot
 
 Table = dict[str, Any]
@@ -56,6 +61,38 @@ def vendored(live: Snapshot, pins: Pins, earlier: Path, uv: Uv) -> tuple[Pins, l
         message = f"the wheels of {', '.join(specific)} suit only some Pythons and platforms"
         warnings.append(DshError(message, "on another, the import gets those from their index"))
     return pins, warnings
+
+
+def vendored_runtime(
+    live: Snapshot, plugin: str, lock: Lock, packages: Pins, earlier: Path, uv: Uv
+) -> tuple[Pins, list[DshError]]:
+    """The same for a hook's or a server's `packages`, as far as this platform uses them."""
+    if lock.ecosystem == NPM:
+        return _with_tarballs(live, lock, uv)
+    part, uv = as_only_plugin(live, plugin), uv.granting(live.manifest.requirements[plugin])
+    here, warnings = vendored(part, for_this_python(packages), earlier, uv)
+    for key, entry in packages.items():
+        if for_this_python({key: entry}):
+            pin = here[entry["name"]] | {k: x for k, x in entry.items() if k == "marker"}
+            others = [each for each in entry.get("wheels", []) if not is_for_here(each)]
+            packages[key] = pin | ({"wheels": [*pin["wheels"], *others]} if others else {})
+    return packages, warnings
+
+
+def _with_tarballs(live: Snapshot, lock: Lock, uv: Uv) -> tuple[Pins, list[DshError]]:
+    installed = directory_of(live.profile, lock)
+    used = {
+        k: x for k, x in lock.packages.items() if not x.get("optional") or (installed / k).exists()
+    }
+    warnings = []
+    if specific := sorted(
+        {each["name"] for each in used.values() if "os" in each or "cpu" in each}
+    ):
+        message = f"the npm packages {', '.join(specific)} suit only some platforms"
+        warnings.append(DshError(message, "on another, the import gets those from their registry"))
+    if from_git := sorted({each["name"] for each in used.values() if repository_of(each)}):
+        warnings.append(DshError(f"an import still fetches {', '.join(from_git)} from git"))
+    return with_tarballs(lock, used, live.profile, uv), warnings
 
 
 def _get_wheels(live: Snapshot, pin: LockEntry, earlier: Path, uv: Uv) -> Iterator[DshError]:

@@ -13,6 +13,8 @@ from dsh.plugin_manager.fetch.formats.files import one_line
 from dsh.plugin_manager.fetch.formats.hooks import by_name, hook_words
 from dsh.plugin_manager.fetch.formats.plugin import Plugin
 from dsh.plugin_manager.fetch.formats.servers import command_words, qualified
+from dsh.plugin_manager.fetch.launchers import find_needs
+from dsh.plugin_manager.resolve.runtimes import NEEDS_FILE
 from dsh.plugin_manager.resolve.wheels import sha256, write_wheel
 from dsh.profiles.packages import PREFIX
 from dsh.profiles.patches.yaml_writer import to_yaml
@@ -46,6 +48,15 @@ def write(plugin: Plugin, name: str, directory: Path, *, linked: bool = False) -
         f"{module}/patch.yml": to_yaml([{"insert": rows}]).encode(),
         f"{module}/{account.FILE}": plugin.account(name).to_json(),
     }
+    place, is_all = str(plugin.root) if linked else f"{module}/{folder}", len(rows) == 1
+    needs = find_needs(
+        plugin.description,
+        plugin.tree.files,
+        place,
+        is_all and len(plugin.description.servers) == 1,
+    )
+    if needs.runtimes or needs.unpinned:
+        files[f"{module}/{NEEDS_FILE}"] = needs.to_json()
     if not linked:
         files |= {f"{module}/{folder}/{path}": each for path, each in _content(plugin).items()}
     wheel = directory / f"{module}-{version}-py3-none-any.whl"

@@ -1,0 +1,198 @@
+"""Lock and install the runtimes of a generation's converted plugins.
+
+A runtime may have tens of thousands of files. So it is installed once, under the digest of its
+lock, and never changed. Each generation that has it links to it: see launchers.py.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from dsh.core.errors import DshError
+from dsh.core.grants import allows
+from dsh.core.storage import fsync_path, write_atomic
+from dsh.core.terminal import warn
+from dsh.plugin_manager.request import Goal
+from dsh.plugin_manager.resolve.conflicts import NeedsBuild
+from dsh.plugin_manager.resolve.indexes import overridden
+from dsh.plugin_manager.resolve.npm import install_npm, lock_npm
+from dsh.plugin_manager.resolve.runtimes import (
+    NPM,
+    Lock,
+    Locks,
+    Need,
+    each_lock,
+    needs_of,
+    read_locks,
+    write_locks,
+)
+from dsh.plugin_manager.resolve.universal import for_this_python, lock_python
+from dsh.plugin_manager.resolve.uv import Uv, indent, progress
+from dsh.plugin_manager.resolve.wheels import sha256
+from dsh.plugin_manager.store import venv
+from dsh.plugin_manager.store.environments import install_from_anywhere
+from dsh.plugin_manager.store.launchers import directory_of, own_program, write_launchers
+from dsh.plugin_manager.store.trees import delete, sync_tree
+from dsh.profiles.generation import Environment, Generation, Snapshot
+from dsh.profiles.manifest import Manifest
+from dsh.profiles.packages import short_name
+
+_SEAL = "dsh-digest"
+
+
+def stage_runtimes(staged: Snapshot, live: Snapshot, goal: Goal, uv: Uv, update: bool) -> None:
+    """Give the staged generation its runtimes. Only those of the change's own plugins can move."""
+    before, locks = read_locks(live.generation.runtimes_file), Locks()
+    fetched = {each.added.name for each in goal.fetched}
+    for name, added in staged.manifest.requirements.items():
+        old, locks[name] = live.manifest.added.get(name), before.get(name, {})
+        gains_build = old and allows(added.grants, "build") and not allows(old.grants, "build")
+        if added.format and (name in fetched or gains_build):
+            locks[name] = dict(_pin_plugin(staged, name, locks[name], uv, update))
+    write_locks(staged.generation.runtimes_file, locks)
+    write_launchers(staged, locks)
+
+
+def _pin_plugin(
+    staged: Snapshot, name: str, earlier: dict[str, Lock], uv: Uv, update: bool
+) -> Iterator[tuple[str, Lock]]:
+    """A server that cannot be installed is left out, unless the plugin or the user relies on it."""
+    needs, uv = needs_of(staged, name), _for_plugin(staged, name, uv)
+    for label, need in needs.runtimes.items():
+        old = earlier.get(label)
+        try:
+            if old and old.need == need.digest and not (update or old.problem):
+                lock = old
+            else:
+                progress(f"Resolving {label}")
+                lock = lock_of(need, staged, uv, old)
+            if lock.with_scripts() and uv.may_build:
+                lock = lock._replace(scripts=True)
+            if any(x.need == label and not x.run for x in needs.launches) and need.ecosystem == NPM:
+                own_program(lock)
+            _install(staged, name, label, lock, uv)
+        except DshError as error:
+            is_in_use = not old.problem if old else any(not x.problem for x in earlier.values())
+            if is_in_use or label in needs.essential:
+                refusal = _failure(staged, name, label, error)
+                raise DshError(staged.profile.refused(refusal.message), refusal.hint) from error
+            problem = " ".join(error.message.split())[:400]
+            lock = Lock(need.ecosystem, need.digest, problem=problem)
+            lock = lock._replace(needs_build=isinstance(error, NeedsBuild))
+        yield label, lock
+
+
+def _for_plugin(snapshot: Snapshot, name: str, uv: Uv) -> Uv:
+    """Return a uv with a plugin's indexes, which builds only if the plugin's grants allow it."""
+    added = snapshot.manifest.requirements[name]
+    return uv._replace(indexes=overridden(added.indexes, uv.given)).granting(added)
+
+
+def lock_of(need: Need, snapshot: Snapshot, uv: Uv, earlier: Lock | None) -> Lock:
+    return lock_npm(need, uv, earlier) if need.ecosystem == NPM else lock_python(need, snapshot, uv)
+
+
+def import_runtimes(staged: Snapshot, locks: Locks, uv: Uv) -> None:
+    """Install an export's runtimes, all or none."""
+    write_locks(staged.generation.runtimes_file, locks)
+    for failure in _install_all(staged, locks, uv, anew=False):
+        hint = "import where its index can be reached, or export with --vendor"
+        raise DshError(staged.profile.refused(failure.message), f"{failure.hint}; or {hint}")
+    write_launchers(staged, locks)
+
+
+def restore_runtimes(snapshot: Snapshot, uv: Uv, anew: bool) -> None:
+    """Install what a stored generation lacks on this host. What fails is tried at the next start.
+
+    With `anew`, no installed file is trusted.
+    """
+    locks = read_locks(snapshot.generation.runtimes_file)
+    for failure in _install_all(snapshot, locks, uv, anew):
+        if anew:
+            raise DshError(f"cannot rebuild: {failure.message}", "the old one was kept; try again")
+        warn(failure.message, failure.hint)
+    write_launchers(snapshot, locks)
+
+
+def is_intact(directory: Path) -> bool:
+    """Whether a runtime's packages are as they were installed."""
+    seal = directory / _SEAL
+    return seal.is_file() and seal.read_text("utf-8") == _digest_of_files(directory)
+
+
+def as_only_plugin(snapshot: Snapshot, name: str) -> Snapshot:
+    """Return a snapshot in which every pin is taken for one of this plugin's dependencies."""
+    return snapshot._replace(manifest=Manifest({name: snapshot.manifest.requirements[name]}))
+
+
+def _install_all(snapshot: Snapshot, locks: Locks, uv: Uv, anew: bool) -> Iterator[DshError]:
+    for name, label, lock in each_lock(locks):
+        try:
+            if not lock.problem:
+                _install(snapshot, name, label, lock, _for_plugin(snapshot, name, uv), anew)
+        except DshError as error:
+            yield _failure(snapshot, name, label, error)
+
+
+def _install(
+    snapshot: Snapshot, name: str, label: str, lock: Lock, uv: Uv, anew: bool = False
+) -> None:
+    """Install beside the other runtimes, and rename into place. gc deletes what a kill leaves."""
+    profile, final = snapshot.profile, directory_of(snapshot.profile, lock)
+    if final.is_dir() and not anew:
+        if lock.ecosystem != NPM and not Environment(final).python.exists():
+            venv.create_bare(Environment(final), uv)  # its Python has moved
+        return
+    progress(f"Installing {label}")
+    draft = as_only_plugin(snapshot, name)._replace(generation=Generation(final.with_name("draft")))
+    root = draft.environment.root
+    delete(draft.generation.directory)
+    if lock.ecosystem == NPM:
+        install_npm(lock, root, profile, uv)
+    else:
+        venv.create_bare(draft.environment, uv)
+        for cause in install_from_anywhere(draft, for_this_python(lock.packages), uv).values():
+            if uv.no_scripts and ("--no-build" in cause or "from source" in cause):
+                raise NeedsBuild(cause)
+            raise DshError(cause, "check the index, and its password")
+        _describe_project(draft.environment, needs_of(snapshot, name).runtimes.get(label))
+        venv.compiling(draft.environment, is_large=True).wait()  # it is read-only where it runs
+    write_atomic(root / _SEAL, _digest_of_files(root))
+    sync_tree(root)
+    if final.exists():
+        final.rename(draft.generation.directory / "replaced")
+    root.rename(final)
+    fsync_path(final.parent)
+    delete(draft.generation.directory)
+
+
+def _describe_project(environment: Environment, need: Need | None) -> None:
+    """A plugin's project runs from its files, but may still ask for its installed version."""
+    if need and need.project:
+        name, version = need.project
+        info = environment.site_packages / f"{name.replace('-', '_')}.dist-info"
+        info.mkdir(exist_ok=True)
+        (info / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n", "utf-8")
+
+
+def _digest_of_files(root: Path) -> str:
+    digest = hashlib.sha256()
+    for directory, directories, files in (
+        x for top in ("lib", "node_modules") for x in os.walk(root / top)
+    ):
+        directories[:] = sorted({*directories} - {"__pycache__"})
+        for file in (Path(directory, each) for each in sorted(files)):
+            content = os.readlink(file) if file.is_symlink() else sha256(file)
+            digest.update(os.fsencode(f"{file.relative_to(root)} {content}\n"))
+    return digest.hexdigest()
+
+
+def _failure(snapshot: Snapshot, name: str, label: str, error: DshError) -> DshError:
+    cause = error.message if "\n" not in error.message else f"\n{indent(error.message)}"
+    message = f"cannot install {label} for {short_name(name)}: {cause}".replace(" \n", "\n")
+    if isinstance(error, NeedsBuild):
+        return DshError(message, "a build runs with all your rights; add it with --allow build")
+    return DshError(message, error.hint)
