@@ -6,17 +6,18 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
 
-def advisory(id, name, *events, **fields):
+def advisory(id, name, *events, ecosystem="PyPI", **fields):
     """`events` are written as `introduced 0`, `fixed 1.2`."""
     span = {"type": "ECOSYSTEM", "events": [dict([each.split()]) for each in events]}
-    affected = [{"package": {"name": name, "ecosystem": "PyPI"}, "ranges": [span]}]
+    affected = [{"package": {"name": name, "ecosystem": ecosystem}, "ranges": [span]}]
     return {"id": id, "modified": "2026-01-01T00:00:00Z", "affected": affected, **fields}
 
 
 class Osv:
     """`matches[name, version]` lists advisories. `faults` are answered first, as (status, body).
 
-    A page holds one advisory, and the first of several holds only a token, as OSV's may.
+    A page holds one advisory, and the first of several holds only a token, as OSV's may. The name
+    of an npm package is written `npm:NAME`.
     """
 
     def __init__(self):
@@ -61,8 +62,11 @@ class Osv:
 
     def _page(self, query):
         name = query["package"]["name"]
-        assert query["package"]["ecosystem"] == "PyPI"
-        found = self.matches.get((name, query["version"]), [])
+        ecosystem = query["package"]["ecosystem"]
+        assert ecosystem in ("PyPI", "npm")
+        found = self.matches.get(
+            (name if ecosystem == "PyPI" else f"npm:{name}", query["version"]), []
+        )
         pages = [{"vulns": [{"id": x["id"], "modified": x["modified"]}]} for x in found]
         pages = pages if len(pages) == 1 else [{}, *pages]
         number = int(query.get("page_token", f"{name}:0").removeprefix(f"{name}:"))

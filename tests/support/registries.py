@@ -13,6 +13,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 class _Handler(SimpleHTTPRequestHandler):
     def do_GET(self):
         self.server.logins.append(self.headers.get("Authorization"))
+        del self.headers["If-Modified-Since"]  # a file may change twice in one second
         super().do_GET()
 
     def log_message(self, *args):
@@ -24,17 +25,20 @@ class Registry(ThreadingHTTPServer):
 
     def __init__(self, directory):
         super().__init__(("127.0.0.1", 0), partial(_Handler, directory=str(directory)))
-        self.directory, self.logins = directory, []
+        self.directory, self.logins, self._node_versions = directory, [], {}
         self.address = f"127.0.0.1:{self.server_port}"
         self.url = f"http://{self.address}"
 
-    def add_node_package(self, name):
-        manifest = {"name": name, "version": "1.0.0"}
-        files = {"package.json": json.dumps(manifest), "index.js": f"module.exports = '{name}'"}
-        data = self._put(f"{name}.tgz", _tarball("package", files))
-        dist = {"tarball": f"{self.url}/{name}.tgz", "shasum": hashlib.sha1(data).hexdigest()}
-        versions = {"1.0.0": {**manifest, "dist": dist}}
-        listing = {"name": name, "dist-tags": {"latest": "1.0.0"}, "versions": versions}
+    def add_node_package(self, name, version="1.0.0", files=None, **fields):
+        """Publish the latest version. `fields` go into its package.json."""
+        manifest = {"name": name, "version": version, **fields}
+        own = {"package.json": json.dumps(manifest), "index.js": f"module.exports = '{name}'"}
+        file = f"tarballs/{name}/-/{version}.tgz"
+        data = self._put(file, _tarball("package", own | (files or {})))
+        dist = {"tarball": f"{self.url}/{file}", "shasum": hashlib.sha1(data).hexdigest()}
+        versions = self._node_versions.setdefault(name, {})
+        versions[version] = {**manifest, "dist": dist, "hasInstallScript": "scripts" in fields}
+        listing = {"name": name, "dist-tags": {"latest": version}, "versions": versions}
         self._put(name, json.dumps(listing))
 
     def add_crate(self, name):

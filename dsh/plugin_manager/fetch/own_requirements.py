@@ -243,7 +243,7 @@ def _registry_packages(packages: Mapping[str, Any]) -> dict[str, Any]:
         path: {key: each for key, each in entry.items() if key != "resolved"}
         for path, entry in packages.items()
         if path.startswith("node_modules/") and ".." not in path.split("/")
-        if not (entry.get("dev") or entry.get("link"))
+        if entry.get("integrity") and not (entry.get("dev") or entry.get("link"))
         if re.fullmatch(r"(https?://\S+/-/\S+)?", entry.get("resolved", ""))
         if re.fullmatch(r"\d[\w.+-]*", entry.get("version", ""))
     }

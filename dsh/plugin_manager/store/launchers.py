@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from dsh.core.errors import DshError
@@ -36,14 +36,25 @@ def directory_of(profile: Profile, lock: Lock) -> Path:
     return profile.runtimes / digest_of([lock, ABI])
 
 
-def own_program(lock: Lock) -> str:
-    """Return the program that npx runs: the package's only one, or the one that has its name."""
+def check_program(launch: Launch, lock: Lock, profile: Profile) -> None:
+    """Refuse a launch whose program is not in its runtime. PATH might have another of that name."""
+    if lock.ecosystem == NPM:
+        _command(launch, lock)
+    elif launch.run and not (directory_of(profile, lock) / "bin" / launch.run[0]).exists():
+        hint = "the plugin must name one that it has, as in `uvx --from PACKAGE PROGRAM`"
+        raise DshError(f"it has no program {launch.run[0]!r}", hint)
+
+
+def _command(launch: Launch, lock: Lock) -> Sequence[str]:
+    """By default npx runs its package's only program, or the one that has the package's name."""
+    if launch.run or lock.ecosystem != NPM:
+        return launch.run
     entry = lock.packages[f"node_modules/{lock.direct[0]}"]
     programs, name = entry.get("bin", {}), entry["name"].rpartition("/")[2]
     if len({*programs.values()}) != 1 and name not in programs:
         message = f"{entry['name']} has no one program to run: {', '.join(programs) or 'none'}"
         raise DshError(message, "the plugin must name it, as in `npx -p PACKAGE PROGRAM`")
-    return str(name if name in programs else next(iter(programs)))
+    return [name if name in programs else next(iter(programs))]
 
 
 def write_launchers(snapshot: Snapshot, locks: Locks) -> None:
@@ -112,8 +123,7 @@ def _steps(
         yield f'export PYTHONPATH={paths}"${{PYTHONPATH:+:$PYTHONPATH}}"'
     if launch.chdir:
         yield f"cd {root}/{shlex.quote(launch.chdir)} || exit 127"
-    run = launch.run or ([own_program(lock)] if lock.ecosystem == NPM else [])
-    yield f'exec {shlex.join(run)} "$@"'
+    yield f'exec {shlex.join(_command(launch, lock))} "$@"'
 
 
 def _beside(path: str) -> str:

@@ -34,7 +34,7 @@ from dsh.plugin_manager.resolve.uv import Uv, indent, progress
 from dsh.plugin_manager.resolve.wheels import sha256
 from dsh.plugin_manager.store import venv
 from dsh.plugin_manager.store.environments import install_from_anywhere
-from dsh.plugin_manager.store.launchers import directory_of, own_program, write_launchers
+from dsh.plugin_manager.store.launchers import check_program, directory_of, write_launchers
 from dsh.plugin_manager.store.trees import delete, sync_tree
 from dsh.profiles.generation import Environment, Generation, Snapshot
 from dsh.profiles.manifest import Manifest
@@ -71,9 +71,9 @@ def _pin_plugin(
                 lock = lock_of(need, staged, uv, old)
             if lock.with_scripts() and uv.may_build:
                 lock = lock._replace(scripts=True)
-            if any(x.need == label and not x.run for x in needs.launches) and need.ecosystem == NPM:
-                own_program(lock)
             _install(staged, name, label, lock, uv)
+            for launch in (each for each in needs.launches if each.need == label):
+                check_program(launch, lock, staged.profile)
         except DshError as error:
             is_in_use = not old.problem if old else any(not x.problem for x in earlier.values())
             if is_in_use or label in needs.essential:

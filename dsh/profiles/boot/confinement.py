@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dsh.core.grants import Grantee, common
 from dsh.isolated.setting import Isolation
-from dsh.profiles.generation import Environment, Generation, Snapshot
+from dsh.profiles.generation import Generation, Snapshot
 from dsh.profiles.home import Profile
 from dsh.profiles.host import SOURCE, fallback_directory
 from dsh.profiles.manifest import AddedPackage, read_manifest
@@ -60,8 +60,7 @@ def _runtimes(launchers: Path) -> tuple[list[Path], list[Path]]:
     if not launchers.is_dir():
         return [], []
     found = [each.resolve() for each in sorted(launchers.iterdir()) if each.is_dir()]
-    pythons = [python for each in found if (python := Environment(each).python).exists()]
-    return [launchers.resolve(), *found, *pythons], [launchers.resolve()]
+    return [launchers.resolve(), *found], [launchers.resolve()]
 
 
 def _isolated_grants(profile: Profile, name: str) -> Sequence[str]:
