@@ -22,7 +22,7 @@ def _complete(ctx: click.Context, param: click.Parameter, typed: str) -> list[st
 def add(source: str, name: str | None) -> None:
     """Fetch a catalog, and keep it for searching.
 
-    SOURCE is github:OWNER/REPO[@REF], git+URL, a directory, or a marketplace.json's path or URL.
+    SOURCE is github:OWNER/REPO[@REF], git+URL, a directory, or the path or URL of a catalog's file.
     """
     _report(sources.add(common.home(), source, name))
 

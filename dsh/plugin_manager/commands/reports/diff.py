@@ -25,6 +25,7 @@ from dsh.plugin_manager.config_diff import HIDDEN, row_differences
 from dsh.plugin_manager.consent import review_files, review_pins
 from dsh.plugin_manager.fetch.formats.account import account_of
 from dsh.plugin_manager.fetch.formats.files import gather
+from dsh.plugin_manager.fetch.formats.remainder import is_inert
 from dsh.plugin_manager.fetch.git import fetch_commit, ignored_paths, parse_address
 from dsh.plugin_manager.hidden_text import plugin_files, visible
 from dsh.plugin_manager.request import Request
@@ -42,6 +43,8 @@ Files = Mapping[str, bytes]
 _MOST_COMPARED = 20_000  # lines of a file; difflib's time grows with their square
 
 _BUILD = "`plugin update --dry-run` does run builds, and tells which versions it would take"
+
+_PART_FILES = r"(skills|commands|agents|rules|steering|hooks)/|(SKILL|POWER|GEMINI)\.md"
 
 _PARTS = {
     "skills": "skill",
@@ -175,10 +178,10 @@ def _of_source(store: Transaction, name: str, error: NeedsBuild) -> tuple[Diff, 
 
 
 def _file_changes(old: Files, new: Files) -> Iterator[FileChange]:
-    """Yield each file that differs: first the text that a model reads, and libraries last."""
+    """Yield each file that differs: the parts first, and last what is for people or a library."""
 
-    def rank(path: str) -> tuple[bool, bool, str]:
-        return "node_modules/" in path, not path.endswith((".md", ".mdc")), path
+    def rank(path: str) -> tuple[bool, bool, bool, str]:
+        return "node_modules/" in path, is_inert(path), not re.match(_PART_FILES, path), path
 
     for path in sorted(old.keys() | new.keys(), key=rank):
         if old.get(path) != new.get(path):
