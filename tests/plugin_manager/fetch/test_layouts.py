@@ -127,7 +127,7 @@ def test_a_gemini_extension(tmp_path):
     manifest = {
         "name": "kit",
         "settings": [{"name": "Key", "envVar": "KIT_KEY", "sensitive": True}, {"name": "Bad"}],
-        "mcpServers": {"own": own | {"timeout": 5000}, "web": {"httpUrl": WEB}},
+        "mcpServers": {"own": own | {"timeout": "5000"}, "web": {"httpUrl": WEB, "timeout": 30}},
         "excludeTools": ["run_shell_command"],
     }
     files = {GEMINI: manifest, "s.js": "", "commands/gcs/sync.toml": 'prompt = "Sync {{args}}"'}
@@ -142,7 +142,8 @@ def test_a_gemini_extension(tmp_path):
     assert (taken["own"].args, taken["own"].timeout_seconds) == (["${PLUGIN_ROOT}/s.js"], 5)
     assert taken["web"].url == WEB
     assert left_out(plugin).keys() == {
-        *("its excludeTools", "its policies", "commands/bad.toml", "a setting in `settings`")
+        *("its excludeTools", "its policies", "commands/bad.toml", "a setting in `settings`"),
+        "`timeout` of the MCP server 'web'",
     }
 
 

@@ -173,14 +173,16 @@ def _with_named_variables(entry: dict[str, Any], settings: Mapping[str, str]) ->
 
 
 def _timeouts(entry: Mapping[str, Any]) -> dict[str, float]:
-    found = {}
-    for key, (field, per_second) in _TIMEOUTS.items():
-        value = entry.get(key) or 0
-        if type(value) not in (int, float) or not 0 <= value < 1e9:
-            raise DshError(f"its `{key}` must be a number, and not negative")
-        if value >= per_second:  # under a second, its author has mistaken the unit
-            found[field] = value / per_second
-    return found
+    seconds = ((field, _seconds(key, entry.get(key))) for key, (field, _) in _TIMEOUTS.items())
+    return {field: value for field, value in seconds if value}
+
+
+def _seconds(key: str, value: Any) -> float | None:
+    """Return None for what is no number, or is under a second, which means a mistaken unit."""
+    with suppress(TypeError, ValueError, OverflowError):
+        if 1 <= (seconds := float(value) / _TIMEOUTS[key][1]) < 1e9:
+            return seconds
+    return None
 
 
 def _tool_lists(entry: Mapping[str, Any]) -> dict[str, list[str]]:
@@ -209,6 +211,8 @@ def _unread_fields(name: str, entry: Mapping[str, Any]) -> Iterator[Omission]:
     with suppress(DshError):  # a local server's OAuth settings were not checked
         entry = {**entry, **{f"oauth.{key}": True for key in servers.oauth_settings(entry)[1]}}
     for key, value in entry.items():
+        if value and key in _TIMEOUTS and not _seconds(key, value):
+            yield Omission(f"`{key}` of the MCP server {name!r}", "it is not a second or more")
         if key in _READ or not value:
             continue
         why = "each call asks, until you allow it" if key in _APPROVALS else "dsh does not read it"
