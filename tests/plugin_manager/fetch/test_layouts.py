@@ -232,4 +232,4 @@ def test_a_plugin_for_several_agents_through_the_command(dsh):
     said = dsh("plugin", "add", "--format", "gemini", "github:acme/kit").stderr
     assert "1 command: /go" in said and "1 rule: GEMINI.md" in said
     events = str(dsh.turn(("bash", {"command": "kit-greet", "description": "Greet"})).events)
-    assert "command not found" in events
+    assert "Always rhyme." in events and "command not found" in events
