@@ -89,9 +89,9 @@ class Program:
     def is_as_new(self, session: Session | None = None) -> bool:
         """Whether it still runs, with just the access that it would get if it started now."""
         enclosure = self._enclosure
-        if self._process.exited.done() or self.lapse(session):
+        if enclosure and (enclosure.lapse(afresh=True) or enclosure.is_stale()):
             return False
-        return not (enclosure and (enclosure.lapse(afresh=True) or enclosure.is_stale()))
+        return not (self._process.exited.done() or self.lapse(session))
 
     def denials(self, output: str = "") -> list[DshError]:
         """Return the hosts that it was refused since the last call, and the paths that the errors

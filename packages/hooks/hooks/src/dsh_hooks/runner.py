@@ -94,14 +94,14 @@ class Runner:
     async def _stop(self) -> None:
         for task in self._background:
             task.cancel()
-        await asyncio.gather(self.finish(), self._shells.discard_spares())
+        await asyncio.gather(self.finish(), self._shells.stop_idle())
 
     def _note(self, session: Session, event: Event) -> None:
         if event.type == "subagent/start" and (kind := event.data.get("kind")):
             self._kinds[event.data["session"]] = kind
         elif event.type == "turn/end" and not session.parent:
             self._reported.clear()
-            self._ctx.spawn(self._shells.discard_spares())
+            self._ctx.spawn(self._shells.stop_idle())
 
     def _with_subagent(self, occasion: Occasion) -> Occasion:
         if not ((session := occasion.session) and session.parent):
@@ -135,7 +135,7 @@ class Runner:
         for denial in outcome.denials:
             self._report(f"in its {hook.event} hook, {denial.message}", denial.hint)
         code, stdout, stderr, fault, _ = outcome
-        if fault:
+        if code is None:
             return self._failed(hook, f"failed: {fault}")
         if parse(stdout) is None and code not in (0, BLOCKING_CODE):
             words = self._ctx.credentials.redact(stderr).strip()[-500:].splitlines()[-2:]
@@ -155,8 +155,8 @@ class Runner:
         mode = ctx.permissions.mode(session)
         given = hook_input(hook, occasion, self.plugin, ctx.workspace, mode, transcript)
         data = encoded(ctx.credentials.redact(given)) + b"\n"
-        script, again = self._script(hook, session), hook.is_about_calls and session is not None
-        return await self._shells.run(session, script, data, hook.seconds, again)
+        script, readable = self._script(hook, session), self._transcripts.directory
+        return await self._shells.run(session, script, data, hook.seconds, readable)
 
     def _script(self, hook: Hook, session: Session | None) -> str:
         """Return the hook's command, after the variables that differ from one hook to the next."""

@@ -1,86 +1,110 @@
-"""Run a script in a shell of its own, with limits on its time and its output."""
+"""Run scripts, with limits on their time and output, in shells that last for a turn.
+
+A sandbox takes longer to start than most hooks take to run. So a shell serves one script after
+another, for as long as a new shell would get the same access.
+"""
 
 import asyncio
+import os
+import tempfile
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from dsh import Context, DshError, Program, Session
 
 MAX_OUTPUT = 2**20
 
-# The shell reads its script from stdin, ahead of the input, so it can start before either is known.
-ARGV = ("bash", "-c", 'IFS= read -r -d "" && eval "$REPLY"')
+_END = f"dsh-hook-{os.urandom(8).hex()}"
+# `set -m` gives each script a process group, so that what it leaves running can be killed.
+_LOOP = f"""set -m
+while IFS= read -r -d '' script && IFS= read -r -d '' input; do
+    "$BASH" -c -- "$script" bash <"$input" &
+    wait $! 2>/dev/null
+    code=$?
+    kill -KILL -- -$! 2>/dev/null
+    printf '{_END}%03d' $code
+    printf '{_END}%03d' $code >&2
+done"""
 
-_MOST_SPARES = 4
+ARGV = ("bash", "-c", _LOOP)
 
 
 class Outcome(NamedTuple):
-    code: int
+    code: int | None
+    """None if the script did not end by itself."""
     stdout: str
     stderr: str
     fault: str
-    """Why the script was ended, if it did not end by itself."""
+    """Why it did not."""
     denials: Sequence[DshError]
 
 
 class Shells:
-    """Starting a sandbox takes longer than most hooks do, so spare shells await the next call."""
-
     def __init__(self, ctx: Context, start: Callable[[Session | None], Awaitable[Program]]) -> None:
         self._ctx, self._start = ctx, start
-        self._spares: list[tuple[Session | None, Program]] = []
+        self._idle: list[tuple[Session | None, Program]] = []
 
     async def run(
-        self, session: Session | None, script: str, given: bytes, seconds: float, again: bool
+        self, session: Session | None, script: str, given: bytes, seconds: float, inputs: Path
     ) -> Outcome:
-        """Raise DshError if no shell starts. `again` says that another script may follow soon."""
-        shell = await self._take(session)
+        """Raise DshError if no shell starts. `inputs` is a directory that the shells may read."""
+        shell, outcome = await self._take(session), None
         try:
-            shell.stdin.write(script.encode(errors="surrogateescape") + b"\0" + given)
-            shell.stdin.close()
-            if again and len(self._spares) < _MOST_SPARES:
-                with suppress(DshError):  # the next hook starts its own, and says why not
-                    self._spares.append((session and session.root, await self._start(session)))
-            # A hook may print its input back, changed.
-            return await _outcome(shell, seconds, MAX_OUTPUT + 2 * len(given))
+            with tempfile.NamedTemporaryFile(dir=inputs) as file:
+                file.write(given)
+                file.flush()
+                shell.stdin.write(os.fsencode(f"{script}\0{file.name}\0"))
+                # A hook may print its input back, changed.
+                outcome = await _outcome(shell, seconds, MAX_OUTPUT + 2 * len(given))
+            return outcome
         finally:
-            await shell.stop()
+            if outcome and not outcome.fault and session and session.root.history.in_turn:
+                self._idle.append((session.root, shell))
+            else:
+                await shell.stop()
 
-    async def discard_spares(self) -> None:
-        spares, self._spares = self._spares, []
-        await asyncio.gather(*(shell.stop() for _, shell in spares))
+    async def stop_idle(self) -> None:
+        idle, self._idle = self._idle, []
+        await asyncio.gather(*(shell.stop() for _, shell in idle))
 
     async def _take(self, session: Session | None) -> Program:
-        while self._spares:
-            root, shell = self._spares.pop(0)
+        while self._idle:
+            root, shell = self._idle.pop()
             if root is (session and session.root) and shell.is_as_new(session):
                 return shell
-            self._ctx.spawn(shell.stop())
+            await shell.stop()
         return await self._start(session)
 
 
 async def _outcome(shell: Program, seconds: float, limit: int) -> Outcome:
-    stdout, stderr, code, fault = bytearray(), bytearray(), 0, ""
-
-    async def read(stream: asyncio.StreamReader, into: bytearray) -> None:
-        while chunk := await stream.read(2**16):
-            into += chunk
-            if len(into) > limit:
-                raise BufferError
-
+    stdout, stderr, code, fault = bytearray(), bytearray(), None, ""
     try:
         async with asyncio.timeout(seconds), asyncio.TaskGroup() as readers:
-            readers.create_task(read(shell.stdout, stdout))
-            readers.create_task(read(shell.stderr, stderr))
-            code = await shell.wait()
+            readers.create_task(_read(shell.stderr, stderr, limit))
+            ending = readers.create_task(_read(shell.stdout, stdout, limit))
+        if (code := ending.result()) is None:
+            fault = shell.lapse() or "its shell has ended"
+            if (status := await shell.wait()) == 126:  # the sandbox did not start
+                code = status
     except* TimeoutError:
         fault = f"it was stopped after {seconds:g} s"
     except* BufferError:
         fault = f"it was stopped after printing over {limit // 2**20} MiB"
     out, err = stdout.decode(errors="replace"), stderr.decode(errors="replace")
-    if code < 0:
-        fault = f"it was killed: {shell.lapse() or f'by signal {-code}'}"
     # A hook that succeeds may print a tool's errors as its answer. They are not its own.
     errors = err[-10_000:] + (out[-10_000:] if code else "")
     return Outcome(code, out, err, fault, shell.denials(errors))
+
+
+async def _read(stream: asyncio.StreamReader, output: bytearray, limit: int) -> int | None:
+    """Read one script's output. Returns its exit code, or None if the shell ends first."""
+    while chunk := await stream.read(2**16):
+        output += chunk
+        at = output.rfind(_END.encode(), -len(chunk) - len(_END) - 3)
+        if at >= 0 and len(code := output[at + len(_END) :][:3]) == 3 and code.isdigit():
+            del output[at:]
+            return int(code)
+        if len(output) > limit:
+            raise BufferError
+    return None
