@@ -76,6 +76,10 @@ class Installed(NamedTuple):
             server = f"the MCP server {part.name!r}:"
             starts = (server, f"`{part.detail}` of {server}")
             return any(line.startswith(starts) for line in self.left_out)
+        if part.kind == "front matter":
+            return any(
+                x.startswith(f"`{part.detail}` in") and part.name in x for x in self.left_out
+            )
         if not part.name:
             return any(part.kind in line for line in self.left_out)
         named = {x.rstrip("/") for line in self.left_out for x in line.split(": ")[0].split(", ")}

@@ -68,7 +68,7 @@ class Part(NamedTuple):
     name: str = ""
     """A file's path, a server's name, or a hook's event."""
     detail: str = ""
-    """A hook's command, or a server's field."""
+    """A hook's command, a server's field, or a key of front matter."""
 
     def __str__(self) -> str:
         return " ".join(filter(None, [self.kind, self.name, self.detail[:60]]))
@@ -145,7 +145,8 @@ def _parts(
         for place in (x for each in places if isinstance(each, str) for x in _glob(root, each)):
             found += [place] if place.is_file() else [x for p in patterns for x in place.glob(p)]
         paths = {os.path.relpath(x, root) for x in found if x.name.lower() != "readme.md"}
-        return [Part(kind, path) for path in sorted(paths)]
+        keys = (Part("front matter", x, key) for x in paths for key in _inner_parts(root / x))
+        return [*(Part(kind, path) for path in sorted(paths)), *sorted(keys)]
 
     is_claude = agent == "claude-code"
     is_picked = entry.get("skills") and (not own or (root / next(iter(_CATALOGS))).exists())
@@ -176,6 +177,14 @@ def _parts(
     for kind, (field, pattern, agents) in _OTHER_KINDS.items():
         if own.get(field) or entry.get(field) or (agent in agents and any(root.glob(pattern))):
             yield Part(kind)
+
+
+def _inner_parts(path: Path) -> list[str]:
+    """List the keys with which a skill or an agent brings hooks, servers or state of its own."""
+    text = path.read_text(errors="replace") if path.suffix == ".md" and path.is_file() else ""
+    head = re.match(r"(?s)---\n(.*?\n)---", text)
+    keys = r"(?m)^(hooks|mcpServers|mcp-servers|memory|isolation):(?! *(?:\[\]|\{\}|false))"
+    return re.findall(keys, head[1]) if head else []
 
 
 def _hooks(root: Path, sources: list[Any]) -> Iterator[Part]:
