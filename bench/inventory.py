@@ -150,7 +150,8 @@ def _parts(
 
     is_claude = agent == "claude-code"
     is_picked = entry.get("skills") and (not own or (root / next(iter(_CATALOGS))).exists())
-    skills = _list(entry["skills"]) if is_picked else given("skills", "skills", adds=is_claude)
+    picked = [x for x in _list(entry.get("skills")) if is_picked and (root / x).exists()]
+    skills = picked or given("skills", "skills", adds=is_claude)
     depth = ["**/SKILL.md"] if agent == "codex" else ["SKILL.md", "*/SKILL.md"]
     yield from files("skill", skills or (["SKILL.md"] if is_claude else []), *depth)
     inner = "com.github.copilot/" if agent == "copilot" else ""

@@ -173,6 +173,11 @@ def test_a_manifests_list_of_skills_is_followed_and_a_catalogs_entry_adds_to_it(
     assert left_out(plugin) == {"skills/drafts/": "the manifest lists no skill there"}
     in_catalog = read(tmp_path, {MARKETPLACE: {}}, {"skills": "./skills/done/c"})
     assert in_catalog.account("kit").skills == ["c"]
+    stale = read(tmp_path / "stale", ONE_SKILL, {"skills": ["./skills/renamed"]})
+    assert (stale.account("kit").skills, [*left_out(stale)]) == (
+        ["a"],
+        ["./skills/renamed of `skills`"],
+    )
 
 
 def test_what_dsh_has_never_heard_of_is_named_too(tmp_path):

@@ -108,7 +108,8 @@ class _Parts:
 
     def skills(self, picked: object) -> list[str]:
         root = self._root
-        found = self._checked("skills", _as_list(picked)) if picked else self.places("skills")
+        # As in Claude Code, the usual places are read if none of the picked paths exists.
+        found = self._checked("skills", _as_list(picked)) or self.places("skills")
         places = [posixpath.dirname(x) or "." if x.endswith("SKILL.md") else x for x in found]
         if "skills" in places:
             # Where the author lists the skills, a folder that groups others holds drafts.
