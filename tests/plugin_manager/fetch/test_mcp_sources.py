@@ -87,6 +87,11 @@ def publish(web, name, version, status="active", **fields):
         ),
         ({"registry_type": "pypi", "identifier": "wx", "version": "2"}, "uvx wx@2"),
         (
+            {"registryType": "pypi", "identifier": "wx"}
+            | {"runtimeArguments": [{"value": x} for x in ("--from", "wx[mcp]==2", "serve")]},
+            "uvx --from wx[mcp]==2 serve",
+        ),
+        (
             {"registryType": "oci", "identifier": "own.invalid/wx:2"}
             | {"environmentVariables": [{"name": "A", "value": "1"}]},
             "docker run -i --rm -e A own.invalid/wx:2",

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
@@ -154,7 +155,12 @@ def _with_server(about: Description, root: Path, way: _Package | _Transport) -> 
 
 def _launcher(package: _Package, inputs: "_Inputs") -> dict[str, Any]:
     env = {x.name: inputs.text(x, x.name, is_variable=True) for x in package.environment_variables}
-    before, after = map(inputs.words, (package.runtime_arguments, package.package_arguments))
+    # A launcher's own switches, such as `--rm`, are often marked as required.
+    switches = [
+        x.model_copy(update={"is_required": False}) if x.type == "named" else x
+        for x in package.runtime_arguments
+    ]
+    before, after = inputs.words(switches), inputs.words(package.package_arguments)
     name, base = package.identifier, package.registry_base_url
     version = "" if package.version == "latest" else package.version
     versioned = f"{name}@{version}" if version else name
@@ -162,14 +168,12 @@ def _launcher(package: _Package, inputs: "_Inputs") -> dict[str, Any]:
     base = "" if re.fullmatch(_PUBLIC, urlsplit(base).hostname or "") else base
     match package.registry_type:
         case "npm":
-            options = [x for x in before if x not in ("-y", "--yes", name, versioned)]
-            words = ["npx", "-y", *[f"--registry={base}"] * bool(base), *options, versioned]
+            options = [x for x in before if x not in ("-y", "--yes")]
+            words = ["npx", "-y", *[f"--registry={base}"] * bool(base)]
+            words += _with_package(options, name, versioned)
         case "pypi":
-            words = ["uvx", *[f"--default-index={base}"] * bool(base), *before]
-            if "--from" not in before:
-                words.append(versioned)
-            elif before[-2:-1] == ["--from"]:  # otherwise the arguments name the command too
-                words.append(name)
+            words = ["uvx", *[f"--default-index={base}"] * bool(base)]
+            words += _with_package(before, name, versioned)
         case "oci":
             has_tag = re.search(r"[:@][^/]*$", name) or not version
             host = f"{urlsplit(base).netloc}/" if base else ""
@@ -184,6 +188,16 @@ def _launcher(package: _Package, inputs: "_Inputs") -> dict[str, Any]:
     return {"command": words[0], "args": [*words[1:], *after], "env": env}
 
 
+def _with_package(options: list[str], name: str, versioned: str) -> list[str]:
+    """Add the package to a launcher's options, unless they name it, and perhaps its command too."""
+    if not any(
+        x in ("--from", "--package", "-p") and y.startswith(name) for x, y in pairwise(options)
+    ):
+        return [*(each for each in options if each not in (name, versioned)), versioned]
+    has_command = len(options) > 2 and not any(each.startswith("-") for each in options[-2:])
+    return options if has_command else [*options, name]
+
+
 class _Inputs:
     """Turns what a server asks its user for into options, and into placeholders for those."""
 
@@ -196,7 +210,9 @@ class _Inputs:
         for number, each in enumerate(arguments, 1):
             key = (each.name.lstrip("-") if each.type == "named" else "") or each.value_hint
             is_asked = each.value or each.default or each.description or each.value_hint
-            is_switch = each.type == "named" and not (is_asked or each.is_secret)
+            is_switch = each.type == "named" and not (
+                is_asked or each.is_secret or each.is_required
+            )
             text = "" if is_switch else self.text(each, key or each.name or f"argument_{number}")
             if each.type != "named":
                 words.append(text)
