@@ -77,6 +77,12 @@ def find_needs(about: Description, files: Mapping[str, Path], root: str, is_all:
             is_rooted = server.get("pluginFormat") == "agent-plugin"
             here = finder.own.find(server.get("cwd") or ("." if is_rooted else ""), ".")
             finder.command([server["command"], *server.get("args", [])], here)
+        finder.script(server.get("headersHelper", ""), ".")
+    if about.sha256:
+        if not finder.runtimes:
+            why = "; ".join(finder.unpinned)
+            raise DshError(f"dsh can check a `fileSha256` only for a package that it pins: {why}")
+        finder.runtimes = {k: x._replace(sha256=about.sha256) for k, x in finder.runtimes.items()}
     finder.is_hook, finder.seen = True, set()
     for hook in about.hooks:
         finder.script(hook["command"], None)

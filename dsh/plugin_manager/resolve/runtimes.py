@@ -54,6 +54,8 @@ class Need(NamedTuple):
     """For npm, the tables of the plugin's package.json that choose packages."""
     locked: Pins = {}
     """For npm, the packages in the plugin's package-lock.json."""
+    sha256: str = ""
+    """The hash that the plugin gives for a file of the first requirement."""
 
     @property
     def digest(self) -> str:

@@ -18,7 +18,7 @@ from dsh.core.terminal import warn
 from dsh.plugin_manager.request import Goal
 from dsh.plugin_manager.resolve.conflicts import NeedsBuild
 from dsh.plugin_manager.resolve.indexes import overridden
-from dsh.plugin_manager.resolve.npm import install_npm, lock_npm
+from dsh.plugin_manager.resolve.npm import install_npm, lock_npm, with_tarballs
 from dsh.plugin_manager.resolve.runtimes import (
     NPM,
     Lock,
@@ -29,9 +29,9 @@ from dsh.plugin_manager.resolve.runtimes import (
     read_locks,
     write_locks,
 )
-from dsh.plugin_manager.resolve.universal import for_this_python, lock_python
+from dsh.plugin_manager.resolve.universal import for_this_python, is_for_here, lock_python
 from dsh.plugin_manager.resolve.uv import Uv, indent, progress
-from dsh.plugin_manager.resolve.wheels import sha256
+from dsh.plugin_manager.resolve.wheels import fingerprints, sha256
 from dsh.plugin_manager.store import venv
 from dsh.plugin_manager.store.environments import install_from_anywhere
 from dsh.plugin_manager.store.launchers import check_program, directory_of, write_launchers
@@ -69,6 +69,7 @@ def _pin_plugin(
             else:
                 progress(f"Resolving {label}")
                 lock = lock_of(need, staged, uv, old)
+                lock = _held_to_hash(lock, need.sha256, staged, uv) if need.sha256 else lock
             if lock.with_scripts() and uv.may_build:
                 lock = lock._replace(scripts=True)
             _install(staged, name, label, lock, uv)
@@ -93,6 +94,24 @@ def _for_plugin(snapshot: Snapshot, name: str, uv: Uv) -> Uv:
 
 def lock_of(need: Need, snapshot: Snapshot, uv: Uv, earlier: Lock | None) -> Lock:
     return lock_npm(need, uv, earlier) if need.ecosystem == NPM else lock_python(need, snapshot, uv)
+
+
+def _held_to_hash(lock: Lock, digest: str, snapshot: Snapshot, uv: Uv) -> Lock:
+    """Refuse a lock unless a named package has a file with this SHA-256, and prefer that wheel."""
+    packages = lock.packages
+    keys = [f"node_modules/{x}" if lock.ecosystem == NPM else x for x in lock.direct]
+    if lock.ecosystem == NPM:  # its lock has only SHA-512
+        packages = with_tarballs(lock, keys, snapshot.profile, uv)
+    for key in keys:
+        if digest in fingerprints(packages[key]):
+            wheels = packages[key].get("wheels", [])
+            if named := [
+                x for x in wheels if x["hashes"].get("sha256") == digest and is_for_here(x)
+            ]:
+                return lock._replace(packages={**packages, key: packages[key] | {"wheels": named}})
+            return lock
+    hint = "its index has another file than its author published; do not trust it"
+    raise DshError("it does not match the `fileSha256` in its server.json", hint)
 
 
 def import_runtimes(staged: Snapshot, locks: Locks, uv: Uv) -> None:

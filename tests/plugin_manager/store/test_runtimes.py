@@ -159,3 +159,22 @@ def test_install_scripts_and_builds_wait_for_their_grant(dsh, index, registry):
     assert ran.exists() and "left_out" not in dsh("plugin", "show", "kit", "--json").json()
     put(dsh.cwd, {"node_modules/.bin/js": "#!/bin/sh\necho local"})
     assert said(dsh) == ["local"]
+
+
+def test_the_package_of_a_server_json_is_pinned_and_held_to_its_hash(dsh, index, registry):
+    def add(kind, digest, code):
+        package = {"registryType": kind, "identifier": "wx", "version": "1.0.0"}
+        server = {"name": f"a.b/{kind}", "packages": [package | {"fileSha256": digest}]}
+        source = put(dsh.root / kind, {"server.json": server})
+        return dsh("plugin", "add", source, "--yes", code=code)
+
+    own, dsh.env = dsh.env, dict(dsh.env)
+    dsh.use_real_index()  # for the client's SDK alone
+    dsh("plugin", "add", "dsh-mcp-client")
+    dsh.env = own
+    node_program(registry, "wx", "1.0.0"), python_program(index.directory, "wx", "1.0.0")
+    for kind, pattern in ("npm", "registry/**/*.tgz"), ("pypi", "index/wx*"):
+        assert "does not match the `fileSha256`" in add(kind, "0" * 64, 1).stderr
+        [file] = dsh.root.glob(pattern)
+        digest = hashlib.sha256(file.read_bytes()).hexdigest()
+        assert f"wx==1.0.0 (pinned for {kind})" in add(kind, digest, 0).stdout

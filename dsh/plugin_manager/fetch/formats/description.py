@@ -74,6 +74,8 @@ class Description(NamedTuple):
     """Whether its agent puts the plugin's bin/ on the PATH of commands."""
     bundles: Sequence[str] = ()
     """The paths and URLs of MCPB bundles, whose servers are added once they have been fetched."""
+    sha256: str = ""
+    """For a single server, the hash that it gives for the file of the package that it launches."""
     options: Sequence[Option] = ()
     variables: Sequence[str] = ()
     """The environment variables that the servers cannot start without."""

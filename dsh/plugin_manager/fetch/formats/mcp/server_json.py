@@ -144,7 +144,7 @@ def _with_server(about: Description, root: Path, way: _Package | _Transport) -> 
         digest = f"#sha256={way.file_sha256.lower()}" if way.file_sha256 else ""
         return about._replace(bundles=[way.identifier + digest])
     else:
-        entry = _launcher(way, inputs)
+        entry, about = _launcher(way, inputs), about._replace(sha256=way.file_sha256.lower())
     options = list(inputs.options.values())
     servers, left_out = mcp_json.read(root, [{"mcpServers": {SERVER: entry}}], _LAYOUT, {}, options)
     if not servers:
