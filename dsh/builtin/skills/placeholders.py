@@ -1,6 +1,7 @@
 """Fill in a text's placeholders, in one pass, so that inserted text is never expanded."""
 
 import re
+from bisect import bisect
 from collections.abc import Callable, Sequence
 from itertools import takewhile
 from typing import Literal, NamedTuple
@@ -51,7 +52,7 @@ class Template:
         self.text, self.style = text, style
         self._variables, self._arguments, self._names = variables, arguments, names
         self._words = ["".join(groups) for groups in _WORD.findall(arguments)]
-        self._code = [range(*each.span()) for each in _CODE.finditer(text)]
+        self._code_edges = [edge for each in _CODE.finditer(text) for edge in each.span()]
         self._has_all = False
         used = {x["number"] for x in PLACEHOLDER.finditer(text) if self._may_count(x)}
         self._digits = "0123456789" if style == "from 0" or "0" in used else "123456789"
@@ -60,7 +61,7 @@ class Template:
         self._counted = {*takewhile(lambda digit: digit in used or not is_unsure, self._digits)}
 
     def is_code(self, position: int) -> bool:
-        return any(position in each for each in self._code)
+        return bisect(self._code_edges, position) % 2 == 1
 
     def filled(self, start: int = 0, end: int | None = None) -> str:
         """Return a part of the text, with its placeholders filled in."""
