@@ -91,6 +91,7 @@ _TABLE: dict[str, dict[str, tuple[str, str]]] = {
         "write": ("fs_write write", "file_path=path content=file_text"),
         "edit": ("fs_write write", "file_path=path old_string=old_str new_string=new_str"),
         "subagent": ("use_subagent", ""),
+        "skill": ("readSteering", ""),
         "todo_write": ("todo_list todo", ""),
     },
 }
