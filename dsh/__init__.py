@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from dsh.core.credentials import Credentials
     from dsh.core.errors import DshError
     from dsh.core.hosts import Host
+    from dsh.core.kernel.config import build_config
     from dsh.core.kernel.config_model import PluginConfig
     from dsh.core.kernel.scope import Disposer, Next
     from dsh.core.kernel.sensitive import Sensitive
@@ -116,6 +117,7 @@ _MODULES = {
     "credentials": "Credentials",
     "errors": "DshError",
     "hosts": "Host",
+    "kernel.config": "build_config",
     "kernel.config_model": "PluginConfig",
     "kernel.scope": "Disposer Next",
     "kernel.sensitive": "Sensitive",
@@ -234,6 +236,7 @@ __all__ = [
     "TurnResult",
     "Usage",
     "add_witness",
+    "build_config",
     "cut_end",
     "cut_start",
     "define_tool",

@@ -1,5 +1,7 @@
 """What a released dsh stored opens whole in this one."""
 
+import json
+
 import pytest
 
 from dsh import __version__
@@ -7,6 +9,7 @@ from tests.apps.test_headless import reporter
 from tests.apps.test_long_session import playing
 from tests.builtin.sandbox.support import need
 from tests.core.helpers import assert_balanced
+from tests.e2e.test_plugin_servers import PROBE, kit, run
 from tests.plugin_manager.test_marks import bundle
 from tests.support.installing import use_installed
 from tests.support.other_agents import CLAUDE, MARKETPLACE, publish, skill
@@ -187,6 +190,31 @@ def test_first_party_packages_follow_the_upgrade(dsh, released_wheel, built):
     listed = {x["name"]: x["version"] for x in dsh("plugin", "list", "--json").json()}
     assert listed == dict.fromkeys([*names, STARTER], __version__)
     assert "No problems found" in dsh("doctor").stdout
+
+
+@pytest.mark.parametrize("release", ["0.2.0"])
+def test_a_plugins_server_runs_as_it_did_until_doctors_command(dsh, released_wheel, built):
+    def reach():
+        code = f"os.getcwd(), os.path.exists('{private}'), 'PLAIN' in os.environ"
+        return json.loads(dsh.value(*run(code), env={"PLAIN": "1"}))
+
+    need("landlock")
+    use_installed(dsh, released_wheel)
+    dsh.use_real_index()
+    private, allowed = dsh.write("private", "x"), "--set=mcp:kit.servers.kit_probe.allow=true"
+    dsh("plugin", "add", "--yes", kit(dsh, probe=PROBE), allowed)
+    dsh("profile", "export", "team")
+    assert reach()[1:] == [True, False]
+
+    use_installed(dsh, built, "pytest")
+    cwd, *rest = reach()
+    assert cwd.endswith("dsh_converted_kit/plugin") and rest == [True, False]
+    report = dsh("doctor", code=1).stdout
+    assert "kit run unconfined" in report and "dsh plugin update kit" in report
+    assert "now runs its servers in the sandbox" in dsh("plugin", "update", "kit").stdout
+    assert reach()[:2] == [str(dsh.cwd), False] and "No problems found" in dsh("doctor").stdout
+    for back in (["profile", "rollback"], ["profile", "import", "team"]):
+        assert "lets the plugin kit run with all your rights" in refused(dsh, *back)
 
 
 ADAPTER = """

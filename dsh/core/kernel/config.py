@@ -15,6 +15,7 @@ from dsh.core.kernel.sensitive import Sensitive
 
 
 def build_config(schema: type | None, given: Mapping[str, Any]) -> Any:
+    """Validate a row's config, and return it as an instance of `schema`."""
     if schema is None:
         return dict(given)
     if not dataclasses.is_dataclass(schema):

@@ -69,7 +69,9 @@ class Mount:
         self.kernel.mounted[self.ctx] = self
         self.uses = [name for name in [*self.inject, *self.wants] if name in self.kernel.services]
         try:
-            config = build_config(getattr(self.plugin, "Config", None), self.entry.config)
+            builds_own = getattr(self.plugin, "builds_config", False) is True
+            schema = None if builds_own else getattr(self.plugin, "Config", None)
+            config = build_config(schema, self.entry.config)
             takes_config = len(inspect.signature(self.plugin.apply).parameters) > 1
             if not takes_config and not hasattr(self.plugin, "Config") and config:
                 raise ConfigError(f"unknown key {next(iter(config))!r}: the plugin takes none")

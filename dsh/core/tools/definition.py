@@ -73,6 +73,7 @@ def define_tool(
     writes: bool = True,
     across_agents: bool = False,
     takes_marks: Mapping[str, Literal["path", "text"]] | None = None,
+    check_schema: bool = True,
 ) -> ToolDefinition:
     """Define a tool. `input_schema`, a whole JSON Schema, may stand in for `parameters`.
 
@@ -82,6 +83,7 @@ def define_tool(
     `across_agents=True` lets subagents run it at once, though one agent's calls go one by one.
     `takes_marks` names the arguments that may hold a `[redacted: NAME]`. A "path" arrives as the
     existing path that it stands for. A "text" arrives as it is, for `MaskedFile` to restore.
+    `check_schema=False` saves the time of that check, for an `input_schema` that passed it before.
     """
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
         raise DshError(f"the tool name {name!r} must be 1 to 64 letters, digits, _ or -")
@@ -109,7 +111,7 @@ def define_tool(
     return ToolDefinition(
         name,
         description,
-        _schema(input_schema, f"`parameters` of the tool {name!r}"),
+        _schema(input_schema, f"`parameters` of the tool {name!r}", not check_schema),
         model,
         _schema(output.schema, f"`output.schema` of the tool {name!r}"),
         output.render,
@@ -123,9 +125,9 @@ def define_tool(
     )
 
 
-def _schema(schema: Mapping[str, Any], what: str) -> Schema:
+def _schema(schema: Mapping[str, Any], what: str, is_checked: bool = False) -> Schema:
     try:
-        return Schema(freeze(schema), what)
+        return Schema(freeze(schema), what, is_checked)
     except NotJson as error:
         raise DshError(f"{what} is not JSON: {error}") from None
 

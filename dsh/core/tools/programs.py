@@ -26,8 +26,8 @@ _MOST_DENIALS = 5
 # What a program prints when it misses a socket of the machine, which no narrower grant opens.
 _NEEDS_ALL = {
     "use Docker": r"(?i)(docker|podman)\.sock|connect to (the )?(docker|podman)|DockerException",
-    "use the desktop": r"(?i)(open|connect to) (the )?(X )?display|X ?server|\$DISPLAY"
-    r"|wayland display|connect to (the )?(session )?bus",
+    "use the desktop": r"(?i:(?:open|connect to) (?:the )?(?:X |wayland )?display)"
+    r"|\bX ?[Ss]erver\b|\$DISPLAY\b",
 }
 
 
@@ -84,6 +84,8 @@ class Program:
             self._end(reason)
         elif enclosure and session and _standing(ctx, session) != self._standing:
             return self._lapse or "the session or its permission mode has changed"
+        elif enclosure and enclosure.is_stale():
+            return self._lapse or "its sandbox cannot show it the new files"
         return self._lapse
 
     def is_as_new(self, session: Session | None = None) -> bool:
@@ -101,6 +103,7 @@ class Program:
             return []
         unread, unwritten = enclosure.missed_paths(output)
         wishes = {wish: "all" for wish, words in _NEEDS_ALL.items() if re.search(words, output)}
+        wishes |= {f"connect to {path}": "all" for path in unread if Path(path).is_socket()}
         wanted = [f"network={host}" for host in enclosure.take_denied_hosts()]
         if not wishes:
             wanted += [f"write={x}" for x in unwritten] or [f"read={x}" for x in unread]

@@ -29,9 +29,9 @@ class Schema:
 
     is_checked_elsewhere = False
 
-    def __init__(self, schema: Mapping[str, Any], what: str) -> None:
+    def __init__(self, schema: Mapping[str, Any], what: str, is_checked: bool = False) -> None:
         self.json = schema
-        if not self.is_checked_elsewhere:
+        if not (is_checked or self.is_checked_elsewhere):
             self.check(what)
 
     def problem(self, value: Any) -> str | None:

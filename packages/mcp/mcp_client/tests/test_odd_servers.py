@@ -6,9 +6,9 @@ import signal
 import sys
 
 import pytest
+from dsh_mcp_client.local.unconfined import Unconfined
 from dsh_mcp_client.prompts import arguments_in
 from dsh_mcp_client.results import read_content
-from dsh_mcp_client.transports import Endpoint
 from mcp.types import TextContent
 
 from dsh import DshError, ImageBlock
@@ -35,13 +35,13 @@ def about(harness, server="t"):
 def test_a_process_is_started_again_three_times_and_no_call_is_repeated(
     harness, tmp_path, capsys, monkeypatch
 ):
-    relay, hung_up = Endpoint._relay, asyncio.Event()
+    relay, hung_up = Unconfined._relay, asyncio.Event()
 
     async def relay_and_tell(*args):
         await relay(*args)
         hung_up.set()
 
-    monkeypatch.setattr(Endpoint, "_relay", relay_and_tell)
+    monkeypatch.setattr(Unconfined, "_relay", relay_and_tell)
     mount(harness, t=odd())
     os.kill(pid := about(harness)["pid"], signal.SIGKILL)
     harness.run(asyncio.wait_for(hung_up.wait(), 60))

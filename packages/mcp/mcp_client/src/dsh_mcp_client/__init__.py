@@ -1,20 +1,29 @@
 """`mcp-client`: the tools, resources and prompts of MCP servers, behind dsh's own gates."""
 
+from __future__ import annotations
+
 import asyncio
-import logging
+from collections.abc import Mapping
 from contextlib import suppress
 from contextvars import ContextVar
-from itertools import compress
-from typing import NamedTuple
+from functools import cache
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from dsh import Agent, Context, Disposer, DshError, Next, warn
-from dsh_mcp_client.config import Config, ServerConfig
+from dsh import Agent, Context, DshError, Next, build_config
+from dsh_mcp_client.record import Known, Record
+from dsh_mcp_client.registrations import Registrations
+from dsh_mcp_client.server import Server, terms_of
 
-__all__ = ["Config", "apply", "eager", "inject", "wants"]
+if TYPE_CHECKING:
+    from dsh_mcp_client.config import Config, ServerConfig
+
+__all__ = ["Config", "apply", "builds_config", "eager", "inject", "wants"]
 
 inject = ["credentials", "tools"]
 wants = ["commands", "permissions", "prompt", "sandbox"]
 eager = True  # its tools are whatever the servers list today
+builds_config = True  # a config that has a record was valid, and pydantic is slow to import
 
 
 class Entry(NamedTuple):
@@ -25,56 +34,49 @@ class Entry(NamedTuple):
 
 LISTED: ContextVar[list[Entry]] = ContextVar("LISTED")
 """Set by `dsh mcp`, for which each row lists its servers here, and starts none."""
+AFRESH = ContextVar("AFRESH", default=False)
+"""Set by `dsh mcp refresh`, for which no row relies on its record."""
 
 
-async def apply(ctx: Context, config: Config) -> None:
-    if (listed := LISTED.get(None)) is not None:
-        listed += [Entry(ctx, name, each) for name, each in config.servers.items()]
-        return
-    enabled = {name: each for name, each in config.servers.items() if not each.disabled}
-    if not enabled:
-        return
-    # The SDK is slow to import. A trial still imports it, to check that it can be imported.
-    from dsh_mcp_client.registrations import Registrations
-    from dsh_mcp_client.server import Server
+async def apply(ctx: Context, given: Mapping[str, Any]) -> None:
+    @cache
+    def config() -> Config:
+        from dsh_mcp_client.config import Config
 
-    if ctx.trial:
-        return
-
-    async def has_started(server: Server) -> bool:
-        try:
-            await server.start()
-        except DshError as error:  # one server that is down must not stop dsh
-            warn(
-                f"going on without the MCP server {server.name!r}: {error}",
-                error.hint or f"check its entry under `servers` in {ctx.layer}",
-            )
-            return server.sign_in_needed is not None  # its tools come after a sign-in
-        return True
+        built: Config = build_config(Config, given)
+        return built
 
     async def catch_up(agent: Agent, next: Next[None]) -> None:
         await asyncio.gather(*(each.catch_up() for each in registrations))
         await next()
 
-    ctx.effect(_quiet_sdk)
-    servers: list[Server] = []
+    if not given:
+        return
+    if (listed := LISTED.get(None)) is not None:
+        listed += [Entry(ctx, name, each) for name, each in config().servers.items()]
+        return
+    record = Record(ctx, given)
+    if not AFRESH.get():
+        record.read()
+    if not record.servers:
+        enabled = {name: each for name, each in config().servers.items() if not each.disabled}
+        record.servers = {name: Known(terms_of(each)) for name, each in enabled.items()}
+    if ctx.trial:
+        if record.servers:
+            import_module("dsh_mcp_client.supervisor")  # to check that the SDK can be imported
+        return
+    servers = [Server(ctx, name, record, config) for name in record.servers]
     ctx.on("dispose", lambda: asyncio.gather(*(server.stop() for server in servers)))
-    servers.extend(Server(ctx, name, each) for name, each in enabled.items())
-    started = await asyncio.gather(*map(has_started, servers))
+    await asyncio.gather(*(server.boot() for server in servers))
     # In the config's order, whichever was first to start, so that the prompt is always the same.
-    registrations = [Registrations(ctx, server) for server in compress(servers, started)]
+    registrations = [Registrations(ctx, server) for server in servers]
     with suppress(DshError):  # an isolated plugin lacks this event, and keeps its first lists
         ctx.on("agent/pre-step", catch_up)
 
 
-def _quiet_sdk() -> Disposer:
-    """Silence the SDK's loggers, or Python prints their tracebacks and any server text in them."""
-    handler, loggers = logging.NullHandler(), [logging.getLogger(x) for x in ("mcp", "client")]
-    for logger in loggers:
-        logger.addHandler(handler)
+if not TYPE_CHECKING:
 
-    def undo() -> None:
-        for logger in loggers:
-            logger.removeHandler(handler)
-
-    return undo
+    def __getattr__(name: str) -> object:
+        if name != "Config":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return import_module("dsh_mcp_client.config").Config

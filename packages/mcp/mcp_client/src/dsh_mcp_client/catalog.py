@@ -1,29 +1,23 @@
-"""A server's lists of tools, prompts and resources, read page by page."""
+"""A running server's lists of tools, prompts and resources, read page by page."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Awaitable, Callable
+from typing import Any
 
-from mcp import Client, MCPError
+from mcp import Client, MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError
-from mcp.types import Prompt, Tool
 
-from dsh import DshError
+from dsh import DshError, define_tool
+from dsh_mcp_client.patterns import checkable
+from dsh_mcp_client.record import Catalog, Prompt, Tool
 
 MAX_ITEMS = 1000
 SECONDS_FOR_EXTRAS = 5
 
 
-class Catalog(NamedTuple):
-    tools: Sequence[Tool] = ()
-    prompts: Sequence[Prompt] = ()
-    has_resources: bool = False
-    instructions: str = ""
-    tells_changes: bool = False
-
-
 async def tools_of(client: Client) -> list[Tool]:
-    return await _all(client.list_tools, "tools") if client.server_capabilities.tools else []
+    listed = await _all(client.list_tools, "tools") if client.server_capabilities.tools else []
+    return list(map(_tool, listed))
 
 
 async def catalog_of(client: Client) -> Catalog:
@@ -40,7 +34,25 @@ async def catalog_of(client: Client) -> Catalog:
         templates and templates.resource_templates
     )
     tells = bool(able.tools and able.tools.list_changed)
-    return Catalog(tools, prompts or [], bool(has_resources), client.instructions or "", tells)
+    prompts = list(map(_prompt, prompts or []))
+    return Catalog(tools, prompts, bool(has_resources), client.instructions or "", tells)
+
+
+def _tool(listed: types.Tool) -> Tool:
+    """Check the schema now, so that no boot from a record has to."""
+    tool = Tool(listed.name, (listed.description or "").strip(), checkable(listed.input_schema))
+    try:
+        define_tool(name="it", description="it", input_schema=tool.schema, execute=lambda *_: None)
+    except DshError as error:
+        return tool._replace(
+            problem=error.message.replace("`parameters` of the tool 'it'", "its schema")
+        )
+    return tool
+
+
+def _prompt(listed: types.Prompt) -> Prompt:
+    arguments = {each.name: bool(each.required) for each in listed.arguments or []}
+    return Prompt(listed.name, listed.description or listed.title or "", arguments)
 
 
 async def _extra(capability: object, fetch: Callable[[], Awaitable[Any]]) -> Any:

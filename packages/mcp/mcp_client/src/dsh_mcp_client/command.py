@@ -10,7 +10,7 @@ import click
 from mcp.client.oauth import OAuthError
 
 from dsh import Context, DshError, redact, show, with_profile, without_passwords
-from dsh_mcp_client import LISTED, Entry
+from dsh_mcp_client import AFRESH, LISTED, Entry
 from dsh_mcp_client.login import sign_in
 from dsh_mcp_client.oauth import stored_logins, user_auth, without_sdk_advice
 from dsh_mcp_client.remote import Remote
@@ -51,6 +51,19 @@ def list_(ctx: Context, as_json: bool) -> None:
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         for row in rows:
             show("  ".join(map(str.ljust, row, widths)).rstrip(), sys.stdout)
+
+
+@mcp.command()
+def refresh() -> None:
+    """Start each server now, and record its tools anew."""
+
+    @with_profile
+    def count(ctx: Context) -> None:
+        tools = sum(name.startswith("mcp__") for name in ctx.tools.owners())
+        show(f"The MCP servers have {tools} tool{'s' * (tools != 1)} in this workspace")
+
+    AFRESH.set(True)
+    count()
 
 
 @mcp.command()

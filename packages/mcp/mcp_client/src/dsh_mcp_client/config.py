@@ -142,13 +142,6 @@ class ServerConfig(PluginConfig):
             raise ValueError("headers, headersHelper, apiKeyEnv and oauth go with url, not command")
         return self
 
-    def offers(self, tool: str) -> bool:
-        is_included = self.include_tools is None or tool in self.include_tools
-        return is_included and tool not in self.exclude_tools
-
-    def allows(self, tool: str) -> bool:
-        return self.allow if isinstance(self.allow, bool) else tool in self.allow
-
 
 class Config(PluginConfig):
     servers: Annotated[

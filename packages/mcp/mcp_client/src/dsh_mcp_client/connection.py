@@ -11,14 +11,17 @@ import anyio
 from mcp import Client, MCPError
 from mcp.client.subscriptions import SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError
-from mcp.types import Implementation
+from mcp.types import Implementation, ListRootsResult, Root
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from dsh import Context, DshError, __version__, redact, without_passwords
-from dsh_mcp_client.catalog import Catalog, catalog_of
+from dsh_mcp_client.catalog import catalog_of
 from dsh_mcp_client.config import ServerConfig
+from dsh_mcp_client.local.confined import Confined
+from dsh_mcp_client.local.unconfined import Unconfined
+from dsh_mcp_client.plugin_servers import PluginServer, runs_as_written
+from dsh_mcp_client.record import Catalog
 from dsh_mcp_client.remote import Remote
-from dsh_mcp_client.transports import Endpoint
 
 STDERR_BYTES_READ = 2**16
 STDERR_LINES_SHOWN = 5
@@ -33,9 +36,11 @@ class Connection:
     """Runs in a task of its own, since the task that enters an SDK scope must also leave it."""
 
     def __init__(self, ctx: Context, name: str, config: ServerConfig) -> None:
-        self._config = config
+        self._ctx, self._config = ctx, config
+        self._grants = {*ctx.grantee.grants()} if ctx.grantee else set()
         self.remote = Remote(ctx, name, config) if config.url else None
-        self.endpoint = self.remote or Endpoint(ctx, config)
+        self.confined = None if config.url or runs_as_written(ctx) else Confined(ctx, config)
+        self.endpoint = self.remote or self.confined or Unconfined(ctx, config)
         self.has_changes = False
         """Whether the server has said that a list has changed."""
         self._client: Client | None = None
@@ -65,8 +70,24 @@ class Connection:
             self._scope.cancel()
         if self.remote and (needed := self.remote.sign_in_needed(self._fault)):
             raise needed
+        if denials := self.denials("", has_failed=True):
+            causes = "; ".join([*(each.message for each in denials), self.explain()])
+            raise DshError(causes, "; ".join(dict.fromkeys(str(each.hint) for each in denials)))
         hint = self._fault.hint if isinstance(self._fault, DshError) else None
         raise DshError(self.explain(), hint)
+
+    def denials(self, answer: str, has_failed: bool) -> list[DshError]:
+        return self.confined.denials(answer, has_failed) if self.confined else []
+
+    def has_other_grants(self) -> bool:
+        """Whether its process was started with other grants than its plugin has now."""
+        grantee = self._ctx.grantee
+        return bool(grantee and not self.remote and {*grantee.grants()} != self._grants)
+
+    def lapse(self) -> str | None:
+        """Return why the server must be started anew before it takes a request, or None."""
+        reason = self.confined.lapse() if self.confined else None
+        return reason or ("its grants have changed" if self.has_other_grants() else None)
 
     async def request(self, ask: Callable[[Client], Awaitable[T]]) -> T:
         if self._client is None:
@@ -135,15 +156,24 @@ class Connection:
         return await stack.enter_async_context(self._new_client(mode))
 
     def _new_client(self, mode: str) -> Client:
+        config = self._config
+        plugin = self.confined and PluginServer(self._ctx, config, config.plugin_root or ".")
         return Client(
             self.endpoint.open(self._stderr),
             mode=mode,
             cache=None,
             client_info=Implementation(name="dsh", version=__version__),
             message_handler=self._hear,
+            list_roots_callback=self._roots if plugin and plugin.is_about_the_workspace else None,
             # Skip validation: the tool has already had its effect, and the model can judge the
             # result.
             validate_tool_results=False,
+        )
+
+    async def _roots(self, context: object) -> ListRootsResult:
+        workspace = self._ctx.workspace
+        return ListRootsResult(
+            roots=[Root.model_validate({"uri": workspace.as_uri(), "name": workspace.name})]
         )
 
     async def _hear(self, message: object) -> None:

@@ -23,8 +23,7 @@ from mcp.client.oauth import (
 
 from dsh import DshError, Logins, proxy_for
 from dsh_mcp_client.config import WELL_KNOWN, OAuthConfig
-
-_PREFIX = "mcp "
+from dsh_mcp_client.record import LOGIN_PREFIX
 
 
 def user_auth(home: Path, server: str, url: str, config: OAuthConfig | None = None) -> UserAuth:
@@ -44,7 +43,7 @@ def user_auth(home: Path, server: str, url: str, config: OAuthConfig | None = No
 
 def stored_logins(home: Path, server: str) -> dict[str, StoredTokens]:
     """Return what is stored under a server's name, by the address that it is for."""
-    start = f"{_PREFIX}{server} "
+    start = f"{LOGIN_PREFIX}{server} "
     return {
         name.removeprefix(start): StoredTokens.model_validate_json(value)
         for name, value in Logins(home).read().items()
@@ -133,7 +132,7 @@ class _Store(InMemoryOAuthStore):
 def _login_name(key: StoreKey) -> str | None:
     if key.kind != "tokens" or key.context is None:
         return None
-    return f"{_PREFIX}{key.context.user_id} {key.context.server_url}"
+    return f"{LOGIN_PREFIX}{key.context.user_id} {key.context.server_url}"
 
 
 def _secrets(stored: StoredTokens) -> dict[str, str]:

@@ -1,10 +1,15 @@
 """`${NAME}` and its relatives, as servers' own instructions and other clients write them."""
 
+from __future__ import annotations
+
 import os
 import re
+from typing import TYPE_CHECKING
 
 from dsh import Context, DshError, looks_secret
-from dsh_mcp_client.config import ServerConfig
+
+if TYPE_CHECKING:
+    from dsh_mcp_client.config import ServerConfig
 
 _PLACEHOLDER = r"\$\{(env:|input:)?([A-Za-z_][\w-]*?)(?::-([^}]*))?\}"
 _WORKSPACE = ("workspace", "workspaceFolder")

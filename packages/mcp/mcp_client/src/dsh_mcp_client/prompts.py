@@ -5,10 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from mcp.types import Prompt, PromptMessage
-
 from dsh import Agent, DshError, PromptCommand, ToolError
-from dsh_mcp_client.results import read_content
+from dsh_mcp_client.record import Prompt
 from dsh_mcp_client.server import Server
 
 # Not a shell's rules, under which an apostrophe in a sentence would be an error.
@@ -19,7 +17,7 @@ def commands_of(server: Server) -> Iterator[PromptCommand]:
     for prompt in server.catalog.prompts:
         name = re.sub(r"[^\w-]+", "-", prompt.name).strip("-") or "prompt"
         names = [f"{server.name}:{name}", f"mcp__{server.name}__{name}"]
-        about = " ".join([_usage(prompt), *(prompt.description or prompt.title or "").split()])
+        about = " ".join([_usage(prompt), *prompt.description.split()])
         yield PromptCommand(names, partial(_message, server, prompt), about.strip()[:200])
 
 
@@ -42,16 +40,18 @@ def arguments_in(text: str, names: Sequence[str]) -> dict[str, str]:
 
 
 async def _message(server: Server, prompt: Prompt, text: str, agent: Agent) -> str:
-    wanted = prompt.arguments or []
-    given = arguments_in(text, [each.name for each in wanted])
+    given = arguments_in(text, [*prompt.arguments])
     given.pop("", None)  # the model gets the whole line anyway
     what = f"the prompt {prompt.name!r} of the MCP server {server.name!r}"
-    if missing := [each.name for each in wanted if each.required and each.name not in given]:
+    if missing := [
+        x for x, is_required in prompt.arguments.items() if is_required and x not in given
+    ]:
         raise DshError(f"{what} needs {', '.join(missing)}", f"its arguments: {_usage(prompt)}")
-    seconds = server.config.timeout_seconds or server.config.start_timeout_seconds
+    config = server.supervisor.config
+    seconds = config.timeout_seconds or config.start_timeout_seconds
     try:
         async with asyncio.timeout(seconds):
-            result = await server.request(lambda client: client.get_prompt(prompt.name, given))
+            return await server.supervisor.prompt(prompt.name, given)
     except TimeoutError:
         late = f"{what} did not come in {seconds:g} s"
         raise DshError(late, "if it is only slow, raise its timeoutSeconds") from None
@@ -59,17 +59,10 @@ async def _message(server: Server, prompt: Prompt, text: str, agent: Agent) -> s
         raise DshError(
             f"{what} failed: {error}", f"its arguments: {_usage(prompt) or 'none'}"
         ) from None
-    has_roles = any(each.role != "user" for each in result.messages)
-    return "\n\n".join(f"{x.role}: " * has_roles + _text(x) for x in result.messages)
-
-
-def _text(message: PromptMessage) -> str:
-    content = read_content([message.content])
-    return "[left out: an image]" if content.images else content.text
 
 
 def _usage(prompt: Prompt) -> str:
-    return " ".join(x.name if x.required else f"[{x.name}]" for x in prompt.arguments or [])
+    return " ".join(x if is_required else f"[{x}]" for x, is_required in prompt.arguments.items())
 
 
 def _unquoted(word: re.Match[str]) -> str:

@@ -5,9 +5,9 @@ from contextlib import suppress
 from functools import partial
 
 from dsh import Ask, Context, Disposer, DshError, ToolCall, ToolDefinition, warn
-from dsh_mcp_client.catalog import Catalog
+from dsh_mcp_client.output import cut
 from dsh_mcp_client.prompts import commands_of
-from dsh_mcp_client.results import cut
+from dsh_mcp_client.record import Catalog
 from dsh_mcp_client.server import Server
 from dsh_mcp_client.tools import prefixed, remote_tool, resource_tool
 
@@ -48,7 +48,7 @@ class Registrations:
         while self._registered:
             self._registered.pop()()
         for tool in catalog.tools:
-            if server.config.offers(tool.name):
+            if server.offers(tool.name):
                 self._add(tool.name, partial(remote_tool, server, tool))
         self._reader = ""
         if catalog.has_resources:
@@ -60,7 +60,7 @@ class Registrations:
 
     def _add(self, name: str, define: Callable[[], ToolDefinition]) -> None:
         server = self._server
-        if not server.config.allows(name):
+        if not server.allows(name):
             self._asking.add(prefixed(server.name, name))
         try:
             self._registered.append(self._ctx.tools.register(define()))
@@ -73,22 +73,28 @@ class Registrations:
         only_lists = call.name == self._reader and not call.args.get("uri")
         if call.name not in self._asking or only_lists:
             return None
+        grantee, server = self._ctx.grantee, self._server
+        runs = "outside the sandbox"
+        if grantee and server.known.terms.command and "all" not in grantee.grants():
+            runs = f"with the grants of the plugin {grantee.name}"
         return Ask(
-            f"the MCP server {self._server.name!r} runs outside the sandbox, "
+            f"the MCP server {server.name!r} runs {runs}, "
             "and its `allow` setting does not cover this tool"
         )
 
     def _instructions(self) -> str:
         name, text = self._server.name, self._server.catalog.instructions.strip()
-        if needed := self._server.sign_in_needed:
-            return f"The MCP server {name!r} is not in use. To use it, the user must {needed.hint}"
+        if failure := self._server.known.failure:
+            why = f"To use it, the user must {failure.hint}" * failure.needs_sign_in
+            return f"The MCP server {name!r} is not in use. {why or 'It could not start.'}"
         about = f"The MCP server {name!r}, whose tools start with {prefixed(name, '')}, says:"
         return f"{about}\n{cut(text, MAX_INSTRUCTIONS_LENGTH)}" if text else ""
 
     def _check_allowed(self) -> None:
-        if (server := self._server).sign_in_needed:
+        if (server := self._server).known.failure:
             return
-        allowed = server.config.allow if isinstance(server.config.allow, list) else []
+        allow = server.known.terms.allow
+        allowed = [] if isinstance(allow, bool) else allow
         for name in sorted(set(allowed) - {RESOURCES, *(x.name for x in server.catalog.tools)}):
             warn(
                 f"`allow` names {name!r}, but the MCP server {server.name!r} has no such tool",

@@ -3,36 +3,30 @@
 import json
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
+from mcp import Client, MCPError
 from mcp.types import (
     AudioContent,
     BlobResourceContents,
     ContentBlock,
     EmbeddedResource,
     ImageContent,
+    PromptMessage,
+    Resource,
     ResourceLink,
+    ResourceTemplate,
     TextContent,
     TextResourceContents,
 )
 
-from dsh import DshError, ImageBlock, TextBlock, ToolOutput, redact
+from dsh import DshError, ImageBlock
+from dsh_mcp_client.output import MAX_RESULT_LENGTH, Content, cut
 
-MAX_RESULT_LENGTH = 50_000
 # Shorter text may repeat by chance, and costs little.
 MIN_REPEAT_LENGTH = 200
 _REPEAT = "[as above]"
 Part = ContentBlock | TextResourceContents | BlobResourceContents
-
-
-class Content(NamedTuple):
-    text: str
-    images: Sequence[ImageBlock]
-
-    @property
-    def value(self) -> object:
-        images = [{"mediaType": each.media_type, "data": each.data} for each in self.images]
-        return {"text": self.text, "images": images} if images else self.text
 
 
 def read_content(parts: Iterable[Part], structured: Any = None) -> Content:
@@ -45,13 +39,6 @@ def read_content(parts: Iterable[Part], structured: Any = None) -> Content:
             lines.append(json.dumps(_without(set(shown), structured), ensure_ascii=False))
     images = [each for each in blocks if isinstance(each, ImageBlock)]
     return Content(cut("\n".join(lines), MAX_RESULT_LENGTH), images)
-
-
-def cut(text: str, length: int) -> str:
-    clean: str = redact(text)  # before cutting, which could leave half a key
-    if len(clean) <= length:
-        return clean
-    return f"{clean[:length]}\n[cut: {len(clean):,} characters in all]"
 
 
 def _block(part: Part) -> str | ImageBlock:
@@ -119,11 +106,26 @@ def _without(shown: set[str], value: Any) -> Any:
     return _REPEAT if is_long and value in shown else value
 
 
-def _render(args: Any, value: Any) -> list[TextBlock | ImageBlock]:
-    if isinstance(value, str):
-        return [TextBlock(value)]
-    images = (ImageBlock(each["mediaType"], each["data"]) for each in value["images"])
-    return [TextBlock(value["text"] or "(an image)"), *images]
+async def resource_page(client: Client, cursor: str | None) -> str:
+    page = await client.list_resources(cursor=cursor)
+    lines = [_line(str(each.uri), each) for each in page.resources]
+    if cursor is None:
+        with suppress(MCPError):  # many servers lack the method
+            templates = (await client.list_resource_templates()).resource_templates
+            lines[:0] = [_line(f"template {each.uri_template}", each) for each in templates]
+    more = "" if page.next_cursor is None else f'\n[more with the cursor "{page.next_cursor}"]'
+    return (cut("\n".join(lines), MAX_RESULT_LENGTH) or "(no resources)") + more
 
 
-OUTPUT = ToolOutput(render=_render)
+def _line(address: str, resource: Resource | ResourceTemplate) -> str:
+    about = (resource.title or resource.name, resource.mime_type, resource.description)
+    return " ".join(" | ".join(filter(None, dict.fromkeys((address, *about)))).split())
+
+
+def prompt_text(messages: Sequence[PromptMessage]) -> str:
+    def text(message: PromptMessage) -> str:
+        content = read_content([message.content])
+        return "[left out: an image]" if content.images else content.text
+
+    has_roles = any(each.role != "user" for each in messages)
+    return "\n\n".join(f"{each.role}: " * has_roles + text(each) for each in messages)

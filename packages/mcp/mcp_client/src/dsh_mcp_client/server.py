@@ -1,146 +1,112 @@
-"""A server, for as long as the plugin is mounted. A connection that ends is replaced."""
+"""A server as dsh knows it: from its record until its first use, and from then on as it runs."""
 
-import asyncio
+from __future__ import annotations
+
+import os
 import time
-from collections import deque
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from mcp import Client
-from mcp.shared.exceptions import SessionNotFoundError
-from mcp.types import CallToolResult
+from dsh import Context, DshError, warn
+from dsh_mcp_client.record import LIFETIME_SECONDS, Catalog, Failure, Known, Record, Terms
 
-from dsh import Context, DshError, ToolError, warn
-from dsh_mcp_client.catalog import Catalog, catalog_of, tools_of
-from dsh_mcp_client.config import ServerConfig
-from dsh_mcp_client.connection import Connection, Ended
-from dsh_mcp_client.remote import SignInNeeded
+if TYPE_CHECKING:
+    from dsh_mcp_client.config import Config, ServerConfig
+    from dsh_mcp_client.supervisor import Supervisor
 
-MAX_RESTARTS, RESTART_WINDOW_SECONDS = 3, 300
-T = TypeVar("T")
+_SLOW_SECONDS = 5
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 300, 24 * 3600
+
+
+def terms_of(config: ServerConfig) -> Terms:
+    keys = [*config.secrets, *config.keys, *filter(None, [config.api_key_env])]
+    tools = config.allow, config.include_tools, config.exclude_tools
+    return Terms(*tools, config.timeout_seconds, config.variables, keys, config.command)
 
 
 class Server:
-    def __init__(self, ctx: Context, name: str, config: ServerConfig) -> None:
-        self._ctx, self.name, self.config = ctx, name, config
-        self.catalog = Catalog()
-        self._connection = Connection(ctx, name, config)
-        self.sign_in_needed: SignInNeeded | None = None
-        """Set while the server has refused to list its tools."""
-        self._refused_login: object = None
-        self._is_starting, self._is_stopped = True, False
-        self._was_called = False
-        self._restarts: deque[float] = deque(maxlen=MAX_RESTARTS)
-        self._replacing = asyncio.Lock()
+    def __init__(
+        self, ctx: Context, name: str, record: Record, config: Callable[[], Config]
+    ) -> None:
+        self._ctx, self.name, self._record, self._config = ctx, name, record, config
+        self._supervisor: Supervisor | None = None
 
-    async def start(self) -> None:
-        self.sign_in_needed = None
-        try:
-            self.catalog = await self._connection.started()
-        except SignInNeeded as needed:
-            self.sign_in_needed, self._refused_login = needed, self._login()
-            raise
-        self._is_starting = False
+    @property
+    def known(self) -> Known:
+        return self._record.servers[self.name]
 
-    async def stop(self) -> None:
-        self._is_stopped = True
-        await self._connection.stop()
+    @property
+    def catalog(self) -> Catalog:
+        return (self._supervisor and self._supervisor.catalog) or self.known.catalog
 
-    async def request(self, ask: Callable[[Client], Awaitable[T]]) -> T:
-        """Send a request, or raise ToolError.
+    @property
+    def supervisor(self) -> Supervisor:
+        """What runs the server. It is made on first use, since the SDK is slow to import."""
+        if self._supervisor is None:
+            from dsh_mcp_client.supervisor import Supervisor
 
-        It is resent only if the server says that it never ran.
-        """
-        connection = await self._live_connection()
-        try:
-            try:
-                return await connection.request(ask)
-            except SessionNotFoundError:
-                connection.end()
-                connection = await self._live_connection()
-                return await connection.request(ask)
-        except Ended as ended:
-            lost = f"the MCP server {self.name!r} went away, and the call's outcome is unknown"
-            raise ToolError(f"{lost}: {ended}", "MCP_UNAVAILABLE") from None
-        except SignInNeeded as needed:
-            raise self._ask_to_sign_in(needed) from None
-        except ToolError:  # from the second connection
-            raise
-        except Exception as error:
-            raise ToolError(connection.endpoint.explain(error), "MCP_ERROR") from None
+            config = self._config().servers[self.name]
+            self._supervisor = Supervisor(self._ctx, self.name, config, self._note_start)
+        return self._supervisor
 
-    async def call(self, tool: str, args: Mapping[str, Any]) -> CallToolResult:
-        result = await self.request(lambda client: client.call_tool(tool, dict(args)))
-        self._was_called = True
-        return result
+    def offers(self, tool: str) -> bool:
+        terms = self.known.terms
+        return (terms.included is None or tool in terms.included) and tool not in terms.excluded
+
+    def allows(self, tool: str) -> bool:
+        allow = self.known.terms.allow
+        return allow if isinstance(allow, bool) else tool in allow
+
+    async def boot(self) -> None:
+        """Learn the server's lists: from the record if that still holds, or else by starting it."""
+        if time.time() >= self.known.until or self._has_new_circumstances():
+            await self._list()
+        elif failure := self.known.failure:
+            retry = f"; to try it again now: {self._ctx.command('mcp refresh')}"
+            self._warn(failure.message, failure.hint + retry * (not failure.needs_sign_in))
 
     async def catch_up(self) -> None:
-        """Read the server's lists again, if they may have changed.
+        # In another terminal, the user may have signed in, or given a key or a grant.
+        if self.known.failure and self._has_new_circumstances():
+            await self._list()
+        elif self._supervisor:
+            await self._supervisor.catch_up()
 
-        A call is what usually changes them, and the newest SDK does not notify a client that began
-        with the handshake. So after a call, the tools are read again unless the server promises to
-        notify.
-        """
-        if self.sign_in_needed and self._login() != self._refused_login:
-            with suppress(ToolError):  # the user has signed in, in another terminal
-                await self._live_connection()
-        connection = self._connection
-        has_changes, may_have = (
-            connection.has_changes,
-            self._was_called and not self.catalog.tells_changes,
-        )
-        connection.has_changes = self._was_called = False
-        if connection.has_ended or not (has_changes or may_have):
-            return
+    async def stop(self) -> None:
+        if self._supervisor:
+            await self._supervisor.stop()
+
+    async def _list(self) -> None:
+        from dsh_mcp_client.remote import SignInNeeded
+
+        supervisor, start = self.supervisor, time.monotonic()
         try:
-            async with asyncio.timeout(self.config.start_timeout_seconds):
-                if has_changes:
-                    self.catalog = await self.request(catalog_of)
-                else:
-                    tools = await self.request(tools_of)
-                    self.catalog = self.catalog._replace(tools=tools)
-        except (ToolError, TimeoutError) as error:
-            cause = str(error) or "it did not answer"
-            warn(f"keeping the old lists of the MCP server {self.name!r}: {cause}")
+            await supervisor.list()
+        except DshError as error:  # one server that is down must not stop dsh
+            hint = error.hint or f"check its entry under `servers` in {self._ctx.layer}"
+            self._warn(error.message, hint)
+            repeats = self.known.failure.repeats + 1 if self.known.failure else 0
+            failure = Failure(error.message, hint, isinstance(error, SignInNeeded), repeats)
+            # Following a hint changes the circumstances. Any other cause may be gone by the next
+            # boot, which therefore tries again unless that is slow.
+            pauses = error.hint or time.monotonic() - start > _SLOW_SECONDS
+            pause = min(_FIRST_PAUSE_SECONDS * 4 ** min(repeats, 5), _LONGEST_PAUSE_SECONDS)
+            self._remember(Known(self.known.terms, failure=failure), pause if pauses else 0)
 
-    async def _live_connection(self) -> Connection:
-        async with self._replacing:
-            try:
-                if self._connection.has_ended:
-                    await self._reconnect()
-                if self._is_starting:  # also after a call that was interrupted while it waited
-                    await self.start()
-            except SignInNeeded as needed:
-                raise self._ask_to_sign_in(needed) from None
-            except DshError as error:
-                down = f"the MCP server {self.name!r} is down, so the call was not made"
-                raise ToolError(f"{down}: {error}", "MCP_UNAVAILABLE") from None
-            return self._connection
+    def _note_start(self, catalog: Catalog) -> None:
+        self._remember(Known(self.known.terms, catalog), LIFETIME_SECONDS)
 
-    def _login(self) -> object:
-        with suppress(DshError):  # a damaged store is reported when a request needs it
-            return self._connection.remote and self._connection.remote.stored_login()
-        return None
+    def _remember(self, known: Known, seconds: float) -> None:
+        config = self.supervisor.config
+        if config.command and os.path.isabs(config.plugin_root or ""):
+            seconds = 0  # added with -e, so its code may be another by the next boot
+        circumstances = self._record.circumstances(self.name, known)
+        known = known._replace(until=time.time() + seconds, circumstances=circumstances)
+        self._record.servers[self.name] = known
+        self._record.write()
 
-    def _ask_to_sign_in(self, needed: SignInNeeded) -> ToolError:
-        refused = f"the MCP server {self.name!r} refused the call: {needed}"
-        warn(refused, needed.hint)
-        return ToolError(f"{refused}. Ask the user to {needed.hint}", "MCP_SIGN_IN")
+    def _has_new_circumstances(self) -> bool:
+        return self._record.circumstances(self.name, self.known) != self.known.circumstances
 
-    async def _reconnect(self) -> None:
-        cause = self._connection.explain()
-        await self._connection.stop()
-        if self._is_stopped:
-            raise DshError(cause)
-        if self.config.command:
-            self._count_restart(cause)
-            warn(f"starting the MCP server {self.name!r} again: {cause}")
-        self._connection, self._is_starting = Connection(self._ctx, self.name, self.config), True
-
-    def _count_restart(self, cause: str) -> None:
-        now = time.monotonic()
-        if len(self._restarts) == MAX_RESTARTS and now - self._restarts[0] < RESTART_WINDOW_SECONDS:
-            minutes = RESTART_WINDOW_SECONDS // 60
-            raise DshError(f"it has had {MAX_RESTARTS} restarts in {minutes} minutes; {cause}")
-        self._restarts.append(now)
+    def _warn(self, cause: str, hint: str) -> None:
+        warn(f"going on without the MCP server {self.name!r}: {cause}", hint)

@@ -3,15 +3,11 @@
 import hashlib
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
-from mcp import Client, MCPError
-from mcp.types import Resource, ResourceTemplate, Tool
-
-from dsh import ToolCall, ToolDefinition, ToolError, define_tool
-from dsh_mcp_client.patterns import checkable
-from dsh_mcp_client.results import MAX_RESULT_LENGTH, OUTPUT, cut, read_content
+from dsh import DshError, ToolCall, ToolDefinition, define_tool
+from dsh_mcp_client.output import OUTPUT
+from dsh_mcp_client.record import Tool
 from dsh_mcp_client.server import Server
 
 MAX_NAME_LENGTH = 64
@@ -28,29 +24,27 @@ def prefixed(server: str, tool: str) -> str:
 
 def remote_tool(server: Server, tool: Tool) -> ToolDefinition:
     async def execute(args: Mapping[str, Any], call: ToolCall) -> object:
-        result = await server.call(tool.name, args)
-        content = read_content(result.content, result.structured_content)
-        if result.is_error:
-            raise ToolError(content.text or "the tool failed and gave no reason")
-        return content.value
+        return (await server.supervisor.call(tool.name, args)).value
 
+    if tool.problem:
+        raise DshError(tool.problem)
     # `readOnlyHint` is unverified, so it neither skips approval nor allows a parallel run.
     return define_tool(
         name=prefixed(server.name, tool.name),
-        description=(tool.description or "").strip() or f"{tool.name}, of {server.name}",
-        input_schema=checkable(tool.input_schema),
+        description=tool.description or f"{tool.name}, of {server.name}",
+        input_schema=tool.schema,
+        check_schema=False,
         output=OUTPUT,
         execute=execute,
-        timeout=server.config.timeout_seconds,
+        timeout=server.known.terms.timeout,
     )
 
 
 def resource_tool(server: Server, name: str) -> ToolDefinition:
     async def execute(args: Mapping[str, Any], call: ToolCall) -> object:
         if uri := args.get("uri"):
-            result = await server.request(lambda client: client.read_resource(uri))
-            return read_content(result.contents).value
-        return await server.request(lambda client: _page(client, args.get("cursor")))
+            return (await server.supervisor.read_resource(uri)).value
+        return await server.supervisor.list_resources(args.get("cursor"))
 
     return define_tool(
         name=name,
@@ -61,21 +55,5 @@ def resource_tool(server: Server, name: str) -> ToolDefinition:
         },
         output=OUTPUT,
         execute=execute,
-        timeout=server.config.timeout_seconds,
+        timeout=server.known.terms.timeout,
     )
-
-
-async def _page(client: Client, cursor: str | None) -> str:
-    page = await client.list_resources(cursor=cursor)
-    lines = [_line(str(each.uri), each) for each in page.resources]
-    if cursor is None:
-        with suppress(MCPError):  # many servers lack the method
-            templates = (await client.list_resource_templates()).resource_templates
-            lines[:0] = [_line(f"template {each.uri_template}", each) for each in templates]
-    more = "" if page.next_cursor is None else f'\n[more with the cursor "{page.next_cursor}"]'
-    return (cut("\n".join(lines), MAX_RESULT_LENGTH) or "(no resources)") + more
-
-
-def _line(address: str, resource: Resource | ResourceTemplate) -> str:
-    about = (resource.title or resource.name, resource.mime_type, resource.description)
-    return " ".join(" | ".join(filter(None, dict.fromkeys((address, *about)))).split())

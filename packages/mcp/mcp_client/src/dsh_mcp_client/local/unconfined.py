@@ -1,4 +1,5 @@
-"""Open the transport to a local server, with only the secrets that its row names."""
+"""The transport to a server that the user set up, or 0.2.0 installed. It gets only the
+secrets that its row names."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -10,13 +11,13 @@ from mcp import StdioServerParameters, stdio_client
 
 from dsh import Context, network_variables, redact, without_passwords
 from dsh_mcp_client.config import ServerConfig
+from dsh_mcp_client.local.process import parameters
 from dsh_mcp_client.placeholders import expand, required_key
 from dsh_mcp_client.plugin_servers import PluginServer
-from dsh_mcp_client.process import parameters
 from dsh_mcp_client.remote import phrase
 
 
-class Endpoint:
+class Unconfined:
     def __init__(self, ctx: Context, config: ServerConfig) -> None:
         self._ctx, self._config = ctx, config
         self.has_hung_up = False
@@ -51,9 +52,9 @@ class Endpoint:
 
     def _process(self) -> StdioServerParameters:
         ctx, config = self._ctx, self._config
-        keys = {name: required_key(ctx, name) for name in config.keys}
         if config.plugin_root is not None:
-            return PluginServer(ctx, config, config.plugin_root).parameters(keys)
+            return PluginServer(ctx, config, config.plugin_root).parameters()
+        keys = {name: required_key(ctx, name) for name in config.keys}
         env = {name: expand(ctx, config, value) for name, value in config.env.items()}
         return parameters(ctx, config, env | keys)
 

@@ -1,4 +1,4 @@
-"""How a stdio server is started. It runs unconfined, so a model must not supply its code."""
+"""How the user's own server is started. It runs unconfined, so a model must not supply its code."""
 
 import os
 import re
@@ -10,8 +10,7 @@ from mcp import StdioServerParameters
 from dsh import Context, DshError
 from dsh_mcp_client.config import ServerConfig
 from dsh_mcp_client.placeholders import expand, expand_arguments
-
-_SCRIPT = r"[^-:][^:]*\.(py|[cm]?[jt]s|sh|rb|php|jar)"
+from dsh_mcp_client.plugin_servers import SCRIPT
 
 
 def parameters(ctx: Context, config: ServerConfig, env: dict[str, str]) -> StdioServerParameters:
@@ -23,7 +22,7 @@ def parameters(ctx: Context, config: ServerConfig, env: dict[str, str]) -> Stdio
     if "/" in command:
         command = str(ctx.directory / command)
     program = shutil.which(command, path=env.get("PATH"))
-    scripts = [cwd / arg for arg in args if re.fullmatch(_SCRIPT, arg) and (cwd / arg).is_file()]
+    scripts = [cwd / arg for arg in args if re.fullmatch(SCRIPT, arg) and (cwd / arg).is_file()]
     for file in [*scripts, *([Path(program)] if program else [])]:
         _protect(ctx, file.absolute())
     if any(script.resolve().parent == ctx.workspace.resolve() for script in scripts):
