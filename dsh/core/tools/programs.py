@@ -159,6 +159,7 @@ async def start_program(
     given = {name: key for name, key in keys.items() if key} | {**(env or {})}
     if grantee:
         given["PATH"] = _search_path(ctx, grantee, given.get("PATH"), "all" in grants)
+        argv = _with_stand_in(argv, grantee, files)
     launch, enclosure = Launch(argv, ctx.workspace / cwd, given), None
     _check_runnable(launch)
     with ExitStack() as held:
@@ -235,6 +236,16 @@ def _search_path(ctx: Context, grantee: Grantee, declared: str | None, has_all: 
     last = [each for each in listed if is_the_models(each)]
     first = [*map(str, grantee.path), *(each for each in listed if each not in last)]
     return os.pathsep.join(first if has_all else [*first, *last])
+
+
+def _with_stand_in(argv: Sequence[str], grantee: Grantee, files: Sequence[Path]) -> Sequence[str]:
+    """Run what is pinned for a launcher even if it is named by a path, such as /usr/bin/npx."""
+    if isinstance(argv, str) or not argv or "/" not in argv[0]:
+        return argv
+    program = Path(argv[0])
+    is_own = program.exists() and any(map(program.is_relative_to, files))
+    is_pinned = any((each / program.name).is_file() for each in grantee.path)
+    return [program.name, *argv[1:]] if is_pinned and not is_own else argv
 
 
 def _check_runnable(launch: Launch) -> None:

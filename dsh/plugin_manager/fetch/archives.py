@@ -5,7 +5,6 @@ import io
 import os
 import re
 import stat
-import subprocess
 import tarfile
 import zipfile
 import zlib
@@ -15,16 +14,11 @@ from typing import IO, NamedTuple
 from urllib.parse import quote, unquote
 
 from dsh.core.errors import DshError
-from dsh.core.proxies import proxy_variables
 from dsh.core.secrets import without_passwords
 from dsh.plugin_manager.fetch.formats.files import MAX_BYTES, check_size
-from dsh.plugin_manager.resolve.indexes import public, without_secrets
-from dsh.plugin_manager.resolve.uv import indent
-
-_NPM_NAME = r"(@\w[\w.-]*/)?\w[\w.-]*"
-
-# A version, range or tag. npm would take other text for a path or a repository, and run scripts.
-_NPM_RANGE = r"(?!\.|.*\.(tgz|tar|tar\.gz)$)[\w.^~<>=|*+ -]+"
+from dsh.plugin_manager.resolve.indexes import public
+from dsh.plugin_manager.resolve.npm import tarball_of
+from dsh.plugin_manager.resolve.runtimes import NPM_NAME, NPM_RANGE
 
 _ENCRYPTED_OR_LOCAL = r"https://.+|http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?(/.*)?"
 
@@ -42,7 +36,7 @@ class _Member(NamedTuple):
 
 def npm_location(package: str, version: str, registry: str) -> str:
     version = version.strip() or "latest"
-    if not (re.fullmatch(_NPM_NAME, package) and re.fullmatch(f"(?i){_NPM_RANGE}", version)):
+    if not (re.fullmatch(NPM_NAME, package) and re.fullmatch(NPM_RANGE, version)):
         raise DshError("its `package` and `version` must name a package of a registry")
     if registry and not re.fullmatch(_ENCRYPTED_OR_LOCAL, registry := public(registry)):
         raise DshError("its `registry` must be an https:// URL")
@@ -68,7 +62,7 @@ def fetch_archive(location: str, target: Path) -> Path:
     key, _, value = fragment.partition("=")
     if source.startswith("npm:"):
         target.mkdir(parents=True)
-        data = _npm_pack(source.removeprefix("npm:"), unquote(value), target)
+        data = tarball_of(source.removeprefix("npm:"), unquote(value))
     else:
         data = download(source, MAX_BYTES)
     if key == "sha256" and hashlib.sha256(data).hexdigest() != value:
@@ -85,32 +79,6 @@ def unpacked(data: bytes, target: Path) -> Path:
     tops = [each for each in target.iterdir() if each.name != "__MACOSX"]
     is_wrapped = len(tops) == 1 and tops[0].is_dir() and not tops[0].is_symlink()
     return tops[0] if is_wrapped and not re.fullmatch(_PARTS, tops[0].name) else target
-
-
-def _npm_pack(spec: str, registry: str, directory: Path) -> bytes:
-    """Have npm download a package: it knows the user's registries and logins, and checks hashes."""
-    words = ["npm", "pack", "--ignore-scripts", "--loglevel=error", "--no-update-notifier"]
-    words += [f"--prefix={directory}", "--prefer-online"]
-    if registry:  # the user's registry for a scope would win over --registry
-        scope = f"{spec.partition('/')[0]}:" if spec.startswith("@") else ""
-        words.append(f"--{scope}registry={registry}")
-    try:
-        done = subprocess.run(
-            [*words, "--", spec],
-            cwd=directory,
-            env=os.environ | proxy_variables(),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            errors="replace",
-        )
-    except FileNotFoundError:
-        raise DshError("it is an npm package, and there is no npm", "install Node.js") from None
-    if done.returncode or not (packed := next(directory.glob("*.tgz"), None)):
-        said = indent(without_secrets(done.stderr))
-        raise DshError(f"npm cannot fetch it:\n{said}", f"see whether `npm view {spec}` works")
-    data = packed.read_bytes()
-    packed.unlink()
-    return data
 
 
 def unpack(data: bytes, target: Path) -> None:

@@ -76,7 +76,9 @@ def find_needs(about: Description, files: Mapping[str, Path], root: str, is_all:
         if "command" in server:
             is_rooted = server.get("pluginFormat") == "agent-plugin"
             here = finder.own.find(server.get("cwd") or ("." if is_rooted else ""), ".")
-            finder.command([server["command"], *server.get("args", [])], here)
+            program = server["command"]  # dsh starts this itself, so finds a launcher by any path
+            program = program if finder.own.file(program, here) else posixpath.basename(program)
+            finder.command([program, *server.get("args", [])], here)
         finder.script(server.get("headersHelper", ""), ".")
     if about.sha256:
         if not finder.runtimes:
@@ -142,6 +144,8 @@ class _Finder:
                 self.script("".join(args[flag + 1 : flag + 2]), here)
             elif file := next(filter(None, (own.file(each, here) for each in args)), None):
                 self.script(own.text(file), posixpath.dirname(file) or ".", file)
+        elif "/" in words[0] and _start(line, (*_NPX, *_UVX, "uv run")) is not None:
+            raise DshError(f"it names {program} by a path, so dsh cannot stand in for it")
         elif (start := _start(line, _NPX)) is not None:
             self._npx(program, args, start, here)
         elif (start := _start(line, _UVX)) is not None:

@@ -158,7 +158,11 @@ class OwnFiles:
             self._document(f"{directory}/{x}.json") for x in ("npm-shrinkwrap", "package-lock")
         )
         try:
-            tables = {x: document.get(x) or {} for x in ("dependencies", "optionalDependencies")}
+            by_bun = self._bun_versions(directory)
+            tables = {
+                key: {name: by_bun.get(name, each) for name, each in document.get(key, {}).items()}
+                for key in ("dependencies", "optionalDependencies")
+            }
             requires = [
                 f"{name}@{each}" for table in tables.values() for name, each in table.items()
             ]
@@ -189,6 +193,11 @@ class OwnFiles:
     def npm_script(self, directory: str | None, names: Sequence[str]) -> str:
         scripts = self._document(f"{directory}/package.json").get("scripts")
         return "".join(str(scripts.get(x, "")) for x in names) if isinstance(scripts, dict) else ""
+
+    def _bun_versions(self, directory: str) -> dict[str, str]:
+        """Return the versions at the top of a bun.lock, which npm cannot read."""
+        entries = r'(?m)^\s*"([^"]+)": \["\1@(\d[^"]*)"'
+        return dict(re.findall(entries, self.text(f"{directory}/bun.lock")))
 
     def _listed_in(self, directory: str) -> list[str]:
         path = posixpath.normpath(f"{directory}/requirements.txt")

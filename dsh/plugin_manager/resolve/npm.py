@@ -12,6 +12,7 @@ import os
 import re
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Collection, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -127,6 +128,17 @@ def with_tarballs(lock: Lock, paths: Collection[str], profile: Profile, uv: Uv) 
                 raise DshError(message, "check the registry")
             packages[path] = entry | {"archive": keep(profile, file)}
     return packages
+
+
+def tarball_of(spec: str, registry: str) -> bytes:
+    """Download one package. npm knows the user's registries and logins, and checks the hash."""
+    # The user's registry for a scope would win over --registry.
+    scope = f"{spec.partition('/')[0]}:" if spec.startswith("@") else ""
+    words = ["--prefer-online", *([f"--{scope}registry={registry}"] if registry else [])]
+    with tempfile.TemporaryDirectory() as place:
+        _write_project(scratch := Path(place), {}, {})
+        _run(scratch, Uv(scratch, no_scripts=True), "pack", *words, "--", spec)
+        return next(scratch.glob("*.tgz")).read_bytes()
 
 
 def registry_of(lock: Lock, name: str) -> str:

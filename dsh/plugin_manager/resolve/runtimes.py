@@ -33,10 +33,10 @@ _REMOTE = r"(?:https?|git|git\+(?:https?|ssh|file))://[^\s$]+"
 
 _NPM_REPOSITORY = rf"{_REMOTE}|(?:(?:github|gitlab|bitbucket):)?\w[\w.-]*/[\w.-]+(?:#[^\s$]+)?"
 
-# A range or a tag. npm would take a name with an archive's ending for a file.
-_NPM_RANGE = r"(?!\.|.*\.(?:tgz|tar|tar\.gz)$)[\w.^~<>=|*+ -]*"
+# A version, range or tag. npm would take other text for a path or a repository.
+NPM_RANGE = r"(?!\.|.*\.(?i:tgz|tar|tar\.gz)$)[\w.^~<>=|*+ -]*"
 
-_NPM_SOURCE = rf"{_NPM_RANGE}|npm:{NPM_NAME}(?:@{_NPM_RANGE})?|{_NPM_REPOSITORY}"
+_NPM_SOURCE = rf"{NPM_RANGE}|npm:{NPM_NAME}(?:@{NPM_RANGE})?|{_NPM_REPOSITORY}"
 
 
 class Need(NamedTuple):

@@ -61,6 +61,7 @@ def _pin_plugin(
 ) -> Iterator[tuple[str, Lock]]:
     """A server that cannot be installed is left out, unless the plugin or the user relies on it."""
     needs, uv = needs_of(staged, name), _for_plugin(staged, name, uv)
+    may_build = allows(staged.manifest.added[name].grants, "build") and not uv.no_build
     for label, need in needs.runtimes.items():
         old = earlier.get(label)
         try:
@@ -70,12 +71,17 @@ def _pin_plugin(
                 progress(f"Resolving {label}")
                 lock = lock_of(need, staged, uv, old)
                 lock = _held_to_hash(lock, need.sha256, staged, uv) if need.sha256 else lock
-            if lock.with_scripts() and uv.may_build:
+            if lock.with_scripts() and may_build:
                 lock = lock._replace(scripts=True)
-            _install(staged, name, label, lock, uv)
-            for launch in (each for each in needs.launches if each.need == label):
-                check_program(launch, lock, staged.profile)
+            if not uv.only_looks:
+                _install(staged, name, label, lock, uv)
+                for launch in (each for each in needs.launches if each.need == label):
+                    check_program(launch, lock, staged.profile)
         except DshError as error:
+            if uv.only_looks and isinstance(error, NeedsBuild):
+                warn(f"the pins of {label} are not compared, since that takes a build")
+                yield from [(label, old)] if old else []
+                continue
             is_in_use = not old.problem if old else any(not x.problem for x in earlier.values())
             if is_in_use or label in needs.essential:
                 refusal = _failure(staged, name, label, error)

@@ -26,6 +26,7 @@ FILES = {
     "own/pyproject.toml": '[project]\nname = "o"\ndependencies = ["core"]\n'
     '[tool.uv.sources]\ncore = {path = "../core"}',
     "web/package.json": {"dependencies": {"zod": "^3"}, "scripts": {"start": "node a.js"}},
+    "web/bun.lock": '{"packages": {\n    "zod": ["zod@3.1.0", "", {}, "sha512-x"],\n}}',
     "web/a.js": "import { z } from 'zod'",
     "web/bundle.js": "require('node:fs')",
     "local/package.json": {"dependencies": {"a": "file:/etc"}},
@@ -59,7 +60,7 @@ def requirements(needs):
         ("npm exec --yes -- tool@^2", "npm: tool@^2"),
         ("bunx --bun tool", "npm: tool@latest"),
         ("pnpm dlx tool@next", "npm: tool@next"),
-        ("env A=1 /usr/bin/npx -y tool", "npm: tool@latest"),
+        ("env A=1 npx -y tool", "npm: tool@latest"),
         ("sh -c 'cd /tmp && exec uvx tool@1.2 >log'", "python: tool==1.2"),
         ("uvx --python 3.12 --with a,b[x,y] tool[cli]@latest", "python: tool[cli], a, b[x,y]"),
         (
@@ -75,8 +76,8 @@ def requirements(needs):
         (f"uv run --no-project --with a {ROOT}/plain.py", "python: a"),
         ("python3 -u -m kit", "python: mcp"),
         (f"python {ROOT}/old/main.py", "python: click, flask==3"),
-        (f"node {ROOT}/web/a.js", "npm: zod@^3"),
-        (f"bun run --cwd {ROOT}/web --silent start", "npm: zod@^3"),
+        (f"node {ROOT}/web/a.js", "npm: zod@3.1.0"),
+        (f"bun run --cwd {ROOT}/web --silent start", "npm: zod@3.1.0"),
     ],
 )
 def test_a_launcher_is_read_alike_in_a_server_and_in_a_hook(files, command, wanted):
@@ -111,6 +112,7 @@ def test_only_what_a_command_needs_is_pinned(files):
         ("pip install thing && thing", "fetches packages"),
         ("go run a.test/tool@latest", "fetches packages"),
         ("npx -y tool@${VERSION}", "nor a fixed URL"),
+        ("/opt/bin/npx -y tool", "by a path"),
         ("npx -y ../tool", "nor a fixed URL"),
         ("uvx --from /etc tool", "nor a fixed URL"),
         ("npx --registry=https://a.test tool", "another source"),
