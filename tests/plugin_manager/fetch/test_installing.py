@@ -120,7 +120,7 @@ def test_a_python_project_with_skills_stays_one_unless_linked_as_skills(dsh):
 def test_a_new_skill_passes_the_check_and_a_faulty_plugin_does_not(dsh):
     dsh("plugin", "new", "kit/skills/notes", "--kind", "skill")
     assert "skill notes" in dsh("plugin", "check", "kit/skills/notes").stdout
-    put(dsh.cwd / "kit", {CLAUDE: {"name": "kit", "hooks": "./x"}, "skills/b/SKILL.md": ""})
+    put(dsh.cwd / "kit", {CLAUDE: {"name": "kit", "themes": "./x"}, "skills/b/SKILL.md": ""})
     [finding] = dsh("plugin", "check", "./kit", "--json", code=1).json()["findings"]
     assert finding["problem"] == "dsh leaves out skills/b/SKILL.md: it is empty"
 
