@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from bench import catalogs, checkpoints, growth, hooks, isolated, skills, versus, wire
+from bench import catalogs, checkpoints, growth, hooks, isolated, servers, skills, versus, wire
 from bench.measure import Failed
 from bench.report import METHOD, Row, table
 from bench.sides import agents, installers, upstream
@@ -45,6 +45,7 @@ SECTIONS: dict[str, dict[str, Callable[[Stage], Iterator[Row]]]] = {
     },
     "Isolated plugins": {"isolated-idle": isolated.idle, "isolated-calls": isolated.calls},
     "Hooks": {"hook": hooks.call},
+    "MCP servers": {"servers-idle": servers.idle},
     "Checkpoints": {"checkpoint": checkpoints.checkpoint},
 }
 

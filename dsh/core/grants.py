@@ -24,6 +24,10 @@ _FORMS = (
 )
 
 
+CONTAINER_PROGRAMS = ("docker", "podman")
+"""These need a socket of the machine, and so the grant `all`."""
+
+
 class Grantee(NamedTuple):
     """The converted plugin whose bundle inserted a row. The row's programs get its grants."""
 

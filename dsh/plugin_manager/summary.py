@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from dsh.core.errors import DshError
-from dsh.core.grants import meaning
+from dsh.core.grants import CONTAINER_PROGRAMS, meaning
 from dsh.plugin_manager.config_diff import difference, row_differences, set_differences
 from dsh.plugin_manager.fetch.formats.account import account_of
 from dsh.plugin_manager.runtime_changes import pin_account_lines, pin_lines, with_other_pins
@@ -142,6 +142,7 @@ def outcome_between(before: Plan, after: Plan) -> Outcome:
         *_warn_of_unknown_extras(old, new),
         *_warn_of_no_isolation(old, new),
         *_warn_of_no_bridge(before, after),
+        *_warn_of_containers(before, after),
     ]
     accounts = [*_account_lines(old, new)]
     return Outcome(lines, [], None, values, accounts, packages, rows, surprises=surprises)
@@ -219,6 +220,18 @@ def _warn_of_no_bridge(before: Plan, after: Plan) -> Iterator[DshError]:
     for name in sorted(idle(after) - idle(before)):
         message = f"{name} is a plugin for llm, and does nothing without {LLM_BRIDGE}"
         yield DshError(message, f"to use its models and tools: {command}")
+
+
+def _warn_of_containers(before: Plan, after: Plan) -> Iterator[DshError]:
+    def in_need(plan: Plan) -> set[str]:
+        confined = (each for each in plan.commands() if "all" not in each[0].in_force)
+        return {x.name for x, run in confined if run.rpartition("/")[2] in CONTAINER_PROGRAMS}
+
+    for name in sorted(in_need(after) - in_need(before)):
+        shown = short_name(name, after.snapshot.manifest.added)
+        command = after.snapshot.profile.command(f"plugin allow {shown} all")
+        message = f"{shown} runs a container, which its sandbox does not permit"
+        yield DshError(message, f"only --allow all does, with all your rights: {command}")
 
 
 def _warn_of_unknown_extras(before: Snapshot, after: Snapshot) -> Iterator[DshError]:

@@ -14,7 +14,16 @@ from dsh.core.agent.loop import RUNNING
 from dsh.core.context import Context
 from dsh.core.credentials import Credentials
 from dsh.core.errors import DshError
-from dsh.core.grants import Grantee, allows, checked, meaning, paths, to_allow, values
+from dsh.core.grants import (
+    CONTAINER_PROGRAMS,
+    Grantee,
+    allows,
+    checked,
+    meaning,
+    paths,
+    to_allow,
+    values,
+)
 from dsh.core.proxies import CERTIFICATES
 from dsh.core.redaction import secret_variables
 from dsh.core.session.log import Session
@@ -90,9 +99,6 @@ class Program:
 
     def is_as_new(self, session: Session | None = None) -> bool:
         """Whether it still runs, with just the access that it would get if it started now."""
-        enclosure = self._enclosure
-        if enclosure and (enclosure.lapse(afresh=True) or enclosure.is_stale()):
-            return False
         return not (self._process.exited.done() or self.lapse(session))
 
     def denials(self, output: str = "") -> list[DshError]:
@@ -258,7 +264,8 @@ def _check_runnable(launch: Launch) -> None:
     if "/" in name and not shutil.which(launch.cwd / name):
         raise DshError(f"cannot run {name}: it is missing, or not executable")
     if "/" not in name and not shutil.which(name, path=launch.env.get("PATH")):
-        raise DshError(f"cannot run {name}: it is not on PATH", f"install {name}")
+        more = "; it also needs the grant --allow all" * (name in CONTAINER_PROGRAMS)
+        raise DshError(f"cannot run {name}: it is not on PATH", f"install {name}{more}")
 
 
 def _denial(grantee: Grantee, wish: str, grant: str) -> DshError:

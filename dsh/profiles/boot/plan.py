@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -17,6 +17,7 @@ from dsh.profiles.boot.step import MountStep
 from dsh.profiles.generation import Snapshot
 from dsh.profiles.home import settings_file
 from dsh.profiles.host import SOURCE, Host
+from dsh.profiles.manifest import AddedPackage
 from dsh.profiles.packages import HOST_NAME, short_name
 from dsh.profiles.patches.compose import Composition, Layer, Row, compose
 from dsh.profiles.patches.layers import (
@@ -71,11 +72,15 @@ class Plan(NamedTuple):
         route, model = (value_at(config, (key,)) for key in ("provider", "model"))
         return (route, model) if isinstance(route, str) and isinstance(model, str) else None
 
+    def commands(self) -> Iterator[tuple[AddedPackage, str]]:
+        """Yield each command that a converted plugin's rows run, with that plugin."""
+        for row in (self.rows[step.id] for step in self.steps.values() if step.grantee):
+            if added := self.snapshot.manifest.added.get(row.touches[0].layer.package or ""):
+                yield from ((added, command) for command in _commands_in(row.config))
+
     def unconfined(self) -> set[str]:
-        """Return the converted packages that 0.2.0 added, and whose rows still run a command."""
-        old = (x for x in self.steps.values() if x.grantee and x.grantee.predates_grants)
-        rows = (self.rows[step.id] for step in old)
-        return {x.touches[0].layer.package or "" for x in rows if _has_command(x.config)}
+        """Return the converted packages that 0.2.0 added, and whose rows run a command."""
+        return {added.name for added, _ in self.commands() if not added.confined}
 
     def trusted_paths(self) -> tuple[Path, ...]:
         """Return every path whose content dsh runs unconfined on a later start."""
@@ -118,10 +123,12 @@ def make_plan(snapshot: Snapshot, overrides: Overrides | None = None) -> Plan:
     return Plan(snapshot, composition, steps, faults, warnings, patch_files, bundles, left_out)
 
 
-def _has_command(config: object) -> bool:
-    if not isinstance(config, Mapping):
-        return False
-    return "command" in config or any(map(_has_command, config.values()))
+def _commands_in(config: Mapping[str, Any]) -> Iterator[str]:
+    for key, value in config.items():
+        if isinstance(value, Mapping):
+            yield from _commands_in(value)
+        elif key == "command":
+            yield str(value)
 
 
 def _bundles(layers: Sequence[Layer]) -> dict[str, list[Path]]:

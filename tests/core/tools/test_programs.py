@@ -36,8 +36,9 @@ def test_a_program_gets_what_a_command_gets_and_its_plugins_grants(dsh):
     put(dsh.root / "kit", {CLAUDE: {"name": "kit"}, "skills/a/SKILL.md": skill("a")})
     dsh("plugin", "add", dsh.root / "kit")
     row = {"id": "skills:kit", "name": str(dsh.write("runner.py", RUNNER))}
-    patch = ["--patch", dsh.write("runner.yml", json.dumps([row]))]
-    put(dsh.user, {"notes.txt": "private"})
+    for_the_model = {"id": "permissions", "config": {"allowRead": [".env", "~/.aws"]}}
+    patch = ["--patch", dsh.write("runner.yml", json.dumps([row, for_the_model]))]
+    put(dsh.user, {"notes.txt": "private", ".aws/credentials": "private"})
     put(dsh.cwd, {".env": "TOKEN=abcdefgh12345678"})
     dsh.env |= {"PLAIN": "plain", "OTHER_API_KEY": "k" * 20}
 
@@ -49,7 +50,7 @@ def test_a_program_gets_what_a_command_gets_and_its_plugins_grants(dsh):
         "cat; echo $DECLARED $PLAIN ${#OTHER_API_KEY}; exit 3",
         "cat ~/notes.txt",
         "cat .env",
-        "echo > made.txt && echo > $TMPDIR/x",
+        "echo > made.txt && echo > $TMPDIR/x && ! test -e ~/.aws/credentials",
         "kill -9 $$",
         "mkdir ~/.kit",
         "echo Cannot connect to the Docker daemon >&2",

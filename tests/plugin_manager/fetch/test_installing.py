@@ -66,7 +66,7 @@ def test_a_claude_code_plugin_from_github_lives_like_any_package(dsh):
     assert (news["name"], news["git"]["installed"]) == ("powers", first)
     assert "+ powers==2.0" in dsh("plugin", "update").stdout and not ran.exists()
     dsh("profile", "export", dsh.root / "export")
-    assert json.loads((dsh.root / "export/dsh-profile.json").read_text())["version"] == 2
+    assert json.loads((dsh.root / "export/dsh-profile.json").read_text())["version"] == 3
     shutil.rmtree(source)
     dsh("profile", "import", dsh.root / "export", "--profile", "team")
     assert text_of(dsh, "plan", "--profile", "team") == "Second way."
@@ -150,12 +150,13 @@ def test_what_cannot_be_added_is_refused_with_its_cause(dsh):
 def test_servers_need_consent_and_one_that_cannot_start_spoils_nothing(dsh):
     dsh.use_real_index()  # for the SDK
     server = ROOT / "packages/mcp/mcp_client/tests/sdk_server.py"
-    program = f'#!/bin/sh\nexec "{sys.executable}" "{server}" "$@"\n'
+    program = f'#!/bin/sh\nexec "{sys.executable}" "$PLUGIN_ROOT/server.py" "$@"\n'
     servers = mcp_json(
         s={"type": "stdio", "command": "./bin/serve", "args": ["${PLUGIN_DATA}/db"]},
         gone={"type": "stdio", "command": "no-such-program"},
     )
     files = {"plugin.json": portable(), "mcp.json": servers, "bin/serve": program}
+    files["server.py"] = server.read_text()
     kit = put(dsh.root / "kit", files | {"skills/a/SKILL.md": skill("a", "${PLUGIN_DATA}/db")})
     remote = {"type": "http", "url": "${SITE}/mcp", "headers": {"Authorization": "Bearer ${PAT}"}}
     web = put(dsh.root / "web", {".mcp.json": {"api": remote}})

@@ -129,7 +129,10 @@ class Policy:
     def secret_files(self, granted: Iterable[Path]) -> list[Path]:
         """Return the resolved files of secrets in the workspace and the `granted` directories, and
         any directory that cannot be searched for them."""
-        listings = [] if self._holds_home else [*self._walker.own_directories()]
+        if watched := self._walker.unchanged():  # a plugin's hook asks before each call
+            listings = [each for each in watched.listings if not each.packages]
+        else:
+            listings = [] if self._holds_home else [*self._walker.own_directories()]
         tops = list(filter(os.path.isdir, granted))
         # A user who grants a credential store, such as ~/.aws, means its files to be read.
         stores = tuple(f"{top}/" for top in tops if self._stores.hides(top))

@@ -112,6 +112,11 @@ class Stores:
     def opened(self) -> list[Path]:
         return [Path(os.path.realpath(path)) for path in self.allowed]
 
+    def opened_stores(self) -> list[Path]:
+        """Return the paths of `allowRead` that lie in a store, which is not open to plugins."""
+        stores = (*self._own, *self._readable, *self._opaque)
+        return [x for x in self.opened() if any(within(x, y.resolve()) for y in stores)]
+
     def hidden(self) -> dict[Path, str]:
         """Map the resolved path of each existing store to its name for messages."""
         places = {path: str(path) for path in filter(_exists, self._own)}

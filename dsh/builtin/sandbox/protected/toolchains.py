@@ -89,10 +89,21 @@ def toolchain_paths(workspace: Path) -> Iterator[Path]:
             yield link
             linked.append(Path(os.path.realpath(link)).parent)
     for directory in dict.fromkeys([*own, *linked]):
-        yield from _toolchain(directory, workspace)
-        # A virtual environment's Python is a link into another toolchain.
-        if _is_program(python := directory / "python") and is_fixed(python, workspace):
-            yield from _toolchain(Path(os.path.realpath(python)).parent, workspace)
+        yield from _with_python(directory, workspace)
+
+
+def program_paths(program: Path, workspace: Path) -> Iterator[Path]:
+    """Yield what a program needs that is named by its path, and so may not be on PATH."""
+    if program.is_absolute() and _is_program(program) and is_fixed(program, workspace):
+        yield program
+        yield from _with_python(Path(os.path.realpath(program.parent)), workspace)
+
+
+def _with_python(directory: Path, workspace: Path) -> Iterator[Path]:
+    yield from _toolchain(directory, workspace)
+    # A virtual environment's Python is a link into another toolchain.
+    if _is_program(python := directory / "python") and is_fixed(python, workspace):
+        yield from _toolchain(Path(os.path.realpath(python)).parent, workspace)
 
 
 def _toolchain(directory: Path, workspace: Path) -> Iterator[Path]:

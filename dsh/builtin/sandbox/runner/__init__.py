@@ -131,19 +131,19 @@ class Sandbox(Backends):
     def enclose(
         self, command: Launch, reach: Reach, session: Session | None = None
     ) -> AbstractContextManager[Enclosure]:
-        from dsh.builtin.sandbox.runner.enclosure import EnclosedProgram
+        from dsh.builtin.sandbox.runner.enclosure import CommandTools, EnclosedProgram
 
         if self.backend is None:
             raise DshError(self.absence)
         permissions, workspace = self._ctx.require("permissions"), self._ctx.workspace.resolve()
-        policy, caches = permissions.policy(session), None
+        policy, tools = permissions.policy(session), None
         if reach.as_command_of:
             caches = PrivateCaches(self._ctx.home, workspace, reach.as_command_of)
-        program = EnclosedProgram(command, reach, policy, workspace, self.backend, caches)
+            tools = CommandTools(caches, permissions.stores)
+        program = EnclosedProgram(command, reach, policy, workspace, self.backend, tools)
         is_shared = reach.shares_loopback and not reach.network
         join = self._loopback(session and session.root, self.backend) if is_shared else None
-        stand_ins = permissions.stores.stand_ins() if caches else {}
-        return program.entered(permissions.rechecking(program.check), join, stand_ins)
+        return program.entered(permissions.rechecking(program.check), join)
 
     def ports(self, session: Session) -> OpenPorts:
         """Return the means to open ports of the session's private loopback to the user."""

@@ -5,16 +5,18 @@ from __future__ import annotations
 import asyncio
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from dsh import DshError, Enclosure, Host, Launch, Reach
+from dsh import DshError, Enclosure, Host, Launch, Reach, is_secret_file
 from dsh.builtin.sandbox.grant import Backend, Grant
 from dsh.builtin.sandbox.network.gateway import Gateway
 from dsh.builtin.sandbox.permissions import missed
 from dsh.builtin.sandbox.protected.config_tokens import without_tokens
+from dsh.builtin.sandbox.protected.stores import Stores
+from dsh.builtin.sandbox.protected.toolchains import program_paths
 from dsh.builtin.sandbox.protected.view import SYSTEM, homes, shown, system_paths
 from dsh.builtin.sandbox.runner.caches import PrivateCaches
 from dsh.builtin.sandbox.runner.environment import inherited_variables, with_tools
@@ -36,6 +38,13 @@ _PAUSE_FACTOR = 100
 _MOST_SEALED_ENTRIES = 600
 
 
+class CommandTools(NamedTuple):
+    """What a program needs in order to get a command's view, with `Reach.as_command_of`."""
+
+    caches: PrivateCaches
+    stores: Stores
+
+
 class EnclosedProgram:
     launch: Launch
     secret_files: Sequence[Path]
@@ -47,20 +56,26 @@ class EnclosedProgram:
         policy: Policy,
         workspace: Path,
         backend: Backend,
-        caches: PrivateCaches | None,
+        tools: CommandTools | None,
     ) -> None:
         # A plugin's data lies in what is hidden. Any other path to write is the user's own.
         own = [x for x in reach.write if any(within(x, each) for each in reach.hide)]
         theirs = [x for x in reach.write if x not in own and shown([_made(x)], [workspace])]
-        reach, self._caches = reach._replace(write=[*own, *theirs]), caches
+        reach, self._tools = reach._replace(write=[*own, *theirs]), tools
         self._protected = [x for top in theirs for x in policy.protected_in(top.resolve())]
-        self._command, self._reach, self._policy = command, reach, policy
         self._workspace, self._backend = workspace, backend
         self._next_check, self._reason, self._must_end = 0.0, "", asyncio.Event()
         self._granted = [x for path in reach.read for x in _less_system(path.resolve())]
-        tree = tree_above(workspace) if reach.as_command_of else None
-        if tree and tree != workspace and not holds_home(tree):  # commands see the repository
-            self._granted.append(tree)
+        self._closed: list[Path] = []
+        """The secrets that `allowRead` opens to the model. That is no grant to a plugin."""
+        if tools:
+            allowed = tools.stores.opened()
+            self._closed = [*tools.stores.opened_stores(), *filter(is_secret_file, allowed)]
+            seen = [x for x in (tree_above(workspace), *allowed) if x and x != workspace]
+            self._granted += [x for x in seen if not (holds_home(x) or x in self._closed)]
+            named = program_paths(Path(command.argv[0]), workspace)
+            reach = reach._replace(code=[*reach.code, *named])
+        self._command, self._reach, self._policy = command, reach, policy
         self._gateway = _gateway_for(reach, backend)
 
     @contextmanager
@@ -68,19 +83,20 @@ class EnclosedProgram:
         self,
         rechecking: AbstractContextManager[None],
         join_network: Callable[[], None] | None,
-        stand_ins: Mapping[Path, bytes],
     ) -> Iterator[Enclosure]:
         grant, self.secret_files = self._grant(None)
         # git gives up if it cannot read its config.
         configs = {x: text for x in self.secret_files if (text := without_tokens(x))}
+        stand_ins = self._tools.stores.stand_ins() if self._tools else {}
         grant = grant._replace(
             stand_ins={**stand_ins, **configs}, gateway=self._gateway, join_network=join_network
         )
         command = self._command
-        if self._caches:
+        if self._tools:
             may_download = grant.network or bool(self._reach.hosts)
             inherited = command._replace(env=inherited_variables((), confined=True))
-            grant, env = with_tools(grant, inherited, self._backend, self._caches, may_download)
+            caches = self._tools.caches
+            grant, env = with_tools(grant, inherited, self._backend, caches, may_download)
             command = command._replace(env={**env, "TMPDIR": str(grant.temp), **command.env})
         else:
             grant = _sealed(grant)
@@ -89,6 +105,8 @@ class EnclosedProgram:
         fixed = fixed_directories(grant, self._backend)
         self._entries = DirectorySnapshot(fixed, ignored={*grant.hidden} - {*grant.opened})
         cwd = command.cwd if grant.readable()(command.cwd.resolve()) else grant.temp
+        if self._tools and cwd != command.cwd:
+            raise DshError(f"the sandbox does not show {command.cwd}, where it is to start")
         with self._backend.confine(command._replace(cwd=cwd), grant) as self.launch:
             self._monitor = AccessMonitor(grant, self._backend)
             with rechecking:
@@ -127,7 +145,7 @@ class EnclosedProgram:
             return {Path(os.path.realpath(path)): is_folder for path, is_folder in named.items()}
 
         # An error seldom gives the whole path of a file such as .env.
-        secrets = [str(path) for path in self.secret_files if path.name in output]
+        secrets = [str(x) for x in (*self.secret_files, *self._closed) if x.name in output]
         unread = missed.unseen(resolved(named_paths(" ".join(secrets), 0, output)), self._first)
         return unread, missed.unwritable(
             resolved(written_paths(output)), self._first, self._workspace
@@ -137,6 +155,12 @@ class EnclosedProgram:
         policy, reach = self._policy, self._reach
         writes = reach.writes_workspace
         of_commands = policy.grant(is_exempt)[0] if writes else policy.grant_to_read()
+        if closed := self._closed:
+            of_commands = of_commands._replace(
+                opened=[x for x in of_commands.opened if x not in closed],
+                hidden=[*of_commands.hidden, *_existing(closed)],
+                protected=[*of_commands.protected, *_existing(closed)],
+            )
         grant = _grant_of(reach, of_commands, self._workspace)
         grant = grant._replace(protected=[*grant.protected, *self._protected])
         secrets = [x for x in filter(grant.readable(), self._secrets()) if x not in grant.opened]
