@@ -67,7 +67,8 @@ class Checkout:
             self._unpack(path, files)
             self._written.add(path)
             targets = (self.find(f"{path}/{each.path}") for each in files if each.is_link)
-            pending += [self._name(each) for each in targets if each]
+            # A link to a directory above the plugin is a loop, and is left out.
+            pending += [self._name(x) for x in targets if x and x not in directory.parents]
 
     def write_submodules(self, but: Collection[str] = ()) -> None:
         """Fetch and write the submodules in all that has been written, and then theirs."""

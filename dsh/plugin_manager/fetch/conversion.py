@@ -38,6 +38,7 @@ from dsh.plugin_manager.fetch.formats.layouts import CLAUDE_CODE, LAYOUTS
 from dsh.plugin_manager.fetch.formats.plugin import IGNORED, Plugin, check_usable, read_plugin
 from dsh.plugin_manager.fetch.git import (
     check_online,
+    empty_submodules,
     fetch_commit,
     ignored_paths,
     parse_address,
@@ -132,7 +133,9 @@ def _local(spec: Spec, home: Path, catalog_directory: str) -> _Source | None:
     real = root.resolve()
     around = (x for x in (ignored_paths(top) if top else ()) if x != real and x not in real.parents)
     private = dict.fromkeys(around, IGNORED) | _private_paths(real, home)
-    return _Source(root, top=top, private=private)
+    why = "it is a submodule that is not checked out; run `git submodule update --init`"
+    missing = [Omission(path, why) for path in empty_submodules(real)]
+    return _Source(root, "", top, missing, private)
 
 
 def _download(spec: Spec, scratch: Path, uv: Uv) -> _Source:

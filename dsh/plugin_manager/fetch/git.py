@@ -12,7 +12,6 @@ import re
 import subprocess
 import tempfile
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
@@ -261,21 +260,30 @@ def _unreachable(location: str, result: _Result, otherwise: str = "") -> DshErro
 
 def ignored_paths(directory: Path) -> list[Path]:
     """List the paths that git ignores under a directory. Empty with no git, or no repository."""
-    words = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
-    try:
-        listed = os.fsdecode(_run(directory, words).stdout)
-    except DshError:
-        return []
-    return [directory / path for path in listed.split("\0")[:-1]]
+    flags = ("--others", "--ignored", "--exclude-standard", "--directory")
+    return [directory / path for path in _local_files(directory, *flags)]
+
+
+def empty_submodules(directory: Path) -> list[str]:
+    """List the submodules under a directory that have not been checked out."""
+    lines = (each for each in _local_files(directory, "--stage") if each.startswith(_SUBMODULE))
+    paths = (line.partition("\t")[2] for line in lines)
+    return [path for path in paths if not any((directory / path).glob("*"))]
 
 
 def tracking_repository(directory: Path) -> Path | None:
     """Return the top of the repository that tracks files in a directory, if there is one."""
-    with suppress(DshError):
-        if _run(directory, ["ls-files"]).stdout:
-            top = _run(directory, ["rev-parse", "--show-toplevel"]).stdout.removesuffix(b"\n")
-            return Path(os.fsdecode(top)) if top else None
-    return None
+    if not _local_files(directory):
+        return None
+    top = _run(directory, ["rev-parse", "--show-toplevel"]).stdout.removesuffix(b"\n")
+    return Path(os.fsdecode(top)) if top else None
+
+
+def _local_files(directory: Path, *flags: str) -> list[str]:
+    try:
+        return os.fsdecode(_run(directory, ["ls-files", "-z", *flags]).stdout).split("\0")[:-1]
+    except DshError:  # there is no git
+        return []
 
 
 def _forged(path: str) -> DshError:

@@ -32,7 +32,8 @@ def copy_with_links(
         return [*LITTER, *special]
 
     shutil.copytree(root, copy, symlinks=True, ignore=unwanted)
-    links = [name for name in outward_links(copy) if is_inside(top, str(root / name))]
+    targets = {name: Path(os.path.realpath(root / name)) for name in outward_links(copy)}
+    links = [name for name, x in targets.items() if top in x.parents and x not in root.parents]
     prefix = f"{root.relative_to(top)}/"
     tree = gather(top, [prefix + name for name in links], private, node_modules=False)
     for name in links:

@@ -104,7 +104,7 @@ def _location_spec(location: str, editable: bool, host: Host) -> Spec:
         from dsh.plugin_manager.fetch.mcp_sources import registry_location
 
         return Spec("url", location=registry_location(location))
-    if is_page(location) and not editable:
+    if location.startswith("http") and is_page(location) and not editable:
         return Spec("git", location=location)
     if ":" in location:
         location = git_location(location) or location

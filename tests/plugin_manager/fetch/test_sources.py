@@ -47,6 +47,7 @@ def test_links_within_a_catalog_become_copies_and_reach_nothing_else(dsh):
         "plugins/kit/settings.txt": Path("../../.env"),
         "plugins/kit/notes.md": Path("../../private/notes.md"),
         "plugins/kit/config.txt": Path("../../.git/HEAD"),
+        "plugins/kit/up": Path("../.."),
         "skills/loop": Path("loop"),
         "skills/lint/SKILL.md": skill("lint"),
         "skills/lint/rules.md": Path("../../shared/rules.md"),
@@ -62,7 +63,7 @@ def test_links_within_a_catalog_become_copies_and_reach_nothing_else(dsh):
         shutil.rmtree(directory(dsh), ignore_errors=True)
         added = dsh("plugin", "add", spec)
         assert "+ kit==3" in added.stdout and "took 1 skill: lint" in added.stderr
-        for name in ("absolute", "above", "loop", "settings.txt", "notes.md", "config.txt"):
+        for name in ("up", "absolute", "above", "loop", "settings.txt", "notes.md", "config.txt"):
             assert f"{name}: " in added.stderr
         text = installed(dsh)
         assert "lint/rules.md b'No tabs'" in text and "s3cr3t" not in text and "refs/" not in text
@@ -85,6 +86,8 @@ def test_a_submodule_comes_at_its_commit_and_never_from_this_machine(dsh):
     assert all(f"left out {path}: it is a submodule" in said for path in local)
     text = installed(dsh)
     assert "As pinned" in text and "Deep down" in text and "s3cr3t" not in text
+    put(kit, {"commands/go.md": "Go"})
+    assert "skills/pack: it is a submodule that is not" in dsh("plugin", "add", kit).stderr
     assert "+ pack" in dsh("plugin", "add", "github:acme/kit/skills/pack").stdout
 
 

@@ -157,6 +157,10 @@ def test_install_scripts_and_builds_wait_for_their_grant(dsh, index, registry):
     assert not ran.exists()
     dsh("plugin", "allow", "kit", "build")
     assert ran.exists() and "left_out" not in dsh("plugin", "show", "kit", "--json").json()
+    ran.unlink()
+    assert "Nothing to change" in dsh("plugin", "diff", "kit").stderr
+    node_program(registry, "js", "2.0.0", scripts=scripts)
+    assert "+ js==2.0.0" in dsh("plugin", "diff", "kit").stdout and not ran.exists()
     put(dsh.cwd, {"node_modules/.bin/js": "#!/bin/sh\necho local"})
     assert said(dsh) == ["local"]
 

@@ -97,6 +97,8 @@ def _lock_file(home: Path) -> Path:
 
 def _source(text: str) -> str:
     if is_page(text):
+        if re.search(r"(?<!/marketplace)\.json([?#]|$)", text):
+            raise DshError(f"{public(text)} is a page that shows a file", "give the file's raw URL")
         return page_location(text)
     if (location := git_location(text)) or text.startswith(("http://", "https://")):
         return location or text
