@@ -66,6 +66,8 @@ _ESCAPE = (
 
 _FRONT_MATTER = r"(?s)\s*---[ \t]*[\r\n].*?[\r\n](?:---|\.\.\.)[ \t]*(?:[\r\n]|\Z)"
 
+_CODE = (".js", ".mjs", ".cjs", ".ts", ".py", ".sh")  # programs hold controls, to print colours
+
 _MOST_NAMED = 20
 
 _NEAR = 200  # characters, within which a direction mark belongs to right-to-left text
@@ -146,7 +148,10 @@ def hidden_in(path: str, data: bytes) -> list[Hidden]:
         # This is hardly text, and in other data, controls and short runs come by chance.
         runs = list(re.finditer(f"[{_UNDRAWN}]{{4,}}", text))
     else:
-        runs = _hiding_runs(text := _unescaped(path, text))
+        text = _unescaped(path, text)
+        if path.endswith(_CODE):
+            text = re.sub(f"[{_CONTROLS}]", " ", text)
+        runs = _hiding_runs(text)
     lines: dict[int, list[re.Match[str]]] = {}
     number, position = 1, 0
     for run in runs:

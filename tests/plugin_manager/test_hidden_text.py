@@ -74,6 +74,7 @@ def test_what_no_parser_would_unescape_and_binary_data_are_left_alone():
         "SKILL.md": b'---\ndescription: Finds \\u202e\n---\nLook for "\\u202e"',
         "a.json": rb'"\\u202e"',
         "a.md": 'style: "\u2060mapbox"'.encode(),
+        "a.min.js": b'log("\x1b[1m")',
         "a.png": b"\x89PNG\0\x1b\x1b\x08\x08\xe2\x80\xae",
     }.items():
         assert hidden_in(path, data) == []

@@ -105,6 +105,8 @@ def convert(
         if source is None:
             return None
         plugin = _read(spec, source, scratch, catalog)
+        with _reading(spec, plugin.format):
+            check_usable(plugin)
         if plugin.description.bundles:
             plugin = _with_bundles(spec, plugin, scratch, uv)
         name = spec.name.removeprefix(PREFIX) or _package_name(spec, plugin, added)
@@ -267,17 +269,23 @@ def _with_links_copied(source: _Source, scratch: Path) -> _Source:
 def _read(spec: Spec, source: _Source, scratch: Path, catalog: Catalog | None) -> Plugin:
     source = _with_links_copied(source, scratch)
     format = _choose_format(spec, source.root)
-    try:
+    with _reading(spec, format):
         plugin = read_plugin(source.root, format, spec.listed, source.private)
-        # An editable install copies no file, so its private files are not reported as left out.
-        left_out = [x for x in plugin.tree.left_out if x.is_fault or spec.kind != "editable"]
-        plugin = plugin._replace(tree=plugin.tree._replace(left_out=[*left_out, *source.left_out]))
-        plugin = plugin._replace(description=_with_dependencies(plugin.description, catalog))
-        check_usable(plugin)
+    # An editable install copies no file, so its private files are not reported as left out.
+    left_out = [x for x in plugin.tree.left_out if x.is_fault or spec.kind != "editable"]
+    return plugin._replace(
+        tree=plugin.tree._replace(left_out=[*left_out, *source.left_out]),
+        description=_with_dependencies(plugin.description, catalog),
+    )
+
+
+@contextmanager
+def _reading(spec: Spec, format: str) -> Iterator[None]:
+    try:
+        yield
     except DshError as error:
         message = f"cannot read {_shown(spec)} as {TITLES[format]}: {error.message}"
         raise DshError(message, error.hint) from error
-    return plugin
 
 
 def _with_dependencies(about: Description, catalog: Catalog | None) -> Description:

@@ -13,7 +13,7 @@ from dsh.plugin_manager.fetch.checkout import Checkout
 from dsh.plugin_manager.fetch.conversion import read_entry
 from dsh.plugin_manager.fetch.formats.files import one_line
 from dsh.plugin_manager.fetch.formats.layouts import CLAUDE_CODE
-from dsh.plugin_manager.fetch.formats.plugin import read_plugin
+from dsh.plugin_manager.fetch.formats.plugin import check_usable, read_plugin
 from dsh.plugin_manager.fetch.git import parse_address
 from dsh.plugin_manager.request import Spec
 
@@ -64,14 +64,15 @@ def _by_its_files(entry: Entry, catalog: Catalog, root: Path, top: Path, scratch
         plugin = read_entry(spec, catalog, root, top, scratch)
     except (DshError, OSError) as error:
         cause = error.__cause__ or error  # without the words that name the entry
-        why, *details = (cause.message if isinstance(cause, DshError) else str(cause)).splitlines()
-        why += f" ({'; '.join(map(str.strip, details))})" if details else ""
+        why = cause.message if isinstance(cause, DshError) else str(cause)
         return entry._replace(left_out=[("all of it", one_line(why, 300))])
-    left_out = plugin.account(entry.name).left_out[:_MOST_KEPT]
-    return entry._replace(
-        description=entry.description or plugin.description.summary,
-        left_out=[(each.what, each.why) for each in left_out],
-    )
+    left_out = [(x.what, x.why) for x in plugin.account(entry.name).left_out[:_MOST_KEPT]]
+    try:
+        check_usable(plugin)
+    except DshError:
+        left_out.insert(0, ("all of it", "it has no part that dsh can use"))
+    description = entry.description or plugin.description.summary
+    return entry._replace(description=description, left_out=left_out)
 
 
 def _by_its_fields(entry: Entry, empty: Path) -> Entry:
