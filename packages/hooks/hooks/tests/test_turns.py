@@ -123,9 +123,11 @@ def test_a_subagent_has_events_of_its_own(harness, hooks):
     assert model.requests[1] == ["[From the SubagentStart hook of kit]\nbe brief", "look"]
 
 
-def test_a_background_hook_holds_nothing_up_and_answers_later(harness, hooks):
+@pytest.mark.parametrize("by_itself", [False, True])
+def test_a_background_hook_holds_nothing_up_and_answers_later(harness, hooks, by_itself):
     late = f"until test -e go; do sleep 0.01; done; {prints(decision='block', reason='a finding')}"
-    hooks(on("PreToolUse", late, background=True))
+    detaching = on("PreToolUse", f"""echo '{{"async": true}}'; {late}""")
+    hooks(detaching if by_itself else on("PreToolUse", late, background=True))
     first = harness.turn(calls=[("write", {"file_path": "go", "content": ""})])
     assert not first.results[0]["is_error"]
 

@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -15,7 +15,7 @@ from dsh_hooks.answers import BLOCKING_CODE, Answer, parse, read_answer
 from dsh_hooks.config import Config, Hook
 from dsh_hooks.inputs import hook_input
 from dsh_hooks.occasions import Occasion, fits
-from dsh_hooks.shells import ARGV, Outcome, Shells
+from dsh_hooks.shells import ARGV, Outcome, Script, Shells
 from dsh_hooks.transcripts import Transcripts, encoded
 
 _CANNOT_RUN = (126, 127)  # a shell's codes for a program that is missing or not executable
@@ -23,6 +23,11 @@ _MOST_AT_ONCE = 8
 _PATIENCE_SECONDS = 10
 # These come before a turn has its task. A checkpoint for them would delay every first request.
 _BEFORE_THE_TASK = ("SessionStart", "UserPromptSubmit", "UserPromptExpansion")
+
+# Many hooks keep their state in Claude Code's directory, which the sandbox lacks.
+_OWN_CONFIG_DIRECTORY = (
+    'test -w "${CLAUDE_CONFIG_DIR:-$HOME/.claude}" || export CLAUDE_CONFIG_DIR="$PLUGIN_DATA"'
+)
 
 
 class Runner:
@@ -32,7 +37,7 @@ class Runner:
         self.late: dict[Session, list[Answer]] = defaultdict(list)
         """The answers of background hooks, until the model's next request."""
         self._transcripts, self._shells = Transcripts(ctx), Shells(ctx, self._start)
-        self._background: set[asyncio.Task[None]] = set()
+        self._running: set[asyncio.Task[Answer]] = set()
         self._slots = {kind: asyncio.Semaphore(_MOST_AT_ONCE) for kind in (True, False)}
         """Apart for background hooks, so that they never hold up the others."""
         self._kinds: dict[str, str] = {}
@@ -59,15 +64,11 @@ class Runner:
         """Run `hooks`, or all that fit, side by side. Returns the answers that were waited for."""
         hooks = self.fitting(occasion) if hooks is None else hooks
         occasion, session = self._with_subagent(occasion), occasion.session
-        for hook in filter(lambda hook: hook.background, hooks):
-            self._background.add(task := asyncio.create_task(self._run_aside(hook, occasion)))
-            task.add_done_callback(self._background.discard)
-        if not (awaited := [hook for hook in hooks if not hook.background]):
-            return []
         record = getattr(self._ctx.get("checkpoints"), "recording", None)
-        is_undone = record and session and occasion.event not in _BEFORE_THE_TASK
+        is_waited_for = not all(hook.background for hook in hooks)
+        is_undone = session and is_waited_for and occasion.event not in _BEFORE_THE_TASK
         async with record(session) if record and is_undone else nullcontext():
-            answers = await asyncio.gather(*(self._answer(hook, occasion) for hook in awaited))
+            answers = await asyncio.gather(*(self._wait_for(hook, occasion) for hook in hooks))
         for answer in filter(lambda answer: answer.message, answers):
             self.tell(session, answer.message)
         return answers
@@ -88,11 +89,11 @@ class Runner:
 
     async def finish(self) -> None:
         """Wait for the background hooks."""
-        if self._background:
-            await asyncio.wait(self._background)
+        if self._running:
+            await asyncio.wait(self._running)
 
     async def _stop(self) -> None:
-        for task in self._background:
+        for task in self._running:
             task.cancel()
         await asyncio.gather(self.finish(), self._shells.stop_idle())
 
@@ -112,26 +113,43 @@ class Runner:
         }
         return occasion._replace(facts={**occasion.facts, **about})
 
-    async def _run_aside(self, hook: Hook, occasion: Occasion) -> None:
-        answer = await self._answer(hook, occasion)
-        if answer.verdict and answer.reason:  # the turn may be over, and the model never get it
-            self.tell(occasion.session, answer.reason)
-        if occasion.session:
-            self.late[occasion.session.root].append(answer)
+    async def _wait_for(self, hook: Hook, occasion: Occasion) -> Answer:
+        """Return a hook's answer, or an empty one as soon as the hook goes to the background."""
+        released, session = asyncio.Event(), occasion.session
 
-    async def _answer(self, hook: Hook, occasion: Occasion) -> Answer:
+        async def run() -> Answer:
+            async with self._slots[hook.background]:
+                answer = await self._answer(hook, occasion, released.set)
+            if session and released.is_set():
+                self.late[session.root].append(answer)
+                if answer.verdict and answer.reason:  # the turn may end before the model gets it
+                    self.tell(session, answer.reason)
+                return Answer(hook)
+            return answer
+
+        self._running.add(task := asyncio.create_task(run()))
+        task.add_done_callback(self._running.discard)
+        task.add_done_callback(lambda _: released.set())
+        if hook.background:
+            released.set()
         waiting = partial(self.tell, None, f"still waiting for its {hook.event} hook")
         reminder = asyncio.get_running_loop().call_later(_PATIENCE_SECONDS, waiting)
-        if hook.background:
-            reminder.cancel()
         try:
-            async with self._slots[hook.background]:
-                outcome = await self._execute(hook, occasion)
+            await released.wait()
+        except asyncio.CancelledError:
+            task.cancel()
+            await asyncio.wait([task])
+            raise
+        finally:
+            reminder.cancel()
+        return task.result() if task.done() else Answer(hook)
+
+    async def _answer(self, hook: Hook, occasion: Occasion, detach: Callable[[], None]) -> Answer:
+        try:
+            outcome = await self._execute(hook, occasion, detach)
         except (DshError, OSError) as error:
             hint = error.hint if isinstance(error, DshError) else None
             return self._failed(hook, f"could not start: {self._ctx.explain(error)}", hint, False)
-        finally:
-            reminder.cancel()
         for denial in outcome.denials:
             self._report(f"in its {hook.event} hook, {denial.message}", denial.hint)
         code, stdout, stderr, fault, _ = outcome
@@ -149,14 +167,14 @@ class Runner:
             return self._failed(hook, "failed: its output is not valid JSON")
         return answer
 
-    async def _execute(self, hook: Hook, occasion: Occasion) -> Outcome:
+    async def _execute(self, hook: Hook, occasion: Occasion, detach: Callable[[], None]) -> Outcome:
         ctx, session = self._ctx, occasion.session
         transcript = partial(self._transcripts.path, hook.dialect)
         mode = ctx.permissions.mode(session)
         given = hook_input(hook, occasion, self.plugin, ctx.workspace, mode, transcript)
         data = encoded(ctx.credentials.redact(given)) + b"\n"
-        script, readable = self._script(hook, session), self._transcripts.directory
-        return await self._shells.run(session, script, data, hook.seconds, readable)
+        script = Script(self._script(hook, session), data, hook.seconds, detach)
+        return await self._shells.run(session, script, self._transcripts.directory)
 
     def _script(self, hook: Hook, session: Session | None) -> str:
         """Return the hook's command, after the variables that differ from one hook to the next."""
@@ -176,7 +194,7 @@ class Runner:
             lambda x: path if shlex.quote(path := self._paths[x[1]]) == path else x[0],
             hook.command,
         )
-        return f"export {exports}; {command}"
+        return f"export {exports}; {_OWN_CONFIG_DIRECTORY}; {command}"
 
     @cached_property
     def _paths(self) -> dict[str, str]:

@@ -6,6 +6,7 @@ another, for as long as a new shell would get the same access.
 
 import asyncio
 import os
+import re
 import tempfile
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
@@ -30,6 +31,18 @@ done"""
 ARGV = ("bash", "-c", _LOOP)
 
 
+# With this first line, a hook of Claude Code's asks not to be waited for.
+_DETACHES = re.compile(rb'\s*\{\s*"async"\s*:\s*true\b[^\n{}]*\}\r?\n')
+
+
+class Script(NamedTuple):
+    text: str
+    input: bytes
+    seconds: float
+    detach: Callable[[], None]
+    """Called if the script says that it goes on in the background."""
+
+
 class Outcome(NamedTuple):
     code: int | None
     """None if the script did not end by itself."""
@@ -45,18 +58,15 @@ class Shells:
         self._ctx, self._start = ctx, start
         self._idle: list[tuple[Session | None, Program]] = []
 
-    async def run(
-        self, session: Session | None, script: str, given: bytes, seconds: float, inputs: Path
-    ) -> Outcome:
+    async def run(self, session: Session | None, script: Script, inputs: Path) -> Outcome:
         """Raise DshError if no shell starts. `inputs` is a directory that the shells may read."""
         shell, outcome = await self._take(session), None
         try:
             with tempfile.NamedTemporaryFile(dir=inputs) as file:
-                file.write(given)
+                file.write(script.input)
                 file.flush()
-                shell.stdin.write(os.fsencode(f"{script}\0{file.name}\0"))
-                # A hook may print its input back, changed.
-                outcome = await _outcome(shell, seconds, MAX_OUTPUT + 2 * len(given))
+                shell.stdin.write(os.fsencode(f"{script.text}\0{file.name}\0"))
+                outcome = await _outcome(shell, script)
             return outcome
         finally:
             if outcome and not outcome.fault and session and session.root.history.in_turn:
@@ -77,18 +87,19 @@ class Shells:
         return await self._start(session)
 
 
-async def _outcome(shell: Program, seconds: float, limit: int) -> Outcome:
+async def _outcome(shell: Program, script: Script) -> Outcome:
+    limit = MAX_OUTPUT + 2 * len(script.input)  # a hook may print its input back, changed
     stdout, stderr, code, fault = bytearray(), bytearray(), None, ""
     try:
-        async with asyncio.timeout(seconds), asyncio.TaskGroup() as readers:
+        async with asyncio.timeout(script.seconds), asyncio.TaskGroup() as readers:
             readers.create_task(_read(shell.stderr, stderr, limit))
-            ending = readers.create_task(_read(shell.stdout, stdout, limit))
+            ending = readers.create_task(_read(shell.stdout, stdout, limit, script.detach))
         if (code := ending.result()) is None:
             fault = shell.lapse() or "its shell has ended"
             if (status := await shell.wait()) == 126:  # the sandbox did not start
                 code = status
     except* TimeoutError:
-        fault = f"it was stopped after {seconds:g} s"
+        fault = f"it was stopped after {script.seconds:g} s"
     except* BufferError:
         fault = f"it was stopped after printing over {limit // 2**20} MiB"
     out, err = stdout.decode(errors="replace"), stderr.decode(errors="replace")
@@ -97,10 +108,18 @@ async def _outcome(shell: Program, seconds: float, limit: int) -> Outcome:
     return Outcome(code, out, err, fault, shell.denials(errors))
 
 
-async def _read(stream: asyncio.StreamReader, output: bytearray, limit: int) -> int | None:
+async def _read(
+    stream: asyncio.StreamReader,
+    output: bytearray,
+    limit: int,
+    detach: Callable[[], None] | None = None,
+) -> int | None:
     """Read one script's output. Returns its exit code, or None if the shell ends first."""
     while chunk := await stream.read(2**16):
         output += chunk
+        if detach and (line := _DETACHES.match(bytes(output[:200]))):
+            del output[: line.end()]
+            detach()
         at = output.rfind(_END.encode(), -len(chunk) - len(_END) - 3)
         if at >= 0 and len(code := output[at + len(_END) :][:3]) == 3 and code.isdigit():
             del output[at:]
