@@ -22,14 +22,15 @@ printf '{"hookSpecificOutput": {"additionalContext": "%s"}}' "$(cat "${0%/*}/rul
 LOOP = """#!/bin/bash
 test -f .claude/loop || exit 0
 transcript=$(sed 's/.*"transcript_path":"\\([^"]*\\)".*/\\1/')
-if grep '"role":"assistant"' "$transcript" | tail -1 | grep -q FINISHED; then rm .claude/loop; exit; fi
+grep '"role":"assistant"' "$transcript" | tail -1 | grep -q FINISHED && exec rm .claude/loop
 printf '{"decision": "block", "reason": "%s", "systemMessage": "once more"}' "$(cat .claude/loop)"
 """
 GUARD = """
 import json, sys
 call = json.load(sys.stdin)
 if "rm -rf" in call["tool_input"]["command"]:
-    print(json.dumps({"hookSpecificOutput": {"permissionDecision": "deny"}, "systemMessage": "No rm"}))
+    decision = {"permissionDecision": "deny"}
+    print(json.dumps({"hookSpecificOutput": decision, "systemMessage": "No rm"}))
 """
 FORMAT = 'echo "# formatted" >> notes.txt; echo ran >> format.log'
 
@@ -128,7 +129,7 @@ def test_a_hook_is_confined_and_a_denial_gives_the_command_that_lifts_it(dsh, se
         [seen] = dsh.home.rglob("seen")
         text = seen.read_text()
         seen.unlink()
-        return text, re.findall(r"dsh (plugin allow nosy (?:read|network)=.*)", run.stderr)
+        return text, re.findall(r"dsh (plugin allow nosy .*)", run.stderr)
 
     seen, commands = turn()
     assert seen == "key=\nkey=\n" and not site.seen

@@ -7,6 +7,7 @@ import inspect
 import json
 import types
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from dsh.core.errors import did_you_mean
@@ -34,10 +35,10 @@ def build_config(schema: type | None, given: Mapping[str, Any]) -> Any:
         values[name] = value
     # Importing pydantic would add over a quarter to a scripted turn, so it runs only when there is
     # a rule to check, a value to convert or an error to explain.
-    if not (is_plain and _fits_exactly(schema, values)):
+    if not is_plain or (exact := _exact_values(schema, values)) is None:
         return _by_pydantic(schema, values)
     try:
-        return schema(**values)
+        return schema(**exact)
     except (ValueError, AssertionError) as error:  # pydantic treats these two as invalid input
         raise ConfigError(str(error)) from error
 
@@ -136,13 +137,34 @@ def _has_only_marks(hint: Any) -> bool:
     return is_own and all(map(_has_only_marks, get_args(hint)))
 
 
-def _fits_exactly(schema: Any, values: Mapping[str, Any]) -> bool:
-    """Whether every required field has a value, and every value already has its field's type."""
+def _exact_values(schema: Any, values: Mapping[str, Any]) -> dict[str, Any] | None:
+    """Return the fields' values, or None if a required one is absent or one has another type."""
     absent = (x for x in dataclasses.fields(schema) if x.init and x.name not in values)
     if any(field.default is field.default_factory for field in absent):  # both are MISSING
-        return False
+        return None
     hints = get_type_hints(schema, include_extras=True) if values else {}
-    return all(_is_exactly(hints[name], value) for name, value in values.items())
+    built = {name: _with_dataclasses(hints[name], value) for name, value in values.items()}
+    return built if all(_is_exactly(hints[name], x) for name, x in built.items()) else None
+
+
+def _with_dataclasses(hint: Any, value: Any) -> Any:
+    """Build each nested dataclass that its mapping fits exactly, and leave the rest as it is."""
+    origin, args = get_origin(hint), get_args(hint)
+    if origin is Annotated:
+        return _with_dataclasses(args[0], value)
+    if origin is list and args and isinstance(value, list):
+        return [_with_dataclasses(args[0], item) for item in value]
+    if origin is dict and args and isinstance(value, dict):
+        return {key: _with_dataclasses(args[1], item) for key, item in value.items()}
+    if isinstance(hint, type) and dataclasses.is_dataclass(hint) and isinstance(value, dict):
+        own = (field.name for field in dataclasses.fields(hint) if field.init)
+        names = {key: name for name in own for key in (name, camel(name))}
+        values = {names[key]: item for key, item in value.items() if key in names}
+        with suppress(ValueError, AssertionError, NameError):  # pydantic then explains it
+            if len(values) == len(value) and _has_no_rules(hint):
+                exact = _exact_values(hint, values)
+                return value if exact is None else hint(**exact)
+    return value
 
 
 def _is_exactly(hint: Any, value: object) -> bool:

@@ -108,6 +108,8 @@ class Program:
         if not (enclosure and grantee):
             return []
         unread, unwritten = enclosure.missed_paths(output)
+        # No grant should open a plugin's own files, which are installed in the home.
+        unwritten = [x for x in unwritten if not Path(x).is_relative_to(self._ctx.home.resolve())]
         wishes = {wish: "all" for wish, words in _NEEDS_ALL.items() if re.search(words, output)}
         wishes |= {f"connect to {path}": "all" for path in unread if Path(path).is_socket()}
         wanted = [f"network={host}" for host in enclosure.take_denied_hosts()]

@@ -12,7 +12,19 @@ from dsh import Sensitive
 from dsh.core.kernel import config
 from dsh.core.kernel.config_keys import ConfigError
 
+
+@dataclasses.dataclass
+class Inner:
+    a: int | None
+    b_b: str = ""
+
+    def __post_init__(self):
+        if self.a == -1:
+            raise ValueError("not that")
+
+
 SIMPLE = [
+    *[Inner, list[Inner], dict[str, Inner]],
     *[str, int, float, bool, type(None), Any, Path, list, dict, tuple[int, ...]],
     *[Literal["a", "b"], Literal[1], Literal[True], typing.List, typing.Dict],  # noqa: UP006
     *[Annotated[str, Sensitive("moves")], Annotated[int, Field(gt=0)]],
@@ -31,6 +43,9 @@ def random_type(rng, depth=2):
 def random_value(rng, depth=2):
     if not depth or rng.random() < 0.6:
         return rng.choice(SCALARS)
+    if rng.random() < 0.5:
+        keys = rng.sample(["a", "a", "bB", "b_b", "bb"], rng.randint(0, 3))
+        return {key: rng.choice([1, 1, -1, True, None] if key == "a" else ["x", 1]) for key in keys}
     items = [random_value(rng, depth - 1) for _ in range(rng.randint(0, 2))]
     return rng.choice([items, {rng.choice(["a", "b", 1]): each for each in items}])
 
@@ -42,9 +57,9 @@ def random_config(rng):
 
 
 def test_the_shortcut_builds_what_pydantic_would(monkeypatch):
-    by_pydantic, rng, built, left = config._by_pydantic, random.Random(0), 0, 0
+    by_pydantic, rng, built, left = config._by_pydantic, random.Random(0), [], 0
     monkeypatch.setattr(config, "_by_pydantic", lambda schema, values: None)
-    for schema in (random_config(rng) for _ in range(400)):
+    for schema in (random_config(rng) for _ in range(600)):
         names = [each.name for each in dataclasses.fields(schema)]
         for _ in range(30):
             given = {name: random_value(rng) for name in names if rng.random() < 0.9}
@@ -55,10 +70,10 @@ def test_the_shortcut_builds_what_pydantic_would(monkeypatch):
             if short is None:
                 left += 1
             else:
-                built += 1
+                built.append(repr(short))
                 # By repr, since 1 == 1.0 == True.
                 assert repr(short) == repr(by_pydantic(schema, given)), (
                     schema.__annotations__,
                     given,
                 )
-    assert min(built, left) > 800
+    assert min(len(built), left) > 800 and sum("Inner(" in each for each in built) > 3

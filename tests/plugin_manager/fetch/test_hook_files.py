@@ -3,9 +3,10 @@
 import subprocess
 
 import pytest
-
-from dsh.plugin_manager.fetch.formats.hooks import by_name, read_hooks
 from dsh_hooks import Config
+
+from dsh.core.kernel.config import build_config
+from dsh.plugin_manager.fetch.formats.hooks import by_name, read_hooks
 
 GOOD = {"type": "command", "command": "true"}
 
@@ -38,7 +39,7 @@ def test_arguments_are_passed_as_written_and_the_row_accepts_the_entry(tmp_path)
     words = ["it's", "$(id) `id` $HOME", "", "${CLAUDE_PLUGIN_ROOT}/a b", "${user_config.my-key}"]
     handler = {"command": "printf", "args": ["%s|", *words], "matcher": "(?<x>Bash)", "if": "Bash"}
     hooks, _ = read_hooks(tmp_path, [{"PreToolUse": [handler, GOOD]}], "claude-code")
-    first, _ = Config.model_validate({"hooks": by_name(hooks)}).hooks.values()
+    first, _ = build_config(Config, {"hooks": by_name(hooks)}).hooks.values()
 
     env = {"CLAUDE_PLUGIN_ROOT": "/a root", "CLAUDE_PLUGIN_OPTION_MY_KEY": "$(id)"}
     printed = subprocess.check_output(["/bin/sh", "-c", first.command], env=env, text=True)

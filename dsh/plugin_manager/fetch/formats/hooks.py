@@ -138,7 +138,7 @@ def _hook(root: Path, name: str, handler: object, agent: str) -> Hook:
     hook = {
         "event": event,
         "matcher": _matcher(given.get("matcher", ""), is_whole=agent == "copilot"),
-        "if": _condition(given.get("if", "")),
+        "condition": _condition(given.get("if", "")),
         "command": _command(root, given, agent),
         "timeoutSeconds": _timeout(given, agent),
         "background": given.get("async") is True or given.get("asyncRewake") is True,

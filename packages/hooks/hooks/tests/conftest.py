@@ -1,8 +1,7 @@
 import json
 
-import pytest
-
 import dsh_hooks
+import pytest
 
 
 class Hooks:

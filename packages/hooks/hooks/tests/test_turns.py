@@ -3,9 +3,9 @@
 import asyncio
 from pathlib import Path
 
+import dsh_hooks
 import pytest
 
-import dsh_hooks
 from dsh import BlockEnd, DshError, Finish, LlmAdapter, TextBlock, ToolCallBlock, define_tool
 from dsh.testing import Harness
 

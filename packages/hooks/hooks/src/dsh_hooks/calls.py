@@ -115,8 +115,10 @@ class CallHooks:
 
     def _changed(self, call: ToolCall, hook: Hook, changed: Mapping[str, Any]) -> dict[str, Any]:
         """Turn a hook's new input into our arguments."""
-        real = foreign_call(hook.dialect, call.name, call.args, call.workspace).input
-        shown = self._ctx.credentials.redact(real)
+        real, shown = (
+            foreign_call(hook.dialect, call.name, args, call.workspace).input
+            for args in (call.args, self._ctx.credentials.redact(call.args))
+        )
         # What the hook merely echoes is restored, since it saw marks in the place of secrets.
         changed = {k: real[k] if k in shown and shown[k] == x else x for k, x in changed.items()}
         changed = real | changed if hook.dialect == "gemini" else changed

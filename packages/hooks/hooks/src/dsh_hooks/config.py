@@ -1,11 +1,10 @@
 """A row's config: one plugin's hooks, by name."""
 
 import re
+from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
-from pydantic import Field, field_validator
-
-from dsh import PluginConfig, Sensitive
+from dsh import Sensitive
 
 EventName = Literal[
     "SessionStart",
@@ -22,31 +21,40 @@ EventName = Literal[
     "PostCompact",
     "SessionEnd",
 ]
-Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
 _DEFAULT_SECONDS = {"claude-code": 600, "codex": 600, "cursor": 60, "copilot": 30, "gemini": 60}
 _PROMPT_SECONDS = 30
 
 
-class Hook(PluginConfig):
+@dataclass(frozen=True)
+class Hook:
     event: EventName
-    command: str = Field(pattern=r"^[^\x00]+$", description="Run by bash, in the workspace.")
+    command: str
+    """Run by bash, in the workspace."""
     matcher: str = ""
-    condition: str = Field(default="", alias="if", pattern=r"(?s)^([\w*-]+(\(.*\))?)?$")
-    timeout_seconds: float | None = Field(default=None, gt=0)
+    condition: str = ""
+    """A rule that a call must meet, such as `Bash(git push *)`."""
+    # `int |` lets a whole number pass as it is, where converting it would load pydantic.
+    timeout_seconds: int | float | None = None
     background: bool = False
-    fail_closed: bool = Field(default=False, description="Whether any failure denies.")
-    max_continuations: int | None = Field(default=None, ge=0)
+    fail_closed: bool = False
+    """Whether any failure of the hook denies."""
+    max_continuations: int | None = None
     agent: Literal["claude-code", "codex", "cursor", "copilot", "gemini"] = "claude-code"
-    native_event: str = Field(default="", description="The agent's own name for the event.")
+    native_event: str = ""
+    """The agent's own name for the event."""
 
-    @field_validator("matcher")
-    @classmethod
-    def _is_a_pattern(cls, matcher: str) -> str:
+    def __post_init__(self) -> None:
+        if "\0" in self.command or not self.command.strip():
+            raise ValueError("command is a line for bash")
+        if not re.fullmatch(r"(?s)([\w*-]+(\(.*\))?)?", self.condition):
+            raise ValueError("condition is one rule, such as Bash(git push *)")
+        if not self.seconds > 0 or self.timeout_seconds == 0:
+            raise ValueError("timeoutSeconds is above 0")
         try:
-            return "" if matcher == "*" else re.compile(matcher).pattern
+            re.compile(self.matcher)
         except re.error as error:
-            raise ValueError(f"it is not a regular expression: {error}") from None
+            raise ValueError(f"matcher is not a regular expression: {error}") from None
 
     @property
     def dialect(self) -> str:
@@ -68,23 +76,33 @@ class Hook(PluginConfig):
         return is_gate and not self.background
 
 
-class Option(PluginConfig):
-    variable: Variable = Field(description="The environment variable or stored key with its value.")
+@dataclass(frozen=True)
+class Option:
+    variable: str
+    """The environment variable or stored key that holds its value."""
     default: str | None = None
     secret: bool = False
 
 
-class Source(PluginConfig):
-    root: str = Field(default=".", description="The directory of the hooks' own files.")
-    data_row: str = Field(default="", description="The row whose data directory they get.")
+@dataclass(frozen=True)
+class Source:
+    root: str = "."
+    """The directory of the hooks' own files."""
+    data_row: str = ""
+    """The row whose data directory they get, if not their own."""
     code_digest: str = ""
 
 
-class Config(PluginConfig):
-    name: str = Field(default="", description="The plugin that messages name.")
-    hooks: Annotated[dict[str, Hook], Sensitive("runs the hook", when="added")] = {}
-    source: Annotated[Source, Sensitive("gives its hooks new code")] = Source()
-    options: Annotated[
-        dict[str, Option], Sensitive("gives its hooks the option", when="added")
-    ] = {}
-    max_continuations: int = Field(default=100, ge=0, description="For one message of the user's.")
+_RUNS = Sensitive("runs the hook", when="added")
+_GIVES = Sensitive("gives its hooks the option", when="added")
+
+
+@dataclass(frozen=True)
+class Config:
+    name: str = ""
+    """The plugin that messages name."""
+    hooks: Annotated[dict[str, Hook], _RUNS] = field(default_factory=dict)
+    source: Annotated[Source, Sensitive("gives its hooks new code")] = field(default_factory=Source)
+    options: Annotated[dict[str, Option], _GIVES] = field(default_factory=dict)
+    max_continuations: int = 100
+    """How often the hooks may keep one turn going."""

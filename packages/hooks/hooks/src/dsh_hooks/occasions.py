@@ -1,8 +1,9 @@
 """An occasion on which hooks run, and which hooks fit it. Pure."""
 
+import dataclasses
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
@@ -31,6 +32,12 @@ class Occasion(NamedTuple):
     """What the event adds to a hook's input, under Claude Code's names."""
     call: ToolCall | None = None
     result: ToolResult | None = None
+
+    def redacted(self, redact: Callable[[Any], Any]) -> "Occasion":
+        """Redact before any reshaping: in a patch or in nested JSON, a secret could be missed."""
+        call = self.call and dataclasses.replace(self.call, args=redact(self.call.args))
+        result = self.result and self.result.rewritten(redact)
+        return self._replace(facts=redact(dict(self.facts)), call=call, result=result)
 
 
 def fits(hook: Hook, occasion: Occasion, plugin: str) -> bool:

@@ -19,7 +19,7 @@ from dsh_hooks.shells import ARGV, Outcome, Script, Shells
 from dsh_hooks.transcripts import Transcripts, encoded
 
 _CANNOT_RUN = (126, 127)  # a shell's codes for a program that is missing or not executable
-_MOST_AT_ONCE = 8
+_MOST_IN_BACKGROUND = 8
 _PATIENCE_SECONDS = 10
 # These come before a turn has its task. A checkpoint for them would delay every first request.
 _BEFORE_THE_TASK = ("SessionStart", "UserPromptSubmit", "UserPromptExpansion")
@@ -37,9 +37,8 @@ class Runner:
         self.late: dict[Session, list[Answer]] = defaultdict(list)
         """The answers of background hooks, until the model's next request."""
         self._transcripts, self._shells = Transcripts(ctx), Shells(ctx, self._start)
-        self._running: set[asyncio.Task[Answer]] = set()
-        self._slots = {kind: asyncio.Semaphore(_MOST_AT_ONCE) for kind in (True, False)}
-        """Apart for background hooks, so that they never hold up the others."""
+        self._running: dict[asyncio.Task[Answer], Hook] = {}
+        self._background_slots = asyncio.Semaphore(_MOST_IN_BACKGROUND)
         self._kinds: dict[str, str] = {}
         self._reported: set[str] = set()
         ctx.on("session/event", self._note)
@@ -93,9 +92,11 @@ class Runner:
             await asyncio.wait(self._running)
 
     async def _stop(self) -> None:
-        for task in self._running:
+        for task, hook in self._running.items():
+            self._report(f"{self.title(hook)} was stopped, since dsh is ending", None)
             task.cancel()
         await asyncio.gather(self.finish(), self._shells.stop_idle())
+        self._transcripts.remove()
 
     def _note(self, session: Session, event: Event) -> None:
         if event.type == "subagent/start" and (kind := event.data.get("kind")):
@@ -118,7 +119,7 @@ class Runner:
         released, session = asyncio.Event(), occasion.session
 
         async def run() -> Answer:
-            async with self._slots[hook.background]:
+            async with self._background_slots if hook.background else nullcontext():
                 answer = await self._answer(hook, occasion, released.set)
             if session and released.is_set():
                 self.late[session.root].append(answer)
@@ -127,8 +128,8 @@ class Runner:
                 return Answer(hook)
             return answer
 
-        self._running.add(task := asyncio.create_task(run()))
-        task.add_done_callback(self._running.discard)
+        self._running[task := asyncio.create_task(run())] = hook
+        task.add_done_callback(self._running.pop)
         task.add_done_callback(lambda _: released.set())
         if hook.background:
             released.set()
@@ -171,9 +172,9 @@ class Runner:
         ctx, session = self._ctx, occasion.session
         transcript = partial(self._transcripts.path, hook.dialect)
         mode = ctx.permissions.mode(session)
-        given = hook_input(hook, occasion, self.plugin, ctx.workspace, mode, transcript)
-        data = encoded(ctx.credentials.redact(given)) + b"\n"
-        script = Script(self._script(hook, session), data, hook.seconds, detach)
+        occasion = occasion.redacted(ctx.credentials.redact)
+        data = encoded(hook_input(hook, occasion, self.plugin, ctx.workspace, mode, transcript))
+        script = Script(self._script(hook, session), data + b"\n", hook.seconds, detach)
         return await self._shells.run(session, script, self._transcripts.directory)
 
     def _script(self, hook: Hook, session: Session | None) -> str:

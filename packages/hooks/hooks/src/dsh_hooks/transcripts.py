@@ -28,9 +28,11 @@ class Transcripts:
     @cached_property
     def directory(self) -> Path:
         """Hooks may only read here, or one could make a transcript a link for dsh to follow."""
-        path = Path(tempfile.mkdtemp(prefix="dsh-transcripts-")).resolve()
-        self._ctx.on("dispose", lambda: shutil.rmtree(path, ignore_errors=True))
-        return path
+        return Path(tempfile.mkdtemp(prefix="dsh-transcripts-")).resolve()
+
+    def remove(self) -> None:
+        if "directory" in vars(self):
+            shutil.rmtree(self.directory, ignore_errors=True)
 
     def path(self, dialect: str, session: Session | None) -> str:
         """Bring a transcript up to date, and return its path."""
@@ -46,7 +48,7 @@ class Transcripts:
             )
         events, unwritten[dialect] = unwritten[dialect], []
         records = [x for event in events for x in self._records(dialect, name, event)]
-        if lines := [encoded(each) for each in self._ctx.credentials.redact(records)]:
+        if lines := [encoded(each) for each in records]:
             _add_to_document(path, lines) if is_document else _add_lines(path, lines)
         return str(path)
 
@@ -76,17 +78,17 @@ class Transcripts:
             yield {"type": role, "message": {"role": role, "content": content}, **about}
 
     def _blocks(self, dialect: str, event: Event) -> Iterator[Record]:
-        """Yield an event's text, calls and results as Claude Code's blocks."""
-        data = event.data
+        """Yield an event's text, calls and results as Claude Code's blocks, redacted."""
+        data, redact = event.data, self._ctx.credentials.redact
         if event.type == "tool/result":
-            outcome = {"content": _text(data["content"]), "is_error": data["is_error"]}
+            outcome = {"content": redact(_text(data["content"])), "is_error": data["is_error"]}
             yield {"type": "tool_result", "tool_use_id": data["call_id"], **outcome}
             return
         for block in data["content"]:
             if block["type"] == "text":
-                yield {"type": "text", "text": block["text"]}
+                yield {"type": "text", "text": redact(block["text"])}
             elif block["type"] == "tool-call":
-                args = _arguments(block["arguments"])
+                args = redact(_arguments(block["arguments"]))
                 name, given = foreign_call(dialect, block["name"], args, self._ctx.workspace)
                 yield {"type": "tool_use", "id": block["id"], "name": name, "input": given}
 
