@@ -11,6 +11,8 @@ DEFAULT_PROFILE = "headless"
 
 SAFE_PROFILE = ".safe"  # for --safe; not a valid name, so no command can change the profile
 
+PROJECT_PREFIX = ".project-"  # nor is this, so only --project reaches such a profile
+
 NAME_RULE = "letters, digits, '.', '_' and '-', beginning with a letter or digit, at most 64"
 
 
@@ -97,6 +99,31 @@ class Profile(NamedTuple):
         return self.imported / f"{record}.pending"
 
     @property
+    def is_project(self) -> bool:
+        """Whether it holds a project's plugins: see project.py."""
+        return self.name.startswith(PROJECT_PREFIX)
+
+    @property
+    def checkout_file(self) -> Path:
+        """For a project, says where its checkout is."""
+        return self.directory / "checkout.json"
+
+    @property
+    def token_link(self) -> Path:
+        """For a project, a hard link to the token in its checkout."""
+        return self.directory / "token"
+
+    @property
+    def pending_sync(self) -> Path:
+        """For a project, exists until the files in its checkout have followed a switch."""
+        return self.directory / "pending.json"
+
+    @property
+    def title(self) -> str:
+        """What messages call it."""
+        return "the project" if self.is_project else f"the profile {self.name!r}"
+
+    @property
     def managed(self) -> set[Path]:
         """The entries of the profile's directory that belong to dsh. The rest are the user's."""
         files = {self.pointer_file, self.spare_pointer_file, self.creating_file}
@@ -125,14 +152,16 @@ class Profile(NamedTuple):
         return sorted(int(name) for name in names if name.isdecimal())
 
     def command(self, words: str) -> str:
-        """Return `dsh WORDS` for a hint, with `--profile` if this profile needs it."""
+        """Return `dsh WORDS` for a hint, with `--profile` or `--project` if it needs that."""
+        if self.is_project:
+            return re.sub(r"^dsh (plugin|config|profile) \w+", r"\g<0> --project", f"dsh {words}")
         implied = self.name in (os.environ.get("DSH_PROFILE") or DEFAULT_PROFILE, SAFE_PROFILE)
         return f"dsh {words}" if implied else f"dsh --profile {self.name} {words}"
 
     def refused(self, *causes: str) -> str:
         """Return the message for a refused change."""
         listed = "\n  and ".join(causes[:4])
-        return f"refused, and the profile {self.name!r} is unchanged: {listed}"
+        return f"refused, and {self.title} is unchanged: {listed}"
 
     def missing(self) -> DshError:
         nearest = did_you_mean(self.name, profile_names(self.home))

@@ -86,7 +86,7 @@ def lease_live(profile: Profile) -> Pointer:
         pointer, before = read_pointer(profile), pointer  # a change and a gc came in between
         if pointer == before:
             raise DshError(
-                f"generation {pointer.live} of the profile {profile.name!r} is missing",
+                f"generation {pointer.live} of {profile.title} is missing",
                 f"go back to an earlier one: {profile.command('profile rollback')}",
             )
     return pointer

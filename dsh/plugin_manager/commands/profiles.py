@@ -60,7 +60,7 @@ def history_of(profile: Profile) -> list[dict[str, Any]]:
 def create_profile(profile: Profile) -> None:
     with transaction(profile, open_host(profile), create=True) as store:
         if profile.exists():
-            raise DshError(f"the profile {profile.name!r} exists already", "choose another name")
+            raise DshError(f"{profile.title} exists already", "choose another name")
         store.publish()
 
 
@@ -70,7 +70,7 @@ def delete_profile(profile: Profile) -> None:
         profile.lock_file, f"dsh: waiting for another dsh that is changing {profile.name!r}"
     ):
         if any(map(in_use, profile.generations.glob("*/"))):
-            message = f"the profile {profile.name!r} is in use by a running dsh"
+            message = f"{profile.title} is in use by a running dsh"
             raise DshError(message, "wait for it to end, then try again")
         trash = profile.directory.with_name(f".deleted-{profile.name}")
         delete(trash)
@@ -114,7 +114,7 @@ def roll_back(transaction: Transaction, to: int | None, yes: bool) -> Outcome:
     if to is None or to not in numbers:
         which = "earlier generation" if to is None else f"generation {to}"
         hint = f"see those that it has: {profile.command('profile history')}"
-        raise DshError(f"the profile {profile.name!r} has no {which}", hint)
+        raise DshError(f"{profile.title} has no {which}", hint)
     if to == pointer.live:
         return NOTHING
     earlier, source = transaction.open(to), live_record(profile) or 0

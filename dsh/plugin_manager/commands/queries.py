@@ -22,8 +22,7 @@ def known(live: Snapshot, given: str, *, indirect: bool = False) -> str:
         message = f"{name} was not added to the profile; another package needs it"
         raise DshError(message, f"see which: {profile.command(f'plugin why {name}')}")
     raise DshError(
-        f"the profile {profile.name!r} has no package {given!r}"
-        + did_you_mean(name, map(short_name, added)),
+        f"{profile.title} has no package {given!r}" + did_you_mean(name, map(short_name, added)),
         f"see what it has: {profile.command('plugin list')}",
     )
 

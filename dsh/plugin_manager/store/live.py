@@ -23,13 +23,13 @@ def open_profile(profile: Profile) -> Snapshot:
     from dsh.plugin_manager.store.transaction import transaction
 
     if has_pointer and not is_built:
-        show(f"dsh: building the environment of the profile {profile.name!r} for this dsh")
+        show(f"dsh: building the environment of {profile.title} for this dsh")
     with transaction(profile, host) as store:
         store.open(store.pointer.live, rebuild=snapshot is not None and not is_built)
         store.publish()
         snapshot = _lease(profile, host)
     if snapshot is None:
-        raise DshError(f"the profile {profile.name!r} has no environment", "run `dsh doctor`")
+        raise DshError(f"{profile.title} has no environment", "run `dsh doctor`")
     return snapshot
 
 

@@ -46,7 +46,7 @@ def transaction(profile: Profile, host: Host, *, create: bool = False) -> Iterat
     """Lock the profile. However the block ends, the profile is unchanged unless `switch` ran."""
     if not (create or profile.made_on_demand or profile.exists()):
         raise profile.missing()
-    waiting = f"dsh: waiting for another dsh that is changing the profile {profile.name!r}"
+    waiting = f"dsh: waiting for another dsh that is changing {profile.title}"
     with locked(profile.lock_file, waiting) as lock:
         store = Transaction(profile, host, lock)
         try:
@@ -81,7 +81,8 @@ class Transaction:
         profile.creating_file.touch()
         delete(profile.generations)
         delete(profile.imported)
-        starter = {STARTER: AddedPackage(STARTER, "host")}
+        # A project runs beside the user's profile, which has the model.
+        starter = {} if profile.is_project else {STARTER: AddedPackage(STARTER, "host")}
         first = derive(self.blank(Manifest(starter, "create")), {SHARED: {}}, None, self.uv)
         if first.inventory.unfit:
             raise DshError(
@@ -142,7 +143,7 @@ class Transaction:
 
     def switch(self, pointer: Pointer) -> None:
         if self._is_new:
-            if not self.profile.patch_file.exists():
+            if not (self.profile.patch_file.exists() or self.profile.is_project):
                 write_atomic(self.profile.patch_file, PATCH_TEMPLATE)
             fsync_path(self.profile.directory.parent)
         write_pointer(self.profile, pointer)
