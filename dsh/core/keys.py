@@ -1,5 +1,6 @@
 """The keys that `dsh keys set` stores and the logins of plugins, readable by their owner alone."""
 
+import os
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -72,4 +73,6 @@ class Logins:
         return True
 
     def _entries(self) -> dict[str, Any]:
-        return read_document(self._path, VERSION).get("logins", {}) if self._path.exists() else {}
+        if not os.path.exists(self._path):  # Path.exists raises where a sandbox denies the path
+            return {}
+        return dict(read_document(self._path, VERSION).get("logins", {}))

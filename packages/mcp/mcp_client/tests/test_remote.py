@@ -211,3 +211,10 @@ def test_a_helper_prints_the_headers_and_runs_again_after_a_refusal(
     for name, helper, cause in ("a", "echo no >&2; exit 3", "status 3: no"), ("b", "yes", "64 KiB"):
         mount(harness, f"{service.url}/mcp", name=name, headersHelper=helper)
         assert cause in capsys.readouterr().err
+
+
+def test_a_damaged_store_is_named_and_left_as_it_is(harness, service, capsys):
+    (store := harness.home / "keys/logins.json").parent.mkdir(parents=True)
+    store.write_text("{")
+    mount(harness, f"{service.url}/mcp")
+    assert f"{store} is not valid JSON" in capsys.readouterr().err and store.read_text() == "{"

@@ -34,7 +34,7 @@ class HeadersHelper(httpx2.Auth):
         try:
             self._headers = await self._run()
         except DshError as error:  # any other kind of error would close the SDK's transport
-            raise OAuthError(f"its headersHelper failed: {error}") from error
+            raise OAuthError from DshError(f"its headersHelper failed: {error}", error.hint)
         request.headers.update(self._headers)
         yield request
 

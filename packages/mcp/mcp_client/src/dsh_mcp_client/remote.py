@@ -198,6 +198,6 @@ def phrase(error: BaseException) -> str:
         return "; ".join(map(phrase, error.exceptions))
     if isinstance(error, httpx2.HTTPStatusError):  # its text has the address, with any key in it
         return "it gave no event stream"
-    if isinstance(cause := error.__cause__, DshError) and cause.hint:
-        return f"{error} ({cause.hint})"
+    if isinstance(error, OAuthError) and isinstance(cause := error.__cause__, DshError):
+        return f"{cause} ({cause.hint})" if cause.hint else cause.message
     return without_sdk_advice(error) or type(error).__name__
