@@ -13,6 +13,7 @@ from dsh import Context, DshError, redact, show, with_profile, without_passwords
 from dsh_mcp_client import AFRESH, LISTED, Entry
 from dsh_mcp_client.login import sign_in
 from dsh_mcp_client.oauth import stored_logins, user_auth, without_sdk_advice
+from dsh_mcp_client.record import forget_records
 from dsh_mcp_client.remote import Remote
 
 P = ParamSpec("P")
@@ -85,6 +86,7 @@ async def login(ctx: Context, server: str, no_browser: bool, scopes: tuple[str, 
     except (DshError, OAuthError) as error:
         cause, hint = without_sdk_advice(error), getattr(error, "hint", None)
         raise DshError(f"cannot sign in to {entry.name}: {cause}", hint) from None
+    forget_records(entry.ctx)  # a server may list more tools to a user that it knows
     show(f"Signed in to {entry.name}")
 
 

@@ -83,7 +83,7 @@ class Record:
         """Every enabled server of this very config, or none."""
         if ctx.grantee and not ctx.trial:
             # Not in the row's own data, which its servers can write.
-            self._path = ctx.data_of(f"records:{ctx.row}") / f"{_digest(ctx.workspace)}.json"
+            self._path = _directory(ctx) / f"{_digest(ctx.workspace)}.json"
             # The config has a digest of the plugin's code, and a runtime is named after its pins.
             runtimes = [each.name for each in ctx.grantee.code]
             self._key = _digest([VERSION, __version__, config, runtimes])
@@ -117,6 +117,15 @@ class Record:
                 logins = Logins(ctx.home).read().items()
                 found += [x for x in logins if x[0].startswith(f"{LOGIN_PREFIX}{name} ")]
         return _digest(found)
+
+
+def forget_records(ctx: Context) -> None:
+    """Have each workspace's next boot list the row's servers again."""
+    shutil.rmtree(_directory(ctx), ignore_errors=True)
+
+
+def _directory(ctx: Context) -> Path:
+    return ctx.data_of(f"records:{ctx.row}")
 
 
 def _known(terms: Any, catalog: Any, failure: Any, until: float, circumstances: str) -> Known:
