@@ -55,8 +55,12 @@ def test_a_plugins_server_is_signed_in_to_used_and_signed_out_of(dsh):
 
         assert "did not revoke" not in dsh("mcp", "logout", "tracker_api").stderr
         assert not service.refresh and service.issued[-1] not in logins.read_text()
+        turn = dsh.turn(("mcp__tracker_api__who", {}))
+        for said in (turn.results[0]["error"]["message"], turn.stderr):
+            assert "run `dsh mcp login tracker_api`" in said
 
         browser = dsh.write("browser", BROWSER.format(python=sys.executable))
         browser.chmod(0o700)
         assert "Signed in" in dsh("mcp", "login", "api", env={"BROWSER": str(browser)}).stderr
-        assert len(service.refresh) == 1
+        service.tools.append("more")
+        assert not dsh.turn(("mcp__tracker_api__more", {})).results[0]["is_error"]

@@ -27,6 +27,7 @@ class Service:
         self.issued, self.asked, self.requests = [], [], []
         self.refreshes = self.replays = 0
         self.declines, self.refresh_seconds = False, 0
+        self.tools = ["who"]
         self.answers = {}
         """Responses to give in place of the SDK's, by path."""
 
@@ -82,9 +83,8 @@ class Service:
 
 def _app(service):
     async def list_tools(context, params):
-        return types.ListToolsResult(
-            tools=[types.Tool(name="who", input_schema={"type": "object"})]
-        )
+        tools = [types.Tool(name=x, input_schema={"type": "object"}) for x in service.tools]
+        return types.ListToolsResult(tools=tools)
 
     async def call_tool(context, params):
         sent = context.request.headers

@@ -19,7 +19,9 @@ SERVER = "mcp"
 _PLACEHOLDERS = {
     r"\$\{__dirname\}": "${PLUGIN_ROOT}",
     r"\$\{(/|pathSeparator)\}": "/",
-    **{rf"\$\{{{x.upper()}\}}": f"${{HOME}}/{x}" for x in ("Desktop", "Documents", "Downloads")},
+    r"\$\{DESKTOP\}": "${HOME}/Desktop",
+    r"\$\{DOCUMENTS\}": "${HOME}/Documents",
+    r"\$\{DOWNLOADS\}": "${HOME}/Downloads",
 }
 
 _LAYOUT = Layout("", (), {}, options="userConfig", placeholders=_PLACEHOLDERS)
