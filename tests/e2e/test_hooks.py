@@ -105,6 +105,11 @@ def test_hooks_are_consented_to_and_do_what_their_authors_meant(dsh, terminal):
         assert b"forbidden" not in server.requests[-1].raw
         assert chat.text.count("refused the message") == 2
 
+    no_sandbox = ["--patch", dsh.write("off.yml", "- {id: sandbox, disabled: true}")]
+    run = dsh.turn(("bash", {"command": "ls", "description": "x"}), args=no_sandbox)
+    assert "hook of kit denied this call: it could not start" in run.results[0]["error"]["message"]
+    assert "dsh plugin allow kit all" in run.stderr
+
     put(kit, {"README.md": "New words"})
     dsh("plugin", "update", "kit")
     put(kit, {"guard.py": "pass"})

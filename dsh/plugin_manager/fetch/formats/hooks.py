@@ -9,7 +9,7 @@ from typing import Any
 
 from dsh.core.errors import DshError, did_you_mean
 from dsh.plugin_manager.fetch.formats.description import Hook, Omission
-from dsh.plugin_manager.fetch.formats.files import is_inside, one_line, read_object
+from dsh.plugin_manager.fetch.formats.files import is_inside, read_object
 from dsh.plugin_manager.fetch.formats.servers import Unsupported, is_list, is_table, is_text
 
 MAX_HOOKS = 200
@@ -131,7 +131,7 @@ def _hook(root: Path, name: str, handler: object, agent: str) -> Hook:
         raise DshError("it is not an object")
     given = {key: value for key, value in handler.items() if value is not None}
     if (kind := given.get("type", "command")) != "command":
-        raise Unsupported(f"its type is {one_line(str(kind), 40)!r}, and dsh runs only commands")
+        raise Unsupported(f"its type is {str(kind)[:40]!r}, and dsh runs only commands")
     event = native.get(name, name)
     if "if" in given and event not in _TOOL_EVENTS:
         raise Unsupported("it has an `if`, which only a tool's call can meet")

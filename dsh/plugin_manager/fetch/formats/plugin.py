@@ -121,7 +121,10 @@ def read_plugin(
     if words:  # a local server or a hook may need build outputs, which git usually ignores
         needed = {*_BUILD_OUTPUTS, *(part for word in words for part in word.split("/"))}
         private = {k: why for k, why in private.items() if why != IGNORED or k.name not in needed}
-    tree = gather(root, description.included, private, node_modules=bool(words))
+    # A checkout's node_modules is often too large to copy, and a hook in shell has no use for it.
+    scripts = [x for x in hook_words(description.hooks) if re.search(r"\.[cm]?[jt]s$", x)]
+    uses_node = bool(scripts or command_words(description.servers.values()))
+    tree = gather(root, description.included, private, node_modules=uses_node)
     unreadable = []
 
     def read(paths: Sequence[str]) -> dict[str, SkillFile]:

@@ -95,9 +95,11 @@ async def _outcome(shell: Program, script: Script) -> Outcome:
             readers.create_task(_read(shell.stderr, stderr, limit))
             ending = readers.create_task(_read(shell.stdout, stdout, limit, script.detach))
         if (code := ending.result()) is None:
-            fault = shell.lapse() or "its shell has ended"
-            if (status := await shell.wait()) == 126:  # the sandbox did not start
-                code = status
+            fault = "its shell has ended"
+            # If dsh has ended the sandbox, or none started, the hook had no chance to answer.
+            if await shell.wait() == 126 or shell.lapse():
+                code = 126
+                stderr += (shell.lapse() or "").encode()
     except* TimeoutError:
         fault = f"it was stopped after {script.seconds:g} s"
     except* BufferError:
