@@ -205,10 +205,8 @@ def _hidden_text(before: Snapshot, after: Snapshot) -> Iterator[str]:
 
 
 def granting(name: str, grant: str) -> str:
-    plugin = (
-        f"the plugin {short_name(name)}" if is_converted(name) else f"the isolated plugin {name}"
-    )
-    return f"lets {plugin} {meaning(grant)} ({grant})"
+    kind = "plugin" if is_converted(name) else "isolated plugin"
+    return f"lets the {kind} {short_name(name)} {meaning(grant)} ({grant})"
 
 
 def releasing(name: str) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from dsh.core.errors import DshError
 from dsh.core.session.log import Session
@@ -101,8 +101,8 @@ class Enclosure(Protocol):
     def take_denied_hosts(self) -> list[str]:
         """Return what `Reach.hosts` lacked for the connections refused since the last call."""
 
-    def missed_paths(self, output: str) -> tuple[list[str], list[str]]:
-        """Return the paths in the program's errors that it may not read, and may not write."""
+    def missed_paths(self, output: str) -> dict[str, Literal["read", "write", "protected"]]:
+        """Map the paths in the program's errors to the access that it lacks for each."""
 
 
 class Background(Protocol):

@@ -107,14 +107,15 @@ class Program:
         enclosure, grantee = self._enclosure, self._ctx.grantee
         if not (enclosure and grantee):
             return []
-        unread, unwritten = enclosure.missed_paths(output)
-        # No grant should open a plugin's own files, which are installed in the home.
-        unwritten = [x for x in unwritten if not Path(x).is_relative_to(self._ctx.home.resolve())]
         wishes = {wish: "all" for wish, words in _NEEDS_ALL.items() if re.search(words, output)}
-        wishes |= {f"connect to {path}": "all" for path in unread if Path(path).is_socket()}
         wanted = [f"network={host}" for host in enclosure.take_denied_hosts()]
-        if not wishes:
-            wanted += [f"write={x}" for x in unwritten] or [f"read={x}" for x in unread]
+        for path, access in () if wishes else enclosure.missed_paths(output).items():
+            if access == "protected":
+                wishes[f"change {path}, which is protected"] = "all"
+            elif Path(path).is_socket():
+                wishes[f"connect to {path}"] = "all"
+            else:
+                wanted.append(f"{access}={path}")
         for text in wanted:
             with suppress(DshError):  # the program chose the text
                 if not allows(self._grants, grant := checked(text, self._ctx.workspace)):

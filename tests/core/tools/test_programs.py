@@ -3,6 +3,7 @@
 import json
 
 from tests.support.other_agents import CLAUDE, put, skill
+from tests.support.packages import commit_all
 from tests.support.profiles import refused
 
 # The user's patch puts this on the plugin's row, which keeps the grants of whoever inserted it.
@@ -40,19 +41,21 @@ def test_a_program_gets_what_a_command_gets_and_its_plugins_grants(dsh):
     patch = ["--patch", dsh.write("runner.yml", json.dumps([row, for_the_model]))]
     put(dsh.user, {"notes.txt": "private", ".aws/credentials": "private"})
     put(dsh.cwd, {".env": "TOKEN=abcdefgh12345678"})
+    commit_all(dsh.cwd)
     dsh.env |= {"PLAIN": "plain", "OTHER_API_KEY": "k" * 20}
 
     def run(*scripts, args=()):
         calls = [("run", {"script": each}) for each in scripts]
         return [each["value"] for each in dsh.turn(*calls, args=[*patch, *args]).results]
 
-    given, home, secret, written, killed, state, docker = run(
+    given, home, secret, written, killed, state, git, docker = run(
         "cat; echo $DECLARED $PLAIN ${#OTHER_API_KEY}; exit 3",
         "cat ~/notes.txt",
         "cat .env",
         "echo > made.txt && echo > $TMPDIR/x && ! test -e ~/.aws/credentials",
         "kill -9 $$",
         "mkdir ~/.kit",
+        "git add .",
         "echo Cannot connect to the Docker daemon >&2",
     )
     assert (given["code"], given["out"]) == (3, "typedyes plain 0\n")
@@ -61,6 +64,7 @@ def test_a_program_gets_what_a_command_gets_and_its_plugins_grants(dsh):
         f"to allow that: dsh plugin allow kit read={dsh.cwd}/.env"
     ]
     assert state["hints"] == ["to allow that: dsh plugin allow kit 'write=~/.kit'"]
+    assert git["hints"] == docker["hints"]
     assert "--allow all" in docker["hints"][0] and docker["hints"][0].endswith("allow kit all")
     assert (written["code"], killed["code"]) == (0, -9) and (dsh.cwd / "made.txt").exists()
     assert run("echo > again.txt", args=["--permission", "read-only"])[0]["code"]

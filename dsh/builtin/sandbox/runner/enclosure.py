@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import os
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from dsh import DshError, Enclosure, Host, Launch, Reach, is_secret_file
 from dsh.builtin.sandbox.grant import Backend, Grant
@@ -139,17 +140,22 @@ class EnclosedProgram:
     def take_denied_hosts(self) -> list[str]:
         return [str(each.host) for each in self._gateway.take_denials()] if self._gateway else []
 
-    def missed_paths(self, output: str) -> tuple[list[str], list[str]]:
+    def missed_paths(self, output: str) -> dict[str, Literal["read", "write", "protected"]]:
         def resolved(texts: list[str]) -> dict[Path, bool]:
             named = {self._command.cwd / os.path.expanduser(x): x.endswith("/") for x in texts}
             return {Path(os.path.realpath(path)): is_folder for path, is_folder in named.items()}
 
         # An error seldom gives the whole path of a file such as .env.
         secrets = [str(x) for x in (*self.secret_files, *self._closed) if x.name in output]
-        unread = missed.unseen(resolved(named_paths(" ".join(secrets), 0, output)), self._first)
-        return unread, missed.unwritable(
-            resolved(written_paths(output)), self._first, self._workspace
-        )
+        grant, written = self._first, resolved(written_paths(output))
+        unread = missed.unseen(resolved(named_paths(" ".join(secrets), 0, output)), grant)
+        found: dict[str, Literal["read", "write", "protected"]] = dict.fromkeys(unread, "read")
+        # "Permission denied" may be about either, and reading is the less to ask for.
+        if not unread or re.search("(?i)read-only file system|EROFS", output):
+            found |= dict.fromkeys(missed.unwritable(written, grant, self._workspace), "write")
+        for path in filter(grant.readable(), written):
+            found |= {str(x): "protected" for x in grant.protected if within(path, x)}
+        return found
 
     def _grant(self, is_exempt: Callable[[Path], bool] | None) -> tuple[Grant, list[Path]]:
         policy, reach = self._policy, self._reach

@@ -25,6 +25,8 @@ from dsh_mcp_client.remote import Remote
 
 STDERR_BYTES_READ = 2**16
 STDERR_LINES_SHOWN = 5
+# A server does not say when it has taken in its roots, and refuses every path until then.
+SECONDS_FOR_ROOTS = 0.25
 T = TypeVar("T")
 
 
@@ -43,6 +45,7 @@ class Connection:
         self.endpoint = self.remote or self.confined or Unconfined(ctx, config)
         self.has_changes = False
         """Whether the server has said that a list has changed."""
+        self._has_asked_for_roots = False
         self._client: Client | None = None
         # Servers chatter on stderr. It is kept off the terminal, and quoted when one fails.
         self._stderr = tempfile.TemporaryFile("w+")  # noqa: SIM115  (closed by `stop`)
@@ -134,7 +137,10 @@ class Connection:
                 async with AsyncExitStack() as stack:
                     client = self._client = await self._connect(stack)
                     await self._subscribe(client, stack)
-                    self._catalog.set_result(await catalog_of(client))
+                    catalog = await catalog_of(client)
+                    if self._has_asked_for_roots:
+                        await anyio.sleep(SECONDS_FOR_ROOTS)
+                    self._catalog.set_result(catalog)
                     await anyio.sleep_forever()
         except Exception as error:
             self._fault = error
@@ -171,7 +177,7 @@ class Connection:
         )
 
     async def _roots(self, context: object) -> ListRootsResult:
-        workspace = self._ctx.workspace
+        workspace, self._has_asked_for_roots = self._ctx.workspace, True
         return ListRootsResult(
             roots=[Root.model_validate({"uri": workspace.as_uri(), "name": workspace.name})]
         )
