@@ -9,9 +9,8 @@ import sys
 
 import httpx2
 import pytest
-from dsh_mcp_client import login
 from dsh_mcp_client.config import ServerConfig
-from dsh_mcp_client.remote import Remote
+from dsh_mcp_client.remote import Remote, login
 from mcp.shared.auth import OAuthClientInformationFull
 from starlette.responses import Response
 
@@ -103,7 +102,7 @@ def test_processes_that_refresh_at_once_spend_a_rotating_token_once(harness, ser
     service.refresh_seconds = 0.5
     code = """if True:
         import asyncio, pathlib, sys
-        from dsh_mcp_client.oauth import user_auth
+        from dsh_mcp_client.remote.oauth import user_auth
         auth = user_auth(pathlib.Path(sys.argv[1]), "t", sys.argv[2])
         print(flush=True)
         print(asyncio.run(auth.get_access_token(rejected_token=input())))

@@ -11,10 +11,10 @@ from mcp.client.oauth import OAuthError
 
 from dsh import Context, DshError, redact, show, with_profile, without_passwords
 from dsh_mcp_client import AFRESH, LISTED, Entry
-from dsh_mcp_client.login import sign_in
-from dsh_mcp_client.oauth import stored_logins, user_auth, without_sdk_advice
 from dsh_mcp_client.record import forget_records
 from dsh_mcp_client.remote import Remote
+from dsh_mcp_client.remote.login import sign_in
+from dsh_mcp_client.remote.oauth import stored_logins, user_auth, without_sdk_advice
 
 P = ParamSpec("P")
 

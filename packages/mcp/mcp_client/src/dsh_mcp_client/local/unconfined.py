@@ -2,11 +2,9 @@
 secrets that its row names."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import Any, TextIO
 
-import anyio
-from anyio.abc import ObjectSendStream
 from mcp import StdioServerParameters, stdio_client
 
 from dsh import Context, network_variables, redact, without_passwords
@@ -15,12 +13,12 @@ from dsh_mcp_client.local.process import parameters
 from dsh_mcp_client.placeholders import expand, required_key
 from dsh_mcp_client.plugin_servers import PluginServer
 from dsh_mcp_client.remote import phrase
+from dsh_mcp_client.watched import Watched
 
 
-class Unconfined:
+class Unconfined(Watched):
     def __init__(self, ctx: Context, config: ServerConfig) -> None:
         self._ctx, self._config = ctx, config
-        self.has_hung_up = False
 
     def explain(self, error: BaseException) -> str:
         return without_passwords(redact(phrase(error)))
@@ -28,27 +26,8 @@ class Unconfined:
     @asynccontextmanager
     async def open(self, stderr: TextIO) -> AsyncIterator[Any]:
         """Open the transport, and yield the SDK's pair of streams."""
-        self.has_hung_up = False
-        sender, receiver = anyio.create_memory_object_stream[Any]()
-        async with (
-            stdio_client(_with_network(self._process()), stderr) as (output, input),
-            anyio.create_task_group() as tasks,
-            receiver,
-        ):
-            tasks.start_soon(self._relay, output, sender)
-            yield receiver, input
-            tasks.cancel_scope.cancel()
-
-    async def _relay(self, output: Any, sender: ObjectSendStream[Any]) -> None:
-        """Forward the process's messages, and note when it ends.
-
-        The SDK reports the end only by failing a call, which may then have run.
-        """
-        async with sender:
-            with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
-                async for message in output:
-                    await sender.send(message)
-            self.has_hung_up = True
+        async with self._watch(stdio_client(_with_network(self._process()), stderr)) as pair:
+            yield pair
 
     def _process(self) -> StdioServerParameters:
         ctx, config = self._ctx, self._config

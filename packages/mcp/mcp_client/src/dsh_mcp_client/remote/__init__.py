@@ -3,23 +3,22 @@
 import re
 import shlex
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import Any, TextIO
 from urllib.parse import urlsplit
 
-import anyio
 import httpx2
-from anyio.abc import ObjectSendStream
 from mcp.client.oauth import AuthorizationRequiredError, OAuthError, StoredTokens, UserAuth
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
 from dsh import Context, DshError, hide_secret, proxy_for, redact, without_passwords
 from dsh_mcp_client.config import HEADER_VALUE, URL, ServerConfig
-from dsh_mcp_client.headers_helper import HeadersHelper
-from dsh_mcp_client.oauth import stored_logins, user_auth, without_sdk_advice
 from dsh_mcp_client.placeholders import expand, required_key
 from dsh_mcp_client.plugin_servers import PluginServer
+from dsh_mcp_client.remote.headers_helper import HeadersHelper
+from dsh_mcp_client.remote.oauth import stored_logins, user_auth, without_sdk_advice
+from dsh_mcp_client.watched import Watched
 
 MAX_EVENT_BYTES = 32 * 2**20  # the SDK's own limit is less than one screenshot
 
@@ -28,12 +27,11 @@ class SignInNeeded(DshError):
     """The server refused a request before running it. The hint has the command to sign in."""
 
 
-class Remote:
+class Remote(Watched):
     def __init__(self, ctx: Context, name: str, config: ServerConfig) -> None:
         self._ctx, self._name, self._config = ctx, name, config
         self._is_sse = config.type == "sse"
         self._status, self._refusal, self._way = 0, "", ""
-        self.has_hung_up = False
 
     def url(self) -> str:
         url = self._expanded(self._config.url or "")
@@ -105,28 +103,13 @@ class Remote:
             ):
                 yield pair
             return
-        self.has_hung_up = False
-        sender, receiver = anyio.create_memory_object_stream[Any]()
-        async with (
-            sse_client(
-                url,
-                httpx_client_factory=lambda *_, **__: self._http_client(url),
-                max_sse_event_size=MAX_EVENT_BYTES,
-            ) as (events, posts),
-            anyio.create_task_group() as tasks,
-            receiver,
-        ):
-            tasks.start_soon(self._relay, events, sender)
-            yield receiver, posts
-            tasks.cancel_scope.cancel()
-
-    async def _relay(self, events: Any, sender: ObjectSendStream[Any]) -> None:
-        """Forward an SSE stream, and note when it ends, since the session ends with it."""
-        async with sender:
-            with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
-                async for message in events:
-                    await sender.send(message)
-            self.has_hung_up = True
+        events = sse_client(
+            url,
+            httpx_client_factory=lambda *_, **__: self._http_client(url),
+            max_sse_event_size=MAX_EVENT_BYTES,
+        )
+        async with self._watch(events) as pair:  # the session ends with its stream
+            yield pair
 
     def _expanded(self, text: str) -> str:
         if (root := self._config.plugin_root) is None:

@@ -21,7 +21,7 @@ from mcp.client.oauth import (
 )
 
 from dsh import DshError, show
-from dsh_mcp_client.oauth import without_sdk_advice
+from dsh_mcp_client.remote.oauth import without_sdk_advice
 
 WAIT_SECONDS = 600
 
