@@ -22,7 +22,17 @@ _EVENTS = (
     *("SubagentStart", "SubagentStop", "PreCompact", "PostCompact", "SessionEnd"),
 )
 
-_CAMEL_CASE = {each[0].lower() + each[1:]: each for each in _EVENTS}
+_CAMEL_CASE = {
+    "sessionStart": "SessionStart",
+    "preToolUse": "PreToolUse",
+    "postToolUse": "PostToolUse",
+    "postToolUseFailure": "PostToolUseFailure",
+    "subagentStart": "SubagentStart",
+    "subagentStop": "SubagentStop",
+    "preCompact": "PreCompact",
+    "sessionEnd": "SessionEnd",
+    "stop": "Stop",
+}
 
 _NATIVE_EVENTS = {
     "cursor": {
