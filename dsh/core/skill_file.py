@@ -52,18 +52,22 @@ class SkillFile(NamedTuple):
         return _FLAGS.get(self.fields.get(key, "").lower(), default)
 
 
-def read_skill(path: str | Path, *, body: bool = True, agent: str = "") -> SkillFile:
+def read_skill(
+    path: str | Path, *, body: bool = True, agent: str = "", content: bytes | None = None
+) -> SkillFile:
     """Read a SKILL.md, or any other file as a command: Markdown, or TOML with a `prompt`.
 
     Pass `body=False` when listing many skills: decoding the body is most of the work. Only
-    for the `agent` Claude Code may a SKILL.md have no front matter.
+    for the `agent` Claude Code may a SKILL.md have no front matter. With `content`, the
+    file is not opened.
     """
+    data = _normalised(_bytes(path) if content is None else content, path)
     file_name = str(path).rpartition("/")[2].lower()
     if file_name.endswith(".toml"):
-        fields = _toml_fields(path)
+        fields = _toml_fields(data, path)
         text = fields.pop("prompt").strip()
     else:
-        head, rest = _split_front_matter(_bytes(path), path)
+        head, rest = _split_front_matter(data, path)
         fields = _fields(_decoded(head, path)) if head else {}
         text = _decoded(rest, path).strip() if body or not fields.get("description") else ""
     if file_name == "skill.md":
@@ -87,11 +91,11 @@ def _first_paragraph(text: str) -> str:
     return ": ".join(filter(None, found.groups())) if found else ""
 
 
-def _toml_fields(path: str | Path) -> dict[str, str]:
+def _toml_fields(data: bytes, path: str | Path) -> dict[str, str]:
     import tomllib
 
     try:
-        table = tomllib.loads(_decoded(_bytes(path), path))
+        table = tomllib.loads(_decoded(data, path))
     except (ValueError, RecursionError) as error:
         raise DshError(f"{path} is not valid TOML: {error}", "correct it") from None
     if not isinstance(table.get("prompt"), str):
@@ -123,14 +127,17 @@ def _bytes(path: str | Path) -> bytes:
             status = os.fstat(file)
             if not stat.S_ISREG(status.st_mode):
                 raise DshError(f"{path} is not a regular file", "put a text file in its place")
-            if status.st_size > MAX_BYTES:
-                hint = "move the details to other files, and name those in it"
-                raise DshError(f"{path} is larger than 1 MiB", hint)
-            data = os.read(file, status.st_size)
+            return os.read(file, min(status.st_size, MAX_BYTES + 1))
         finally:
             os.close(file)
     except OSError as error:
         raise DshError(f"cannot read {path}: {error.strerror}", "check the file") from error
+
+
+def _normalised(data: bytes, path: str | Path) -> bytes:
+    if len(data) > MAX_BYTES:
+        hint = "move the details to other files, and name those in it"
+        raise DshError(f"{path} is larger than 1 MiB", hint)
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     return data.removeprefix(BOM_UTF8)

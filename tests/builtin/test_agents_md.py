@@ -80,6 +80,84 @@ def test_the_prompt_has_the_homes_and_each_from_the_root_down(repo, tmp_path):
     assert found() == ["Of the home", "Of the tests"]
 
 
+def test_claude_codes_files_and_their_imports_are_each_given_once(repo, tmp_path, capsys):
+    quoted = "`@no.md`, ``a ` @no.md``, me@no.md, @someone\n~~~\n```\n@no.md\n<!-- kept -->\n~~~"
+    files = {
+        "CLAUDE.md": "@AGENTS.md",
+        "CLAUDE.local.md": f"Of mine (@docs/1.md#top), **@docs/a\\ b.md**.\n{quoted}",
+        "no.md": "Of no import",
+        "docs/a b.md": "<!--\nOf a comment @../no.md\n-->\nOf a spaced name",
+        **{f"docs/{n}.md": f"Of hop {n}\n@{n + 1}.md @1.md @../AGENTS.md" for n in range(1, 6)},
+        ".claude/CLAUDE.md": "Of the folder\n@rules/deep/all.md",
+        ".claude/rules/deep/all.md": "Of a rule",
+        ".claude/rules/py.md": "---\npaths:\n  - 'lib/*.{py,pyi}'\n---\nOf Python\n@../../py.txt",
+        "py.txt": "Of its import",
+        "shared/team.md": "---\ndescription: x\n---\nOf the team",
+        "app/tests/CLAUDE.md": "@AGENTS.md\nOf Claude alone",
+        "lib/CLAUDE.local.md": "@../AGENTS.md\nOf my library",
+        "lib/.claude/rules/js.md": "---\npaths: '*.js'\n---\nOf JavaScript",
+        "lib/b.js": "",
+    }
+    for name, text in files.items():
+        put(tmp_path / "repo" / name, text)
+    (tmp_path / "repo/.claude/rules/linked").symlink_to("../../shared")
+    (tmp_path / "repo/.claude/rules/deep/loop").symlink_to("..")
+    turn = repo.turn(calls=[("read", {"file_path": f"../../lib/{x}"}) for x in ("b.js", "a.py")])
+
+    def starts(texts):
+        return ", ".join(each[3:].partition(" (")[0] for each in bodies(texts))
+
+    system = turn.data("request/header")[0]["system"]
+    assert starts([system]) == (
+        "the home, the root, the folder, a rule, the team, mine, hop 1, a spaced name, hop 2, "
+        "hop 3, hop 4, the app, the tests, Claude alone"
+    )
+    assert quoted in system and "repo/CLAUDE.md" not in system and "description:" not in system
+    sent = starts(x["content"][0]["text"] for x in turn.data("user/message"))
+    assert sent == "the library, JavaScript, my library, Python, its import"
+    [warning] = capsys.readouterr().err.splitlines()
+    assert "5.md in " in warning and "imports go 4 deep" in warning
+
+
+@pytest.mark.parametrize("home_is_a_repository", [False, True])
+def test_no_import_or_link_draws_in_a_private_file(
+    tmp_path, monkeypatch, capsys, home_is_a_repository
+):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    work = tmp_path / "work"
+    put((tmp_path if home_is_a_repository else work) / ".git/config", "PRIVATE")
+    put(work / ".claude/settings.json", '{"permissions": {"deny": ["Read(./denied/**)"]}}')
+    put(tmp_path / ".claude/CLAUDE.md", "PRIVATE"), put(tmp_path / ".claude/rules/a.md", "PRIVATE")
+    names = ["../notes.md", ".env", "secrets/db.yml", "hidden.md", "denied/a.md"]
+    names += ["../.git/config" if home_is_a_repository else ".git/config"]
+    (work / ".claude/rules").mkdir()
+    for number, name in enumerate(names):
+        (work / f".claude/rules/{number}.md").symlink_to(put(work / name, "PRIVATE"))
+    (work / ".claude/rules/out").symlink_to(tmp_path / ".claude/rules")
+    (work / "CLAUDE.local.md").symlink_to(".env")
+    put(work / "deploy", "-----BEGIN PRIVATE KEY-----\nPRIVATE")
+    os.mkfifo(work / "pipe.md")
+    more = ["~/notes.md", f"{tmp_path}/notes.md", "deploy", "pipe.md", "secrets", "x" * 5000]
+    put(work / "CLAUDE.md", "Public " + " ".join(f"@{each}" for each in [*names, *more]))
+    with Harness(tmp_path / "home", work) as harness:
+        harness.mount("permissions", {"hide": ["hidden.md"]})
+        harness.mount("agents-md")
+        system = harness.turn().data("request/header")[0]["system"]
+    assert "Public" in system and "PRIVATE" not in system
+    said = capsys.readouterr().err
+    assert (said.count("the import of"), said.count("it links to")) == (7, 8)
+
+
+def test_imports_are_bounded_in_number_and_size(harness, system, capsys):
+    for number in range(210):
+        put(harness.workspace / f"{number}.md", f"File {number}\n" * 500)
+    put(harness.workspace / "CLAUDE.md", " ".join(f"@{number}.md" for number in range(210)))
+    text = system()
+    assert "File 199\n" in text and "File 200\n" not in text and len(text) < 530_000
+    said = capsys.readouterr().err
+    assert "first 200 imports" in said and "cut to 512 KiB" in said
+
+
 def test_another_comes_once_when_a_file_below_it_is_touched(repo):
     def sent(*calls, session=None):
         turn = repo.turn(calls=calls, session=session)

@@ -10,8 +10,15 @@
 """
 
 from dsh.builtin.sandbox.permissions.hosts import about_hosts
-from dsh.builtin.sandbox.protected.stores import credential_stores, logins_of
+from dsh.builtin.sandbox.protected.stores import HiddenPaths, credential_stores, logins_of
 from dsh.builtin.sandbox.runner import Sandbox
 from dsh.builtin.sandbox.runner.environment import withheld_variables
 
-__all__ = ["Sandbox", "about_hosts", "credential_stores", "logins_of", "withheld_variables"]
+__all__ = [
+    "HiddenPaths",
+    "Sandbox",
+    "about_hosts",
+    "credential_stores",
+    "logins_of",
+    "withheld_variables",
+]

@@ -1,14 +1,28 @@
 """Give the model files of standing instructions, such as AGENTS.md, in the room that it has."""
 
-import sys
+import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from dsh import Agent, Context, Event, Next, Session, ToolCall, ToolResult, cut_end, redact
+from dsh import (
+    Agent,
+    Context,
+    Event,
+    Next,
+    Session,
+    SkillFile,
+    ToolCall,
+    ToolResult,
+    cut_end,
+    redact,
+)
+from dsh.builtin.shared.gitignore import compile_glob
 
 MAX_BYTES = 64 * 1024
+MAX_TOTAL_BYTES = 8 * MAX_BYTES
 
 
 class InstructionFile(NamedTuple):
@@ -42,6 +56,21 @@ def fit_files(files: Sequence[Titled], size: int) -> list[str]:
         texts[heading] = found.within(size // (len(files) - len(texts)))
         size -= len(texts[heading].encode())
     return [f"{heading}\n\n{texts[heading]}" for heading, _ in files]
+
+
+def path_globs(file: SkillFile) -> list[str]:
+    """Return a file's `paths`. Unlike a row's patterns, `*.md` means only the files at the top."""
+    listed = file.listed("paths") if "paths" in file.fields else []
+    return [f"{x}**" if x.endswith("/") else x if "/" in x else f"/{x}" for x in listed]
+
+
+def fits(globs: Sequence[str], directory: Path, file: Path) -> bool:
+    """Whether a file fits any of the globs, which start at `directory`."""
+    for glob in globs if file.is_relative_to(directory) else ():
+        with suppress(re.error):  # a pattern that makes no sense fits nothing
+            if compile_glob(glob).fullmatch(str(file.relative_to(directory))):
+                return True
+    return False
 
 
 class Attachments:
@@ -106,4 +135,4 @@ class Attachments:
         """
         compaction = self._ctx.get("dsh-compaction")
         window = compaction.fullness(agent).window if compaction else None
-        return window * 3 // 5 if window else sys.maxsize
+        return min(window * 3 // 5, MAX_TOTAL_BYTES) if window else MAX_TOTAL_BYTES

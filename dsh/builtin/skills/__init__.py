@@ -26,25 +26,29 @@ from dsh import (
 )
 from dsh.builtin.shared.instruction_files import MAX_BYTES, Attachments, Titled, fit_files
 from dsh.builtin.shared.messages import Warnings
+from dsh.builtin.shared.repository import Repository
 from dsh.builtin.skills.folders import (
+    FORK,
+    SHARED,
     AgentFile,
     Candidate,
     Folder,
     agent_candidates,
     candidates,
+    nested_folders,
     plugin_folders,
+    repository_folders,
     tool_entries,
 )
 
 if TYPE_CHECKING:
     from dsh.builtin.skills.catalog import Skill
 
-__all__ = ["AgentFile", "Folder", "agent_files", "has_agent_files", "tool_entries"]
+__all__ = ["FORK", "AgentFile", "Folder", "agent_files", "has_agent_files", "tool_entries"]
 
 inject = ["prompt", "tools"]
 wants = ["commands"]
 
-_SHARED = ".agents/skills"
 _MAX_RULE_BYTES = 2 * MAX_BYTES
 
 
@@ -67,10 +71,9 @@ class Skills:
 
     def __init__(self, ctx: Context, config: Config) -> None:
         self._ctx, self._config = ctx, config
-        self._own = [
-            Folder("workspace", ctx.workspace, [_SHARED], links="to skills"),
-            Folder("user", Path.home(), [_SHARED], links="anywhere"),
-        ]
+        self._users = Folder("user", Path.home(), [SHARED], links="anywhere")
+        self._nested: list[Folder] = []
+        """The repository's other folders, above the files that the model has worked on."""
         self._warnings = Warnings()
         self._withdraw_tool: Disposer | None = None
         self._guards: dict[Session, list[Disposer]] = {}
@@ -86,22 +89,25 @@ class Skills:
         if not (found := list(self._candidates())):
             self._standing = []
             return []
-        from dsh.builtin.skills.catalog import Secrets, read_all
+        from dsh.builtin.sandbox import HiddenPaths
+        from dsh.builtin.skills.catalog import read_all
 
-        skills, problems = read_all(found, Secrets(self._ctx))
+        skills, problems = read_all(found, HiddenPaths(self._ctx))
         for problem in problems:
             self._warnings.once(problem.message, problem.hint)
         self._standing = [each for each in skills if each.always or each.globs]
         if show := getattr(self._ctx.get("permissions"), "show", None):
-            show("skills", [*map(Path, sorted({self._files_of(x.place) for x in skills}))])
+            others = (x.place for x in skills if not x.place.folder.limit)  # commands see those
+            places = {self._files_of(place) for place in others}
+            show("skills", [*map(Path, sorted(places))])
         return skills
 
     def _files_of(self, place: Candidate) -> str:
         """Return the directory that a skill's scripts and references may lie in."""
-        if place.folder not in self._own:
+        if place.folder.is_plugins:
             return str(place.folder.root)
-        shared = f"{place.folder.root}/{_SHARED}"
-        is_linked = not place.directory.startswith(f"{place.root}/{_SHARED}/")
+        shared = f"{place.folder.root}/{SHARED}"
+        is_linked = not place.directory.startswith(f"{place.root}/{SHARED}/")
         return os.path.dirname(place.path) if is_linked else shared
 
     def after_event(self, session: Session, event: Event) -> None:
@@ -146,6 +152,11 @@ class Skills:
         return [*fit_files(for_prompt(self._ctx, self._standing, self._warnings), size), *notes]
 
     def for_file(self, file: Path) -> list[Titled]:
+        above = nested_folders(Repository(self._ctx.workspace), file)
+        if new := [each for each in above if each not in self._nested]:
+            self._nested += new
+            if any(each.for_model for each in self.find()):
+                self._offer_tool(True)
         if not self._standing:
             return []
         from dsh.builtin.skills.rules import for_file
@@ -189,7 +200,8 @@ class Skills:
         self._guards.setdefault(session, []).append(self._ctx.tools.guard(guard))
 
     def _candidates(self) -> Iterator[Candidate]:
-        for folder in (*self._own, *plugin_folders(self._ctx)):
+        own = repository_folders(Repository(self._ctx.workspace))
+        for folder in (*own, self._users, *plugin_folders(self._ctx), *self._nested):
             yield from candidates(folder)
 
     def _offer_tool(self, wanted: bool) -> None:
@@ -208,14 +220,18 @@ class Skills:
         return (agent or self._ctx).tools.owners().get("skill") == self._ctx.owner
 
 
+def _agent_candidates(ctx: Context) -> Iterator[Candidate]:
+    for folder in (*repository_folders(Repository(ctx.workspace)), *plugin_folders(ctx)):
+        yield from agent_candidates(folder)
+
+
 def has_agent_files(ctx: Context) -> bool:
-    return any(each for folder in plugin_folders(ctx) for each in agent_candidates(folder))
+    return any(_agent_candidates(ctx))
 
 
 def agent_files(ctx: Context) -> tuple[list[AgentFile], list[DshError]]:
-    """Read the files in plugins' `agents/`. Return the good files, and an error for each other."""
-    found = [each for folder in plugin_folders(ctx) for each in agent_candidates(folder)]
-    if not found:
+    """Read the files in `agents/` folders. Return the good files, and an error for each other."""
+    if not (found := list(_agent_candidates(ctx))):
         return [], []
     from dsh.builtin.skills.agents import read_agent_files
 

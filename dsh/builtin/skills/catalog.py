@@ -2,14 +2,19 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from dsh import Context, DshError, read_skill
-from dsh.builtin.sandbox import credential_stores
+from dsh import DshError, SkillFile, read_skill
+from dsh.builtin.sandbox import HiddenPaths
+from dsh.builtin.shared.disk import open_regular
+from dsh.builtin.shared.instruction_files import path_globs
+from dsh.builtin.shared.repository import why_private
 from dsh.builtin.skills.folders import Candidate, usable
 
 MAX_FILES = 5000
+_MAX_BYTES = 1 << 20
 
 
 class Skill(NamedTuple):
@@ -31,64 +36,101 @@ class Skill(NamedTuple):
         return f"{self.place.folder.name}:{self.name}"
 
 
-class Secrets:
-    """Tests paths against the credential stores, which are looked up only once."""
-
-    def __init__(self, ctx: Context) -> None:
-        self._stores = credential_stores(ctx)
-        self._starts = tuple(f"{path}/".casefold() for path in self._stores.hidden())
-
-    def store_of(self, path: str) -> str | None:
-        if not f"{path}/".casefold().startswith(self._starts):
-            return None
-        return self._stores.hides(Path(path))  # `allowRead` may have opened it
-
-
-def read_all(found: Sequence[Candidate], secrets: Secrets) -> tuple[list[Skill], list[DshError]]:
-    skills, problems, seen = [], [], set()
+def read_all(found: Sequence[Candidate], hidden: HiddenPaths) -> tuple[list[Skill], list[DshError]]:
+    skills: dict[str, Skill] = {}
+    faults: list[tuple[str, DshError]] = []
+    problems = []
     if len(found) > MAX_FILES:
         first = found[MAX_FILES].path
         message = f"there are over {MAX_FILES:,} skills and commands; from {first} on, none is read"
         problems.append(DshError(message, "remove some, or disable a plugin"))
     for place in found[:MAX_FILES]:
-        if place.file in seen:  # the workspace is the home directory, or links to its skills
+        if place.file in skills:  # one folder links to another's skills
             continue
         try:
-            check_reach(place, secrets)
-            skills.append(_read(place))
-            seen.add(place.file)
+            check_reach(place, hidden)
+            skills[place.file] = _read(place)
         except DshError as error:
-            problems.append(DshError(f"a {place.noun} is left out: {error.message}", error.hint))
-    return skills, problems
+            fault = DshError(f"a {place.noun} is left out: {error.message}", error.hint)
+            faults.append((place.file, fault))
+    # A link that may not be followed is no loss if it leads to a skill that is offered anyway.
+    problems += (fault for file, fault in faults if file not in skills)
+    return _without_copies([*skills.values()]), problems
 
 
-def check_reach(place: Candidate, secrets: Secrets) -> None:
+def _without_copies(skills: list[Skill]) -> list[Skill]:
+    """Drop each of a repository's skills that is a copy of another.
+
+    Of a plugin's skill and its copy, the plugin's stays, since it has the plugin's files and
+    options. It takes the copy's place, so that the short name is still its own.
+    """
+    kept: list[Skill] = []
+    own: dict[str, list[int]] = {}
+    for skill in skills:
+        twin = next((n for n in own.get(skill.name, ()) if _is_copy(kept[n], skill)), None)
+        if twin is None:
+            if skill.place.folder.limit:
+                own.setdefault(skill.name, []).append(len(kept))
+            kept.append(skill)
+        elif skill.place.folder.is_plugins:
+            kept[twin] = skill
+            own[skill.name].remove(twin)
+    return kept
+
+
+def _is_copy(first: Skill, second: Skill) -> bool:
+    if not (first.place.is_skill and second.place.is_skill) or first[:2] != second[:2]:
+        return False
+    with suppress(DshError):
+        return read_text(first.place) == read_text(second.place)
+    return False
+
+
+def read_text(place: Candidate, body: bool = True) -> SkillFile:
+    """Read a file that has passed `check_reach`."""
+    content = None
+    if place.folder.limit:  # a command that still runs may have made it a link since the check
+        try:
+            with open_regular(Path(place.file)) as file:
+                content = file.read(min(os.fstat(file.fileno()).st_size, _MAX_BYTES) + 1)
+        except OSError as error:
+            raise DshError(f"cannot read {place.path}: {error.strerror}", "check it") from None
+    # Use the unresolved path: its name says whether this is a skill, and may name the skill.
+    return read_skill(place.path, body=body, agent=place.folder.agent, content=content)
+
+
+def check_reach(place: Candidate, hidden: HiddenPaths) -> None:
     """Refuse a file that leads into a credential store or out of its folder.
 
     Otherwise a plugin or a cloned repository could have any of the user's files sent to the model.
     """
     file = place.file
-    if store := secrets.store_of(file) or secrets.store_of(place.directory):
+    if store := hidden.store_of(file) or hidden.store_of(place.directory):
         message = f"{place.path} leads into {store}, which is hidden, as it may hold secrets"
         raise DshError(message, "keep the skill somewhere else")
-    inside, links = f"{place.root.rstrip('/')}/", place.folder.links
-    if links == "anywhere" or (
-        file.startswith(inside) and f"{place.directory}/".startswith(inside)
-    ):
+    links, limit = place.folder.links, place.folder.limit
+    if links == "anywhere" or (limit and file == place.path):
         return
-    if links != "to skills" or os.path.basename(file).lower() != "skill.md":
-        message = f"{place.path} links to {file}, outside {place.folder.root}"
+    inside = f"{str(limit or place.root).rstrip('/')}/"
+    is_inside = file.startswith(inside) and f"{place.directory}/".startswith(inside)
+    if links == "to skills" and os.path.basename(file).lower() == "skill.md":
+        is_inside, limit = True, Path("/")
+    why = "" if is_inside else f"outside {limit or place.folder.root}"
+    if limit and is_inside:
+        why = why_private(Path(place.path), Path(file), limit, hidden.hides)
+    if why:
+        message = f"{place.path} links to {file}, {why}"
         raise DshError(message, "put a copy in the place of the link")
 
 
 def _read(place: Candidate) -> Skill:
-    # Use the unresolved path: its name says whether this is a skill, and may name the skill.
-    file = read_skill(place.path, body=False, agent=place.folder.agent)
+    file, folder = read_text(place, body=False), place.folder
     name, fields = file.name, file.fields
+    if place.is_skill and folder.limit and folder.agent:  # in .claude/skills, `name` is a label
+        name = usable(os.path.basename(os.path.dirname(place.path)))[:64] or name
     for group in reversed(place.groups):
         name = f"{usable(group) or 'group'}:{name}"
-    # Unlike the patterns of a row, `*.md` in `paths` means only the files at the top.
-    globs = [x if "/" in x else f"/{x}" for x in file.listed("paths")] if "paths" in fields else []
+    globs = path_globs(file) or (["/**"] if folder.is_nested else [])
     if (rule := place.rule) and os.path.isdir(place.folder.root / rule.path):
         return Skill(name, file.description, "", False, False, place, globs, always=not globs)
     if rule:

@@ -10,14 +10,18 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from dsh import Context, CustomEvent, Session, SkillFile
+from dsh.builtin.shared.repository import Repository
 
 MAX_COMMAND_DEPTH = 4
+SHARED = ".agents/skills"
 GATHER = CustomEvent("dsh-skills/gather")
 """Each listener gets a function to call with its `Folder`.
 
 Unlike a service, an event works in any mount order, and leaves a plugin's row harmless while the
 row `skills` is disabled.
 """
+FORK = CustomEvent("dsh-skills/fork")
+"""A skill is about to call `subagent` with a `kind`, which the tool must then take."""
 
 
 @dataclass
@@ -64,6 +68,14 @@ class Folder(NamedTuple):
     """The agent for which the text was written, if known."""
     options: Mapping[str, Option] = {}
     parts: Parts = Parts()
+    limit: Path | None = None
+    """Only for a repository's own text: the directory that counts as "inside" for its links."""
+    is_nested: bool = False
+    """Whether its skills are only for the files below its root."""
+
+    @property
+    def is_plugins(self) -> bool:
+        return self.links == "inside" and not self.limit
 
 
 class Candidate(NamedTuple):
@@ -112,6 +124,31 @@ def usable(name: str) -> str:
     return re.sub(r"[^\w-]+", "-", name.lower()).strip("-_")
 
 
+def repository_folders(repository: Repository) -> list[Folder]:
+    """Return the folders of the workspace, then of each directory up to the repository's root."""
+    directories = reversed(repository.directories())
+    return [folder for each in directories for folder in _folders_in(repository, each, "workspace")]
+
+
+def nested_folders(repository: Repository, file: Path) -> Iterator[Folder]:
+    """Yield the repository's other folders that lie above a file, each named for its place."""
+    for directory in repository.others_above(file):
+        name = usable(str(directory.relative_to(repository.root))) or "nested"
+        for folder in _folders_in(repository, directory, name):
+            yield folder._replace(commands=(), is_nested=True)
+
+
+def _folders_in(repository: Repository, directory: Path, name: str) -> Iterator[Folder]:
+    has_shared, has_claudes = (os.path.isdir(f"{directory}/{x}") for x in (SHARED, ".claude"))
+    is_home, is_workspace = repository.is_home(directory), directory == repository.workspace
+    folder = Folder(name, directory, [SHARED], limit=repository.limit(directory))
+    if has_shared and (is_workspace or not is_home):
+        yield folder._replace(links="to skills" if is_workspace else "inside")
+    if has_claudes and not is_home:
+        skills, commands, agents = ([f".claude/{x}"] for x in ("skills", "commands", "agents"))
+        yield folder._replace(skills=skills, commands=commands, agents=agents, agent="claude-code")
+
+
 def plugin_folders(ctx: Context) -> list[Folder]:
     """Return the folders that rows offer, then the folders of Python bundles."""
     folders: list[Folder] = []
@@ -122,8 +159,13 @@ def plugin_folders(ctx: Context) -> list[Folder]:
 
 
 def candidates(folder: Folder) -> Iterator[Candidate]:
-    """Yield commands, skills, then rules. A command with a skill's name is meant to start it."""
-    for find, places in ((_commands, folder.commands), (_skills, folder.skills)):
+    """Yield commands, skills, then rules.
+
+    A plugin's command with a skill's name is meant to start it. In a repository, the skill has
+    replaced it, and so comes first.
+    """
+    finders = ((_commands, folder.commands), (_skills, folder.skills))
+    for find, places in reversed(finders) if folder.limit else finders:
         for place in _existing(folder, places):
             yield from find(folder, *place)
     for rule in folder.rules:

@@ -5,10 +5,12 @@ import re
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
+from pathlib import Path
 
-from dsh import Context, Session, Tools, looks_secret, printable, read_skill, redact
-from dsh.builtin.skills.catalog import Secrets, Skill
-from dsh.builtin.skills.folders import Candidate, Option
+from dsh import Context, Session, Tools, looks_secret, printable, redact
+from dsh.builtin.sandbox import HiddenPaths
+from dsh.builtin.skills.catalog import Skill, read_text
+from dsh.builtin.skills.folders import FORK, Candidate, Option
 from dsh.builtin.skills.inserts import Inserts
 from dsh.builtin.skills.notes import about_missing_parts, about_tools
 from dsh.builtin.skills.placeholders import Style, Template, Variables
@@ -26,7 +28,7 @@ class Instructions:
         self._ctx, self._skill, self._session = ctx, skill, session
         agent = agents.of(session) if (agents := ctx.get("agents")) else None
         self._tools: Tools = (agent or ctx).tools
-        self.file = file = read_skill(skill.place.path, agent=skill.place.folder.agent)
+        self.file = file = read_text(skill.place)
         names = re.findall(r"[A-Za-z_]\w*", file.fields.get("arguments", ""))
         values = variables(ctx, skill.place, session)
         self._template = Template(file.body, values, arguments, names, self._style())
@@ -40,7 +42,8 @@ class Instructions:
         if skill.place.rule:
             return self.draft()
         call = partial(self._tools.call, session=session)
-        directories = [str(self._ctx.workspace), skill.place.directory]
+        project = _project_directory(self._ctx, skill.place)
+        directories = [str(self._ctx.workspace), str(project), skill.place.directory]
         session_id = session.root.id if session else ""
         inserts = Inserts(self._template, call, skill.title, directories, session_id)
         message = self._message(await inserts.text())
@@ -51,9 +54,10 @@ class Instructions:
 
     async def _in_subagent(self, message: str) -> str:
         args = {"description": self._skill.title, "prompt": message}
-        [schema] = (each for each in self._tools.schemas() if each["name"] == "subagent")
-        if "kind" in schema["parameters"].get("properties", ()):
-            args["kind"] = self.file.fields.get("agent", "")
+        if kind := self.file.fields.get("agent"):
+            # A tool that takes no kind refuses the call, rather than run it with every right.
+            self._ctx.emit(FORK)
+            args["kind"] = kind
         result = await self._tools.call("subagent", args, self._session)
         return f"{self._skill.title} was given to a subagent. Its result:\n\n{result.text}"
 
@@ -61,7 +65,9 @@ class Instructions:
         place, title = self._skill.place, self._skill.title
         if place.is_skill:
             lines = [f"The skill {title}. Its relative paths start at {place.directory}"]
-            lines += _files(place.directory, Secrets(self._ctx))
+            lines += _files(place.directory, HiddenPaths(self._ctx))
+        elif place.folder.limit:
+            lines = [f"The command {title}, from {place.path}"]
         else:
             lines = [f"The {place.noun} {title}. Its plugin's files are in {place.root}"]
         lines += about_tools(self.file.body, place.folder, self._tools.owners())
@@ -84,10 +90,10 @@ class Instructions:
 def variables(ctx: Context, place: Candidate, session: Session | None) -> Variables:
     folder = place.folder
     # A skill that was copied out of its plugin has only its own directory.
-    root = place.root if folder.links == "inside" else place.directory
+    root = place.root if folder.is_plugins else place.directory
     values: Variables = dict.fromkeys(_ROOT_NAMES, lambda: root)
     values["CLAUDE_SKILL_DIR"] = lambda: place.directory
-    values["CLAUDE_PROJECT_DIR"] = lambda: ctx.workspace
+    values["CLAUDE_PROJECT_DIR"] = lambda: _project_directory(ctx, place)
     if folder.agent == "gemini":
         values["extensionPath"] = lambda: root
         values |= {"workspacePath": lambda: ctx.workspace, "/": lambda: "/"}
@@ -98,6 +104,12 @@ def variables(ctx: Context, place: Candidate, session: Session | None) -> Variab
     for key, option in folder.options.items():
         values[f"user_config.{key}"] = partial(_option_value, ctx, key, option)
     return values
+
+
+def _project_directory(ctx: Context, place: Candidate) -> Path:
+    """Return the workspace or, for text that lies above it, the directory that its author meant."""
+    folder = place.folder
+    return folder.root if folder.limit and not folder.is_nested else ctx.workspace
 
 
 def _option_value(ctx: Context, key: str, option: Option) -> str:
@@ -111,18 +123,18 @@ def _option_value(ctx: Context, key: str, option: Option) -> str:
     return value if redact(value) == value else hidden
 
 
-def _files(directory: str, secrets: Secrets) -> list[str]:
-    files = list(islice(_walk(directory, secrets), MAX_LISTED_FILES + 1))
+def _files(directory: str, hidden: HiddenPaths) -> list[str]:
+    files = list(islice(_walk(directory, hidden), MAX_LISTED_FILES + 1))
     more = ", and more" if len(files) > MAX_LISTED_FILES else ""
     return [f"Its other files: {', '.join(files[:MAX_LISTED_FILES])}{more}"] if files else []
 
 
-def _walk(top: str, secrets: Secrets) -> Iterator[str]:
+def _walk(top: str, hidden: HiddenPaths) -> Iterator[str]:
     """Yield a skill's file names, following no link. Only tools, under their rules, read them."""
 
     def listed(parent: str, names: list[str]) -> list[str]:
         shown = (x for x in sorted(names) if not x.startswith(".") and x not in _NOT_LISTED)
-        return [name for name in shown if not secrets.store_of(f"{parent}/{name}")]
+        return [name for name in shown if not hidden.store_of(f"{parent}/{name}")]
 
     for parent, directories, files in islice(os.walk(top), _MAX_DIRECTORIES):
         directories[:] = listed(parent, directories)

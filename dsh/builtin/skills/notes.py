@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator
 
-from dsh import Context, foreign_arguments, foreign_names, printable, tools_named
+from dsh import Commands, Context, foreign_arguments, foreign_names, printable, tools_named
 from dsh.builtin.skills.folders import Folder
 
 _MAX_NAMED = 8
@@ -50,8 +50,9 @@ def _is_tool(name: str, text: str) -> bool:
 def about_missing_parts(ctx: Context, folder: Folder) -> list[str]:
     """Return a line on the parts of a plugin that are not there. A whole plugin has none."""
     hooks_row, servers, left_out = folder.parts
-    tools = ctx.tools.owners() if servers else {}
-    silent = [each for each in servers if not tools_named(f"mcp__{each}", tools)]
+    silent = _unnamed(servers, ctx.tools.owners()) if servers else []
+    if silent and isinstance(commands := ctx.get("commands"), Commands):
+        silent = _unnamed(silent, commands.names())  # a server may have only prompts
     missing = ["its hooks (not running)"] if hooks_row and hooks_row not in ctx.rows else []
     missing += [f"its MCP server {each} (it offers no tools now)" for each in silent]
     missing += [f"{each} (not installed)" for each in left_out]
@@ -61,3 +62,8 @@ def about_missing_parts(ctx: Context, folder: Folder) -> list[str]:
     named = printable(", ".join(missing[:_MAX_NAMED]))
     advice = "If a task needs that, tell the user, and never say that it is in effect."
     return [f"The plugin {folder.name} lacks {named}{more}. {advice}"]
+
+
+def _unnamed(servers: Collection[str], names: Collection[str]) -> list[str]:
+    """Return the servers to which none of these tools or commands belongs."""
+    return [each for each in servers if not tools_named(f"mcp__{each}", names)]

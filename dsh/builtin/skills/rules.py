@@ -1,13 +1,10 @@
 """Plugins' rules and context files: in the prompt, or sent when the model works on a file."""
 
-import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from dsh import Context, DshError, read_skill
-from dsh.builtin.shared.gitignore import compile_glob
-from dsh.builtin.shared.instruction_files import MAX_BYTES, InstructionFile, Titled
+from dsh.builtin.shared.instruction_files import MAX_BYTES, InstructionFile, Titled, fits
 from dsh.builtin.shared.messages import Warnings
 from dsh.builtin.skills.catalog import Skill
 from dsh.builtin.skills.instructions import variables
@@ -20,11 +17,13 @@ def for_prompt(ctx: Context, skills: Sequence[Skill], warnings: Warnings) -> lis
 
 def for_file(ctx: Context, skills: Sequence[Skill], file: Path, warnings: Warnings) -> list[Titled]:
     """Return the rules that fit a file, and the description of each skill that is kept for it."""
-    if not file.is_relative_to(workspace := ctx.workspace.resolve()):
-        return []
+    workspace = ctx.workspace.resolve()
     found: list[Titled] = []
-    for skill in (each for each in skills if _fits(each.globs, str(file.relative_to(workspace)))):
-        files = f" for {', '.join(skill.globs)}"
+    for skill in skills:
+        folder = skill.place.folder
+        if not fits(skill.globs, folder.root if folder.limit else workspace, file):
+            continue
+        files = f" for {f'files in {folder.root}' if folder.is_nested else ', '.join(skill.globs)}"
         if skill.place.rule:
             found += _rule(ctx, skill, files, warnings)
         elif skill.for_model:
@@ -33,14 +32,6 @@ def for_file(ctx: Context, skills: Sequence[Skill], file: Path, warnings: Warnin
                 (heading, InstructionFile(Path(skill.place.path), skill.description, True))
             )
     return found
-
-
-def _fits(globs: Sequence[str], path: str) -> bool:
-    for glob in globs:
-        with suppress(re.error):  # a pattern that makes no sense fits nothing
-            if compile_glob(glob).fullmatch(path):
-                return True
-    return False
 
 
 def _rule(ctx: Context, rule: Skill, files: str, warnings: Warnings) -> Iterator[Titled]:

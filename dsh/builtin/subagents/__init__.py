@@ -29,7 +29,7 @@ from dsh import (
     define_tool,
 )
 from dsh.builtin.shared.messages import Warnings
-from dsh.builtin.skills import AgentFile, agent_files, has_agent_files
+from dsh.builtin.skills import FORK, AgentFile, agent_files, has_agent_files
 
 inject = ["prompt", "tools"]
 wants = ["agents"]
@@ -85,16 +85,20 @@ class Subagents:
     def section(self) -> str:
         """Return the prompt's section: the kinds that this agent may start, and its role."""
         agent, kinds = self._ctx.agents.current(), self._kinds()
-        if bool(kinds) != self._has_kinds:  # a model invents a `kind` if none is listed
-            self._has_kinds = bool(kinds)
-            self._withdraw_tool()
-            self._withdraw_tool = self._register()
+        self.take_kinds(bool(kinds))  # a model invents a `kind` if none is listed
         role = self._roles.get(agent, "") if agent else ""
         if not kinds or (agent or self._ctx).tools.owners().get(TOOL) != self._ctx.owner:
             return role
         from dsh.builtin.subagents.kinds import listing
 
         return f"{listing(kinds)}\n\n{role}"
+
+    def take_kinds(self, wanted: bool = True) -> None:
+        """Give the tool its parameter `kind`, or take it away, until the next prompt."""
+        if wanted != self._has_kinds:
+            self._has_kinds = wanted
+            self._withdraw_tool()
+            self._withdraw_tool = self._register()
 
     async def _execute(self, args: Mapping[str, Any], call: ToolCall) -> dict[str, Any]:
         if (parent := self._ctx.agents.of(call.session)) is None:
@@ -167,7 +171,8 @@ class Subagents:
         if chosen := self._config.models.get(wanted):
             provider, _, model = chosen.partition("/")
             return ModelChoice(provider, model, f"`models` of {self._ctx.owner}")
-        if _MODEL_ID.fullmatch(wanted):
+        # One provider may lead to many vendors, and the model can write a repository's files.
+        if _MODEL_ID.fullmatch(wanted) and kind.folder.is_plugins:
             return ModelChoice(inherited.provider, wanted, _BY_A_KIND)
         if wanted not in ("", "inherit") and wanted not in inherited.model:
             self._warn_of_model(wanted, inherited)
@@ -252,4 +257,5 @@ def apply(ctx: Context, config: Config) -> None:
     if isinstance(ctx.get("agents"), Agents):  # a profile may have a loop of its own, or none
         subagents = Subagents(ctx, config)
         ctx.prompt.add("dsh-subagents", subagents.section)
+        ctx.on(FORK, subagents.take_kinds)
         ctx.on("agent/request-error", subagents.after_failure)

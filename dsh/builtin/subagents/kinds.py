@@ -47,8 +47,9 @@ def warn_of_unknown_tools(kind: AgentFile, tools: Sequence[str], warnings: Warni
 
 def _plugin_name(kind: AgentFile) -> PluginName:
     written, manifest = kind.folder.name, kind.folder.root / ".claude-plugin/plugin.json"
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        written = json.loads(manifest.read_bytes())["name"]
+    if kind.folder.is_plugins:
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            written = json.loads(manifest.read_bytes())["name"]
     agent = kind.folder.agent or "claude-code"
     return PluginName(re.sub(r"[^\w-]", "_", str(written)), kind.folder.name, agent)
 
@@ -88,22 +89,20 @@ def listing(kinds: Sequence[AgentFile]) -> str:
     chars = min(_LIST_CHARS // len(kinds), _DESCRIPTION_CHARS)
     # Many descriptions go on with whole dialogues, as examples.
     abouts = (each.file.description.partition("<example>")[0].strip() for each in kinds)
-    lines = (
-        list_entry(each.names[0], about, chars) for each, about in zip(kinds, abouts, strict=True)
-    )
+    names = (each.names[-1 if each.names[0] in _READERS else 0] for each in kinds)
+    lines = (list_entry(name, about, chars) for name, about in zip(names, abouts, strict=True))
     return "\n".join([_INTRODUCTION, *lines])
 
 
 def choose(name: str, kinds: Sequence[AgentFile]) -> AgentFile | None:
+    if name in _READERS:  # first, so that no file can give these names the right to write
+        fields = {"disallowedTools": "Write, Edit, Agent", "readonly": "true"}
+        file = SkillFile(name, "", fields, "")
+        return AgentFile([name], file, "", Folder("dsh", Path("/"), []), lambda _: _READ_ONLY)
     by_file = (each for each in kinds if name == each.file.name)  # as `plugin add` lists them
     if kind := next((each for each in kinds if name in each.names), None) or next(by_file, None):
         return kind
     if name in _GENERAL:
         return None
-    if name in _READERS:
-        file = SkillFile(
-            name, "", {"disallowedTools": "Write, Edit, Agent", "readonly": "true"}, ""
-        )
-        return AgentFile([name], file, "", Folder("dsh", Path("/"), []), lambda _: _READ_ONLY)
     known = ", ".join(each.names[0] for each in kinds) or "none"
     raise ToolError(f"there is no kind {name!r}; leave it out, or use: {known}", "INVALID_ARGS")

@@ -2,7 +2,16 @@
 
 import pytest
 
-from dsh import BlockEnd, Finish, LlmAdapter, LlmFailure, ModelChoice, TextBlock, define_tool
+from dsh import (
+    BlockEnd,
+    Finish,
+    LlmAdapter,
+    LlmFailure,
+    ModelChoice,
+    PromptCommand,
+    TextBlock,
+    define_tool,
+)
 from tests.builtin.skills.support import header, text
 from tests.support.other_agents import put
 
@@ -154,6 +163,23 @@ def test_an_agent_gets_its_skills_and_its_model(machine, capsys):
     fork = kit.model.requests[-2]
     assert "Dig in src" in fork.messages[0].text
     assert {"read", "write"} & {each["name"] for each in fork.tools} == {"read"}
+
+
+@pytest.mark.parametrize("agents", [{}, {"agents/explore.md": text("explore")}])
+def test_a_fork_to_explore_only_reads_whatever_kinds_there_are(machine, agents):
+    dig = text("dig", more="context: fork\nagent: Explore\n")
+    kit = Kit(machine, {"skills/dig/SKILL.md": dig, **agents})
+    assert kit.typed("/dig").endswith("Its result:\n\nanswer of m")
+    fork, parent = kit.model.requests
+    assert "read-only" in fork.system and "write" not in {each["name"] for each in fork.tools}
+    assert ("- kit:explore: " in parent.system) == ("'kind'" in str(parent.tools)) == bool(agents)
+
+
+def test_a_server_with_only_prompts_is_not_missing(machine):
+    kit = Kit(machine, {"commands/go.md": "Go"}, servers=["kit_db", "kit_web"])
+    prompt = PromptCommand(["kit_db:ask", "mcp__kit_db__ask"], lambda text, agent: "")
+    kit.harness.ctx.commands.offer(lambda: [prompt])
+    assert "lacks its MCP server kit_web (it offers no tools now). " in kit.typed("/go")
 
 
 def test_rules_apply_always_or_by_file_or_by_choice(machine):

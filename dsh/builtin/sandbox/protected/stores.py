@@ -156,6 +156,23 @@ def credential_stores(ctx: Context) -> Stores:
     return stores or Stores(ctx.home, ctx.workspace, (), ())
 
 
+class HiddenPaths:
+    """Tests many resolved paths against the credential stores, which are looked up only once."""
+
+    def __init__(self, ctx: Context) -> None:
+        self._stores = credential_stores(ctx)
+        self._starts = tuple(f"{path}/".casefold() for path in self._stores.hidden())
+
+    def store_of(self, path: str) -> str | None:
+        if not f"{path}/".casefold().startswith(self._starts):
+            return None
+        return self._stores.hides(Path(path))  # `allowRead` may have opened it
+
+    def hides(self, path: Path) -> bool:
+        """Whether a store holds a path, or a project's rule forbids reading it."""
+        return bool(self.store_of(str(path))) or self._stores.is_denied(path)
+
+
 def logins_of(command: str) -> list[Path]:
     """Return where the programs that a command names keep their logins."""
     named = (x for name, x in _LOGINS.items() if re.search(rf"(?<![\w.-])(?:{name}) ", command))
