@@ -3,6 +3,11 @@
 import json
 import os
 import sys
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from threading import Thread
+
+import pytest
 
 from tests.builtin.sandbox.support import need
 from tests.support.cli import ROOT
@@ -10,6 +15,16 @@ from tests.support.other_agents import CLAUDE, put
 
 PYTHON = os.path.realpath(sys.executable)
 PROBE = {"command": PYTHON, "args": ["-m", "probe"], "env": {"PYTHONPATH": "${CLAUDE_PLUGIN_ROOT}"}}
+
+
+@pytest.fixture
+def site(tmp_path):
+    """The address of a web server on the machine's own loopback."""
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with HTTPServer(("127.0.0.1", 0), handler) as server:
+        Thread(target=server.serve_forever).start()
+        yield f"127.0.0.1:{server.server_port}"
+        server.shutdown()
 
 
 def kit(dsh, **servers):
@@ -28,7 +43,7 @@ def text(result):
     return result["content"][0]["text"]
 
 
-def test_a_server_is_confined_and_starts_at_first_use(dsh):
+def test_a_server_is_confined_and_starts_at_first_use(dsh, site):
     def starts():
         return len((data / "starts").read_text())
 
@@ -65,7 +80,7 @@ def test_a_server_is_confined_and_starts_at_first_use(dsh):
         run("Path('shot.png').write_text('image')"),
         run("Path('~/notes.txt').expanduser().read_text()"),
         run("Path('.env').read_text()"),
-        run("get('http://api.example.invalid')"),
+        run(f"get('http://{site}')"),
         ("bash", {"command": serve, "description": "Serve", "run_in_background": True}),
         ("bash", {"command": wait, "description": "x"}),
         run("get('http://127.0.0.1:8123')"),
@@ -73,7 +88,7 @@ def test_a_server_is_confined_and_starts_at_first_use(dsh):
     )
     given, _, notes, secret, host, _, _, job, newer = map(text, turn.results)
     assert json.loads(given) == [str(dsh.cwd), [dsh.cwd.as_uri()], 20, False]
-    for result, grant in (notes, "'read=~/notes.txt'"), (host, "network=api.example.invalid"):
+    for result, grant in (notes, "'read=~/notes.txt'"), (host, f"network={site}"):
         assert all(f"dsh plugin allow kit {grant}" in each for each in (result, turn.stderr))
     assert f"read={dsh.cwd}/.env" in secret and (job, newer, starts()) == ("200", "1", 2)
     assert (dsh.cwd / "shot.png").exists()
@@ -82,9 +97,11 @@ def test_a_server_is_confined_and_starts_at_first_use(dsh):
     assert "mcp__kit_probe__newer" in dsh("tools").stdout and starts() == 2
 
     # Unconfined, it keeps out of the workspace. A revoke ends it, and its next start is confined.
-    dsh("plugin", "allow", "kit", "all")
+    dsh("plugin", "allow", "kit", "all", f"network={site}")
     revoke = f"subprocess.getstatusoutput('{dsh.command[0]} plugin revoke kit all')[0], os.getcwd()"
     read = run("Path('~/notes.txt').expanduser().read_text()")
-    before, revoked, after = dsh.turn(read, run(revoke), read).results
+    before, revoked, after, got = dsh.turn(
+        read, run(revoke), read, run(f"get('http://{site}')")
+    ).results
     assert (text(before), json.loads(text(revoked))) == ('"private"', [0, str(data)])
-    assert after["is_error"] and "may not read" in text(after)
+    assert after["is_error"] and "may not read" in text(after) and text(got) == "200"

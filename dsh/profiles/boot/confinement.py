@@ -11,8 +11,7 @@ from dsh.profiles.generation import Generation, Snapshot
 from dsh.profiles.home import Profile
 from dsh.profiles.host import SOURCE, fallback_directory
 from dsh.profiles.manifest import AddedPackage, read_manifest
-from dsh.profiles.packages import is_converted, short_name
-from dsh.profiles.patches.compose import Row
+from dsh.profiles.packages import short_name
 from dsh.profiles.patches.layers import linked_paths
 from dsh.profiles.pointer import read_pointer
 
@@ -41,11 +40,7 @@ def isolation_of(snapshot: Snapshot, name: str) -> Isolation:
     )
 
 
-def grantee_of(snapshot: Snapshot, row: Row) -> Grantee | None:
-    """Return the converted plugin that inserted the row, whichever layers changed it since."""
-    name = row.touches[0].layer.package or ""
-    if not is_converted(name):
-        return None
+def grantee_of(snapshot: Snapshot, name: str) -> Grantee:
     added, profile = snapshot.manifest.added.get(name), snapshot.profile
     shown, at_boot = short_name(name, snapshot.manifest.added), added.in_force if added else ()
     code, path = _runtimes(snapshot.environment.launchers / name)

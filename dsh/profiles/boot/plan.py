@@ -18,7 +18,7 @@ from dsh.profiles.generation import Snapshot
 from dsh.profiles.home import settings_file
 from dsh.profiles.host import SOURCE, Host
 from dsh.profiles.manifest import AddedPackage
-from dsh.profiles.packages import HOST_NAME, short_name
+from dsh.profiles.packages import HOST_NAME, is_converted, short_name
 from dsh.profiles.patches.compose import Composition, Layer, Row, compose
 from dsh.profiles.patches.layers import (
     Overrides,
@@ -159,7 +159,8 @@ class _Resolver:
             part = self._snapshot.part(isolated[0]) if isolated else self._snapshot
             if why := part.inventory.unfit.get(package or ""):
                 raise DshError(f"{package} does not fit this dsh: {why}")
-            layer = row.setter("config").layer
+            # A row has the grants of the plugin that inserted it, whatever changed it since.
+            layer, owner = row.setter("config").layer, row.touches[0].layer.package or ""
             step = MountStep(
                 row.id,
                 target,
@@ -171,7 +172,7 @@ class _Resolver:
                 keys=keys,
                 yields=row.yields,
                 isolation=isolation_of(self._snapshot, isolated[0]) if isolated else None,
-                grantee=grantee_of(self._snapshot, row),
+                grantee=grantee_of(self._snapshot, owner) if is_converted(owner) else None,
             )
         except DshError as error:
             fault = _row_fault("plugin", row, package, error.message, error.hint)
