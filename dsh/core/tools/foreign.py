@@ -103,6 +103,7 @@ _SERVER_TOOLS = {
     "kiro": ("@{server}/{tool}", r"@(?P<server>[^/]+)(/(?P<tool>.+))?"),
 }
 _JOB_TOOLS = ("job_output", "job_kill", "job_list")
+TOOLS = tuple(_TABLE["claude-code"])
 _PATCH = re.compile(
     r"\*\*\* Begin Patch\n\*\*\* (?:Add|Update) File: (.+)\n(?:@@.*\n)?((?:[-+ ].*\n)*)"
     r"\*\*\* End Patch\s*"

@@ -8,55 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from dsh.core.errors import DshError, did_you_mean
+from dsh.core.tools.foreign_events import EVENTS, NATIVE_EVENTS, TOOL_EVENTS
 from dsh.plugin_manager.fetch.formats.description import Hook, Omission
 from dsh.plugin_manager.fetch.formats.files import is_inside, read_object
 from dsh.plugin_manager.fetch.formats.servers import Unsupported, is_list, is_table, is_text
 
 MAX_HOOKS = 200
 
-_TOOL_EVENTS = ("PreToolUse", "PostToolUse", "PostToolUseFailure")
-
-# These are Claude Code's names, which the other agents accept too.
-_EVENTS = (
-    *("SessionStart", "UserPromptSubmit", "UserPromptExpansion", *_TOOL_EVENTS, "Stop"),
-    *("SubagentStart", "SubagentStop", "PreCompact", "PostCompact", "SessionEnd"),
-)
-
-_CAMEL_CASE = {
-    "sessionStart": "SessionStart",
-    "preToolUse": "PreToolUse",
-    "postToolUse": "PostToolUse",
-    "postToolUseFailure": "PostToolUseFailure",
-    "subagentStart": "SubagentStart",
-    "subagentStop": "SubagentStop",
-    "preCompact": "PreCompact",
-    "sessionEnd": "SessionEnd",
-    "stop": "Stop",
-}
-
-_NATIVE_EVENTS = {
-    "cursor": {
-        **_CAMEL_CASE,
-        "beforeSubmitPrompt": "UserPromptSubmit",
-        "beforeShellExecution": "PreToolUse",
-        "beforeMCPExecution": "PreToolUse",
-        "beforeReadFile": "PostToolUse",  # it is given the text, and may keep it from the model
-        "afterShellExecution": "PostToolUse",
-        "afterMCPExecution": "PostToolUse",
-        "afterFileEdit": "PostToolUse",
-        "afterAgentResponse": "AgentResponse",
-    },
-    "copilot": {**_CAMEL_CASE, "userPromptSubmitted": "UserPromptSubmit", "agentStop": "Stop"},
-    "gemini": {
-        "SessionStart": "SessionStart",
-        "BeforeAgent": "UserPromptSubmit",
-        "BeforeTool": "PreToolUse",
-        "AfterTool": "PostToolUse",
-        "AfterAgent": "Stop",
-        "PreCompress": "PreCompact",
-        "SessionEnd": "SessionEnd",
-    },
-}
 
 _GEMINI_PLACEHOLDERS = {
     "${extensionPath}": "${PLUGIN_ROOT}",
@@ -132,18 +90,18 @@ def _handlers(items: object) -> Iterator[object]:
 
 
 def _hook(root: Path, name: str, handler: object, agent: str) -> Hook:
-    native = _NATIVE_EVENTS.get(agent, {})
+    native = NATIVE_EVENTS.get(agent, {})
     if name.lower() == "permissionrequest":
         raise Unsupported("only the user answers a request for approval")
-    if name not in native and name not in _EVENTS:
-        raise Unsupported(f"dsh has no such event{did_you_mean(name, [*native, *_EVENTS])}")
+    if name not in native and name not in EVENTS:
+        raise Unsupported(f"dsh has no such event{did_you_mean(name, [*native, *EVENTS])}")
     if not isinstance(handler, dict):
         raise DshError("it is not an object")
     given = {key: value for key, value in handler.items() if value is not None}
     if (kind := given.get("type", "command")) != "command":
         raise Unsupported(f"its type is {str(kind)[:40]!r}, and dsh runs only commands")
     event = native.get(name, name)
-    if "if" in given and event not in _TOOL_EVENTS:
+    if "if" in given and event not in TOOL_EVENTS:
         raise Unsupported("it has an `if`, which only a tool's call can meet")
     hook = {
         "event": event,
