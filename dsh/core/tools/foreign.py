@@ -52,11 +52,14 @@ _TABLE: dict[str, dict[str, tuple[str, str]]] = {
         "todo_write": ("TodoWrite", "todos"),
     },
     "copilot": {
-        "bash": ("bash execute shell runCommands runInTerminal", "command description"),
+        "bash": ("bash execute shell powershell runCommands runInTerminal", "command description"),
         "read": ("view read readFile", "file_path=path"),
-        "write": ("create edit editFiles createFile", "file_path=path content=file_text"),
+        "write": (
+            "create edit apply_patch editFiles createFile",
+            "file_path=path content=file_text",
+        ),
         "edit": (
-            "edit editFiles str_replace_editor",
+            "edit apply_patch editFiles str_replace str_replace_editor",
             "file_path=path old_string=old_str new_string=new_str",
         ),
         "glob": ("glob search codebase fileSearch listDirectory", "pattern path"),
@@ -86,11 +89,16 @@ _TABLE: dict[str, dict[str, tuple[str, str]]] = {
         "todo_write": ("write_todos", ""),
     },
     "kiro": {
-        "bash": ("execute_bash shell", "command description=summary"),
-        "read": ("fs_read read", "file_path=path"),
-        "write": ("fs_write write", "file_path=path content=file_text"),
-        "edit": ("fs_write write", "file_path=path old_string=old_str new_string=new_str"),
-        "subagent": ("use_subagent", ""),
+        "bash": (
+            "execute_bash shell execute_cmd",
+            "command description=summary workdir=working_dir",
+        ),
+        "read": ("fs_read read fsRead", ""),  # its input is a list of operations
+        "write": ("fs_write write fsWrite", "file_path=path content=file_text"),
+        "edit": ("fs_write write fsWrite", "file_path=path old_string=old_str new_string=new_str"),
+        "glob": ("glob", "pattern path"),
+        "grep": ("grep", "pattern path include"),
+        "subagent": ("use_subagent subagent", ""),
         "skill": ("readSteering", ""),
         "todo_write": ("todo_list todo", ""),
     },

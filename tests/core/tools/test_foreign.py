@@ -20,11 +20,13 @@ EDIT = {"file_path": "/w/a.py", "old_string": "a\n\nb", "new_string": "-c\n", "r
         ("cursor", "Write", "edit write"),
         ("cursor", "MCP:get", "mcp__web__get"),
         ("copilot", "edit/editFiles", "edit write"),
+        ("copilot", "apply_patch", "edit write"),
         ("copilot", "search", "glob grep"),
         ("copilot", "Task", "subagent"),
         ("copilot", "db/*", "mcp__kit-db__query"),
         ("gemini", "read_file", "read"),
         ("gemini", "mcp_db_query", "mcp__kit-db__query"),
+        ("kiro", "fsWrite", "edit write"),
         ("kiro", "@web", "mcp__web__get"),
     ],
 )
