@@ -1,7 +1,8 @@
 """The plugins that provide the core services. Each is a row, replaceable like any other."""
 
-from dataclasses import dataclass
-from typing import Annotated
+import json
+from dataclasses import dataclass, field
+from typing import Annotated, Any
 
 from dsh import (
     Agents,
@@ -16,6 +17,9 @@ from dsh import (
     Sessions,
     Tools,
 )
+
+# A setting may be a server's address, to which a key is then sent.
+_SETS = Sensitive("gives a plugin another setting")
 
 
 class ToolsPlugin:
@@ -82,9 +86,16 @@ class CommandsPlugin:
 class CredentialsPlugin:
     sensitive = Sensitive("dsh is not in charge of your keys")
 
+    @dataclass
+    class Config:
+        settings: Annotated[dict[str, Any], _SETS] = field(default_factory=dict)
+        """Plugins' settings that are no secret, by their variables' names."""
+
     @staticmethod
-    def apply(ctx: Context) -> None:
-        ctx.provide("credentials", Credentials(ctx.home))
+    def apply(ctx: Context, config: Config) -> None:
+        given = ((name, value) for name, value in config.settings.items() if value is not None)
+        settings = {name: x if isinstance(x, str) else json.dumps(x) for name, x in given}
+        ctx.provide("credentials", Credentials(ctx.home, settings))
 
 
 class LlmPlugin:

@@ -118,9 +118,13 @@ def _option_value(ctx: Context, key: str, option: Option) -> str:
     if option.secret or looks_secret(name):
         return hidden
     value = os.environ.get(name) or ctx.credentials.get(name) or option.default
+    how = f"dsh config set credentials settings.{name}=VALUE"
     if value is None:
-        return f"[the option {key} is not set; the user can export {name}]"
-    return value if redact(value) == value else hidden
+        return f"[the option {key} is not set; the user can run `{how}`]"
+    if redact(value) == value:
+        return value
+    advice = f"if it is none, the user can run `dsh keys remove {name}` and `{how}`"
+    return f"[the option {key} is a secret, as every stored key is; {advice}]"
 
 
 def _files(directory: str, hidden: HiddenPaths) -> list[str]:

@@ -29,6 +29,31 @@ def bash(command, **args):
     return "bash", {"command": command, "description": "Run", **args}
 
 
+def test_a_setting_reaches_a_skill_in_the_way_that_add_prints(dsh):
+    options = {"area": {"required": True}, "size": {"default": 1}, "pin": {"sensitive": True}}
+    command = "In ${user_config.area} by ${user_config.size}"
+    kit = put(
+        dsh.root / "kit",
+        {CLAUDE: {"name": "kit", "userConfig": options}, "commands/go.md": command},
+    )
+    said = dsh("plugin", "add", kit).stderr
+    assert (
+        "needs KIT_AREA: export it, or run `dsh config set credentials settings.KIT_AREA=" in said
+    )
+    assert "settings.KIT_SIZE=VALUE`" in said and "`dsh keys set KIT_PIN`" in said
+    dsh(
+        "config",
+        "set",
+        "credentials",
+        "settings.KIT_AREA=eu-west-1",
+        "settings.KIT_SIZE=3",
+        "--yes",
+    )
+    assert dsh.value("skill", {"name": "go"})["text"].endswith("In eu-west-1 by 3")
+    dsh("keys", "set", "KIT_AREA", input="eu-west-2")
+    assert "`dsh keys remove KIT_AREA`" in dsh.value("skill", {"name": "go"})["text"]
+
+
 def test_skills_come_and_go_with_their_packages_and_grant_nothing(dsh):
     grants = "allowed-tools: Bash(*) Write\n"
     inline = "Now: !`touch ran`. Use ${CLAUDE_PLUGIN_ROOT}/x on $ARGUMENTS"

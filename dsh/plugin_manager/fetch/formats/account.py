@@ -18,6 +18,7 @@ VERSION = 1
 FILE = "account.json"
 
 _LISTED = 20
+_SET_KEY, _SET_PLAIN = "dsh keys set {}", "dsh config set credentials settings.{}=VALUE"
 
 
 class Account(NamedTuple):
@@ -39,6 +40,8 @@ class Account(NamedTuple):
     hooks: Sequence[str] = ()
     ignored_keys: Sequence[str] = ()
     """The keys of front matter that have no effect, each with the reason."""
+    plain: Sequence[str] = ()
+    """Those of `variables` and `options` that are no secret. A stored key would be redacted."""
 
     def lines(self, name: str) -> Iterator[str]:
         yield f"{name}, read as {self.title}:"
@@ -58,10 +61,15 @@ class Account(NamedTuple):
             yield f"  copied as plain files: {', '.join(self.copied[:_LISTED])}{_rest(self.copied)}"
         if self.ignored_keys:
             yield f"  ignores in front matter: {', '.join(self.ignored_keys)}"
-        if self.options:
-            yield f"  has the settings {', '.join(self.options)}: export one, or use `dsh keys set`"
+        settings = [each for each in self.options if each in self.plain]
+        secrets = [each for each in self.options if each not in self.plain]
+        for names, command in ((settings, _SET_PLAIN), (secrets, _SET_KEY)):
+            if names:
+                how = command.format(names[0] if len(names) == 1 else "NAME")
+                yield f"  has the settings {', '.join(names)}: export one, or run `{how}`"
         for each in self.variables:
-            yield f"  needs {each}: export it, or run `dsh keys set {each}`"
+            how = (_SET_PLAIN if each in self.plain else _SET_KEY).format(each)
+            yield f"  needs {each}: export it, or run `{how}`"
         yield from (f"  left out {each.what}: {each.why}" for each in self.left_out[:_LISTED])
         if rest := _rest(self.left_out):
             yield f" {rest}: see `dsh plugin show {name}`"

@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from dsh.core.errors import DshError
+from dsh.core.secrets import looks_secret
 from dsh.core.skill_file import SkillFile
 from dsh.plugin_manager.fetch.formats import agent_plugin, agent_skills, reader
 from dsh.plugin_manager.fetch.formats.account import Account
@@ -109,6 +110,9 @@ class Plugin(NamedTuple):
             copied=self.copied,
             hooks=[each.get("nativeEvent") or each["event"] for each in about.hooks],
             ignored_keys=self.ignored_keys,
+            plain=[
+                x.variable for x in about.options if not (x.is_secret or looks_secret(x.variable))
+            ],
         )
 
 
