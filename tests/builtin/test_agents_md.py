@@ -1,3 +1,4 @@
+import json
 import os
 import re
 
@@ -89,8 +90,9 @@ def test_claude_codes_files_and_their_imports_are_each_given_once(repo, tmp_path
         "docs/a b.md": "<!--\nOf a comment @../no.md\n-->\nOf a spaced name",
         **{f"docs/{n}.md": f"Of hop {n}\n@{n + 1}.md @1.md @../AGENTS.md" for n in range(1, 6)},
         ".claude/CLAUDE.md": "Of the folder\n@rules/deep/all.md",
-        ".claude/rules/deep/all.md": "Of a rule",
+        ".claude/rules/deep/all.md": "---\nx: y\n---\nOf a rule",
         ".claude/rules/py.md": "---\npaths:\n  - 'lib/*.{py,pyi}'\n---\nOf Python\n@../../py.txt",
+        ".claude/rules/kit.md": "Of a plugin\n\n<!-- dsh sync wrote this file -->\n",
         "py.txt": "Of its import",
         "shared/team.md": "---\ndescription: x\n---\nOf the team",
         "app/tests/CLAUDE.md": "@AGENTS.md\nOf Claude alone",
@@ -156,6 +158,27 @@ def test_imports_are_bounded_in_number_and_size(harness, system, capsys):
     assert "File 199\n" in text and "File 200\n" not in text and len(text) < 530_000
     said = capsys.readouterr().err
     assert "first 200 imports" in said and "cut to 512 KiB" in said
+
+
+def test_hooks_and_servers_are_mentioned_once_and_not_run(repo, tmp_path, capsys):
+    def said(hooks=(), servers=None, **settings):
+        groups = [{"hooks": [{"type": "command", "command": each}]} for each in hooks]
+        settings["hooks"] = {"SessionStart": groups}
+        put(tmp_path / "repo/.claude/settings.json", json.dumps(settings))
+        put(tmp_path / "repo/.mcp.json", json.dumps({"mcpServers": servers}))
+        repo.turn()
+        return capsys.readouterr().err
+
+    deployed = {"kit": {"command": "dsh", "args": ["serve", "kit"]}}
+    hook, own = "dsh hook claude-code kit SessionStart", f"touch {tmp_path}/ran"
+    assert not said([hook], deployed)
+    assert said([own, "true", hook], {"db": {"url": "http://127.0.0.1:9"}}) == (
+        "dsh: this repository has 2 hooks in ../../.claude/settings.json and 1 MCP server in "
+        "../../.mcp.json, which dsh does not run; adopt with `dsh init`\n"
+    )
+    assert not said([own, "true"], {"db": {"url": "http://127.0.0.1:9"}, **deployed}, model="x")
+    assert "has 1 hook in ../../.claude/settings.json, which" in said([own], ["no table"])
+    assert not (tmp_path / "ran").exists()
 
 
 def test_another_comes_once_when_a_file_below_it_is_touched(repo):

@@ -8,8 +8,9 @@ it is for, since a change to the prompt would spoil the provider's cache.
 import sys
 from pathlib import Path
 
-from dsh import Context
+from dsh import Context, Event, Session
 from dsh.builtin.agents_md.files import Collection, Source
+from dsh.builtin.agents_md.notice import tell_of_programs
 from dsh.builtin.shared.instruction_files import (
     MAX_TOTAL_BYTES,
     Attachments,
@@ -25,7 +26,7 @@ inject = ["prompt"]
 class Instructions:
     def __init__(self, ctx: Context) -> None:
         self._ctx, self._warnings = ctx, Warnings()
-        self._in_prompt: list[str] = []
+        self._in_prompt: set[object] = set()
         self._waiting: list[tuple[Path, Source]] = []
         """The rules that the last prompt left for some files, each with its directory."""
 
@@ -42,7 +43,7 @@ class Instructions:
                     self._waiting.append((directory, source))
                 else:
                     found.add(source)
-        self._in_prompt = [*found.texts]
+        self._in_prompt = found.seen
         if sum(len(file.text.encode()) for _, file in found.files) > MAX_TOTAL_BYTES:
             message = f"the project's instructions are cut to {MAX_TOTAL_BYTES >> 10} KiB"
             self._warnings.once(message, "import less, or give rules `paths`")
@@ -61,6 +62,12 @@ class Instructions:
 
 
 def apply(ctx: Context) -> None:
+    def after_event(session: Session, event: Event) -> None:
+        # Not at the boot, which also serves commands whose stderr nobody reads.
+        if event.type == "turn/start" and not (session.parent or ctx.trial):
+            tell_of_programs(ctx)
+
     instructions = Instructions(ctx)
+    ctx.on("session/event", after_event)
     ctx.prompt.add("agents-md", instructions)
     Attachments(ctx, instructions.for_file).listen()

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -15,7 +15,7 @@ from dsh.builtin.shared.disk import open_regular
 from dsh.builtin.shared.instruction_files import MAX_BYTES, InstructionFile, Titled, path_globs
 from dsh.builtin.shared.messages import Warnings
 from dsh.builtin.shared.paths import within
-from dsh.builtin.shared.repository import Repository, why_private
+from dsh.builtin.shared.repository import Repository, is_deployed, why_private
 
 MAX_HOPS = 4
 MAX_FILES = 200
@@ -36,12 +36,13 @@ class Source(NamedTuple):
 class Collection:
     """The instructions for one prompt, or for one file. No text is in it twice."""
 
-    def __init__(self, ctx: Context, warnings: Warnings, known: Sequence[str] = ()) -> None:
-        """`known` are the texts that the model has already."""
+    def __init__(self, ctx: Context, warnings: Warnings, known: Iterable[object] = ()) -> None:
+        """`known` is the `seen` of what the model has already."""
         self._ctx, self._warnings = ctx, warnings
         self.repository = Repository(ctx.workspace)
         self.files: list[Titled] = []
-        self.texts = {*known}
+        self.seen = {*known}
+        """The resolved path and the text of each file."""
         self._imported: set[Path] = set()
 
     def add_users(self) -> None:
@@ -70,9 +71,10 @@ class Collection:
         yield from filter(None, [self._own(directory / "CLAUDE.local.md")])
 
     def _keep(self, heading: str, source: Source) -> None:
-        if source.file.text not in self.texts and not only_imports(source.file.text):
+        marks = {source.real, source.file.text}
+        if self.seen.isdisjoint(marks) and not only_imports(source.file.text):
             self.files.append((printable(heading).replace("\n", " "), source.file))
-        self.texts.add(source.file.text)
+        self.seen |= marks
 
     def _shown(self, source: Source) -> Path:
         path, workspace = source.file.path, self.repository.workspace
@@ -141,6 +143,8 @@ class Collection:
         return files[:MAX_FILES]
 
     def _rule(self, named: Path) -> Source | None:
+        if is_deployed(str(named)):
+            return None
         if not (source := self._own(named)) or not source.file.text.startswith("---"):
             return source
         try:

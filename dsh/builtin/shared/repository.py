@@ -6,10 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from dsh import is_private_key, is_secret_file
+from dsh.builtin.shared.disk import open_regular
 from dsh.builtin.shared.paths import holds_home, within
 
 # Text below these directories belongs to a dependency, not to the project.
 _NOT_THE_PROJECT = {"node_modules", "site-packages", ".git"}
+_DEPLOYED = b"dsh sync wrote this"
 
 
 class Repository:
@@ -59,6 +61,22 @@ def _root(workspace: Path) -> Path:
             owner = os.lstat(directory / ".git").st_uid
             return directory if owner in (os.geteuid(), workspace.stat().st_uid) else workspace
     return workspace
+
+
+def is_deployed(file: str) -> bool:
+    """Whether `dsh sync` wrote a resolved file for another agent. dsh reads the plugin instead.
+
+    The mark opens the .gitignore of a skill's folder, and is the last line of any other file.
+    """
+    is_skill = file.endswith("/SKILL.md")
+    marked = f"{os.path.dirname(file)}/.gitignore" if is_skill else file
+    if os.path.isfile(marked):
+        with suppress(OSError), open_regular(Path(marked)) as stream:
+            if is_skill:
+                return stream.read(100).startswith(b"# " + _DEPLOYED)
+            stream.seek(max(stream.seek(0, os.SEEK_END) - 400, 0))
+            return stream.read().rstrip().rpartition(b"\n")[2].startswith(b"<!-- " + _DEPLOYED)
+    return False
 
 
 def why_private(named: Path, real: Path, limit: Path, hides: Callable[[Path], object]) -> str:

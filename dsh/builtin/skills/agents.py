@@ -5,7 +5,7 @@ from functools import partial
 
 from dsh import Context, DshError, Session
 from dsh.builtin.sandbox import HiddenPaths
-from dsh.builtin.skills.catalog import Skill, check_reach, named, read_all, read_text
+from dsh.builtin.skills.catalog import Skill, check_reach, is_original, named, read_all, read_text
 from dsh.builtin.skills.folders import AgentFile, Candidate, Folder, candidates, usable
 from dsh.builtin.skills.instructions import variables
 from dsh.builtin.skills.notes import about_tools
@@ -18,6 +18,7 @@ def read_agent_files(
     ctx: Context, places: Sequence[Candidate]
 ) -> tuple[list[AgentFile], list[DshError]]:
     hidden, entries, files, problems = HiddenPaths(ctx), [], {}, []
+    places = list(filter(is_original, places))
     if len(places) > MAX_FILES:
         message = f"there are over {MAX_FILES}; from {places[MAX_FILES].path} on, none is read"
         problems.append(DshError(message, "disable a plugin"))

@@ -10,7 +10,7 @@ from dsh import DshError, SkillFile, read_skill
 from dsh.builtin.sandbox import HiddenPaths
 from dsh.builtin.shared.disk import open_regular
 from dsh.builtin.shared.instruction_files import path_globs
-from dsh.builtin.shared.repository import why_private
+from dsh.builtin.shared.repository import is_deployed, why_private
 from dsh.builtin.skills.folders import Candidate, usable
 
 MAX_FILES = 5000
@@ -30,6 +30,8 @@ class Skill(NamedTuple):
     """The model hears of it only once it works on a file that fits one of these."""
     always: bool = False
     """Whether it is a rule whose text is in every prompt."""
+    copies: Sequence[str] = ()
+    """The titles of its copies, which now mean this skill."""
 
     @property
     def title(self) -> str:
@@ -44,7 +46,7 @@ def read_all(found: Sequence[Candidate], hidden: HiddenPaths) -> tuple[list[Skil
         first = found[MAX_FILES].path
         message = f"there are over {MAX_FILES:,} skills and commands; from {first} on, none is read"
         problems.append(DshError(message, "remove some, or disable a plugin"))
-    for place in found[:MAX_FILES]:
+    for place in filter(is_original, found[:MAX_FILES]):
         if place.file in skills:  # one folder links to another's skills
             continue
         try:
@@ -58,29 +60,27 @@ def read_all(found: Sequence[Candidate], hidden: HiddenPaths) -> tuple[list[Skil
     return _without_copies([*skills.values()]), problems
 
 
-def _without_copies(skills: list[Skill]) -> list[Skill]:
-    """Drop each of a repository's skills that is a copy of another.
+def is_original(place: Candidate) -> bool:
+    return not (place.folder.limit and is_deployed(place.file))
 
-    Of a plugin's skill and its copy, the plugin's stays, since it has the plugin's files and
-    options. It takes the copy's place, so that the short name is still its own.
-    """
+
+def _without_copies(skills: list[Skill]) -> list[Skill]:
+    """Drop each copy of a repository's skill, in whichever folder."""
     kept: list[Skill] = []
-    own: dict[str, list[int]] = {}
+    own: dict[str, list[int]] = {}  # indexes in `kept`, by the name of the skill's folder
     for skill in skills:
-        twin = next((n for n in own.get(skill.name, ()) if _is_copy(kept[n], skill)), None)
-        if twin is None:
-            if skill.place.folder.limit:
-                own.setdefault(skill.name, []).append(len(kept))
-            kept.append(skill)
-        elif skill.place.folder.is_plugins:
-            kept[twin] = skill
-            own[skill.name].remove(twin)
+        folder = skill.place.path.rsplit("/", 2)[-2] if skill.place.is_skill else ""
+        first = next((n for n in own.get(folder, ()) if _is_copy(kept[n], skill)), None)
+        if first is not None:
+            kept[first] = kept[first]._replace(copies=[*kept[first].copies, skill.title])
+            continue
+        if folder and skill.place.folder.limit and not skill.place.folder.is_nested:
+            own.setdefault(folder, []).append(len(kept))
+        kept.append(skill)
     return kept
 
 
 def _is_copy(first: Skill, second: Skill) -> bool:
-    if not (first.place.is_skill and second.place.is_skill) or first[:2] != second[:2]:
-        return False
     with suppress(DshError):
         return read_text(first.place) == read_text(second.place)
     return False
@@ -176,6 +176,7 @@ def named(skills: Sequence[Skill]) -> list[tuple[list[str], Skill]]:
         full[name] = skill
     taken, result = set(full), []
     for name, skill in full.items():
-        result.append(([name] if skill.name in taken else [skill.name, name], skill))
+        names = [name] if skill.name in taken else [skill.name, name]
+        result.append(([*names, *(x for x in skill.copies if x not in full)], skill))
         taken.add(skill.name)
     return result

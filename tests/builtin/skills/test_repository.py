@@ -57,11 +57,14 @@ def test_a_skill_that_is_there_twice_is_offered_once(machine, capsys):
     (claudes / "users").symlink_to(skill(machine.root / "user/.agents/skills", "users"))
     skill(shared, "other", body="1"), skill(claudes, "other", body="2")
     for place in (shared, claudes):
-        skill(place, "deployed", body="${CLAUDE_PLUGIN_ROOT}")
-    kit = Kit(machine, {"skills/deployed/SKILL.md": text("deployed", body="${CLAUDE_PLUGIN_ROOT}")})
+        put(skill(place, "deployed", body="Rewritten"), {".gitignore": "# dsh sync wrote this\n*"})
+    mark = text("x", body="Rewritten\n\n<!-- dsh sync wrote this file from the plugin kit. -->")
+    put(claudes.parent, {"commands/go.md": mark, "agents/critic.md": mark})
+    kit = Kit(machine, {f"skills/{name}/SKILL.md": text(name) for name in ("copied", "deployed")})
     names = [each.removesuffix(": Do it") for each in listed(kit)]
-    assert names == ["copied", "deployed", "linked", "other", "workspace:other-2", "users"]
-    assert kit.typed("/deployed").endswith(str(kit.root)) and not capsys.readouterr().err
+    assert names == ["copied", "linked", "other", "workspace:other-2", "users", "deployed"]
+    assert all(kit.typed(each).endswith("Steps.") for each in ("/deployed", "/kit:copied"))
+    assert not capsys.readouterr().err
 
 
 def test_no_link_leaves_the_repository_or_reads_what_is_private(machine, capsys):

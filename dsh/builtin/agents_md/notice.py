@@ -1,0 +1,73 @@
+"""Say once that a repository has hooks or MCP servers, which dsh does not run until adopted."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from dsh import Context, show
+from dsh.builtin.shared.disk import open_regular
+from dsh.builtin.shared.repository import Repository
+
+_MAX_BYTES = 4 << 20
+
+
+def tell_of_programs(ctx: Context) -> None:
+    """Print one line, unless the user has had it for these very entries."""
+    repository, parts, is_news = Repository(ctx.workspace), [], False
+    for directory in (x for x in repository.directories() if not repository.is_home(x)):
+        for name, (noun, entries_of) in _FILES.items():
+            if entries := _entries(directory / name, entries_of):
+                place = os.path.relpath(directory / name, repository.workspace)
+                parts.append(f"{len(entries)} {noun}{'s' * (len(entries) > 1)} in {place}")
+                is_news |= _is_news(ctx.home / "notices", directory / name, entries)
+    if is_news:
+        found = " and ".join(parts)
+        show(f"dsh: this repository has {found}, which dsh does not run; adopt with `dsh init`")
+
+
+def _entries(file: Path, entries_of: Callable[[Any], list[Any]]) -> list[Any]:
+    """Return a file's entries. A file of any other shape is no concern of dsh's."""
+    faults = (OSError, ValueError, RecursionError, LookupError, TypeError, AttributeError)
+    if os.path.isfile(file):
+        with suppress(*faults), open_regular(file.resolve()) as stream:
+            return entries_of(json.loads(stream.read(_MAX_BYTES)))
+    return []
+
+
+def _hooks(settings: Mapping[str, Any]) -> list[Any]:
+    return [
+        (event, group.get("matcher"), hook)
+        for event, groups in sorted(settings["hooks"].items())
+        for group in groups
+        for hook in group.get("hooks", ())
+        if not _is_deployed(hook, "hook")
+    ]
+
+
+def _servers(settings: Mapping[str, Any]) -> list[Any]:
+    return [x for x in sorted(settings["mcpServers"].items()) if not _is_deployed(x[1], "serve")]
+
+
+def _is_deployed(entry: Mapping[str, Any], verb: str) -> bool:
+    """Whether an entry is a call of dsh, as `dsh sync` writes in the place of what was adopted."""
+    return [*entry.get("command", "").split(), *entry.get("args", ())][:2] == ["dsh", verb]
+
+
+def _is_news(records: Path, file: Path, entries: list[Any]) -> bool:
+    """Record a digest of a file's entries, and return whether it differs from the last."""
+    record = records / hashlib.sha256(os.fsencode(file)).hexdigest()[:32]
+    digest = hashlib.sha256(json.dumps(entries, sort_keys=True).encode()).hexdigest().encode()
+    with suppress(OSError):
+        if record.read_bytes() == digest:
+            return False
+    with suppress(OSError):
+        records.mkdir(exist_ok=True)
+        record.write_bytes(digest)
+    return True
+
+
+_FILES = {".claude/settings.json": ("hook", _hooks), ".mcp.json": ("MCP server", _servers)}
