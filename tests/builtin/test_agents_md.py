@@ -171,7 +171,7 @@ def test_hooks_and_servers_are_mentioned_once_and_not_run(repo, tmp_path, capsys
 
     deployed = {"kit": {"command": "dsh", "args": ["serve", "kit"]}}
     hook, own = "dsh hook claude-code kit SessionStart", f"touch {tmp_path}/ran"
-    assert not said([hook], deployed)
+    assert not said([hook, f": dsh-0123abcd; command -v dsh || exit 0; {hook}"], deployed)
     assert said([own, "true", hook], {"db": {"url": "http://127.0.0.1:9"}}) == (
         "dsh: this repository has 2 hooks in ../../.claude/settings.json and 1 MCP server in "
         "../../.mcp.json, which dsh does not run; adopt with `dsh init`\n"

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +14,8 @@ from dsh.builtin.shared.disk import open_regular
 from dsh.builtin.shared.repository import Repository
 
 _MAX_BYTES = 4 << 20
+# How the commands that `dsh sync` writes begin. A hook's opens with a checksum of its entry.
+_DEPLOYED = r": dsh-[0-9a-f]{8}; |dsh (hook|serve)( |$)"
 
 
 def tell_of_programs(ctx: Context) -> None:
@@ -44,17 +47,18 @@ def _hooks(settings: Mapping[str, Any]) -> list[Any]:
         for event, groups in sorted(settings["hooks"].items())
         for group in groups
         for hook in group.get("hooks", ())
-        if not _is_deployed(hook, "hook")
+        if not _is_deployed(hook)
     ]
 
 
 def _servers(settings: Mapping[str, Any]) -> list[Any]:
-    return [x for x in sorted(settings["mcpServers"].items()) if not _is_deployed(x[1], "serve")]
+    return [x for x in sorted(settings["mcpServers"].items()) if not _is_deployed(x[1])]
 
 
-def _is_deployed(entry: Mapping[str, Any], verb: str) -> bool:
+def _is_deployed(entry: Mapping[str, Any]) -> bool:
     """Whether an entry is a call of dsh, as `dsh sync` writes in the place of what was adopted."""
-    return [*entry.get("command", "").split(), *entry.get("args", ())][:2] == ["dsh", verb]
+    words = [entry.get("command", ""), *(entry.get("args") or ())]
+    return re.match(_DEPLOYED, " ".join(map(str, words))) is not None
 
 
 def _is_news(records: Path, file: Path, entries: list[Any]) -> bool:
