@@ -87,9 +87,9 @@ def try_and_commit(
         verdict = verify(store.live, placed, typed)
         loosenings, rows = review(verdict, typed)
         loosenings += review_pins(store.live, placed)
-    loosenings = [each for each in loosenings if each not in consented]
-    if request.dry_run:
-        return outcome_of(verdict, loosenings, None)
+        loosenings = [each for each in loosenings if each not in consented]
+        if request.dry_run:
+            return outcome_of(verdict, loosenings, None)
     require_consent(store.profile, loosenings, request.yes)
     write_record(staged.generation, Record(verdict.claims, rows))
     generation = store.commit(verdict.after.snapshot, verdict.remembered)

@@ -1,5 +1,6 @@
 """What a change does to the runtimes of converted plugins, for the summary and for consent."""
 
+import os
 from collections.abc import Iterator
 
 from dsh.core.errors import DshError
@@ -46,9 +47,13 @@ def pin_account(snapshot: Snapshot, name: str) -> dict[str, list[str]]:
     shown = short_name(name, snapshot.manifest.added)
     allow = snapshot.profile.command(f"plugin allow {shown} build")
     update = snapshot.profile.command(f"plugin update {shown}")
-    pinned, left_out = [], []
+    needs, pinned, left_out = needs_of(snapshot, name), [], []
     for label, lock in locks.items():
-        if lock.problem:
+        if lock.manifest and os.path.isabs(needs.root) and needs.runtimes[label].directory:
+            left_out.append(
+                f"{label}: a linked plugin uses its own node_modules; run `npm install`"
+            )
+        elif lock.problem:
             fix = f"To allow a build, with all your rights: {allow}" if lock.needs_build else ""
             problem = lock.problem.rstrip(".")
             left_out.append(f"{label}: {problem}. {fix or f'Once that is mended: {update}'}")
@@ -61,7 +66,7 @@ def pin_account(snapshot: Snapshot, name: str) -> dict[str, list[str]]:
             )
     return {
         "pinned": pinned,
-        "not_pinned": [*needs_of(snapshot, name).unpinned],
+        "not_pinned": [*needs.unpinned],
         "left_out": left_out,
     }
 

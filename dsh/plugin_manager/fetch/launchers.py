@@ -285,7 +285,7 @@ class _Finder:
         """Add a runtime, and return its label. Raises if it cannot be pinned."""
         for line in need.requires:
             check_requirement(need.ecosystem, line)
-        own = f"its {need.ecosystem} requirements"
+        own = f"its {'npm' if need.ecosystem == NPM else 'Python'} requirements"
         base = own + ("" if need.directory == "." else f" in {need.directory}")
         label = base = base if need.directory else " ".join(need.requires) or "python"
         for number in range(2, len(self.runtimes) + 3):

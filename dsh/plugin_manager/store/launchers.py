@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import shlex
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -33,7 +34,8 @@ exit 127
 
 
 def directory_of(profile: Profile, lock: Lock) -> Path:
-    return profile.runtimes / digest_of([lock, ABI])
+    platform = sys.platform, os.uname().machine
+    return profile.runtimes / digest_of([lock, platform if lock.ecosystem == NPM else ABI])
 
 
 def check_program(launch: Launch, lock: Lock, profile: Profile) -> None:

@@ -137,7 +137,9 @@ def restore_runtimes(snapshot: Snapshot, uv: Uv, anew: bool) -> None:
     locks = read_locks(snapshot.generation.runtimes_file)
     for failure in _install_all(snapshot, locks, uv, anew):
         if anew:
-            raise DshError(f"cannot rebuild: {failure.message}", "the old one was kept; try again")
+            raise DshError(
+                f"cannot rebuild: {failure.message}", f"the old one was kept; {failure.hint}"
+            )
         warn(failure.message, failure.hint)
     write_launchers(snapshot, locks)
 

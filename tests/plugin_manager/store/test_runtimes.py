@@ -8,7 +8,14 @@ from pathlib import Path
 import pytest
 
 from tests.support.crashes import sabotaged
-from tests.support.launched import hooks_file, node_program, python_program, use_registry
+from tests.support.launched import (
+    NODE_SERVER,
+    hooks_file,
+    node_program,
+    publish_sdk,
+    python_program,
+    use_registry,
+)
 from tests.support.osv import Osv, advisory
 from tests.support.other_agents import CLAUDE, put, skill
 from tests.support.packages import commit_all, library, sdist
@@ -86,7 +93,8 @@ def test_pins_hold_until_an_update_and_travel_in_an_export(dsh, index, registry)
     )
     sabotaged(dsh, "kill", "os.rename .*runtimes/draft", "plugin", "update", "--yes", code=-9)
     assert said(dsh) == old
-    assert "- py==1 (pinned for kit)\n+ py==2" in dsh("plugin", "update", "--yes").stdout
+    for verb in (["diff", "kit"], ["update", "--dry-run"], ["update", "--yes"]):
+        assert "+ py==2 (pinned for kit)" in dsh("plugin", *verb).stdout
     assert said(dsh) == ["js 2.0.0 a", "py 2 b"]
     dsh("profile", "rollback")
     dsh("profile", "export", "team", "--vendor")
@@ -182,3 +190,17 @@ def test_the_package_of_a_server_json_is_pinned_and_held_to_its_hash(dsh, index,
         [file] = dsh.root.glob(pattern)
         digest = hashlib.sha256(file.read_bytes()).hexdigest()
         assert f"wx==1.0.0 (pinned for {kind})" in add(kind, digest, 0).stdout
+
+
+def test_a_server_that_cannot_be_installed_is_left_out_until_it_can(dsh, index, registry):
+    publish_sdk(index.directory)
+    servers = {"s": {"command": "npx", "args": ["-y", "js"]}}
+    kit = put(dsh.root / "kit", {".mcp.json": servers, "skills/a/SKILL.md": skill("a")})
+    allow = ("--set", "mcp:kit.servers.kit_s.allow=[version]")
+    added = dsh("plugin", "add", kit, "--format", "claude-code", *allow, "--yes").stderr
+    assert "left out js@latest: npm failed" in added and "dsh plugin update kit" in added
+    node_program(registry, "js", "1.0.0", NODE_SERVER)
+    dsh("plugin", "update", "kit")
+    shutil.rmtree(registry.directory)
+    assert dsh.value("mcp__kit_s__version") == "1.0.0"
+    assert "cannot install js@latest for kit" in refused(dsh, "plugin", "update", "kit", "--yes")

@@ -120,6 +120,8 @@ def _copy_wheels(profile: Profile, pins: Pins, out: Path) -> Pins:
     """Copy the pins' kept files into the export. Returns the pins, with the new paths."""
     pins = copy.deepcopy(pins)
     for name, pin in pins.items():
+        if _is_local(place := pin.get("resolved", "")):  # npm's, from a repository of this machine
+            raise _out_of_reach(profile, pin["name"], place)
         for table in artifacts(pin):
             place = table.get("path") or table["url"]
             if is_kept(table):
@@ -134,9 +136,13 @@ def _copy_wheels(profile: Profile, pins: Pins, out: Path) -> Pins:
                     )
                 shutil.copyfile(wheel, target)
             elif "path" in table or _is_local(place):
-                message = f"a plugin requires {name} from {place}, which others cannot reach"
-                raise DshError(message, f"add it yourself: {profile.command('plugin add PATH')}")
+                raise _out_of_reach(profile, name, place)
     return pins
+
+
+def _out_of_reach(profile: Profile, name: str, place: str) -> DshError:
+    message = f"a plugin requires {name} from {place}, which others cannot reach"
+    return DshError(message, f"add it yourself: {profile.command('plugin add PATH')}")
 
 
 def _has_remote_source(pin: LockEntry) -> bool:
