@@ -26,6 +26,7 @@ from dsh.profiles.home import (
 if TYPE_CHECKING:
     from dsh.plugin_manager.commands.authoring.check import Check
     from dsh.plugin_manager.commands.doctor import Report
+    from dsh.profiles.project import Project
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -50,13 +51,42 @@ def home() -> Path:
 
 
 def profile(name: str | None = None, ctx: click.Context | None = None) -> Profile:
-    """Return the named profile. With no name, `--profile` chooses, and then $DSH_PROFILE."""
+    """Return the named profile. With no name, `--project` or `--profile`, then $DSH_PROFILE."""
+    if name is None and (chosen := project(ctx)):
+        return _profile_of(chosen)
     if name is None:
         fallback = os.environ.get("DSH_PROFILE") or DEFAULT_PROFILE
         name = (ctx or click.get_current_context()).meta.get("profile", fallback)
     if not is_profile_name(name):
         raise Usage(f"{name!r} is not a profile name", f"use {NAME_RULE}")
     return Profile(home(), name)
+
+
+def project(ctx: click.Context | None = None) -> Project | None:
+    """Return the project, if the command has `--project`."""
+    meta = (ctx or click.get_current_context()).meta
+    if meta.get("project") and "profile" in meta:
+        raise Usage("--project and --profile both choose where the plugins are", "give one of them")
+    return nearest_project() if meta.get("project") else None
+
+
+def nearest_project() -> Project:
+    from dsh.profiles.project import find_project
+
+    if not (found := find_project(Path.cwd())):
+        message = f"there is no dsh.toml in {Path.cwd()}, or above it in its repository"
+        raise DshError(message, "start a project with `dsh init`")
+    return found
+
+
+def _profile_of(chosen: Project) -> Profile:
+    if not (found := chosen.profile(home())):
+        raise DshError(f"the project in {chosen.root} is not installed yet", "run `dsh sync`")
+    if found.pending_sync.exists():
+        from dsh.plugin_manager.commands.projects import finish
+
+        finish(chosen, found)
+    return found
 
 
 def complete_profiles(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:

@@ -6,8 +6,8 @@ import click
 
 from dsh.cli import common
 from dsh.cli.common import Command
-from dsh.cli.options import dry_run_option, json_option, patch_option, yes_option
-from dsh.cli.plugin.changes import report, suggest_values
+from dsh.cli.options import dry_run_option, json_option, patch_option, project_option, yes_option
+from dsh.cli.plugin.changes import in_project, report, suggest_values
 from dsh.plugin_manager.change import apply, begin
 from dsh.plugin_manager.commands.config import RowConfig, show_config
 from dsh.plugin_manager.config_diff import on_one_line
@@ -20,6 +20,7 @@ from dsh.profiles.patches.values import dotted
 @click.argument("row", required=False)
 @patch_option
 @json_option
+@project_option
 def show(row: str | None, patches: tuple[str, ...], as_json: bool) -> None:
     """Show each option's type, default, description, value and layer."""
     rows = show_config(common.profile(), row, patches)
@@ -35,13 +36,13 @@ def show(row: str | None, patches: tuple[str, ...], as_json: bool) -> None:
 @click.argument("values", metavar="KEY=VALUE...", nargs=-1, required=True)
 @dry_run_option
 @yes_option
+@project_option
 def set_(row: str, values: tuple[str, ...], dry_run: bool, yes: bool) -> None:
     """Set values in a row's config, and leave its other keys as they are.
 
     A VALUE is YAML: 5, true, '[a, b]', '!key NAME', '!env NAME'. A KEY may be nested: a.b.c.
     """
-    profile = common.profile()
-    edits = parse_edits(profile.home, sets=values, row=row)
+    edits = parse_edits(common.home(), sets=values, row=row)
     try:
         _edit("set", row, edits, dry_run, yes)
     except NeedsValues as error:
@@ -54,18 +55,19 @@ def set_(row: str, values: tuple[str, ...], dry_run: bool, yes: bool) -> None:
 @click.argument("keys", metavar="KEY...", nargs=-1, required=True)
 @dry_run_option
 @yes_option
+@project_option
 def unset(row: str, keys: tuple[str, ...], dry_run: bool, yes: bool) -> None:
     """Take back values that were set, so that the layers beneath apply."""
-    profile = common.profile()
-    edits = parse_edits(profile.home, unsets=keys, row=row)
+    edits = parse_edits(common.home(), unsets=keys, row=row)
     _edit("unset", row, edits, dry_run, yes)
 
 
 def _edit(verb: str, row: str, edits: list[Edit], dry_run: bool, yes: bool) -> None:
     names = [row, *(dotted(each.key) for each in edits)]
     request = Request(f"config {verb}", names, edits=edits, dry_run=dry_run, yes=yes)
-    with begin(common.profile()) as store:
-        report(apply(store, request), dry_run)
+    if not in_project(request):
+        with begin(common.profile()) as store:
+            report(apply(store, request), dry_run)
 
 
 def _lines(row: RowConfig) -> Iterator[str]:

@@ -20,6 +20,18 @@ def check_session_choice(latest: bool, resume: str | None) -> None:
         raise Usage("--continue and --resume both choose a session", "give one of them")
 
 
+def _remember_project(ctx: click.Context, param: object, is_given: bool) -> None:
+    ctx.meta["project"] = is_given
+
+
+project_option = click.option(
+    "--project",
+    is_flag=True,
+    expose_value=False,
+    callback=_remember_project,
+    help="Use this repository's dsh.toml in place of your profile.",
+)
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 patch_option = click.option(

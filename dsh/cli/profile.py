@@ -8,7 +8,7 @@ import click
 
 from dsh.cli import common
 from dsh.cli.common import Command, Usage
-from dsh.cli.options import index_options, json_option, yes_option
+from dsh.cli.options import index_options, json_option, project_option, yes_option
 from dsh.cli.plugin.changes import report
 from dsh.core.errors import DshError
 from dsh.core.terminal import show, warn
@@ -63,6 +63,7 @@ def delete(name: str | None, yes: bool) -> None:
 
 @click.command(cls=Command)
 @json_option
+@project_option
 def history(as_json: bool) -> None:
     """List the generations."""
     common.listing(history_of(common.profile()), as_json)
@@ -71,10 +72,17 @@ def history(as_json: bool) -> None:
 @click.command(cls=Command)
 @click.option("--to", type=int, metavar="N", help="A generation from `dsh profile history`.")
 @yes_option
+@project_option
 def rollback(to: int | None, yes: bool) -> None:
     """Undo the last change, or switch to generation N."""
-    with begin(common.profile()) as transaction:
-        report(roll_back(transaction, to, yes))
+    profile = common.profile()
+    with begin(profile) as store:
+        if project := common.project():
+            from dsh.plugin_manager.commands.projects import roll_back_project
+
+            report(roll_back_project(store, project, to, yes), profile=profile)
+        else:
+            report(roll_back(store, to, yes))
 
 
 @click.command(cls=Command)
@@ -89,6 +97,7 @@ def gc(keep: int) -> None:
 
 @click.command(cls=Command)
 @index_options
+@project_option
 def rebuild(**uv_options: Any) -> None:
     """Install the live generation's environment again, from its lock."""
     with begin(common.profile(), **uv_options) as transaction:
@@ -98,6 +107,7 @@ def rebuild(**uv_options: Any) -> None:
 
 
 @click.command(cls=Command)
+@project_option
 def python() -> None:
     """Print the profile's interpreter, for an IDE."""
     common.out(str(open_profile(common.profile()).environment.python))

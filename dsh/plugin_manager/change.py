@@ -16,6 +16,7 @@ from dsh.plugin_manager.fetch.placement import offering_isolation
 from dsh.plugin_manager.request import Goal, Request, goal_of
 from dsh.plugin_manager.resolve.conflicts import needs_older_python
 from dsh.plugin_manager.resolve.resolver import Resolved, resolve
+from dsh.plugin_manager.resolve.runtimes import read_locks
 from dsh.plugin_manager.resolve.uv import progress, with_options
 from dsh.plugin_manager.set_values import configure
 from dsh.plugin_manager.store.environments import stage
@@ -58,7 +59,8 @@ def prepare(store: Transaction, request: Request) -> tuple[Goal, Snapshot, Resol
         staged, resolved = build(store, goal)
         refuse(staged, problems_of(staged, live, goal.fetched))
     if live.manifest.has_converted or staged.manifest.has_converted:
-        stage_runtimes(staged, live, goal, uv, update=bool(request.updates))
+        updated = staged.manifest.added if request.updates else ()
+        stage_runtimes(staged, live, goal, uv, updated, read_locks(live.generation.runtimes_file))
     return goal, staged, resolved
 
 
@@ -80,11 +82,15 @@ def try_and_commit(
     request: Request,
     consented: Collection[str],
     typed: Sequence[Setting] = (),
+    declared: Sequence[Setting] = (),
 ) -> Outcome:
-    """Boot the staged generation as a trial, ask for consent, and switch to it."""
+    """Boot the staged generation as a trial, ask for consent, and switch to it.
+
+    A project's `declared` values are checked as `typed` ones are, but are not the user's own word.
+    """
     progress("Trying a boot")
     with store.in_place(staged) as placed:
-        verdict = verify(store.live, placed, typed)
+        verdict = verify(store.live, placed, [*dict.fromkeys([*typed, *declared])])
         loosenings, rows = review(verdict, typed)
         loosenings += review_pins(store.live, placed)
         loosenings = [each for each in loosenings if each not in consented]

@@ -58,7 +58,7 @@ def review_untried(before: Plan, after: Plan) -> list[str]:
 
 def review_files(before: Plan, after: Plan) -> list[str]:
     """Find the loosenings that show in a generation's files, with no plugin run."""
-    return [*_isolation_loosenings(before, after), *_hidden_text(before.snapshot, after.snapshot)]
+    return [*_isolation_loosenings(before, after), *hidden_text(before.snapshot, after.snapshot)]
 
 
 def review_pins(before: Snapshot, after: Snapshot) -> list[str]:
@@ -197,7 +197,7 @@ def _leaving(before: Plan, after: Plan) -> frozenset[str]:
     return frozenset(before.bundles.keys() - after.bundles.keys() | moved)
 
 
-def _hidden_text(before: Snapshot, after: Snapshot) -> Iterator[str]:
+def hidden_text(before: Snapshot, after: Snapshot) -> Iterator[str]:
     for part in after.parts():
         for name, pin in part.inventory.pins.items():
             if is_converted(name) and pin != before.holder(name).inventory.pins.get(name):

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from dsh.core.errors import DshError
+from dsh.core.grants import paths
 from dsh.core.keys import KeyStore
 from dsh.core.redaction import REDACTOR
 from dsh.core.secrets import in_config
@@ -71,6 +72,16 @@ class Placement(NamedTuple):
     allow: Sequence[str] = ()
 
 
+class Release(NamedTuple):
+    """A Python package as a project's lock pins it, wherever it is fetched from."""
+
+    name: str
+    version: str = ""
+    marker: str = ""
+    commit: str = ""
+    sha256: Sequence[str] = ()
+
+
 class Wanted(NamedTuple):
     """What the resolver is asked for one environment."""
 
@@ -91,6 +102,8 @@ class Wanted(NamedTuple):
     """Fetch what the installed packages require and lack, instead of overlooking it."""
     frozen: Collection[str] = ()
     """The packages that may not move, even if nothing else would do."""
+    locked: Mapping[str, Release] = {}
+    """The releases to prefer. One that is chosen must have these files."""
 
     @property
     def subjects(self) -> list[str]:
@@ -158,6 +171,17 @@ def goal_of(live: Manifest, request: Request, fetched: Sequence[Fetched]) -> Goa
             | {**update.moved},
         )
     return Goal(manifest, wanted, fetched)
+
+
+def check_granted_paths(grants: Sequence[str], home: Path) -> None:
+    """Refuse a grant that would open dsh's home."""
+    for path in paths(grants, "write"):
+        if any(each.is_relative_to(path.resolve()) for each in (home, Path.home().resolve())):
+            raise DshError(f"{path} holds your home or dsh's", "name less, or grant all")
+    for path in (*paths(grants, "read"), *paths(grants, "write")):
+        if path.resolve().is_relative_to(home):
+            message = f"{path} is in dsh's home, which holds keys and other plugins' data"
+            raise DshError(message, "move what the plugin needs somewhere else")
 
 
 def parse_edits(

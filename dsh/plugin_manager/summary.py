@@ -98,6 +98,8 @@ class Outcome(NamedTuple):
     loosenings: Sequence[str] = ()
     surprises: Sequence[DshError] = ()
     """Warnings for whoever chose the packages, which an import and a rollback leave out."""
+    files: Sequence[str] = ()
+    """Which of a project's two files were written."""
 
     def with_more(self, lines: Iterable[str] = (), warnings: Iterable[DshError] = ()) -> Outcome:
         return self._replace(lines=[*self.lines, *lines], warnings=[*warnings, *self.warnings])

@@ -119,6 +119,11 @@ class Profile(NamedTuple):
         return self.directory / "pending.json"
 
     @property
+    def catalog_home(self) -> Path:
+        """Holds `catalogs/`. A project's catalogs are kept apart from the user's."""
+        return self.directory / "newest" if self.is_project else self.home
+
+    @property
     def title(self) -> str:
         """What messages call it."""
         return "the project" if self.is_project else f"the profile {self.name!r}"

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from dsh.core.errors import DshError
 from dsh.core.storage import read_derived, read_document, write_atomic, write_document
+from dsh.profiles.digests import tree_digest
 from dsh.profiles.home import PROJECT_PREFIX, Profile
 from dsh.profiles.pointer import read_pointer
 
@@ -22,6 +23,8 @@ MANIFEST, LOCK = "dsh.toml", "dsh.lock"
 
 VERSION = 1
 """Of the records that a project's profile keeps."""
+
+AGENTS = ("claude-code", "codex", "cursor", "gemini")
 
 _MOST_BYTES = 32 * 1024**2
 
@@ -31,6 +34,9 @@ class Files(NamedTuple):
 
     manifest: str = ""
     lock: str = ""
+
+    def differences(self, other: Files) -> list[str]:
+        return [name for name, a, b in zip((MANIFEST, LOCK), self, other, strict=True) if a != b]
 
 
 class Synced(NamedTuple):
@@ -57,6 +63,29 @@ class Synced(NamedTuple):
 class Project(NamedTuple):
     root: Path
 
+    @property
+    def top(self) -> Path:
+        """The top of its repository. A home may be a repository, and is not the project's."""
+        top = next((x for x in (self.root, *self.root.parents) if _is_top(x)), self.root)
+        return self.root if Path.home().resolve().is_relative_to(top) else top
+
+    def holds_path(self, path: str | Path) -> bool:
+        """Whether a path, with every link followed, is among the repository's files."""
+        real = Path(os.path.realpath(path))
+        return real.is_relative_to(self.top) and ".git" not in real.relative_to(self.top).parts
+
+    def relative(self, path: str | Path) -> str:
+        """Spell a path as dsh.toml does."""
+        text = os.path.relpath(os.path.realpath(path), self.root)
+        return text if text.partition("/")[0] in (".", "..") else f"./{text}"
+
+    def digest(self, relative: str) -> str:
+        return tree_digest(self.root / relative, working_tree=self.top)
+
+    def edited(self, synced: Synced) -> list[str]:
+        """List the plugins in the repository that have changed since they were installed."""
+        return [path for path, digest in synced.sources.items() if self.digest(path) != digest]
+
     def files(self) -> Files:
         return Files(*(_read(self.root / name) for name in (MANIFEST, LOCK)))
 
@@ -76,6 +105,13 @@ class Project(NamedTuple):
             return (synced := self.synced(home)) is not None and synced.files == self.files()
         except (DshError, OSError):
             return False
+
+    def is_current(self, home: Path) -> bool:
+        """Whether a sync would have nothing to do."""
+        profile, synced = self.profile(home), self.synced(home)
+        if not (profile and synced) or profile.pending_sync.exists():
+            return False
+        return synced.files == self.files() and not self.edited(synced)
 
     def claimed(self, home: Path) -> Profile | None:
         """Return the profile that this checkout has a token for, though it may not exist yet."""

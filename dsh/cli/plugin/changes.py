@@ -16,6 +16,7 @@ from dsh.cli.options import (
     index_options,
     isolation_options,
     json_option,
+    project_option,
     yes_option,
 )
 from dsh.core.errors import DshError
@@ -27,11 +28,12 @@ from dsh.plugin_manager.commands import packages
 from dsh.plugin_manager.fetch.formats.detect import TITLES
 from dsh.plugin_manager.fetch.placement import FitsIsolated
 from dsh.plugin_manager.fetch.specs import parse_spec
-from dsh.plugin_manager.request import Placement, Request, parse_edits
+from dsh.plugin_manager.request import Placement, Request, check_granted_paths, parse_edits
 from dsh.plugin_manager.resolve.indexes import without_secrets
 from dsh.plugin_manager.summary import Outcome
 from dsh.plugin_manager.trial.refusal import NeedsValues
 from dsh.profiles.boot.verbose import warn_of
+from dsh.profiles.home import Profile
 
 format_option = click.option(
     "--format",
@@ -53,6 +55,7 @@ names_argument = click.argument("names", nargs=-1, required=True, shell_complete
 @isolation_options
 @click.option("--disabled", is_flag=True, help="Install without turning the bundle on.")
 @install_options
+@project_option
 def add(
     specs: tuple[str, ...],
     editable: bool,
@@ -73,21 +76,27 @@ def add(
     github:OWNER/REPO[@REF] or NAME@CATALOG. A directory or repository may hold a Python project,
     Agent Skills, an Agent Plugin or a Claude Code plugin.
     """
-    profile, placement = common.profile(), parse_placement(isolated, allow)
-    edits = parse_edits(profile.home, values_to_set, keys_to_unset)
+    placement = parse_placement(isolated, allow)
+    edits = parse_edits(common.home(), values_to_set, keys_to_unset)
+    enabled = False if disabled else None
+    request = Request(
+        "add", placement=placement, enabled=enabled, edits=edits, dry_run=dry_run, yes=yes
+    )
     try:
-        with begin(profile, create=True, **uv_options) as store:
-            parsed = (parse_spec(text, store.host, editable=editable) for text in specs)
-            request = Request(
-                "add",
-                specs=[spec._replace(format=format or "") for spec in parsed],
-                placement=placement,
-                enabled=False if disabled else None,
-                edits=edits,
-                dry_run=dry_run,
-                yes=yes,
-            )
-            report(apply(store, request), dry_run, as_json)
+        if project := common.project():
+            if editable:
+                message = "-e would run a project's edited plugin before anyone has been asked"
+                raise Usage(message, "leave it out: `dsh sync` installs the plugin again")
+            from dsh.plugin_manager.commands import projects
+
+            with projects.opened(project, common.home(), **uv_options) as store:
+                outcome = projects.add(store, project, request, specs, format or "")
+        else:
+            with begin(common.profile(), create=True, **uv_options) as store:
+                parsed = (parse_spec(text, store.host, editable=editable) for text in specs)
+                formatted = [spec._replace(format=format or "") for spec in parsed]
+                outcome = apply(store, request._replace(specs=formatted))
+        report(outcome, dry_run, as_json, store.profile)
     except NeedsValues as error:
         suggest_values(error)
         raise
@@ -99,15 +108,18 @@ def add(
 @click.command(cls=Command)
 @names_argument
 @yes_option
+@project_option
 def remove(names: tuple[str, ...], yes: bool) -> None:
     """Uninstall packages, and what only they needed."""
-    with begin(common.profile()) as store:
-        report(packages.remove(store, names, yes))
+    if not in_project(Request("remove", names, yes=yes)):
+        with begin(common.profile()) as store:
+            report(packages.remove(store, names, yes))
 
 
 @click.command(cls=Command)
 @click.argument("names", nargs=-1, shell_complete=complete_plugins)
 @install_options
+@project_option
 def update(
     names: tuple[str, ...],
     dry_run: bool,
@@ -118,12 +130,12 @@ def update(
     **uv_options: Any,
 ) -> None:
     """Take the newest from each package's source; all, if none is named."""
-    profile = common.profile()
-    edits = parse_edits(profile.home, values_to_set, keys_to_unset)
+    edits = parse_edits(common.home(), values_to_set, keys_to_unset)
     request = Request("update", names, edits=edits, dry_run=dry_run, yes=yes)
     try:
-        with begin(profile, **uv_options) as store:
-            report(packages.update(store, request), dry_run, as_json)
+        if not in_project(request, as_json, **uv_options):
+            with begin(common.profile(), **uv_options) as store:
+                report(packages.update(store, request), dry_run, as_json)
     except NeedsValues as error:
         suggest_values(error)
         raise
@@ -132,44 +144,63 @@ def update(
 @click.command(cls=Command)
 @names_argument
 @yes_option
+@project_option
 def enable(names: tuple[str, ...], yes: bool) -> None:
     """Turn bundles on."""
-    with begin(common.profile()) as store:
-        report(packages.set_enabled(store, names, True, yes))
+    if not in_project(Request("enable", names, yes=yes)):
+        with begin(common.profile()) as store:
+            report(packages.set_enabled(store, names, True, yes))
 
 
 @click.command(cls=Command)
 @names_argument
 @yes_option
+@project_option
 def disable(names: tuple[str, ...], yes: bool) -> None:
     """Turn bundles off, and keep them installed."""
-    with begin(common.profile()) as store:
-        report(packages.set_enabled(store, names, False, yes))
+    if not in_project(Request("disable", names, yes=yes)):
+        with begin(common.profile()) as store:
+            report(packages.set_enabled(store, names, False, yes))
 
 
 @click.command("allow", cls=Command)
 @click.argument("name", shell_complete=complete_plugins)
 @click.argument("what", nargs=-1, required=True)
 @yes_option
+@project_option
 def allow_(name: str, what: tuple[str, ...], yes: bool) -> None:
     """Grant a confined plugin more.
 
     WHAT is network[=HOST], write[=PATH], read=PATH, key=NAME, build or all.
     """
     grants = _parse_new_grants(what)
-    with begin(common.profile()) as store:
-        report(packages.allow(store, name, grants, yes))
+    if not in_project(Request("allow", [name], placement=Placement(allow=grants), yes=yes)):
+        with begin(common.profile()) as store:
+            report(packages.allow(store, name, grants, yes))
 
 
 @click.command(cls=Command)
 @click.argument("name", shell_complete=complete_plugins)
 @click.argument("what", nargs=-1, required=True)
 @yes_option
+@project_option
 def revoke(name: str, what: tuple[str, ...], yes: bool) -> None:
     """Take grants away from a plugin."""
     grants = _parse_grants(what)
-    with begin(common.profile()) as store:
-        report(packages.revoke(store, name, grants, yes))
+    if not in_project(Request("revoke", [name], placement=Placement(allow=grants), yes=yes)):
+        with begin(common.profile()) as store:
+            report(packages.revoke(store, name, grants, yes))
+
+
+def in_project(request: Request, as_json: bool = False, **uv_options: Any) -> bool:
+    """Carry out a request in the project, if the command has `--project`."""
+    if not (project := common.project()):
+        return False
+    from dsh.plugin_manager.commands import projects
+
+    with projects.opened(project, common.home(), **uv_options) as store:
+        report(projects.change(store, project, request), request.dry_run, as_json, store.profile)
+    return True
 
 
 def parse_placement(isolated: bool | None, allow: Sequence[str]) -> Placement:
@@ -191,23 +222,23 @@ def _parse_new_grants(texts: Sequence[str]) -> list[str]:
     for path in paths(grants, "read"):
         if not path.exists():
             raise DshError(f"there is no file or directory {path}", "correct the path of read=")
-    for path in paths(grants, "write"):
-        if any(each.is_relative_to(path.resolve()) for each in (home, Path.home().resolve())):
-            raise DshError(f"{path} holds your home or dsh's", "name less, or grant all")
-    for path in (*paths(grants, "read"), *paths(grants, "write")):
-        if path.resolve().is_relative_to(home):
-            message = f"{path} is in dsh's home, which holds keys and other plugins' data"
-            raise DshError(message, "move what the plugin needs somewhere else")
+    check_granted_paths(grants, home)
     return grants
 
 
-def report(outcome: Outcome, dry_run: bool = False, as_json: bool = False) -> None:
+def report(
+    outcome: Outcome, dry_run: bool = False, as_json: bool = False, profile: Profile | None = None
+) -> None:
     """Print a change's summary to stdout, and its warnings and notes to stderr."""
     for warning in (*outcome.surprises, *outcome.warnings):
         warn_of(warning)
-    name = common.profile().name
     if outcome.generation is not None:
-        show(f"The profile {name!r} is now at generation {outcome.generation}")
+        title = (profile or common.profile()).title.removeprefix("the ")
+        show(f"The {title} is now at generation {outcome.generation}")
+        if outcome.files:
+            show(f"Wrote {' and '.join(outcome.files)}")
+    elif outcome.files:
+        show(f"Wrote {' and '.join(outcome.files)}; the installed plugins stay as they are")
     else:
         show("Dry run: nothing was changed" if dry_run and outcome.lines else "Nothing to change")
     if as_json:

@@ -8,10 +8,11 @@ import click
 
 from dsh.cli import common
 from dsh.cli.common import Command, complete_plugins
-from dsh.cli.options import index_options, json_option
+from dsh.cli.options import index_options, json_option, project_option
 from dsh.core.errors import DshError
 from dsh.core.terminal import show, warn
-from dsh.plugin_manager.commands.reports.diff import Diff, FileChange
+from dsh.plugin_manager.commands.projects import profile_for
+from dsh.plugin_manager.commands.reports.diff import Diff, FileChange, diff_in_project
 from dsh.plugin_manager.commands.reports.diff import diff as compare
 from dsh.plugin_manager.resolve.uv import with_options
 from dsh.plugin_manager.store.transaction import transaction
@@ -29,15 +30,18 @@ _SIGNS = {"added": "+", "removed": "-", "changed": "~"}
 @click.option("--full", is_flag=True, help="Show every changed line, however many there are.")
 @json_option
 @index_options
+@project_option
 def diff(name: str, paths: tuple[str, ...], full: bool, as_json: bool, **uv_options: Any) -> None:
     """Show what `update` would change in a plugin, and run none of it.
 
     PATHS are files, folders or patterns within the plugin. Only those are shown, and in full.
     """
-    profile = common.profile()
-    with transaction(profile, open_host(profile)) as store:
+    project = common.project()
+    # A project's plugins can be reviewed before its first sync.
+    profile = profile_for(project, common.home()) if project else common.profile()
+    with transaction(profile, open_host(profile), create=bool(project)) as store:
         store.uv = with_options(store.uv, **uv_options)
-        found, warnings = compare(store, name)
+        found, warnings = diff_in_project(store, project, name) if project else compare(store, name)
     for each in warnings:
         warn(each.message, each.hint)
     if paths:

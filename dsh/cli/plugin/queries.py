@@ -4,7 +4,7 @@ import click
 
 from dsh.cli import common
 from dsh.cli.common import Command, complete_plugins
-from dsh.cli.options import json_option
+from dsh.cli.options import json_option, project_option
 from dsh.plugin_manager.commands.queries import details, reasons, summary
 from dsh.plugin_manager.store.live import open_profile
 
@@ -13,6 +13,7 @@ name_argument = click.argument("name", shell_complete=complete_plugins)
 
 @click.command("list", cls=Command)
 @json_option
+@project_option
 def list_(as_json: bool) -> None:
     """List the packages that were added to the profile."""
     live = open_profile(common.profile())
@@ -31,6 +32,7 @@ def list_(as_json: bool) -> None:
 @click.command(cls=Command)
 @name_argument
 @json_option
+@project_option
 def show(name: str, as_json: bool) -> None:
     """Show a package's version, source, rows and plugins."""
     record = details(open_profile(common.profile()), name)
@@ -45,6 +47,7 @@ def show(name: str, as_json: bool) -> None:
 @click.command(cls=Command)
 @name_argument
 @json_option
+@project_option
 def why(name: str, as_json: bool) -> None:
     """Show what needs a package, and whether the profile or the host supplies it."""
     record = reasons(open_profile(common.profile()), name)

@@ -9,7 +9,7 @@ import click
 
 from dsh.cli import common
 from dsh.cli.common import Command
-from dsh.cli.options import json_option
+from dsh.cli.options import json_option, project_option
 from dsh.core.terminal import report_error, show
 from dsh.plugin_manager.commands.reports import audit as auditing
 from dsh.plugin_manager.commands.reports import outdated as comparing
@@ -18,6 +18,7 @@ from dsh.plugin_manager.commands.reports.osv import SERVICE_URL
 from dsh.plugin_manager.commands.reports.runtimes import audit_runtimes, outdated_runtimes
 from dsh.plugin_manager.resolve.uv import progress
 from dsh.plugin_manager.store.live import open_profile
+from dsh.plugin_manager.store.transaction import transaction
 from dsh.profiles.packages import short_name
 
 
@@ -32,9 +33,15 @@ from dsh.profiles.packages import short_name
     help="The URL of a package's source, to give its password.",
 )
 @json_option
+@project_option
 def outdated(logins: tuple[str, ...], as_json: bool) -> int:
     """Show newer releases and what holds them back, yanked ones, and moved git refs."""
     live = open_profile(common.profile())
+    if project := common.project():
+        from dsh.plugin_manager.commands.projects import store_newest_catalogs
+
+        with transaction(live.profile, live.host) as store:
+            store_newest_catalogs(store, project)
     progress("Asking the packages' sources")
     statuses = [each for part in live.parts() for each in comparing.outdated(part, logins)]
     added = live.manifest.requirements
@@ -93,6 +100,7 @@ def _row(each: comparing.Status) -> tuple[object, ...]:
     help="An index or a package, such as 'acme-*', whose names must not be sent.",
 )
 @json_option
+@project_option
 def audit(
     service_url: str, public: tuple[str, ...], private: tuple[str, ...], as_json: bool
 ) -> int:

@@ -172,7 +172,7 @@ def _unconfined(plan: Plan) -> Iterator[Finding]:
     for name in sorted(plan.unconfined()):
         shown = short_name(name, live.manifest.added)
         try:
-            spec = spec_of(live.manifest.added[name], live.profile.home, live.host)
+            spec = spec_of(live.manifest.added[name], live.profile.catalog_home, live.host)
             has_source = spec.kind in ("git", "url") or os.path.exists(spec.location)
         except (DshError, KeyError):
             has_source = False

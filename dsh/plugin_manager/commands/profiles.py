@@ -99,22 +99,30 @@ def collect(profile: Profile, keep: int) -> list[int]:
     return pruned
 
 
-def roll_back(transaction: Transaction, to: int | None, yes: bool) -> Outcome:
-    """Switch to generation `to`; by default, to the one that the live one was made from."""
+def rollback_target(transaction: Transaction, to: int | None) -> int:
+    """Check the generation `to`; by default, return the one that the live one was made from."""
     profile, pointer = transaction.profile, transaction.pointer
     numbers = generation_numbers(profile, pointer)
-    live: Snapshot | None
-    try:
-        live = transaction.live
-    except (DshError, FileNotFoundError):
-        live = None  # the live generation may be damaged, and a rollback must still work
     if to is None:
-        newest = live.manifest.parent if live else pointer.live - 1
+        newest = live.manifest.parent if (live := _live(transaction)) else pointer.live - 1
         to = max((number for number in numbers if number <= newest), default=None)
     if to is None or to not in numbers:
         which = "earlier generation" if to is None else f"generation {to}"
         hint = f"see those that it has: {profile.command('profile history')}"
         raise DshError(f"{profile.title} has no {which}", hint)
+    return to
+
+
+def _live(transaction: Transaction) -> Snapshot | None:
+    try:
+        return transaction.live
+    except (DshError, FileNotFoundError):
+        return None  # the live generation may be damaged, and a rollback must still work
+
+
+def roll_back(transaction: Transaction, to: int | None, yes: bool) -> Outcome:
+    profile, pointer = transaction.profile, transaction.pointer
+    live, to = _live(transaction), rollback_target(transaction, to)
     if to == pointer.live:
         return NOTHING
     earlier, source = transaction.open(to), live_record(profile) or 0

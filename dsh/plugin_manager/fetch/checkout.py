@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+import tempfile
 from collections.abc import Collection
 from pathlib import Path
 from urllib.parse import unquote
@@ -117,7 +118,7 @@ class Checkout:
             url = _submodule_url(settings.get("url", ""), parent.url)
             if not self._offline:
                 progress(f"Fetching the submodule {public(url)}")
-            store = self.commit.store.with_name(f"submodule-{self._fetches}")
+            store = Path(tempfile.mkdtemp(dir=self.commit.store.parent), "git")
             self._commits[path] = fetch_commit(Address(url, wanted), store, offline=self._offline)
         except DshError as error:
             why = f"it is a submodule that cannot be fetched: {error.message}"

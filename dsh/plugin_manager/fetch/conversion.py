@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 import tempfile
@@ -34,12 +35,13 @@ from dsh.plugin_manager.fetch.formats.detect import (
     server_format,
     skill_files,
 )
+from dsh.plugin_manager.fetch.formats.files import read_object
 from dsh.plugin_manager.fetch.formats.layouts import CLAUDE_CODE, LAYOUTS
 from dsh.plugin_manager.fetch.formats.plugin import IGNORED, Plugin, check_usable, read_plugin
 from dsh.plugin_manager.fetch.git import (
+    Repositories,
     check_online,
     empty_submodules,
-    fetch_commit,
     ignored_paths,
     parse_address,
     tracking_repository,
@@ -49,6 +51,7 @@ from dsh.plugin_manager.request import Spec
 from dsh.plugin_manager.resolve.indexes import public, shown_location
 from dsh.plugin_manager.resolve.uv import Uv, progress
 from dsh.plugin_manager.resolve.wheels import pin_wheel
+from dsh.profiles.digests import tree_digest
 from dsh.profiles.generation import LockEntry
 from dsh.profiles.home import Profile
 from dsh.profiles.manifest import AddedPackage
@@ -68,6 +71,10 @@ class Converted(NamedTuple):
     commit: str
     format: str
     dependencies: Sequence[Spec]
+    sha256: str = ""
+    """For a project's lock, the digest of the fetched files. The wheel's would change with dsh."""
+    release: str = ""
+    """For a project's lock, the version that its source knows it by."""
 
 
 class _Source(NamedTuple):
@@ -80,7 +87,11 @@ class _Source(NamedTuple):
 
 
 def convert(
-    spec: Spec, profile: Profile, uv: Uv, added: Mapping[str, AddedPackage] = {}
+    spec: Spec,
+    profile: Profile,
+    uv: Uv,
+    added: Mapping[str, AddedPackage] = {},
+    repositories: Repositories | None = None,
 ) -> Converted | None:
     """Convert a spec, or return None for a Python package. `added` are the profile's packages."""
     is_directory = spec.kind in ("path", "editable") and Path(spec.location).is_dir()
@@ -99,7 +110,12 @@ def convert(
         if is_directory:
             source = _local(spec, profile.home, catalog.directory if catalog else "")
         elif spec.kind == "git":
-            source = _unpack(spec, scratch.resolve(), uv)
+            source = _unpack(
+                spec,
+                scratch.resolve(),
+                uv,
+                repositories or Repositories(scratch, offline=uv.is_offline),
+            )
         else:
             source = _download(spec, scratch, uv)
         if source is None:
@@ -113,7 +129,25 @@ def convert(
         built = wheel.write(plugin, name, scratch, linked=spec.kind == "editable")
         needed = (f"{x.name}@{x.catalog}" for x in plugin.description.dependencies)
         specs = [Spec("index", catalog=each, home=spec.home) for each in needed]
-        return Converted(pin_wheel(profile, built), source.commit, plugin.format, specs)
+        converted = Converted(pin_wheel(profile, built), source.commit, plugin.format, specs)
+        if not profile.is_project or spec.kind == "path":
+            return converted
+        return converted._replace(sha256=_digest_of(source, plugin), release=_release(spec, plugin))
+
+
+def _digest_of(source: _Source, plugin: Plugin) -> str:
+    """Hash the plugin's directory, and the bundles that its manifest has had downloaded."""
+    roots = [each.resolve() for each in (source.root, plugin.root)]
+    files = (file for _, file in sorted(plugin.tree.files.items()))
+    more = [file for file in files if not any(map(file.is_relative_to, roots))]
+    return hashlib.sha256(" ".join(map(tree_digest, [roots[0], *more])).encode()).hexdigest()
+
+
+def _release(spec: Spec, plugin: Plugin) -> str:
+    version: object = plugin.description.version
+    if spec.location.startswith("npm:"):
+        version = read_object(plugin.root, "package.json").get("version")
+    return version if isinstance(version, str) and re.fullmatch(r"\w[\w.+-]*", version) else ""
 
 
 def read_entry(spec: Spec, catalog: Catalog, root: Path, top: Path, scratch: Path) -> Plugin:
@@ -171,11 +205,11 @@ def _adding(spec: Spec) -> Iterator[None]:
         raise DshError(f"cannot add {_shown(spec)}: {error.message}", error.hint) from error
 
 
-def _unpack(spec: Spec, scratch: Path, uv: Uv) -> _Source | None:
+def _unpack(spec: Spec, scratch: Path, uv: Uv, repositories: Repositories) -> _Source | None:
     """Fetch and unpack a repository. Returns None for a Python project, which uv fetches."""
     address = parse_address(spec.location)
     progress(f"Fetching {_shown(spec)}")
-    commit = fetch_commit(address, scratch / "git", offline=uv.is_offline)
+    commit = repositories.commit(address)
     markers = commit.files(address.subdirectory, _MARKER_FILES)
     may_be_python = not (spec.format or spec.catalog)
     if may_be_python and markers and any(each.path in PROJECT_FILES for each in markers):

@@ -11,6 +11,7 @@ import posixpath
 import re
 import subprocess
 import tempfile
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -245,6 +246,25 @@ def fetch_commit(address: Address, store: Path, *, offline: bool = False) -> Com
     if result.returncode or is_impostor:
         raise _unreachable(str(address), result, f"it has no commit {address.ref}")
     return Commit(store, commit, address.url)
+
+
+class Repositories:
+    """Fetches each commit once, however many plugins it holds, and for any number of threads."""
+
+    def __init__(self, directory: Path, *, offline: bool = False) -> None:
+        self._directory, self._offline = directory, offline
+        self._commits: dict[tuple[str, str], Commit] = {}
+        self._locks: dict[tuple[str, str], threading.Lock] = {}
+
+    def commit(self, address: Address) -> Commit:
+        key = address.url, address.ref
+        with self._locks.setdefault(key, threading.Lock()):
+            if key not in self._commits:
+                self._directory.mkdir(exist_ok=True)
+                store = Path(tempfile.mkdtemp(dir=self._directory), "git")
+                commit = fetch_commit(address, store, offline=self._offline)
+                self._commits[key] = self._commits[address.url, commit.id] = commit
+            return self._commits[key]
 
 
 def check_online(location: str, offline: bool) -> None:

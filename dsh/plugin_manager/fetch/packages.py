@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from packaging.specifiers import SpecifierSet
 
 from dsh.core.errors import DshError
-from dsh.plugin_manager.fetch.conversion import convert
+from dsh.plugin_manager.fetch.conversion import Converted, convert
 from dsh.plugin_manager.fetch.git import fetch_commit, parse_address
 from dsh.plugin_manager.fetch.placement import as_author_asks, placed
 from dsh.plugin_manager.fetch.scripts import script_in
@@ -32,7 +32,7 @@ from dsh.plugin_manager.resolve.wheels import pin_wheel
 from dsh.profiles.generation import LockEntry, Snapshot
 from dsh.profiles.home import Profile
 from dsh.profiles.host import Host
-from dsh.profiles.manifest import SHARED, AddedPackage
+from dsh.profiles.manifest import AddedPackage
 from dsh.profiles.packages import is_converted, normalized
 
 
@@ -42,7 +42,6 @@ def fetch(live: Snapshot, request: Request, uv: Uv) -> list[Fetched]:
     Before them come the plugins that they depend on.
     """
     added, fetched = dict(live.manifest.added), dict[str, Fetched]()
-    sources = {part.generation.isolated: Provenance(part) for part in live.parts()}
 
     def complete(spec: Spec) -> Spec:
         spec = looked_up(spec, live.profile.home, live.host, offline=uv.is_offline)
@@ -50,42 +49,52 @@ def fetch(live: Snapshot, request: Request, uv: Uv) -> list[Fetched]:
 
     specs, asked = [*map(complete, request.specs)], len(request.specs)
     for spec in specs:  # which grows by the dependencies that the profile lacks
-        placement = request.placement if len(fetched) < asked else Placement()
-        given = spec.given or uv.given
-        name, pin, commit, format = spec.name, None, "", ""
         if converted := convert(spec, live.profile, uv, added):
-            pin, commit, format, dependencies = converted
             known = {*added, *(each.name for each in specs)}
-            specs += {
-                x.name: x for x in map(complete, dependencies) if x.name not in known
-            }.values()
-        elif spec.kind != "index":
-            expected = placed(_expected(spec, added), added, request.placement)
-            indexes = overridden(sources.get(name, sources[SHARED]).source(name), given)
-            builder = uv._replace(indexes=indexes).granting(expected)
-            pin, commit = python_wheel(spec, live.profile, live.host, builder)
-            _check_wheel(spec, pin, live.host)
-        name = pin["name"] if pin else name
-        if name in fetched:
+            needed = map(complete, converted.dependencies)
+            specs += {each.name: each for each in needed if each.name not in known}.values()
+        own = request if len(fetched) < asked else request._replace(placement=Placement())
+        package = package_of(spec, converted, live, added, own, uv)
+        if (name := package.added.name) in fetched:
             raise DshError(f"{name} is given twice", "name each package once")
-
-        old, provenance = added.get(name), sources.get(name, sources[SHARED])
-        is_enabled = (not old or old.enabled) if request.enabled is None else request.enabled
-        location = public(spec.location) if spec.kind in ("git", "url") else spec.location
-        new = AddedPackage(name, spec.kind, spec.extras, spec.specifier, location, commit)._replace(
-            indexes=overridden(provenance.source(name), given),
-            enabled=is_enabled,
-            format=format,
-            catalog=spec.catalog,
-        )
-        was_built = old is not None and old.kind != "index"
-        is_moved = not pin and (was_built or name in provenance.moved_by(given, [name]))
-        package = Fetched(placed(new, added, placement), pin, is_moved)
-        if not old and request.placement.isolated is None:
-            package = as_author_asks(package, live, uv)
         fetched[name], added[name] = package, package.added
     packages = list(fetched.values())
     return packages[asked:] + packages[:asked]
+
+
+def package_of(
+    spec: Spec,
+    converted: Converted | None,
+    live: Snapshot,
+    added: Mapping[str, AddedPackage],
+    request: Request,
+    uv: Uv,
+) -> Fetched:
+    """Build a spec's wheel, unless it was `converted` or is an index's, and place the package."""
+    given, placement = spec.given or uv.given, request.placement
+    name, pin, commit, format = spec.name, None, "", ""
+    if converted:
+        pin, commit, format = converted[:3]
+    elif spec.kind != "index":
+        expected = placed(_expected(spec, added), added, placement)
+        indexes = overridden(Provenance(live.holder(name)).source(name), given)
+        builder = uv._replace(indexes=indexes).granting(expected)
+        pin, commit = python_wheel(spec, live.profile, live.host, builder)
+        _check_wheel(spec, pin, live.host)
+    name = pin["name"] if pin else name
+    old, provenance = added.get(name), Provenance(live.holder(name))
+    is_enabled = (not old or old.enabled) if request.enabled is None else request.enabled
+    location = public(spec.location) if spec.kind in ("git", "url") else spec.location
+    new = AddedPackage(name, spec.kind, spec.extras, spec.specifier, location, commit)._replace(
+        indexes=overridden(provenance.source(name), given),
+        enabled=is_enabled,
+        format=format,
+        catalog=spec.catalog,
+    )
+    was_built = old is not None and old.kind != "index"
+    is_moved = not pin and (was_built or name in provenance.moved_by(given, [name]))
+    package = Fetched(placed(new, added, placement), pin, is_moved)
+    return as_author_asks(package, live, uv) if not old and placement.isolated is None else package
 
 
 def _check_wheel(spec: Spec, pin: LockEntry, host: Host) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from dsh.core.errors import DshError
-from dsh.plugin_manager.request import Wanted
+from dsh.plugin_manager.request import Release, Wanted
 from dsh.plugin_manager.resolve.builds import first_party_wheel
 from dsh.plugin_manager.resolve.conflicts import (
     UNRELATED,
@@ -124,7 +124,8 @@ def resolve_for_index(
         elif name in host.first_party:
             pins[name] = pin_wheel(job.base.profile, problem.files[name])
         else:
-            pins[name] = _pin(job, entry, came_from.get(name), uv)
+            pin = _pin(job, entry, came_from.get(name), uv)
+            pins[name] = held_to(pin, job.wanted.locked.get(name))
             if is_from_index(entry):
                 chosen[name] = pins[name]
     return Step(uv, problem, pins, chosen, list(_warnings(solution.messages, chosen, uv)))
@@ -146,11 +147,12 @@ def _problem(
     fixed = recorded_origins(settled)
     known = {n: installed[n] for n in free & installed.keys()} | {n: settled[n] for n in fixed}
     upgrade = free & {*wanted.upgrade}
+    locked = {n: {"name": n, "version": x.version} for n, x in wanted.locked.items() if x.version}
     return Problem(
         lines=lines,
-        files=_local_wheels(job, uv, held, overlooked),
+        files=local_wheels(job, uv, held, overlooked),
         waived={name: stub(uv.directory, bare(name, "0")) for name in later},
-        preferred={name: pin for name, pin in known.items() if name not in upgrade},
+        preferred={name: pin for name, pin in known.items() if name not in upgrade} | locked,
         origins={name: origin for name in free if (origin := job.origin(name))} | fixed,
         constraints=[*wanted.excluded, *(f"{n}=={settled[n]['version']}" for n in fixed)],
         flags=uv.refresh_flags(upgrade | ({*wanted.named} - {*held, *later, *settled})),
@@ -158,7 +160,7 @@ def _problem(
     )
 
 
-def _local_wheels(
+def local_wheels(
     job: Job, uv: Uv, held: Pins, overlooked: set[tuple[str | None, str]]
 ) -> dict[str, Path]:
     """Return a wheel or a stub for each package that no index is asked about."""
@@ -194,6 +196,25 @@ def _pin(job: Job, entry: LockEntry, origin: Origin | None, uv: Uv) -> LockEntry
     if is_vendored and set() < fingerprints(new) <= fingerprints(old):
         return old
     return old if is_same_pin(old, new) else new
+
+
+def held_to(pin: LockEntry, release: Release | None) -> LockEntry:
+    """Give a pin the commit, or only the files, that a project's lock has for its version."""
+    if release and release.commit and "vcs" in pin:
+        return pin | {"version": release.version, "vcs": pin["vcs"] | {"commit-id": release.commit}}
+    if release is None or release.version != pin.get("version", ""):
+        return pin
+
+    def is_locked(table: LockEntry) -> bool:
+        return table.get("hashes", {}).get("sha256") in release.sha256
+
+    files: LockEntry = {x: pin[x] for x in ("sdist", "archive") if x in pin and is_locked(pin[x])}
+    if wheels := [*filter(is_locked, pin.get("wheels", []))]:
+        files["wheels"] = wheels
+    if not files:
+        message = f"{release.name} {release.version} does not match its hashes in dsh.lock"
+        raise DshError(message, "its index has other files than were locked; find out why")
+    return {k: x for k, x in pin.items() if k not in ("wheels", "sdist", "archive")} | files
 
 
 def _warnings(messages: str, chosen: Pins, uv: Uv) -> Iterator[DshError]:

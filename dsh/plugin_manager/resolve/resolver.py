@@ -69,7 +69,7 @@ def resolve(live: Snapshot, goal: Goal, uv: Uv, capped: Sequence[Package] = ()) 
             resolved.pins[name] = _still_needed(before, wanted)
             continue
         progress("Resolving")
-        wanted = wanted._replace(excluded=excluded)
+        wanted = wanted._replace(excluded=[*wanted.excluded, *excluded])
         own_uv = uv.granting(goal.manifest.isolated.get(name))
         try:
             if name == SHARED:
@@ -82,7 +82,9 @@ def resolve(live: Snapshot, goal: Goal, uv: Uv, capped: Sequence[Package] = ()) 
             raise (needs_older_python(capped) if capped else error) from error.__cause__
         resolved.pins[name] = resolution.pins
         for step in resolution.steps:
-            resolved.warnings.extend([*step.warnings, *held_back(step, base, wanted)])
+            unlocked = {name: pin for name, pin in step.chosen.items() if name not in wanted.locked}
+            advice = held_back(step._replace(chosen=unlocked), base, wanted)
+            resolved.warnings.extend([*step.warnings, *advice])
             resolved.lines.extend(_new_sources(before, step.chosen, wanted))
     if capped:
         cause = needs_older_python(capped).message

@@ -34,7 +34,7 @@ def lock_python(need: Need, live: Snapshot, uv: Uv) -> Lock:
     problem = Problem({line: line for line in need.requires}, constraints=need.constraints)
     try:
         try:
-            pins = _solve(problem, uv, "--universal", f"--python-version={_OLDEST_PYTHON}")
+            pins = solve_for_all(problem, uv, _OLDEST_PYTHON)
             fits = all(_has_file(pin, uv) for pin in for_this_python(pins).values())
         except UvError as error:
             if "Failed to fetch" in error.output:
@@ -71,6 +71,10 @@ def is_for_here(wheel: dict[str, Any]) -> bool:
 @cache
 def _tags() -> frozenset[Tag]:
     return frozenset(sys_tags())
+
+
+def solve_for_all(problem: Problem, uv: Uv, oldest_python: str) -> Pins:
+    return _solve(problem, uv, "--universal", f"--python-version={oldest_python}")
 
 
 def _solve(problem: Problem, uv: Uv, *flags: str) -> Pins:

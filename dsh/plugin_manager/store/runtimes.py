@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from dsh.core.errors import DshError
@@ -43,15 +43,20 @@ from dsh.profiles.packages import short_name
 _SEAL = "dsh-digest"
 
 
-def stage_runtimes(staged: Snapshot, live: Snapshot, goal: Goal, uv: Uv, update: bool) -> None:
-    """Give the staged generation its runtimes. Only those of the change's own plugins can move."""
-    before, locks = read_locks(live.generation.runtimes_file), Locks()
+def stage_runtimes(
+    staged: Snapshot, live: Snapshot, goal: Goal, uv: Uv, updated: Collection[str], before: Locks
+) -> None:
+    """Give the staged generation its runtimes. Only those of the change's own plugins can move.
+
+    `before` are the locks to start from, which the `updated` plugins give up.
+    """
+    locks = Locks()
     fetched = {each.added.name for each in goal.fetched}
     for name, added in staged.manifest.requirements.items():
         old, locks[name] = live.manifest.added.get(name), before.get(name, {})
         gains_build = old and allows(added.grants, "build") and not allows(old.grants, "build")
         if added.format and (name in fetched or gains_build):
-            locks[name] = dict(_pin_plugin(staged, name, locks[name], uv, update))
+            locks[name] = dict(_pin_plugin(staged, name, locks[name], uv, name in updated))
     write_locks(staged.generation.runtimes_file, locks)
     write_launchers(staged, locks)
 
@@ -60,7 +65,7 @@ def _pin_plugin(
     staged: Snapshot, name: str, earlier: dict[str, Lock], uv: Uv, update: bool
 ) -> Iterator[tuple[str, Lock]]:
     """A server that cannot be installed is left out, unless the plugin or the user relies on it."""
-    needs, uv = needs_of(staged, name), _for_plugin(staged, name, uv)
+    needs, uv = needs_of(staged, name), for_plugin(staged, name, uv)
     may_build = allows(staged.manifest.added[name].grants, "build") and not uv.no_build
     for label, need in needs.runtimes.items():
         old = earlier.get(label)
@@ -92,7 +97,7 @@ def _pin_plugin(
         yield label, lock
 
 
-def _for_plugin(snapshot: Snapshot, name: str, uv: Uv) -> Uv:
+def for_plugin(snapshot: Snapshot, name: str, uv: Uv) -> Uv:
     """Return a uv with a plugin's indexes, which builds only if the plugin's grants allow it."""
     added = snapshot.manifest.requirements[name]
     return uv._replace(indexes=overridden(added.indexes, uv.given)).granting(added)
@@ -159,7 +164,7 @@ def _install_all(snapshot: Snapshot, locks: Locks, uv: Uv, anew: bool) -> Iterat
     for name, label, lock in each_lock(locks):
         try:
             if not lock.problem:
-                _install(snapshot, name, label, lock, _for_plugin(snapshot, name, uv), anew)
+                _install(snapshot, name, label, lock, for_plugin(snapshot, name, uv), anew)
         except DshError as error:
             yield _failure(snapshot, name, label, error)
 

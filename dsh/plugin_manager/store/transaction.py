@@ -166,7 +166,8 @@ class Transaction:
             delete(self.profile.wheels)
             delete(self.profile.imported)
             delete(self.profile.creating_file)
-            self.profile.directory.rmdir()
+            if not self.profile.is_project:  # its directory also ties it to its checkout
+                self.profile.directory.rmdir()
 
     def blank(self, manifest: Manifest) -> Snapshot:
         """An empty generation to build in. It is deleted at the end, unless it is committed."""

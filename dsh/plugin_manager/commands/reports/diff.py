@@ -19,6 +19,7 @@ from dsh.core.secrets import in_settings
 from dsh.core.terminal import printable
 from dsh.plugin_manager.change import prepare
 from dsh.plugin_manager.commands.packages import update_request
+from dsh.plugin_manager.commands.projects import declared_plugin, updating
 from dsh.plugin_manager.commands.queries import known
 from dsh.plugin_manager.commands.reports.releases import offers
 from dsh.plugin_manager.config_diff import HIDDEN, row_differences
@@ -28,15 +29,23 @@ from dsh.plugin_manager.fetch.formats.files import gather
 from dsh.plugin_manager.fetch.formats.remainder import is_inert
 from dsh.plugin_manager.fetch.git import fetch_commit, ignored_paths, parse_address
 from dsh.plugin_manager.hidden_text import plugin_files, visible
+from dsh.plugin_manager.project.manifest import Plugin
+from dsh.plugin_manager.project.selection import Item
+from dsh.plugin_manager.project.staging import stage
+from dsh.plugin_manager.project.state import State
+from dsh.plugin_manager.project.sync import Sync, select
 from dsh.plugin_manager.request import Request
 from dsh.plugin_manager.resolve.conflicts import NeedsBuild
 from dsh.plugin_manager.resolve.indexes import Provenance
+from dsh.plugin_manager.resolve.resolver import Resolved
 from dsh.plugin_manager.resolve.uv import Uv
 from dsh.plugin_manager.store.transaction import Transaction
 from dsh.plugin_manager.summary import outcome_between
 from dsh.profiles.boot.plan import Plan, make_plan
 from dsh.profiles.generation import Snapshot
-from dsh.profiles.packages import is_converted, short_name
+from dsh.profiles.manifest import AddedPackage
+from dsh.profiles.packages import PREFIX, full_name, is_converted, short_name
+from dsh.profiles.project import Project
 
 Files = Mapping[str, bytes]
 
@@ -83,24 +92,57 @@ def diff(store: Transaction, given: str) -> tuple[Diff, list[DshError]]:
     """Return what `plugin update` would change, and its warnings."""
     name = known(store.live, given)
     request, _ = update_request(store, Request("update", [name]))
-    live, shown = store.live, short_name(name, store.live.manifest.added)
     uv, store.uv = store.uv, store.uv._replace(no_scripts=True, only_looks=True)
     try:
         _, staged, resolved = prepare(store, request)
     except NeedsBuild as error:
-        return _of_source(store, name, error)
+        return _of_source(store, store.live.manifest.added[name], error)
+    found = _compared(store.live, staged, resolved, name)
+    return found, resolved.warnings or [*_passed_over(staged.holder(name), name, uv)]
+
+
+def diff_in_project(
+    store: Transaction, project: Project, given: str
+) -> tuple[Diff, list[DshError]]:
+    """Return what a sync would change in a plugin after a pull, or else what an update would."""
+    state, live = State.read(project, store.profile.home), store.live
+    store.uv = store.uv._replace(no_scripts=True, only_looks=True)
+    name, wanted = declared_plugin(store, state, given)[0], Sync(Request("sync"), state.declared)
+    items, lock = select(store, state, wanted)
+    if not any(each.name == name and each.source for each in items):
+        wanted = updating(store, state, Request("update", [name]))
+        items, lock = select(store, state, wanted)
+    # The other plugins stay as they are installed, so that only this one's changes show.
+    [item] = (each for each in items if each.name == name)
+    others = [
+        Item(short, Plugin("", allow=each.grants, enabled=each.enabled))
+        for each in live.manifest.added.values()
+        if (short := each.name.removeprefix(PREFIX)) != name
+    ]
+    try:
+        staged = stage(store, [*others, item], lock, wanted.request, wanted.update)
+    except DshError as error:
+        cause = error if isinstance(error, NeedsBuild) else error.__cause__
+        if not (isinstance(cause, NeedsBuild) and item.source and name in live.manifest.added):
+            raise
+        added = live.manifest.added[name]._replace(location=item.source.pinned.location)
+        return _of_source(store, added, cause)
+    package = full_name(name, staged.items)
+    return _compared(live, staged.snapshot, staged.resolved, package), staged.resolved.warnings
+
+
+def _compared(live: Snapshot, staged: Snapshot, resolved: Resolved, name: str) -> Diff:
     before, after = make_plan(live), make_plan(staged)
     outcome = outcome_between(before, after)
     summary = [*_commits(live, staged, name), *outcome.lines, *resolved.lines]
-    found = Diff(
-        shown,
+    return Diff(
+        short_name(name, staged.manifest.added),
         [*map(_as_text, summary)],
         [*map(_as_text, _parts(live, staged, name))],
         [*map(_as_text, [*outcome.values, *_new_rows(before, after)])],
         [*map(_as_text, [*review_files(before, after), *review_pins(live, staged)])],
         [*_file_changes(_files(live, name), _files(staged, name))],
     )
-    return found, resolved.warnings or [*_passed_over(staged.holder(name), name, uv)]
 
 
 def _passed_over(staged: Snapshot, name: str, uv: Uv) -> Iterator[DshError]:
@@ -113,7 +155,8 @@ def _passed_over(staged: Snapshot, name: str, uv: Uv) -> Iterator[DshError]:
 
 
 def _commits(live: Snapshot, staged: Snapshot, name: str) -> Iterator[str]:
-    old, new = (each.manifest.added[name].commit for each in (live, staged))
+    old = live.manifest.added[name].commit if name in live.manifest.added else ""
+    new = staged.manifest.added[name].commit
     if old and new and old != new:
         yield f"~ commit {old[:12]} -> {new[:12]}"
 
@@ -153,9 +196,11 @@ def _files(snapshot: Snapshot, name: str) -> Files:
     return found
 
 
-def _of_source(store: Transaction, name: str, error: NeedsBuild) -> tuple[Diff, list[DshError]]:
+def _of_source(
+    store: Transaction, added: AddedPackage, error: NeedsBuild
+) -> tuple[Diff, list[DshError]]:
     """Compare a project's source with its installed modules, since building it would run code."""
-    added, project = store.live.manifest.added[name], None
+    name, project = added.name, None
     with store.uv.scratch() as scratch:
         if added.kind == "git":
             address, project = parse_address(added.location), scratch.resolve() / "project"

@@ -82,7 +82,7 @@ def _list_refs(url: str, names: list[str]) -> dict[str, str]:
 
 def newer_commit(added: AddedPackage, live: Snapshot, uv: Uv) -> MovedRef | None:
     """Return a newer commit only if it changes the plugin, whose repository may hold hundreds."""
-    spec = spec_of(added, live.profile.home, live.host)
+    spec = spec_of(added, live.profile.catalog_home, live.host)
     if spec.kind != "git":
         return None
     source = git_source(spec.location, added.commit)

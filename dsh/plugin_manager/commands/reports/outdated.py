@@ -74,7 +74,7 @@ def _with_listed_ranges(live: Snapshot) -> Snapshot:
     for name, each in requirements.items():
         if each.catalog and each.kind == "index":
             with suppress(DshError):
-                specifier = spec_of(each, live.profile.home, live.host).specifier
+                specifier = spec_of(each, live.profile.catalog_home, live.host).specifier
                 requirements[name] = each._replace(specifier=specifier)
     return live._replace(manifest=live.manifest._replace(requirements=requirements))
 

@@ -26,7 +26,7 @@ from dsh.plugin_manager.fetch.checkout import Checkout
 from dsh.plugin_manager.fetch.formats.description import Omission, as_name
 from dsh.plugin_manager.fetch.formats.files import is_inside, parse_object, read_object
 from dsh.plugin_manager.fetch.git import (
-    fetch_commit,
+    Repositories,
     git_location,
     is_page,
     page_location,
@@ -57,12 +57,19 @@ class _Listing(NamedTuple):
     agent: str = ""
 
 
-def add(home: Path, text: str, name: str | None = None) -> Fetched:
-    fetched = _fetch(_source(text.strip()), name)
+def named(source: str, name: str | None) -> Fetched:
+    """Fetch a new catalog, by default under the name that it gives itself."""
+    fetched = fetch(source, name)
     name = fetched.catalog.name
     if not re.fullmatch(NAME, name):
         hint = "give it one of letters, digits, '.', '_' and '-': --name NAME"
         raise DshError(f"{name!r} cannot be a catalog's name", hint)
+    return fetched
+
+
+def add(home: Path, text: str, name: str | None = None) -> Fetched:
+    fetched = named(location_of(text.strip()), name)
+    name = fetched.catalog.name
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     with locked(_lock_file(home)):
         before = stored.read(home, name) if name in stored.names(home) else None
@@ -80,7 +87,7 @@ def update(home: Path, name: str) -> Fetched:
     stored.file_of(home, name)  # refuse an unknown name before a lock file is made
     with locked(_lock_file(home)):
         before = stored.read(home, name)
-        fetched = _fetch(before.source, name)
+        fetched = fetch(before.source, name)
         stored.write(home, fetched.catalog)
     return fetched._replace(before=before)
 
@@ -95,7 +102,7 @@ def _lock_file(home: Path) -> Path:
     return home / "locks" / ".catalogs.lock"  # no profile's name starts with a dot
 
 
-def _source(text: str) -> str:
+def location_of(text: str) -> str:
     if is_page(text):
         if re.search(r"(?<!/marketplace)\.json([?#]|$)", text):
             raise DshError(f"{public(text)} is a page that shows a file", "give the file's raw URL")
@@ -108,7 +115,8 @@ def _source(text: str) -> str:
     return path
 
 
-def _fetch(source: str, name: str | None) -> Fetched:
+def fetch(source: str, name: str | None, repositories: Repositories | None = None) -> Fetched:
+    """A sync shares its `repositories`. It needs only the entries, and no preview of them."""
     # The readers are slow to import, and `catalog list` needs none.
     from dsh.plugin_manager.fetch.catalogs.preview import previewed
 
@@ -119,7 +127,7 @@ def _fetch(source: str, name: str | None) -> Fetched:
         try:
             if source.startswith("git+"):
                 address = parse_address(source)
-                commit = fetch_commit(address, scratch / "git")
+                commit = (repositories or Repositories(scratch)).commit(address)
                 checkout = Checkout(commit, scratch / "files", offline=True)
                 base = parse_address(shown)._replace(ref=commit.id)
                 root = _write_lists(checkout, address.subdirectory)
@@ -146,7 +154,7 @@ def _fetch(source: str, name: str | None) -> Fetched:
             {old: new for x in listings[::-1] for old, new in read_renames(x.document).items()},
             str(base) if isinstance(base, Path) else "",
         )
-        return Fetched(previewed(catalog, checkout, scratch), left_out)
+        return Fetched(catalog if repositories else previewed(catalog, checkout, scratch), left_out)
 
 
 def _merged(listings: list[_Listing], base: Base, left_out: list[Omission]) -> list[Entry]:

@@ -43,8 +43,7 @@ class Account(NamedTuple):
     plain: Sequence[str] = ()
     """Those of `variables` and `options` that are no secret. A stored key would be redacted."""
 
-    def lines(self, name: str) -> Iterator[str]:
-        yield f"{name}, read as {self.title}:"
+    def parts(self) -> Iterator[str]:
         for noun, names in (
             ("skill", self.skills),
             ("command", [f"/{each}" for each in self.commands]),
@@ -56,7 +55,11 @@ class Account(NamedTuple):
         ):
             if names:
                 counted = f"{len(names)} {noun}s" if len(names) > 1 else f"1 {noun}"
-                yield f"  took {counted}: {', '.join(names[:_LISTED])}{_rest(names)}"
+                yield f"{counted}: {', '.join(names[:_LISTED])}{_rest(names)}"
+
+    def lines(self, name: str) -> Iterator[str]:
+        yield f"{name}, read as {self.title}:"
+        yield from (f"  took {each}" for each in self.parts())
         if self.copied:
             yield f"  copied as plain files: {', '.join(self.copied[:_LISTED])}{_rest(self.copied)}"
         if self.ignored_keys:

@@ -1,0 +1,62 @@
+"""`dsh init` and `dsh sync`. A sync with nothing to do imports nothing that installs."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from dsh.cli import common
+from dsh.cli.common import Command
+from dsh.cli.options import index_options, yes_option
+from dsh.core.terminal import show
+from dsh.profiles.project import AGENTS, MANIFEST, Project, find_project
+
+
+@click.command(cls=Command)
+@click.option(
+    "--agent",
+    "agents",
+    type=click.Choice(AGENTS),
+    multiple=True,
+    help="Another agent that gets the plugins [default: claude-code and codex].",
+)
+@yes_option
+def init(agents: tuple[str, ...], yes: bool) -> None:
+    """Start a project: write dsh.toml at the top of this repository."""
+    from dsh.plugin_manager.commands import projects
+
+    home = common.home()
+    if project := find_project(Path.cwd()):
+        show(f"There is {project.root / MANIFEST} already; `dsh sync` installs what it says")
+        return
+    project = Project(Project(Path.cwd().resolve()).top)
+    projects.write_manifest(project, agents)
+    show(f"Wrote {project.root / MANIFEST}")
+    with projects.opened(project, home) as store:
+        projects.sync_project(store, project, frozen=False, yes=yes)
+    show("Add plugins with `dsh plugin add --project SPEC`, and commit both files")
+
+
+@click.command(cls=Command)
+@click.option("--frozen", is_flag=True, help="Never change dsh.lock; exit 1 if it is out of step.")
+@click.option("--check", is_flag=True, help="Change nothing; exit 1 if anything is out of step.")
+@yes_option
+@index_options
+def sync(frozen: bool, check: bool, yes: bool, **uv_options: Any) -> None:
+    """Install the plugins of dsh.toml, for dsh and the other agents."""
+    home, project = common.home(), common.nearest_project()
+    if not check and project.is_current(home):
+        show("Nothing to change")
+        return
+    if not check:
+        from dsh.plugin_manager.trial.process import first_process
+
+        click.get_current_context().with_resource(first_process())  # see LazyWithTrial
+    from dsh.cli.plugin.changes import report
+    from dsh.plugin_manager.commands import projects
+
+    if check:
+        projects.check(project, home)
+        return
+    with projects.opened(project, home, **uv_options) as store:
+        report(projects.sync_project(store, project, frozen, yes), profile=store.profile)

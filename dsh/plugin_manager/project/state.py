@@ -1,0 +1,100 @@
+"""A project's two files beside its live generation, and the writing of them after a switch.
+
+The files cannot change in the rename that switches generations. So a note with their old and new
+text is written first, and whichever dsh finds it finishes the job, or drops it if no switch came.
+"""
+
+from __future__ import annotations
+
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from dsh.core.errors import DshError
+from dsh.core.keys import KeyStore
+from dsh.core.redaction import REDACTOR
+from dsh.core.storage import fsync_path, read_document, write_atomic, write_document
+from dsh.core.terminal import warn
+from dsh.plugin_manager.project import lock as locks
+from dsh.plugin_manager.project.edits import rewritten
+from dsh.plugin_manager.project.lock import Lock
+from dsh.plugin_manager.project.manifest import Declared, parse
+from dsh.profiles.home import Profile
+from dsh.profiles.pointer import read_pointer
+from dsh.profiles.project import LOCK, MANIFEST, VERSION, Files, Project, Synced
+
+
+class State(NamedTuple):
+    project: Project
+    files: Files
+    declared: Declared
+    lock: Lock
+    synced: Synced
+    installed: Declared
+    """With `installed_lock`, the files that the live generation was made from: the user has
+    consented to these."""
+    installed_lock: Lock
+
+    @classmethod
+    def read(cls, project: Project, home: Path) -> State:
+        files, synced = project.files(), project.synced(home) or Synced()
+        installed = declared_by(synced.files)
+        REDACTOR.learn(KeyStore(home).secrets())  # to refuse a stored key in dsh.toml
+        declared = parse(files.manifest)
+        lock, installed_lock = (locks.read(x.lock, declared) for x in (files, synced.files))
+        return cls(project, files, declared, lock, synced, installed, installed_lock)
+
+    def edited(self) -> list[str]:
+        """List the paths of plugins in the repository that have changed since their install."""
+        return self.project.edited(self.synced)
+
+
+def declared_by(files: Files) -> Declared:
+    """Read the manifest of a generation. One that this dsh would refuse counts as empty."""
+    with suppress(DshError):
+        return parse(files.manifest)
+    return Declared()
+
+
+@contextmanager
+def pending_files(
+    project: Project, profile: Profile, generation: int, old: Files, new: Files
+) -> Iterator[None]:
+    """Wrap a switch to `generation`. On exit the files follow, provided that it happened."""
+    note = {"generation": generation, "old": old, "new": new}
+    write_document(profile.pending_sync, VERSION, note)
+    try:
+        yield
+    finally:
+        finish_files(project, profile)
+
+
+def finish_files(project: Project, profile: Profile) -> None:
+    """Apply or drop a pending note. Safe to repeat. The caller holds the profile's lock."""
+    if not profile.pending_sync.exists():
+        return
+    note = read_document(profile.pending_sync, VERSION)
+    old, new = Files(*note["old"]), Files(*note["new"])
+    if old != new and profile.exists() and read_pointer(profile).live == note["generation"]:
+        _follow(project, old, new)
+    profile.pending_sync.unlink()
+    fsync_path(profile.directory)
+
+
+def _follow(project: Project, old: Files, new: Files) -> None:
+    found = project.files()
+    if found.lock not in (old.lock, new.lock):  # as after a pull, or on another branch
+        message = f"{LOCK} has changed since the last sync, so it and {MANIFEST} stay as they are"
+        warn(message, "to install what they say: dsh sync")
+        return
+    manifest = new.manifest
+    if found.manifest not in (old.manifest, new.manifest):  # somebody has edited it meanwhile
+        manifest = rewritten(found.manifest, declared_by(old), declared_by(new))
+    for name, was, text in zip((MANIFEST, LOCK), found, (manifest, new.lock), strict=True):
+        for leftover in project.root.glob(f".{name}.*.tmp"):  # from a killed write
+            leftover.unlink()
+        if text != was:
+            file = project.root / name
+            write_atomic(file, text, stat.S_IMODE(file.stat().st_mode) if was else 0o666)
