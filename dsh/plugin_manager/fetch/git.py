@@ -300,10 +300,15 @@ def tracking_repository(directory: Path) -> Path | None:
 
 
 def _local_files(directory: Path, *flags: str) -> list[str]:
+    return local_output(directory, "ls-files", "-z", *flags).split("\0")[:-1]
+
+
+def local_output(directory: Path, *words: str) -> str:
+    """Ask git about a directory of the user's. Empty with no git, or no repository."""
     try:
-        return os.fsdecode(_run(directory, ["ls-files", "-z", *flags]).stdout).split("\0")[:-1]
-    except DshError:  # there is no git
-        return []
+        return os.fsdecode(_run(directory, words).stdout)
+    except DshError:
+        return ""
 
 
 def _forged(path: str) -> DshError:

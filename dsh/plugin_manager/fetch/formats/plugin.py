@@ -99,7 +99,7 @@ class Plugin(NamedTuple):
         return Account(
             TITLES[self.format],
             [skill.name for skill in self.skills.values()],
-            [_command_name(path, each, about.commands) for path, each in self.commands.items()],
+            [command_name(path, each, about.commands) for path, each in self.commands.items()],
             [agent.name for agent in self.agents.values()],
             [qualified(name, server) for server in about.servers],
             about.variables,
@@ -145,10 +145,7 @@ def read_plugin(
                 unreadable.append(Omission(path, error.message))
         return found
 
-    skills = read([path for place in description.skills for path in _skill_files(place, tree)])
-    suffix = "md|toml" if description.agent == GEMINI else "md"
-    commands = read([x for place in description.commands for x in _texts(place, tree, suffix)])
-    agents = read([path for place in description.agents for path in _texts(place, tree, "md")])
+    skills, commands, agents = map(read, text_paths(description, tree))
     # A rule's file may have stayed behind, as one that git ignores does. The tree says why.
     description = description._replace(rules=[x for x in description.rules if x.path in tree.files])
     plugin = Plugin(format, root, description, tree, skills, commands, agents, unreadable)
@@ -174,6 +171,16 @@ def check_usable(plugin: Plugin) -> None:
 
 
 # These find the same files and names as the dsh-skill-folder row does at run time.
+
+
+def text_paths(about: Description, tree: Tree) -> tuple[list[str], list[str], list[str]]:
+    """Return the files of the skills, the commands and the agents."""
+    suffix = "md|toml" if about.agent == GEMINI else "md"
+    return (
+        [path for place in about.skills for path in _skill_files(place, tree)],
+        [path for place in about.commands for path in _texts(place, tree, suffix)],
+        [path for place in about.agents for path in _texts(place, tree, "md")],
+    )
 
 
 def _skill_files(place: str, tree: Tree) -> list[str]:
@@ -203,7 +210,7 @@ def _visible_files(prefix: str, tree: Tree) -> Iterator[str]:
     return (path for path in paths if "/." not in f"/{path}")
 
 
-def _command_name(path: str, command: SkillFile, places: Sequence[str]) -> str:
+def command_name(path: str, command: SkillFile, places: Sequence[str]) -> str:
     """Name commands/git/push.md `git:push`."""
     file = PurePosixPath(path)
     place = next((each for each in places if file.parent.is_relative_to(each)), file.parent)

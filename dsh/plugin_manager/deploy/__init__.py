@@ -1,0 +1,1 @@
+"""Give a project's plugins to the other agents that its team uses."""
