@@ -1,5 +1,7 @@
 """`dsh init` and `dsh sync`. A sync with nothing to do imports nothing that installs."""
 
+import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,7 @@ from dsh.cli import common
 from dsh.cli.common import Command
 from dsh.cli.options import index_options, yes_option
 from dsh.core.terminal import show
+from dsh.profiles.adopted import HOOKS_FILE
 from dsh.profiles.project import AGENTS, MANIFEST, Project, find_project
 
 
@@ -20,14 +23,20 @@ from dsh.profiles.project import AGENTS, MANIFEST, Project, find_project
     multiple=True,
     help="Another agent that gets the plugins [default: claude-code and codex].",
 )
+@click.option(
+    "--adopt/--no-adopt",
+    default=None,
+    help="Whether dsh is to run the repository's own hooks and servers [default: ask].",
+)
 @yes_option
-def init(agents: tuple[str, ...], yes: bool) -> None:
+def init(agents: tuple[str, ...], adopt: bool | None, yes: bool) -> None:
     """Start a project: write dsh.toml at the top of this repository."""
     from dsh.plugin_manager.commands import projects
 
     home = common.home()
     if project := find_project(Path.cwd()):
         show(f"There is {project.root / MANIFEST} already; `dsh sync` installs what it says")
+        _offer_adoption(project, adopt, yes)
         return
     project = Project(Project(Path.cwd().resolve()).top)
     projects.write_manifest(project, agents)
@@ -35,6 +44,30 @@ def init(agents: tuple[str, ...], yes: bool) -> None:
     with projects.opened(project, home) as store:
         projects.sync_project(store, project, frozen=False, yes=yes)
     show("Add plugins with `dsh plugin add --project SPEC`, and commit both files")
+    _offer_adoption(project, adopt, yes)
+
+
+def _offer_adoption(project: Project, adopt: bool | None, yes: bool) -> None:
+    from dsh.cli.plugin.changes import report
+    from dsh.plugin_manager.commands import projects
+    from dsh.plugin_manager.request import Request
+
+    if adopt is False or not (found := projects.adoptable(project)):
+        return
+    for name, entries in found.items():
+        kind = "hooks on" if name == HOOKS_FILE else "the MCP servers"
+        show(f"{name} has {kind} {', '.join(entries)}")
+    if not (adopt or yes):
+        if not all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr)):
+            show("To run them in dsh too, pinned and confined: dsh init --adopt")
+            return
+        show("Adopt them, so that dsh runs them too, pinned and confined? [y/N] ", end="")
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            return
+    specs = [os.path.join(".", os.path.relpath(project.root / name)) for name in found]
+    with projects.opened(project, common.home()) as store:
+        outcome = projects.add(store, project, Request("add", yes=yes), specs, "")
+    report(outcome, profile=store.profile)
 
 
 @click.command(cls=Command)

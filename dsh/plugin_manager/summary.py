@@ -100,6 +100,8 @@ class Outcome(NamedTuple):
     """Warnings for whoever chose the packages, which an import and a rollback leave out."""
     files: Sequence[str] = ()
     """Which of a project's two files were written."""
+    deployed: Sequence[str] = ()
+    """The lines about a project's files for other agents."""
 
     def with_more(self, lines: Iterable[str] = (), warnings: Iterable[DshError] = ()) -> Outcome:
         return self._replace(lines=[*self.lines, *lines], warnings=[*warnings, *self.warnings])

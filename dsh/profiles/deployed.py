@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from dsh import __version__
 from dsh.core.storage import read_derived, write_document
 from dsh.profiles.home import Profile
 
@@ -46,10 +47,12 @@ class Stamp(NamedTuple):
     """The notes that the user has seen."""
     empty: list[str] = []
     """The settings files, and the containers in them, that were there before dsh filled them."""
+    dsh: str = __version__
 
     @classmethod
     def read(cls, profile: Profile) -> "Stamp":
         fields = {"generation": str, "files": dict, "is_clean": bool, "told": list, "empty": list}
+        fields["dsh"] = str
         record = read_derived(profile.directory / "deployed.json", **fields)
         return cls(*(record[name] for name in fields)) if record else cls()
 
@@ -58,7 +61,7 @@ class Stamp(NamedTuple):
 
     def is_fresh(self, root: Path, generation: str) -> bool:
         """Whether deploying this generation again would do and say nothing."""
-        is_same = self.is_clean and self.generation == generation
+        is_same = self.is_clean and (self.generation, self.dsh) == (generation, __version__)
         return is_same and statuses(root, self.files) == self.files
 
 

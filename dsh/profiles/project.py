@@ -15,6 +15,8 @@ from typing import NamedTuple
 
 from dsh.core.errors import DshError
 from dsh.core.storage import read_derived, read_document, write_atomic, write_document
+from dsh.profiles.adopted import adopted_digest, adopted_file
+from dsh.profiles.deployed import Stamp
 from dsh.profiles.digests import tree_digest
 from dsh.profiles.home import PROJECT_PREFIX, Profile
 from dsh.profiles.pointer import read_pointer
@@ -80,6 +82,8 @@ class Project(NamedTuple):
         return text if text.partition("/")[0] in (".", "..") else f"./{text}"
 
     def digest(self, relative: str) -> str:
+        if adopted_file(relative):
+            return adopted_digest(self.root / relative)
         return tree_digest(self.root / relative, working_tree=self.top)
 
     def edited(self, synced: Synced) -> list[str]:
@@ -111,7 +115,8 @@ class Project(NamedTuple):
         profile, synced = self.profile(home), self.synced(home)
         if not (profile and synced) or profile.pending_sync.exists():
             return False
-        return synced.files == self.files() and not self.edited(synced)
+        is_deployed = Stamp.read(profile).is_fresh(self.root, str(read_pointer(profile).live))
+        return is_deployed and synced.files == self.files() and not self.edited(synced)
 
     def claimed(self, home: Path) -> Profile | None:
         """Return the profile that this checkout has a token for, though it may not exist yet."""

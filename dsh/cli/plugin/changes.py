@@ -239,7 +239,7 @@ def report(
             show(f"Wrote {' and '.join(outcome.files)}")
     elif outcome.files:
         show(f"Wrote {' and '.join(outcome.files)}; the installed plugins stay as they are")
-    else:
+    elif not outcome.deployed:
         show("Dry run: nothing was changed" if dry_run and outcome.lines else "Nothing to change")
     if as_json:
         common.out_json(_as_json(outcome))
@@ -249,6 +249,8 @@ def report(
         show(f"  {line}")
     if outcome.accounts:
         show("\n".join(outcome.accounts))
+    for line in outcome.deployed:
+        show(line)
 
 
 def _as_json(outcome: Outcome) -> dict[str, object]:

@@ -23,12 +23,20 @@ from dsh.plugin_manager.project.manifest import Declared, Plugin
 from dsh.plugin_manager.project.selection import installed_package
 from dsh.plugin_manager.project.sources import Sources, catalog_text, with_indexes
 from dsh.plugin_manager.project.staging import Update, out_of_step
-from dsh.plugin_manager.project.state import State, declared_by, finish_files, pending_files
+from dsh.plugin_manager.project.state import (
+    State,
+    declared_by,
+    deployment,
+    finish_files,
+    pending_files,
+)
 from dsh.plugin_manager.project.sync import Sync, sync
 from dsh.plugin_manager.request import Request
+from dsh.plugin_manager.store.live import open_profile
 from dsh.plugin_manager.store.transaction import Transaction
 from dsh.plugin_manager.store.trees import delete
 from dsh.plugin_manager.summary import Outcome
+from dsh.profiles import adopted
 from dsh.profiles.generation import Generation
 from dsh.profiles.home import Profile
 from dsh.profiles.metadata import parse
@@ -50,6 +58,18 @@ def write_manifest(project: Project, agents: Sequence[str]) -> None:
     chosen = dict.fromkeys(agents or ["claude-code", "codex", *present])
     with open(project.root / MANIFEST, "x", encoding="utf-8") as file:
         file.write(_TEMPLATE.format(agents=", ".join(f'"{each}"' for each in chosen)))
+
+
+def adoptable(project: Project) -> dict[str, list[str]]:
+    """Map each file with hooks or servers that dsh.toml does not name yet to their names."""
+    plugins, found = declared_by(project.files()).plugins.values(), {}
+    for name in adopted.PLUGINS.keys() - {adopted.adopted_file(each.source) for each in plugins}:
+        try:
+            if project.holds_path(file := project.root / name):
+                found[name] = [*adopted.own_entries(file)]
+        except DshError as error:
+            warn(f"nothing can be adopted from it: {error.message}", error.hint)
+    return {name: found[name] for name in sorted(found) if found[name]}
 
 
 @contextmanager
@@ -82,12 +102,14 @@ def check(project: Project, home: Path) -> None:
     state = State.read(project, home)
     if causes := _lock_drift(state):
         raise out_of_step(causes)
-    if project.profile(home) is None:
+    if (profile := project.profile(home)) is None:
         show(f"{LOCK} is in step with {MANIFEST}. Nothing is installed here yet: run `dsh sync`")
         return
     sides = ((MANIFEST, state.declared, state.installed), (LOCK, state.lock, state.installed_lock))
     if changed := [*(name for name, now, was in sides if now != was), *state.edited()]:
         raise DshError(f"changed since the last sync: {', '.join(changed)}", "run `dsh sync`")
+    if problems := deployment(project, open_profile(profile)).problems():
+        raise DshError("\n  ".join(problems), "run `dsh sync`")
     show("The project is in step")
 
 
@@ -249,7 +271,7 @@ def roll_back_project(store: Transaction, project: Project, to: int | None, yes:
         not target.files.manifest and declared_by(earlier).plugins
     ):  # it is from before the first sync
         show(f"{MANIFEST} and {LOCK} stay as they are; `dsh sync` installs their plugins again")
-        return roll_back(store, to, yes)
+        return _switch_back(store, project, to, yes, live.files, live.files)
     now = declared_by(live.files)
     wanted = declared_by(target.files)._replace(agents=now.agents)
     manifest = rewritten(live.files.manifest, now, wanted)
@@ -257,10 +279,17 @@ def roll_back_project(store: Transaction, project: Project, to: int | None, yes:
         manifest = earlier.manifest
     files = Files(manifest, target.files.lock or locks.text_of(locks.Lock()))
     target._replace(files=files).write(directory)
-    with pending_files(project, profile, to, live.files, files):
-        before = project.files()
+    return _switch_back(store, project, to, yes, live.files, files)
+
+
+def _switch_back(
+    store: Transaction, project: Project, to: int, yes: bool, old: Files, new: Files
+) -> Outcome:
+    deployment(project, store.open(to))  # a refusal must come before the switch
+    before = project.files()
+    with pending_files(project, store.profile, to, old, new) as deployed:
         outcome = roll_back(store, to, yes)
-    return outcome._replace(files=before.differences(project.files()))
+    return outcome._replace(files=before.differences(project.files()), deployed=deployed)
 
 
 def _is_alike(one: Declared, other: Declared) -> bool:

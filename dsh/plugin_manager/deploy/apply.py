@@ -5,7 +5,9 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
+from dsh.core.errors import DshError
 from dsh.core.storage import write_atomic, write_document
+from dsh.core.terminal import warn
 from dsh.plugin_manager.deploy.checkout import Checkout, Excludes, File
 from dsh.plugin_manager.deploy.plan import OWN_IGNORE, RECORD, Plan, Record
 from dsh.plugin_manager.deploy.texts import IGNORE_ALL
@@ -16,8 +18,22 @@ from dsh.profiles.project import LOCK, MANIFEST
 
 
 def apply(plan: Plan, profile: Profile, generation: str) -> list[str]:
-    """Hold the profile's lock. Returns the lines to show, beside the plan's warnings."""
+    """The caller holds the profile's lock. Returns the lines to show."""
     root, earlier = plan.checkout.root, Stamp.read(profile)
+    try:
+        _write(plan)
+    except OSError as error:
+        message = f"cannot deploy to {error.filename2 or error.filename or root}: {error.strerror}"
+        raise DshError(message, "the plugins are installed; mend that, and run dsh sync") from error
+    empty = sorted(name for each in plan.settings.values() for name in each.empty)
+    seen = statuses(root, sorted({*plan.record, *plan.places, *plan.settings}))
+    Stamp(generation, seen, not plan.warnings, plan.notes, empty).write(profile)
+    for warning in plan.warnings:
+        warn(warning)
+    return [*_summary(plan), *(f"  {note}" for note in plan.notes if note not in earlier.told)]
+
+
+def _write(plan: Plan) -> None:
     if plan.changed or plan.record or plan.settings:
         _exclude(plan)
     _apply_files(plan)
@@ -25,11 +41,7 @@ def apply(plan: Plan, profile: Profile, generation: str) -> list[str]:
         if settings.after is None:
             plan.checkout.delete(path)
         elif settings.after != settings.before:
-            _replace(root / path, settings.after)
-    empty = sorted(name for each in plan.settings.values() for name in each.empty)
-    seen = statuses(root, sorted({*plan.record, *plan.places, *plan.settings}))
-    Stamp(generation, seen, not plan.warnings, plan.notes, empty).write(profile)
-    return [*_summary(plan), *(note for note in plan.notes if note not in earlier.told)]
+            _replace(plan.checkout.root / path, settings.after)
 
 
 def _exclude(plan: Plan) -> None:
@@ -84,10 +96,15 @@ def _write_record(checkout: Checkout, files: Record) -> None:
 def _replace(file: Path, text: str) -> None:
     mode = stat.S_IMODE(file.stat().st_mode) if file.exists() else 0o666
     file.parent.mkdir(parents=True, exist_ok=True)
+    for leftover in file.parent.glob(f".{file.name}.????????.tmp"):  # from a killed write
+        leftover.unlink()
     write_atomic(file, text, mode)
 
 
 def _summary(plan: Plan) -> Iterator[str]:
-    places = {"/".join(path.split("/")[:2]) for path in plan.changed} - {DIRECTORY}
-    if plan.changed:
-        yield f"Deployed to {', '.join(sorted(places)) or DIRECTORY}"
+    """Name the settings files, since they may be committed, and count the rest."""
+    settings = [path for path in plan.changed if path in plan.settings]
+    if count := len(plan.changed) - len(settings):
+        settings.append(f"{count} file{'s' * (count > 1)} that git ignores")
+    if settings:
+        yield f"Updated for other agents: {', '.join(settings)}"

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from dsh.core.errors import DshError
 from dsh.core.terminal import show
+from dsh.plugin_manager.fetch.adoption import as_plugin
 from dsh.plugin_manager.fetch.catalogs import stored
 from dsh.plugin_manager.fetch.catalogs.stored import Catalog
 from dsh.plugin_manager.fetch.checkout import Checkout
@@ -51,6 +52,7 @@ from dsh.plugin_manager.request import Spec
 from dsh.plugin_manager.resolve.indexes import public, shown_location
 from dsh.plugin_manager.resolve.uv import Uv, progress
 from dsh.plugin_manager.resolve.wheels import pin_wheel
+from dsh.profiles.adopted import adopted_file
 from dsh.profiles.digests import tree_digest
 from dsh.profiles.generation import LockEntry
 from dsh.profiles.home import Profile
@@ -98,6 +100,9 @@ def convert(
     is_tree = is_directory or spec.kind == "git" or (spec.kind == "url" and bool(spec.catalog))
     if not is_tree and spec.kind in ("path", "url") and (found := server_format(spec.location)):
         is_tree, spec = True, spec._replace(format=found)
+    is_json = spec.kind == "path" and spec.location.endswith(".json")
+    if is_adopted := is_json and bool(adopted_file(spec.location)):
+        is_tree, spec = True, spec._replace(format=CLAUDE_CODE)
     if spec.format == PYTHON or not (is_tree or spec.format):
         return None
     if not is_tree:
@@ -109,6 +114,8 @@ def convert(
     with uv.scratch() as scratch:
         if is_directory:
             source = _local(spec, profile.home, catalog.directory if catalog else "")
+        elif is_adopted:
+            source = _Source(as_plugin(Path(spec.location), scratch))
         elif spec.kind == "git":
             source = _unpack(
                 spec,

@@ -30,6 +30,7 @@ from dsh.plugin_manager.request import Spec
 from dsh.plugin_manager.resolve.builds import stated_hashes, wrong_hash
 from dsh.plugin_manager.resolve.conflicts import UNRELATED, reserved, unrelated
 from dsh.plugin_manager.resolve.indexes import local_path
+from dsh.profiles.adopted import adopted_file
 from dsh.profiles.host import Host
 from dsh.profiles.manifest import AddedPackage, Kind
 from dsh.profiles.packages import HOST_NAME, PREFIX, is_converted, normalized, short_name
@@ -132,7 +133,7 @@ def _location_spec(location: str, editable: bool, host: Host) -> Spec:
     if path.name in ("SKILL.md", BUNDLE_MANIFEST):
         path = path.parent
     is_known = path.is_file() and (path.name.endswith(ARCHIVES) or server_format(str(path)))
-    if not (is_known or formats_of(path)):
+    if not (is_known or formats_of(path) or adopted_file(path)):
         if (path / "package.json").is_file() and not (path / ".claude-plugin").exists():
             raise _typescript_error(str(path), path.name, host)
         raise nothing_to_add(path, str(path))

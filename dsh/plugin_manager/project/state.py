@@ -2,6 +2,7 @@
 
 The files cannot change in the rename that switches generations. So a note with their old and new
 text is written first, and whichever dsh finds it finishes the job, or drops it if no switch came.
+The files for other agents follow under the same note.
 """
 
 from __future__ import annotations
@@ -16,12 +17,16 @@ from dsh.core.errors import DshError
 from dsh.core.keys import KeyStore
 from dsh.core.redaction import REDACTOR
 from dsh.core.storage import fsync_path, read_document, write_atomic, write_document
-from dsh.core.terminal import warn
+from dsh.core.terminal import show, warn
+from dsh.plugin_manager.deploy.apply import apply
+from dsh.plugin_manager.deploy.plan import Plan, plan
 from dsh.plugin_manager.project import lock as locks
 from dsh.plugin_manager.project.edits import rewritten
 from dsh.plugin_manager.project.lock import Lock
 from dsh.plugin_manager.project.manifest import Declared, parse
+from dsh.profiles.generation import Generation, Snapshot, load_snapshot
 from dsh.profiles.home import Profile
+from dsh.profiles.host import open_host
 from dsh.profiles.pointer import read_pointer
 from dsh.profiles.project import LOCK, MANIFEST, VERSION, Files, Project, Synced
 
@@ -61,26 +66,57 @@ def declared_by(files: Files) -> Declared:
 @contextmanager
 def pending_files(
     project: Project, profile: Profile, generation: int, old: Files, new: Files
-) -> Iterator[None]:
-    """Wrap a switch to `generation`. On exit the files follow, provided that it happened."""
+) -> Iterator[list[str]]:
+    """Wrap a switch to `generation`. On exit the files follow, provided that it happened, and the
+    list gets the lines about those for other agents."""
     note = {"generation": generation, "old": old, "new": new}
     write_document(profile.pending_sync, VERSION, note)
+    lines: list[str] = []
     try:
-        yield
+        yield lines
     finally:
-        finish_files(project, profile)
+        lines += _finish(project, profile)
 
 
 def finish_files(project: Project, profile: Profile) -> None:
     """Apply or drop a pending note. Safe to repeat. The caller holds the profile's lock."""
-    if not profile.pending_sync.exists():
-        return
+    if profile.pending_sync.exists():
+        try:
+            for line in _finish(project, profile):
+                show(f"dsh: {line}")
+        except DshError as error:  # that is no fault of the command that found the note
+            warn(error.message, error.hint)
+
+
+def _finish(project: Project, profile: Profile) -> list[str]:
     note = read_document(profile.pending_sync, VERSION)
     old, new = Files(*note["old"]), Files(*note["new"])
-    if old != new and profile.exists() and read_pointer(profile).live == note["generation"]:
+    has_switched = profile.exists() and read_pointer(profile).live == note["generation"]
+    if has_switched and old != new:
         _follow(project, old, new)
+    refusal, lines = None, []
+    try:
+        lines = _deploy(project, profile, note["generation"]) if has_switched else []
+    except DshError as error:  # only the user can mend it, and the next sync says so again
+        refusal = error
     profile.pending_sync.unlink()
     fsync_path(profile.directory)
+    if refusal:
+        raise refusal
+    return lines
+
+
+def deployment(project: Project, snapshot: Snapshot) -> Plan:
+    """Plan the files for other agents, as a generation that was synced has them."""
+    agents = declared_by(Synced.read(snapshot.generation.directory).files).agents
+    return plan(snapshot, project, agents)
+
+
+def _deploy(project: Project, profile: Profile, number: int) -> list[str]:
+    """Plan anew, since the user may have edited a file while the question waited."""
+    snapshot = load_snapshot(profile, open_host(profile), Generation.of(profile, number), {})
+    # There is none if dsh was upgraded after a kill. The next sync then builds it, and deploys.
+    return apply(deployment(project, snapshot), profile, str(number)) if snapshot else []
 
 
 def _follow(project: Project, old: Files, new: Files) -> None:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from dsh.core.errors import DshError
 from dsh.plugin_manager.change import try_and_commit
 from dsh.plugin_manager.consent import granting, releasing, require_consent, review_pins
+from dsh.plugin_manager.deploy.plan import plan
 from dsh.plugin_manager.fetch.specs import parse_spec
 from dsh.plugin_manager.project import lock as locks
 from dsh.plugin_manager.project.edits import rewritten
@@ -65,6 +66,7 @@ def sync(store: Transaction, state: State, wanted: Sync) -> Outcome:
         files = _files(state, declared, new, wanted.frozen)
         require_consent(store.profile, [*_not_shown(staged, new)], request.yes)
 
+        plan(snapshot, state.project, declared.agents)  # a refusal must come before the switch
         sources = _sources(state, staged)
         is_same = snapshot.is_same_as(live) and [*snapshot.manifest.added] == [*live.manifest.added]
         number = store.pointer.live if is_same else store.pointer.last + 1
@@ -73,7 +75,7 @@ def sync(store: Transaction, state: State, wanted: Sync) -> Outcome:
             if request.dry_run:
                 return outcome
             store.publish()
-        with pending_files(state.project, store.profile, number, state.files, files):
+        with pending_files(state.project, store.profile, number, state.files, files) as deployed:
             if is_same:
                 is_kept = files.manifest == state.synced.files.manifest
                 earlier = state.synced.earlier_manifest if is_kept else files.manifest
@@ -84,7 +86,7 @@ def sync(store: Transaction, state: State, wanted: Sync) -> Outcome:
                 changed = [x for x in snapshot.manifest.config if x not in live.manifest.config]
                 outcome = try_and_commit(store, snapshot, request, consented, typed, changed)
     if not request.dry_run:
-        outcome = outcome._replace(files=state.files.differences(files))
+        outcome = outcome._replace(files=state.files.differences(files), deployed=deployed)
     warnings = [*staged.resolved.warnings, *_unmet_needs(staged, live)]
     return outcome.with_more(staged.resolved.lines, warnings)
 

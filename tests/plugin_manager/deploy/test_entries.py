@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import subprocess
 import tomllib
 
@@ -21,8 +22,10 @@ JSON_FILES = [
     "{}",
     '{"mcpServers": {}, "hooks": {"AfterAgent": []}}\n',
     '{"mcpServers":{"mine":{"command":"x"}}}',
-    '\ufeff{\r\n\t"theme": "a//b", // why\r\n\t"mcpServers": {\r\n\t\t"mine": {} /* , */\r\n\t}\r\n}\r\n',
-    '// top\n{\n    "hooks": {\n        "BeforeTool": [\n            {"hooks": []}, // mine\n        ],\n    },\n}',
+    '\ufeff{\r\n\t"theme": "a//b", // why\r\n'
+    '\t"mcpServers": {\r\n\t\t"mine": {} /* , */\r\n\t}\r\n}\r\n',
+    '// top\n{\n    "hooks": {\n        "BeforeTool": [\n'
+    '            {"hooks": []}, // mine\n        ],\n    },\n}',
     '{\n  "mcpServers": {\n    // none yet\n  }\n}\n',
 ]
 TOML_FILES = [
@@ -119,7 +122,7 @@ def test_without_dsh_one_hook_says_so_and_none_blocks(agent):
 
 def test_any_member_can_be_added_and_taken_out_however_the_text_is_spaced():
     rng = random.Random(1)
-    tokens = '{ "a" : [ 1 , "]" , { } ] , "b" : { "c" : null } , "d" : [ ] }'.split()
+    tokens = re.findall(r'".*?"|null|.', '{"a":[1,"]",{}],"b":{"c":null},"d":[]}')
     for _ in range(300):
         gaps = rng.choices(["", " ", "\n  ", " // },\n", "/* [ */", "\r\n"], k=len(tokens))
         text = "".join(gap + token for gap, token in zip(gaps, tokens, strict=True))
