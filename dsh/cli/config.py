@@ -10,9 +10,9 @@ from dsh.cli.options import dry_run_option, json_option, patch_option, project_o
 from dsh.cli.plugin.changes import in_project, report, suggest_values
 from dsh.plugin_manager.change import apply, begin
 from dsh.plugin_manager.commands.config import RowConfig, show_config
-from dsh.plugin_manager.config_diff import on_one_line
 from dsh.plugin_manager.request import Edit, Request, parse_edits
 from dsh.plugin_manager.trial.refusal import NeedsValues
+from dsh.profiles.patches.config_diff import on_one_line
 from dsh.profiles.patches.values import dotted
 
 

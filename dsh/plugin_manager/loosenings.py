@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from dsh.core.kernel.marks import Mark, Marks
-from dsh.plugin_manager.config_diff import difference, every_field, loosened, on_one_line, shown
 from dsh.profiles.boot.plan import Plan
 from dsh.profiles.packages import HOST_NAME
+from dsh.profiles.patches.config_diff import difference, every_field, loosened, on_one_line, shown
 from dsh.profiles.patches.settings import MODEL_ROW
 from dsh.profiles.patches.values import UNSET, value_at
 

@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple
 
 from dsh.core.errors import DshError
 from dsh.core.grants import CONTAINER_PROGRAMS, meaning
-from dsh.plugin_manager.config_diff import difference, row_differences, set_differences
 from dsh.plugin_manager.fetch.formats.account import account_of
 from dsh.plugin_manager.runtime_changes import pin_account_lines, pin_lines, with_other_pins
 from dsh.plugin_manager.trial.verdict import Verdict
@@ -16,6 +15,7 @@ from dsh.profiles.boot.plan import Plan
 from dsh.profiles.generation import Snapshot
 from dsh.profiles.packages import LLM_BRIDGE, is_converted, normalized, short_name
 from dsh.profiles.patches.compose import Row
+from dsh.profiles.patches.config_diff import difference, row_differences, set_differences
 from dsh.profiles.patches.layers import asked_by
 from dsh.profiles.patches.set_values import SET_LAYER
 

@@ -10,7 +10,6 @@ from dsh.core.keys import KeyStore
 from dsh.core.redaction import REDACTOR
 from dsh.core.terminal import warn
 from dsh.isolated.host.row import REQUIRED_ROWS
-from dsh.plugin_manager.config_diff import HIDDEN, without_secrets
 from dsh.plugin_manager.set_values import known_rows, no_such_row
 from dsh.plugin_manager.store.live import open_profile
 from dsh.plugin_manager.trial.runner import TrialOptions, run_trial
@@ -19,6 +18,7 @@ from dsh.profiles.boot.plan import make_plan
 from dsh.profiles.home import Profile
 from dsh.profiles.manifest import Setting
 from dsh.profiles.patches.compose import Row
+from dsh.profiles.patches.config_diff import HIDDEN, without_secrets
 from dsh.profiles.patches.layers import Overrides
 from dsh.profiles.patches.set_values import SET_LAYER
 from dsh.profiles.patches.values import UNSET, Key, dotted, is_within, plain, value_at

@@ -5,7 +5,6 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from dsh.plugin_manager.config_diff import set_differences, shown
 from dsh.plugin_manager.consent import granting, hidden_text, review_pins
 from dsh.plugin_manager.fetch.formats.account import account_of
 from dsh.plugin_manager.project.manifest import Declared
@@ -17,6 +16,7 @@ from dsh.plugin_manager.resolve.indexes import shown_location
 from dsh.plugin_manager.resolve.runtimes import needs_of
 from dsh.profiles.generation import EMPTY, Snapshot
 from dsh.profiles.manifest import AddedPackage, Manifest
+from dsh.profiles.patches.config_diff import set_differences, shown
 from dsh.profiles.patches.values import UNSET, dotted
 
 

@@ -11,7 +11,7 @@ from pydantic import AliasChoices, AliasPath, BaseModel, Field
 from dsh import PluginConfig, Sensitive
 from dsh.core.kernel.config import ConfigError, build_config
 from dsh.core.kernel.marks import Marks, marks_of
-from dsh.plugin_manager.config_diff import loosened
+from dsh.profiles.patches.config_diff import loosened
 from dsh.profiles.patches.yaml_reader import parse_value
 
 MOVES = Sensitive("moves")

@@ -22,7 +22,6 @@ from dsh.plugin_manager.commands.packages import update_request
 from dsh.plugin_manager.commands.projects import declared_plugin, updating
 from dsh.plugin_manager.commands.queries import known
 from dsh.plugin_manager.commands.reports.releases import offers
-from dsh.plugin_manager.config_diff import HIDDEN, row_differences
 from dsh.plugin_manager.consent import review_files, review_pins
 from dsh.plugin_manager.fetch.formats.account import account_of
 from dsh.plugin_manager.fetch.formats.files import gather
@@ -45,6 +44,7 @@ from dsh.profiles.boot.plan import Plan, make_plan
 from dsh.profiles.generation import Snapshot
 from dsh.profiles.manifest import AddedPackage
 from dsh.profiles.packages import PREFIX, full_name, is_converted, short_name
+from dsh.profiles.patches.config_diff import HIDDEN, row_differences
 from dsh.profiles.project import Project
 
 Files = Mapping[str, bytes]

@@ -12,7 +12,6 @@ from dsh.core.grants import allows
 from dsh.plugin_manager.change import try_and_commit
 from dsh.plugin_manager.commands.sharing.directory import Export, exported_file, read_export
 from dsh.plugin_manager.commands.sharing.export import portable
-from dsh.plugin_manager.config_diff import set_differences, shown
 from dsh.plugin_manager.consent import granting, new_grants, require_consent
 from dsh.plugin_manager.request import Request
 from dsh.plugin_manager.resolve.indexes import locations, recorded_origin
@@ -45,6 +44,7 @@ from dsh.profiles.host import Host
 from dsh.profiles.host_scan import scan_host
 from dsh.profiles.manifest import SHARED, AddedPackage, Manifest, read_manifest
 from dsh.profiles.packages import short_name
+from dsh.profiles.patches.config_diff import set_differences, shown
 from dsh.profiles.patches.parse import read_patch
 from dsh.profiles.patches.values import UNSET, dotted
 from dsh.profiles.pointer import read_pointer
