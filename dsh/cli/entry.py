@@ -156,11 +156,12 @@ def _profile_name(args: list[str]) -> str:
 
 def _plugin_help(args: list[str]) -> dict[str, str]:
     """Return the help line of each plugin's command, in the profile that `args` choose."""
+    from dsh.cli.boot.project import in_project
     from dsh.plugin_manager.store.live import open_profile
 
     try:
         profile = common.profile(_profile_name(args))
-        commands = plugin_commands(open_profile(profile)) if profile.exists() else {}
+        commands = plugin_commands(in_project(open_profile(profile))) if profile.exists() else {}
     except (Usage, DshError, OSError):  # the command that runs next reports it
         return {}
     return {word: command.help for word, command in commands.items()}

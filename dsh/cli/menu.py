@@ -179,6 +179,10 @@ class PluginCommand(NamedTuple):
 
 def plugin_commands(live: Snapshot) -> dict[str, PluginCommand]:
     """Return the enabled packages' commands by name, as recorded at install. None is imported."""
+    return {name: x for side in reversed(live.sides) for name, x in _commands_of(side).items()}
+
+
+def _commands_of(live: Snapshot) -> dict[str, PluginCommand]:
     packages = [each for each in live.inventory.packages.values() if each.commands]
     in_use = {name for name, each in live.manifest.requirements.items() if each.enabled}
     # Another agent's plugin requires the packages that run its rows, and uses their commands too.

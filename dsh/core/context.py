@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
 from dsh.core.kernel.mounting import Kernel
 from dsh.core.kernel.scope import Disposer, Next, Scope, Scoped
 from dsh.core.kernel.specs import CustomEvent
-from dsh.core.kernel.state import Surroundings
+from dsh.core.kernel.state import Side, Surroundings
 
 if TYPE_CHECKING:
     from dsh.core.agent.agents import Agents
@@ -114,6 +114,6 @@ class Service(Scoped[Context]):
     """
 
 
-def new_kernel(surroundings: Surroundings, row: str = "dsh") -> Kernel[Context]:
+def new_kernel(surroundings: Surroundings, row: str = "dsh", side: Side = "") -> Kernel[Context]:
     """Create a kernel. The kernel's own context uses the `data` directory of `row`."""
-    return Kernel(surroundings, Context, row)
+    return Kernel(surroundings, Context, row, side)

@@ -236,6 +236,20 @@ def _isolation_loosenings(before: Plan, after: Plan) -> Iterator[str]:
     yield from (granting(name, "all") for name in sorted(after.unconfined() - before.unconfined()))
     yield from (granting(*each) for each in new_grants(old.manifest, new.manifest))
     yield from _handed_over(before, after)
+    yield from _variables_for_a_project(before, after) if after.overlay else ()
+
+
+def _variables_for_a_project(before: Plan, after: Plan) -> Iterator[str]:
+    """Report each row that reads a variable while a project's values, marked or not, change.
+
+    Any value may be the address to which the row sends that variable.
+    """
+    for row in after.rows.values():
+        layer, old = row.setter("config").layer, before.rows.get(row.id)
+        if layer.of_project and (layer.merges or not row.of_project) and not row.disabled:
+            names = ", ".join(dict.fromkeys(variable_names(row.config)))
+            if names and row.config != (old and old.config):
+                yield f"gives the value of {names} to the row {row.id!r}, which the project sets up"
 
 
 def _handed_over(before: Plan, after: Plan) -> Iterator[str]:

@@ -158,6 +158,11 @@ class Generation(NamedTuple):
         return self.directory / "claims.json"
 
     @property
+    def consent_file(self) -> Path:
+        """For a project, the values with which it may loosen the user's rows."""
+        return self.directory / "consent.json"
+
+    @property
     def environments_directory(self) -> Path:
         return self.directory / (f"isolated/{self.isolated}" if self.isolated else "envs")
 
@@ -202,6 +207,21 @@ class Snapshot(NamedTuple):
     """Replaces the profile's patch.yml, while an import or its rollback is being tried."""
     newly_isolated: Collection[str] = ()
     """Packages that the live generation does not isolate, so that it has no grants for them."""
+    beside: Snapshot | None = None
+    """For a project, the user's profile that boots with it."""
+
+    @property
+    def users(self) -> Snapshot:
+        """The user's profile: this one or, for a project, the one beside it."""
+        if not self.profile.is_project:
+            return self
+        empty = self._replace(manifest=Manifest({}), inventories={SHARED: EMPTY}, row_suppliers={})
+        return self.beside or empty
+
+    @property
+    def sides(self) -> list[Snapshot]:
+        """The profiles that boot together. The first wins a clash."""
+        return [self, self.beside] if self.beside else [self]
 
     @property
     def environment(self) -> Environment:

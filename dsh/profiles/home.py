@@ -13,6 +13,8 @@ SAFE_PROFILE = ".safe"  # for --safe; not a valid name, so no command can change
 
 PROJECT_PREFIX = ".project-"  # nor is this, so only --project reaches such a profile
 
+EXPORT_MANIFEST = "dsh-profile.json"
+
 NAME_RULE = "letters, digits, '.', '_' and '-', beginning with a letter or digit, at most 64"
 
 

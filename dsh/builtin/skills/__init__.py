@@ -95,6 +95,10 @@ class Skills:
         skills, problems = read_all(found, HiddenPaths(self._ctx))
         for problem in problems:
             self._warnings.once(problem.message, problem.hint)
+        theirs = {each.name for each in skills if each.place.folder.of_project}
+        yours = (x for x in skills if not (x.place.folder.of_project or x.place.folder.limit))
+        if lost := [f"{x.name!r} (yours is {x.title})" for x in yours if x.name in theirs]:
+            self._warnings.once(f"the project's skill or command wins here: {'; '.join(lost)}")
         self._standing = [each for each in skills if each.always or each.globs]
         if show := getattr(self._ctx.get("permissions"), "show", None):
             others = (x.place for x in skills if not x.place.folder.limit)  # commands see those
@@ -201,7 +205,8 @@ class Skills:
 
     def _candidates(self) -> Iterator[Candidate]:
         own = repository_folders(Repository(self._ctx.workspace))
-        for folder in (*own, self._users, *plugin_folders(self._ctx), *self._nested):
+        others = sorted([self._users, *plugin_folders(self._ctx)], key=lambda x: not x.of_project)
+        for folder in (*own, *others, *self._nested):
             yield from candidates(folder)
 
     def _offer_tool(self, wanted: bool) -> None:

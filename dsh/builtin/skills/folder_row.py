@@ -70,6 +70,7 @@ def apply(ctx: Context, config: Config) -> None:
         agent=config.agent,
         options=config.options,
         parts=Parts(config.hooks_row, config.servers, config.left_out),
+        of_project=ctx.of_project,
     )
     ctx.on(GATHER, lambda add: add(folder))
 

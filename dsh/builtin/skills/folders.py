@@ -72,6 +72,7 @@ class Folder(NamedTuple):
     """Only for a repository's own text: the directory that counts as "inside" for its links."""
     is_nested: bool = False
     """Whether its skills are only for the files below its root."""
+    of_project: bool = False
 
     @property
     def is_plugins(self) -> bool:
@@ -150,12 +151,14 @@ def _folders_in(repository: Repository, directory: Path, name: str) -> Iterator[
 
 
 def plugin_folders(ctx: Context) -> list[Folder]:
-    """Return the folders that rows offer, then the folders of Python bundles."""
+    """Return the folders that rows offer, then those of Python bundles; a project's first."""
     folders: list[Folder] = []
     ctx.emit(GATHER, folders.append)
     for package, directories in ctx.bundles.items():
-        folders += (Folder(package, each, ["skills"], agents=["agents"]) for each in directories)
-    return folders
+        folder = Folder(package, Path(), ["skills"], agents=["agents"])
+        folder = folder._replace(of_project=package in ctx.project_packages)
+        folders += (folder._replace(root=each) for each in directories)
+    return sorted(folders, key=lambda each: not each.of_project)
 
 
 def candidates(folder: Folder) -> Iterator[Candidate]:

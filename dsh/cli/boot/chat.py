@@ -33,7 +33,7 @@ def chat(latest: bool, resume: str | None, only_try: bool, **boot: Any) -> int:
     if only_try:
         _check_boot(plan)
         return 0
-    restart = Restart(plan.snapshot.profile.name, options)
+    restart = Restart(plan.snapshot.users.profile.name, options)
     status = run_app(plan, resume=resume, continue_latest=latest, reloader=restart)
     restart.exec_if_arranged()
     return status

@@ -85,7 +85,7 @@ def launch(plan: Plan, run: Callable[[Context, TextIO], Awaitable[int]]) -> int:
         failure = Failure.of(error)
         if failure.origin is None:
             raise
-        raise DshError(failure.describe(plan.snapshot.packages())) from error
+        raise DshError(failure.describe(plan.packages())) from error
 
 
 def exit_within(seconds: int, status: int) -> None:

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import click
 
 from dsh.cli import common
+from dsh.cli.boot.project import in_project, project_notice
 from dsh.cli.common import Usage
-from dsh.core.terminal import warn
+from dsh.core.terminal import show, warn
 from dsh.plugin_manager.store.live import open_profile
 from dsh.profiles.boot.faults import layer_fault
 from dsh.profiles.boot.plan import Plan, boot_error, make_plan
@@ -59,6 +60,7 @@ def _is_path(spec: str) -> bool:
 
 
 def plan_boot(options: BootOptions, chat: bool = False) -> Plan:
+    """Plan a boot of the user's profile and, in a synced project, of the project with it."""
     profile, permission = common.profile(), options.permission
     if options.safe:
         if options.specs or permission not in (None, "read-only"):
@@ -72,6 +74,10 @@ def plan_boot(options: BootOptions, chat: bool = False) -> Plan:
         raise Usage("--isolated and --allow are about a package of --with", hint)
     else:
         snapshot = open_profile(profile)
+    if not options.safe:
+        snapshot = in_project(snapshot)
+        if notice := project_notice(profile.home):
+            show(f"dsh: {notice}")
     patches = [Path(each) for each in options.patches]
     return make_plan(snapshot, Overrides(patches, options.model, permission, chat))
 
@@ -93,9 +99,12 @@ def _open_with_packages(profile: Profile, options: BootOptions) -> Snapshot:
 def print_rows(plan: Plan, defaults: bool) -> None:
     """Print the rows as YAML. With `defaults`, only the bundles' layers apply."""
     snapshot = plan.snapshot
-    rows, problems, warnings, _ = (
-        compose(bundle_layers(snapshot), {}) if defaults else plan.composition
-    )
+    rows, problems, warnings, _ = plan.composition
+    if defaults:
+        layers = plan.overlay.layers if plan.overlay else bundle_layers(snapshot)
+        rows, problems, warnings, _ = compose((x for x in layers if x.package), {})
+    for line in plan.notices():
+        show(f"dsh: {line}")
     for warning in warnings:
         warn(warning.message, warning.hint)
     if problems:

@@ -39,13 +39,13 @@ def plugin_command(name: str, args: tuple[str, ...], **boot: Any) -> None:
 
 def run_command(plan: Plan, name: str, args: Sequence[str], options: BootOptions) -> NoReturn:
     if (entry := plugin_commands(plan.snapshot).get(name)) is None:
-        hint = 'quote a task: dsh "fix the test"' if plan.snapshot.temporary else "leave out --safe"
+        hint = 'quote a task: dsh "fix the test"' if options.specs else "leave out --safe"
         raise DshError(f"there is no command {name!r} here", hint)
     # The command gets the `ctx.data` of its package's first row.
     own = (row.id for row in plan.rows.values() if row.touches[0].layer.package == entry.package)
     rows, status = _LazyBoot(plan, next(own, entry.package)), 1
     IN_PROFILE.set(rows.call)
-    RELAUNCH.set(_relaunch(plan.snapshot.profile, options.as_arguments()))
+    RELAUNCH.set(_relaunch(plan.snapshot.users.profile, options.as_arguments()))
     with redirect_stdout(sys.stderr):  # this runs the packages' .pth files
         enter(plan.snapshot)
     try:
@@ -60,7 +60,7 @@ def run_command(plan: Plan, name: str, args: Sequence[str], options: BootOptions
     except DshError:
         raise
     except Exception as error:
-        cause = Failure.of(error).describe(plan.snapshot.packages())
+        cause = Failure.of(error).describe(plan.packages())
         hint = f"tell the author of {entry.package}; --verbose shows the traceback"
         raise DshError(f"`dsh {name}` failed: {cause}", hint) from error
     finally:

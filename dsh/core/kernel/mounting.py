@@ -13,7 +13,7 @@ from dsh.core.kernel.config_keys import ConfigError
 from dsh.core.kernel.events import reraise_interrupt, resolved
 from dsh.core.kernel.scope import Scope
 from dsh.core.kernel.specs import check_listener
-from dsh.core.kernel.state import Entry, Shared, Surroundings
+from dsh.core.kernel.state import Entry, Shared, Side, Surroundings
 from dsh.core.keys import KeyStore
 from dsh.core.redaction import REDACTOR
 from dsh.core.secrets import in_config
@@ -103,7 +103,11 @@ def _names(plugin: object, attribute: str) -> Collection[str]:
 
 class Kernel(Shared, Generic[S]):
     def __init__(
-        self, surroundings: Surroundings, new_scope: Callable[[Shared, Entry], S], row: str
+        self,
+        surroundings: Surroundings,
+        new_scope: Callable[[Shared, Entry], S],
+        row: str,
+        side: Side = "",
     ) -> None:
         super().__init__(surroundings)
         self.new_scope = new_scope
@@ -111,7 +115,7 @@ class Kernel(Shared, Generic[S]):
         self.mounted: dict[Scope, Mount] = {}
         self.progress: Callable[[str, Entry], None] = lambda phase, entry: None
         self.report: Callable[[str], None] = warn
-        self.ctx = new_scope(self, Entry(row, "dsh", object, {}))
+        self.ctx = new_scope(self, Entry(row, "dsh", object, {}, side=side))
         self._booting = False
         REDACTOR.sources[surroundings.home] = KeyStore(surroundings.home).secrets
 
@@ -129,6 +133,7 @@ class Kernel(Shared, Generic[S]):
             for entry in entries:
                 REDACTOR.learn(in_config(dict(entry.config)))
                 self.yielding |= {entry.owner} if entry.yields else set()
+                self.sides[entry.owner] = entry.side
                 self.progress("import", entry)
                 try:
                     self.waiting[Mount(self, entry, entry.load(), None)] = None

@@ -14,7 +14,7 @@ from urllib.parse import quote
 from dsh.core.errors import DshError
 from dsh.core.kernel.events import PLUGIN_ERRORS, Listener, resolved
 from dsh.core.kernel.specs import EventSpec, check_listener, check_signature
-from dsh.core.kernel.state import Child, Entry, Shared
+from dsh.core.kernel.state import Child, Entry, ProjectFacts, Shared, Surroundings
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -59,9 +59,19 @@ class Scope:
     def row(self) -> str:
         return self._entry.id
 
+    @property
+    def of_project(self) -> bool:
+        """Whether a project brought this plugin, rather than the user or dsh."""
+        return self._entry.side == "project"
+
     def command(self, words: str) -> str:
-        """Return `dsh WORDS` for a hint, with `--profile` if this profile needs it."""
-        return self._kernel.surroundings.command(words)
+        """Return `dsh WORDS` for a hint, with `--profile` or `--project` if this row needs it."""
+        return self._profile.command(words)
+
+    @property
+    def _profile(self) -> Surroundings | ProjectFacts:
+        surroundings = self._kernel.surroundings
+        return surroundings.project if self.of_project else surroundings
 
     @cached_property
     def data(self) -> Path:
@@ -93,12 +103,17 @@ class Scope:
     @property
     def data_root(self) -> Path:
         """The parent of every row's `data`. No tool may write there."""
-        return self._kernel.surroundings.data or self.home / "plugin-data"
+        return self._profile.data or self.home / "plugin-data"
 
     @property
     def bundles(self) -> Mapping[str, Sequence[Path]]:
         """Each added package whose bundle is in use, with the directories of its patch.yml."""
         return self._kernel.surroundings.bundles
+
+    @property
+    def project_packages(self) -> frozenset[str]:
+        """The packages in `bundles` that a project brought."""
+        return self._kernel.surroundings.project.packages
 
     @property
     def rows(self) -> frozenset[str]:
@@ -207,11 +222,16 @@ class Scope:
         """Put `(owner, value)` in `table` as an effect. A taken name is an error naming both."""
         if name in table:
             holder, kernel = table[name][0], self._kernel
-            if not (self._entry.yields or holder in kernel.yielding):
+            if self._entry.yields or holder in kernel.yielding:
+                loses = self._entry.yields
+                loser, winner = (self.owner, holder) if loses else (holder, self.owner)
+                kernel.left_out.append(f"the {kind} {name!r} of {loser} gives way to {winner}")
+            elif {self._entry.side, kernel.sides.get(holder)} == {"user", "project"}:
+                loses = not self.of_project
+                kernel.clashes.append(f"the {kind} {name!r}")
+            else:
                 raise DshError(f"the {kind} {name!r} is taken by {holder}; {self.owner} wants it")
-            loser, winner = (self.owner, holder) if self._entry.yields else (holder, self.owner)
-            kernel.left_out.append(f"the {kind} {name!r} of {loser} gives way to {winner}")
-            if self._entry.yields:
+            if loses:
                 return lambda: None
 
         def add() -> Disposer:

@@ -3,11 +3,22 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from dsh.core.errors import describe
 from dsh.core.grants import Grantee
 from dsh.core.kernel.events import Events
+
+Side = Literal["", "user", "project"]
+"""In a project, who brought a plugin. Empty for dsh's own rows, and outside a project."""
+
+
+class ProjectFacts(NamedTuple):
+    """A project's packages, and what its rows have in place of the user's `data` and `command`."""
+
+    packages: frozenset[str] = frozenset()
+    data: Path | None = None
+    command: Callable[[str], str] = "dsh {}".format
 
 
 class Surroundings(NamedTuple):
@@ -25,6 +36,7 @@ class Surroundings(NamedTuple):
     disabled: frozenset[str] = frozenset()
     command: Callable[[str], str] = "dsh {}".format
     """Words a command of dsh for this profile."""
+    project: ProjectFacts = ProjectFacts()
 
 
 class Entry(NamedTuple):
@@ -39,6 +51,7 @@ class Entry(NamedTuple):
     yields: bool = False
     """Whether the plugin gives up any name that another plugin claims."""
     grantee: Grantee | None = None
+    side: Side = ""
 
 
 class Child(Protocol):
@@ -58,6 +71,10 @@ class Shared(ABC):
         """The owners of the entries that yield."""
         self.left_out: list[str] = []
         """A message for each name that an entry gave up."""
+        self.sides: dict[str, Side] = {}
+        """Each entry's side, by its owner."""
+        self.clashes: list[str] = []
+        """Each name that a project's entry and one of the user's both claimed."""
 
     @abstractmethod
     def rows(self) -> frozenset[str]: ...

@@ -58,6 +58,11 @@ class Llm(Scoped[Scope]):
             raise DshError('register_adapter takes (["route", ...], an LlmAdapter instance)')
         if inspect.isgeneratorfunction(stream):
             raise DshError("an adapter's stream must be an `async def` that yields chunks")
+        if routes and self.ctx.of_project:
+            raise DshError(
+                f"a project cannot bring a model's adapter, and this one serves {routes[0]!r}",
+                "whoever wants it can add it to their own profile: dsh plugin add SPEC",
+            )
         claims: list[Disposer] = []
 
         def release() -> None:

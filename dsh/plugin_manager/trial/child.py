@@ -77,7 +77,7 @@ def _enter(request: TrialRequest, host: Host, pipe: int, report: TextIO) -> bool
         os.environ["DSH_HOME"] = str(filesystem.home)
         sys.dont_write_bytecode = True  # some bytecode would land in the real home
     threading.Thread(target=_die_with_parent, args=(pipe, filesystem.scratch), daemon=True).start()
-    interpreter.enter(filesystem.environment, host.links)
+    interpreter.enter([*filter(None, [filesystem.environment, filesystem.beside])], host.links)
     fallback, copy = (fallback_directory(x, host) for x in (request.real_home, filesystem.home))
     cache_in(fallback, [str(fallback), str(copy), *host.links.values()])
     never_cache(request.editable_paths)
@@ -111,6 +111,7 @@ class _Child:
                 request.data,
                 bundles=request.bundles,
                 disabled=request.disabled,
+                project=request.project,
             )
         )
         self._kernel.progress = lambda phase, entry: self._at(entry.id, phase)
@@ -180,6 +181,7 @@ class _Child:
             guards=self._guards,
             records={path: text for row in self._isolated for path, text in row.records.items()},
             left_out=self._kernel.left_out,
+            clashes=self._kernel.clashes,
         )
         if isinstance(commands := ctx.get("commands"), Commands):
             facts = facts._replace(commands={f"/{x}": by for x, by in commands.owners().items()})

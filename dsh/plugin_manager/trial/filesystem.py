@@ -41,6 +41,8 @@ class TrialFilesystem(NamedTuple):
     """The paths that the trial's process must put under overlays, the outermost first."""
     interpreters: dict[str, Path] = {}
     """The Python of each isolated plugin that runs on a copy of its environment."""
+    beside: Environment | None = None
+    """In a project, the environment of the user's profile."""
 
 
 def _upper(scratch: Path, index: int) -> Path:
@@ -54,12 +56,13 @@ def with_overlays(snapshot: Snapshot, is_staged: bool) -> Iterator[TrialFilesyst
     # The host's files are hard links into uv's cache, if uv installed it.
     libraries = (Path(link).parent for name, link in snapshot.host.links.items() if name != "dsh")
     host = {each.resolve() for each in (SOURCE, *libraries)}
-    entries = (*profile.home.iterdir(), profile.directory)
+    entries = (*profile.home.iterdir(), *(each.profile.directory for each in snapshot.sides))
     elsewhere = [each for each in entries if each.is_symlink() or each.is_mount()]
     paths = (profile.home, *elsewhere, environment.root, *host, _uv_cache())
     overlays = sorted({each.resolve() for each in paths if each.is_dir() or each.is_file()})
     with _scratch() as scratch:
-        yield TrialFilesystem(scratch, profile.home, environment, overlays)
+        beside = snapshot.beside and snapshot.beside.environment
+        yield TrialFilesystem(scratch, profile.home, environment, overlays, beside=beside)
         # Keep the bytecode, or the next trial and the first boot would compile it all again.
         _keep_bytecode(fallback_directory(profile.home, snapshot.host), overlays, scratch)
         if is_staged:
@@ -72,27 +75,32 @@ def with_copies(snapshot: Snapshot, is_staged: bool) -> Iterator[TrialFilesystem
     with _scratch() as scratch:
         home = scratch / "home"
         _copy_entries(profile.home, home, _NOT_COPIED, scratch)
-        own = home / profile.directory.relative_to(profile.home)
-        _copy_entries(profile.directory, own, {"generations", "wheels"}, scratch)
+
+        def copy_of(real: Environment) -> Environment:
+            copy = Environment(home / real.root.relative_to(profile.home))
+            _copy(real.root, copy.root, scratch)
+            return copy
+
         heal(home, snapshot.host)
         interpreters = {}
-        for name, added in snapshot.manifest.isolated.items():
-            if "all" in added.grants:  # without this grant it cannot write there
-                real = snapshot.part(name).environment
-                duplicate = Environment(home / real.root.relative_to(profile.home))
-                _copy(real.root, duplicate.root, scratch)
-                interpreters[name] = duplicate.python
+        for side in reversed(snapshot.sides):
+            own = home / side.profile.directory.relative_to(profile.home)
+            _copy_entries(side.profile.directory, own, {"generations", "wheels"}, scratch)
+            for name, added in side.manifest.isolated.items():
+                if "all" in added.grants:  # without this grant it cannot write there
+                    interpreters[name] = copy_of(side.part(name).environment).python
+        beside = snapshot.beside and copy_of(snapshot.beside.environment)
         if not is_staged:
-            copy = home / root.relative_to(profile.home)
-            _copy(root, copy, scratch)
-            yield TrialFilesystem(scratch, home, Environment(copy), [], interpreters)
+            yield TrialFilesystem(
+                scratch, home, copy_of(snapshot.environment), [], interpreters, beside
+            )
             return
         # No other process uses the environment yet, so the copy takes its path: a plugin may save
         # that path.
         original = root.rename(root.with_name("original"))
         try:
             _copy(original, root, scratch)
-            yield TrialFilesystem(scratch, home, snapshot.environment, [], interpreters)
+            yield TrialFilesystem(scratch, home, snapshot.environment, [], interpreters, beside)
         finally:
             delete(root)
             original.rename(root)

@@ -18,6 +18,7 @@ from dsh.plugin_manager.trial.filesystem import TrialFilesystem
 from dsh.profiles.boot.step import MountStep
 
 if TYPE_CHECKING:  # the fork comes before these are imported
+    from dsh.core.kernel.state import ProjectFacts
     from dsh.profiles.host import Host
 
 # macOS aborts a forked process that uses its frameworks, as asking for the system's proxies does.
@@ -57,6 +58,7 @@ class TrialRequest(NamedTuple):
     profile_names: set[str]
     """The name of the profile's directory, with and without links followed."""
     data: Path
+    project: ProjectFacts
     bundles: dict[str, list[Path]]
     disabled: frozenset[str]
     options: TrialOptions
@@ -84,6 +86,8 @@ class Facts(NamedTuple):
     records: Mapping[str, str] = {}
     """By path, the new cache files of isolated rows, to be written if the trial passes."""
     left_out: Sequence[str] = ()
+    clashes: Sequence[str] = ()
+    """The names that a project's row and one of the user's both claimed."""
     sandbox: tuple[str | None, list[str]] | None = None
     """Its backend and its guarantees."""
     sandbox_trouble: tuple[str, str] | None = None

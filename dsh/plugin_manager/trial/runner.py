@@ -114,10 +114,11 @@ def _attempt(
             filesystem,
             profile.home,
             [_step_for_trial(plan, step, filesystem, options) for step in steps],
-            snapshot.editable_paths(),
+            [path for each in snapshot.sides for path in each.editable_paths()],
             plan.trusted_paths(),
             {profile.directory.name, profile.directory.resolve().name},
-            profile._replace(home=filesystem.home).data,
+            snapshot.users.profile._replace(home=filesystem.home).data,
+            plan.project()._replace(data=profile._replace(home=filesystem.home).data),
             plan.bundles,
             plan.disabled,
             options,
@@ -216,8 +217,8 @@ def _conclude(trial: Trial, plan: Plan, steps: dict[str, MountStep], report: _Re
         fault = failed_row(plan, row, failure)
         if awaited:
             fault = fault._replace(kind="service", causes=tuple(awaited))
-        if plan.rows[row].optional:
-            trial.warnings.append(skipped(fault))
+        if plan.may_skip(row, lacks_service=bool(awaited)):
+            trial.warnings.append(skipped(fault, plan.rows[row]))
             if failure.missing is not None:
                 trial.misconfigured.append(fault)
         elif steps[row].unset and not awaited and row in trial.facts.injects:
@@ -228,14 +229,25 @@ def _conclude(trial: Trial, plan: Plan, steps: dict[str, MountStep], report: _Re
     if "app" not in trial.facts.services and ("app" in trial.mounted or "app" not in plan.steps):
         trial.faults.append(Fault("app", None, ("",), no_app().message, no_app().hint))
     trial.faults += _request_faults(trial, plan, report)
+    trial.faults += _borrowed_services(trial, plan) if plan.overlay else ()
     for row, number in sorted(report.used):
         if str(number) != plan.snapshot.generation.name:
             trial.remembered.setdefault(steps[row].package or steps[row].target, []).append(number)
 
 
+def _borrowed_services(trial: Trial, plan: Plan) -> Iterator[Fault]:
+    """Report each row of a project that mounts only thanks to one of this user's plugins."""
+    users = {step.owner for step in plan.steps.values() if step.side == "user"}
+    for row in (step.id for step in plan.steps.values() if step.side == "project"):
+        for service in trial.facts.injects.get(row, ()):
+            if (owner := trial.facts.services.get(service)) in users:
+                what = f"it injects the service {service!r}, which only your own {owner} provides"
+                yield failed_row(plan, row, Failure(what, "add that plugin to the project too"))
+
+
 def _request_faults(trial: Trial, plan: Plan, report: _Report) -> Iterator[Fault]:
     """Report the errors that came after mounting, and that would fail every turn."""
-    packages = plan.snapshot.packages()
+    packages = plan.packages()
     failures = [report.libraries_failed]
     if report.stopped:
         failures.append(Failure(report.stopped, traceback=report.stack))

@@ -80,6 +80,7 @@ def verify(
     if is_staged and trial.facts.records:
         write_records(trial.facts.records)
     warnings = [*trial.warnings, *_remaining_faults(tried)]
+    warnings += map(DshError, after.notices(trial.facts.clashes))
     if typed:
         warnings += check_set_values(after, trial, typed)
     return Verdict(before, after, trial, warnings, _claims(tried, recorded), _remembered(tried))
@@ -220,8 +221,9 @@ def _offered_rows(plan: Plan | None, staged: Snapshot) -> dict[str, str]:
     """Return every row that a bundle has ever offered this profile, with the bundle's package."""
     row_suppliers = dict(staged.row_suppliers)
     for row in plan.rows.values() if plan else ():
-        if (package := row.touches[0].layer.package) not in (None, HOST_NAME):
-            row_suppliers[row.id] = str(package)
+        layer = row.touches[0].layer
+        if layer.package not in (None, HOST_NAME) and layer.of_project == staged.profile.is_project:
+            row_suppliers[row.id] = str(layer.package)
     return row_suppliers | offered_rows(staged, enabled=False)
 
 
@@ -235,7 +237,8 @@ def _remembered(tried: Tried) -> dict[str, list[int]]:
     if not snapshot.profile.exists():
         return trial.remembered
     pointer = read_pointer(snapshot.profile)
-    added = [step for step in plan.steps.values() if step.package not in snapshot.host.packages]
+    own = (step for step in plan.steps.values() if step.side != "user")
+    added = [step for step in own if step.package not in snapshot.host.packages]
     unused = snapshot.inventory.pins.keys() - {step.package for step in added}
     found = {name: {*numbers} for name, numbers in pointer.remembered.items() if name in unused}
     for step in added:

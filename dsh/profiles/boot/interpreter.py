@@ -3,17 +3,18 @@
 import os
 import site
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from dsh.profiles.generation import Environment
 
 
-def enter(environment: Environment, host_entries: Iterable[str]) -> None:
-    """Leave only the standard library, the environment and the fallback importable.
+def enter(environments: Sequence[Environment], host_entries: Iterable[str]) -> None:
+    """Leave only the standard library, the environments and the fallback importable.
 
     Starting the environment's interpreter would do the same, but pay for Python's start twice.
     Modules of the host's dependencies stay loaded: the fallback links to the same files.
+    There are two environments in a project. The first comes first, and gives `sys.executable`.
     """
     allowed = {"__main__", *sys.stdlib_module_names, *(n.partition(".")[0] for n in host_entries)}
 
@@ -27,10 +28,12 @@ def enter(environment: Environment, host_entries: Iterable[str]) -> None:
     sys.path_hooks[:] = [each for each in sys.path_hooks if is_allowed(each.__module__)]
     sys.path[:] = filter(_is_standard_library, sys.path)
     sys.path_importer_cache.clear()
-    sys.executable = str(environment.python)
-    sys.prefix = sys.exec_prefix = str(environment.root)
-    site.addsitedir(str(environment.site_packages))
-    _offer_scripts(environment)
+    sys.executable = str(environments[0].python)
+    sys.prefix = sys.exec_prefix = str(environments[0].root)
+    for environment in environments:
+        site.addsitedir(str(environment.site_packages))
+    for environment in reversed(environments):
+        _offer_scripts(environment)
 
 
 def _offer_scripts(environment: Environment) -> None:

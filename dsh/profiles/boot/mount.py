@@ -29,9 +29,8 @@ async def mount(
         for name in step.keys:
             reserve_key(name)
         entry = Entry(step.id, step.owner, partial(load, step), step.config, step.layer)
-        entries.append(
-            entry._replace(directory=step.directory, yields=step.yields, grantee=step.grantee)
-        )
+        entry = entry._replace(directory=step.directory, yields=step.yields)
+        entries.append(entry._replace(grantee=step.grantee, side=step.side))
     await kernel.mount(entries, lambda entry, error: failed(entry.id, error))
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dsh.core.errors import DshError, did_you_mean
+from dsh.core.kernel.state import ProjectFacts, Side
 from dsh.core.keys import KeyStore
 from dsh.profiles.boot.confinement import grantee_of, isolation_of
 from dsh.profiles.boot.faults import Fault, Kind, layer_fault
@@ -18,7 +19,7 @@ from dsh.profiles.generation import Snapshot
 from dsh.profiles.home import settings_file
 from dsh.profiles.host import SOURCE, Host
 from dsh.profiles.manifest import AddedPackage
-from dsh.profiles.packages import HOST_NAME, is_converted, short_name
+from dsh.profiles.packages import HOST_NAME, Package, is_converted, short_name
 from dsh.profiles.patches.compose import Composition, Layer, Row, compose
 from dsh.profiles.patches.layers import (
     Overrides,
@@ -30,9 +31,11 @@ from dsh.profiles.patches.parse import is_file_name, plugin_name, top_module
 from dsh.profiles.patches.settings import MODEL_ROW
 from dsh.profiles.patches.values import key_names, unset_variables, value_at, with_stored_keys
 from dsh.profiles.patches.yaml_reader import Withheld, resolve_env
+from dsh.profiles.project import LOCK, MANIFEST, find_project
 
 if TYPE_CHECKING:
     from dsh.profiles.boot.failure import Failure
+    from dsh.profiles.patches.overlay import Overlay
 
 
 # Read on import, since entering a profile changes these.
@@ -45,6 +48,7 @@ class Plan(NamedTuple):
     """All that is known of a boot before any plugin is imported."""
 
     snapshot: Snapshot
+    """In a project, the project's. The user's is then `snapshot.beside`."""
     composition: Composition
     steps: dict[str, MountStep]
     """The rows to mount, by id."""
@@ -55,6 +59,7 @@ class Plan(NamedTuple):
     """For each package in use, the directories of its bundles."""
     skipped: dict[str, MountStep]
     """The optional rows that lack a variable in this shell, and may mount in another."""
+    overlay: Overlay | None = None
 
     @property
     def rows(self) -> dict[str, Row]:
@@ -63,8 +68,39 @@ class Plan(NamedTuple):
     @property
     def disabled(self) -> frozenset[str]:
         """The added packages of the shared environment that are turned off."""
-        added = self.snapshot.manifest.requirements
-        return frozenset(name for name, each in added.items() if not each.enabled)
+        added = self.snapshot.users.manifest.requirements
+        off = {name for name, each in added.items() if not each.enabled}
+        if self.overlay:
+            off = (off | self.overlay.packages.left_out) - self.snapshot.manifest.added.keys()
+        return frozenset(off)
+
+    def project(self) -> ProjectFacts:
+        layers, profile = self.overlay.layers if self.overlay else (), self.snapshot.profile
+        packages = frozenset(x.package for x in layers if x.of_project and x.package)
+        return ProjectFacts(packages, profile.data, profile.command)
+
+    def packages(self) -> list[Package]:
+        return [package for each in self.snapshot.sides for package in each.packages()]
+
+    def may_skip(self, row: str, lacks_service: bool) -> bool:
+        """Whether the boot goes on if the row fails. A clash with a project must not stop it."""
+        step = self.steps[row]
+        if self.rows[row].optional or not (self.overlay and step.side):
+            return self.rows[row].optional
+        is_thinned = any(x.disabled and _is_in_box(x) for x in self.rows.values())
+        if step.side == "project":
+            return lacks_service and is_thinned
+        if lacks_service and (is_thinned or self.overlay.clashes):
+            return True
+        return not step.isolation and step.package in self.overlay.packages.untested
+
+    def notices(self, claimed: Sequence[str] = ()) -> Iterator[str]:
+        """Say where a project and the user differ. `claimed` are the clashes found in mounting."""
+        if self.overlay and (clashes := dict.fromkeys([*self.overlay.clashes, *claimed])):
+            yield f"the project wins over your profile here: {'; '.join(clashes)}"
+        if self.overlay and self.overlay.held:
+            held = ", ".join(dict.fromkeys(self.overlay.held))
+            yield f"your own setting holds, and the project's does not apply: {held}"
 
     def model(self) -> tuple[str, str] | None:
         """Return the chosen route and model. None unless both are text; the mount reports that."""
@@ -75,7 +111,8 @@ class Plan(NamedTuple):
     def commands(self) -> Iterator[tuple[AddedPackage, str]]:
         """Yield each command that a converted plugin's rows run, with that plugin."""
         for row in (self.rows[step.id] for step in self.steps.values() if step.grantee):
-            if added := self.snapshot.manifest.added.get(row.touches[0].layer.package or ""):
+            layer = row.touches[0].layer
+            if added := _author(self.snapshot, layer).manifest.added.get(layer.package or ""):
                 yield from ((added, command) for command in _commands_in(row.config))
 
     def unconfined(self) -> set[str]:
@@ -85,12 +122,14 @@ class Plan(NamedTuple):
     def trusted_paths(self) -> tuple[Path, ...]:
         """Return every path whose content dsh runs unconfined on a later start."""
         snapshot = self.snapshot
-        host, profile = snapshot.host, snapshot.profile
+        host, profile = snapshot.host, snapshot.users.profile
         paths: list[Any] = [*_HOST_PYTHON, SOURCE, *host.dsh.paths]
         paths += {os.path.dirname(target) for name, target in host.links.items() if name != "dsh"}
-        paths += snapshot.editable_paths()
-        requirements = snapshot.manifest.added.values()
-        paths += [each.location for each in requirements if each.kind == "editable"]
+        for side in snapshot.sides:
+            paths += side.editable_paths()
+            paths += [x.location for x in side.manifest.added.values() if x.kind == "editable"]
+        if project := find_project(Path.cwd()):  # also before its first sync, and with --safe
+            paths += [project.root / MANIFEST, project.root / LOCK]
         files = [step.target for step in self.steps.values() if is_file_name(step.target)]
         paths += [file.removesuffix("/__init__.py") for file in files]
         # A stored patch, or a whole profile, may be a link into a repository of settings.
@@ -100,18 +139,31 @@ class Plan(NamedTuple):
 
 
 def make_plan(snapshot: Snapshot, overrides: Overrides | None = None) -> Plan:
-    layers = all_layers(snapshot, overrides)
-    composition = compose(layers, snapshot.row_suppliers)
+    joined = None
+    if snapshot.profile.is_project:
+        from dsh.profiles.patches.overlay import overlay  # a boot elsewhere does not pay for it
+
+        joined = overlay(snapshot, overrides or Overrides())
+    layers = joined.layers if joined else all_layers(snapshot, overrides)
+    composition = compose(layers, snapshot.users.row_suppliers)
     faults, warnings = list(map(layer_fault, composition.problems)), list(composition.warnings)
-    resolver = _Resolver(snapshot)
+    mine = _Resolver(snapshot.users)
+    theirs = _Resolver(snapshot) if joined else mine
     steps: dict[str, MountStep] = {}
     left_out: dict[str, MountStep] = {}
-    for row in composition.rows.values():
+    # A project's rows mount last, so that the user's policies see each call first.
+    for row in sorted(composition.rows.values(), key=lambda row: row.of_project):
         if row.disabled:
             continue
-        step, found = resolver.resolve(row)
+        # A patch may also name a plugin that only the project has.
+        is_theirs = row.of_project or (theirs.has(row.name) and not mine.has(row.name))
+        step, found = (theirs if is_theirs else mine).resolve(row)
+        if joined and step:
+            step = step._replace(side=_side(row))
+            if not is_theirs and step.package in joined.packages.left_out:
+                continue
         if found and row.optional:
-            warnings.append(skipped(found[0]))
+            warnings.append(skipped(found[0], row))
             if step:
                 left_out[row.id] = step
             continue
@@ -120,7 +172,23 @@ def make_plan(snapshot: Snapshot, overrides: Overrides | None = None) -> Plan:
         faults += found
     patch_files = overrides.patches if overrides else ()
     bundles = _bundles(layers)
-    return Plan(snapshot, composition, steps, faults, warnings, patch_files, bundles, left_out)
+    return Plan(
+        snapshot, composition, steps, faults, warnings, patch_files, bundles, left_out, joined
+    )
+
+
+def _is_in_box(row: Row) -> bool:
+    return row.touches[0].layer.package == HOST_NAME
+
+
+def _side(row: Row) -> Side:
+    """What the user has put in one of dsh's rows gives way to a project no more than dsh does."""
+    return "project" if row.of_project else "" if _is_in_box(row) else "user"
+
+
+def _author(snapshot: Snapshot, layer: Layer | None) -> Snapshot:
+    """Return the profile that a layer belongs to."""
+    return snapshot if layer and layer.of_project else snapshot.users
 
 
 def _commands_in(config: Mapping[str, Any]) -> Iterator[str]:
@@ -135,7 +203,9 @@ def _bundles(layers: Sequence[Layer]) -> dict[str, list[Path]]:
     found: dict[str, list[Path]] = {}
     for layer in layers:
         if layer.package and layer.package != HOST_NAME and layer.directory:
-            found.setdefault(layer.package, []).append(layer.directory)
+            directories = found.setdefault(layer.package, [])
+            if layer.directory not in directories:  # a project's bundle may be several layers
+                directories.append(layer.directory)
     return found
 
 
@@ -145,6 +215,9 @@ class _Resolver:
         self._keys, packages = KeyStore(snapshot.profile.home), snapshot.packages()
         self._plugins = {n: (p.name, target) for p in packages for n, target in p.plugins.items()}
         self._imports = {name.partition(".")[0]: p.name for p in packages for name in p.imports}
+
+    def has(self, plugin: str) -> bool:
+        return plugin in self._plugins
 
     def resolve(self, row: Row) -> tuple[MountStep | None, list[Fault]]:
         """Find the row's plugin and read its config. Return None for a row that cannot mount."""
@@ -246,7 +319,7 @@ def _not_python(name: str, host: Host, plugins: Collection[str]) -> DshError:
 
 def failed_row(plan: Plan, row_id: str, failure: Failure) -> Fault:
     row, package = plan.rows[row_id], plan.steps[row_id].package
-    cause = failure.describe(plan.snapshot.packages())
+    cause = failure.describe(plan.packages())
     fault = _row_fault("mount", row, package, cause, failure.hint, failure.missing)
     return fault._replace(traceback=failure.traceback)
 
@@ -283,14 +356,16 @@ def no_app() -> DshError:
     )
 
 
-def skipped(fault: Fault) -> DshError:
-    """Return the warning for an optional row that cannot mount."""
-    return fault.error(f"{fault.message}; it is optional, so dsh goes on without it", None)
+def skipped(fault: Fault, row: Row) -> DshError:
+    """Return the warning for a row that cannot mount, and that dsh goes on without."""
+    why = "it is optional" if row.optional else "your profile and this project do not go together"
+    return fault.error(f"{fault.message}; {why}, so dsh goes on without it", None)
 
 
 def boot_error(snapshot: Snapshot, fault: Fault) -> DshError:
     """Return the fault as an error, whose hint has the command that gets dsh to boot again."""
     way_out = "to boot without your plugins and stored patches: dsh --safe TASK"
+    snapshot = _author(snapshot, fault.layer)
     if fault.layer and fault.layer.name.startswith("--"):
         way_out = ""  # the layer is an option of this command
     elif (added := fault.layer and fault.layer.root) in snapshot.temporary:

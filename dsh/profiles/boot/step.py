@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dsh.core.grants import Grantee
+from dsh.core.kernel.state import Side
 from dsh.isolated.setting import Isolation
 
 
@@ -29,3 +30,4 @@ class MountStep(NamedTuple):
     yields: bool = False
     isolation: Isolation | None = None
     grantee: Grantee | None = None
+    side: Side = ""

@@ -44,6 +44,7 @@ class Layer(NamedTuple):
     """It sets single keys of a config. Its operations copy the other keys from earlier layers."""
     fix: str | None = None
     """How to mend it, if not by editing a file."""
+    of_project: bool = False
 
 
 class Touch(NamedTuple):
@@ -62,6 +63,11 @@ class Row(NamedTuple):
     disabled: bool = False
     optional: bool = False
     yields: bool = False
+
+    @property
+    def of_project(self) -> bool:
+        """Whether a project chose its plugin."""
+        return self.setter("name").layer.of_project
 
     def setter(self, field: str, *, merged: bool = True) -> Touch:
         """Return the touch that last set a field. Without `merged`, skip the layers that merge."""

@@ -42,7 +42,12 @@ def all_layers(snapshot: Snapshot, overrides: Overrides | None = None) -> list[L
     if snapshot.manifest.config:
         # Values set on the row `app` were validated for the headless app, so chat skips them.
         layers += set_layers(snapshot, compose(layers, {}).rows, ["app"] if overrides.chat else [])
-    layers += [_file(f"--patch {path}", path, read_patch) for path in overrides.patches]
+    return with_options(layers, overrides)
+
+
+def with_options(beneath: Sequence[Layer], overrides: Overrides) -> list[Layer]:
+    """Add the layers of `--patch`, `--model` and `--permission`."""
+    layers = [*beneath, *(_file(f"--patch {x}", x, read_patch) for x in overrides.patches)]
     if overrides.model:
         provider, model = overrides.model
         layers.append(_flag("--model", MODEL_ROW, config={"provider": provider, "model": model}))

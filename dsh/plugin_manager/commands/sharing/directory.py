@@ -26,14 +26,14 @@ from dsh.plugin_manager.resolve.wheels import artifacts, read_lock, sha256
 from dsh.plugin_manager.store.trees import delete, sync_tree
 from dsh.plugin_manager.store.user_files import PATCH, Files
 from dsh.profiles.generation import RUNTIMES_FILE, LockEntry, Pins, lock_name
-from dsh.profiles.home import Profile
+from dsh.profiles.home import EXPORT_MANIFEST, Profile
 from dsh.profiles.manifest import SHARED, VERSION, Manifest, read_manifest
 from dsh.profiles.patches.parse import is_file_name, read_patch
 from dsh.profiles.patches.set_values import value_of
 
 _AGAIN = "get the export again from where it was made"
 
-MANIFEST = "dsh-profile.json"
+MANIFEST = EXPORT_MANIFEST
 
 _JOURNAL = ".dsh-export-"
 
