@@ -20,6 +20,7 @@ from dsh.plugin_manager.resolve.runtimes import read_locks
 from dsh.plugin_manager.resolve.uv import progress, with_options
 from dsh.plugin_manager.set_values import configure
 from dsh.plugin_manager.store.environments import stage
+from dsh.plugin_manager.store.live import open_profile
 from dsh.plugin_manager.store.problems import capped_releases, problems_of, refuse
 from dsh.plugin_manager.store.runtimes import stage_runtimes
 from dsh.plugin_manager.store.transaction import Transaction, transaction
@@ -27,7 +28,7 @@ from dsh.plugin_manager.summary import NOTHING, Outcome, outcome_of
 from dsh.plugin_manager.trial.process import first_process
 from dsh.plugin_manager.trial.verdict import Record, verify, write_record
 from dsh.profiles.generation import Snapshot
-from dsh.profiles.home import Profile
+from dsh.profiles.home import Profile, implied_profile
 from dsh.profiles.host import open_host
 from dsh.profiles.manifest import Setting
 from dsh.profiles.packages import Package
@@ -98,14 +99,23 @@ def try_and_commit(
             return outcome_of(verdict, loosenings, None)
     require_consent(store.profile, loosenings, request.yes)
     write_record(staged.generation, Record(verdict.claims, rows))
+    if overlay := verdict.after.overlay:
+        overlay.record_consent(staged.generation)
     generation = store.commit(verdict.after.snapshot, verdict.remembered)
     return outcome_of(verdict, loosenings, generation)
 
 
 @contextmanager
-def begin(profile: Profile, *, create: bool = False, **uv_options: Any) -> Iterator[Transaction]:
-    """Lock the profile for a change. Meanwhile the trial's process imports dsh's own plugins."""
+def begin(
+    profile: Profile, *, create: bool = False, beside: str | None = None, **uv_options: Any
+) -> Iterator[Transaction]:
+    """Lock the profile for a change. Meanwhile the trial's process imports dsh's own plugins.
+
+    A project is tried together with the user's profile, which `beside` may name.
+    """
     host = open_host(profile)
     with first_process().prepare(host), transaction(profile, host, create=create) as store:
+        if profile.is_project:
+            store.beside = open_profile(Profile(profile.home, beside or implied_profile()))
         store.uv = with_options(store.uv, **uv_options)
         yield store

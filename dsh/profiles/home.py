@@ -22,6 +22,11 @@ def is_profile_name(name: str) -> bool:
     return re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", name) is not None
 
 
+def implied_profile() -> str:
+    """Return the name of the profile to use without `--profile`."""
+    return os.environ.get("DSH_PROFILE") or DEFAULT_PROFILE
+
+
 def open_home(path: Path) -> Path:
     """Return the home's real path. Refuse a file, and a home of the TypeScript dsh."""
     home = path.expanduser().resolve()
@@ -162,7 +167,7 @@ class Profile(NamedTuple):
         """Return `dsh WORDS` for a hint, with `--profile` or `--project` if it needs that."""
         if self.is_project:
             return re.sub(r"^dsh (plugin|config|profile) \w+", r"\g<0> --project", f"dsh {words}")
-        implied = self.name in (os.environ.get("DSH_PROFILE") or DEFAULT_PROFILE, SAFE_PROFILE)
+        implied = self.name in (implied_profile(), SAFE_PROFILE)
         return f"dsh {words}" if implied else f"dsh --profile {self.name} {words}"
 
     def refused(self, *causes: str) -> str:

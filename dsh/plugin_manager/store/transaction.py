@@ -63,6 +63,8 @@ class Transaction:
         self._lock = lock
         self.staging = Generation.of(profile, "staging")
         self.pointer = Pointer(0, 0, {})
+        self.beside: Snapshot | None = None
+        """For a project, the user's profile, with which each of its generations is tried."""
         self._is_new = self._has_switched = False
         self._cached = set(profile.cache.rglob("*"))
 
@@ -105,7 +107,7 @@ class Transaction:
         generation = Generation.of(self.profile, number)
         found = load_snapshot(self.profile, self.host, generation, self.pointer.departed)
         if found and not rebuild:
-            return found
+            return found._replace(beside=self.beside)
         manifest, inventories = read_manifest(generation.manifest_file), {}
         # After a failed download, only the incomplete environments are built again.
         is_retry = found is not None and found.is_incomplete
@@ -118,7 +120,7 @@ class Transaction:
         opened = Snapshot(self.profile, self.host, generation, manifest, inventories, departed)
         if generation.runtimes_file.exists():
             restore_runtimes(opened, self.uv, anew=rebuild and not is_retry)
-        return opened
+        return opened._replace(beside=self.beside)
 
     @contextmanager
     def in_place(self, staged: Snapshot) -> Iterator[Snapshot]:
@@ -175,7 +177,8 @@ class Transaction:
         for name in manifest.environments:
             self.staging.part(name).environments_directory.mkdir(parents=True)
         empty, departed = dict.fromkeys(manifest.environments, EMPTY), self.pointer.departed
-        return Snapshot(self.profile, self.host, self.staging, manifest, empty, departed)
+        blank = Snapshot(self.profile, self.host, self.staging, manifest, empty, departed)
+        return blank._replace(beside=self.beside)
 
     def _seal(self, staged: Snapshot, final: Generation, parent: int, synced_until: int) -> None:
         """Write the staged generation's records, sync it to disk, and give it its number."""

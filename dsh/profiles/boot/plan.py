@@ -31,7 +31,6 @@ from dsh.profiles.patches.parse import is_file_name, plugin_name, top_module
 from dsh.profiles.patches.settings import MODEL_ROW
 from dsh.profiles.patches.values import key_names, unset_variables, value_at, with_stored_keys
 from dsh.profiles.patches.yaml_reader import Withheld, resolve_env
-from dsh.profiles.project import LOCK, MANIFEST, find_project
 
 if TYPE_CHECKING:
     from dsh.profiles.boot.failure import Failure
@@ -128,8 +127,6 @@ class Plan(NamedTuple):
         for side in snapshot.sides:
             paths += side.editable_paths()
             paths += [x.location for x in side.manifest.added.values() if x.kind == "editable"]
-        if project := find_project(Path.cwd()):  # also before its first sync, and with --safe
-            paths += [project.root / MANIFEST, project.root / LOCK]
         files = [step.target for step in self.steps.values() if is_file_name(step.target)]
         paths += [file.removesuffix("/__init__.py") for file in files]
         # A stored patch, or a whole profile, may be a link into a repository of settings.

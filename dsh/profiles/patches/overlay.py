@@ -1,8 +1,8 @@
 """Join a project's layers with the user's, and keep the project to what it may change.
 
-A project owns the rows that its bundles insert. It may also give values to dsh's own rows, as far as
-their marks allow. The rows of the user's plugins, which have the model's address and the keys, are
-out of its reach.
+A project owns the rows that its bundles insert. It may also give values to dsh's own rows, as far
+as their marks allow. The rows of the user's plugins, which have the model's address and the keys,
+are out of its reach.
 """
 
 from __future__ import annotations
@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dsh.core.errors import DshError, did_you_mean
 from dsh.core.kernel.importing import load_target
-from dsh.core.storage import read_derived
-from dsh.profiles.generation import Snapshot
+from dsh.core.storage import read_derived, write_document
+from dsh.profiles.generation import Generation, Snapshot
 from dsh.profiles.packages import HOST_NAME
 from dsh.profiles.patches.clashes import PackageClashes, package_clashes
 from dsh.profiles.patches.compose import Layer, Operation, Row, compose
@@ -28,6 +28,8 @@ from dsh.profiles.project import MANIFEST
 if TYPE_CHECKING:
     from dsh.core.kernel.marks import Marks
 
+_VERSION = 1
+
 
 class Overlay(NamedTuple):
     layers: list[Layer]
@@ -38,6 +40,9 @@ class Overlay(NamedTuple):
     """The project's values that do not apply, since they would loosen the user's unasked."""
     loosening: list[str]
     """A key for each value that applies and loosens the user's. A sync records these."""
+
+    def record_consent(self, staged: Generation) -> None:
+        write_document(staged.consent_file, _VERSION, {"loosening": self.loosening})
 
 
 def overlay(project: Snapshot, overrides: Overrides) -> Overlay:
@@ -245,4 +250,4 @@ def _forbidden(operation: Operation, marks: Marks) -> Iterator[str]:
 
 def _consented(file: Path) -> Collection[str]:
     record = read_derived(file, loosening=list)
-    return record["loosening"] if record else ()
+    return record["loosening"] if record and record.get("version") == _VERSION else ()
