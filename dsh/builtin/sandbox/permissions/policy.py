@@ -9,6 +9,7 @@ from dsh import Context
 from dsh.builtin.sandbox.grant import Grant
 from dsh.builtin.sandbox.permissions.modes import Mode
 from dsh.builtin.sandbox.permissions.project_rules import ProjectRules
+from dsh.builtin.sandbox.protected import projects
 from dsh.builtin.sandbox.protected.config_tokens import configs_with_tokens
 from dsh.builtin.sandbox.protected.git_paths import GitPaths
 from dsh.builtin.sandbox.protected.hard_links import HardLinks
@@ -72,6 +73,8 @@ class Policy:
             return f"it is outside the workspace, {self._workspace}"
         if ".git" in map(str.casefold, path.relative_to(self._workspace).parts):
             return "git takes hooks and configuration from there"
+        if projects.would_be_project_file(path):
+            return f"it {projects.REASON}"
         if why := self._why_workspace_read_only({}):
             return why
         protected = self._protected(self._walker.walk(), self._stores.hidden())
@@ -121,6 +124,13 @@ class Policy:
             return reading, why
         outermost = [path for path in protected if protected.keys().isdisjoint(path.parents)]
         return reading._replace(workspace=self._workspace, protected=outermost), None
+
+    def move_aside_project_files(self, grant: Grant) -> list[str]:
+        """Rename the project files that a command with this grant has made. Returns its notes."""
+        # Outside a project a walk after each command would cost too much, so only the top counts.
+        inside = self._walker.walk().projects if projects.projects_above(self._workspace) else []
+        files = [*projects.project_files([self._workspace, *inside])]
+        return projects.move_aside(files, grant.protected, self._workspace)
 
     def stores(self) -> list[Path]:
         """Return the hidden credential stores, and the paths that the project's rules hide."""
@@ -199,6 +209,9 @@ class Policy:
             "holds plugins' data": [self._ctx.data_root],
             "is hidden, as it may hold secrets": hidden,
             _LOADED: self._ctx.trusted_paths,
+            projects.REASON: projects.project_files(
+                [*projects.projects_above(top), *found.projects]
+            ),
             "holds the project's rules for what tools may do": self._project.files(),
             "holds hooks or configuration for git": dict.fromkeys(
                 (git or self._git).protected(found, is_own)

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from dsh import is_private_key, secret_files_among
+from dsh.builtin.sandbox.protected.projects import OWN_FILES
 from dsh.builtin.shared.paths import holds_home, stamp
 
 if TYPE_CHECKING:
@@ -48,6 +49,7 @@ class Listing:
         names = {each.name for each in entries}
         self.is_tree = ".git" in names
         self.is_bare = not self.is_tree and names >= {"HEAD", "objects", "refs"}
+        self.has_project_file = not packages and not names.isdisjoint(OWN_FILES)
         self.files = [each.name for each in entries if each.is_file(follow_symlinks=False)]
         self.secret_files = [] if packages else secret_files(path, names, top)
         manifests = (f"{path}/{x}" for x in _MANIFESTS if packages and x in names)
@@ -74,6 +76,8 @@ class WalkResult(NamedTuple):
     """Working trees of git, and bare repositories."""
     linked_packages: set[str]
     """Directories of packages that are hard-linked to a store. The walk skips their contents."""
+    projects: list[Path]
+    """The directories that hold a dsh.toml or a dsh.lock."""
 
 
 class Walker:
@@ -105,7 +109,8 @@ class Walker:
         self._known = {each.path: each for each in listings}
         trees = [Path(each.path) for each in listings if each.is_tree]
         bare = [Path(each.path) for each in listings if each.is_bare]
-        self._last = WalkResult(listings, trees, bare, linked)
+        projects = [Path(each.path or "/") for each in listings if each.has_project_file]
+        self._last = WalkResult(listings, trees, bare, linked, projects)
         self.is_watching = self._cover(listings)
         return self._last
 

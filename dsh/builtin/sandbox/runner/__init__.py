@@ -75,9 +75,13 @@ class Sandbox(Backends):
     ) -> ProcessResult:
         call, backend, command = await self._prepare(by, argv, cwd, pass_env)
         live = self._live_output(lambda text: self._ctx.emit("tools/output", call, text))
+        notes: list[str] = []
         with ExitStack() as held:
             held.callback(live.stop)
             grant, command = await self._equipped(call, backend, command, env, is_job=False)
+            if grant and grant.workspace and not grant.git:  # a branch may bring a project
+                policy = self._ctx.require("permissions").policy(call.session)
+                held.callback(lambda: notes.extend(policy.move_aside_project_files(grant)))
             if backend and grant and (reusable := self._idle.take(backend, grant, command)):
                 held.callback(self._give_back, reusable, call.session)
                 if reusable.gateway:
@@ -94,7 +98,8 @@ class Sandbox(Backends):
                 raise
         if ending.returncode is None and backend is not self.backend:  # nothing has run
             return await self.run(by, argv, cwd=cwd, env=env, pass_env=pass_env, timeout=timeout)
-        return _result(ending, backend.name if backend else None)
+        result = _result(ending, backend.name if backend else None)
+        return result._replace(stderr=result.stderr + "".join(f"{note}\n" for note in notes))
 
     async def start(
         self,
