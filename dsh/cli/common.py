@@ -15,9 +15,9 @@ import click
 from dsh.core.errors import DshError
 from dsh.core.terminal import show
 from dsh.profiles.home import (
-    DEFAULT_PROFILE,
     NAME_RULE,
     Profile,
+    implied_profile,
     is_profile_name,
     open_home,
     profile_names,
@@ -55,8 +55,7 @@ def profile(name: str | None = None, ctx: click.Context | None = None) -> Profil
     if name is None and (chosen := project(ctx)):
         return _profile_of(chosen)
     if name is None:
-        fallback = os.environ.get("DSH_PROFILE") or DEFAULT_PROFILE
-        name = (ctx or click.get_current_context()).meta.get("profile", fallback)
+        name = (ctx or click.get_current_context()).meta.get("profile", implied_profile())
     if not is_profile_name(name):
         raise Usage(f"{name!r} is not a profile name", f"use {NAME_RULE}")
     return Profile(home(), name)

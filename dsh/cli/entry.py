@@ -1,7 +1,6 @@
 """The `dsh` executable: find the command or the task, and turn any error into a message."""
 
 import gc
-import os
 import re
 import sys
 from collections.abc import Iterable
@@ -20,7 +19,7 @@ from dsh.cli.menu import COMMANDS, FIRST_PARTY_COMMANDS, plugin_commands
 from dsh.cli.options import task_options
 from dsh.core.errors import DshError, describe
 from dsh.core.terminal import printable
-from dsh.profiles.home import DEFAULT_PROFILE
+from dsh.profiles.home import implied_profile
 
 # A stand-in for `dsh run`, so that its options can be listed and recognised without importing it.
 _RUN = click.command("run", cls=Command)(task_options(lambda: None))
@@ -145,7 +144,7 @@ def _split_at_command(args: list[str], position: int) -> tuple[list[str], list[s
 
 
 def _profile_name(args: list[str]) -> str:
-    name = os.environ.get("DSH_PROFILE") or DEFAULT_PROFILE
+    name = implied_profile()
     for before, word in pairwise(["", *args]):  # click has not parsed them yet
         if before == "--profile":
             name = word

@@ -91,5 +91,5 @@ def sync(frozen: bool, check: bool, yes: bool, **uv_options: Any) -> None:
     if check:
         projects.check(project, home)
         return
-    with projects.opened(project, home, **uv_options) as store:
+    with projects.opened(project, home, beside=common.profile().name, **uv_options) as store:
         report(projects.sync_project(store, project, frozen, yes), profile=store.profile)

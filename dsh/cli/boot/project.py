@@ -3,6 +3,7 @@
 import os
 import shlex
 import zlib
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 from dsh.plugin_manager.store.live import open_profile
 from dsh.profiles.generation import Snapshot
 from dsh.profiles.home import EXPORT_MANIFEST
+from dsh.profiles.packages import short_name
 from dsh.profiles.project import LOCK, MANIFEST, find_project
 
 _MOST_ENTRIES = 50
@@ -31,6 +33,19 @@ def project_notice(home: Path) -> str | None:
     if project.profile(home):
         return f"{MANIFEST} or {LOCK} has changed, and nothing new applies until you run `dsh sync`"
     return f"this project's {MANIFEST} does not apply until you run `dsh sync`"
+
+
+def beside_the_list(user: Snapshot) -> Iterator[str]:
+    """Say what else applies here, for the list of the user's own plugins."""
+    if (project := in_project(user)) is not user:
+        from dsh.profiles.boot.plan import make_plan
+
+        added = project.manifest.added
+        if names := [short_name(name, added) for name, each in added.items() if each.enabled]:
+            yield f"This project adds {', '.join(names)}: see `dsh plugin list --project`"
+        yield from (f"dsh: {line}" for line in make_plan(project).notices())
+    if notice := project_notice(user.profile.home):
+        yield f"dsh: {notice}"
 
 
 def _export_notice(home: Path) -> str | None:

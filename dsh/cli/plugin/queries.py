@@ -5,6 +5,7 @@ import click
 from dsh.cli import common
 from dsh.cli.common import Command, complete_plugins
 from dsh.cli.options import json_option, project_option
+from dsh.core.terminal import printable
 from dsh.plugin_manager.commands.queries import details, reasons, summary
 from dsh.plugin_manager.store.live import open_profile
 
@@ -27,6 +28,11 @@ def list_(as_json: bool) -> None:
                 if not has_grants:
                     del record["grants"]
     common.listing(records, as_json, "No plugins; add one with `dsh plugin add SPEC`")
+    if not (as_json or live.profile.is_project):
+        from dsh.cli.boot.project import beside_the_list
+
+        for line in beside_the_list(live):
+            click.echo(printable(line), err=True)
 
 
 @click.command(cls=Command)

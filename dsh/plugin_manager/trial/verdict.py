@@ -138,8 +138,6 @@ def _blames(fault: Fault, packages: Collection[str]) -> bool:
 def _unserved_route(tried: Tried) -> list[Fault]:
     """Return a fault if no adapter serves the chosen route. The profile boots, but runs no task."""
     model = tried.plan.model()
-    if tried.plan.snapshot.profile.is_project:  # the user's profile has the adapter
-        return []
     if model is None or (route := model[0]) in tried.trial.facts.routes:
         return []
     chooser = tried.plan.steps[MODEL_ROW].layer
