@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
 
 from dsh.core.kernel.mounting import Kernel
 from dsh.core.kernel.scope import Disposer, Next, Scope, Scoped
+from dsh.core.kernel.sides import Side
 from dsh.core.kernel.specs import CustomEvent
-from dsh.core.kernel.state import Side, Surroundings
+from dsh.core.kernel.state import Surroundings
 
 if TYPE_CHECKING:
     from dsh.core.agent.agents import Agents

@@ -12,8 +12,9 @@ from dsh.core.kernel.config import build_config
 from dsh.core.kernel.config_keys import ConfigError
 from dsh.core.kernel.events import reraise_interrupt, resolved
 from dsh.core.kernel.scope import Scope
+from dsh.core.kernel.sides import Side
 from dsh.core.kernel.specs import check_listener
-from dsh.core.kernel.state import Entry, Shared, Side, Surroundings
+from dsh.core.kernel.state import Entry, Shared, Surroundings
 from dsh.core.keys import KeyStore
 from dsh.core.redaction import REDACTOR
 from dsh.core.secrets import in_config

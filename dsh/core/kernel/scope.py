@@ -13,8 +13,9 @@ from urllib.parse import quote
 
 from dsh.core.errors import DshError
 from dsh.core.kernel.events import PLUGIN_ERRORS, Listener, resolved
+from dsh.core.kernel.sides import ProjectFacts
 from dsh.core.kernel.specs import EventSpec, check_listener, check_signature
-from dsh.core.kernel.state import Child, Entry, ProjectFacts, Shared, Surroundings
+from dsh.core.kernel.state import Child, Entry, Shared, Surroundings
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)

@@ -3,22 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from dsh.core.errors import describe
 from dsh.core.grants import Grantee
 from dsh.core.kernel.events import Events
-
-Side = Literal["", "user", "project"]
-"""In a project, who brought a plugin. Empty for dsh's own rows, and outside a project."""
-
-
-class ProjectFacts(NamedTuple):
-    """A project's packages, and what its rows have in place of the user's `data` and `command`."""
-
-    packages: frozenset[str] = frozenset()
-    data: Path | None = None
-    command: Callable[[str], str] = "dsh {}".format
+from dsh.core.kernel.sides import ProjectFacts, Side
 
 
 class Surroundings(NamedTuple):

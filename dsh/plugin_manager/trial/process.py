@@ -18,7 +18,7 @@ from dsh.plugin_manager.trial.filesystem import TrialFilesystem
 from dsh.profiles.boot.step import MountStep
 
 if TYPE_CHECKING:  # the fork comes before these are imported
-    from dsh.core.kernel.state import ProjectFacts
+    from dsh.core.kernel.sides import ProjectFacts
     from dsh.profiles.host import Host
 
 # macOS aborts a forked process that uses its frameworks, as asking for the system's proxies does.

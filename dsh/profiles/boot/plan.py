@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dsh.core.errors import DshError, did_you_mean
-from dsh.core.kernel.state import ProjectFacts, Side
+from dsh.core.kernel.sides import ProjectFacts, Side
 from dsh.core.keys import KeyStore
 from dsh.profiles.boot.confinement import grantee_of, isolation_of
 from dsh.profiles.boot.faults import Fault, Kind, layer_fault

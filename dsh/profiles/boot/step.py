@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dsh.core.grants import Grantee
-from dsh.core.kernel.state import Side
+from dsh.core.kernel.sides import Side
 from dsh.isolated.setting import Isolation
 
 
