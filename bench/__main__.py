@@ -10,7 +10,18 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from bench import catalogs, checkpoints, growth, hooks, isolated, servers, skills, versus, wire
+from bench import (
+    catalogs,
+    checkpoints,
+    growth,
+    hooks,
+    isolated,
+    servers,
+    skills,
+    sync,
+    versus,
+    wire,
+)
 from bench.measure import Failed
 from bench.report import METHOD, Row, table
 from bench.sides import agents, installers, upstream
@@ -43,6 +54,7 @@ SECTIONS: dict[str, dict[str, Callable[[Stage], Iterator[Row]]]] = {
         "long-turn": growth.long_turn,
         "resume": growth.resume,
     },
+    "Projects": {"sync": sync.cold, "sync-idle": sync.idle},
     "Isolated plugins": {"isolated-idle": isolated.idle, "isolated-calls": isolated.calls},
     "Hooks": {"hook": hooks.call},
     "MCP servers": {"servers-idle": servers.idle},
@@ -106,7 +118,14 @@ def main() -> int:
             stage.install_dsh()
         except Failed as error:
             sys.exit(f"bench: cannot install dsh: {error}")
-        pins = (agents.CODEX, upstream.REQUIREMENTS, installers.LLM, installers.PIPX)
+        pins = (
+            agents.CODEX,
+            upstream.REQUIREMENTS,
+            installers.LLM,
+            installers.PIPX,
+            sync.APM,
+            sync.SKILLS,
+        )
         peers = ", ".join([agents.PI, *(each[0] for each in pins)])
         print(
             f"{platform.platform()}, {os.cpu_count()} CPUs, Python {platform.python_version()}. "

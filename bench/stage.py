@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 class Stage:
     def __init__(self, work: Path, scratch: Path, nowhere: str, runs: int, peers: bool) -> None:
-        self._work, self._scratch, self._nowhere, self._peers = work, scratch, nowhere, peers
+        self._work, self._scratch, self.nowhere, self._peers = work, scratch, nowhere, peers
         self.runs = runs
         self.skipped: dict[str, str] = {}
         """What was left out, and why."""
@@ -42,7 +42,7 @@ class Stage:
         """`programs` are those that it needs for this work, each with its least major version."""
 
         def make(venv: Path) -> upstream.Upstream:
-            side = upstream.Upstream(venv, self._directory(), self._nowhere)
+            side = upstream.Upstream(venv, self._directory(), self.nowhere)
             for program, major in programs.items():
                 side.need(program, major)
             return side
@@ -64,6 +64,10 @@ class Stage:
             "pipx": self.pipx(),
         }
         return {name: peer for name, peer in peers.items() if peer}
+
+    def program(self, name: str, requirements: tuple[str, ...], path: str) -> Path | None:
+        """A peer's executable, at `path` in its environment."""
+        return self._peer(name, "a sync", requirements, lambda venv: venv / path)
 
     def on_the_wire(self) -> dict[str, agents.Agent]:
         setting = self._setting
@@ -91,7 +95,7 @@ class Stage:
     @cached_property
     def _setting(self) -> agents.Setting:
         fill_repository(repository := self._directory(), tracked=2_000, installed=20_000)
-        return agents.Setting(ModelServer(), self._nowhere, repository)
+        return agents.Setting(ModelServer(), self.nowhere, repository)
 
     def _peer(
         self, name: str, doing: str, requirements: tuple[str, ...], make: Callable[[Path], T]
@@ -103,7 +107,7 @@ class Stage:
         try:
             if not stamp.exists() or stamp.read_text() != wanted:
                 print(f"installing {requirements[0]}", file=sys.stderr)
-                (self._npm if name == "pi" else self._venv)(name, *requirements)
+                (self._npm if name in ("pi", "skills") else self._venv)(name, *requirements)
                 stamp.write_text(wanted)
             left_out = f"{name} ({doing})"
             return make(venv)

@@ -89,10 +89,15 @@ def rollback(to: int | None, yes: bool) -> None:
 @click.option(
     "--keep", type=click.IntRange(1), default=10, show_default=True, help="Generations to keep."
 )
+@project_option
 def gc(keep: int) -> None:
     """Delete old generations, and files that nothing needs."""
+    from dsh.plugin_manager.commands.projects import collect_projects
+
     pruned = collect(common.profile(), keep)
     common.out(f"Deleted generations: {', '.join(map(str, pruned)) or 'none'}")
+    for root in collect_projects(common.home()):
+        common.out(f"Deleted the plugins of the project that was in {root}")
 
 
 @click.command(cls=Command)

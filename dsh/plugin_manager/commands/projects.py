@@ -13,7 +13,7 @@ from dsh.core.grants import paths
 from dsh.core.storage import locked
 from dsh.core.terminal import show, warn
 from dsh.plugin_manager.change import begin
-from dsh.plugin_manager.commands.profiles import roll_back, rollback_target
+from dsh.plugin_manager.commands.profiles import delete_profile, roll_back, rollback_target
 from dsh.plugin_manager.fetch.catalogs import sources as catalog_sources
 from dsh.plugin_manager.fetch.catalogs import stored
 from dsh.plugin_manager.fetch.specs import parse_spec
@@ -38,10 +38,10 @@ from dsh.plugin_manager.store.trees import delete
 from dsh.plugin_manager.summary import Outcome
 from dsh.profiles import adopted
 from dsh.profiles.generation import Generation
-from dsh.profiles.home import Profile
+from dsh.profiles.home import PROJECT_PREFIX, Profile
 from dsh.profiles.metadata import parse
 from dsh.profiles.packages import PREFIX, normalized
-from dsh.profiles.project import LOCK, MANIFEST, Files, Project, Synced
+from dsh.profiles.project import LOCK, MANIFEST, Files, Project, Synced, last_root
 
 _TEMPLATE = """\
 # This project's plugins. Add one with `dsh plugin add --project SPEC`, or below; then `dsh sync`.
@@ -300,3 +300,27 @@ def finish(project: Project, profile: Profile) -> None:
     """Finish what a killed command left, for a command that only reads."""
     with locked(profile.lock_file):
         finish_files(project, profile)
+
+
+def collect_projects(home: Path) -> list[str]:
+    """Delete the profiles of checkouts that are gone. Returns where those were."""
+    gone = []
+    with locked(claims_lock(home)):
+        for directory in sorted(home.glob(f"profiles/{PROJECT_PREFIX}*/")):
+            profile = Profile(home, directory.name)
+            root = last_root(profile)
+            if not (root and _has_checkout(profile, root)):
+                with suppress(DshError):  # a dsh is still running from it
+                    delete_profile(profile)
+                    gone += [str(root)] if root else []
+    return gone
+
+
+def _has_checkout(profile: Profile, root: Path) -> bool:
+    """A checkout may have moved since dsh last ran in it."""
+    if Project(root).holds(profile):
+        return root.is_dir()  # a project's folder may be deleted from a repository that stays
+    if profile.token_link.exists() and profile.token_link.stat().st_nlink > 1:
+        return True
+    # On another file system than the home's there is no link, and only a rename can be told.
+    return any(Project(each).holds(profile) for each in root.parent.glob("*/"))

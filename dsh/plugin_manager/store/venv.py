@@ -6,8 +6,10 @@ import copy
 import os
 import py_compile
 import re
+import stat
 import subprocess
 import sys
+import zipfile
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from importlib.util import cache_from_source
@@ -18,10 +20,10 @@ from importlib_metadata import PathDistribution
 from dsh.core.errors import DshError
 from dsh.core.kernel.importing import cached_bytecode, is_compiled
 from dsh.plugin_manager.resolve.uv import Uv, UvError
-from dsh.plugin_manager.resolve.wheels import artifacts, is_kept, kept_file, lock_text
+from dsh.plugin_manager.resolve.wheels import artifacts, is_kept, kept_file, lock_text, sha256
 from dsh.plugin_manager.store import shared_files
 from dsh.plugin_manager.store.trees import delete
-from dsh.profiles.generation import FALLBACK_PTH, Environment, Pins, link_to
+from dsh.profiles.generation import FALLBACK_PTH, Environment, LockEntry, Pins, link_to
 from dsh.profiles.home import Profile
 from dsh.profiles.host import Host
 from dsh.profiles.manifest import AddedPackage
@@ -72,7 +74,10 @@ def install(environment: Environment, pins: Pins, profile: Profile, uv: Uv) -> N
     uv would write over another package's file, which is a hard link into the live generation. So
     uv installs into an empty directory, and the files are moved from there.
     """
-    if not pins:
+    data = {name: pin for name, pin in pins.items() if _is_plain_data(name, pin, profile)}
+    for pin in data.values():
+        _unzip(kept_file(profile, pin["wheels"][0]), environment.site_packages)
+    if not (pins := {name: pin for name, pin in pins.items() if name not in data}):
         return
     incoming = Environment(environment.root.with_name("incoming"))
     try:
@@ -85,6 +90,29 @@ def install(environment: Environment, pins: Pins, profile: Profile, uv: Uv) -> N
     if disputed:  # these packages wrote over each other's files, so install them one by one
         for names in (pins.keys() - disputed, *({name} for name in sorted(disputed))):
             install(environment, {name: pins[name] for name in names}, profile, uv)
+
+
+def _is_plain_data(name: str, pin: LockEntry, profile: Profile) -> bool:
+    """Whether it is an intact wheel that dsh converted, with no file outside its own folders."""
+    table = pin.get("wheels", [{}])[0]
+    if not (
+        is_converted(name) and is_kept(table) and (file := kept_file(profile, table)).is_file()
+    ):
+        return False
+    if sha256(file) != table["hashes"]["sha256"] or not zipfile.is_zipfile(file):
+        return False  # uv says what is wrong with it
+    module = name.replace("-", "_")
+    own = {module, f"{module}-{pin['version']}.dist-info"}
+    with zipfile.ZipFile(file) as wheel:
+        return all(x.split("/")[0] in own and ".." not in x.split("/") for x in wheel.namelist())
+
+
+def _unzip(file: Path, site_packages: Path) -> None:
+    with zipfile.ZipFile(file) as wheel:
+        for member in wheel.infolist():
+            path = wheel.extract(member, site_packages)
+            if member.external_attr >> 16 & stat.S_IXUSR:
+                os.chmod(path, 0o755)
 
 
 def _unpack(incoming: Environment, pins: Pins, profile: Profile, uv: Uv) -> None:
