@@ -10,7 +10,7 @@ from pathlib import Path
 # What tools leave in a working tree, and the files of the project around a plugin at its root.
 _LITTER = re.compile(
     r"(.*/)?(\.(git|hg|jj|venv|tox|DS_Store|\w+_cache)|__pycache__|node_modules|[^/]*\.egg-info)"
-    r"|\./(build|dist|dsh\.toml|dsh\.lock|\.dsh)"
+    r"|\./(dsh\.toml|dsh\.lock|\.dsh)"
 )
 
 

@@ -157,6 +157,9 @@ def change(store: Transaction, project: Project, request: Request) -> Outcome:
         return sync(store, state, updating(store, state, request))
     plugins, grants = dict(state.declared.plugins), request.placement.allow
     for given in () if request.edits else request.names or ():
+        verb, *names = store.live.manifest.change.split() or [""]
+        if request.verb == verb == "remove" and given in names and normalized(given) not in plugins:
+            continue  # a command that was killed after its switch can be repeated
         name, plugin = declared_plugin(store, state, given)
         if request.verb == "remove":
             if plugins.pop(name, None) is None and name not in state.declared.plugins:

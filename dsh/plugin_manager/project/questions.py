@@ -34,6 +34,12 @@ def questions(state: State, declared: Declared, items: Sequence[Item], live: Sna
         found += (granting(name, grant) for grant in new if written and grant in written.allow)
         if old and not old.enabled and item.plugin.enabled and written and written.enabled:
             found.append(f"enables {item.name}")
+    for name, source in state.declared.catalogs.items():  # it decides what NAME@CATALOG means
+        pin, known = (each.catalogs.get(name) for each in (state.lock, state.installed_lock))
+        is_new = source != state.installed.catalogs.get(name) or pin not in (None, known)
+        if is_new and name in declared.catalogs:
+            commit = f", at commit {pin.commit[:12]}" if pin and pin.commit else ""
+            found.append(f"takes the catalog {name} from {source}{commit}")
     pending = {*state.declared.settings()} & {*declared.settings()}
     places = {(each.row, each.key) for each in pending}
     for row, key, _, value in set_differences(live.manifest.config, declared.settings()):

@@ -213,7 +213,8 @@ def held_to(pin: LockEntry, release: Release | None) -> LockEntry:
         files["wheels"] = wheels
     if not files:
         message = f"{release.name} {release.version} does not match its hashes in dsh.lock"
-        raise DshError(message, "its index has other files than were locked; find out why")
+        update = f"dsh plugin update --project {release.name}"
+        raise DshError(message, f"find out why; to take the files that are there now: {update}")
     return {k: x for k, x in pin.items() if k not in ("wheels", "sdist", "archive")} | files
 
 
