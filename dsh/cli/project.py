@@ -89,7 +89,7 @@ def sync(frozen: bool, check: bool, yes: bool, **uv_options: Any) -> None:
     from dsh.plugin_manager.commands import projects
 
     if check:
-        projects.check(project, home)
+        show(projects.check(project, home))
         return
     with projects.opened(project, home, beside=common.profile().name, **uv_options) as store:
         report(projects.sync_project(store, project, frozen, yes), profile=store.profile)

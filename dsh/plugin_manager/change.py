@@ -13,6 +13,7 @@ from dsh.plugin_manager.consent import (
 )
 from dsh.plugin_manager.fetch.packages import fetch
 from dsh.plugin_manager.fetch.placement import offering_isolation
+from dsh.plugin_manager.loosenings import in_row
 from dsh.plugin_manager.request import Goal, Request, goal_of
 from dsh.plugin_manager.resolve.conflicts import needs_older_python
 from dsh.plugin_manager.resolve.resolver import Resolved, resolve
@@ -84,17 +85,20 @@ def try_and_commit(
     consented: Collection[str],
     typed: Sequence[Setting] = (),
     declared: Sequence[Setting] = (),
+    shown_rows: Collection[str] = (),
 ) -> Outcome:
     """Boot the staged generation as a trial, ask for consent, and switch to it.
 
     A project's `declared` values are checked as `typed` ones are, but are not the user's own word.
+    The user has already seen the config of the `shown_rows`, and said yes.
     """
     progress("Trying a boot")
     with store.in_place(staged) as placed:
         verdict = verify(store.live, placed, [*dict.fromkeys([*typed, *declared])])
         loosenings, rows = review(verdict, typed)
         loosenings += review_pins(store.live, placed)
-        loosenings = [each for each in loosenings if each not in consented]
+        seen = tuple(map(in_row, shown_rows))
+        loosenings = [x for x in loosenings if not (x in consented or x.endswith(seen))]
         if request.dry_run:
             return outcome_of(verdict, loosenings, None)
     require_consent(store.profile, loosenings, request.yes)

@@ -116,9 +116,14 @@ def loosenings(change: Comparison) -> list[str]:
     """Describe each loosening, in words that follow "it"."""
     lines = [*_whole_rows(change)]
     for row in change.after:
-        lines += (f"{line}, in the row {row!r}" for line in _fields(change, row))
+        lines += (line + in_row(row) for line in _fields(change, row))
         lines += _routes_taken(change, row)
     return list(dict.fromkeys(lines))
+
+
+def in_row(row: str) -> str:
+    """The end of each loosening of a row's fields."""
+    return f", in the row {row!r}"
 
 
 def _whole_rows(change: Comparison) -> Iterator[str]:

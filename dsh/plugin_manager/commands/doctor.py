@@ -29,6 +29,7 @@ from dsh.profiles.home import Profile
 from dsh.profiles.host import fallback_directory
 from dsh.profiles.packages import metadata_directories, short_name
 from dsh.profiles.pointer import read_pointer
+from dsh.profiles.project import Project
 
 
 class Finding(NamedTuple):
@@ -59,9 +60,10 @@ def examine(profile: Profile) -> Report:
     findings += [*_dropped_keys(plan), *_unconfined(plan)]
     if trial.facts.sandbox_trouble:
         findings.append(Finding(*trial.facts.sandbox_trouble))
+    title = profile.title.removeprefix("the ")
     notes = [
         f"dsh {live.host.dsh.version} on Python {platform.python_version()}",
-        f"profile {profile.name!r}, generation {live.generation.name}, in {profile.directory}",
+        f"{title}, generation {live.generation.name}, in {profile.directory}",
     ]
     left_out = [*plan.composition.left_out, *trial.facts.left_out]
     notes += [f"left out: {each}" for each in left_out]
@@ -74,6 +76,22 @@ def examine(profile: Profile) -> Report:
         if added.grants:
             notes.append(f"converted: {short_name(name)}, granted {', '.join(added.grants)}")
     return Report(notes, findings)
+
+
+def with_project(report: Report, project: Project, home: Path) -> Report:
+    """Add whether the project around the current directory is in step, and how its plugins are."""
+    from dsh.plugin_manager.commands.projects import check
+
+    notes, findings = [*report.notes, f"project in {project.root}"], [*report.findings]
+    try:
+        notes.append(f"  {check(project, home)}")
+    except DshError as error:
+        findings.append(Finding(error.message, error.hint or "run `dsh sync`"))
+    if profile := project.profile(home):
+        own = examine(profile)
+        notes += (f"  {each}" for each in own.notes if each not in report.notes)
+        findings += own.findings
+    return Report(notes, [*dict.fromkeys(findings)])
 
 
 def _examine_files(live: Snapshot) -> list[Finding]:

@@ -97,20 +97,19 @@ def sync_project(store: Transaction, project: Project, frozen: bool, yes: bool) 
     return sync(store, state, Sync(Request("sync", yes=yes), state.declared, frozen=frozen))
 
 
-def check(project: Project, home: Path) -> None:
+def check(project: Project, home: Path) -> str:
     """Raise if a sync would change the lock or, once there is an install, anything else."""
     state = State.read(project, home)
     if causes := _lock_drift(state):
         raise out_of_step(causes)
     if (profile := project.profile(home)) is None:
-        show(f"{LOCK} is in step with {MANIFEST}. Nothing is installed here yet: run `dsh sync`")
-        return
+        return f"{LOCK} is in step with {MANIFEST}. Nothing is installed here yet: run `dsh sync`"
     sides = ((MANIFEST, state.declared, state.installed), (LOCK, state.lock, state.installed_lock))
     if changed := [*(name for name, now, was in sides if now != was), *state.edited()]:
         raise DshError(f"changed since the last sync: {', '.join(changed)}", "run `dsh sync`")
     if problems := deployment(project, open_profile(profile)).problems():
         raise DshError("\n  ".join(problems), "run `dsh sync`")
-    show("The project is in step")
+    return "The project is in step"
 
 
 def _lock_drift(state: State) -> list[str]:
@@ -244,7 +243,9 @@ def change_catalogs(
         state.declared._replace(catalogs=catalogs),
         Update(catalogs=names or catalogs),
     )
-    return sync(store, state, Sync(Request(f"catalog {verb}", names), declared, update=update))
+    outcome = sync(store, state, Sync(Request(f"catalog {verb}", names), declared, update=update))
+    sign = {"add": "+", "remove": "-", "update": "~"}[verb]
+    return outcome.with_more(f"{sign} catalog {x}" for x in names or catalogs if outcome.files)
 
 
 def store_newest_catalogs(store: Transaction, project: Project) -> None:
@@ -270,9 +271,8 @@ def roll_back_project(store: Transaction, project: Project, to: int | None, yes:
     earlier = Files(live.earlier_manifest)
     if to == store.pointer.live or not live.files.manifest:
         return roll_back(store, to, yes)
-    if (
-        not target.files.manifest and declared_by(earlier).plugins
-    ):  # it is from before the first sync
+    # Undoing a teammate's first sync must not empty the team's files.
+    if not target.files.manifest and declared_by(earlier).plugins:
         show(f"{MANIFEST} and {LOCK} stay as they are; `dsh sync` installs their plugins again")
         return _switch_back(store, project, to, yes, live.files, live.files)
     now = declared_by(live.files)

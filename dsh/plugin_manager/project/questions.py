@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from dsh.plugin_manager.consent import granting, hidden_text, review_pins
 from dsh.plugin_manager.fetch.formats.account import account_of
+from dsh.plugin_manager.hidden_text import plugin_files
 from dsh.plugin_manager.project.manifest import Declared
 from dsh.plugin_manager.project.pins import listed
 from dsh.plugin_manager.project.selection import Item, installed_package
@@ -18,6 +19,7 @@ from dsh.profiles.generation import EMPTY, Snapshot
 from dsh.profiles.manifest import AddedPackage, Manifest
 from dsh.profiles.patches.config_diff import set_differences, shown
 from dsh.profiles.patches.values import UNSET, dotted
+from dsh.profiles.patches.yaml_reader import parse_value
 
 
 def questions(state: State, declared: Declared, items: Sequence[Item], live: Snapshot) -> list[str]:
@@ -75,14 +77,18 @@ def _installing(item: Item, source: Source, state: State, live: Snapshot, previe
     else:
         rights = "as Python code that runs with all your rights"
     verb = "updates" if old else "installs"
-    details = "".join(f"\n{_wrapped(x)}" for x in _details(item, source, state, preview))
+    details = "".join(f"\n{_wrapped(x)}" for x in _details(item, source, state, live, preview))
     return f"{verb} {item.name} from {place}, {rights}{details}"
 
 
-def _details(item: Item, source: Source, state: State, preview: Snapshot) -> Iterator[str]:
+def _details(
+    item: Item, source: Source, state: State, live: Snapshot, preview: Snapshot
+) -> Iterator[str]:
     name = source.converted.pin["name"] if source.converted else ""
     if account := account_of(preview, name):
-        yield from (f"with {x}" for x in account.parts())
+        yield from (f"with {x}" for x in account._replace(hooks=(), servers=()).parts())
+        old, new = (dict(_commands(each, name)) for each in (live, preview))
+        yield from (f"with the {x}: {text}" for x, text in new.items() if old.get(x) != text)
     if item.plugin.indexes:
         yield f"with packages from {', '.join(item.plugin.indexes)}"
     known = listed(state.installed_lock.plugins.get(item.name))
@@ -93,6 +99,17 @@ def _details(item: Item, source: Source, state: State, preview: Snapshot) -> Ite
     for label in needs_of(preview, name).runtimes:
         if not (item.entry and label in item.entry.runtimes):
             yield f"with the packages of {label}, which are not locked yet"
+
+
+def _commands(snapshot: Snapshot, name: str) -> Iterator[tuple[str, str]]:
+    """Spell out a converted plugin's hooks and servers, and the variables that they get."""
+    patch = plugin_files(snapshot, name)[1]
+    for row in parse_value(patch.decode(), name)[0]["insert"] if patch else ():
+        for key, noun in (("hooks", "hook"), ("servers", "MCP server"), ("options", "setting")):
+            table = row["config"].get(key)
+            for label, fields in table.items() if isinstance(table, Mapping) else ():
+                own = {k: x for k, x in fields.items() if k not in ("pluginRoot", "codeDigest")}
+                yield f"{noun} {label}", shown(own)
 
 
 def _wrapped(text: str) -> str:

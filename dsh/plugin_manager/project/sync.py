@@ -30,6 +30,8 @@ from dsh.plugin_manager.store.transaction import Transaction
 from dsh.plugin_manager.summary import NOTHING, Outcome
 from dsh.profiles.generation import Snapshot
 from dsh.profiles.manifest import Setting
+from dsh.profiles.packages import is_converted
+from dsh.profiles.patches.layers import layers_of
 from dsh.profiles.patches.values import dotted, is_within
 from dsh.profiles.project import MANIFEST, Files, Synced
 
@@ -84,7 +86,8 @@ def sync(store: Transaction, state: State, wanted: Sync) -> Outcome:
                 Synced(files, sources, state.files.manifest).write(store.staging.directory)
                 consented = [*asked, *_consented(live, staged, wanted, new == lock)]
                 changed = [x for x in snapshot.manifest.config if x not in live.manifest.config]
-                outcome = try_and_commit(store, snapshot, request, consented, typed, changed)
+                shown = _shown_rows(staged) - {each.row for each in changed}
+                outcome = try_and_commit(store, snapshot, request, consented, typed, changed, shown)
     if not request.dry_run:
         outcome = outcome._replace(files=state.files.differences(files), deployed=deployed)
     warnings = [*staged.resolved.warnings, *_unmet_needs(staged, live)]
@@ -212,6 +215,13 @@ def _consented(live: Snapshot, staged: Staged, wanted: Sync, is_as_locked: bool)
         if placement.isolated is False if item.is_added else not item.is_typed:
             found.append(releasing(name))
     return found + (review_pins(live, staged.snapshot) if is_as_locked else [])
+
+
+def _shown_rows(staged: Staged) -> set[str]:
+    """Return the rows of the converted plugins whose commands the first question has shown."""
+    asked = {name for name, x in staged.items.items() if x.source and not x.is_typed}
+    layers = layers_of(staged.snapshot, *filter(is_converted, asked))
+    return {each.id for layer in layers for each in layer.operations}
 
 
 def _unmet_needs(staged: Staged, live: Snapshot) -> Iterator[DshError]:
