@@ -115,8 +115,9 @@ class Campaign:
         self.log[-1] += f": {ending}"
         self.tally[ending] += 1
 
+        assert whole_tree(self.dsh.home / "data") == data
         before, self.seen = self.seen, self.turn()
-        assert whole_tree(self.dsh.home / "data") == data and not self.built.exists()
+        assert len([*self.dsh.home.glob("data/*/*")]) == len(NAMES) and not self.built.exists()
         assert IMPOSTOR not in self.seen.plugins.values()
         if ending == "refused" or "--dry-run" in words or "gc" in words:
             assert self.seen == before
