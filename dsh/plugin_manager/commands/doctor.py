@@ -19,7 +19,7 @@ from dsh.plugin_manager.resolve.runtimes import NPM, each_lock, read_locks
 from dsh.plugin_manager.resolve.wheels import artifacts, is_kept, kept_file, read_lock, sha256
 from dsh.plugin_manager.store.launchers import directory_of
 from dsh.plugin_manager.store.live import open_profile
-from dsh.plugin_manager.store.runtimes import is_intact
+from dsh.plugin_manager.store.runtimes import is_intact, unlocked
 from dsh.plugin_manager.store.shared_files import misplaced, recorded_files
 from dsh.plugin_manager.trial.runner import TrialOptions, run_trial
 from dsh.profiles.boot.plan import Plan, boot_error, make_plan
@@ -101,7 +101,11 @@ def _examine_files(live: Snapshot) -> list[Finding]:
 
 
 def _runtimes(live: Snapshot) -> Iterator[Finding]:
-    for name, label, lock in each_lock(read_locks(live.generation.runtimes_file)):
+    locks = read_locks(live.generation.runtimes_file)
+    for name, label in unlocked(live, locks):
+        fix = live.profile.command(f"plugin update {short_name(name, live.manifest.added)}")
+        yield Finding(f"the pins of {label} are lost", fix)
+    for name, label, lock in each_lock(locks):
         shown = short_name(name, live.manifest.added)
         if lock.problem:
             fix = f"plugin allow {shown} build" if lock.needs_build else f"plugin update {shown}"

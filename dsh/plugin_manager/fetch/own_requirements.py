@@ -23,7 +23,7 @@ from dsh.plugin_manager.resolve.runtimes import NPM, PYTHON, Need, check_require
 from dsh.profiles.metadata import parse
 from dsh.profiles.packages import normalized
 
-_INLINE = r"(?m)^# /// script\r?\n((?:#.*\n)+?)# ///\r?$"
+_INLINE = r"(?m)^# /// script *\n((?:#.*\n)+?)# /// *$"
 
 _NOT_THE_PLUGIN = r"\$\{?\w*(PROJECT_DIR|DATA|HOME|PWD|WORKSPACE\w*)\b.*"
 

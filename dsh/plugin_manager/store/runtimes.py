@@ -17,7 +17,7 @@ from dsh.core.storage import fsync_path, write_atomic
 from dsh.core.terminal import warn
 from dsh.plugin_manager.request import Goal
 from dsh.plugin_manager.resolve.conflicts import NeedsBuild
-from dsh.plugin_manager.resolve.indexes import overridden
+from dsh.plugin_manager.resolve.indexes import including, locations, overridden, recorded_origins
 from dsh.plugin_manager.resolve.npm import install_npm, lock_npm, with_tarballs
 from dsh.plugin_manager.resolve.runtimes import (
     NPM,
@@ -36,7 +36,7 @@ from dsh.plugin_manager.store import venv
 from dsh.plugin_manager.store.environments import install_from_anywhere
 from dsh.plugin_manager.store.launchers import check_program, directory_of, write_launchers
 from dsh.plugin_manager.store.trees import delete, sync_tree
-from dsh.profiles.generation import Environment, Generation, Snapshot
+from dsh.profiles.generation import RUNTIMES_FILE, Environment, Generation, Snapshot
 from dsh.profiles.manifest import Manifest
 from dsh.profiles.packages import short_name
 
@@ -56,19 +56,23 @@ def stage_runtimes(
         old, locks[name] = live.manifest.added.get(name), before.get(name, {})
         gains_build = old and allows(added.grants, "build") and not allows(old.grants, "build")
         if added.format and (name in fetched or gains_build):
-            locks[name] = dict(_pin_plugin(staged, name, locks[name], uv, name in updated))
+            earlier = locks[name] if old or locks[name] else None
+            locks[name] = dict(_pin_plugin(staged, name, earlier, uv, name in updated))
     write_locks(staged.generation.runtimes_file, locks)
     write_launchers(staged, locks)
 
 
 def _pin_plugin(
-    staged: Snapshot, name: str, earlier: dict[str, Lock], uv: Uv, update: bool
+    staged: Snapshot, name: str, earlier: dict[str, Lock] | None, uv: Uv, update: bool
 ) -> Iterator[tuple[str, Lock]]:
-    """A server that cannot be installed is left out, unless the plugin or the user relies on it."""
+    """Lock and install each of a plugin's runtimes. A new plugin has no `earlier` locks.
+
+    A server that cannot be installed is left out, unless the plugin or the user relies on it.
+    """
     needs, uv = needs_of(staged, name), for_plugin(staged, name, uv)
     may_build = allows(staged.manifest.added[name].grants, "build") and not uv.no_build
     for label, need in needs.runtimes.items():
-        old = earlier.get(label)
+        old = (earlier or {}).get(label)
         try:
             if old and old.need == need.digest and not (update or old.problem):
                 lock = old
@@ -87,14 +91,21 @@ def _pin_plugin(
                 warn(f"the pins of {label} are not compared, since that takes a build")
                 yield from [(label, old)] if old else []
                 continue
-            is_in_use = not old.problem if old else any(not x.problem for x in earlier.values())
-            if is_in_use or label in needs.essential:
+            if label in needs.essential or _may_have_worked(label, earlier):
                 refusal = _failure(staged, name, label, error)
                 raise DshError(staged.profile.refused(refusal.message), refusal.hint) from error
             problem = " ".join(error.message.split())[:400]
             lock = Lock(need.ecosystem, need.digest, problem=problem)
             lock = lock._replace(needs_build=isinstance(error, NeedsBuild))
         yield label, lock
+
+
+def _may_have_worked(label: str, earlier: dict[str, Lock] | None) -> bool:
+    """A label changes with its version, and a server that dsh 0.2.0 installed has no lock."""
+    if not earlier:
+        return earlier is not None
+    candidates = [earlier[label]] if label in earlier else earlier.values()
+    return any(not each.problem for each in candidates)
 
 
 def for_plugin(snapshot: Snapshot, name: str, uv: Uv) -> Uv:
@@ -104,7 +115,12 @@ def for_plugin(snapshot: Snapshot, name: str, uv: Uv) -> Uv:
 
 
 def lock_of(need: Need, snapshot: Snapshot, uv: Uv, earlier: Lock | None) -> Lock:
-    return lock_npm(need, uv, earlier) if need.ecosystem == NPM else lock_python(need, snapshot, uv)
+    """Resolve a need. Unless the command names others, the `earlier` sources still come first."""
+    if need.ecosystem == NPM:
+        return lock_npm(need, uv, earlier)
+    if earlier and not locations(uv.given):
+        uv = uv._replace(indexes=including(uv.indexes, recorded_origins(earlier.packages).values()))
+    return lock_python(need, snapshot, uv)
 
 
 def _held_to_hash(lock: Lock, digest: str, snapshot: Snapshot, uv: Uv) -> Lock:
@@ -127,6 +143,10 @@ def _held_to_hash(lock: Lock, digest: str, snapshot: Snapshot, uv: Uv) -> Lock:
 
 def import_runtimes(staged: Snapshot, locks: Locks, uv: Uv) -> None:
     """Install an export's runtimes, all or none."""
+    for name, label in unlocked(staged, locks):
+        message = f"the export has no pins of {label}, for {short_name(name)}"
+        hint = f"is its {RUNTIMES_FILE} ignored by git? If not, update the plugin and export again"
+        raise DshError(staged.profile.refused(message), hint)
     write_locks(staged.generation.runtimes_file, locks)
     for failure in _install_all(staged, locks, uv, anew=False):
         hint = "import where its index can be reached, or export with --vendor"
@@ -147,6 +167,13 @@ def restore_runtimes(snapshot: Snapshot, uv: Uv, anew: bool) -> None:
             )
         warn(failure.message, failure.hint)
     write_launchers(snapshot, locks)
+
+
+def unlocked(snapshot: Snapshot, locks: Locks) -> Iterator[tuple[str, str]]:
+    """Yield the plugin and the label of each need that has no lock."""
+    for name in snapshot.manifest.requirements:
+        lacking = needs_of(snapshot, name).runtimes.keys() - locks.get(name, {}).keys()
+        yield from ((name, label) for label in sorted(lacking))
 
 
 def is_intact(directory: Path) -> bool:

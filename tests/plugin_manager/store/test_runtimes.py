@@ -105,6 +105,8 @@ def test_pins_hold_until_an_update_and_travel_in_an_export(dsh, index, registry)
     asked = requests()
     dsh.home, dsh.env["DSH_HOME"] = dsh.root / "mate", str(dsh.root / "mate")
     dsh.env |= {"UV_CACHE_DIR": str(dsh.root / "cold"), "npm_config_cache": str(dsh.root / "cold")}
+    shutil.copytree(dsh.cwd / "team", dsh.cwd / "part", ignore=shutil.ignore_patterns("runtimes.*"))
+    assert "has no pins of" in dsh("profile", "import", "part", "--yes", code=1).stderr
     dsh("profile", "import", "team", "--yes")
     dsh("profile", "import", "team", "--check")
     assert (said(dsh), requests()) == (old, asked)
