@@ -18,6 +18,12 @@ COMMANDS: list[click.Command] = [
     Lazy("tools", "boot.tools:tools", "Print the tool schemas that a model is sent."),
     Lazy("init", "project:init", "Start a project: write dsh.toml at the top of this repository."),
     Lazy("sync", "project:sync", "Install the plugins of dsh.toml, for dsh and the other agents."),
+    Lazy(
+        "serve",
+        "boot.serve:serve",
+        "Offer the plugins' tools, or one MCP server, to an MCP client over stdio.",
+    ),
+    Lazy("hook", "boot.hook:hook", "Run a plugin's hooks for one event of another agent."),
     Lazy("model", "model:model", "Show the model in use, or save one as the default."),
     Lazy("doctor", "doctor:doctor", "Check the profile, and give the fix for each finding."),
     Lazy("completion", "completion:completion", "Print a shell's script for tab completion."),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TextIO
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple, Protocol, TextIO
 
 from dsh.core.terminal import warn
 
@@ -30,6 +30,8 @@ class Invocation(NamedTuple):
     resume: str | None = None
     continue_latest: bool = False
     reloader: Reloader | None = None
+    stdin: BinaryIO | None = None
+    """The real standard input, if the command has kept it from the plugins."""
 
     @property
     def resumes(self) -> bool:

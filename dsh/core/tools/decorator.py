@@ -20,7 +20,11 @@ _JSON = (Any, object, str, int, float, bool, NoneType, list, dict, Union, UnionT
 def tool(function: Function, /) -> ToolDefinition: ...
 @overload
 def tool(
-    *, name: str | None = None, concurrency_safe: bool = False, timeout: float | None = None
+    *,
+    name: str | None = None,
+    concurrency_safe: bool = False,
+    timeout: float | None = None,
+    writes: bool = True,
 ) -> Callable[[Function], ToolDefinition]: ...
 def tool(
     function: Function | None = None,
@@ -29,16 +33,19 @@ def tool(
     name: str | None = None,
     concurrency_safe: bool = False,
     timeout: float | None = None,
+    writes: bool = True,
 ) -> ToolDefinition | Callable[[Function], ToolDefinition]:
     """Make a tool of a function. A parameter annotated `ToolCall` receives the call."""
 
     def define(function: Function) -> ToolDefinition:
-        return _define(function, name or function.__name__, concurrency_safe, timeout)
+        return _define(function, name or function.__name__, concurrency_safe, timeout, writes)
 
     return define(function) if function else define
 
 
-def _define(function: Function, name: str, safe: bool, timeout: float | None) -> ToolDefinition:
+def _define(
+    function: Function, name: str, safe: bool, timeout: float | None, writes: bool
+) -> ToolDefinition:
     hints = get_type_hints(function, include_extras=True)
     description, notes = _read_docstring(inspect.getdoc(function) or "")
     fields: dict[str, Any] = {}
@@ -80,6 +87,7 @@ def _define(function: Function, name: str, safe: bool, timeout: float | None) ->
         execute=run_async if inspect.iscoroutinefunction(function) else run,
         is_concurrency_safe=lambda args: safe,
         timeout=timeout,
+        writes=writes,
     )
 
 

@@ -45,8 +45,9 @@ class GatedCall:
         block: ToolCallBlock,
         tools: Mapping[str, tuple[str, ToolDefinition]],
         session: Session | None,
+        is_beside: bool = False,
     ) -> None:
-        self.ctx, self.block = ctx, block
+        self.ctx, self.block, self._is_beside = ctx, block, is_beside
         self.refusal: ToolError | None = None
         self.exclusive = True
         self._rewriters: list[str] = []
@@ -149,7 +150,8 @@ class GatedCall:
 
     async def _execute(self, call: ToolCall, runner: Runner) -> Any:
         session = self._unchanged(call).session
-        waits = self.exclusive and not self.tool.across_agents and session and session.parent
+        is_beside = self._is_beside or (session and session.parent)
+        waits = self.exclusive and not self.tool.across_agents and is_beside
         async with runner.subagent_locks.hold(self.owner) if waits else nullcontext():
             return await runner.run(self.tool, self.args, call, self.exclusive)
 

@@ -84,6 +84,9 @@ class Tools(Scoped[Scope]):
         """Return each tool's name with the plugin that registered it."""
         return {name: owner for name, (owner, _) in self._tools.items()}
 
+    def definition(self, name: str) -> ToolDefinition:
+        return self._tools[name][1]
+
     def schemas(self) -> Sequence[Mapping[str, Any]]:
         """Return the schemas for a model, sorted so that mount order never spoils its cache."""
         schemas: list[Any] = freeze([self._tools[n][1].for_model() for n in sorted(self._tools)])
@@ -115,6 +118,15 @@ class Tools(Scoped[Scope]):
             raise
         session.append("inner/result", result.event_data())
         return result
+
+    async def run_beside(self, block: ToolCallBlock) -> ToolResult:
+        """Run a call of no session while others may be under way.
+
+        As for subagents, a plugin's calls that are not concurrency-safe go one at a time.
+        """
+        gated = GatedCall(self.ctx, block, self._tools, None, is_beside=True)
+        await gated.classify(has_neighbours=True)
+        return await gated.run(tuple(self._guards), self._runner)
 
     async def run(
         self, blocks: Sequence[ToolCallBlock], session: Session | None

@@ -117,6 +117,7 @@ class Services:
             details = tool.for_model() | {
                 "output": tool.output.json,
                 "timeout": -1 if tool.timeout == math.inf else tool.timeout,
+                "writes": tool.writes,
                 "renders": tool.render is not render_plainly,
                 "classifies": tool.is_concurrency_safe is not None,
             }

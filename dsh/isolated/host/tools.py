@@ -50,6 +50,9 @@ def remote_tool(child: Child, name: str, details: Message, check_schemas: bool) 
         execute=execute,
         is_concurrency_safe=classify if details["classifies"] else None,
         timeout=math.inf if details["timeout"] == -1 else details["timeout"],
+        # Its promise is not taken where it could be broken, since that would cost a checkpoint.
+        writes=details.get("writes") is not False
+        or any(each.startswith("write") for each in child.isolation.grants),
     )
     return dataclasses.replace(
         tool,

@@ -65,9 +65,16 @@ async def apply(ctx: Context, given: Mapping[str, Any]) -> None:
         if record.servers:
             import_module("dsh_mcp_client.supervisor")  # to check that the SDK can be imported
         return
-    servers = [Server(ctx, name, record, config) for name in record.servers]
+    serving = ctx.get("serving")  # of `dsh serve SERVER`
+    names = [name for name in record.servers if not serving or name == serving.server]
+    servers = [Server(ctx, name, record, config) for name in names]
     ctx.on("dispose", lambda: asyncio.gather(*(server.stop() for server in servers)))
     await asyncio.gather(*(server.boot() for server in servers))
+    if serving and servers:
+        from dsh_mcp_client.served import Served
+
+        serving.offer = Served(ctx, servers[0], serving)
+        return
     # In the config's order, whichever was first to start, so that the prompt is always the same.
     registrations = [Registrations(ctx, server) for server in servers]
     with suppress(DshError):  # an isolated plugin lacks this event, and keeps its first lists

@@ -34,13 +34,29 @@ async def catalog_of(client: Client) -> Catalog:
         templates and templates.resource_templates
     )
     tells = bool(able.tools and able.tools.list_changed)
+    pages = {
+        "prompts/list": prompts and {"prompts": list(map(as_json, prompts))},
+        "resources/list": resources and as_json(resources),
+        "resources/templates/list": templates and as_json(templates),
+    }
     prompts = list(map(_prompt, prompts or []))
-    return Catalog(tools, prompts, bool(has_resources), client.instructions or "", tells)
+    pages = {method: page for method, page in pages.items() if page}
+    return Catalog(tools, prompts, bool(has_resources), client.instructions or "", tells, pages)
+
+
+def as_json(message: Any) -> dict[str, Any]:
+    return dict(message.model_dump(mode="json", by_alias=True, exclude_unset=True))
 
 
 def _tool(listed: types.Tool) -> Tool:
     """Check the schema now, so that no boot from a record has to."""
     tool = Tool(listed.name, (listed.description or "").strip(), checkable(listed.input_schema))
+    # Not its output schema, which a result need not fit once it is redacted or a policy changes it.
+    extras = {k: x for k, x in as_json(listed).items() if k in ("title", "annotations", "icons")}
+    is_changed = tool.schema != listed.input_schema
+    tool = tool._replace(
+        extras=extras | ({"inputSchema": listed.input_schema} if is_changed else {})
+    )
     try:
         define_tool(name="it", description="it", input_schema=tool.schema, execute=lambda *_: None)
     except DshError as error:

@@ -1,6 +1,8 @@
 """The value of a server's tool, and how the model is shown it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from dsh import ImageBlock, TextBlock, ToolOutput, redact
@@ -16,6 +18,21 @@ class Content(NamedTuple):
     def value(self) -> object:
         images = [{"mediaType": each.media_type, "data": each.data} for each in self.images]
         return {"text": self.text, "images": images} if images else self.text
+
+
+@dataclass
+class Exchange:
+    """A call that is made for another MCP client, which wants more than dsh's model does."""
+
+    report: Callable[[dict[str, Any]], None]
+    """Takes the server's progress."""
+    answer: dict[str, Any] | None = None
+    """The server's result, as it was sent."""
+    text: str = ""
+    """That result, as the gates get it."""
+
+
+EXCHANGE: ContextVar[Exchange | None] = ContextVar("EXCHANGE", default=None)
 
 
 def cut(text: str, length: int) -> str:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from dsh import Context, DshError, Logins, __version__, redact
 from dsh_mcp_client.placeholders import variable
 
-VERSION = 1
+VERSION = 2
 LOGIN_PREFIX = "mcp "
 LIFETIME_SECONDS = 7 * 24 * 3600
 
@@ -26,6 +26,8 @@ class Tool(NamedTuple):
     schema: Mapping[str, Any]
     problem: str = ""
     """Why its schema is not valid."""
+    extras: Mapping[str, Any] = {}
+    """The other fields of its listing, for `dsh serve`."""
 
 
 class Prompt(NamedTuple):
@@ -41,6 +43,8 @@ class Catalog(NamedTuple):
     has_resources: bool = False
     instructions: str = ""
     tells_changes: bool = False
+    pages: Mapping[str, Any] = {}
+    """For `dsh serve`: the result of each request for a list of prompts or resources."""
 
 
 class Failure(NamedTuple):

@@ -16,16 +16,18 @@ RESOURCES = "resources"
 
 
 class Registrations:
-    def __init__(self, ctx: Context, server: Server) -> None:
-        self._ctx, self._server = ctx, server
+    def __init__(self, ctx: Context, server: Server, is_served: bool = False) -> None:
+        self._ctx, self._server, self._is_served = ctx, server, is_served
         self._catalog = Catalog()
         self._registered: list[Disposer] = []
         self._warned: set[str] = set()
-        self._reader = ""
+        self.reader = ""
+        """The tool that reads its resources."""
         # Names are never removed: a call may be on its way to a tool that has just been withdrawn.
         self._asking: set[str] = set()
 
-        ctx.tools.guard(self._guard)
+        if not is_served:  # else the client asks its user, so `allow` has no question to add
+            ctx.tools.guard(self._guard)
         if commands := ctx.get("commands"):
             with suppress(DshError):  # an isolated plugin has no `commands.offer`
                 commands.offer(lambda: commands_of(server))
@@ -50,13 +52,14 @@ class Registrations:
         for tool in catalog.tools:
             if server.offers(tool.name):
                 self._add(tool.name, partial(remote_tool, server, tool))
-        self._reader = ""
-        if catalog.has_resources:
+        self.reader = ""
+        # Another client may follow a result's link to a resource that no list has.
+        if catalog.has_resources or (self._is_served and "resources/list" in catalog.pages):
             name, taken = RESOURCES, {tool.name for tool in catalog.tools}
             while name in taken:
                 name += "_"
-            self._reader = prefixed(server.name, name)
-            self._add(name, lambda: resource_tool(server, self._reader))
+            self.reader = prefixed(server.name, name)
+            self._add(name, lambda: resource_tool(server, self.reader))
 
     def _add(self, name: str, define: Callable[[], ToolDefinition]) -> None:
         server = self._server
@@ -70,7 +73,7 @@ class Registrations:
                 warn(f"left out the tool {name!r} of the MCP server {server.name!r}: {error}")
 
     def _guard(self, call: ToolCall) -> Ask | None:
-        only_lists = call.name == self._reader and not call.args.get("uri")
+        only_lists = call.name == self.reader and not call.args.get("uri")
         if call.name not in self._asking or only_lists:
             return None
         grantee, server = self._ctx.grantee, self._server

@@ -49,6 +49,10 @@ class Server:
             self._supervisor = Supervisor(self._ctx, self.name, config, self._note_start)
         return self._supervisor
 
+    @property
+    def is_running(self) -> bool:
+        return self._supervisor is not None and self._supervisor.is_running
+
     def offers(self, tool: str) -> bool:
         terms = self.known.terms
         return (terms.included is None or tool in terms.included) and tool not in terms.excluded

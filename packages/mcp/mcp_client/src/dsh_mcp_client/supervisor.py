@@ -11,10 +11,10 @@ from mcp import Client
 from mcp.shared.exceptions import SessionNotFoundError
 
 from dsh import Context, DshError, ToolError, warn
-from dsh_mcp_client.catalog import catalog_of, tools_of
+from dsh_mcp_client.catalog import as_json, catalog_of, tools_of
 from dsh_mcp_client.config import ServerConfig
 from dsh_mcp_client.connection import Connection, Ended
-from dsh_mcp_client.output import Content
+from dsh_mcp_client.output import EXCHANGE, MAX_RESULT_LENGTH, Content
 from dsh_mcp_client.record import Catalog
 from dsh_mcp_client.remote import SignInNeeded
 from dsh_mcp_client.results import prompt_text, read_content, resource_page
@@ -24,6 +24,26 @@ MAX_RESTARTS, RESTART_WINDOW_SECONDS = 3, 300
 _MAX_ERROR_LENGTH = 1000
 _MAX_WARNINGS = 20
 T = TypeVar("T")
+
+
+def _reporter() -> Any:
+    """Return the SDK's callback for a call's progress, if another client waits for the call."""
+    if (exchange := EXCHANGE.get()) is None:
+        return None
+
+    async def report(progress: float, total: float | None, message: str | None) -> None:
+        given = {"progress": progress, "total": total, "message": message}
+        exchange.report({key: each for key, each in given.items() if each is not None})
+
+    return report
+
+
+def _kept(result: Any, content: Content) -> Content:
+    """Keep a result for the client that waits for it, unless the gates will see only a part."""
+    if (exchange := EXCHANGE.get()) and len(content.text) <= MAX_RESULT_LENGTH:
+        exchange.answer = as_json(result)
+        exchange.text = content.text or "(an image)" * bool(content.images)
+    return content
 
 
 class Supervisor:
@@ -45,6 +65,10 @@ class Supervisor:
         for logger in ("mcp", "client"):
             logging.getLogger(logger).addHandler(self._silence)
 
+    @property
+    def is_running(self) -> bool:
+        return self._connection is not None and not self._connection.has_ended
+
     async def list(self) -> None:
         """Start the server to learn its lists, or raise DshError."""
         self._is_resting = True  # if an earlier start failed, that has been reported
@@ -65,9 +89,9 @@ class Supervisor:
         async def ask(client: Client) -> Content:
             if self.catalog and all(each.name != tool for each in self.catalog.tools):
                 raise ToolError(f"the MCP server {self.name!r} no longer has this tool")
-            result = await client.call_tool(tool, dict(args))
+            result = await client.call_tool(tool, dict(args), progress_callback=_reporter())
             self._was_called = True
-            content = read_content(result.content, result.structured_content)
+            content = _kept(result, read_content(result.content, result.structured_content))
             if result.is_error:
                 raise ToolError(content.text or "the tool failed and gave no reason")
             return content
@@ -76,7 +100,7 @@ class Supervisor:
 
     async def read_resource(self, uri: str) -> Content:
         result = await self._request(lambda client: client.read_resource(uri))
-        return self._with_denials(read_content(result.contents))
+        return self._with_denials(_kept(result, read_content(result.contents)))
 
     async def list_resources(self, cursor: str | None) -> str:
         return await self._request(lambda client: resource_page(client, cursor))
@@ -84,6 +108,10 @@ class Supervisor:
     async def prompt(self, name: str, arguments: dict[str, str]) -> str:
         result = await self._request(lambda client: client.get_prompt(name, arguments))
         return prompt_text(result.messages)
+
+    async def forward(self, ask: Callable[[Client], Awaitable[Any]]) -> dict[str, Any]:
+        """Make another client's request, and return the result as it was sent."""
+        return as_json(await self._request(ask))
 
     async def catch_up(self) -> None:
         """Read the server's lists again, if they may have changed.
