@@ -99,8 +99,10 @@ if TYPE_CHECKING:
         foreign_call,
         foreign_names,
         our_arguments,
+        our_calls,
         tools_named,
     )
+    from dsh.core.tools.foreign_events import host_events
     from dsh.core.tools.keeper import with_keeper
     from dsh.core.tools.marks import MaskedFile
     from dsh.core.tools.programs import Program, start_program
@@ -148,7 +150,8 @@ _MODULES = {
     "tools.decorator": "tool",
     "tools.definition": "ToolDefinition ToolOutput define_tool",
     "tools.foreign": "ForeignCall foreign_arguments foreign_call foreign_names our_arguments "
-    "tools_named",
+    "our_calls tools_named",
+    "tools.foreign_events": "host_events",
     "tools.keeper": "with_keeper",
     "tools.marks": "MaskedFile",
     "tools.programs": "Program start_program",
@@ -245,11 +248,13 @@ __all__ = [
     "foreign_names",
     "hide_secret",
     "hide_secrets_of",
+    "host_events",
     "is_private_key",
     "is_secret_file",
     "looks_secret",
     "network_variables",
     "our_arguments",
+    "our_calls",
     "printable",
     "proxy_for",
     "proxy_variables",

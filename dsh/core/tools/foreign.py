@@ -6,7 +6,7 @@ Hooks, matchers, subagents, skills and deny rules all read it, so they agree on 
 import hashlib
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -166,6 +166,43 @@ def our_arguments(
     return kept | {ours: changed[their] for ours, their in theirs.items() if their in changed}
 
 
+def our_calls(agent: str, name: str, given: Mapping[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    """Turn an agent's call into ours, as tools and arguments: one for each file and change.
+
+    A tool or an argument that dsh lacks keeps the agent's name.
+    """
+    if name == "apply_patch":
+        return list(_changes_in(str(given.get("command", "")))) or [(name, dict(given))]
+    if not (tools := [x for x in _TABLE[agent] if name in foreign_names(agent, x)]):
+        return [(name, dict(given))]
+    tool = "edit" if "edit" in tools and "old_string" in given else tools[0]
+    ours = {theirs: our for our, theirs in foreign_arguments(agent, tool).items()}
+    args = {ours.get(key, key): value for key, value in given.items()}
+    match name, given:
+        case "MultiEdit", {"file_path": path, "edits": [_, *_] as edits}:
+            return [(tool, {"file_path": path, **each}) for each in edits]
+        case "read_many_files", {"include": [_, *_] as paths}:
+            return [(tool, {"file_path": each}) for each in paths]
+    return [(tool, args)]
+
+
+def _changes_in(patch: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Read Codex's patch. Deleting a file, or moving one there, is an edit that changes no text."""
+    _, *parts = re.split(r"(?m)^\s*\*\*\* (Add File|Update File|Delete File|Move to): (.+)$", patch)
+    for verb, path, body in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
+        hunks = [x for x in re.split(r"(?m)^@@.*$", body) if _side(x, "+-")] or [""]
+        for hunk in hunks:
+            old, new = _side(hunk, "- "), _side(hunk, "+ ")
+            if verb == "Add File":
+                yield "write", {"file_path": path.strip(), "content": new}
+            else:
+                yield "edit", {"file_path": path.strip(), "old_string": old, "new_string": new}
+
+
+def _side(hunk: str, signs: str) -> str:
+    return "".join(f"{x[1:]}\n" for x in hunk.split("\n") if x and x[0] in signs)
+
+
 def foreign_arguments(agent: str, tool: str) -> dict[str, str]:
     """Return an agent's name for each argument of one of our tools that it has too."""
     pairs = (each.partition("=") for each in _TABLE[agent].get(tool, ("", ""))[1].split())
@@ -190,7 +227,7 @@ def _from_patch(tool: str, args: Mapping[str, Any], patch: object) -> dict[str, 
         raise DshError("the changed patch is not one change to one file", "dsh can apply no other")
 
     def text(signs: str, key: str) -> str:
-        whole = "".join(f"{x[1:]}\n" for x in found[2].split("\n") if x and x[0] in signs)
+        whole = _side(found[2], signs)
         # A patch is made of whole lines, where our text may end inside one.
         return whole if str(args.get(key, "")).endswith("\n") else whole.removesuffix("\n")
 

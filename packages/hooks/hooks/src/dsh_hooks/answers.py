@@ -32,6 +32,11 @@ class Answer(NamedTuple):
     changed_input: Mapping[str, Any] | None = None
     changed_output: str | None = None
 
+    @property
+    def withholds(self) -> bool:
+        """Whether it keeps a result from the model. Most hooks can only object to one."""
+        return self.verdict == "deny" and self.hook.native_event in ("beforeReadFile", "AfterTool")
+
 
 def parse(stdout: str) -> dict[str, Any] | None:
     try:
@@ -71,21 +76,21 @@ def read_answer(hook: Hook, code: int, stdout: str, stderr: str) -> Answer:
         message,
         text("stopReason") if fields.get("continue") is False else None,
         next((x for x in (*inputs, specific.get("tool_input")) if isinstance(x, dict)), None),
-        next((_as_text(fields[key]) for key in outputs if fields.get(key) is not None), None),
+        next((as_text(fields[key]) for key in outputs if fields.get(key) is not None), None),
     )
 
 
-def _as_text(output: object) -> str:
+def as_text(output: object) -> str:
     """Return a tool's output, in any agent's shape, as the text that the model reads."""
     match output:
         case str():
             return output
         case {"stdout": str(stdout), **rest}:
             return f"{stdout}\n{rest.get('stderr') or ''}".strip()
-        case {"text": str(inner)} | {"content": inner} | {"file": inner}:
-            return _as_text(inner)
+        case {"text": str(inner)} | {"content": inner} | {"file": inner} | {"llmContent": inner}:
+            return as_text(inner)
         case [*blocks]:
-            return "\n".join(map(_as_text, blocks))
+            return "\n".join(map(as_text, blocks))
     return json.dumps(output, ensure_ascii=False)
 
 

@@ -57,13 +57,13 @@ class CallHooks:
         if self._ends_turn(call, answers):
             return f"a hook of {runner.plugin} has ended the turn"
         if denials := [each for each in answers if each.verdict == "deny"]:
-            return "\n".join(self._verdict(each, "denied this call") for each in denials)
+            return "\n".join(self._runner.verdict(each, "denied this call") for each in denials)
         for answer in answers:
             # Each hook changes a call once, or one that adds a prefix would never be done.
             if answer.changed_input is not None and answer.hook not in progress.changers:
                 by = runner.title(answer.hook)
                 try:
-                    args = self._changed(call, answer.hook, answer.changed_input)
+                    args = changed_arguments(self._ctx, call, answer.hook, answer.changed_input)
                 except DshError as error:
                     return f"{by} changed this call, but {error.message}"
                 if args != call.args:
@@ -71,7 +71,9 @@ class CallHooks:
                     progress.answers = [(answer, args)]
                     runner.tell(call.session, f"its hook changed a call of {call.name}")
                     return Rewrite(args, by)
-        asks = [self._verdict(each, "asks about this call") for each in answers if each.verdict]
+        asks = [
+            self._runner.verdict(each, "asks about this call") for each in answers if each.verdict
+        ]
         return Ask("; ".join(asks)) if asks else None
 
     async def _during(self, call: ToolCall, next: Next[Any]) -> Any:
@@ -92,12 +94,8 @@ class CallHooks:
             self._ends_turn(call, answers)
         notes = [each._replace(verdict="") for each, _ in progress.answers]
         for answer in answers:
-            # These hooks keep a result from the model. The others can only object to it.
-            if answer.verdict == "deny" and answer.hook.native_event in (
-                "beforeReadFile",
-                "AfterTool",
-            ):
-                reason = self._verdict(answer, "withheld this call's result")
+            if answer.withholds:
+                reason = self._runner.verdict(answer, "withheld this call's result")
                 return ToolResult.failed(call.id, call.name, "DENIED", reason)
             if answer.changed_output is not None:
                 result = dataclasses.replace(result, content=(TextBlock(answer.changed_output),))
@@ -113,28 +111,33 @@ class CallHooks:
             weakref.finalize(first, self._progress.pop, id(first))
         return self._progress[id(first)]
 
-    def _changed(self, call: ToolCall, hook: Hook, changed: Mapping[str, Any]) -> dict[str, Any]:
-        """Turn a hook's new input into our arguments."""
-        real, shown = (
-            foreign_call(hook.dialect, call.name, args, call.workspace).input
-            for args in (call.args, self._ctx.credentials.redact(call.args))
-        )
-        # What the hook merely echoes is restored, since it saw marks in the place of secrets.
-        changed = {k: real[k] if k in shown and shown[k] == x else x for k, x in changed.items()}
-        changed = real | changed if hook.dialect == "gemini" else changed
-        if changed == real:
-            return dict(call.args)
-        return our_arguments(hook.dialect, call.name, call.args, changed)
-
-    def _verdict(self, answer: Answer, did: str) -> str:
-        return ": ".join(filter(None, [f"{self._runner.title(answer.hook)} {did}", answer.reason]))
-
     def _ends_turn(self, call: ToolCall, answers: Sequence[Answer]) -> bool:
         ending = next((each for each in answers if each.stop_reason is not None), None)
         for session in call.session.lineage() if ending and call.session else ():
             if ending and (agent := self._ctx.agents.of(session)):
-                said = self._verdict(
+                said = self._runner.verdict(
                     ending._replace(reason=ending.stop_reason or ""), "ended the turn"
                 )
                 agent.stop(LlmFailure("HOOK_STOPPED", said))
         return ending is not None
+
+
+def changed_arguments(
+    ctx: Context, call: ToolCall, hook: Hook, changed: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Turn a hook's new input into our arguments."""
+    real, shown = (
+        foreign_call(hook.dialect, call.name, args, call.workspace).input
+        for args in (call.args, ctx.credentials.redact(call.args))
+    )
+    if (changed := whole_input(hook, real, shown, changed)) == real:
+        return dict(call.args)
+    return our_arguments(hook.dialect, call.name, call.args, changed)
+
+
+def whole_input(
+    hook: Hook, real: Mapping[str, Any], shown: Mapping[str, Any], changed: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Restore what a hook merely echoes, since it was `shown` marks in the place of secrets."""
+    changed = {k: real[k] if k in shown and shown[k] == x else x for k, x in changed.items()}
+    return {**real, **changed} if hook.dialect == "gemini" else changed

@@ -36,7 +36,7 @@ def hook_input(
         **occasion.facts,
     }
     if hook.event == "SubagentStop":
-        given["agent_transcript_path"] = transcript(session)
+        given.setdefault("agent_transcript_path", transcript(session))
     if call:
         given["tool_name"] = tool_names(hook.dialect, call.name, plugin)[0]
         given["tool_input"] = foreign_call(hook.dialect, call.name, call.args, workspace).input
@@ -71,6 +71,7 @@ def _gemini(given: Input, hook: Hook, occasion: Occasion) -> Input:
             x for x in reversed(occasion.session.messages) if x.role == "user" and not x.origin
         )
         given["prompt"] = next((each.text for each in typed), "")
+    if hook.event == "Stop":
         given["prompt_response"] = given.pop("last_assistant_message")
     return given | {"timestamp": timestamp()}
 
@@ -170,7 +171,7 @@ def _error(result: ToolResult) -> str:
 
 def _turn_id(occasion: Occasion) -> str:
     root = occasion.session and occasion.session.root
-    return f"{root.id}-{root.history.turns}" if root else ""
+    return f"{root.id}-{root.history.turns}" if root else str(occasion.facts.get("turn_id", ""))
 
 
 def _model(occasion: Occasion) -> str:

@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext, suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -13,7 +13,7 @@ from pathlib import Path
 from dsh import Context, DshError, Event, Program, Session, show, start_program, warn
 from dsh_hooks.answers import BLOCKING_CODE, Answer, parse, read_answer
 from dsh_hooks.config import Config, Hook
-from dsh_hooks.inputs import hook_input
+from dsh_hooks.inputs import Input, hook_input
 from dsh_hooks.occasions import Occasion, fits
 from dsh_hooks.shells import ARGV, Outcome, Script, Shells
 from dsh_hooks.transcripts import Transcripts, encoded
@@ -28,6 +28,11 @@ _BEFORE_THE_TASK = ("SessionStart", "UserPromptSubmit", "UserPromptExpansion")
 _OWN_CONFIG_DIRECTORY = (
     'test -w "${CLAUDE_CONFIG_DIR:-$HOME/.claude}" || export CLAUDE_CONFIG_DIR="$PLUGIN_DATA"'
 )
+
+
+def distinct(hooks: Iterable[Hook]) -> list[Hook]:
+    """One command may be listed under several matchers or rules, and runs once."""
+    return list({(x.command, x.native_event, x.background): x for x in hooks}.values())
 
 
 class Runner:
@@ -47,6 +52,9 @@ class Runner:
     def title(self, hook: Hook) -> str:
         return f"the {hook.native_event or hook.event} hook of {self.plugin}"
 
+    def verdict(self, answer: Answer, did: str) -> str:
+        return ": ".join(filter(None, [f"{self.title(answer.hook)} {did}", answer.reason]))
+
     def labelled(self, answer: Answer) -> str:
         """Return what a hook says to the model, marked as the hook's and not the user's."""
         said = [answer.reason if answer.verdict == "deny" else "", answer.context]
@@ -56,8 +64,7 @@ class Runner:
     def fitting(self, occasion: Occasion) -> list[Hook]:
         occasion, hooks = self._with_subagent(occasion), self._config.hooks.values()
         found = [hook for hook in hooks if fits(hook, occasion, self.plugin)]
-        # One command may be listed under several matchers or rules, and runs once.
-        return list({(x.command, x.native_event, x.background): x for x in found}.values())
+        return distinct(found)
 
     async def run(self, occasion: Occasion, hooks: Sequence[Hook] | None = None) -> list[Answer]:
         """Run `hooks`, or all that fit, side by side. Returns the answers that were waited for."""
@@ -169,25 +176,29 @@ class Runner:
         return answer
 
     async def _execute(self, hook: Hook, occasion: Occasion, detach: Callable[[], None]) -> Outcome:
-        ctx, session = self._ctx, occasion.session
-        transcript = partial(self._transcripts.path, hook.dialect)
-        mode = ctx.permissions.mode(session)
-        occasion = occasion.redacted(ctx.credentials.redact)
-        data = encoded(hook_input(hook, occasion, self.plugin, ctx.workspace, mode, transcript))
-        script = Script(self._script(hook, session), data + b"\n", hook.seconds, detach)
-        return await self._shells.run(session, script, self._transcripts.directory)
+        data = encoded(self._input(hook, occasion))
+        script = Script(self._script(hook, occasion), data + b"\n", hook.seconds, detach)
+        return await self._shells.run(occasion.session, script, self._transcripts.directory)
 
-    def _script(self, hook: Hook, session: Session | None) -> str:
+    def _input(self, hook: Hook, occasion: Occasion) -> Input:
+        ctx, transcript = self._ctx, partial(self._transcripts.path, hook.dialect)
+        mode = ctx.permissions.mode(occasion.session)
+        occasion = occasion.redacted(ctx.credentials.redact)
+        return hook_input(hook, occasion, self.plugin, ctx.workspace, mode, transcript)
+
+    def _script(self, hook: Hook, occasion: Occasion) -> str:
         """Return the hook's command, after the variables that differ from one hook to the next."""
         # Hooks tell which agent runs them by these, so each gets only its own agent's.
         prefix = {"claude-code": "CLAUDE"}.get(hook.agent, hook.agent.upper())
         variables = {f"{prefix}_{name}": path for name, path in self._paths.items()}
         variables |= {"COPILOT_CLI": "1"} if hook.agent == "copilot" else {}
-        if session:
+        session = occasion.session
+        if session_id := session.root.id if session else occasion.facts.get("session_id"):
             name = "CLAUDE_CODE" if hook.agent == "claude-code" else prefix
-            variables[f"{name}_SESSION_ID"] = session.root.id
-        if session and hook.event == "SessionStart":
-            variables["CLAUDE_ENV_FILE"] = str(self.env_file(session))
+            variables[f"{name}_SESSION_ID"] = str(session_id)
+        if hook.event == "SessionStart":
+            # Another agent would run this file's lines outside the sandbox.
+            variables["CLAUDE_ENV_FILE"] = str(self.env_file(session)) if session else os.devnull
         exports = " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
         # Agents put these paths into the text, so they hold inside single quotes too.
         command = re.sub(

@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -36,16 +36,19 @@ class Transcripts:
 
     def path(self, dialect: str, session: Session | None) -> str:
         """Bring a transcript up to date, and return its path."""
-        name, is_document = session.id if session else "none", dialect == "gemini"
+        if session is None:
+            return self.written(dialect, "none", list)
+        return self.written(dialect, session.id, session.events)
+
+    def written(self, dialect: str, name: str, read: Callable[[], Iterable[Event]]) -> str:
+        is_document = dialect == "gemini"
         path = self.directory / dialect / f"{name}.{'json' if is_document else 'jsonl'}"
         unwritten = self._unwritten.setdefault(name, {})
         if dialect not in unwritten:
             path.parent.mkdir(exist_ok=True)
             start = f'{{"sessionId":"{name}","messages":['.encode() + _GEMINI_END
             path.write_bytes(start if is_document else b"")
-            unwritten[dialect] = (
-                [x for x in session.events() if x.type in _ROLES] if session else []
-            )
+            unwritten[dialect] = [x for x in read() if x.type in _ROLES]
         events, unwritten[dialect] = unwritten[dialect], []
         records = [x for event in events for x in self._records(dialect, name, event)]
         if lines := [encoded(each) for each in records]:
