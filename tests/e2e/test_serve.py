@@ -13,13 +13,15 @@ from mcp import Client, MCPError, StdioServerParameters, stdio_client
 from mcp.types import ElicitResult
 
 from tests.builtin.sandbox.support import need
+from tests.e2e.test_hooks import plugin
 from tests.support.cli import ROOT
 from tests.support.other_agents import CLAUDE, put
-from tests.support.packages import wheel
+from tests.support.packages import project, wheel
 from tests.support.processes import running
 
 TOKEN = "tok-" + "x7Qp" * 6
-PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
+PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJ"
+PNG += "AAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 TOOLS = f"""
 import asyncio, os, subprocess
 from dsh import Ask, ImageBlock, ToolCall, ToolError, ToolOutput, define_tool, tool
@@ -263,3 +265,40 @@ def test_a_client_gets_one_server_confined(dsh):
 
     [refusal] = dsh("serve", "kit_other", input=lists, code=1).events
     assert "no luck" in refusal["error"]["message"]
+
+
+def test_a_project_gives_every_teammate_the_same_tools(dsh):
+    def listed(*args, **options):
+        start, tools = dsh("serve", *args, input=requests(("tools/list", {})), **options).events
+        return [x["name"] for x in tools["result"]["tools"]], start["result"].get("instructions")
+
+    def guard(**options):
+        given = json.dumps({"session_id": str(dsh.root), "tool_name": "mcp__dsh__team"})
+        return dsh("hook", "claude-code", "guard", "PreToolUse", input=given, **options).json()
+
+    need("bubblewrap")
+    dsh.env["TMPDIR"] = str(put(dsh.root / "tmp", {}))
+    dsh("plugin", "add", wheel(dsh.root, "mine"))
+    put(dsh.cwd, {"dsh.toml": 'version = 1\nagents = ["claude-code"]\n', "src/a": ""})
+    names, notice = listed()
+    assert names == [] and "`dsh sync`" in notice
+    [refusal] = dsh("serve", "kit_api", input=requests(), code=1).events
+    assert "`dsh sync`" in refusal["error"]["message"]
+
+    sources = project(dsh.cwd / "team", "team"), plugin(dsh.cwd, "guard", PreToolUse="exit 2")
+    dsh("plugin", "add", "--project", "--yes", *sources)
+    assert listed(cwd=dsh.cwd / "src") == (["team"], None)
+    assert listed("--profile", "headless")[0] == ["mine", "team"]
+    # The project's hook is the agent's to run, wherever the agent's shell has gone.
+    called = dsh("serve", input=requests(("tools/call", {"name": "team"}))).events[-1]
+    assert not called["result"]["isError"]
+    away = {"cwd": dsh.user, "env": {"CLAUDE_PROJECT_DIR": str(dsh.cwd)}}
+    assert guard(**away)["hookSpecificOutput"]["permissionDecision"] == "deny"
+
+    # After a pull, the last sync still holds.
+    with open(dsh.cwd / "dsh.toml", "a") as manifest:
+        print('more = "./more"', file=manifest)
+    names, notice = listed()
+    assert names == ["team"] and "`dsh sync`" in notice
+    first, second = guard(), guard()
+    assert "`dsh sync`" in first.pop("systemMessage") and first == second != {}

@@ -3,43 +3,28 @@
 import tomllib
 from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import NamedTuple
 
 from dsh.cli import common
-from dsh.cli.boot.plan import BootOptions, plan_boot
-from dsh.plugin_manager.store.live import open_profile
-from dsh.profiles.boot.plan import Plan, make_plan
+from dsh.cli.boot.project import project_notice
+from dsh.profiles.boot.plan import Plan
 from dsh.profiles.boot.step import MountStep
 from dsh.profiles.project import find_project
 
 
-class Visit(NamedTuple):
-    """The directory in which an agent has started dsh."""
-
-    plan: Plan
-    project_rows: Collection[str] | None = None
-    """The rows that the project's plugins bring. None outside a project."""
-    manifest: str = ""
-    """dsh.toml, as it was synced."""
-    notice: str = ""
-    """Set if the project is not synced."""
-
-    def deploys_to(self) -> list[str]:
-        return list(tomllib.loads(self.manifest).get("agents", []))
+def is_in_project() -> bool:
+    return find_project(Path.cwd()) is not None
 
 
-def visit(options: BootOptions) -> Visit:
-    home = common.home()
-    if (project := find_project(Path.cwd())) is None:
-        return Visit(plan_boot(options))
-    profile, synced = project.profile(home), project.synced(home)
-    plan = make_plan(open_profile(profile)) if profile else plan_boot(options)
-    added = plan.snapshot.manifest.added if profile else {}
-    rows = [row.id for row in plan.rows.values() if row.touches[0].layer.root in added]
-    state = "has changed since it was synced" if synced else "is not synced, so its plugins are off"
-    notice = f"the dsh project in {project.root} {state}: run `dsh sync` there"
-    manifest = synced.files.manifest if synced else ""
-    return Visit(plan, rows, manifest, "" if project.is_synced(home) else notice)
+def sync_notice() -> str:
+    """Say that the project is not synced, if so."""
+    return (project_notice(common.home()) or "") if is_in_project() else ""
+
+
+def deployed_agents() -> list[str]:
+    """Return the agents that the last sync wrote settings for."""
+    project = find_project(Path.cwd())
+    synced = project and project.synced(common.home())
+    return list(tomllib.loads(synced.files.manifest).get("agents", [])) if synced else []
 
 
 def only(plan: Plan, steps: Iterable[MountStep], unneeded: Collection[str]) -> Plan:

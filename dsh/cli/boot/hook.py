@@ -12,20 +12,21 @@ from typing import Any
 import click
 
 from dsh.cli import common
-from dsh.cli.boot.guest import Visit, only, visit
+from dsh.cli.boot.guest import deployed_agents, is_in_project, only, sync_notice
 from dsh.cli.boot.launch import run_app
-from dsh.cli.boot.plan import BootOptions
+from dsh.cli.boot.project import in_project
 from dsh.cli.common import Command
 from dsh.core.errors import DshError, describe, did_you_mean
 from dsh.core.terminal import report_error, warn
 from dsh.core.tools.foreign_events import EVENTS, HOSTS, NATIVE_EVENTS
+from dsh.plugin_manager.store.live import open_profile
+from dsh.profiles.boot.plan import make_plan
 from dsh.profiles.boot.verbose import show_traceback
 from dsh.profiles.project import find_project
 
 _APP = "dsh_hooks.hosted"
 _ROWS = ("tools", "prompt", "credentials", "permissions", "sandbox")
 _DENIED = 2  # to every one of these agents
-_OPTIONS = BootOptions((), None, (), False, (), None, None, False)
 
 
 class _HookCommand(Command):
@@ -66,26 +67,33 @@ def _run(agent: str, plugin: str, event: str, background: bool) -> int:
     given = _input(agent)
     # An agent may run its hooks wherever its shell has gone, even outside the project.
     start = os.environ.get(f"{agent.removesuffix('-code').upper()}_PROJECT_DIR", "")
-    if os.path.isdir(start) and (find_project(Path(start)) or not find_project(Path.cwd())):
+    if os.path.isdir(start) and (find_project(Path(start)) or not is_in_project()):
         os.chdir(start)
-    here = visit(_OPTIONS)
     if agent == "claude-code" and "cursor_version" in given:  # Cursor reads Claude Code's file too
         agent, event = "cursor", str(given.get("hook_event_name"))
-        if agent in here.deploys_to() or event not in _events(agent):
+        if agent in deployed_agents() or event not in _events(agent):
             return 0
-    plan, row = here.plan, f"hooks:{plugin}"
+    plan, notice = make_plan(in_project(open_profile(common.profile()))), sync_notice()
+    row = plugin if plugin in plan.rows and plan.rows[plugin].name == "hooks" else f"hooks:{plugin}"
     if row not in plan.rows or plan.rows[row].disabled:
-        _tell_once(agent, given, here.notice or _lacks(here, plugin))
+        fix = "run `dsh sync`" if is_in_project() else "see `dsh plugin list`"
+        if _is_news(given, notice := notice or f"no enabled plugin {plugin!r} has hooks: {fix}"):
+            warn(notice)
+            if agent != "cursor":  # it shows a hook's words only with a denial, and logs stderr
+                common.out(json.dumps({"systemMessage": f"dsh: {notice}"}))
         return 0
     if background and agent != "claude-code":  # which alone can go on without waiting
         _detach()
     steps = [plan.steps[each] for each in _ROWS if each in plan.steps]
     if step := plan.steps.get(row):  # else the plan has its fault
         host = {"agent": agent, "event": event, "kind": _events(agent)[event]}
+        host["notice"] = notice if notice and not background and _is_news(given, notice) else ""
         config = {**step.config, "host": host | {"background": background}}
         steps.append(step._replace(target=_APP, config=config))
     plan = only(plan, steps, plan.rows.keys() - {*_ROWS, row})
-    return run_app(plan._replace(warnings=[]), task=json.dumps(given))
+    # A run of dsh's own says these things. Here they would come again at every call.
+    quiet = plan.overlay and plan.overlay._replace(clashes=[], held=[])
+    return run_app(plan._replace(warnings=[], overlay=quiet), task=json.dumps(given))
 
 
 def _events(agent: str) -> dict[str, str]:
@@ -100,24 +108,15 @@ def _input(agent: str) -> dict[str, Any]:
     raise DshError("the input is not a JSON object", f"have {HOSTS[agent]} run this command")
 
 
-def _lacks(here: Visit, plugin: str) -> str:
-    fix = "see `dsh plugin list`" if here.project_rows is None else "run `dsh sync`"
-    return f"no enabled plugin {plugin!r} has hooks here: {fix}"
-
-
-def _tell_once(agent: str, given: dict[str, Any], message: str) -> None:
-    """Tell the user once in a session, though every hook of every event comes here."""
+def _is_news(given: dict[str, Any], message: str) -> bool:
+    """Whether the agent's session has yet to be told this. Its hooks may run side by side."""
     if session := given.get("session_id") or given.get("conversation_id"):
         key = hashlib.sha256(ascii([session, message]).encode()).hexdigest()[:32]
         try:
             Path(tempfile.gettempdir(), f"dsh-told-{key}").touch(exist_ok=False)
-        except FileExistsError:
-            return
-        except OSError:
-            pass
-    warn(message)
-    if agent != "cursor":  # it shows a hook's words only with a denial, and its log has stderr
-        common.out(json.dumps({"systemMessage": f"dsh: {message}"}))
+        except OSError as error:
+            return not isinstance(error, FileExistsError)
+    return True
 
 
 def _detach() -> None:

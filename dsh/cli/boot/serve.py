@@ -7,9 +7,9 @@ from typing import Any, BinaryIO
 
 import click
 
-from dsh.cli.boot.guest import Visit, only, visit
+from dsh.cli.boot.guest import deployed_agents, is_in_project, only, sync_notice
 from dsh.cli.boot.launch import run_app
-from dsh.cli.boot.plan import BootOptions
+from dsh.cli.boot.plan import BootOptions, plan_boot
 from dsh.cli.common import Command
 from dsh.cli.options import boot_options
 from dsh.core.errors import DshError, did_you_mean
@@ -38,18 +38,16 @@ def serve(server: str, approve: tuple[str, ...], **boot: Any) -> int:
     stdin, stdout = os.fdopen(os.dup(0), "rb"), os.dup(1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     try:
-        here = visit(BootOptions(**boot))
-        config: dict[str, Any] = {"approve": list(approve), "notice": here.notice}
-        plan, unneeded = here.plan, _unneeded(here)
+        plan, notice = plan_boot(BootOptions(**boot)), sync_notice()
+        config: dict[str, Any] = {"approve": list(approve), "notice": notice}
+        unneeded = _unneeded(plan)
         steps = [step for step in plan.steps.values() if step.id not in unneeded]
         if server:
-            row, config["server"] = _find(here, server)
+            row, config["server"] = _find(plan, server, notice)
             steps.append(row)
             unneeded.remove(row.id)
         else:
-            config["owners"] = [step.owner for step in steps if _is_offered(here, step)]
-        if here.notice:
-            warn(here.notice)
+            config["owners"] = _owners(steps)
         if stdin.isatty():
             warn("waiting for an MCP client's messages", "have an agent start this command")
         app = MountStep("app", _APP, HOST_NAME, "dsh serve", config, "dsh serve", None)
@@ -60,30 +58,30 @@ def serve(server: str, approve: tuple[str, ...], **boot: Any) -> int:
         raise
 
 
-def _unneeded(here: Visit) -> set[str]:
+def _unneeded(plan: Plan) -> set[str]:
     """Return the rows to leave out. Any Python plugin may be a policy, or use one of dsh's rows."""
-    # An agent runs a project's hooks itself, and a hook must not see one call twice.
-    deployed = (here.project_rows or ()) if here.deploys_to() else ()
     return {
         row.id
-        for row in here.plan.rows.values()
+        for row in plan.rows.values()
         if row.id == "app"
         or row.name in ("mcp-client", "dsh-skill-folder")
-        or (row.name == "hooks" and row.id in deployed)
-    } | {step.id for step in _server_rows(here.plan)}
+        # An agent runs a project's hooks itself, and a hook must not see one call twice.
+        or (row.name == "hooks" and row.of_project and deployed_agents())
+    } | {step.id for step in _server_rows(plan)}
 
 
-def _is_offered(here: Visit, step: MountStep) -> bool:
-    """In a project, every teammate gets the same tools, unless a profile is named."""
-    takes_all = here.project_rows is None or "profile" in click.get_current_context().meta
-    return step.package != HOST_NAME and (takes_all or step.id in (here.project_rows or ()))
+def _owners(steps: list[MountStep]) -> list[str]:
+    """In a project, every teammate is offered the same tools, unless a profile is named."""
+    takes_all = not is_in_project() or "profile" in click.get_current_context().meta
+    offered = (step for step in steps if takes_all or step.side == "project")
+    return [step.owner for step in offered if step.package != HOST_NAME]
 
 
-def _find(here: Visit, name: str) -> tuple[MountStep, str]:
+def _find(plan: Plan, name: str, notice: str) -> tuple[MountStep, str]:
     """Return a server's row and whole name. `PLUGIN_SERVER` also goes by either part alone."""
     rows = {
         server: step
-        for step in _server_rows(here.plan)
+        for step in _server_rows(plan)
         for server, entry in step.config["servers"].items()
         if not (isinstance(entry, dict) and entry.get("disabled"))
     }
@@ -94,9 +92,7 @@ def _find(here: Visit, name: str) -> tuple[MountStep, str]:
     if found:
         raise DshError(f"{name!r} may mean {', '.join(found)}", "give one of those names")
     others = f"the servers are: {', '.join(rows)}" if rows else "add a plugin that has one"
-    raise DshError(
-        f"there is no MCP server {name!r}{did_you_mean(name, rows)}", here.notice or others
-    )
+    raise DshError(f"there is no MCP server {name!r}{did_you_mean(name, rows)}", notice or others)
 
 
 def _server_rows(plan: Plan) -> list[MountStep]:

@@ -44,6 +44,8 @@ class Hosted(Runner):
     def __init__(self, ctx: Context, config: Config) -> None:
         super().__init__(ctx, config)
         self._host, self._messages = config.host, list[str]()
+        if config.host.notice:
+            self._report(config.host.notice, None)
         self._copies = Copies(ctx, self._transcripts, config.host)
         self._slots = asyncio.Semaphore(_MOST_AT_ONCE)
 

@@ -36,6 +36,8 @@ class Host:
     kind: EventName = "SessionStart"
     """As dsh names it."""
     background: bool = False
+    notice: str = ""
+    """What dsh has to tell the host's user."""
 
 
 class Request:
