@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from dsh import Context, show
-from dsh.builtin.shared.disk import open_regular
+from dsh.builtin.shared.disk import open_regular, text_of
 from dsh.builtin.shared.repository import Repository
 
 _MAX_BYTES = 4 << 20
@@ -23,13 +23,20 @@ def tell_of_programs(ctx: Context) -> None:
     repository, parts, is_news = Repository(ctx.workspace), [], False
     for directory in (x for x in repository.directories() if not repository.is_home(x)):
         for name, (noun, entries_of) in _FILES.items():
-            if entries := _entries(directory / name, entries_of):
+            entries = _entries(directory / name, entries_of)
+            if entries and not _is_adopted(directory, name):
                 place = os.path.relpath(directory / name, repository.workspace)
                 parts.append(f"{len(entries)} {noun}{'s' * (len(entries) > 1)} in {place}")
                 is_news |= _is_news(ctx.home / "notices", directory / name, entries)
     if is_news:
         found = " and ".join(parts)
         show(f"dsh: this repository has {found}, which dsh does not run; adopt with `dsh init`")
+
+
+def _is_adopted(directory: Path, name: str) -> bool:
+    """Whether the dsh.toml there has the file as a plugin's source."""
+    source = rf"""(?m)^[^#\n]*["'](\./)?{re.escape(name)}["']"""
+    return re.search(source, text_of(directory / "dsh.toml")) is not None
 
 
 def _entries(file: Path, entries_of: Callable[[Any], list[Any]]) -> list[Any]:
