@@ -288,9 +288,8 @@ def roll_back_project(store: Transaction, project: Project, to: int | None, yes:
 def _switch_back(
     store: Transaction, project: Project, to: int, yes: bool, old: Files, new: Files
 ) -> Outcome:
-    deployment(project, store.open(to))  # a refusal must come before the switch
-    before = project.files()
-    with pending_files(project, store.profile, to, old, new) as deployed:
+    before, planned = project.files(), deployment(project, store.open(to))
+    with pending_files(project, store.profile, to, old, new, planned) as deployed:
         outcome = roll_back(store, to, yes)
     return outcome._replace(files=before.differences(project.files()), deployed=deployed)
 

@@ -12,7 +12,7 @@ from dsh.plugin_manager.deploy.checkout import Checkout, Excludes, File
 from dsh.plugin_manager.deploy.plan import OWN_IGNORE, RECORD, Plan, Record
 from dsh.plugin_manager.deploy.texts import IGNORE_ALL
 from dsh.plugin_manager.fetch.git import local_output
-from dsh.profiles.deployed import DIRECTORY, VERSION, Stamp, statuses
+from dsh.profiles.deployed import DIRECTORY, VERSION, Stamp
 from dsh.profiles.home import Profile
 from dsh.profiles.project import LOCK, MANIFEST
 
@@ -26,8 +26,7 @@ def apply(plan: Plan, profile: Profile, generation: str) -> list[str]:
         message = f"cannot deploy to {error.filename2 or error.filename or root}: {error.strerror}"
         raise DshError(message, "the plugins are installed; mend that, and run dsh sync") from error
     empty = sorted(name for each in plan.settings.values() for name in each.empty)
-    seen = statuses(root, sorted({*plan.record, *plan.places, *plan.settings}))
-    Stamp(generation, seen, not plan.warnings, plan.notes, empty).write(profile)
+    Stamp(generation, plan.statuses(), not plan.warnings, plan.notes, empty).write(profile)
     for warning in plan.warnings:
         warn(warning)
     return [*_summary(plan), *(f"  {note}" for note in plan.notes if note not in earlier.told)]

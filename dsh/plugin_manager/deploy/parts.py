@@ -1,6 +1,7 @@
 """List the parts of a project's plugins. The user's own patches have no say, so all teammates
 deploy the same."""
 
+import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 from dsh.core.errors import DshError
 from dsh.core.skill_file import SkillFile, read_skill
 from dsh.plugin_manager.fetch.formats.description import Description, Rule, as_name
-from dsh.plugin_manager.fetch.formats.files import gather
+from dsh.plugin_manager.fetch.formats.files import LITTER, Tree, gather
 from dsh.plugin_manager.fetch.formats.plugin import command_name, text_paths
 from dsh.profiles.adopted import adopted_file
 from dsh.profiles.generation import Snapshot
@@ -83,7 +84,9 @@ def parts_of(snapshot: Snapshot) -> Parts:
         if row.name == _TEXT_ROW:  # as bundled, since a set value could name any directory
             config = bundled[row.id].config
             root = (layer.directory or Path()) / str(config.get("root", "."))
-            parts.folders.append(_folder(as_name(config.get("name") or plugin), root, config))
+            parts.folders.append(
+                _folder(snapshot, as_name(config.get("name") or plugin), root, config)
+            )
         elif row.name == _HOOKS_ROW:
             name = row.id.removeprefix("hooks:")
             parts.hooks.append(Hooks(name, [*_entries(row, "hooks").values()], adopted))
@@ -100,7 +103,7 @@ def parts_of(snapshot: Snapshot) -> Parts:
             *(_granted_keys(snapshot, str(x.touches[0].layer.package)) for x in python)
         )
         parts.servers.append(Server("", sorted(variables)))
-    parts.folders.extend(_python_folders(layers))
+    parts.folders.extend(_python_folders(snapshot, layers))
     parts.folders.sort(key=lambda each: each.name)
     return parts
 
@@ -124,17 +127,35 @@ def _variables(value: object) -> Iterator[str]:
             yield from _variables(each)
 
 
-def _python_folders(layers: Sequence[Layer]) -> Iterator[Folder]:
+def _python_folders(snapshot: Snapshot, layers: Sequence[Layer]) -> Iterator[Folder]:
     for layer in layers:
         package = layer.package or HOST_NAME
         if layer.directory and package != HOST_NAME and not is_converted(package):
-            yield _folder(package, layer.directory, {"commands": []}, ["skills", "agents"])
+            yield _folder(
+                snapshot, package, layer.directory, {"commands": []}, ["skills", "agents"]
+            )
+
+
+def _tree(snapshot: Snapshot, root: Path, included: Sequence[str]) -> Tree:
+    """An installed plugin's files were checked as it was packed. Any others are checked here."""
+    if not os.path.normpath(root).startswith(f"{snapshot.generation.directory}/"):
+        return gather(root, included, {}, node_modules=False)
+    files = {}
+    for parent, directories, names in (x for top in included for x in os.walk(root / top)):
+        directories[:] = sorted({*directories} - LITTER - {"node_modules"})
+        prefix = f"{parent}/".removeprefix(f"{root}/")
+        files |= {prefix + name: Path(f"{parent}/{name}") for name in sorted(names)}
+    return Tree(files, [], [])
 
 
 def _folder(
-    name: str, root: Path, config: Mapping[str, Any], included: Sequence[str] = (".",)
+    snapshot: Snapshot,
+    name: str,
+    root: Path,
+    config: Mapping[str, Any],
+    included: Sequence[str] = (".",),
 ) -> Folder:
-    tree = gather(root, included, {}, node_modules=False)
+    tree = _tree(snapshot, root, included)
     places = {key: config.get(key, [key]) for key in ("skills", "commands", "agents")}
     about = Description(**places, agent=config.get("agent", ""))
     rules = {each["path"]: Rule(**each) for each in config.get("rules", ())}

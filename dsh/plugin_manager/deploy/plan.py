@@ -23,7 +23,7 @@ from dsh.plugin_manager.deploy.texts import (
     place_for,
 )
 from dsh.plugin_manager.fetch.formats.description import as_name
-from dsh.profiles.deployed import DIRECTORY, VERSION, Stamp
+from dsh.profiles.deployed import DIRECTORY, VERSION, Stamp, statuses
 from dsh.profiles.generation import Snapshot
 from dsh.profiles.project import Project
 
@@ -33,6 +33,9 @@ Record = dict[str, list[str]]
 """Each file that dsh wrote, with its digest. While a change is under way, it may have two."""
 
 _LISTED = 5
+
+# Plugins often have commands of these names, which the agents keep for their own.
+_BUILT_IN = ("help", "init", "status", "config", "clear", "resume", "model", "review", "plan")
 
 
 @dataclass
@@ -52,6 +55,12 @@ class Plan:
     """What is out of step, and stays so until the user acts."""
     notes: list[str] = field(default_factory=list)
     """What the user is told once."""
+    seen: dict[str, list[int]] = field(default_factory=dict)
+    """`statuses()` when the plan was made."""
+
+    def statuses(self) -> dict[str, list[int]]:
+        paths = {RECORD, *self.recorded, *self.record, *self.places, *self.settings}
+        return statuses(self.checkout.root, sorted(paths))
 
     @property
     def changed(self) -> list[str]:
@@ -79,6 +88,7 @@ def plan(snapshot: Snapshot, project: Project, agents: Sequence[str]) -> Plan:
     _compare(result, {OWN_IGNORE: IGNORE_ALL, **wanted} if wanted else {})
     _plan_settings(result, parts, chosen, Stamp.read(snapshot.profile).empty)
     result.notes += (note for agent in chosen for note in _notes(agent, parts))
+    result.seen = result.statuses()
     return result
 
 
@@ -143,7 +153,8 @@ def _choose_name(
             paths += _paths(plan, text._replace(kind="skill"), name, agents)
         users = [path for path in paths if _is_users(plan, path)]
         plan.places.update(users)
-        if not users and (space, name) not in taken:
+        is_built_in = text.kind == "command" and name in _BUILT_IN
+        if not (users or is_built_in) and (space, name) not in taken:
             taken.add((space, name))
             if name != own and text.kind != "rule":
                 plan.notes.append(f"{what} is deployed as {name}, since its own name is taken")

@@ -65,7 +65,7 @@ def declared_by(files: Files) -> Declared:
 
 @contextmanager
 def pending_files(
-    project: Project, profile: Profile, generation: int, old: Files, new: Files
+    project: Project, profile: Profile, generation: int, old: Files, new: Files, planned: Plan
 ) -> Iterator[list[str]]:
     """Wrap a switch to `generation`. On exit the files follow, provided that it happened, and the
     list gets the lines about those for other agents."""
@@ -75,7 +75,7 @@ def pending_files(
     try:
         yield lines
     finally:
-        lines += _finish(project, profile)
+        lines += _finish(project, profile, planned)
 
 
 def finish_files(project: Project, profile: Profile) -> None:
@@ -88,7 +88,7 @@ def finish_files(project: Project, profile: Profile) -> None:
             warn(error.message, error.hint)
 
 
-def _finish(project: Project, profile: Profile) -> list[str]:
+def _finish(project: Project, profile: Profile, planned: Plan | None = None) -> list[str]:
     note = read_document(profile.pending_sync, VERSION)
     old, new = Files(*note["old"]), Files(*note["new"])
     has_switched = profile.exists() and read_pointer(profile).live == note["generation"]
@@ -96,7 +96,7 @@ def _finish(project: Project, profile: Profile) -> list[str]:
         _follow(project, old, new)
     refusal, lines = None, []
     try:
-        lines = _deploy(project, profile, note["generation"]) if has_switched else []
+        lines = _deploy(project, profile, note["generation"], planned) if has_switched else []
     except DshError as error:  # only the user can mend it, and the next sync says so again
         refusal = error
     profile.pending_sync.unlink()
@@ -112,8 +112,10 @@ def deployment(project: Project, snapshot: Snapshot) -> Plan:
     return plan(snapshot, project, agents)
 
 
-def _deploy(project: Project, profile: Profile, number: int) -> list[str]:
-    """Plan anew, since the user may have edited a file while the question waited."""
+def _deploy(project: Project, profile: Profile, number: int, planned: Plan | None) -> list[str]:
+    # The user may have edited a file while a question waited.
+    if planned and planned.seen == planned.statuses():
+        return apply(planned, profile, str(number))
     snapshot = load_snapshot(profile, open_host(profile), Generation.of(profile, number), {})
     # There is none if dsh was upgraded after a kill. The next sync then builds it, and deploys.
     return apply(deployment(project, snapshot), profile, str(number)) if snapshot else []

@@ -68,7 +68,7 @@ def sync(store: Transaction, state: State, wanted: Sync) -> Outcome:
         files = _files(state, declared, new, wanted.frozen)
         require_consent(store.profile, [*_not_shown(staged, new)], request.yes)
 
-        plan(snapshot, state.project, declared.agents)  # a refusal must come before the switch
+        planned = plan(snapshot, state.project, declared.agents)  # it may refuse the change
         sources = _sources(state, staged)
         is_same = snapshot.is_same_as(live) and [*snapshot.manifest.added] == [*live.manifest.added]
         number = store.pointer.live if is_same else store.pointer.last + 1
@@ -77,7 +77,9 @@ def sync(store: Transaction, state: State, wanted: Sync) -> Outcome:
             if request.dry_run:
                 return outcome
             store.publish()
-        with pending_files(state.project, store.profile, number, state.files, files) as deployed:
+        with pending_files(
+            state.project, store.profile, number, state.files, files, planned
+        ) as deployed:
             if is_same:
                 is_kept = files.manifest == state.synced.files.manifest
                 earlier = state.synced.earlier_manifest if is_kept else files.manifest

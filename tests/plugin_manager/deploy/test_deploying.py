@@ -32,7 +32,7 @@ def kit(version):
         "references/x.md": "reference",
         "lib.txt": f"library {version}",
         "commands/ship.md": "Ship $ARGUMENTS",
-        "agents/judge.md": "---\ndescription: Judges\ntools: Read\npermissionMode: auto\n---\nJudge.",
+        "agents/judge.md": "---\ndescription: J\ntools: Read\npermissionMode: auto\n---\nJudge.",
         "hooks/hooks.json": hooks("Stop" if version == "1" else "SubagentStop", "true"),
     }
 

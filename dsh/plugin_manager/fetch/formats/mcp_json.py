@@ -15,6 +15,7 @@ from dsh.plugin_manager.fetch.formats.detect import SCHEMAS
 from dsh.plugin_manager.fetch.formats.files import is_inside, one_line, read_object
 from dsh.plugin_manager.fetch.formats.layouts import CLAUDE_CODE, Layout
 from dsh.plugin_manager.fetch.formats.options import prefixed
+from dsh.profiles.deployed import is_served
 
 _VARIABLE = r"\$\{([A-Za-z_][A-Za-z0-9_]*)(:-[^}]*)?\}"
 
@@ -108,7 +109,8 @@ def _entries(root: Path, source: Any) -> dict[str, Any]:
     table = next((document[key] for key in wrappers if key in document), document)
     if not isinstance(table, dict):
         raise DshError("`mcpServers` must be an object, or the path of a JSON file")
-    entries = {name: each for name, each in table.items() if name != "$schema"}
+    # A plugin may be a project too, whose .mcp.json also has what `dsh sync` deployed.
+    entries = {k: each for k, each in table.items() if k != "$schema" and not is_served(k, each)}
     if str(document.get("$schema")).startswith(SCHEMAS):  # its servers start in the plugin
         local = {k: x for k, x in entries.items() if isinstance(x, dict) and "command" in x}
         entries |= {name: {"cwd": "${PLUGIN_ROOT}", **each} for name, each in local.items()}
