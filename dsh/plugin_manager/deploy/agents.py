@@ -17,11 +17,14 @@ class Agent(NamedTuple):
     commands: str = ""
     """Without it, a command becomes a skill."""
     rules: str = ""
+    ignore_file: str = ""
+    """For an agent that reads nothing that git ignores, the file that makes exceptions."""
     runs_itself: tuple[str, ...] = ()
     """The files of the repository whose entries it runs, so that it must not get them again."""
     servers_step: str = ""
     """What its user must do before it starts a project's servers."""
     hooks_step: str = ""
+    subagents_step: str = ""
 
 
 _ALL = (
@@ -35,7 +38,7 @@ _ALL = (
         servers=".mcp.json",
         hooks=".claude/settings.json",
         runs_itself=(HOOKS_FILE, SERVERS_FILE),
-        servers_step="approve the project's servers when it asks, or under /mcp",
+        servers_step="approve the project's servers when it asks",
         hooks_step="trust this folder when it asks",
     ),
     Agent(
@@ -67,6 +70,8 @@ _ALL = (
         subagents=".gemini/agents",
         servers=".gemini/settings.json",
         hooks=".gemini/settings.json",
+        ignore_file=".geminiignore",
+        subagents_step="enable the new subagents when it asks",
         servers_step="trust this folder when it asks",
         hooks_step="trust this folder when it asks",
     ),

@@ -17,9 +17,20 @@ from dsh.core.tools.foreign_events import HookEntry, hook_entries, host_events
 from dsh.plugin_manager.deploy import jsonc
 from dsh.plugin_manager.deploy.agents import Agent
 from dsh.plugin_manager.deploy.parts import Hooks, Server
-from dsh.profiles.deployed import SEAL, TOOLS_SERVER, is_sealed, is_served
+from dsh.plugin_manager.deploy.texts import MARK
+from dsh.profiles.deployed import DIRECTORY, SEAL, TOOLS_SERVER, is_sealed, is_served
 
 _START_SECONDS = 60  # a server's first start may have to record its tools
+
+# Codex starts a turn without any server that takes over a second. `required` would make it wait,
+# but would also keep a teammate who lacks dsh from starting Codex at all.
+_GRACE = "mcp_optional_startup_grace_ms"
+_WAIT = f"{_GRACE} = 20000  # {MARK} line, so that Codex waits for the servers\n"
+
+# Gemini refuses to read a file that git ignores.
+READABLE = (
+    f"# {MARK} line and the next, so that Gemini reads the skills' files.\n!/{DIRECTORY}/**\n"
+)
 
 _HAS_DSH = "command -v dsh >/dev/null"
 _NO_DSH = "This project's hooks and servers need dsh. Install it, then run: dsh sync"
@@ -62,8 +73,8 @@ class Settings:
         self.path, self.before, self.text = path, text, text or ""
         self.empty = {each for each in empty if each.startswith(f"{path}:")}
         self.warnings: list[str] = []
-        self._is_toml = path.endswith(".toml")
-        self._value = self._parsed(self.text)
+        self._is_toml, self._is_list = path.endswith(".toml"), path.endswith("ignore")
+        self._value = self._original = self._parsed(self.text)
 
     @property
     def after(self) -> str | None:
@@ -81,12 +92,27 @@ class Settings:
             if key == "hooks":
                 lists = self._table(key).values()
                 return all(type(x) is list and all(map(is_sealed, x)) for x in lists)
-            return key == "version"
+            return key in ("version", _GRACE)
 
+        if self._is_list:
+            return self.text == READABLE
         return all(is_ours(*each) for each in self._value.items())
+
+    def set_lines(self, lines: str, is_wanted: bool) -> None:
+        """Put lines first in the file, or take them out. They count wherever they are."""
+        if found := re.search(re.escape(lines).replace("\\\n", r"\r?\n"), self.text):
+            if not is_wanted:
+                self._become(self.text[: found.start()] + self.text[found.end() :])
+        elif is_wanted:
+            self._note_if_empty([])
+            rest = self.text.removeprefix("\ufeff")
+            bom = self.text.removesuffix(rest)
+            self._become(bom + (lines.replace("\n", "\r\n") if "\r\n" in rest else lines) + rest)
 
     def set_servers(self, agent: Agent, servers: Sequence[Server]) -> None:
         table = "mcp_servers" if self._is_toml else "mcpServers"
+        if self._is_toml and not servers:
+            self.set_lines(_WAIT, False)
         wanted = {x.name or TOOLS_SERVER: server_entry(agent, x.name, x.variables) for x in servers}
         for key, entry in self._table(table).items():
             what, new = f"the server {key} in {self.path}", wanted.get(key)
@@ -105,6 +131,8 @@ class Settings:
                 self._remove(table, key)
         for key, entry in wanted.items():
             self._add([table], entry, key)
+        if self._is_toml and servers and _GRACE not in self._value:
+            self.set_lines(_WAIT, True)
         self._prune(table)
 
     def set_hooks(self, agent: Agent, wanted: Sequence[tuple[str, Mapping[str, Any]]]) -> None:
@@ -145,15 +173,15 @@ class Settings:
         """Add to the object or list at `path`, and make it if it is missing."""
         if path and self._at(path) is None and not self._is_toml:
             return self._add(path[:-1], [value] if key is None else {key: value}, path[-1])
-        if self.before is not None and self._is_users_empty(path := [] if self._is_toml else path):
-            self.empty.add(f"{self.path}:{'.'.join(path)}")
+        self._note_if_empty([] if self._is_toml else path)
         if self._is_toml:
             return self._become(_with_table(self.text, str(key), value))
         text = self.text if self.text.strip("\ufeff \t\r\n") else self.text + "{}\n"
         return self._become(jsonc.added(text, path, value, key))
 
-    def _is_users_empty(self, path: Sequence[str]) -> bool:
-        return not self._at(path) and not self._at(path, self._parsed(self.before or ""))
+    def _note_if_empty(self, path: Sequence[str]) -> None:
+        if self.before is not None and not (self._at(path) or self._at(path, self._original)):
+            self.empty.add(f"{self.path}:{'.'.join(path)}")
 
     def _remove(self, *path: Any) -> None:
         if not self._is_toml:
@@ -168,7 +196,7 @@ class Settings:
 
     def _prune(self, *path: str) -> None:
         """Take out a container that dsh has emptied, unless it is the user's or has a comment."""
-        was_filled = self._at(path, self._parsed(self.before or ""))
+        was_filled = self._at(path, self._original)
         is_emptied = was_filled and self._at(path) in ({}, []) and not self._is_toml
         if is_emptied and f"{self.path}:{'.'.join(path)}" not in self.empty:
             text = jsonc.without(self.text, path)
@@ -184,7 +212,7 @@ class Settings:
 
     def _parsed(self, text: str) -> dict[str, Any]:
         bare = text.removeprefix("\ufeff")
-        if not bare.strip():
+        if self._is_list or not bare.strip():
             return {}
         try:
             value = tomllib.loads(bare) if self._is_toml else jsonc.loads(bare)

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from dsh.core.storage import read_document
 from dsh.core.tools.foreign_events import hook_entries
 from dsh.plugin_manager.deploy.agents import AGENTS, Agent
 from dsh.plugin_manager.deploy.checkout import OTHER, Checkout, File, digest, is_plain, loaded
-from dsh.plugin_manager.deploy.entries import Settings, hook_settings
+from dsh.plugin_manager.deploy.entries import READABLE, Settings, hook_settings
 from dsh.plugin_manager.deploy.parts import Folder, Parts, Text, parts_of
 from dsh.plugin_manager.deploy.texts import (
     IGNORE_ALL,
@@ -221,6 +222,9 @@ def _plan_settings(plan: Plan, parts: Parts, chosen: Sequence[Agent], empty: Seq
                     settings.set_servers(agent, mine.servers)
                 else:
                     settings.set_hooks(agent, hooks)
+        has_copy = agent in chosen and sum(x.startswith(DIRECTORY) for x in plan.record) > 1
+        if agent.ignore_file and (settings := _settings(plan, agent.ignore_file, has_copy, empty)):
+            settings.set_lines(READABLE, has_copy)
     plan.warnings += (line for each in plan.settings.values() for line in each.warnings)
 
 
@@ -234,7 +238,7 @@ def _settings(plan: Plan, path: str, is_needed: bool, empty: Collection[str]) ->
             raise
         return None
     data = plan.checkout.read(real)
-    if not (is_needed or b'"dsh"' in (data or b"") or b": dsh-" in (data or b"")):
+    if not (is_needed or re.search(rb'"dsh"|: dsh-|# dsh sync', data or b"")):
         return None
     if data is None and (plan.checkout.blocker(real) or plan.checkout.digest(real)):
         raise DshError(f"cannot deploy to {path}: no file can be there", "move away what is there")
@@ -266,5 +270,7 @@ def _notes(agent: Agent, parts: Parts) -> Iterator[str]:
         if names:
             yield f"{agent.title} cannot take, of {plugin}: {listed(names)}"
     steps = [agent.servers_step] * bool(parts.servers) + [agent.hooks_step] * has_hooks
+    if agent.subagents_step and any(x.kind == "subagent" for f in parts.folders for x in f.texts):
+        steps.append(agent.subagents_step)
     if steps:
-        yield f"in {agent.title}, {', and '.join(dict.fromkeys(steps))}"
+        yield f"once, in {agent.title}: {'; '.join(dict.fromkeys(steps))}"

@@ -84,6 +84,8 @@ def test_four_agents_get_a_plugin_and_lose_it_again(dsh):
     assert b"alwaysApply: true" in deployed[".cursor/rules/style-all.mdc"]
     servers = tomllib.loads(deployed[".codex/config.toml"].decode())["mcp_servers"]
     assert servers["dsh-tools"]["args"] == ["serve"]
+    assert b"startup_grace" in deployed[".codex/config.toml"]
+    assert b"\n!/.dsh/deployed/**\n" in deployed[".geminiignore"]
     assert b"dsh hook gemini kit AfterAgent" in deployed[".gemini/settings.json"]
     commit_all(root)
     assert not [x for x in git(root, "ls-files").split() if "plan" in x or "judge" in x]
