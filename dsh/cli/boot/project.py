@@ -21,6 +21,10 @@ def in_project(user: Snapshot) -> Snapshot:
     """Return what boots here: the project as last synced, beside `user`, or else `user` alone."""
     project = find_project(Path.cwd())
     profile = project and project.profile(user.profile.home)
+    if project and profile and profile.pending_sync.exists():
+        from dsh.plugin_manager.commands.projects import finish
+
+        finish(project, profile)
     return open_profile(profile)._replace(beside=user) if profile else user
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from dsh.core.errors import DshError, did_you_mean
 from dsh.core.grants import paths
-from dsh.core.storage import locked
+from dsh.core.storage import lock, locked
 from dsh.core.terminal import show, warn
 from dsh.plugin_manager.change import begin
 from dsh.plugin_manager.commands.profiles import delete_profile, roll_back, rollback_target
@@ -299,9 +299,10 @@ def _is_alike(one: Declared, other: Declared) -> bool:
 
 
 def finish(project: Project, profile: Profile) -> None:
-    """Finish what a killed command left, for a command that only reads."""
-    with locked(profile.lock_file):
-        finish_files(project, profile)
+    """Finish what a killed command left, for a command that only reads. That waits for no sync."""
+    with suppress(OSError), open(profile.lock_file, "a") as file:
+        if lock(file.fileno()):
+            finish_files(project, profile)
 
 
 def collect_projects(home: Path) -> list[str]:

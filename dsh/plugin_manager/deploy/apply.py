@@ -37,9 +37,11 @@ def _write(plan: Plan) -> None:
         _exclude(plan)
     _apply_files(plan)
     for path, settings in plan.settings.items():
+        if settings.after == settings.before:
+            continue
         if settings.after is None:
             plan.checkout.delete(path)
-        elif settings.after != settings.before:
+        else:
             _replace(plan.checkout.root / path, settings.after)
 
 

@@ -73,6 +73,7 @@ class Settings:
         self.path, self.before, self.text = path, text, text or ""
         self.empty = {each for each in empty if each.startswith(f"{path}:")}
         self.warnings: list[str] = []
+        self.notes: list[str] = []
         self._is_toml, self._is_list = path.endswith(".toml"), path.endswith("ignore")
         self._value = self._original = self._parsed(self.text)
 
@@ -117,8 +118,10 @@ class Settings:
         for key, entry in self._table(table).items():
             what, new = f"the server {key} in {self.path}", wanted.get(key)
             if not is_served(key, entry):
-                if wanted.pop(key, None):
-                    self.warnings.append(f"{what} is not as dsh writes it, so it stays as it is")
+                if wanted.pop(key, None) and self._at([table, key, "command"]) == "dsh":
+                    self.warnings.append(f"{what} was edited, so it stays as it is")
+                elif new:
+                    self.notes.append(f"{what} is your own, so the plugin's is not deployed there")
                 continue
             passed = entry.get("env_vars") or entry.get("env") or ()
             names = [each for each in passed if isinstance(each, str)] if _is_many(passed) else []

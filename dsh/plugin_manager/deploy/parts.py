@@ -140,7 +140,7 @@ def _tree(snapshot: Snapshot, root: Path, included: Sequence[str]) -> Tree:
     """An installed plugin's files were checked as it was packed. Any others are checked here."""
     if not os.path.normpath(root).startswith(f"{snapshot.generation.directory}/"):
         return gather(root, included, {}, node_modules=False)
-    files = {}
+    files: dict[str, Path] = {}
     for parent, directories, names in (x for top in included for x in os.walk(root / top)):
         directories[:] = sorted({*directories} - LITTER - {"node_modules"})
         prefix = f"{parent}/".removeprefix(f"{root}/")

@@ -207,7 +207,7 @@ def _compare(plan: Plan, wanted: Mapping[str, Content]) -> None:
 
 def _plan_settings(plan: Plan, parts: Parts, chosen: Sequence[Agent], empty: Sequence[str]) -> None:
     """An agent that is not chosen loses its entries, unless its file links to a chosen one's."""
-    done: set[tuple[str, str]] = set()
+    done: set[tuple[str, Settings]] = set()
     for agent in (*chosen, *(each for each in AGENTS.values() if each not in chosen)):
         mine = parts.less(agent.runs_itself) if agent in chosen else Parts([], [], [])
         hooks = hook_settings(agent, mine.hooks)
@@ -216,8 +216,8 @@ def _plan_settings(plan: Plan, parts: Parts, chosen: Sequence[Agent], empty: Seq
             ("hooks", agent.hooks, hooks),
         ):
             settings = _settings(plan, path, bool(wanted), empty)
-            if settings and (kind, settings.path) not in done:
-                done.add((kind, settings.path))
+            if settings and (kind, settings) not in done:
+                done.add((kind, settings))
                 if kind == "servers":
                     settings.set_servers(agent, mine.servers)
                 else:
@@ -226,6 +226,7 @@ def _plan_settings(plan: Plan, parts: Parts, chosen: Sequence[Agent], empty: Seq
         if agent.ignore_file and (settings := _settings(plan, agent.ignore_file, has_copy, empty)):
             settings.set_lines(READABLE, has_copy)
     plan.warnings += (line for each in plan.settings.values() for line in each.warnings)
+    plan.notes += (line for each in plan.settings.values() for line in each.notes)
 
 
 def _settings(plan: Plan, path: str, is_needed: bool, empty: Collection[str]) -> Settings | None:
@@ -246,7 +247,7 @@ def _settings(plan: Plan, path: str, is_needed: bool, empty: Collection[str]) ->
         text = None if data is None else data.decode()
     except UnicodeDecodeError:
         raise DshError(f"cannot deploy to {path}: it is not UTF-8", "save it as UTF-8") from None
-    return plan.settings.setdefault(real, Settings(real, text, empty))
+    return plan.settings.setdefault(real, Settings(path, text, empty))
 
 
 def _notes(agent: Agent, parts: Parts) -> Iterator[str]:

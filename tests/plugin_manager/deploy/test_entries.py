@@ -91,7 +91,7 @@ def test_an_edited_entry_stays_and_is_named(agent, old, new):
 def test_a_server_of_the_users_keeps_its_name():
     text = '{"mcpServers": {"kit_api": {"command": "mine"}}}'
     settings = deployed("claude-code", text, SERVERS[:1])
-    assert (settings.after, len(settings.warnings)) == (text, 1)
+    assert (settings.after, len(settings.notes), settings.warnings) == (text, 1, [])
 
 
 @pytest.mark.parametrize(
