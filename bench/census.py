@@ -8,6 +8,7 @@ import argparse
 import json
 import os
 import re
+import shutil
 import socket
 import sys
 import tempfile
@@ -142,45 +143,44 @@ def _files(root: Path) -> Iterator[str]:
 
 
 class Installer:
-    """Adds plugins to scratch homes, with every host but `reach` behind a proxy that refuses."""
+    """Adds plugins in a scratch home. Every host but `reach` is behind a proxy that refuses."""
 
-    def __init__(self, scratch: Path, nowhere: str, reach: Sequence[str]) -> None:
-        self._scratch = scratch
+    def __init__(self, home: Path, nowhere: str, reach: Sequence[str]) -> None:
         proxies = dict.fromkeys(("http_proxy", "https_proxy", "all_proxy"), nowhere)
         proxies["no_proxy"] = ",".join(reach)
-        self._env = {**proxies, **{name.upper(): value for name, value in proxies.items()}}
-        self._env["GIT_ALLOW_PROTOCOL"] = "file"
+        proxies |= {name.upper(): value for name, value in proxies.items()}
+        self._env = environment(DSH_HOME=home, GIT_ALLOW_PROTOCOL="file", **proxies)
+        self._home, self._catalog = home, ""
 
-    def add(self, plugins: Sequence[Plugin], catalog: Path | None) -> list[Installed | str]:
+    def add_catalog(self, file: Path) -> None:
+        self._dsh("catalog", "add", str(file))
+        self._catalog = json.loads(file.read_bytes())["name"]
+
+    def add(self, plugins: Sequence[Plugin]) -> list[Installed | str]:
         """Add plugins with one command, or else each with its own, to learn which was refused."""
-        with tempfile.TemporaryDirectory(dir=self._scratch) as home:
-            # Numbers for names, since a manifest may call its plugin anything.
-            names = [x.entry.get("name") or f"p{n}" for n, x in enumerate(plugins)]
-            try:
-                if catalog and any(each.entry for each in plugins):
-                    self._dsh(home, "catalog", "add", str(catalog))
-                called = catalog and json.loads(catalog.read_bytes())["name"]
-                specs = (
-                    f"{name}@{called}" if each.entry else f"{name} @ {each.root}"
-                    for name, each in zip(names, plugins, strict=True)
-                )
-                self._dsh(home, "plugin", "add", "--yes", *specs)
-            except Failed as error:
-                cause = str(error).partition("dsh: error: ")[2].partition("\nhint:")[0]
-            else:
-                return [_installed(Path(home), name) for name in names]
+        # Numbers for names, since a manifest may call its plugin anything.
+        names = [each.entry.get("name") or f"p{number}" for number, each in enumerate(plugins)]
+        specs = (
+            f"{name}@{self._catalog}" if each.entry else f"{name} @ {each.root}"
+            for name, each in zip(names, plugins, strict=True)
+        )
+        try:
+            self._dsh("plugin", "add", "--yes", *specs)
+            return [self._installed(name) for name in names]
+        except Failed as error:
+            cause = str(error).rpartition("dsh: error: ")[2].partition("\nhint:")[0]
+        finally:
+            shutil.rmtree(self._home / "profiles", ignore_errors=True)  # the next add starts afresh
         if len(plugins) == 1:
             return [" ".join(cause.split()).replace(str(plugins[0].root), ".")[:300]]
-        return [outcome for each in plugins for outcome in self.add([each], catalog)]
+        return [outcome for each in plugins for outcome in self.add([each])]
 
-    def _dsh(self, home: str, *words: str) -> None:
-        env = environment(DSH_HOME=home, **self._env)
-        run(sys.executable, "-m", "dsh", *words, cwd=self._scratch, env=env)
+    def _installed(self, name: str) -> Installed:
+        module = "dsh_converted_" + re.sub(r"[^a-z0-9]+", "_", name.lower())
+        return read_wheel(next(self._home.rglob(f"{module}-*.whl")))
 
-
-def _installed(home: Path, name: str) -> Installed:
-    module = "dsh_converted_" + re.sub(r"[^a-z0-9]+", "_", name.lower())
-    return read_wheel(next(home.rglob(f"{module}-*.whl")))
+    def _dsh(self, *words: str) -> None:
+        run(sys.executable, "-m", "dsh", *words, cwd=self._home.parent, env=self._env)
 
 
 def read_wheel(path: Path) -> Installed:
@@ -243,14 +243,16 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch, socket.socket() as port:
         port.bind(("127.0.0.1", 0))  # ours, and never listening: whatever calls it is refused
         nowhere = f"http://127.0.0.1:{port.getsockname()[1]}"
-        installer = Installer(Path(scratch), nowhere, options.reach)
         for top in map(Path.resolve, options.checkouts):
             catalog, plugins, elsewhere[top.name] = survey(top)
             print(f"{top.name}: adding {len(plugins)} plugins", file=sys.stderr)
+            installer = Installer(Path(scratch, top.name), nowhere, options.reach)
+            if catalog:
+                installer.add_catalog(catalog)
             verdicts[top.name] = [
                 verdict
                 for batch in _batches(plugins)
-                for verdict in map(judge, batch, installer.add(batch, catalog))
+                for verdict in map(judge, batch, installer.add(batch))
             ]
     return 0 if report(verdicts, elsewhere) else 1
 

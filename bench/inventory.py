@@ -201,7 +201,8 @@ def _hooks(root: Path, sources: list[Any]) -> Iterator[Part]:
 def _servers(root: Path, sources: list[Any]) -> Iterator[Part]:
     for table in _tables(root, sources, "mcpServers"):
         for name, server in table.items():
-            if isinstance(server, dict) and not server.get("disabled"):
+            # Claude Code starts no server with an empty URL either: it is a placeholder.
+            if isinstance(server, dict) and not server.get("disabled") and server.get("url") != "":
                 yield Part("server", name)
                 yield from (Part("server's field", name, x) for x in SERVER_FIELDS if server.get(x))
                 for word in (server.get("command", ""), *server.get("args", [])):
