@@ -58,6 +58,7 @@ def test_a_codex_plugin(tmp_path):
         "api": {"url": WEB, "bearer_token_env_var": "PAT", "http_headers": {"A": "1"}},
         "own": {"command": "node", "env_vars": ["TZ"], "tool_timeout_sec": 900, "colour": "red"},
         "off": {"command": "x", "enabled": False},
+        "later": {"type": "http", "url": ""},
     }
     manifest = {"name": "kit", "skills": "./skills/", "apps": "./.app.json", "hooks": {}}
     files = {CODEX: manifest | {"interface": {"logo": "x"}}, ".mcp.json": {"mcpServers": servers}}
@@ -66,11 +67,12 @@ def test_a_codex_plugin(tmp_path):
     plugin = read(tmp_path, files | ONE_SKILL)
     account, taken = plugin.account("kit"), client_takes(plugin.description.servers).servers
     assert (account.skills, account.variables) == (["a", "inner"], ["PAT"])
+    assert not any(each.is_fault for each in account.left_out)
     assert account.copied == ["references/"] and "references/x.md" in plugin.tree.files
     assert taken["api"].headers == {"Authorization": "Bearer ${PAT}", "A": "1"}
     assert (taken["own"].env, taken["own"].timeout_seconds) == ({"TZ": "${TZ:-}"}, 900)
     assert left_out(plugin).keys() == {
-        *("its hosted connectors (.app.json)", "hooks/"),
+        *("its hosted connectors (.app.json)", "hooks/", "the MCP server 'later'"),
         *("the MCP server 'off'", "`colour` of the MCP server 'own'"),
     }
 

@@ -133,6 +133,8 @@ def _server(
         raise servers.Unsupported(f"its type is {kind!r}")
     if entry.get("disabled") is True or entry.get("enabled") is False:
         raise servers.Unsupported("the plugin has it disabled")
+    if entry.get("url") == "":
+        raise servers.Unsupported("it is a placeholder, with an empty `url`")
     if "${user_config." in str(entry.get("headersHelper")):
         raise DshError("its `headersHelper` is shell code, and may not hold ${user_config.KEY}")
     oauth = _substituted(_oauth(entry, redirect), patterns) if kind in _REMOTE else {}
