@@ -119,8 +119,7 @@ def test_a_copilot_plugin(tmp_path):
     plugin = read(tmp_path, files)
     about = plugin.description
     assert (plugin.account("kit").agents, about.rules[0].globs) == (["critic"], ["**/*.go"])
-    server = client_takes(about.servers).servers["s"]
-    assert server.offers("find") and not server.offers("delete")
+    assert client_takes(about.servers).servers["s"].include_tools == ["find"]
     assert len(about.hooks) == 1 and left_out(plugin).keys() == {"its JavaScript extensions"}
 
 
@@ -162,7 +161,7 @@ def test_a_kiro_power_waits_for_a_task_that_calls_for_it(tmp_path):
         Rule("steering/all.md", globs=[], description="Patterns"),
         Rule("steering/sql.md", globs=["*.sql"], description="SQL"),
     ]
-    assert not client_takes(plugin.description.servers).servers["s"].allows("pay")
+    assert client_takes(plugin.description.servers).servers["s"].allow is False
     assert left_out(plugin).keys() == {"`autoApprove` of the MCP server 's'"}
 
 

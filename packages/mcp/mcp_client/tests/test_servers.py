@@ -91,6 +91,11 @@ def test_the_newest_sdks_tools_come_and_go_with_and_without_a_handshake(harness,
         assert ("mcp__t__new" in harness.ctx.tools.owners()) == count
 
 
+def test_a_server_offers_only_the_listed_tools(harness, url):
+    mount(harness, t={"url": url, "includeTools": ["add", "hang"], "excludeTools": ["hang"]})
+    assert {*harness.ctx.tools.owners()} - {"mcp__t__resources"} == {"mcp__t__add"}
+
+
 def test_a_call_that_hangs_times_out_and_the_server_goes_on(harness, url):
     mount(harness, t={"url": url, "allow": True, "timeoutSeconds": 1.5})
     assert harness.call("mcp__t__hang").error.code == "TIMEOUT"
