@@ -87,6 +87,11 @@ def test_four_agents_get_a_plugin_and_lose_it_again(dsh):
     assert b"startup_grace" in deployed[".codex/config.toml"]
     assert b"\n!/.dsh/deployed/**\n" in deployed[".geminiignore"]
     assert b"dsh hook gemini kit AfterAgent" in deployed[".gemini/settings.json"]
+    # dsh itself reads the plugins, and takes nothing that it deployed for the repository's own.
+    run = lead.turn()
+    [system] = (x["data"]["system"] for x in run.events if x["type"] == "request/header")
+    once = ("plan is wanted", "Ship $ARGUMENTS", "judge: J", "Be brief.")
+    assert [system.count(each) for each in once] == [1] * 4 and "adopt" not in run.stderr
     commit_all(root)
     assert not [x for x in git(root, "ls-files").split() if "plan" in x or "judge" in x]
 
