@@ -50,6 +50,7 @@ if TYPE_CHECKING:
         ToolCallBlock,
         ToolResultBlock,
     )
+    from dsh.core.llm.providers import PROVIDERS, Provider
     from dsh.core.llm.routes import GenerateOptions, Llm, LlmAdapter
     from dsh.core.proxies import network_variables, proxy_for, proxy_variables
     from dsh.core.redaction import (
@@ -130,6 +131,7 @@ _MODULES = {
     "ReasoningDelta TextDelta ToolCallDelta Usage",
     "llm.messages": "Block ImageBlock Message ProviderData ReasoningBlock TextBlock "
     "ToolCallBlock ToolResultBlock",
+    "llm.providers": "PROVIDERS Provider",
     "llm.routes": "GenerateOptions Llm LlmAdapter",
     "proxies": "network_variables proxy_for proxy_variables",
     "redaction": "add_witness cut_end cut_start hide_secret hide_secrets_of redact reserve_key "
@@ -160,6 +162,7 @@ _MODULES = {
 }
 
 __all__ = [
+    "PROVIDERS",
     "Agent",
     "Agents",
     "Allow",
@@ -207,6 +210,7 @@ __all__ = [
     "Program",
     "Prompt",
     "PromptCommand",
+    "Provider",
     "ProviderData",
     "Question",
     "Reach",
