@@ -33,6 +33,11 @@ READABLE = (
 )
 
 _HAS_DSH = "command -v dsh >/dev/null"
+# Status 2 denies, and is also how dsh 0.2.0 says that it has no such command.
+_CALL = (
+    f"{_HAS_DSH} || exit 0; "
+    "{ CALL || { [ $? = 2 ] && dsh hook -h >/dev/null 2>&1 && exit 2; exit 1; }; }"
+)
 _NO_DSH = "This project's hooks and servers need dsh. Install it, then run: dsh sync"
 
 
@@ -50,7 +55,7 @@ def server_entry(agent: Agent, name: str, variables: Sequence[str]) -> dict[str,
 def hook_settings(agent: Agent, hooks: Sequence[Hooks]) -> list[tuple[str, dict[str, Any]]]:
     """Return each event with its entry. Without dsh, one entry says so, and the rest do nothing."""
     calls = [x for each in hooks for x in hook_entries(agent.name, each.plugin, each.entries)[0]]
-    entries = [x._replace(command=f"{_HAS_DSH} || exit 0; {x.command}") for x in calls]
+    entries = [x._replace(command=_CALL.replace("CALL", x.command)) for x in calls]
     if entries:
         [start] = host_events(agent.name, "", "SessionStart")
         command = f"{_HAS_DSH} || {{ echo {json.dumps(_NO_DSH)} >&2; exit 1; }}"
@@ -234,7 +239,7 @@ class Settings:
 
 
 def _call(entry: object) -> list[str]:
-    return re.findall(r"dsh hook \S+ [\w-]+ \w+(?: --background)?", json.dumps(entry))
+    return re.findall(r"dsh hook \w\S* [\w-]+ \w+(?: --background)?", json.dumps(entry))
 
 
 def _is_many(value: object) -> bool:

@@ -13,6 +13,7 @@ from dsh.plugin_manager.deploy import jsonc
 from dsh.plugin_manager.deploy.agents import AGENTS
 from dsh.plugin_manager.deploy.entries import Settings, hook_settings
 from dsh.plugin_manager.deploy.parts import Hooks, Server
+from tests.support.other_agents import put
 
 SERVERS = [Server("kit_api", ["KIT_TOKEN"]), Server("", [])]
 HOOKS = [Hooks("kit", [{"event": "PreToolUse", "matcher": "Bash"}, {"event": "Stop"}], "")]
@@ -118,6 +119,17 @@ def test_without_dsh_one_hook_says_so_and_none_blocks(agent):
         for x in entries
     ]
     assert [(x.returncode, b"dsh sync" in x.stderr) for x in runs] == [(0, 0), (0, 0), (1, 1)]
+
+
+@pytest.mark.parametrize(
+    ("script", "status"),
+    [("exit 2", 1), ('[ "$2" = -h ] || exit 2', 2), ('[ "$2" = -h ] || exit 1', 1), ("true", 0)],
+    ids=["an old dsh", "a denial", "a failure", "success"],
+)
+def test_only_a_denial_blocks(tmp_path, script, status):
+    put(tmp_path, {"dsh": f"#!/bin/sh\n{script}\n"})
+    command = hook_settings(AGENTS["cursor"], HOOKS)[0][1]["command"]
+    assert subprocess.call(["/bin/sh", "-c", command], env={"PATH": str(tmp_path)}) == status
 
 
 def test_any_member_can_be_added_and_taken_out_however_the_text_is_spaced():
