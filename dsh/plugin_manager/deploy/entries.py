@@ -18,7 +18,7 @@ from dsh.plugin_manager.deploy import jsonc
 from dsh.plugin_manager.deploy.agents import Agent
 from dsh.plugin_manager.deploy.parts import Hooks, Server
 from dsh.plugin_manager.deploy.texts import MARK
-from dsh.profiles.deployed import DIRECTORY, SEAL, TOOLS_SERVER, is_sealed, is_served
+from dsh.profiles.deployed import SEAL, TOOLS_SERVER, is_sealed, is_served
 
 _START_SECONDS = 60  # a server's first start may have to record its tools
 
@@ -26,11 +26,11 @@ _START_SECONDS = 60  # a server's first start may have to record its tools
 # but would also keep a teammate who lacks dsh from starting Codex at all.
 _GRACE = "mcp_optional_startup_grace_ms"
 _WAIT = f"{_GRACE} = 20000  # {MARK} line, so that Codex waits for the servers\n"
+_WAIT_LINE = rf"{_WAIT[:-1]}\r?\n"
 
 # Gemini refuses to read a file that git ignores.
-READABLE = (
-    f"# {MARK} line and the next, so that Gemini reads the skills' files.\n!/{DIRECTORY}/**\n"
-)
+_READABLE = f"# {MARK} block, so that Gemini can read the skills\n"
+_READABLE_BLOCK = rf"{_READABLE[:-1]}\r?\n(!/.*/\*\*\r?\n)*# end\r?\n"
 
 _HAS_DSH = "command -v dsh >/dev/null"
 # Status 2 denies, and is also how dsh 0.2.0 says that it has no such command.
@@ -38,7 +38,7 @@ _CALL = (
     f"{_HAS_DSH} || exit 0; "
     "{ CALL || { [ $? = 2 ] && dsh hook -h >/dev/null 2>&1 && exit 2; exit 1; }; }"
 )
-_NO_DSH = "This project's hooks and servers need dsh. Install it, then run: dsh sync"
+_NO_DSH = "The hooks and servers of this project need dsh. Install it, then run: dsh sync"
 
 
 def server_entry(agent: Agent, name: str, variables: Sequence[str]) -> dict[str, Any]:
@@ -58,7 +58,7 @@ def hook_settings(agent: Agent, hooks: Sequence[Hooks]) -> list[tuple[str, dict[
     entries = [x._replace(command=_CALL.replace("CALL", x.command)) for x in calls]
     if entries:
         [start] = host_events(agent.name, "", "SessionStart")
-        command = f"{_HAS_DSH} || {{ echo {json.dumps(_NO_DSH)} >&2; exit 1; }}"
+        command = f"{_HAS_DSH} || echo '{json.dumps({'systemMessage': _NO_DSH})}'"
         entries.append(HookEntry(agent.name, start, "", 10, command, False))
     sealed = (x._replace(command=f": {_seal(x.setting())}; {x.command}") for x in entries)
     return [(each.event, each.setting()) for each in sealed]
@@ -101,24 +101,26 @@ class Settings:
             return key in ("version", _GRACE)
 
         if self._is_list:
-            return self.text == READABLE
+            return bool(re.fullmatch(_READABLE_BLOCK, self.text))
         return all(is_ours(*each) for each in self._value.items())
 
-    def set_lines(self, lines: str, is_wanted: bool) -> None:
-        """Put lines first in the file, or take them out. They count wherever they are."""
-        if found := re.search(re.escape(lines).replace("\\\n", r"\r?\n"), self.text):
-            if not is_wanted:
-                self._become(self.text[: found.start()] + self.text[found.end() :])
-        elif is_wanted:
+    def set_readable(self, folders: Sequence[str]) -> None:
+        block = "".join([_READABLE, *(f"!/{each}/**\n" for each in folders), "# end\n"])
+        self._set_lines(_READABLE_BLOCK, block if folders else "")
+
+    def _set_lines(self, pattern: str, lines: str) -> None:
+        """Replace the lines that fit, or else put the new ones first in the file."""
+        text, top = self.text, int(self.text.startswith("\ufeff"))
+        start, end = found.span() if (found := re.search(pattern, text)) else (top, top)
+        if lines and not found:
             self._note_if_empty([])
-            rest = self.text.removeprefix("\ufeff")
-            bom = self.text.removesuffix(rest)
-            self._become(bom + (lines.replace("\n", "\r\n") if "\r\n" in rest else lines) + rest)
+        lines = lines.replace("\n", "\r\n") if "\r\n" in text else lines
+        self._become(text[:start] + lines + text[end:])
 
     def set_servers(self, agent: Agent, servers: Sequence[Server]) -> None:
         table = "mcp_servers" if self._is_toml else "mcpServers"
         if self._is_toml and not servers:
-            self.set_lines(_WAIT, False)
+            self._set_lines(_WAIT_LINE, "")
         wanted = {x.name or TOOLS_SERVER: server_entry(agent, x.name, x.variables) for x in servers}
         for key, entry in self._table(table).items():
             what, new = f"the server {key} in {self.path}", wanted.get(key)
@@ -140,7 +142,7 @@ class Settings:
         for key, entry in wanted.items():
             self._add([table], entry, key)
         if self._is_toml and servers and _GRACE not in self._value:
-            self.set_lines(_WAIT, True)
+            self._set_lines(_WAIT_LINE, _WAIT)
         self._prune(table)
 
     def set_hooks(self, agent: Agent, wanted: Sequence[tuple[str, Mapping[str, Any]]]) -> None:

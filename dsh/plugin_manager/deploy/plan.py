@@ -12,7 +12,7 @@ from dsh.core.storage import read_document
 from dsh.core.tools.foreign_events import hook_entries
 from dsh.plugin_manager.deploy.agents import AGENTS, Agent
 from dsh.plugin_manager.deploy.checkout import OTHER, Checkout, File, digest, is_plain, loaded
-from dsh.plugin_manager.deploy.entries import READABLE, Settings, hook_settings
+from dsh.plugin_manager.deploy.entries import Settings, hook_settings
 from dsh.plugin_manager.deploy.parts import Folder, Parts, Text, parts_of
 from dsh.plugin_manager.deploy.texts import (
     IGNORE_ALL,
@@ -222,11 +222,21 @@ def _plan_settings(plan: Plan, parts: Parts, chosen: Sequence[Agent], empty: Seq
                     settings.set_servers(agent, mine.servers)
                 else:
                     settings.set_hooks(agent, hooks)
-        has_copy = agent in chosen and sum(x.startswith(DIRECTORY) for x in plan.record) > 1
-        if agent.ignore_file and (settings := _settings(plan, agent.ignore_file, has_copy, empty)):
-            settings.set_lines(READABLE, has_copy)
+        if agent.ignore_file:
+            folders = _with_links(plan, agent) if agent in chosen else []
+            if settings := _settings(plan, agent.ignore_file, bool(folders), empty):
+                settings.set_readable(folders)
     plan.warnings += (line for each in plan.settings.values() for line in each.warnings)
     plan.notes += (line for each in plan.settings.values() for line in each.notes)
+
+
+def _with_links(plan: Plan, agent: Agent) -> list[str]:
+    """Return the plugins' copies, if there are any, and the agent's skills that link into them."""
+    links = (path for path, [each] in plan.record.items() if each.startswith("link "))
+    prefix = f"{plan.checkout.followed(agent.skills)}/"
+    skills = sorted({posixpath.dirname(each) for each in links if each.startswith(prefix)})
+    has_copy = any(x.startswith(DIRECTORY) and x != OWN_IGNORE for x in plan.record)
+    return [DIRECTORY, *skills] if has_copy else []
 
 
 def _settings(plan: Plan, path: str, is_needed: bool, empty: Collection[str]) -> Settings | None:

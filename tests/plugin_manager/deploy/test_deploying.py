@@ -85,7 +85,7 @@ def test_four_agents_get_a_plugin_and_lose_it_again(dsh):
     servers = tomllib.loads(deployed[".codex/config.toml"].decode())["mcp_servers"]
     assert servers["dsh-tools"]["args"] == ["serve"]
     assert b"startup_grace" in deployed[".codex/config.toml"]
-    assert b"\n!/.dsh/deployed/**\n" in deployed[".geminiignore"]
+    assert b"\n!/.dsh/deployed/**\n!/.agents/skills/plan/**\n" in deployed[".geminiignore"]
     assert b"dsh hook gemini kit AfterAgent" in deployed[".gemini/settings.json"]
     # dsh itself reads the plugins, and takes nothing that it deployed for the repository's own.
     run = lead.turn()

@@ -118,7 +118,7 @@ def test_without_dsh_one_hook_says_so_and_none_blocks(agent):
         subprocess.run(["/bin/sh", "-c", x["command"]], env={"PATH": "/none"}, capture_output=True)
         for x in entries
     ]
-    assert [(x.returncode, b"dsh sync" in x.stderr) for x in runs] == [(0, 0), (0, 0), (1, 1)]
+    assert [(x.returncode, b"dsh sync" in x.stdout) for x in runs] == [(0, 0), (0, 0), (0, 1)]
 
 
 @pytest.mark.parametrize(
