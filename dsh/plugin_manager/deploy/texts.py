@@ -34,6 +34,9 @@ _OBEYED = re.compile(
     r"|(claude|agents|gemini)(\.\w+)?\.md|openai\.yaml)(/|$))"
 )
 
+# Jest and Vitest look in hidden folders too, and would run a plugin's tests with the project's.
+_TESTS = re.compile(r"(^|/)__tests__/|\.(test|spec)\.[cm]?[jt]sx?$")
+
 _CODEX_POLICY = "agents/openai.yaml"
 
 _ROOT = r"\$\{(?:(?:CLAUDE_|CURSOR_|COPILOT_)?PLUGIN_ROOT|extensionPath)\}|\$CLAUDE_PLUGIN_ROOT\b"
@@ -51,7 +54,9 @@ Content = bytes | Path | Link
 
 def copy_of(folder: Folder) -> dict[str, Content]:
     """Return the plugin's own files, where its deployed texts find them."""
-    return {_copied(folder, path): file for path, file in folder.files.items()}
+    homes = tuple(x.path[: x.path.rfind("/") + 1] for x in folder.texts if x.kind == "skill")
+    paths = (path for path in folder.files if path.startswith(homes) or not _TESTS.search(path))
+    return {_copied(folder, path): folder.files[path] for path in paths}
 
 
 def _copied(folder: Folder, path: str) -> str:

@@ -29,6 +29,7 @@ def kit(version):
         "skills/plan/.claude-plugin/plugin.json": hooks("Stop", "unconfined"),
         "skills/mine/SKILL.md": skill("mine"),
         ".claude/skills/hidden/SKILL.md": skill("hidden"),
+        "tests/own.test.js": "",
         "references/x.md": "reference",
         "lib.txt": f"library {version}",
         "commands/ship.md": "Ship $ARGUMENTS",
@@ -75,6 +76,7 @@ def test_four_agents_get_a_plugin_and_lose_it_again(dsh):
         assert "!`" not in command and "hooks" not in text and "allowed-tools" not in text
     deployed = tree(root)
     assert not [x for x in deployed if ".claude-plugin" in Path(x).parts or "/.claude/" in x]
+    assert not [x for x in deployed if x.endswith(".test.js")]
     assert not [x for x, content in deployed.items() if str(lead.root) in str(content)]
     assert {".claude/commands/ship.md", ".agents/skills/ship/SKILL.md"} < deployed.keys()
     assert b"permissionMode" not in deployed[".claude/agents/judge.md"]
