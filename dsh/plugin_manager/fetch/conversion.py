@@ -217,9 +217,9 @@ def _unpack(spec: Spec, scratch: Path, uv: Uv, repositories: Repositories) -> _S
     address = parse_address(spec.location)
     progress(f"Fetching {_shown(spec)}")
     commit = repositories.commit(address)
-    markers = commit.files(address.subdirectory, _MARKER_FILES)
     may_be_python = not (spec.format or spec.catalog)
-    if may_be_python and markers and any(each.path in PROJECT_FILES for each in markers):
+    markers = commit.files(address.subdirectory, _MARKER_FILES) if may_be_python else []
+    if markers and any(each.path in PROJECT_FILES for each in markers):
         # A Python project may be over the size limit, so decide from the marker files alone.
         sample = scratch / "markers"
         commit.unpack([x for x in markers if x.path.rpartition("/")[2] in _MARKER_FILES], sample)

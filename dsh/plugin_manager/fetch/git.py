@@ -51,7 +51,9 @@ _Result = subprocess.CompletedProcess[bytes]
 
 _DIRECTORY, _LINK, _SUBMODULE, _EXECUTABLE = "040000", "120000", "160000", "100755"
 
-_SETTINGS = ("core.hooksPath=/dev/null", "core.fsmonitor=", "gc.auto=0", "maintenance.auto=false")
+_SETTINGS: tuple[str, ...] = ("core.hooksPath=/dev/null", "core.fsmonitor=", "gc.auto=0", "maintenance.auto=false")
+# What is fetched is read once and deleted, which is quickest as one pack that is never synced.
+_SETTINGS += ("fetch.unpackLimit=1", "core.fsync=none")
 
 # Set when dsh runs inside a git hook. They would point our git at the user's repository.
 _REPOSITORY_VARIABLES = (
