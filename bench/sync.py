@@ -60,7 +60,11 @@ class Team:
     def _environment(self) -> dict[str, str]:
         home, proxies = self.checkout.parent, ("https_proxy", "http_proxy")
         own = environment(HOME=home, DSH_HOME=home / ".dsh", UV_CACHE_DIR=home / "uv")
-        kept = {name: x for name, x in own.items() if not name.startswith(("XDG_", "GIT_", "UV_OFFLINE"))}
+        kept = {
+            name: x
+            for name, x in own.items()
+            if not name.startswith(("XDG_", "GIT_", "UV_OFFLINE"))
+        }
         return kept | _QUIET | dict.fromkeys(proxies, self._nowhere)
 
 

@@ -51,7 +51,12 @@ _Result = subprocess.CompletedProcess[bytes]
 
 _DIRECTORY, _LINK, _SUBMODULE, _EXECUTABLE = "040000", "120000", "160000", "100755"
 
-_SETTINGS: tuple[str, ...] = ("core.hooksPath=/dev/null", "core.fsmonitor=", "gc.auto=0", "maintenance.auto=false")
+_SETTINGS: tuple[str, ...] = (
+    "core.hooksPath=/dev/null",
+    "core.fsmonitor=",
+    "gc.auto=0",
+    "maintenance.auto=false",
+)
 # What is fetched is read once and deleted, which is quickest as one pack that is never synced.
 _SETTINGS += ("fetch.unpackLimit=1", "core.fsync=none")
 

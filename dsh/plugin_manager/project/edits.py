@@ -1,6 +1,7 @@
 """Edit dsh.toml, and keep its comments, its order and its line endings."""
 
 from collections.abc import Iterator, Mapping
+from itertools import dropwhile, takewhile
 from typing import Any
 
 from dsh.plugin_manager.project.manifest import Declared, Plugin, parse
@@ -67,17 +68,56 @@ def _put(table: Any, key: Key, value: Any, depth: int = 0) -> None:
     name, rest = key[0], key[1:]
     if rest:
         if name not in table:
-            is_inline = isinstance(table, tomlkit.items.InlineTable)
-            has_heading = len(rest) == 1
-            table[name] = tomlkit.inline_table() if is_inline else tomlkit.table(not has_heading)
+            has_heading = depth < 2 and not isinstance(table, tomlkit.items.InlineTable)
+            new = tomlkit.table(len(rest) > 1 and not depth) if has_heading else _inline({})
+            _set(table, name, new)
         _put(table[name], rest, value, depth + 1)
         if depth and not table[name] and "#" not in tomlkit.dumps({name: table[name]}):
             del table[name]
-    elif value is None:
+    elif value is not None:
+        _set(table, name, _inline(value))
+    elif any(isinstance(item, tomlkit.items.Comment) for _, item in _tail(table[name])):
+        ending = _tail(table[name])
         del table[name]
-    elif isinstance(value, dict):
-        inline = tomlkit.inline_table()
-        inline.update(value)
-        table[name] = inline
+        _body(table).extend(ending)
     else:
-        table[name] = value
+        del table[name]
+
+
+def _set(table: Any, name: str, item: Any) -> None:
+    """Put a new key above the table's tail."""
+    body, ending = _body(table), _tail(table)
+    if name in table or not ending:
+        table[name] = item
+        return
+    del body[-len(ending) :]
+    table[name] = item
+    body.extend(ending)
+
+
+def _body(table: Any) -> list[Any]:
+    from tomlkit.items import Table
+
+    return table.value.body if isinstance(table, Table) else []
+
+
+def _tail(table: Any) -> list[Any]:
+    """Return a table's last lines from a blank one on, whose comments are about the next table."""
+    from tomlkit.items import Whitespace
+
+    keyless = [*takewhile(lambda entry: entry[0] is None, reversed(_body(table)))][::-1]
+    return [*dropwhile(lambda entry: not isinstance(entry[1], Whitespace), keyless)]
+
+
+def _inline(value: Any) -> Any:
+    import tomlkit
+
+    if isinstance(value, dict):
+        table = tomlkit.inline_table()
+        table.update({name: _inline(each) for name, each in value.items()})
+        return table
+    if isinstance(value, list):
+        array = tomlkit.array()
+        array.extend(map(_inline, value))
+        return array
+    return value

@@ -232,6 +232,8 @@ def _record(kind: type[_Record], table: dict[str, Any]) -> _Record:
         )
         if not is_valid or type(value) is not type(kind._field_defaults.get(name, "")):
             raise ValueError(f"{key} cannot be {value!r}")
+    if kind._fields[0] not in fields:
+        raise ValueError(f"an entry has no {kind._fields[0]}")
     if "marker" in fields:
         Marker(fields["marker"]).evaluate()
     return kind(**fields)

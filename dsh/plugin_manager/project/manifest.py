@@ -103,7 +103,9 @@ class Declared(NamedTuple):
         config: dict[Key, Any] = {}
         for each in settings:
             key = (each.row, *each.key)
-            config |= _leaves(_tagged(value_of(each), key), key)
+            if (value := _tagged(value_of(each), key)) == {}:
+                raise _cannot_hold("an empty table", key)
+            config |= _leaves(value, key)
         return self._replace(config=config)
 
 
@@ -190,7 +192,7 @@ def _declared(document: dict[str, Any]) -> Declared:
     rows, config = document.get("config", {}), dict[Key, Any]()
     _check_table(rows, ("config",), dict.fromkeys(rows, dict))
     for row, table in rows.items():
-        config |= _leaves(table, (row,)) if table else {}
+        config |= _leaves(table, (row,))
     for key, value in config.items():
         _check_value(key, value)
     return Declared(tuple(dict.fromkeys(document.get("agents", ()))), catalogs, plugins, config)
@@ -251,7 +253,7 @@ def _plugin(at: Key, value: object, catalogs: Mapping[str, str]) -> Plugin:
 
 def _leaves(value: Any, key: Key) -> Iterator[tuple[Key, Any]]:
     """Tables merge into a row's config key by key, as the values of `dsh config set` do."""
-    if isinstance(value, dict) and value:
+    if isinstance(value, dict):
         for name, each in value.items():
             yield from _leaves(each, (*key, name))
     else:
@@ -295,7 +297,10 @@ def _tagged(value: Any, key: Key) -> Any:
     if isinstance(value, list):
         return [_tagged(each, key) for each in value]
     if value is None or (isinstance(value, str) and re.match(_TAGGED, value)):
-        what = "null" if value is None else "text that starts like a tag"
-        hint = "give another value, or take it back with `dsh config unset --project`"
-        raise DshError(f"{MANIFEST} cannot hold {what}, which {dotted(key)} is given", hint)
+        raise _cannot_hold("null" if value is None else "text that starts like a tag", key)
     return value
+
+
+def _cannot_hold(what: str, key: Key) -> DshError:
+    hint = "give another value, or take it back with `dsh config unset --project`"
+    return DshError(f"{MANIFEST} cannot hold {what}, which {dotted(key)} is given", hint)

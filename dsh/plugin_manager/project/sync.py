@@ -172,7 +172,9 @@ def _files(state: State, declared: Declared, lock: Lock, frozen: bool) -> Files:
     """Return the new text of both files. One whose meaning stays keeps its text."""
     old = state.files
     manifest = rewritten(old.manifest, state.declared, declared)
-    parse(manifest)  # never write what the next dsh would refuse
+    if parse(manifest) != declared:
+        hint = "edit the file yourself, and run `dsh sync`"
+        raise DshError(f"dsh cannot make this change in {MANIFEST} as it is laid out", hint)
     text = locks.text_of(lock)
     is_same = text == locks.text_of(state.lock) and not locks.has_markers(old.lock)
     if is_same and (old.lock or frozen):

@@ -22,6 +22,7 @@ Weather_Tool = { source = "./weather", allow = ["network"] }
 [plugins.long]
 source = "long>=1"  # see the wiki
 
+# Values.
 [config.weather]
 units = "metric"  # for now
 token = "!key WEATHER_TOKEN"
@@ -76,6 +77,8 @@ def test_an_edit_changes_only_its_own_lines(start, ending):
     comments = [[x.partition("#")[2] for x in y.splitlines() if "#" in x] for y in (text, edited)]
     assert comments[0] == comments[1]
     assert parse(rewritten(edited, new, old)) == old
+    for each in (edited, rewritten(text, old, old._replace(plugins={}))):
+        assert f"# Values.{ending}[config.weather]" in each
 
 
 def test_an_edit_yields_to_one_that_a_person_made_meanwhile():
