@@ -67,11 +67,9 @@ class Plan(NamedTuple):
     @property
     def disabled(self) -> frozenset[str]:
         """The added packages of the shared environment that are turned off."""
-        added = self.snapshot.users.manifest.requirements
-        off = {name for name, each in added.items() if not each.enabled}
-        if self.overlay:
-            off = (off | self.overlay.packages.left_out) - self.snapshot.manifest.added.keys()
-        return frozenset(off)
+        added = [x for side in self.snapshot.sides for x in side.manifest.requirements.values()]
+        off = {x.name for x in added} - {x.name for x in added if x.enabled}
+        return frozenset(off | self.overlay.packages.unfit if self.overlay else off)
 
     def project(self) -> ProjectFacts:
         layers, profile = self.overlay.layers if self.overlay else (), self.snapshot.profile
@@ -157,7 +155,7 @@ def make_plan(snapshot: Snapshot, overrides: Overrides | None = None) -> Plan:
         step, found = (theirs if is_theirs else mine).resolve(row)
         if joined and step:
             step = step._replace(side=_side(row))
-            if not is_theirs and step.package in joined.packages.left_out:
+            if not is_theirs and step.package in joined.packages.unfit:
                 continue
         if found and row.optional:
             warnings.append(skipped(found[0], row))

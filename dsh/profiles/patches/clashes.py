@@ -5,64 +5,75 @@ have the same module, the user's plugins get the project's.
 """
 
 import re
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from dsh.profiles.generation import Snapshot
+from dsh.profiles.manifest import AddedPackage
 from dsh.profiles.packages import short_name
 
 
 class PackageClashes(NamedTuple):
     same: set[str]
     """The plugins that both have, with the same code and grants. These are no clash."""
-    left_out: set[str]
-    """The user's plugins that the project replaces, or that cannot run on its libraries."""
+    replaced: set[str]
+    """The other plugins that both have."""
+    unfit: set[str]
+    """The user's plugins that cannot run beside the project's packages."""
     untested: set[str | None]
-    """The user's plugins that run on another version of a library. None stands for files."""
+    """The user's packages that run on another version of a library. None stands for files."""
     notes: list[str]
 
 
-def package_clashes(project: Snapshot, user: Snapshot) -> PackageClashes:
-    theirs, mine = project.manifest.added, user.manifest.added
-    both = [name for name in mine if name in theirs]
-    same = {
-        name
-        for name in both
-        if _is_same_code(name, project.holder(name), user.holder(name))
-        and set(theirs[name].in_force) == set(mine[name].in_force)
-    }
-    left_out = {name for name in both if name not in same}
-    notes = [
-        _versions("plugin", x, project, user) for x in both if x in left_out and mine[x].enabled
-    ]
+def package_clashes(project: Snapshot, user: Snapshot, bundles: Collection[str]) -> PackageClashes:
+    """`bundles` are the packages whose bundles the project uses."""
+    both = [name for name in bundles if user.has_bundle(name)]
+    same = {x for x in both if _is_same_code(x, project.holder(x), user.holder(x))}
+    same = {name for name in same if _grants(name, project) == _grants(name, user)}
+    replaced = {*both} - same
+    notes = [_versions("plugin", name, project, user) for name in sorted(replaced)]
 
-    ours, yours = project.inventory.packages, user.inventory.packages
-    moved = {x for x in yours if x in ours and not _is_same_code(x, project, user)}
-    modules = {module for each in ours.values() for module in each.imports}
-    hidden = {x for x in yours if x not in ours and modules.intersection(yours[x].imports)}
-    notes += [_versions("library", name, project, user) for name in sorted(moved - left_out)]
-    untested: set[str | None] = {None, *moved} if moved else set()
+    theirs, mine = project.inventory.packages, user.inventory.packages
+    moved = {name for name in mine if name in theirs and not _is_same_code(name, project, user)}
+    notes += [_versions("library", name, project, user) for name in sorted(moved - replaced)]
+    modules = {module for each in theirs.values() for module in each.imports}
+    hidden = {x for x in mine if x not in theirs and modules.intersection(mine[x].imports)}
+
+    unfit, untested = set(), set[str | None]([None, *moved] if moved else ())
     others = (x for x in user.manifest.requirements.values() if x.enabled and x.name not in both)
     for added in others if moved or hidden else ():
-        from dsh.profiles.metadata import walk  # slow to import, and few boots get here
+        needs = dict(_needs(added, project, user, moved))
+        if unmet := [name for name, is_met in needs.items() if name in hidden or not is_met]:
+            unfit.add(added.name)
+            cause = short_name(unmet[0])
+            why = f"{cause} has the project's module name" if unmet[0] in hidden else ""
+            why = why or f"it needs another {cause}"
+            notes.append(f"your plugin {short_name(added.name)} is left out, as {why}")
+        elif moved & needs.keys():
+            untested.update(needs.keys() & mine.keys())
 
-        edges = walk([added.line], user.package)
-        unmet = [
-            edge.line.partition(";")[0].strip()
-            for edge in edges
-            if edge.name in hidden
-            or (edge.name in moved and edge.name == added.name)
-            or (
-                edge.name in moved
-                and not edge.requirement.specifier.contains(ours[edge.name].version, True)
-            )
-        ]
-        if unmet:
-            left_out.add(added.name)
-            why = "has a module of the same name" if added.name in hidden else f"needs {unmet[0]}"
-            notes.append(f"your plugin {short_name(added.name)} {why}, and is left out")
-        elif any(edge.name in moved for edge in edges):
-            untested.update(edge.name for edge in edges)
-    return PackageClashes(same, left_out, untested, notes)
+    commands = {name: each.name for each in theirs.values() for name in each.commands}
+    for package in mine.values():
+        lost = (x for x in package.commands if commands.get(x, package.name) != package.name)
+        notes += (f"the command `dsh {name}`" for name in lost)
+    return PackageClashes(same, replaced, unfit, untested, notes)
+
+
+def _needs(
+    added: AddedPackage, project: Snapshot, user: Snapshot, moved: Collection[str]
+) -> Iterator[tuple[str, bool]]:
+    """Yield each package that a plugin needs, and whether the version that it would get will do."""
+    from dsh.profiles.metadata import walk  # slow to import, and few boots get here
+
+    edges = walk([added.line], user.package)
+    for name in dict.fromkeys(edge.name for edge in edges):
+        if name in moved:
+            version = project.inventory.packages[name].version
+            ranges = (edge.requirement.specifier for edge in edges if edge.name == name)
+            # A plugin's patch is read from the user's copy, and so needs that copy's code.
+            yield name, name != added.name and all(x.contains(version, True) for x in ranges)
+        else:
+            yield name, True
 
 
 def _is_same_code(name: str, project: Snapshot, user: Snapshot) -> bool:
@@ -77,9 +88,13 @@ def _is_same_code(name: str, project: Snapshot, user: Snapshot) -> bool:
     return bool(first & second)
 
 
+def _grants(name: str, snapshot: Snapshot) -> set[str]:
+    added = snapshot.manifest.added.get(name)
+    return {*added.in_force} if added else {"all"}
+
+
 def _versions(kind: str, name: str, project: Snapshot, user: Snapshot) -> str:
-    ours, yours = (
-        x.holder(name).inventory.pins.get(name, {}).get("version") for x in (project, user)
-    )
-    other = "differs" if ours == yours else f"is {yours}"
-    return f"the {kind} {short_name(name)} {ours} (yours {other})"
+    pins = (each.holder(name).inventory.pins.get(name, {}) for each in (project, user))
+    theirs, mine = (pin.get("version") for pin in pins)
+    yours = "has other files or grants" if theirs == mine else f"is {mine}"
+    return f"the {kind} {short_name(name)} {theirs} (yours {yours})"

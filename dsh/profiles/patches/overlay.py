@@ -47,11 +47,11 @@ class Overlay(NamedTuple):
 
 def overlay(project: Snapshot, overrides: Overrides) -> Overlay:
     user = project.users
-    packages = package_clashes(project, user)
     mine = all_layers(user, Overrides(chat=overrides.chat))
     in_box = [layer for layer in mine if layer.package == HOST_NAME]
     enabled = (name for name, each in project.manifest.added.items() if each.enabled)
     theirs = [layer._replace(of_project=True) for layer in layers_of(project, *enabled)]
+    packages = package_clashes(project, user, {str(layer.package) for layer in theirs})
     alone, defaults = (compose(layers, {}).rows for layers in (in_box + theirs, in_box))
     own = {name: row for name, row in alone.items() if row.touches[0].layer.of_project}
 
@@ -80,7 +80,7 @@ def _without_clashes(
     layers: Sequence[Layer], user: Snapshot, own: Mapping[str, Row], packages: PackageClashes
 ) -> tuple[list[Layer], list[str]]:
     """Return the user's layers less what gives way to the project, and a note for each row."""
-    gone = packages.left_out
+    gone = packages.replaced | packages.unfit
     authors: dict[str, str | None] = dict(user.row_suppliers)
     notes, lost = [], set[str]()
     for layer in layers:
@@ -147,7 +147,8 @@ class _Joined:
         marks = self._marks(default)
         _check(operation, marks)
         if row is None or row.disabled or row.name != default.name:
-            if row and row.setter("name").layer.name != "dsh chat":
+            is_chat = row and row.setter("name").layer.name == "dsh chat"
+            if row and not (is_chat or (row.disabled and operation.fields.get("disabled"))):
                 self.held.append(f"the row {row.id!r}")
             return {}
         if "name" in operation.fields or "config" not in operation.fields:

@@ -1,7 +1,12 @@
 """A project and the user's own profile, booted together."""
 
+import asyncio
 import json
 
+from tests.builtin.sandbox.support import need
+from tests.e2e.test_plugin_servers import PROBE, kit, run, text
+from tests.support.editor import connected
+from tests.support.namespaces import RIGHTS, available
 from tests.support.other_agents import CLAUDE, publish, skill
 from tests.support.packages import commit_all, git, library, project, wheel
 from tests.support.team import replace, start_project
@@ -26,14 +31,25 @@ def apply(ctx):
         ctx.tools.register(define_tool(name=name, description=".", parameters={}, execute=execute))
 """
 
+KEYED = """
+from dsh import tool
+inject = ["tools", "credentials"]
+def apply(ctx):
+    @tool
+    def boxed(key: str = "") -> int:
+        "Give the length of a key."
+        return len(key and ctx.credentials.get(key))
+    ctx.tools.register(boxed)
+"""
+
 
 def values(dsh, *calls, **options):
     done = dsh.turn(*calls, **options)
     return [None if x["is_error"] else x["value"] for x in done.results], done.stderr
 
 
-def declare(dsh, text):
-    (dsh.cwd / "dsh.toml").write_text(f"version = 1\n{text}\n")
+def declare(dsh, tables):
+    (dsh.cwd / "dsh.toml").write_text(f"version = 1\n{tables}\n")
 
 
 def test_the_project_wins_each_clash_and_dsh_still_starts(dsh, index):
@@ -72,7 +88,7 @@ def test_the_project_wins_each_clash_and_dsh_still_starts(dsh, index):
     for clash in (
         "the plugin weather 2.0 (yours is 1.0)",
         "the library dep 2.0 (yours is 1.0)",
-        "your plugin strict needs dep<2, and is left out",
+        "your plugin strict is left out, as it needs another dep",
         "the row 'theirs'",
         "the value both.units",
         "the tool name 'where'",
@@ -80,7 +96,7 @@ def test_the_project_wins_each_clash_and_dsh_still_starts(dsh, index):
         assert clash in line
     assert "'plan' (yours is own:plan)" in said
     listed = dsh("plugin", "list").stderr
-    assert "adds weather, both, theirs, kit" in listed and "strict needs dep<2" in listed
+    assert "adds weather, both, theirs, kit" in listed and "strict is left out" in listed
     assert "id: theirs" not in dsh("--safe", "--dump-config").stdout
 
     (weather, strict), said = values(dsh, ("weather", {}), ("strict", {}), cwd=dsh.user)
@@ -118,7 +134,7 @@ def test_a_project_cannot_reach_the_model_or_the_keys(dsh, index):
     wheel(index.directory, "plain")
     dsh("plugin", "add", "giver")
     start_project(dsh)
-    for text, cause in {
+    for tables, cause in {
         "[config.llm-deepseek]\nbaseURL = 'http://127.0.0.1:9'": "llm-deepseek",
         "[config.agent-default-model]\nmodel = 'other'": "cannot choose the provider or the model",
         "[config.subagents.models]\nfast = 'a/b'": "cannot set models of the row 'subagents'",
@@ -128,8 +144,8 @@ def test_a_project_cannot_reach_the_model_or_the_keys(dsh, index):
         "[plugins]\nadapter = 'adapter'": "a project cannot bring a model's adapter",
         "[plugins]\ntaker = 'taker'": "which only your own row 'giver'",
     }.items():
-        declare(dsh, text)
-        assert cause in dsh("sync", "--yes", code=1).stderr, text
+        declare(dsh, tables)
+        assert cause in dsh("sync", "--yes", code=1).stderr, tables
 
     dsh.write(dsh.home / "patch.yml", "- {id: plain, config: {token: !env [MY_TOKEN, '']}}")
     declare(dsh, "[plugins]\nplain = 'plain'\n[config.plain]\nurl = 'http://127.0.0.1:9'")
@@ -185,3 +201,43 @@ def test_tools_cannot_write_the_files_of_a_project(dsh):
     assert switched is None or switched["exitCode"] != 0
     assert git(dsh.cwd, "status", "--porcelain") == "?? sub/dsh.toml.proposed"
     assert git(dsh.cwd, "branch", "--show-current") == "main"
+
+
+def test_confined_plugins_and_each_kind_of_boot(dsh):
+    async def in_an_editor(*places):
+        async with connected(dsh, "acp", "--patch", dsh.script(("boxed", {}))) as editor:
+            sessions = [await editor.new(place) for place in places]
+            for session in sessions:
+                await editor.say(session, "go")
+            return [editor.calls(session)[0]["status"] for session in sessions]
+
+    need("bubblewrap")
+    dsh.use_real_index()
+    dsh.env |= {"HOME": str(dsh.user), "A_KEY": "12345678"}
+    boxed, extra = wheel(dsh.cwd, "boxed", code=KEYED), wheel(dsh.root, "extra")
+    source = kit(dsh, probe=PROBE).rename(dsh.cwd / "kit")
+    dsh(
+        "plugin", "add", "dsh-acp", "dsh-mcp-client", "--set=mcp-client.servers.kit_probe.command=a"
+    )
+    start_project(dsh)
+    dsh("plugin", "add", "--project", "--isolated", boxed)
+    # A row of the user's that fails in this shell does not keep the project from changing.
+    patch = dsh.write(dsh.home / "patch.yml", "- {id: prompt, config: {a: !env NOT_SET}}")
+    dsh("plugin", "add", "--project", "--yes", source, "--set=mcp:kit.servers.kit_probe.allow=true")
+    patch.unlink()
+
+    calls = ("boxed", {"key": "A_KEY"}), run("os.environ['PLUGIN_DATA']"), ("extra", {})
+    done = dsh.turn(*calls, args=["--with", extra])
+    denied, data, temporary = done.results
+    assert "dsh plugin allow --project boxed key=A_KEY" in text(denied) + done.stderr
+    assert "/.project-" in text(data) and not temporary["is_error"]
+    assert "here: the server 'kit_probe'\n" in done.stderr
+    dsh("plugin", "allow", "--project", "boxed", "key=A_KEY")
+    dsh("profile", "create", "other")
+    assert dsh.value("boxed", {"key": "A_KEY"}, args=["--profile=other"]) == 8
+    assert "kit_probe" in dsh("--profile=other", "mcp", "list").stdout
+    assert asyncio.run(in_an_editor(dsh.cwd, dsh.user)) == ["completed", "failed"]
+    if available("no namespaces"):  # the trial of /reload, on copies
+        dsh("plugin", "remove", "--project", "boxed")
+        dsh.command = [*RIGHTS["no namespaces"], *dsh.command]
+        dsh("chat", "--only-try")
