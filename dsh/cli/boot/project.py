@@ -59,7 +59,7 @@ def _export_notice(home: Path) -> str | None:
     with suppress(OSError), os.scandir() as entries:
         for name in (".", *(each.name for each in islice(entries, _MOST_ENTRIES) if each.is_dir())):
             if name.isprintable() and os.path.isfile(f"{name}/{EXPORT_MANIFEST}"):
-                told = home / "cache" / ".told" / f"{zlib.crc32(bytes(Path(name).resolve())):08x}"
+                told = home / "notices" / f"{zlib.crc32(bytes(Path(name).resolve())):08x}"
                 told.parent.mkdir(parents=True, exist_ok=True)
                 told.touch(exist_ok=False)
                 command = f"dsh --profile NAME profile import {shlex.quote(f'./{name}')}"

@@ -239,7 +239,7 @@ def _borrowed_services(trial: Trial, plan: Plan) -> Iterator[Fault]:
     """Report each row of a project that mounts only thanks to one of this user's plugins."""
     users = {step.owner for step in plan.steps.values() if step.side == "user"}
     for row in (step.id for step in plan.steps.values() if step.side == "project"):
-        for service in trial.facts.injects.get(row, ()):
+        for service in (x for x in trial.facts.injects.get(row, ()) if not plan.is_usual(x)):
             if (owner := trial.facts.services.get(service)) in users:
                 what = f"it injects the service {service!r}, which only your own {owner} provides"
                 yield failed_row(plan, row, Failure(what, "add that plugin to the project too"))

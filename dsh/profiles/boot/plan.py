@@ -82,7 +82,8 @@ class Plan(NamedTuple):
     def may_skip(self, row: str, lacks_service: bool) -> bool:
         """Whether the boot goes on if the row fails. A clash with a project must not stop it."""
         step = self.steps[row]
-        if self.rows[row].optional or not (self.overlay and step.side):
+        # What takes the place of one of dsh's rows may be the sandbox, and is never skipped.
+        if self.rows[row].optional or not self.overlay or _is_in_box(self.rows[row]):
             return self.rows[row].optional
         is_thinned = any(x.disabled and _is_in_box(x) for x in self.rows.values())
         if step.side == "project":
@@ -90,6 +91,10 @@ class Plan(NamedTuple):
         if lacks_service and (is_thinned or self.overlay.clashes):
             return True
         return not step.isolation and step.package in self.overlay.packages.untested
+
+    def is_usual(self, service: str) -> bool:
+        """Whether every profile has this service. Each is named like the row of dsh that has it."""
+        return service in self.rows and _is_in_box(self.rows[service])
 
     def notices(self, claimed: Sequence[str] = ()) -> Iterator[str]:
         """Say where a project and the user differ. `claimed` are the clashes found in mounting."""
@@ -154,7 +159,7 @@ def make_plan(snapshot: Snapshot, overrides: Overrides | None = None) -> Plan:
         is_theirs = row.of_project or (theirs.has(row.name) and not mine.has(row.name))
         step, found = (theirs if is_theirs else mine).resolve(row)
         if joined and step:
-            step = step._replace(side=_side(row))
+            step = step._replace(side=_side(row, step))
             if not is_theirs and step.package in joined.packages.unfit:
                 continue
         if found and row.optional:
@@ -176,9 +181,9 @@ def _is_in_box(row: Row) -> bool:
     return row.touches[0].layer.package == HOST_NAME
 
 
-def _side(row: Row) -> Side:
-    """What the user has put in one of dsh's rows gives way to a project no more than dsh does."""
-    return "project" if row.of_project else "" if _is_in_box(row) else "user"
+def _side(row: Row, step: MountStep) -> Side:
+    is_of_dsh = _is_in_box(row) and step.package == HOST_NAME
+    return "project" if row.of_project else "" if is_of_dsh else "user"
 
 
 def _author(snapshot: Snapshot, layer: Layer | None) -> Snapshot:

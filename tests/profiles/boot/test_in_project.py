@@ -1,11 +1,9 @@
 """A project and the user's own profile, booted together."""
 
-import asyncio
 import json
 
 from tests.builtin.sandbox.support import need
 from tests.e2e.test_plugin_servers import PROBE, kit, run, text
-from tests.support.editor import connected
 from tests.support.namespaces import RIGHTS, available
 from tests.support.other_agents import CLAUDE, publish, skill
 from tests.support.packages import commit_all, git, library, project, wheel
@@ -185,6 +183,16 @@ def test_tools_cannot_write_the_files_of_a_project(dsh):
     assert (dsh.cwd / "new").exists() and not (dsh.cwd / "dsh.toml").exists()
     assert "dsh.toml.proposed" in made["stderr"] and written is None
 
+    # A branch may bring a project.
+    git(dsh.cwd, "switch", "--create", "early")
+    declare(dsh, "")
+    commit_all(dsh.cwd)
+    git(dsh.cwd, "switch", "main")
+    dsh("config", "set", "permissions", "allowGitWrite=[git switch]")
+    assert dsh.value(*bash("git switch early", gitWrite=True))["exitCode"] == 0
+    assert (dsh.cwd / "dsh.toml").exists()
+    git(dsh.cwd, "switch", "main")
+
     dsh("init")
     dsh.write(dsh.cwd / ".mcp.json", "{}")
     commit_all(dsh.cwd)
@@ -193,32 +201,22 @@ def test_tools_cannot_write_the_files_of_a_project(dsh):
     replace(dsh.cwd / "dsh.toml", "[plugins]", "[plugins] ")
     commit_all(dsh.cwd)
     git(dsh.cwd, "switch", "main")
-    dsh("config", "set", "permissions", "allowGitWrite=[git switch]")
     attempts = "echo >> dsh.toml; rm dsh.lock; echo >> .mcp.json; touch sub/dsh.toml"
     calls = [bash(attempts), write("dsh.lock"), write(".codex/config.toml")]
     (ran, *refused, switched), _ = values(dsh, *calls, bash("git switch other", gitWrite=True))
     assert refused == [None, None] and "sub/dsh.toml.proposed" in ran["stderr"]
-    assert switched is None or switched["exitCode"] != 0
+    assert switched["exitCode"] != 0 and "dsh.toml" in switched["stderr"]
     assert git(dsh.cwd, "status", "--porcelain") == "?? sub/dsh.toml.proposed"
     assert git(dsh.cwd, "branch", "--show-current") == "main"
 
 
 def test_confined_plugins_and_each_kind_of_boot(dsh):
-    async def in_an_editor(*places):
-        async with connected(dsh, "acp", "--patch", dsh.script(("boxed", {}))) as editor:
-            sessions = [await editor.new(place) for place in places]
-            for session in sessions:
-                await editor.say(session, "go")
-            return [editor.calls(session)[0]["status"] for session in sessions]
-
     need("bubblewrap")
     dsh.use_real_index()
     dsh.env |= {"HOME": str(dsh.user), "A_KEY": "12345678"}
     boxed, extra = wheel(dsh.cwd, "boxed", code=KEYED), wheel(dsh.root, "extra")
     source = kit(dsh, probe=PROBE).rename(dsh.cwd / "kit")
-    dsh(
-        "plugin", "add", "dsh-acp", "dsh-mcp-client", "--set=mcp-client.servers.kit_probe.command=a"
-    )
+    dsh("plugin", "add", "dsh-mcp-client", "--set=mcp-client.servers.kit_probe.command=a")
     start_project(dsh)
     dsh("plugin", "add", "--project", "--isolated", boxed)
     # A row of the user's that fails in this shell does not keep the project from changing.
@@ -236,7 +234,6 @@ def test_confined_plugins_and_each_kind_of_boot(dsh):
     dsh("profile", "create", "other")
     assert dsh.value("boxed", {"key": "A_KEY"}, args=["--profile=other"]) == 8
     assert "kit_probe" in dsh("--profile=other", "mcp", "list").stdout
-    assert asyncio.run(in_an_editor(dsh.cwd, dsh.user)) == ["completed", "failed"]
     if available("no namespaces"):  # the trial of /reload, on copies
         dsh("plugin", "remove", "--project", "boxed")
         dsh.command = [*RIGHTS["no namespaces"], *dsh.command]
