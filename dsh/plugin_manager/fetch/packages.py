@@ -32,7 +32,7 @@ from dsh.plugin_manager.resolve.wheels import pin_wheel
 from dsh.profiles.generation import LockEntry, Snapshot
 from dsh.profiles.home import Profile
 from dsh.profiles.host import Host
-from dsh.profiles.manifest import AddedPackage
+from dsh.profiles.manifest import AddedPackage, Indexes
 from dsh.profiles.packages import is_converted, normalized
 
 
@@ -146,7 +146,10 @@ def python_wheel(spec: Spec, profile: Profile, host: Host, uv: Uv) -> tuple[Lock
         if uv.no_scripts and not is_wheel:
             source, commit = _without_scripts(spec, scratch, shown, uv)
             build = build_editable if spec.kind == "editable" else build_wheel
-            source = build(source, scratch / "out", uv._replace(no_scripts=False), shown)
+            # The backend runs unconfined, so no index that a repository names may supply it.
+            indexes = Indexes() if profile.is_project else uv.indexes
+            builder = uv._replace(no_scripts=False, indexes=indexes)
+            source = build(source, scratch / "out", builder, shown)
         elif spec.kind in ("git", "url"):
             progress(f"Fetching {shown}")
             source, commit = download(spec.location, scratch, uv)

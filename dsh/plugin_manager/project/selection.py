@@ -90,14 +90,19 @@ class Selection:
             plugin.catalog
         )
         entry = None if name in updated else self._lock.entry_for(name, plugin, self._declared)
-        if package and is_known and entry and entry == state.installed_lock.plugins.get(name):
+        if package and is_known:  # one that was edited in the repository is asked about again
             paths = [package.location, *self._sources.catalog_paths(plugin.catalog)]
-            if self._edited.isdisjoint(paths):
-                return Item(name, plugin, entry)
+            is_known = self._edited.isdisjoint(paths)
+        if package and is_known and entry and entry == state.installed_lock.plugins.get(name):
+            return Item(name, plugin, entry)
+        wanted, is_typed = plugin, is_typed and not entry
+        if package and is_known and name in updated:
+            # Nobody is asked first, so it must not turn into Python code, or leave its sandbox.
+            wanted, is_typed = plugin._replace(format=plugin.format or package.format), True
+            plugin = plugin._replace(isolated=package.isolated or plugin.isolated)
         with about("plugins", name):
             commit = self.catalogs[plugin.catalog].commit if plugin.catalog else ""
-            source = self._sources.find(name, plugin, entry, commit)
-        is_typed = (is_typed and not entry) or (name in updated and is_known)
+            source = self._sources.find(name, wanted, entry, commit)
         return Item(name, plugin, entry, source, is_typed)
 
     def _fetched(self, items: Sequence[Item]) -> list[Item]:

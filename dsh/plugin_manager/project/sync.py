@@ -28,6 +28,7 @@ from dsh.plugin_manager.request import Request, check_granted_paths
 from dsh.plugin_manager.set_values import configure, known_rows, no_such_row
 from dsh.plugin_manager.store.transaction import Transaction
 from dsh.plugin_manager.summary import NOTHING, Outcome
+from dsh.plugin_manager.trial.refusal import NeedsValues
 from dsh.profiles.generation import Snapshot
 from dsh.profiles.manifest import Setting
 from dsh.profiles.packages import is_converted
@@ -247,6 +248,9 @@ def _naming_lines(state: State) -> Iterator[None]:
     except DshError as error:
         keys = [key for key in state.declared.config if dotted(key) in error.message]
         cause = error.message.partition("cannot mount:")[2]
-        if key := next((each for each in keys if each[1] in cause), None):
+        key = next((each for each in keys if each[1] in cause), None)
+        if key and not isinstance(error, NeedsValues):
             error.message += f" ({MANIFEST}:{line_of(text, ('config', *key))})"
+            options = f"dsh config show --project {key[0]}"
+            error.hint = f"correct that line; for the row's options, see `{options}`"
         raise

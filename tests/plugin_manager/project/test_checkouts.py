@@ -7,7 +7,7 @@ import pytest
 from dsh.profiles.project import Project, find_project
 from tests.support.crashes import sabotaged
 from tests.support.other_agents import CLAUDE, publish, put, skill
-from tests.support.packages import commit_all, git
+from tests.support.packages import commit_all, git, project
 from tests.support.team import files, installed, lock, replace, start_project
 
 
@@ -40,6 +40,9 @@ def test_each_checkout_has_its_own_install_until_it_is_deleted(dsh):
     assert "consent" in dsh("plugin", "update", "--project", cwd=tree, code=1).stderr
     dsh("plugin", "update", "--project", "--yes", cwd=tree)
     assert (installed(dsh), installed(dsh, cwd=tree)) == ({"kit": "1.0"}, {"kit": "2.0"})
+    commit_all(project(dsh.root / "hub/acme/kit", "kit"))
+    dsh("plugin", "update", "--project")
+    assert lock(dsh)["plugins"]["kit"]["format"] == "claude-code"
 
     git(dsh.cwd, "worktree", "remove", "--force", tree)
     (dsh.root / "far").mkdir()
@@ -50,6 +53,8 @@ def test_each_checkout_has_its_own_install_until_it_is_deleted(dsh):
     assert str(tree) in collected and str(dsh.cwd) not in collected
     shutil.rmtree(dsh.root / "hub")
     assert "Nothing to change" in dsh("sync", cwd=moved).stderr
+    log = dsh("sync", cwd=moved, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    assert "dsh.profiles.project" in log and "dsh.plugin_manager" not in log
     for checkout in (moved, dsh.cwd):
         shutil.rmtree(checkout)
     dsh("profile", "gc", cwd=dsh.root)
