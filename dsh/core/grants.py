@@ -42,6 +42,8 @@ class Grantee(NamedTuple):
     """What was installed for its programs, which they may read."""
     path: Sequence[Path] = ()
     """The directories to put first on their `PATH`."""
+    at_boot: Sequence[str] = ()
+    """Its grants in the generation that the row comes from."""
 
 
 def checked(text: object, here: Path | None = None) -> str:

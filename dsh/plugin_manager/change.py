@@ -13,7 +13,6 @@ from dsh.plugin_manager.consent import (
 )
 from dsh.plugin_manager.fetch.packages import fetch
 from dsh.plugin_manager.fetch.placement import offering_isolation
-from dsh.plugin_manager.loosenings import in_row
 from dsh.plugin_manager.request import Goal, Request, goal_of
 from dsh.plugin_manager.resolve.conflicts import needs_older_python
 from dsh.plugin_manager.resolve.resolver import Resolved, resolve
@@ -95,10 +94,9 @@ def try_and_commit(
     progress("Trying a boot")
     with store.in_place(staged) as placed:
         verdict = verify(store.live, placed, [*dict.fromkeys([*typed, *declared])])
-        loosenings, rows = review(verdict, typed)
+        loosenings, rows = review(verdict, typed, shown_rows)
         loosenings += review_pins(store.live, placed)
-        seen = tuple(map(in_row, shown_rows))
-        loosenings = [x for x in loosenings if not (x in consented or x.endswith(seen))]
+        loosenings = [x for x in loosenings if x not in consented]
         if request.dry_run:
             return outcome_of(verdict, loosenings, None)
     require_consent(store.profile, loosenings, request.yes)

@@ -26,6 +26,7 @@ from dsh.profiles.generation import Snapshot
 from dsh.profiles.home import Profile
 from dsh.profiles.manifest import Manifest, Setting
 from dsh.profiles.packages import HOST_NAME, is_converted, short_name
+from dsh.profiles.patches.config_diff import Subject
 from dsh.profiles.patches.layers import asked_by, bundle_layers
 from dsh.profiles.patches.values import UNSET, value_at, variable_names, with_value
 
@@ -37,13 +38,13 @@ class Review(NamedTuple):
     """The new generation's rows, with their marks and routes, for its record."""
 
 
-def review(verdict: Verdict, typed: Iterable[Setting] = ()) -> Review:
-    """Find what a change loosens. `typed` values are on the command line, so they need no yes."""
+def review(verdict: Verdict, typed: Iterable[Setting] = (), seen: Collection[str] = ()) -> Review:
+    """Find what a change loosens. `typed` values and the config of rows `seen` need no yes."""
     # If the live generation cannot be read, compare with a profile that has no plugins.
     before = verdict.before or make_plan(verdict.after.snapshot.without_plugins())
     after = _without_typed(before, verdict.after, typed)
     change = _compare(before, after, verdict.trial)
-    return Review([*loosenings(change), *review_files(before, after)], change.after)
+    return Review([*loosenings(change, seen), *review_files(before, after)], change.after)
 
 
 def review_untried(before: Plan, after: Plan) -> list[str]:
@@ -131,7 +132,13 @@ def _compare(before: Plan, after: Plan, trial: Trial) -> Comparison:
     # Code that is no adapter now was none before.
     for name in (x for x in kept if old[x].routes is None and new[x].routes == ()):
         old[name] = old[name]._replace(routes=())
-    return Comparison(old, new, _guards(after, trial), leaving)
+    return Comparison(old, new, _guards(after, trial), leaving, dict(_converted_rows(after)))
+
+
+def _converted_rows(plan: Plan) -> Iterator[tuple[str, Subject]]:
+    for row, step in (plan.steps | plan.skipped).items():
+        if grantee := step.grantee:
+            yield row, Subject(row, grantee.name, "all" not in grantee.at_boot)
 
 
 def _live_rows_to_try(old: Rows, new: Rows, leaving: Collection[str]) -> list[str]:

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from dsh.core.kernel.marks import Mark, Marks
 from dsh.profiles.boot.plan import Plan
 from dsh.profiles.packages import HOST_NAME
-from dsh.profiles.patches.config_diff import difference, every_field, loosened, on_one_line, shown
+from dsh.profiles.patches.config_diff import (
+    Subject,
+    difference,
+    every_field,
+    loosened,
+    on_one_line,
+    shown,
+)
 from dsh.profiles.patches.settings import MODEL_ROW
 from dsh.profiles.patches.values import UNSET, value_at
 
@@ -110,20 +117,17 @@ class Comparison(NamedTuple):
     guards: Mapping[str, Guard]
     leaving: frozenset[str]
     """The packages that the change removes, disables or updates."""
+    converted: Mapping[str, Subject] = {}
+    """The rows of converted plugins."""
 
 
-def loosenings(change: Comparison) -> list[str]:
-    """Describe each loosening, in words that follow "it"."""
+def loosenings(change: Comparison, seen: Collection[str] = ()) -> list[str]:
+    """Describe each loosening, in words that follow "it", except in the config of rows `seen`."""
     lines = [*_whole_rows(change)]
     for row in change.after:
-        lines += (line + in_row(row) for line in _fields(change, row))
+        lines += () if row in seen else _fields(change, row)
         lines += _routes_taken(change, row)
     return list(dict.fromkeys(lines))
-
-
-def in_row(row: str) -> str:
-    """The end of each loosening of a row's fields."""
-    return f", in the row {row!r}"
 
 
 def _whole_rows(change: Comparison) -> Iterator[str]:
@@ -150,15 +154,17 @@ def _fields(change: Comparison, row: str) -> Iterator[str]:
     old, new = change.before.get(row), change.after[row]
     if row == MODEL_ROW and not _may_leave_dsh(change):
         return
+    subject = change.converted.get(row, Subject(row))
     is_chosen = new.routes is None or _chosen_route(change) in new.routes
     # If the row takes a route from another row of the same plugin, compare with that row too.
     holders = [each for each in _former_holders(change, row).values() if each.same_plugin(new)]
     for earlier in [*filter(None, [old]), *holders]:
         # Use the old marks too, or an update could drop a mark and change its value at once.
         marks = [*_marks(earlier, new.config), *_marks(new, earlier.config)]
-        yield from loosened(list({repr(x): x for x in marks}.values()), earlier.config, new.config)
+        distinct = {repr(x._replace(phrases=(), usual=())): x for x in marks}
+        yield from loosened([*distinct.values()], earlier.config, new.config, subject)
     if not holders and _is_first_use(change, old, new):
-        yield from loosened(_first_marks(new, is_chosen), new.own_config or {}, new.config)
+        yield from loosened(_first_marks(new, is_chosen), new.own_config or {}, new.config, subject)
 
 
 def _is_first_use(change: Comparison, old: RowFacts | None, new: RowFacts) -> bool:

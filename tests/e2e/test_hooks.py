@@ -62,7 +62,9 @@ def test_hooks_are_consented_to_and_do_what_their_authors_meant(dsh, terminal):
     }
     kit = plugin(dsh.root, "kit", files, **events)
     refusal = dsh("plugin", "add", kit, code=1).stderr
-    assert FORMAT in refusal and 'python3 "${CLAUDE_PLUGIN_ROOT}/guard.py"' in refusal
+    assert f"runs a hook of kit at PostToolUse for Write|Edit, confined: `{FORMAT}`\n" in refusal
+    assert 'python3 "${CLAUDE_PLUGIN_ROOT}/guard.py"' in refusal and "new code" not in refusal
+    assert "Edit, unconfined: " in dsh("plugin", "add", "--allow=all", kit, code=1).stderr
     added = dsh("plugin", "add", "--yes", kit).stderr
     assert "took 6 hooks" in added and "left out a hook on Notification" in added
     assert not list(dsh.home.rglob("starts"))  # the trial ran none
@@ -113,7 +115,7 @@ def test_hooks_are_consented_to_and_do_what_their_authors_meant(dsh, terminal):
     put(kit, {"README.md": "New words"})
     dsh("plugin", "update", "kit")
     put(kit, {"guard.py": "pass"})
-    assert "gives its hooks new code" in dsh("plugin", "update", "kit", code=1).stderr
+    assert "new code to the hooks of kit\n" in dsh("plugin", "update", "kit", code=1).stderr
     plugin(dsh.root, "kit", files, **events | {"Stop": "other-program"})
     assert "other-program" in dsh("plugin", "update", "kit", code=1).stderr
 
@@ -141,6 +143,8 @@ def test_a_hook_is_confined_and_a_denial_gives_the_command_that_lifts_it(dsh, se
     assert not list(dsh.home.rglob("plugin/x"))
     for command in filter(lambda each: ".env" not in each, commands):
         dsh(*shlex.split(command), "--yes")
+    heading, *_, listed = dsh("plugin", "list").stdout.splitlines()
+    assert re.match(r"yes +(read|network)=", listed[heading.index("CONFINED") :])
     seen, _ = turn()
     assert seen.count("private words") == seen.count("hello") == 2 and "secret-value" not in seen
 

@@ -100,7 +100,7 @@ def test_a_bundle_that_adds_a_server_or_lets_it_run_unasked_needs_consent(dsh):
     dsh.use_real_index()
     dsh("plugin", "add", "dsh-mcp-client")
     message = refused(dsh, "plugin", "add", bundle("1"))
-    assert "adds the MCP server 't' ({command: serve" in message and "hunter22" not in message
+    assert "adds the MCP server 't', unconfined: `serve" in message and "hunter22" not in message
     assert "${MINE}" in message
     dsh("plugin", "add", "--yes", bundle("1"))
     assert "allow: true" in refused(dsh, "plugin", "add", bundle("2", allow=True))

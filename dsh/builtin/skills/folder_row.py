@@ -9,6 +9,10 @@ from typing import Annotated, Literal
 from dsh import Context, CustomEvent, Sensitive, warn
 from dsh.builtin.skills.folders import GATHER, Folder, Option, Parts, Rule, usable
 
+_ADDS = Sensitive(
+    "adds programs", when="added", phrases=(" of {$plugin}", " to the PATH of commands: {items}")
+)
+
 
 @dataclass
 class Config:
@@ -29,9 +33,7 @@ class Config:
     """The agent whose tool names and placeholders the text uses."""
     options: dict[str, Option] = field(default_factory=dict)
     """What each ${user_config.KEY} stands for."""
-    programs: Annotated[list[str], Sensitive("adds to the PATH of commands", when="added")] = field(
-        default_factory=list
-    )
+    programs: Annotated[list[str], _ADDS] = field(default_factory=list)
     """The files in the root's bin/. If there are any, bin/ goes last on the PATH of commands."""
     hooks_row: str = ""
     """The row of the plugin's hooks. The model is told if it is not running."""

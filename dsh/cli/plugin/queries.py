@@ -6,7 +6,7 @@ from dsh.cli import common
 from dsh.cli.common import Command, complete_plugins
 from dsh.cli.options import json_option, project_option
 from dsh.core.terminal import printable
-from dsh.plugin_manager.commands.queries import details, reasons, summary
+from dsh.plugin_manager.commands.queries import details, is_confined, reasons, summary
 from dsh.plugin_manager.store.live import open_profile
 
 name_argument = click.argument("name", shell_complete=complete_plugins)
@@ -20,13 +20,14 @@ def list_(as_json: bool) -> None:
     live = open_profile(common.profile())
     records = [summary(live, name) for name in live.manifest.added]
     if not as_json:
-        has_grants = any(record["grants"] for record in records)
-        for record in records:
-            record["grants"] = ", ".join(record["grants"])
-            if not live.manifest.isolated:  # leave out a column that would say nothing
-                del record["isolated"]
-                if not has_grants:
-                    del record["grants"]
+        for record, name in zip(records, live.manifest.added, strict=True):
+            record["confined"] = is_confined(live, name)
+            record["grants"] = ", ".join(record.pop("grants"))
+        # Leave out the columns that would say nothing.
+        idle = [] if live.manifest.isolated else ["isolated"]
+        if not any(x["confined"] is not None for x in records if live.manifest.has_converted):
+            idle += ["confined", "grants"] if idle else ["confined"]
+        records = [{key: x for key, x in each.items() if key not in idle} for each in records]
     common.listing(records, as_json, "No plugins; add one with `dsh plugin add SPEC`")
     if not (as_json or live.profile.is_project):
         from dsh.cli.boot.project import beside_the_list

@@ -33,6 +33,8 @@ class Mark(NamedTuple):
     order: tuple[Any, ...] = ()
     default: Any = None
     """Set only with `order` or `when`, since a default may be a secret from a variable."""
+    phrases: tuple[str, ...] = ()
+    usual: tuple[str, ...] = ()
 
 
 class Marks(NamedTuple):
@@ -58,7 +60,8 @@ class Marks(NamedTuple):
 def _mark(data: Any) -> Mark:
     path = tuple(tuple(map(str, names)) for names in data["path"])
     meaning, when = str(data["meaning"]), str(data["when"])
-    return Mark(path, meaning, when, tuple(data["order"]), data["default"])
+    phrases, usual = (tuple(map(str, data.get(key, ()))) for key in ("phrases", "usual"))
+    return Mark(path, meaning, when, tuple(data["order"]), data["default"], phrases, usual)
 
 
 def _as_json(value: Any) -> Any:
@@ -110,11 +113,12 @@ def _in_type(hint: Any, path: KeyPath, info: Any, outer: tuple[type, ...]) -> It
 
 
 def _marked(mark: Sensitive, path: KeyPath, info: Any) -> Iterator[Mark]:
+    whole = Mark(path, mark.meaning, mark.when, mark.order, None, mark.phrases, mark.usual)
     if mark.keys:
-        yield from (Mark((*path, (x,)), mark.meaning, mark.when, mark.order) for x in mark.keys)
+        yield from (whole._replace(path=(*path, (key,))) for key in mark.keys)
     else:
-        default = _default(info) if mark.order or mark.when != "changed" else None
-        yield Mark(path, mark.meaning, mark.when, mark.order, default)
+        has_default = mark.order or mark.when != "changed"
+        yield whole._replace(default=_default(info)) if has_default else whole
 
 
 def _in_class(

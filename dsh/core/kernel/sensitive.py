@@ -23,6 +23,10 @@ class Sensitive:
     """Values, strictest first. A move towards the first does not count."""
     keys: tuple[str, ...] = ()
     """For a mapping with no declared fields: only the values of these keys count."""
+    phrases: tuple[str, ...] = ()
+    """Words for the value, such as ", at {url}". A phrase is left out if its field is not set."""
+    usual: tuple[str, ...] = ()
+    """With `phrases`, the fields that go without saying: "key" or, for one value, "key=value"."""
 
     def __post_init__(self) -> None:
         if not (isinstance(self.meaning, str) and self.meaning.strip()):
@@ -31,3 +35,6 @@ class Sensitive:
             raise TypeError('`when` of Sensitive is "changed", "added" or "removed"')
         if not (isinstance(self.order, tuple) and isinstance(self.keys, tuple)):
             raise TypeError("`order` and `keys` of Sensitive are tuples")
+        for texts in (self.phrases, self.usual):
+            if not (isinstance(texts, tuple) and all(isinstance(each, str) for each in texts)):
+                raise TypeError("`phrases` and `usual` of Sensitive are tuples of text")

@@ -45,9 +45,9 @@ def grantee_of(snapshot: Snapshot, name: str) -> Grantee:
     shown, at_boot = short_name(name, snapshot.manifest.added), added.in_force if added else ()
     code, path = _runtimes(snapshot.environment.launchers / name)
     if added is None or name in snapshot.temporary:
-        return Grantee(shown, partial(tuple, at_boot), code=code, path=path)
+        return Grantee(shown, partial(tuple, at_boot), code=code, path=path, at_boot=at_boot)
     grants, allow = partial(_converted_grants, snapshot, added), f"plugin allow {shown}"
-    return Grantee(shown, grants, profile.command(allow), not added.confined, code, path)
+    return Grantee(shown, grants, profile.command(allow), not added.confined, code, path, at_boot)
 
 
 def _runtimes(launchers: Path) -> tuple[list[Path], list[Path]]:

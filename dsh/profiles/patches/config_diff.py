@@ -17,6 +17,7 @@ from dsh.profiles.patches.yaml_reader import Env
 
 HIDDEN = "(hidden)"
 
+_PLACEHOLDER = r"\{(\$?\w+)\}"
 _SETTING = r"([\w.-]+)=([^\s;&|]+)"
 
 # These keys hold the names of secrets, not their values, and the user must see those names.
@@ -111,13 +112,22 @@ class _Pair(NamedTuple):
     """The outermost named entry that holds this place, such as one server of several."""
 
 
+class Subject(NamedTuple):
+    """The row whose configs are compared."""
+
+    row: str
+    plugin: str = ""
+    """The converted plugin that has the row. The user knows its name, and not the row's."""
+    is_confined: bool = False
+
+
 def every_field(meaning: str, *configs: Mapping[str, Any]) -> list[Mark]:
     keys = {folded(key): key for config in configs for key in config}
     return [Mark(((key,),), meaning) for key in keys.values()]
 
 
 def loosened(
-    marks: Sequence[Mark], old: Mapping[str, Any], new: Mapping[str, Any]
+    marks: Sequence[Mark], old: Mapping[str, Any], new: Mapping[str, Any], subject: Subject
 ) -> Iterator[str]:
     """Describe each difference between two configs that one of the marks counts."""
     # Where a list or mapping is marked itself, that mark judges the items that come and go.
@@ -129,11 +139,10 @@ def loosened(
             if mark.when == "added" and isinstance(now, Mapping) and not found.entry:
                 for entry in _entries(found._replace(old=was, new=now)):
                     if entry.new not in (UNSET, entry.old) and not (has_inner and _stays(entry)):
-                        yield _line(mark, entry._replace(entry=entry))
+                        yield from _lines(mark, entry._replace(entry=entry), subject)
             elif found.old != found.new and _counts(mark, was, now):
-                yield _line(
-                    mark, found if mark.default is None else found._replace(old=was, new=now)
-                )
+                pair = found if mark.default is None else found._replace(old=was, new=now)
+                yield from _lines(mark, pair, subject)
 
 
 def _stays(entry: _Pair) -> bool:
@@ -202,7 +211,60 @@ def _by_name(value: Any) -> dict[str, Any]:
     return dict(value) if isinstance(value, Mapping) else {}
 
 
-def _line(mark: Mark, found: _Pair) -> str:
+def _lines(mark: Mark, found: _Pair, subject: Subject) -> Iterator[str]:
+    in_row, whole = f", in the row {subject.row!r}", found.entry or found
+    if not (mark.phrases and isinstance(whole.new, Mapping | list)):
+        yield _raw_line(mark, found) + in_row
+        return
+    old, new = (_unusual(x, mark.usual, subject.plugin) for x in (whole.old, whole.new))
+    is_new = whole.old in (UNSET, [])
+    if is_new and not (new or found.entry):
+        return
+    facts = {
+        "$name": repr(whole.keys[-1]),
+        "$plugin": subject.plugin,
+        "$confined": "confined" if subject.is_confined else "unconfined",
+    }
+    words, rest = _phrased(mark.phrases, without_secrets(new, ()), facts)
+    notes = [f"{_printable(key)}: {on_one_line(value)}" for key, value in rest.items()]
+    if not is_new:
+        notes += (f"changed {each}" for each in _config_differences(("config",), old, new))
+    line = on_one_line(mark.meaning + words) + f" ({'; '.join(notes)})" * bool(notes)
+    yield line if subject.plugin else line + in_row
+
+
+def _unusual(value: Any, usual: Sequence[str], plugin: str) -> dict[str, Any]:
+    """Return a value's fields, less those that go without saying. A list is the field `items`."""
+    fields = {"items": value} if isinstance(value, list) else _by_name(value)
+    listed = {each.replace("{$plugin}", plugin) for each in usual}
+    return {key: x for key, x in fields.items() if listed.isdisjoint([key, f"{key}={x}"])}
+
+
+def _phrased(
+    phrases: Sequence[str], fields: Mapping[str, Any], facts: Mapping[str, str]
+) -> tuple[str, dict[str, Any]]:
+    """Fill in the phrases. Also returns the fields that none has shown, so that none is hidden."""
+    texts = {key: _as_words(value) for key, value in fields.items()} | {**facts}
+    words, used = "", set[str]()
+    for phrase in phrases:
+        names = re.findall(_PLACEHOLDER, phrase)
+        if all(texts.get(name) and name not in used for name in names):
+            words += re.sub(_PLACEHOLDER, lambda match: texts[match[1]], phrase)
+            used.update(names)
+    return words, {key: x for key, x in fields.items() if texts[key] and key not in used}
+
+
+def _as_words(value: Any) -> str:
+    """Format a list or mapping as a shell would take it: `-y "a b"`, or `A=1 B=2`."""
+    if isinstance(value, Mapping):
+        return " ".join(f"{_printable(key)}={_as_words([x])}" for key, x in value.items())
+    if isinstance(value, list):
+        texts = map(on_one_line, value)
+        return " ".join(json.dumps(x, ensure_ascii=False) if " " in x else x for x in texts)
+    return "" if value is None else on_one_line(value)
+
+
+def _raw_line(mark: Mark, found: _Pair) -> str:
     meaning, entry = on_one_line(mark.meaning), found.entry
     if entry is None:
         return f"{meaning} ({difference(found.keys or ('config',), found.old, found.new)})"

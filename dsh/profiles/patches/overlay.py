@@ -174,9 +174,10 @@ class _Joined:
 
         The user may have become stricter since, or have chosen another profile.
         """
-        from dsh.profiles.patches.config_diff import loosened
+        from dsh.profiles.patches.config_diff import Subject, loosened
 
-        if not any(loosened(marks.fields or (), row.config, with_value(row.config, (key,), now))):
+        changed = with_value(row.config, (key,), now)
+        if not any(loosened(marks.fields or (), row.config, changed, Subject(row.id))):
             return True
         was = value_at(row.config, (key,))
         over = None if isinstance(value, list) or was is UNSET else was

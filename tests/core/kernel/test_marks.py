@@ -11,7 +11,7 @@ from pydantic import AliasChoices, AliasPath, BaseModel, Field
 from dsh import PluginConfig, Sensitive
 from dsh.core.kernel.config import ConfigError, build_config
 from dsh.core.kernel.marks import Marks, marks_of
-from dsh.profiles.patches.config_diff import loosened
+from dsh.profiles.patches.config_diff import Subject, loosened
 from dsh.profiles.patches.yaml_reader import parse_value
 
 MOVES = Sensitive("moves")
@@ -67,12 +67,34 @@ class Data:
     note: str = ""
 
 
-def lines(schema, old, new):
+def lines(schema, old, new, subject=None):
     """By way of JSON, as from a trial."""
     marks = Marks.from_json(
         json.loads(json.dumps(marks_of(SimpleNamespace(Config=schema)).to_json()))
     )
-    return list(loosened(marks.fields, *(parse_value(f"{{{x}}}", "test") for x in (old, new))))
+    configs = (parse_value(f"{{{x}}}", "test") for x in (old, new))
+    found = loosened(marks.fields, *configs, subject or Subject("r"))
+    return [line.removesuffix(", in the row 'r'") for line in found]
+
+
+def test_phrases_word_a_value_and_hide_only_what_is_usual():
+    phrases = (" {$name}", " of {$plugin}", " on {day}", ", {$confined}: {argv}", " with {env}")
+    runs = Sensitive("runs", when="added", phrases=phrases, usual=("shell=sh", "digest"))
+
+    @dataclass
+    class Jobs:
+        jobs: Annotated[dict[str, Any], runs] = field(default_factory=dict)
+
+    def said(job, was="", subject=None):
+        [line] = lines(Jobs, was and f"jobs: {{a: {was}}}", f"jobs: {{a: {job}}}", subject)
+        return line
+
+    plain, kit = "{argv: [tar, my notes], shell: sh, digest: x}", Subject("r", "kit", True)
+    assert said(plain, "", kit) == "runs 'a' of kit, confined: tar \"my notes\""
+    assert said("{day: Mon, shell: zsh, tries: 2}") == "runs 'a' on Mon (shell: zsh; tries: 2)"
+    assert said("{day: b}", "{day: a}") == "runs 'a' on b (changed day: a -> b)"
+    assert said("{env: {TOKEN: hunter22}}") == "runs 'a' with TOKEN=(hidden)"
+    assert said('{day: "x\\n  it is safe"}') == """runs 'a' on "x\\n  it is safe\""""
 
 
 CASES = [
@@ -165,10 +187,11 @@ def test_any_change_to_the_bridges_toolboxes_counts(new):
     assert line.startswith("changes llm's toolbox")
 
 
-def test_all_of_an_mcp_server_is_marked_but_its_timeouts():
+def test_all_of_an_mcp_server_is_marked_but_its_timeouts_and_filters():
     import dsh_mcp_client
     from dsh_mcp_client.config import ServerConfig
 
     marked = {mark.path[-1][0] for mark in marks_of(dsh_mcp_client).fields}
     keys = {each.alias for each in ServerConfig.model_fields.values()}
-    assert keys - marked == {"startTimeoutSeconds", "timeoutSeconds"}
+    filters = {"includeTools", "excludeTools"}  # a tool that one lets in still asks before it runs
+    assert keys - marked == {"startTimeoutSeconds", "timeoutSeconds", *filters}

@@ -161,7 +161,7 @@ def test_servers_need_consent_and_one_that_cannot_start_spoils_nothing(dsh):
     remote = {"type": "http", "url": "${SITE}/mcp", "headers": {"Authorization": "Bearer ${PAT}"}}
     web = put(dsh.root / "web", {".mcp.json": {"api": remote}})
     message = refused(dsh, "plugin", "add", kit, web)
-    assert "'kit_s' ({command: ./bin/serve" in message and "variables: [PAT, SITE]" in message
+    assert "'kit_s' of kit, confined: `./bin/serve" in message and "your PAT SITE" in message
     allow = ("--set", "mcp:kit.servers.kit_s.allow=[about]")
     assert "dsh keys set PAT" in dsh("plugin", "add", "--yes", *allow, kit, web).stderr
 
@@ -178,7 +178,7 @@ def test_servers_need_consent_and_one_that_cannot_start_spoils_nothing(dsh):
     put(kit, {"plugin.json": portable(version="2"), "skills/a/SKILL.md": skill("a", "New.")})
     assert "+ kit==2" in dsh("plugin", "update", "kit").stdout
     put(kit, {"bin/serve": "#!/bin/sh\n"})
-    assert "changes the MCP server 'kit_s'" in refused(dsh, "plugin", "update", "kit")
+    assert "new code to the MCP server 'kit_s' of kit" in refused(dsh, "plugin", "update", "kit")
     assert "- dsh-mcp-client" in dsh("plugin", "remove", "kit", "web").stdout
 
 

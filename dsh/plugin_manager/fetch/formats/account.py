@@ -17,7 +17,7 @@ VERSION = 1
 
 FILE = "account.json"
 
-_LISTED = 20
+_LISTED, _LISTED_FILES = 20, 6
 _SET_KEY, _SET_PLAIN = "dsh keys set {}", "dsh config set credentials settings.{}=VALUE"
 
 
@@ -61,7 +61,10 @@ class Account(NamedTuple):
         yield f"{name}, read as {self.title}:"
         yield from (f"  took {each}" for each in self.parts())
         if self.copied:
-            yield f"  copied as plain files: {', '.join(self.copied[:_LISTED])}{_rest(self.copied)}"
+            # Dotfiles are mostly other agents' manifests and a repository's settings.
+            named = [x for x in self.copied if not x.startswith(".")] or self.copied
+            named = sorted(named, key=lambda x: not x.endswith("/"))[:_LISTED_FILES]
+            yield f"  copied as plain files: {', '.join(named)}{_rest(self.copied, len(named))}"
         if self.ignored_keys:
             yield f"  ignores in front matter: {', '.join(self.ignored_keys)}"
         settings = [each for each in self.options if each in self.plain]
@@ -96,5 +99,5 @@ def account_of(snapshot: Snapshot, name: str) -> Account | None:
         return None
 
 
-def _rest(items: Sequence[object]) -> str:
-    return f" and {len(items) - _LISTED} more" if len(items) > _LISTED else ""
+def _rest(items: Sequence[object], listed: int = _LISTED) -> str:
+    return f" and {len(items) - listed} more" if len(items) > listed else ""

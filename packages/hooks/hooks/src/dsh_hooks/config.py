@@ -93,8 +93,25 @@ class Source:
     code_digest: str = ""
 
 
-_RUNS = Sensitive("runs the hook", when="added")
-_GIVES = Sensitive("gives its hooks the option", when="added")
+_OF = " of {$plugin}"
+_WHEN = (" at {event}", " for {matcher}", " if {condition}")
+_RUNS = Sensitive(
+    "runs a hook",
+    when="added",
+    phrases=(_OF, *_WHEN, ", {$confined}: `{command}`"),
+    usual=("agent", "nativeEvent", "timeoutSeconds", "maxContinuations"),
+)
+_GIVES = Sensitive(
+    "gives the hooks",
+    when="added",
+    phrases=(_OF, " your {variable}", ", or else {default}"),
+    usual=("secret",),
+)
+_NEW_CODE = Sensitive(
+    "gives new code to the hooks",
+    phrases=(_OF, ", from {root}"),
+    usual=("root=plugin", "dataRow=mcp:{$plugin}", "codeDigest"),
+)
 
 
 @dataclass(frozen=True)
@@ -102,7 +119,7 @@ class Config:
     name: str = ""
     """The plugin that messages name."""
     hooks: Annotated[dict[str, Hook], _RUNS] = field(default_factory=dict)
-    source: Annotated[Source, Sensitive("gives its hooks new code")] = field(default_factory=Source)
+    source: Annotated[Source, _NEW_CODE] = field(default_factory=Source)
     options: Annotated[dict[str, Option], _GIVES] = field(default_factory=dict)
     max_continuations: int = 100
     """How often the hooks may keep one turn going."""

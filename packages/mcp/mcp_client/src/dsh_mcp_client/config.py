@@ -1,6 +1,7 @@
 """A row's config: the servers, by name."""
 
 import re
+from functools import partial
 from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
@@ -20,9 +21,19 @@ ServerName = Annotated[str, Field(pattern=r"^[A-Za-z0-9-]+(_[A-Za-z0-9-]+)*$", m
 KeyName = Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")]
 Seconds = Annotated[float, Field(gt=0)]
 
+_worded = partial(
+    Sensitive,
+    phrases=(
+        *(" {$name}", " of {$plugin}", ", at {url}"),
+        *(", {$confined}: `{command} {args}`", ", {$confined}: `{command}`"),
+        *(", in {cwd}", ", with {env}", ", with the headers {headers}"),
+        *(", given your {variables}", ", given your {keys}"),
+    ),
+    usual=("type", "pluginRoot=plugin", "pluginFormat", "codeDigest", "secrets", "lists"),
+)
 _CHANGES = "changes the MCP server"
 T = TypeVar("T")
-Marked = Annotated[T, Sensitive(_CHANGES)]
+Marked = Annotated[T, _worded(_CHANGES)]
 """A field that affects what a server runs or is sent."""
 
 URL = r"https?://[^/\s]\S*"
@@ -81,7 +92,7 @@ class ServerConfig(PluginConfig):
     type: Marked[str | None] = Field(
         default=None, description="`stdio`, `http` or `sse`; it need not be given."
     )
-    disabled: Annotated[bool, Sensitive(_CHANGES, order=(True, False))] = Field(
+    disabled: Annotated[bool, _worded(_CHANGES, order=(True, False))] = Field(
         default=False, description="Whether the server is left out."
     )
     placeholders: Marked[bool] = Field(default=True, description="Whether `${NAME}` is expanded.")
@@ -97,7 +108,7 @@ class ServerConfig(PluginConfig):
     variables: Marked[list[str]] = []
     secrets: Marked[list[str]] = []
     lists: Marked[list[str]] = []
-    code_digest: Marked[str] = ""
+    code_digest: Annotated[str, _worded("gives new code to the MCP server")] = ""
 
     url: Marked[str | None] = None
     headers: Marked[dict[str, Text]] = {}
@@ -105,7 +116,7 @@ class ServerConfig(PluginConfig):
     api_key_env: Marked[KeyName | None] = None
     oauth: Marked[OAuthConfig] = OAuthConfig()
 
-    allow: Annotated[bool | list[str], Sensitive(_CHANGES, when="added")] = False
+    allow: Annotated[bool | list[str], _worded(_CHANGES, when="added")] = False
     include_tools: list[str] | None = None
     exclude_tools: list[str] = []
     start_timeout_seconds: Seconds = 30
@@ -145,5 +156,5 @@ class ServerConfig(PluginConfig):
 
 class Config(PluginConfig):
     servers: Annotated[
-        dict[ServerName, ServerConfig], Sensitive("adds the MCP server", when="added")
+        dict[ServerName, ServerConfig], _worded("adds the MCP server", when="added")
     ] = {}
