@@ -179,6 +179,8 @@ def our_calls(agent: str, name: str, given: Mapping[str, Any]) -> list[tuple[str
     ours = {theirs: our for our, theirs in foreign_arguments(agent, tool).items()}
     args = {ours.get(key, key): value for key, value in given.items()}
     match name, given:
+        case "Bash", {"command": str(script)} if agent == "codex" and "apply_patch" in script:
+            return [(tool, args), *_changes_in(script)]  # Codex applies such a patch itself
         case "MultiEdit", {"file_path": path, "edits": [_, *_] as edits}:
             return [(tool, {"file_path": path, **each}) for each in edits]
         case "read_many_files", {"include": [_, *_] as paths}:

@@ -148,4 +148,5 @@ def _tools_wanted(host: str, hook: Mapping[str, Any]) -> set[str]:
         else:
             ours = [x for x in tools_named(name, TOOLS, own) if not x.startswith("job_")]
             wanted |= {their for tool in ours for their in foreign_names(host, tool)} or {name}
-    return wanted
+    # Codex also takes a patch as a shell command.
+    return wanted | {"Bash"} if "apply_patch" in wanted else wanted

@@ -180,15 +180,15 @@ class Serving:
         name = self._asked_as.get(call.id, call.name)
         if name in self._config.approve:
             return True
+        words = " ".join(filter(None, ["serve", self.server, f"--approve {name}"]))
+        way = (
+            f"the user can have the client start `{self._ctx.command(words)}`, "
+            "or save an approval in `dsh chat` in this directory"
+        )
         modes = self._client.get("elicitation")
         if not isinstance(modes, dict) or (modes and "form" not in modes):
-            command = " ".join(filter(None, ["serve", self.server, f"--approve {name}"]))
-            raise ToolError(
-                f"{question} (this needs approval, and this client cannot ask for it). To allow "
-                f"it, the user can have the client start `{self._ctx.command(command)}`, or save "
-                "an approval in `dsh chat` in this directory",
-                "DENIED",
-            )
+            cannot = "this needs approval, and this client cannot ask for it"
+            raise ToolError(f"{question} ({cannot}). To allow it, {way}", "DENIED")
         args = json.dumps(self._ctx.credentials.redact(call.args), ensure_ascii=False)
         lines = [f"Allow this call of {name}? dsh asks because {question}", args, question.diff]
         form = {"message": "\n".join(filter(None, lines)), "requestedSchema": _FORM}
@@ -197,7 +197,8 @@ class Serving:
                 return Always()
             case {"action": "accept"}:
                 return True
-        return False
+        # With no user at hand, a client declines by itself.
+        raise ToolError(f"declined: {question}. If the client asked nobody, {way}", "DENIED")
 
 
 class PluginTools:

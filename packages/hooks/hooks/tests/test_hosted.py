@@ -113,7 +113,10 @@ def test_a_patch_is_shown_file_by_file_except_to_a_hook_of_codex(ask, hooks, tmp
     assert seen["/src/moved.py"]["tool_input"] == {"old_string": "a\n", "new_string": "b\n"}
     ask("codex", "PreToolUse", given, on("PreToolUse", hooks.record, agent="codex"))
     assert [each["tool_input"] for each in hooks.inputs()] == [{"command": PATCH}]
-    change = says("PreToolUse", updatedInput={"file_path": "/src/a"})
+    shell = {"tool_name": "Bash", "tool_input": {"command": f"apply_patch <<E\n{PATCH}E"}}
+    ask("codex", "PreToolUse", shell, on("PreToolUse", hooks.record, matcher="Bash|Write"))
+    assert sorted(each["tool_name"] for each in hooks.inputs()) == ["Bash", "Write"]
+    change = says("PreToolUse", updatedInput={"file_path": "/src/a", "content": ""})
     assert "only one edit" in str(ask("codex", "PreToolUse", given, change))
 
 

@@ -25,6 +25,9 @@ __all__ = ["Config", "apply", "inject", "wants"]
 inject = ["credentials", "permissions"]
 wants = ["sandbox"]
 
+_Calls = Sequence[ToolCall | None]
+"""The call that each answer is about."""
+
 _MOST_AT_ONCE = 8
 _TRANSCRIPTS = ("transcript_path", "agent_transcript_path")
 
@@ -62,7 +65,7 @@ class Hosted(Runner):
         # A hook of the host's own gets the call whole, where another gets each file's change.
         due = list({x[0] if self._is_native(x[0]) else id(x): x for x in due}.values())
         answers = await asyncio.gather(*(self._answer_in_turn(*each) for each in due))
-        reply = self._reply(answers, [each.call for each in occasions if each.call])
+        reply = self._reply(answers, [occasion.call for _, occasion in due], len(occasions) > 1)
         if "Stop" in self._host.kind:
             self._continuations(request.facts["loop_count"] + 1 if reply.denial else 0)
         if fields := written_for(self._host, reply, request.response):
@@ -113,8 +116,8 @@ class Hosted(Runner):
     def _report(self, message: str, hint: str | None) -> None:
         self._messages.append("; ".join(filter(None, [f"dsh: {message}", hint])))
 
-    def _reply(self, answers: Sequence[Answer], calls: Sequence[ToolCall]) -> Reply:
-        """Decide what the answers mean together, as dsh's own loop would."""
+    def _reply(self, answers: Sequence[Answer], calls: _Calls, is_split: bool) -> Reply:
+        """Decide what the answers mean together. The host's call may have been split in several."""
         kind, denials = self._host.kind, [x for x in answers if x.verdict == "deny"]
         notes = [self.labelled(each._replace(verdict="")) for each in answers]
         reply, changed = Reply(), None
@@ -123,7 +126,7 @@ class Hosted(Runner):
             asks = (x for x in answers if x.verdict == "ask")
             reply.question = _lines(self.verdict(x, "asks about this call") for x in asks)
             try:
-                changed = self._changed_input(answers, calls)
+                changed = self._changed_input(answers, calls, is_split)
             except DshError as error:
                 reply.denial = reply.denial or error.message
         elif kind.startswith("PostToolUse"):
@@ -152,19 +155,21 @@ class Hosted(Runner):
         limits = [self._config.max_continuations, answer.hook.max_continuations]
         return all(self._request.facts["loop_count"] < x for x in limits if x is not None)
 
-    def _changed_input(self, answers: Sequence[Answer], calls: Sequence[ToolCall]) -> Input | None:
+    def _changed_input(
+        self, answers: Sequence[Answer], calls: _Calls, is_split: bool
+    ) -> Input | None:
         """Return the first change to the call's input, in the host's shape."""
         ctx, real = self._ctx, self._request.tool_input
-        for answer in answers:
-            hook, changed, call = answer.hook, answer.changed_input, calls[0]
-            if changed is None:
+        for answer, call in zip(answers, calls, strict=True):
+            hook, changed = answer.hook, answer.changed_input
+            if changed is None or call is None:
                 continue
             if self._is_native(hook):
                 new = whole_input(hook, real, ctx.credentials.redact(real), changed)
-            elif len(calls) > 1:
-                raise DshError(f"{self.title(hook)} can change only one edit; make each by itself")
             elif (args := changed_arguments(ctx, call, hook, changed)) == call.args:
                 continue
+            elif is_split and call.name != "bash":
+                raise DshError(f"{self.title(hook)} can change only one edit; make each by itself")
             else:
                 new = foreign_call(self._host.agent, call.name, args, call.workspace).input
             if new != real:
