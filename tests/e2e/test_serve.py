@@ -110,8 +110,8 @@ def text(result):
     return result.content[0].text
 
 
-async def cancelled(connected, tool, args):
-    """Make a call, and cancel it at its first progress. Returns that progress."""
+async def cancelled(connected, tool, args, meanwhile=None):
+    """Make a call, and cancel it after its first progress. Returns that progress."""
     first = asyncio.get_running_loop().create_future()
 
     async def report(*progress):
@@ -119,6 +119,8 @@ async def cancelled(connected, tool, args):
 
     call = asyncio.create_task(connected.call_tool(tool, args, progress_callback=report))
     progress = await first
+    if meanwhile:
+        await connected.call_tool(meanwhile)
     call.cancel()
     await asyncio.wait([call])
     return progress
@@ -245,8 +247,7 @@ def test_a_client_gets_one_server_confined(dsh):
             with pytest.raises(MCPError, match="no"):
                 await connected.read_resource("memo://b")
 
-            assert await cancelled(connected, "hang", {}) == (1, 4, mark)
-            await call("grow")
+            assert await cancelled(connected, "hang", {}, meanwhile="grow") == (1, 4, mark)
             await changes.wait()
             assert (await connected.list_tools()).tools[-1].name == "grown"
             assert running(marker)

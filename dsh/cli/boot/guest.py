@@ -6,6 +6,8 @@ from pathlib import Path
 
 from dsh.cli import common
 from dsh.cli.boot.project import project_notice
+from dsh.core.redaction import REDACTOR, reserve_key
+from dsh.core.secrets import in_config
 from dsh.profiles.boot.plan import Plan
 from dsh.profiles.boot.step import MountStep
 from dsh.profiles.project import find_project
@@ -29,5 +31,9 @@ def deployed_agents() -> list[str]:
 
 def only(plan: Plan, steps: Iterable[MountStep], unneeded: Collection[str]) -> Plan:
     """Return a plan that mounts `steps`. A fault in an `unneeded` row does not stop it."""
+    for step in plan.steps.values():  # a row's secrets are secrets though it does not mount
+        REDACTOR.learn(in_config(dict(step.config)))
+        for name in step.keys:
+            reserve_key(name)
     faults = [each for each in plan.faults if each.row not in unneeded]
     return plan._replace(steps={step.id: step for step in steps}, faults=faults)

@@ -17,6 +17,9 @@ class Permissions(Protocol):
     def choose(self, session: Session | None, mode: str) -> None:
         """Switch to the mode that the user has just chosen. The session's subagents follow."""
 
+    def refresh(self) -> None:
+        """Look at the workspace and its secrets anew, since another agent has worked there."""
+
     def temp(self, session: Session | None) -> Path:
         """Return the session's `$TMPDIR`."""
 

@@ -140,6 +140,9 @@ class Serving:
         if answer := self._offer.methods.get(method):
             meta = params.get("_meta")
             self._token.set(meta.get("progressToken") if isinstance(meta, dict) else None)
+            # A plugin in the place of dsh's own may lack the method.
+            if refresh := getattr(self._ctx.get("permissions"), "refresh", None):
+                refresh()
             try:
                 return await answer(params)
             finally:

@@ -158,6 +158,10 @@ class Permissions:
         elif event.type == "turn/end":
             self.stop_watching()
 
+    def refresh(self) -> None:
+        self._look_again()
+        self.secret_files.read_changed(at_once=True)
+
     def stop_watching(self) -> None:
         self._shared.walker.forget()
 

@@ -25,7 +25,9 @@ class SecretFiles:
         self._stamps: dict[Path, tuple[int, int, int]] = {}
         self._has_started = False
 
-    def read_changed(self) -> None:
+    def read_changed(self, at_once: bool = False) -> None:
+        """The first reading leaves the slow files for the next, unless `at_once`."""
+        self._has_started |= at_once
         top = _named_in(self._workspace)  # where a new file of secrets usually appears
         keys = self._private_keys if self._has_started else []
         most = MAX_BYTES if self._has_started else _MAX_BYTES_AT_START

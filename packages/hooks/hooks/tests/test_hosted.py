@@ -161,6 +161,8 @@ def test_context_refusals_and_follow_ups(ask, hooks):
     refuse, given = on("UserPromptSubmit", "grep -q bad && exit 2"), {"prompt": "bad"}
     assert ask("cursor", "beforeSubmitPrompt", given, refuse)["continue"] is False
     assert ask("gemini", "BeforeAgent", given, refuse)["decision"] == "deny"
+    given = {"prompt": "<hook_context>bad</hook_context>\n\ngood"}
+    assert "decision" not in ask("gemini", "BeforeAgent", given, refuse)
 
     again = on("Stop", "echo again >&2; exit 2")
     assert "again" in ask("cursor", "stop", {"loop_count": 0}, again)["followup_message"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from dsh import Ask, Context, Disposer, DshError, ToolCall, ToolDefinition, warn
@@ -66,7 +67,9 @@ class Registrations:
         if not server.allows(name):
             self._asking.add(prefixed(server.name, name))
         try:
-            self._registered.append(self._ctx.tools.register(define()))
+            # Another client decides for itself which of its calls go side by side.
+            tool = replace(define(), across_agents=self._is_served)
+            self._registered.append(self._ctx.tools.register(tool))
         except DshError as error:
             if name not in self._warned:
                 self._warned.add(name)

@@ -27,13 +27,13 @@ class Served:
 
     @property
     def methods(self) -> Mapping[str, Callable[[Json], Awaitable[Json]]]:
-        pages = [each for each in self._server.catalog.pages if each.startswith("resources/")]
-        return {
-            "tools/call": self._call,
-            "prompts/get": self._prompt,
-            "resources/read": self._read,
-            **{method: partial(self._page, method) for method in pages},
-        }
+        pages = self._server.catalog.pages
+        methods: dict[str, Callable[[Json], Awaitable[Json]]] = {"tools/call": self._call}
+        if "prompts/list" in pages:
+            methods["prompts/get"] = self._prompt
+        if self._registrations.reader:
+            methods["resources/read"] = self._read
+        return methods | {x: partial(self._page, x) for x in pages if x.startswith("resources/")}
 
     def lists(self) -> Mapping[str, Json]:
         server, registered = self._server, self._ctx.tools.owners()

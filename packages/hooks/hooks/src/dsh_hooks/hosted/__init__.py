@@ -64,6 +64,8 @@ class Hosted(Runner):
         ]
         # A hook of the host's own gets the call whole, where another gets each file's change.
         due = list({x[0] if self._is_native(x[0]) else id(x): x for x in due}.values())
+        if due:  # the host's tools may have printed a file of secrets, which no hook may read
+            self._ctx.permissions.refresh()
         answers = await asyncio.gather(*(self._answer_in_turn(*each) for each in due))
         reply = self._reply(answers, [occasion.call for _, occasion in due], len(occasions) > 1)
         if "Stop" in self._host.kind:

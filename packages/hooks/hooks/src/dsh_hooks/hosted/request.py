@@ -1,6 +1,7 @@
 """Read a host's input as dsh's occasions, from which any agent's input can be written. Pure."""
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ _FACTS = (
     *("custom_instructions", "compact_summary", "stop_hook_active", "loop_count"),
     *("command_name", "command_args", "expansion_type", "command_source"),
 )
+_GEMINI_CONTEXT = r"(?s)\A<hook_context>.*?</hook_context>\s*"
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "SessionStart": {"source": "startup"},
     "PostToolUse": {"duration_ms": 0},
@@ -49,6 +51,8 @@ class Request:
             for name in reversed(names)
             if given.get(name) not in (None, "")
         }
+        if host.agent == "gemini" and "prompt" in self.facts:  # it puts hooks' context first
+            self.facts["prompt"] = re.sub(_GEMINI_CONTEXT, "", str(self.facts["prompt"]))
         if "agent_type" in self.facts:
             self.facts.setdefault("agent_id", "")
         self.response = given.get("tool_response", _decoded(given.get("tool_output", "")))
@@ -104,6 +108,8 @@ class Request:
             return ToolResult.failed(call.id, call.name, "TOOL_ERROR", str(message))
         text, value = as_text(fields.get("output", response)), response
         if call.name == "bash":
+            shown = fields.get("returnDisplay")  # Gemini's text for its model has more around it
+            text = shown if isinstance(shown, str) and shown and shown in text else text
             streams = {"stdout": fields.get("stdout", text), "stderr": fields.get("stderr", "")}
             value = streams | {"timedOut": False, "exitCode": fields.get("exitCode")}
         elif call.name in ("read", "write", "edit"):
