@@ -67,7 +67,7 @@ def test_a_plugin_for_claude_code_runs_confined_under_other_agents(dsh):
     assert not os.listdir(dsh.root / "tmp")
 
     # The agent gets its answer while a background hook is still at work.
-    slow = "cat fifo > $CLAUDE_PROJECT_DIR/back"
+    slow = 'said=$(cat fifo); printf %s "$said" > back'
     hooks = {"late": {"event": "Stop", "command": slow, "background": True}}
     dsh.write(dsh.home / "patch.yml", json.dumps([row("own", "hooks", hooks=hooks)]))
     for name in ("fifo", "back"):

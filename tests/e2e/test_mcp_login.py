@@ -6,6 +6,7 @@ import sys
 import httpx
 
 from packages.mcp.mcp_client.tests.oauth_server import serving
+from tests.e2e.test_serve import requests
 
 BROWSER = """
     #!{python}
@@ -27,6 +28,8 @@ def test_a_plugins_server_is_signed_in_to_used_and_signed_out_of(dsh):
         plugin = dsh.write("tracker/.mcp.json", json.dumps({"mcpServers": servers})).parent
         dsh("plugin", "add", plugin, "--yes", "--set", "mcp:tracker.servers.tracker_api.allow=true")
         assert "hint: run `dsh mcp login tracker_api`" in dsh.turn().stderr
+        who = requests(("tools/call", {"name": "who"}))
+        assert "dsh mcp login tracker_api" in dsh("serve", "tracker", input=who, code=1).stdout
         assert "dsh mcp list" in dsh("mcp", "login", "nobody", code=1).stderr
 
         # The browser is on another machine, and cannot reach this one's loopback.
@@ -45,6 +48,9 @@ def test_a_plugins_server_is_signed_in_to_used_and_signed_out_of(dsh):
         turn = dsh.turn(("mcp__tracker_api__who", {}), ("bash", {"command": f"cat {logins}"}))
         assert "Bearer [redacted: tracker_api_access_token]" in turn.results[0]["value"]
         assert service.refreshes == 1 and logins.stat().st_mode & 0o777 == 0o600
+
+        served = dsh("serve", "tracker", input=who).stdout
+        assert "Bearer [redacted: tracker_api_access_token]" in served
 
         dsh("profile", "export", dsh.root / "export")
         files = (x for top in (dsh.home, dsh.root / "export") for x in top.rglob("*"))
