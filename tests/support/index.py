@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
@@ -38,7 +39,8 @@ class Index:
                 return body
 
             def do_GET(self):
-                self.wfile.write(self.do_HEAD())
+                with suppress(ConnectionError):  # uv hangs up once it has a wheel's metadata
+                    self.wfile.write(self.do_HEAD())
 
             def log_message(self, *args):
                 pass
