@@ -265,10 +265,8 @@ class Permissions:
     def _named_paths(self, call: ToolCall, named: Sequence[str]) -> dict[Path, bool]:
         """Map each resolved path that no project rule hides to whether it ends in a slash."""
         workdir = call.args.get("workdir", "")
-        paths = {}
-        for text in (os.path.join(workdir, x) if x.startswith(".") else x for x in named):
-            with suppress(OSError, ValueError):  # output can hold any text, such as a link in /proc
-                paths[Path(os.path.realpath(self.path(call, text)))] = text.endswith("/")
+        texts = (os.path.join(workdir, x) if x.startswith(".") else x for x in named)
+        paths = missed.resolved(texts, lambda text: self.path(call, text))
         return {x: paths[x] for x in paths if not self.project.rule_for_path(x, writes=False)}
 
     def _plugins_code(self) -> list[Path]:

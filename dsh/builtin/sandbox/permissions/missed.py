@@ -1,7 +1,8 @@
 """Turn the paths in a failed command's output into the narrowest ones that it can ask for."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from dsh.builtin.sandbox.grant import Grant
@@ -13,6 +14,15 @@ from dsh.builtin.shared.paths import holds_home, within
 # Many programs keep files side by side in these, so asking for one would be asking for too much.
 _CROWDED = "$XDG_CONFIG_HOME $XDG_DATA_HOME $XDG_CACHE_HOME .local .local/state /tmp /var/tmp"
 _KERNELS = ("dev", "proc")
+
+
+def resolved(texts: Iterable[str], locate: Callable[[str], Path]) -> dict[Path, bool]:
+    """Map the real path of each text to whether the text ends in a slash."""
+    paths = {}
+    for text in texts:
+        with suppress(OSError, ValueError):  # output can hold any text, such as a link in /proc
+            paths[Path(os.path.realpath(locate(text)))] = text.endswith("/")
+    return paths
 
 
 def unseen(paths: Iterable[Path], grant: Grant) -> list[str]:

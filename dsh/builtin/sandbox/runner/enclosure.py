@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 
 # Checks that need not be fresh use at most 1% of a core.
-_PAUSE_FACTOR = 100
+_PAUSE_FACTOR, _POLL_SECONDS = 100, 0.05
 # Each entry of a sealed directory is a mount, and bubblewrap's time grows with their square.
 _MOST_SEALED_ENTRIES = 600
 
@@ -99,14 +99,16 @@ class EnclosedProgram:
             caches = self._tools.caches
             grant, env = with_tools(grant, inherited, self._backend, caches, may_download)
             command = command._replace(env={**env, "TMPDIR": str(grant.temp), **command.env})
+            # Sealing the toolchains' directories too would slow every hook's start.
+            grant = _sealed(grant, {*self.secret_files} - {*configs})
         else:
-            grant = _sealed(grant)
+            grant = _sealed(grant, grant.hidden)
         self._first = grant
         # Take the snapshot before the backend lists these directories, so that no change is missed.
         fixed = fixed_directories(grant, self._backend)
         self._entries = DirectorySnapshot(fixed, ignored={*grant.hidden} - {*grant.opened})
         cwd = command.cwd if grant.readable()(command.cwd.resolve()) else grant.temp
-        if self._tools and cwd != command.cwd:
+        if self._tools and cwd != command.cwd and not holds_home(command.cwd.resolve()):
             raise DshError(f"the sandbox does not show {command.cwd}, where it is to start")
         with self._backend.confine(command._replace(cwd=cwd), grant) as self.launch:
             self._monitor = AccessMonitor(grant, self._backend)
@@ -126,6 +128,13 @@ class EnclosedProgram:
         return why
 
     async def lapsed(self) -> str:
+        # In a directory that cannot be sealed, an editor's save uncovers a file of secrets.
+        while self._reach.as_command_of and self.secret_files and not self._must_end.is_set():
+            start = time.process_time()
+            present = filter(os.path.lexists, self.secret_files)
+            if reason := self._monitor.exposure(present, self._first.opened):
+                return reason
+            await asyncio.sleep(max(_POLL_SECONDS, _PAUSE_FACTOR * (time.process_time() - start)))
         await self._must_end.wait()
         return self._reason
 
@@ -142,8 +151,7 @@ class EnclosedProgram:
 
     def missed_paths(self, output: str) -> dict[str, Literal["read", "write", "protected"]]:
         def resolved(texts: list[str]) -> dict[Path, bool]:
-            named = {self._command.cwd / os.path.expanduser(x): x.endswith("/") for x in texts}
-            return {Path(os.path.realpath(path)): is_folder for path, is_folder in named.items()}
+            return missed.resolved(texts, lambda x: self._command.cwd / os.path.expanduser(x))
 
         # An error seldom gives the whole path of a file such as .env.
         secrets = [str(x) for x in (*self.secret_files, *self._closed) if x.name in output]
@@ -180,14 +188,14 @@ class EnclosedProgram:
         return [path for path in inside if not any(within(path, x) for x in own)]
 
 
-def _sealed(grant: Grant) -> Grant:
-    """Show each read-only directory that holds a hidden path entry by entry.
+def _sealed(grant: Grant, hidden: Iterable[Path]) -> Grant:
+    """Show each read-only directory that holds one of the `hidden` paths entry by entry.
 
     A mount that hides a file is lost when an editor saves another file under that name.
     """
     writable = [*grant.writable(), *filter(None, [grant.workspace])]
     holders = sorted(
-        {path.parent for path in grant.hidden} - {Path("/")}, key=lambda x: (len(x.parts), x)
+        {path.parent for path in hidden} - {Path("/")}, key=lambda x: (len(x.parts), x)
     )
     room, sealed = _MOST_SEALED_ENTRIES, []
     for directory in filter(grant.readable(), holders):
@@ -227,13 +235,15 @@ def _without(grant: Grant, secrets: list[Path]) -> Grant:
 def _grant_of(reach: Reach, of_commands: Grant, workspace: Path) -> Grant:
     """Build a grant with no more access than the session's commands, except for `reach`."""
     private = [*of_commands.hidden, *_existing(reach.hide)]
-    is_open = not holds_home(workspace) and not any(within(workspace, x) for x in private)
+    stores = {*private} - {*homes()}  # a home is hidden too, and holds most workspaces
+    is_open = not holds_home(workspace) and not any(within(workspace, x) for x in stores)
     changing = [*([workspace] if is_open else []), *_existing(reach.write)]
     opened = [*system_paths(), *shown([*reach.code, *reach.read], changing)]
     opened += shown([*reach.write, reach.temp], [])
     writes = is_open and reach.writes_workspace and of_commands.workspace is not None
     if reach.as_command_of:
-        opened += of_commands.opened
+        # A whole home is too large to search for files of secrets, so it takes a grant.
+        opened += (path for path in of_commands.opened if not holds_home(path))
     return Grant(
         reach.temp.resolve(),
         workspace if writes else None,
