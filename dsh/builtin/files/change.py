@@ -23,12 +23,14 @@ _ONE_AT_A_TIME = threading.Lock()
 
 
 Revise = Callable[[str | None], str]
+Written = dict[Path, tuple[bytes, object]]
+"""The content and the stamp of each file that was just changed, until the listeners have run."""
 
 
 MAX_CHARS, MAX_COMPARED_LINES, CONTEXT = 20_000, 2000, 3
 
 
-def change(ctx: Context, call: ToolCall, revise: Revise) -> dict[str, Any]:
+def change(ctx: Context, call: ToolCall, revise: Revise, written: Written) -> dict[str, Any]:
     """Replace the call's file with `revise(its text, or None)`, which sees no byte-order mark."""
     path, shown = ctx.get("permissions").target(call), read_log(ctx, call)
     note = None
@@ -41,6 +43,7 @@ def change(ctx: Context, call: ToolCall, revise: Revise) -> dict[str, Any]:
                 disk.create(path, data)
             elif after != before:
                 note = _replace(ctx, call, data, os.fstat(file.fileno()))
+            written[path] = data, _stamp(path)
     except OSError as error:
         raise ToolError(f"cannot write {path}: {error.strerror}") from None
     value = {
@@ -53,16 +56,19 @@ def change(ctx: Context, call: ToolCall, revise: Revise) -> dict[str, Any]:
     return value
 
 
-def follow_listeners(ctx: Context, tool: str) -> None:
+def follow_listeners(ctx: Context, tool: str) -> Written:
     """Show the model what a `tools/post-execute` listener, such as a formatter, does to the file
     that `tool` has just changed. The model's next edit then needs no new read."""
+    pending: Written = {}
 
     async def listener(call: ToolCall, result: ToolResult, next: Next[ToolResult]) -> ToolResult:
         if call.name != tool or result.is_error:
             return await next()
         path = ctx.get("permissions").target(call)
-        written, final, found = _content(path), await next(), _content(path)
-        if written is None or found is None or found == written or final.is_error:
+        (written, stamp), final = pending.pop(path, (None, None)), await next()
+        if written is None or final.is_error or _stamp(path) == stamp:
+            return final
+        if (found := _content(path)) is None or found == written:
             return final
         texts = (x.decode(errors="surrogateescape") for x in (written, found))
         before, after = (MaskedFile(call, path, text).text for text in texts)
@@ -75,6 +81,14 @@ def follow_listeners(ctx: Context, tool: str) -> None:
         return dataclasses.replace(final, value=value, content=(*final.content, TextBlock(note)))
 
     ctx.on("tools/post-execute", listener)
+    return pending
+
+
+def _stamp(path: Path) -> object:
+    with suppress(OSError):
+        info = path.stat()
+        return info.st_ino, info.st_size, info.st_ctime_ns
+    return None
 
 
 def _content(path: Path) -> bytes | None:

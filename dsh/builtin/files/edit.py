@@ -49,9 +49,10 @@ def apply(ctx: Context) -> None:
 
     def execute(args: Mapping[str, Any], call: ToolCall) -> dict[str, Any]:
         starts: list[int] = []
-        return change(ctx, call, revision(args, call, starts)) | {"replacements": len(starts)}
+        value = change(ctx, call, revision(args, call, starts), written)
+        return value | {"replacements": len(starts)}
 
-    follow_listeners(ctx, "edit")
+    written = follow_listeners(ctx, "edit")
     ctx.tools.register(
         define_tool(
             name="edit",

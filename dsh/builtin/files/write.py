@@ -43,7 +43,7 @@ def apply(ctx: Context) -> None:
 
         return revise
 
-    follow_listeners(ctx, "write")
+    written = follow_listeners(ctx, "write")
     ctx.tools.register(
         define_tool(
             name="write",
@@ -54,7 +54,7 @@ def apply(ctx: Context) -> None:
                 "content": {"type": "string", "required": True},
             },
             output=ToolOutput(SCHEMA, _render),
-            execute=lambda args, call: change(ctx, call, revision(args, call)),
+            execute=lambda args, call: change(ctx, call, revision(args, call), written),
             diff=lambda args, call: preview(ctx, call, revision(args, call)),
             takes_marks={"file_path": "path", "content": "text"},
         )
