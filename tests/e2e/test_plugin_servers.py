@@ -52,7 +52,7 @@ def test_a_server_is_confined_and_starts_at_first_use(dsh, site):
     dsh.env |= {"HOME": str(dsh.user), "KIT_TOKEN": "t" * 20, "OTHER_TOKEN": "o" * 20}
     probe = PROBE | {"env": PROBE["env"] | {"TOKEN": "${KIT_TOKEN}"}}
     mute = {"command": "sh", "args": ["-c", "echo >> $PLUGIN_DATA/mute; exec cat 3>&1 >/dev/null"]}
-    docker = {"command": "sh", "args": ["-c", "echo Cannot connect to the Docker daemon >&2"]}
+    docker = {"command": "sh", "args": ["-c", "rm -f mine; echo Cannot connect to Docker >&2"]}
     source = kit(dsh, probe=probe, mute=mute, docker=docker)
     assert "KIT_TOKEN" in dsh("plugin", "add", source, code=1).stderr
     values = ["kit_probe.allow=true", "kit_mute.startTimeoutSeconds=0.5"]
@@ -61,8 +61,9 @@ def test_a_server_is_confined_and_starts_at_first_use(dsh, site):
     assert not (data / "starts").exists()
 
     # The first boot records. Later ones start nothing, and import neither the SDK nor pydantic.
-    put(dsh.cwd, {"json.py": "raise SystemExit('left by a model')", ".env": "A=1"})
+    put(dsh.cwd, {"json.py": "raise SystemExit('left by a model')", ".env": "A=1", "mine": ""})
     first = dsh.turn()
+    assert dsh("session", "undo").stdout == "+ mine\n"  # a server deleted it as it started
     assert "no list of tools" in first.stderr and "dsh plugin allow kit all" in first.stderr
     idle = dsh.turn(env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in idle.stderr.splitlines()}

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractAsyncContextManager, nullcontext
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from dsh import Agent, Commands, Context, DshError, Event, Next, Sensitive, Session, ToolCall
 from dsh.builtin.checkpoints.config import Config
@@ -18,13 +22,19 @@ inject = ["sessions"]
 wants = ["commands"]
 sensitive = Sensitive("turns can no longer be undone")
 
+Follow = Callable[[asyncio.Task[Any]], None]
+
 
 class Checkpoints:
     """The service. It imports the rest on first use, so a turn that only reads pays nothing."""
 
     def __init__(self, ctx: Context, config: Config) -> None:
         self._ctx, self._config = ctx, config
-        self._recorders: dict[Session, Recorder] = {}
+        self._recorders: dict[Session | None, Recorder] = {}
+        """For each running turn, and under None for the programs that run outside any."""
+        self._holds: dict[Recorder, int] = {}
+        """How many turns and programs keep each checkpoint open."""
+        self._tasks: WeakKeyDictionary[Session, str] = WeakKeyDictionary()
 
     def undo(self, session: str | Session | None = None, force: bool = False) -> Undone:
         """Undo the last turn of a session (open, or by its id), or else of the workspace."""
@@ -49,31 +59,69 @@ class Checkpoints:
         async with covered(ctx, call, self._recorder(call.session)):
             return await next()
 
-    def recording(self, session: Session) -> AbstractAsyncContextManager[None]:
-        """Count what a program writes during this block as the work of the session's turn."""
-        if not session.history.in_turn:
-            return nullcontext()
+    @asynccontextmanager
+    async def recording(self, session: Session | None, label: str) -> AsyncIterator[Follow]:
+        """Count what a program writes during this block as the work of the session's turn.
+
+        Outside a turn, it is undone by itself, under the `label`. Give the yielded function each
+        task that outlasts the block: the checkpoint stays open until that is done too.
+        """
         from dsh.builtin.checkpoints.recorder import recorded
 
-        return recorded(self._ctx, session, self._recorder(session))
+        def follow(task: asyncio.Task[Any]) -> None:
+            self._holds[recorder] += 1
+            recorder.start_job(task)
+            task.add_done_callback(partial(recorder.end_job, has_finished=True))
+            task.add_done_callback(lambda _: self._release(recorder))
 
-    def _recorder(self, session: Session) -> Recorder:
+        recorder = self._recorder(session, label)
+        self._holds[recorder] += 1
+        try:
+            async with recorded(self._ctx, session, recorder):
+                yield follow
+        finally:
+            self._release(recorder)
+
+    def _recorder(self, session: Session | None, label: str = "") -> Recorder:
         from dsh.builtin.checkpoints.recorder import Recorder
 
         # A subagent's calls belong to the turn that started it, and are undone with that turn.
-        turn = [session, *(x for x in session.lineage() if x.history.in_turn)][-1]
+        turns = [x for x in session.lineage() if x.history.in_turn] if session else []
+        turn = turns[-1] if turns else None if label else session
         if turn not in self._recorders:
-            workspace = self._ctx.workspace.resolve()
-            self._recorders[turn] = Recorder(self._ctx.home, workspace, self._config, turn)
+            ctx, task = self._ctx, self._tasks.get(turn, "") if turn else label
+            new = Recorder(ctx.home, ctx.workspace.resolve(), self._config, turn or session, task)
+            self._recorders[turn], self._holds[new] = new, int(turn is not None)
         return self._recorders[turn]
 
+    def _release(self, recorder: Recorder) -> None:
+        self._holds[recorder] -= 1
+        if not self._holds[recorder]:
+            del self._holds[recorder]
+            self._recorders = {key: x for key, x in self._recorders.items() if x is not recorder}
+            recorder.end()
+
     def after_event(self, session: Session, event: Event) -> None:
-        if session not in self._recorders:
-            return
-        if event.type == "turn/end":
-            self._recorders.pop(session).end()
-        elif event.type in ("job/start", "job/end") and "job_id" in event.data:
-            self._recorders[session].note_job(event)
+        recorder = self._recorders.get(session)
+        if event.type == "user/message" and session not in self._tasks:
+            self._note_task(session, event)
+        elif event.type == "turn/start":
+            self._tasks.pop(session, None)
+        elif recorder and event.type == "turn/end":
+            self._release(self._recorders.pop(session))
+        elif recorder and event.type == "job/start" and "job_id" in event.data:
+            recorder.start_job(event.data["job_id"])
+        elif recorder and event.type == "job/end" and "job_id" in event.data:
+            recorder.end_job(event.data["job_id"], has_finished=not event.data["stopped"])
+
+    def _note_task(self, session: Session, event: Event) -> None:
+        """A hook or a command's inline shell may have opened the checkpoint before this message."""
+        if not event.data.get("origin"):
+            text = "".join(block.get("text", "") for block in event.data["content"])
+            first = text.strip().partition("\n\n")[0]  # a skill's text follows its command
+            self._tasks[session] = task = " ".join(first[:200].split())[:60]
+            if recorder := self._recorders.get(session):
+                recorder.rename(task)
 
 
 def apply(ctx: Context, config: Config) -> None:

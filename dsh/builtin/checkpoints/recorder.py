@@ -14,7 +14,7 @@ from contextlib import asynccontextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
-from dsh import Ask, Context, DshError, Event, Session, ToolCall, ToolError, warn
+from dsh import Ask, Context, DshError, Session, ToolCall, ToolError, warn
 from dsh.builtin.checkpoints.attribution import attribute, close_killed_turns
 from dsh.builtin.checkpoints.config import Config
 from dsh.builtin.checkpoints.entries import Change
@@ -34,12 +34,13 @@ _FIX = "raise maxFileMib or maxStoreMib on the row 'checkpoints' to have it copi
 
 
 class Recorder:
-    def __init__(self, home: Path, workspace: Path, config: Config, session: Session) -> None:
+    def __init__(
+        self, home: Path, workspace: Path, config: Config, session: Session | None, task: str
+    ) -> None:
         self._place, self.workspace, self._config = place_of(home, workspace), workspace, config
-        asked = (x.text for x in reversed(session.messages) if x.role == "user" and not x.origin)
-        first = next(asked, "").strip().partition("\n\n")[0]  # a skill's text follows its command
-        task = " ".join(first[:200].split())[:60]
-        self._about = session.id, session.history.turns, task
+        self._about = (session.id, session.history.turns, task) if session else ("", 0, task)
+        self.has_calls = False
+        """Without a call, a checkpoint in which nothing changed is not worth an undo."""
         self._lock = threading.Lock()  # scans run in threads, and subagents call side by side
         self._announcing = threading.Lock()
         self._ended = threading.Event()
@@ -47,7 +48,7 @@ class Recorder:
         self._calls: list[Call] = []
         self._unscanned: list[Call] = []
         """Finished calls. They stay announced until a scan has found their changes."""
-        self._jobs: dict[str, tuple[int, str]] = {}
+        self._jobs: dict[object, tuple[int, str]] = {}
         """For each running job, the id of the last event before it and the kind of its call."""
         self._last_event = self._finished_calls = 0
         self._scanned: object | None = None
@@ -97,24 +98,33 @@ class Recorder:
                 self._calls.remove(call)
                 await asyncio.shield(asyncio.to_thread(self._catch_up, state))
 
-    def note_job(self, event: Event) -> None:
-        """Track a job's start or end.
+    def start_job(self, job: object) -> None:
+        """Track a job or a background hook, which the running call has started."""
+        if self._calls:
+            self._jobs[job] = self._last_event, self._calls[-1].kind
 
-        A job that finishes within the turn counts as a call. A server does not, or everything that
-        the user saved while it ran would count as the turn's.
+    def end_job(self, job: object, has_finished: bool) -> None:
+        """A job that finishes while the checkpoint is open counts as a call.
+
+        A server does not, or everything that the user saved while it ran would count as the turn's.
         """
-        job_id = event.data["job_id"]
-        if event.type == "job/start" and self._calls:
-            self._jobs[job_id] = self._last_event, self._calls[-1].kind
-        elif job_id in self._jobs and self._open:
-            after, kind = self._jobs[job_id]
+        if job in self._jobs and self._open:
+            after, kind = self._jobs[job]
             with self._lock, suppress(*FAILURES):
-                if not event.data["stopped"]:
+                if has_finished:
                     with opened(self._place) as store:
                         self._scan(store)
                         store.relabel(self._open[0], after, JOB, kind)
-                del self._jobs[job_id]
+                del self._jobs[job]
                 self._announce()
+
+    def rename(self, task: str) -> None:
+        with self._lock, suppress(*FAILURES):
+            self._about = *self._about[:2], task
+            if self._open:
+                self._open = self._open[0]._replace(task=task), self._open[1]
+                with opened(self._place) as store:
+                    store.put_turn(self._open[0])
 
     def end(self) -> None:
         self._ended.set()  # stops a scan that is still copying for an interrupted call
@@ -127,7 +137,10 @@ class Recorder:
                     # Even with no checkpoint, or an undo would take back the previous turn.
                     turn = self._open[0] if self._open else self._add_turn(store)
                     if not self._unscanned:  # else the next scan treats it as killed
-                        store.put_turn(turn._replace(state="closed", problem=self.problem))
+                        if self.has_calls or store.events(turn):
+                            store.put_turn(turn._replace(state="closed", problem=self.problem))
+                        else:
+                            store.drop_turn(turn)
                         store.heartbeat_file(turn).unlink(missing_ok=True)
                     collect(store, self._config)
             except FAILURES as error:
@@ -241,14 +254,16 @@ def _cause(error: BaseException) -> str:
 
 @asynccontextmanager
 async def covered(ctx: Context, call: ToolCall, recorder: Recorder) -> AsyncIterator[None]:
-    state_of = _state_of(ctx, call)
+    state_of, recorder.has_calls = _state_of(ctx, call), True
     running = await _admit(ctx, call, recorder, state_of)
     async with recorder.during(running, state_of) if running else nullcontext():
         yield
 
 
 @asynccontextmanager
-async def recorded(ctx: Context, session: Session, recorder: Recorder) -> AsyncIterator[None]:
+async def recorded(
+    ctx: Context, session: Session | None, recorder: Recorder
+) -> AsyncIterator[None]:
     """Like `covered`, for a program that is no call, and so has nobody to ask about it."""
     state_of = _state_of(ctx, ToolCall("", "program", {}, ctx.workspace, session))
     permissions, running = ctx.get("permissions"), None

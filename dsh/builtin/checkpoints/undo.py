@@ -101,7 +101,8 @@ class _Rewind:
 
     def __init__(self, place: Path, turn: Turn, session: Session | None) -> None:
         self._place, self._session = place, session
-        self._title = f"turn {turn.number} of the session {turn.session} ({turn.task!r})"
+        title = f"turn {turn.number} of the session {turn.session} ({turn.task!r})"
+        self._title = title if turn.session else turn.task
         self._aside = place.parent / UNDONE / f"{turn.session}-{turn.number}-{turn.began // 10**6}"
         with opened(place) as store:
             self._workspace = Path(store.fact("workspace"))

@@ -9,7 +9,7 @@ from dsh_hooks.occasions import Occasion, fits
 
 from dsh import ToolCall, hide_secret
 
-from .support import bash, on, prints, text_of
+from .support import bash, on, prints, said_by_plugins, text_of
 
 SECRET = "sk-live-0123456789abcdefghij"
 
@@ -57,7 +57,7 @@ def test_each_agents_hook_gets_that_agents_input_and_transcript(harness, hooks):
         return Path(given[name][key]).read_text()
 
     assert (
-        json.loads(transcript("AfterTool"))["messages"][1]["toolCalls"][0]["name"]
+        json.loads(transcript("AfterTool").splitlines()[2])["toolCalls"][0]["name"]
         == "run_shell_command"
     )
     assert json.loads(transcript("afterFileEdit").splitlines()[0])["role"] == "user"
@@ -159,6 +159,14 @@ def test_a_broken_hook_costs_only_itself(harness, hooks, capsys, hook, problem, 
     assert len(hooks.inputs()) == 2
     [warning] = [x for x in capsys.readouterr().err.splitlines() if "warning" in x]
     assert "the PreToolUse hook of kit" in warning and problem in warning
+
+
+def test_each_agent_reads_an_exit_code_and_plain_text_in_its_own_way(harness, hooks, capsys):
+    guard = on("PreToolUse", "echo too risky; exit 1", agent="copilot", nativeEvent="preToolUse")
+    hooks(guard, on("SessionStart", "echo welcome", agent="gemini", nativeEvent="SessionStart"))
+    turn = harness.turn(calls=[bash("touch a")])
+    assert text_of(turn.results[0]).endswith("denied this call: too risky")
+    assert "kit: welcome" in capsys.readouterr().err and not said_by_plugins(turn.session)
 
 
 def test_no_secret_reaches_a_hook_and_an_echoed_mark_is_harmless(harness, hooks):

@@ -66,6 +66,8 @@ def read_answer(hook: Hook, code: int, stdout: str, stderr: str) -> Answer:
     )
     reason = reason or (_bounded(stderr) if code == BLOCKING_CODE else "")
     is_plain = code == 0 and hook.event in _TAKE_PLAIN_TEXT and parse(stdout) is None
+    if hook.agent == "gemini" and code == 0 and parse(stdout) is None:  # it is for the user
+        is_plain, message = False, _bounded(stdout)
     inputs = [fields.get(key) for key in ("updatedInput", "updated_input", "modifiedArgs")]
     outputs = ("updatedToolOutput", "updatedMCPToolOutput", "updated_mcp_tool_output")
     return Answer(

@@ -21,8 +21,6 @@ from dsh_hooks.transcripts import Transcripts, encoded
 _CANNOT_RUN = (126, 127)  # a shell's codes for a program that is missing or not executable
 _MOST_IN_BACKGROUND = 8
 _PATIENCE_SECONDS = 10
-# These come before a turn has its task. A checkpoint for them would delay every first request.
-_BEFORE_THE_TASK = ("SessionStart", "UserPromptSubmit", "UserPromptExpansion")
 
 # Many hooks keep their state in Claude Code's directory, which the sandbox lacks.
 _OWN_CONFIG_DIRECTORY = (
@@ -71,10 +69,11 @@ class Runner:
         hooks = self.fitting(occasion) if hooks is None else hooks
         occasion, session = self._with_subagent(occasion), occasion.session
         record = getattr(self._ctx.get("checkpoints"), "recording", None)
-        is_waited_for = not all(hook.background for hook in hooks)
-        is_undone = session and is_waited_for and occasion.event not in _BEFORE_THE_TASK
-        async with record(session) if record and is_undone else nullcontext():
-            answers = await asyncio.gather(*(self._wait_for(hook, occasion) for hook in hooks))
+        label = f"the {occasion.event} hooks of {self.plugin}"
+        # With no session, the hooks run for another agent, whose turns dsh does not undo.
+        is_undone = session and hooks
+        async with record(session, label) if record and is_undone else nullcontext() as follow:
+            answers = await asyncio.gather(*(self._wait_for(x, occasion, follow) for x in hooks))
         for answer in filter(lambda answer: answer.message, answers):
             self.tell(session, answer.message)
         return answers
@@ -121,8 +120,13 @@ class Runner:
         }
         return occasion._replace(facts={**occasion.facts, **about})
 
-    async def _wait_for(self, hook: Hook, occasion: Occasion) -> Answer:
-        """Return a hook's answer, or an empty one as soon as the hook goes to the background."""
+    async def _wait_for(
+        self, hook: Hook, occasion: Occasion, follow: Callable[[asyncio.Task[Answer]], None] | None
+    ) -> Answer:
+        """Return a hook's answer, or an empty one as soon as the hook goes to the background.
+
+        `follow` then keeps the turn's checkpoint open for it.
+        """
         released, session = asyncio.Event(), occasion.session
 
         async def run() -> Answer:
@@ -150,7 +154,11 @@ class Runner:
             raise
         finally:
             reminder.cancel()
-        return task.result() if task.done() else Answer(hook)
+        if task.done():
+            return task.result()
+        if follow:
+            follow(task)
+        return Answer(hook)
 
     async def _answer(self, hook: Hook, occasion: Occasion, detach: Callable[[], None]) -> Answer:
         try:
@@ -163,6 +171,9 @@ class Runner:
         code, stdout, stderr, fault, _ = outcome
         if code is None:
             return self._failed(hook, f"failed: {fault}")
+        if hook.agent == "copilot" and hook.decides_on_calls and code not in (0, *_CANNOT_RUN):
+            # Copilot denies on any such code, and its guards give their reason on stdout.
+            code, stderr = BLOCKING_CODE, stderr.strip() or stdout
         if parse(stdout) is None and code not in (0, BLOCKING_CODE):
             words = self._ctx.credentials.redact(stderr).strip()[-500:].splitlines()[-2:]
             problem = ": ".join([f"exit code {code}", *filter(None, [" ".join(words)])])

@@ -1,7 +1,6 @@
 """Redacted copies of the sessions, each in the shape of the log that an agent keeps itself."""
 
 import json
-import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -15,7 +14,6 @@ from dsh_hooks.inputs import timestamp
 Record = dict[str, Any]
 
 _ROLES = {"user/message": "user", "assistant/message": "assistant", "tool/result": "user"}
-_GEMINI_END = b"\n]}\n"
 
 
 class Transcripts:
@@ -41,18 +39,16 @@ class Transcripts:
         return self.written(dialect, session.id, session.events)
 
     def written(self, dialect: str, name: str, read: Callable[[], Iterable[Event]]) -> str:
-        is_document = dialect == "gemini"
-        path = self.directory / dialect / f"{name}.{'json' if is_document else 'jsonl'}"
+        path = self.directory / dialect / f"{name}.jsonl"
         unwritten = self._unwritten.setdefault(name, {})
         if dialect not in unwritten:
             path.parent.mkdir(exist_ok=True)
-            start = f'{{"sessionId":"{name}","messages":['.encode() + _GEMINI_END
-            path.write_bytes(start if is_document else b"")
+            path.write_bytes(encoded({"sessionId": name}) + b"\n" if dialect == "gemini" else b"")
             unwritten[dialect] = [x for x in read() if x.type in _ROLES]
         events, unwritten[dialect] = unwritten[dialect], []
         records = [x for event in events for x in self._records(dialect, name, event)]
-        if lines := [encoded(each) for each in records]:
-            _add_to_document(path, lines) if is_document else _add_lines(path, lines)
+        with open(path, "ab") as file:
+            file.writelines(encoded(each) + b"\n" for each in records)
         return str(path)
 
     def _note(self, session: Session, event: Event) -> None:
@@ -100,18 +96,6 @@ def encoded(value: object) -> bytes:
     """Return compact JSON, since hooks search it for text such as `"role":"assistant"`."""
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
     return text.encode(errors="backslashreplace")
-
-
-def _add_lines(path: Path, lines: list[bytes]) -> None:
-    with open(path, "ab") as file:
-        file.writelines(line + b"\n" for line in lines)
-
-
-def _add_to_document(path: Path, lines: list[bytes]) -> None:
-    with open(path, "r+b") as file:
-        file.seek(-len(_GEMINI_END) - 1, os.SEEK_END)
-        comma = b"" if file.read(1) == b"[" else b","
-        file.write(comma + b"\n" + b",\n".join(lines) + _GEMINI_END)
 
 
 def _arguments(text: str) -> Mapping[str, Any]:

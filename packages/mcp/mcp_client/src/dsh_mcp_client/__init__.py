@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 __all__ = ["Config", "apply", "builds_config", "eager", "inject", "wants"]
 
 inject = ["credentials", "tools"]
-wants = ["commands", "permissions", "prompt", "sandbox"]
+wants = ["checkpoints", "commands", "permissions", "prompt", "sandbox"]
 eager = True  # its tools are whatever the servers list today
 builds_config = True  # a config that has a record was valid, and pydantic is slow to import
 

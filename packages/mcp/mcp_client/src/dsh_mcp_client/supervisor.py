@@ -5,6 +5,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, TypeVar
 
 from mcp import Client
@@ -15,6 +16,7 @@ from dsh_mcp_client.catalog import as_json, catalog_of, tools_of
 from dsh_mcp_client.config import ServerConfig
 from dsh_mcp_client.connection import Connection, Ended
 from dsh_mcp_client.output import EXCHANGE, MAX_RESULT_LENGTH, Content
+from dsh_mcp_client.plugin_servers import runs_as_written
 from dsh_mcp_client.record import Catalog
 from dsh_mcp_client.remote import SignInNeeded
 from dsh_mcp_client.results import prompt_text, read_content, resource_page
@@ -72,11 +74,14 @@ class Supervisor:
     async def list(self) -> None:
         """Start the server to learn its lists, or raise DshError."""
         self._is_resting = True  # if an earlier start failed, that has been reported
-        connection = await self._live_connection()
-        self._tell(connection.denials("", has_failed=False))
-        if connection.confined:  # its sandbox is to be that of the session that first calls it
-            self._is_resting = True
-            connection.end()
+        is_confined = self.config.command and not runs_as_written(self._ctx)
+        record = is_confined and getattr(self._ctx.get("checkpoints"), "recording", None)
+        async with record(None, "the start of the MCP servers") if record else nullcontext():
+            connection = await self._live_connection()
+            self._tell(connection.denials("", has_failed=False))
+            if is_confined:  # its sandbox is to be that of the session that first calls it
+                self._is_resting = True
+                await connection.stop()
 
     async def stop(self) -> None:
         self._is_stopped = True
