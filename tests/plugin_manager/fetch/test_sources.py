@@ -144,6 +144,10 @@ def test_an_archive_is_checked_and_unpacked(dsh, index):
     assert "Nothing to change" in dsh("plugin", "update").stderr
     dsh("profile", "export", "team")
     assert "+ kit" in dsh("--profile", "mate", "profile", "import", "team").stdout
+    assert dsh("plugin", "outdated", "--json").json() == []
+    (index.directory / "kit.zip").write_bytes(zipped({"skills/a/SKILL.md": skill("a", "New.")}))
+    shop(dsh, kit=source)
+    assert dsh("plugin", "outdated", "--json").json()[0]["latest"] == "0 (new build)"
 
 
 @pytest.mark.skipif(not shutil.which("npm"), reason="needs npm")

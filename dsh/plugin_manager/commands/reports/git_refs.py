@@ -12,7 +12,7 @@ from dsh.plugin_manager.fetch.git import parse_address
 from dsh.plugin_manager.fetch.specs import spec_of
 from dsh.plugin_manager.resolve.indexes import without_secrets
 from dsh.plugin_manager.resolve.uv import Uv
-from dsh.profiles.generation import Snapshot
+from dsh.profiles.generation import LockEntry, Snapshot
 from dsh.profiles.manifest import AddedPackage
 
 _SECONDS = 60
@@ -91,6 +91,12 @@ def newer_commit(added: AddedPackage, live: Snapshot, uv: Uv) -> MovedRef | None
         news: MovedRef | None = MovedRef(added.catalog, False, added.commit, source.ref)
     else:
         news = moved(source, offline=uv.is_offline)
+    return news if news and other_build(added, live, uv) else None
+
+
+def other_build(added: AddedPackage, live: Snapshot, uv: Uv) -> LockEntry | None:
+    """Convert a plugin from its source again. Returns its pin, unless that is the installed one."""
+    spec = spec_of(added, live.profile.catalog_home, live.host)
     # Converting runs nothing. It keeps its wheel in a profile, so use a scratch home.
-    converted = news and convert(spec, live.profile._replace(home=uv.directory / "home"), uv)
-    return news if converted and converted.pin != live.inventory.pins.get(added.name) else None
+    new = convert(spec, live.profile._replace(home=uv.directory / "home"), uv)
+    return new.pin if new and new.pin != live.inventory.pins.get(added.name) else None

@@ -17,6 +17,7 @@ from dsh.plugin_manager.commands.reports.git_refs import (
     git_source,
     moved,
     newer_commit,
+    other_build,
 )
 from dsh.plugin_manager.commands.reports.releases import (
     NEEDS_A_BUILD,
@@ -64,7 +65,7 @@ def outdated(live: Snapshot, logins: Sequence[str] = ()) -> list[Status]:
         live = with_origins(without_host(_with_listed_ranges(live)), uv)
         provenance = Provenance(live)
         found = [*_check_indexes(live, provenance, uv), *_check_repositories(live, provenance, uv)]
-        found += _check_registries(live, provenance, uv)
+        found += [*_check_registries(live, provenance, uv), *_check_archives(live, provenance, uv)]
     return sorted(found, key=lambda each: (bool(each.needed_by), each.name))
 
 
@@ -179,6 +180,22 @@ def _check_registries(live: Snapshot, provenance: Provenance, uv: Uv) -> Iterato
         held_by = [Obstacle("range", f"it was added as @{listing.version}")] * (fits != latest)
         yanked = None if own.status == "active" else f"{own.status} in its registry"
         yield status._replace(fits=fits, latest=latest, held_by=held_by, yanked=yanked)
+
+
+def _check_archives(live: Snapshot, provenance: Provenance, uv: Uv) -> Iterator[Status]:
+    """Check the plugins that a catalog lists as an archive or an npm package."""
+    for name, added in live.manifest.requirements.items():
+        if not (added.catalog and added.format and added.kind == "url"):
+            continue
+        status = _installed(name, live, provenance)
+        try:
+            pin = other_build(added, live, uv)
+        except DshError as error:
+            yield status._replace(error=one_line(error.message))
+            continue
+        latest = pin["version"] if pin else status.installed
+        latest += " (new build)" if pin and latest == status.installed else ""
+        yield status._replace(fits=latest, latest=latest)
 
 
 def _check_repositories(live: Snapshot, provenance: Provenance, uv: Uv) -> Iterator[Status]:
