@@ -111,9 +111,10 @@ def complete_plugins(ctx: click.Context, param: click.Parameter, typed: str) -> 
     return [name for name in short_names if name.startswith(typed)]
 
 
-def _remember_profile(ctx: click.Context, param: click.Parameter, name: str | None) -> None:
-    if name is not None:
-        ctx.meta["profile"] = name
+def remember(ctx: click.Context, param: click.Parameter, value: object) -> None:
+    """Keep an option's value where each command can find it."""
+    if value is not None:
+        ctx.meta[str(param.name)] = value
 
 
 class Command(click.Command):
@@ -127,7 +128,7 @@ class Command(click.Command):
                 metavar="NAME",
                 help="The profile to use [default: $DSH_PROFILE, else headless].",
                 expose_value=False,
-                callback=_remember_profile,
+                callback=remember,
                 shell_complete=complete_profiles,
             ),
             click.Option(

@@ -2,7 +2,7 @@
 
 import click
 
-from dsh.cli.common import Usage, option_group
+from dsh.cli.common import Usage, option_group, remember
 
 
 def parse_model(ctx: click.Context, param: object, text: str | None) -> tuple[str, str] | None:
@@ -20,15 +20,11 @@ def check_session_choice(latest: bool, resume: str | None) -> None:
         raise Usage("--continue and --resume both choose a session", "give one of them")
 
 
-def _remember_project(ctx: click.Context, param: object, is_given: bool) -> None:
-    ctx.meta["project"] = is_given
-
-
 project_option = click.option(
     "--project",
     is_flag=True,
     expose_value=False,
-    callback=_remember_project,
+    callback=remember,
     help="Use this repository's dsh.toml in place of your profile.",
 )
 

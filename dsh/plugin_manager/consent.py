@@ -15,7 +15,6 @@ from dsh.core.errors import DshError
 from dsh.core.grants import allows, meaning
 from dsh.core.kernel.marks import SCHEMA_KEY, Marks
 from dsh.core.terminal import show
-from dsh.plugin_manager.hidden_text import newly_hidden
 from dsh.plugin_manager.loosenings import Comparison, Guard, Rows, loosenings, pin_of, rows_of
 from dsh.plugin_manager.request import Goal, Request
 from dsh.plugin_manager.runtime_changes import pin_loosenings
@@ -208,6 +207,8 @@ def hidden_text(before: Snapshot, after: Snapshot) -> Iterator[str]:
     for part in after.parts():
         for name, pin in part.inventory.pins.items():
             if is_converted(name) and pin != before.holder(name).inventory.pins.get(name):
+                from dsh.plugin_manager.hidden_text import newly_hidden  # only these need it
+
                 yield from newly_hidden(before, after, name)
 
 

@@ -2,9 +2,8 @@
 
 import re
 import stat
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
@@ -18,6 +17,7 @@ from dsh.plugin_manager.fetch.formats.description import Description, Omission
 from dsh.plugin_manager.fetch.formats.detect import (
     AGENT_PLUGIN,
     MCPB,
+    PYTHON,
     SERVER_JSON,
     SKILL_FILES,
     SKILLS,
@@ -36,21 +36,6 @@ from dsh.plugin_manager.fetch.formats.remainder import (
 )
 from dsh.plugin_manager.fetch.formats.rules import read_text
 from dsh.plugin_manager.fetch.formats.servers import command_words, qualified
-
-
-def _read_server_json(root: Path, listed: Mapping[str, Any]) -> Description:
-    from dsh.plugin_manager.fetch.formats.mcp import server_json  # pydantic is slow to import
-
-    return server_json.read(root)
-
-
-_READERS: dict[str, Callable[[Path, Mapping[str, Any]], Description]] = {
-    AGENT_PLUGIN: agent_plugin.read,
-    **{name: partial(reader.read, format=name) for name in LAYOUTS},
-    SKILLS: agent_skills.read,
-    SERVER_JSON: _read_server_json,
-    MCPB: lambda root, listed: mcpb.read(root),
-}
 
 IGNORED = "git ignores it"
 
@@ -116,11 +101,23 @@ class Plugin(NamedTuple):
         )
 
 
+def _describe(root: Path, format: str, listed: Mapping[str, Any]) -> Description:
+    if format == SERVER_JSON:
+        from dsh.plugin_manager.fetch.formats.mcp import server_json  # pydantic is slow to import
+
+        return server_json.read(root)
+    if format == MCPB:
+        return mcpb.read(root)
+    if format in LAYOUTS:
+        return reader.read(root, listed, format=format)
+    return {AGENT_PLUGIN: agent_plugin.read, SKILLS: agent_skills.read}[format](root, listed)
+
+
 def read_plugin(
     root: Path, format: str, listed: Mapping[str, Any] = {}, private: Mapping[Path, str] = {}
 ) -> Plugin:
     """Read a plugin. `listed` is its catalog entry; `private` maps paths to skip to the reason."""
-    description = _READERS[format](root, listed)
+    description = _describe(root, format, listed)
     words = [*command_words(description.servers.values()), *hook_words(description.hooks)]
     if words:  # a local server or a hook may need build outputs, which git usually ignores
         needed = {*_BUILD_OUTPUTS, *(part for word in words for part in word.split("/"))}
@@ -271,7 +268,7 @@ def _other_descriptions(plugin: Plugin) -> dict[str, Description]:
     # Beside a plugin that has servers, those two only describe one of them again.
     same = (SERVER_JSON, MCPB) if about.servers or about.bundles else ()
     for format in formats_of(plugin.root):
-        if format in _READERS and format not in (plugin.format, SKILLS, *same):
+        if format not in (PYTHON, plugin.format, SKILLS, *same):
             with suppress(DshError):
-                found[format] = _READERS[format](plugin.root, {})
+                found[format] = _describe(plugin.root, format, {})
     return found
