@@ -16,6 +16,7 @@ from bench import (
     growth,
     hooks,
     isolated,
+    serve,
     servers,
     skills,
     sync,
@@ -58,6 +59,7 @@ SECTIONS: dict[str, dict[str, Callable[[Stage], Iterator[Row]]]] = {
     "Isolated plugins": {"isolated-idle": isolated.idle, "isolated-calls": isolated.calls},
     "Hooks": {"hook": hooks.call},
     "MCP servers": {"servers-idle": servers.idle},
+    "For another agent": {"serve": serve.serve, "hook-command": serve.hook},
     "Checkpoints": {"checkpoint": checkpoints.checkpoint},
 }
 

@@ -16,7 +16,7 @@ _COMMAND = 'cat >/dev/null; test -e "$SESSIONS" || echo >>"$CLAUDE_PLUGIN_DATA/r
 
 
 def call(stage: Stage) -> Iterator[Row]:
-    hooked, plain = _with_hook(stage), stage.dsh().fill()
+    hooked, plain = with_hook(stage), stage.dsh().fill()
     yield _each_call(stage, "Each call with a trivial PreToolUse hook", hooked, plain)
     for dsh in (hooked, plain):
         fill_repository(dsh.workspace, tracked=2_000, installed=20_000)
@@ -43,7 +43,7 @@ def _checked_turn(dsh: Dsh, calls: int) -> Sample:
     return sample
 
 
-def _with_hook(stage: Stage) -> Dsh:
+def with_hook(stage: Stage) -> Dsh:
     dsh = stage.dsh().fill()
     command = _COMMAND.replace("$SESSIONS", str(dsh.home / "sessions"))
     hooks = {"PreToolUse": [{"hooks": [{"type": "command", "command": command}]}]}

@@ -22,7 +22,7 @@ schema = {{"type": "object", "properties": {{"query": {{"type": "string"}}, "cur
 about = "Look something up in the records, and return what was found. " * 2
 tools = [dict(name=f"t{{n}}", description=about, inputSchema=schema) for n in range({_TOOLS})]
 for request in filter(lambda each: "id" in each, map(json.loads, sys.stdin)):
-    result = dict(tools=tools)
+    result = dict(tools=tools, content=[dict(type="text", text="found")])
     if request["method"] == "initialize":
         result = dict(request["params"], capabilities=dict(tools={{}}))
         result["serverInfo"] = dict(name="bench", version="1")
@@ -31,7 +31,7 @@ for request in filter(lambda each: "id" in each, map(json.loads, sys.stdin)):
 
 
 def idle(stage: Stage) -> Iterator[Row]:
-    dsh = _with_servers(stage)
+    dsh = with_servers(stage)
     jobs: dict[str, Job] = {"dsh": dsh.turn, "none": stage.dsh().fill().turn}
     taken = interleave(jobs, stage.runs * _MORE_ROUNDS)  # its first round makes the records
     offered = [tool["name"] for tool in dsh.events("request/header")[0]["data"]["tools"]]
@@ -43,7 +43,7 @@ def idle(stage: Stage) -> Iterator[Row]:
     yield Row(work, taken.pop("dsh"), taken, added_ms=30)
 
 
-def _with_servers(stage: Stage) -> Dsh:
+def with_servers(stage: Stage) -> Dsh:
     dsh = stage.dsh().fill()
     entry = {"command": os.path.realpath(sys.executable), "args": ["${CLAUDE_PLUGIN_ROOT}/s.py"]}
     plugins = [dsh.directory / f"kit{number}" for number in range(_SERVERS)]
