@@ -10,7 +10,7 @@ import click
 from dsh.cli import common
 from dsh.cli.common import Command
 from dsh.cli.options import index_options, yes_option
-from dsh.core.terminal import show
+from dsh.core.terminal import has_terminal, show
 from dsh.profiles.adopted import HOOKS_FILE
 from dsh.profiles.project import AGENTS, MANIFEST, Project, find_project
 
@@ -58,7 +58,7 @@ def _offer_adoption(project: Project, adopt: bool | None, yes: bool) -> None:
         kind = "hooks on" if name == HOOKS_FILE else "the MCP servers"
         show(f"{name} has {kind} {', '.join(entries)}")
     if not (adopt or yes):
-        if not all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr)):
+        if not has_terminal(sys.stderr):
             show("To run them in dsh too, pinned and confined: dsh init --adopt")
             return
         show("Adopt them, so that dsh runs them too, pinned and confined? [y/N] ", end="")

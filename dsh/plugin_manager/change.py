@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from dsh.core.terminal import progress
 from dsh.plugin_manager.consent import (
     require_consent,
     review,
@@ -17,7 +18,7 @@ from dsh.plugin_manager.request import Goal, Request, goal_of
 from dsh.plugin_manager.resolve.conflicts import needs_older_python
 from dsh.plugin_manager.resolve.resolver import Resolved, resolve
 from dsh.plugin_manager.resolve.runtimes import read_locks
-from dsh.plugin_manager.resolve.uv import progress, with_options
+from dsh.plugin_manager.resolve.uv import with_options
 from dsh.plugin_manager.set_values import configure
 from dsh.plugin_manager.store.environments import stage
 from dsh.plugin_manager.store.live import open_profile

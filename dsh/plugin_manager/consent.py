@@ -14,7 +14,7 @@ from typing import NamedTuple
 from dsh.core.errors import DshError
 from dsh.core.grants import allows, meaning
 from dsh.core.kernel.marks import SCHEMA_KEY, Marks
-from dsh.core.terminal import show
+from dsh.core.terminal import has_terminal, show
 from dsh.plugin_manager.loosenings import Comparison, Guard, Rows, loosenings, pin_of, rows_of
 from dsh.plugin_manager.request import Goal, Request
 from dsh.plugin_manager.runtime_changes import pin_loosenings
@@ -74,7 +74,7 @@ def require_consent(profile: Profile, reasons: Sequence[str], yes: bool) -> None
     if yes:
         show(f"dsh: as --yes allows:{listed}")
         return
-    if not all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr)):
+    if not has_terminal(sys.stderr):
         raise DshError(
             profile.refused(
                 f"this needs your consent, and there is no terminal to ask on:{listed}"

@@ -10,13 +10,12 @@ import click
 from dsh.cli import common
 from dsh.cli.common import Command
 from dsh.cli.options import json_option, project_option
-from dsh.core.terminal import report_error, show
+from dsh.core.terminal import progress, report_error, show
 from dsh.plugin_manager.commands.reports import audit as auditing
 from dsh.plugin_manager.commands.reports import outdated as comparing
 from dsh.plugin_manager.commands.reports.disclosure import Claims
 from dsh.plugin_manager.commands.reports.osv import SERVICE_URL
 from dsh.plugin_manager.commands.reports.runtimes import audit_runtimes, outdated_runtimes
-from dsh.plugin_manager.resolve.uv import progress
 from dsh.plugin_manager.store.live import open_profile
 from dsh.plugin_manager.store.transaction import transaction
 from dsh.profiles.packages import short_name

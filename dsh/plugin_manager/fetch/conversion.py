@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dsh.core.errors import DshError
-from dsh.core.terminal import show
+from dsh.core.terminal import progress, show
 from dsh.plugin_manager.fetch.adoption import as_plugin
 from dsh.plugin_manager.fetch.catalogs import stored
 from dsh.plugin_manager.fetch.catalogs.stored import Catalog
@@ -50,7 +50,7 @@ from dsh.plugin_manager.fetch.git import (
 from dsh.plugin_manager.fetch.links import copy_with_links, outward_links
 from dsh.plugin_manager.request import Spec
 from dsh.plugin_manager.resolve.indexes import public, shown_location
-from dsh.plugin_manager.resolve.uv import Uv, progress
+from dsh.plugin_manager.resolve.uv import Uv
 from dsh.plugin_manager.resolve.wheels import pin_wheel
 from dsh.profiles.adopted import adopted_file
 from dsh.profiles.digests import tree_digest

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from packaging.specifiers import SpecifierSet
 
 from dsh.core.errors import DshError
+from dsh.core.terminal import counted, progress
 from dsh.plugin_manager.fetch.conversion import Converted, convert
 from dsh.plugin_manager.fetch.git import fetch_commit, parse_address
 from dsh.plugin_manager.fetch.placement import as_author_asks, placed
@@ -26,14 +27,14 @@ from dsh.plugin_manager.resolve.builds import (
 )
 from dsh.plugin_manager.resolve.conflicts import NeedsBuild, reserved
 from dsh.plugin_manager.resolve.indexes import Provenance, overridden, public, shown_location
-from dsh.plugin_manager.resolve.uv import Uv, progress
+from dsh.plugin_manager.resolve.uv import Uv
 from dsh.plugin_manager.resolve.uv_settings import user_settings
 from dsh.plugin_manager.resolve.wheels import pin_wheel
 from dsh.profiles.generation import LockEntry, Snapshot
 from dsh.profiles.home import Profile
 from dsh.profiles.host import Host
 from dsh.profiles.manifest import AddedPackage, Indexes
-from dsh.profiles.packages import is_converted, normalized
+from dsh.profiles.packages import is_converted, normalized, short_name
 
 
 def fetch(live: Snapshot, request: Request, uv: Uv) -> list[Fetched]:
@@ -48,7 +49,7 @@ def fetch(live: Snapshot, request: Request, uv: Uv) -> list[Fetched]:
         return with_installed_name(spec, added)
 
     specs, asked = [*map(complete, request.specs)], len(request.specs)
-    for spec in specs:  # which grows by the dependencies that the profile lacks
+    for spec in counted(specs, reading):  # it grows by the dependencies that the profile lacks
         if converted := convert(spec, live.profile, uv, added):
             known = {*added, *(each.name for each in specs)}
             needed = map(complete, converted.dependencies)
@@ -60,6 +61,11 @@ def fetch(live: Snapshot, request: Request, uv: Uv) -> list[Fetched]:
         fetched[name], added[name] = package, package.added
     packages = list(fetched.values())
     return packages[asked:] + packages[:asked]
+
+
+def reading(spec: Spec) -> str:
+    """Name a spec on the progress line."""
+    return f"Reading {spec.catalog or short_name(spec.name) or shown_location(spec.location)}"
 
 
 def package_of(

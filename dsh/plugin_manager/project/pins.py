@@ -14,7 +14,7 @@ from packaging.markers import Marker
 from packaging.specifiers import SpecifierSet
 
 from dsh.core.errors import DshError
-from dsh.core.terminal import warn
+from dsh.core.terminal import progress, warn
 from dsh.plugin_manager.project.lock import Entry, Runtime
 from dsh.plugin_manager.request import Release, Wanted
 from dsh.plugin_manager.resolve.indexes import (
@@ -27,7 +27,7 @@ from dsh.plugin_manager.resolve.per_index import Job, held_to, local_wheels
 from dsh.plugin_manager.resolve.runtimes import NPM, Lock, Need, digest_of, needs_of, repository_of
 from dsh.plugin_manager.resolve.solver import Problem
 from dsh.plugin_manager.resolve.universal import for_this_python, lock_python, solve_for_all
-from dsh.plugin_manager.resolve.uv import Uv, UvError, progress
+from dsh.plugin_manager.resolve.uv import Uv, UvError
 from dsh.plugin_manager.resolve.wheels import artifacts, sha256
 from dsh.plugin_manager.store.runtimes import for_plugin
 from dsh.profiles.generation import LockEntry, Pins, Snapshot

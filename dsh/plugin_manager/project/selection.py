@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from dsh.core.errors import DshError
+from dsh.core.terminal import counted
 from dsh.plugin_manager.fetch.formats.description import as_name
 from dsh.plugin_manager.fetch.packages import project_name
 from dsh.plugin_manager.project.lock import Entry, Lock
@@ -113,7 +114,8 @@ class Selection:
                 return item._replace(source=self._sources.fetch(item.source, item.entry))
 
         with ThreadPoolExecutor(_FETCHES) as threads:
-            return [*threads.map(fetch, items)]
+            done = threads.map(fetch, items)
+            return [next(done) for _ in counted(items, lambda item: f"Fetching {item.name}")]
 
 
 def dependencies_of(item: Item) -> Sequence[str]:

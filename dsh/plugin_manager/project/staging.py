@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from dsh.core.errors import DshError
+from dsh.core.terminal import counted
 from dsh.plugin_manager.change import build
 from dsh.plugin_manager.fetch.formats.detect import PYTHON
 from dsh.plugin_manager.fetch.packages import package_of
@@ -48,7 +49,7 @@ def stage(
 ) -> Staged:
     live, uv = store.live, store.uv
     by_package, fetched, altered = dict[str, Item](), dict[str, Fetched](), []
-    for item in items:
+    for item in counted(items, lambda item: f"Reading {item.name}"):
         if item.source:
             package = _fetched(item, live, request, uv)
             fetched[name := package.added.name] = package

@@ -18,6 +18,7 @@ from importlib_metadata import PathDistribution
 from packaging.specifiers import SpecifierSet
 
 from dsh.core.errors import DshError
+from dsh.core.terminal import progress
 from dsh.plugin_manager.request import Goal, Wanted
 from dsh.plugin_manager.resolve.conflicts import (
     NeedsBuild,
@@ -30,7 +31,7 @@ from dsh.plugin_manager.resolve.held_back import held_back
 from dsh.plugin_manager.resolve.indexes import Provenance, recorded_origin
 from dsh.plugin_manager.resolve.per_index import Job, Step, resolve_for_index
 from dsh.plugin_manager.resolve.requirements import graph_of
-from dsh.plugin_manager.resolve.uv import Uv, UvError, progress
+from dsh.plugin_manager.resolve.uv import Uv, UvError
 from dsh.plugin_manager.resolve.uv_settings import user_settings
 from dsh.plugin_manager.resolve.wheels import is_installable, kept_file
 from dsh.profiles.generation import Pins, Snapshot

@@ -16,7 +16,6 @@ from uv import find_uv_bin
 
 from dsh.core.errors import DshError
 from dsh.core.grants import allows
-from dsh.core.terminal import show
 from dsh.plugin_manager.resolve.indexes import (
     NO_CUTOFF,
     address,
@@ -30,7 +29,7 @@ from dsh.profiles.manifest import AddedPackage, Indexes
 
 class UvError(DshError):
     def __init__(self, doing: str, output: str) -> None:
-        super().__init__(f"{doing}:\n{indent(output)}" if output else f"{doing}; see uv's output")
+        super().__init__(f"{doing}:\n{indent(output)}" if output else doing)
         self.output = output
 
     @property
@@ -40,11 +39,6 @@ class UvError(DshError):
 
 def indent(text: str) -> str:
     return "\n".join(f"  {line}".rstrip() for line in text.strip().splitlines())
-
-
-def progress(text: str) -> None:
-    if sys.stderr.isatty():
-        show(text)
 
 
 class Uv(NamedTuple):
@@ -93,18 +87,12 @@ class Uv(NamedTuple):
         """Return the flags that make uv ask the index about these packages, and not its cache."""
         return [] if self.is_offline else [f"--refresh-package={name}" for name in names]
 
-    def run(self, doing: str, *words: str | Path, watch: bool = False, lock: bool = False) -> str:
-        """Run uv and return its messages. If it fails, the error starts with `doing`.
-
-        With `watch`, the messages go to the terminal instead, if there is one.
-        """
+    def run(self, doing: str, *words: str | Path, lock: bool = False) -> str:
+        """Run uv and return its messages. If it fails, the error starts with `doing`."""
         self.directory.mkdir(parents=True, exist_ok=True)
-        live = watch and sys.stderr.isatty()
-        flags = ["--no-python-downloads"]
+        flags = ["--no-python-downloads", "--color=never"]
         if self.offline:
             flags.append("--offline")
-        if not live:
-            flags.append("--color=never")
         with (
             self._config() as config,
             subprocess.Popen(
@@ -113,14 +101,14 @@ class Uv(NamedTuple):
                 env=self._environment(),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
-                stderr=None if live else subprocess.PIPE,
+                stderr=subprocess.PIPE,
                 encoding="utf-8",
                 errors="replace",
                 pass_fds=[self.lock] if lock and self.lock is not None else [],
             ) as process,
         ):
             try:
-                output = without_secrets(process.communicate()[1] or "")
+                output = without_secrets(process.communicate()[1])
             finally:
                 process.kill()
         if process.returncode:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from dsh.core.errors import DshError
 from dsh.core.storage import fsync_path
+from dsh.core.terminal import counted, progress
 from dsh.plugin_manager.request import Wanted
 from dsh.plugin_manager.resolve.builds import first_party_wheel
 from dsh.plugin_manager.resolve.indexes import (
@@ -26,7 +27,7 @@ from dsh.plugin_manager.resolve.indexes import (
 from dsh.plugin_manager.resolve.requirements import graph_of
 from dsh.plugin_manager.resolve.resolver import resolve_environment
 from dsh.plugin_manager.resolve.solver import found_again, signed_again, storable
-from dsh.plugin_manager.resolve.uv import Uv, UvError, progress
+from dsh.plugin_manager.resolve.uv import Uv, UvError
 from dsh.plugin_manager.resolve.uv_settings import user_settings
 from dsh.plugin_manager.resolve.wheels import is_installable, is_same_pin, pin_wheel, read_lock
 from dsh.plugin_manager.store import shared_files, venv
@@ -70,7 +71,7 @@ def stage(blank: Snapshot, live: Snapshot, pins: Mapping[str, Pins], uv: Uv) -> 
 def derive(blank: Snapshot, pins: Mapping[str, Pins], live: Snapshot | None, uv: Uv) -> Snapshot:
     """Fill `blank` from pins that may be another machine's. Files that `live` has are cloned."""
     inventories = {}
-    for name in blank.inventories:
+    for name in counted([*blank.inventories], lambda name: f"Installing {name or 'the packages'}"):
         donors = [live.part(name).environment] if live and name in live.inventories else []
         inventories[name] = _derive_one(blank, name, pins[name], donors, uv).inventory
     return blank._replace(inventories=inventories)

@@ -14,7 +14,7 @@ from pathlib import Path
 from dsh.core.errors import DshError
 from dsh.core.grants import allows
 from dsh.core.storage import fsync_path, write_atomic
-from dsh.core.terminal import warn
+from dsh.core.terminal import counted, progress, warn
 from dsh.plugin_manager.request import Goal
 from dsh.plugin_manager.resolve.conflicts import NeedsBuild
 from dsh.plugin_manager.resolve.indexes import including, locations, overridden, recorded_origins
@@ -30,7 +30,7 @@ from dsh.plugin_manager.resolve.runtimes import (
     write_locks,
 )
 from dsh.plugin_manager.resolve.universal import for_this_python, is_for_here, lock_python
-from dsh.plugin_manager.resolve.uv import Uv, indent, progress
+from dsh.plugin_manager.resolve.uv import Uv, indent
 from dsh.plugin_manager.resolve.wheels import fingerprints, sha256
 from dsh.plugin_manager.store import venv
 from dsh.plugin_manager.store.environments import install_from_anywhere
@@ -52,7 +52,8 @@ def stage_runtimes(
     """
     locks = Locks()
     fetched = {each.added.name for each in goal.fetched}
-    for name, added in staged.manifest.requirements.items():
+    plugins = [*staged.manifest.requirements.items()]
+    for name, added in counted(plugins, lambda each: f"Checking {short_name(each[0])}"):
         old, locks[name] = live.manifest.added.get(name), before.get(name, {})
         gains_build = old and allows(added.grants, "build") and not allows(old.grants, "build")
         if added.format and (name in fetched or gains_build):
@@ -188,7 +189,7 @@ def as_only_plugin(snapshot: Snapshot, name: str) -> Snapshot:
 
 
 def _install_all(snapshot: Snapshot, locks: Locks, uv: Uv, anew: bool) -> Iterator[DshError]:
-    for name, label, lock in each_lock(locks):
+    for name, label, lock in counted([*each_lock(locks)], lambda each: f"Checking {each[1]}"):
         try:
             if not lock.problem:
                 _install(snapshot, name, label, lock, for_plugin(snapshot, name, uv), anew)

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from dsh.core.errors import DshError
 from dsh.core.storage import fsync_path, locked, write_atomic
-from dsh.core.terminal import warn
+from dsh.core.terminal import progress_line, warn
 from dsh.plugin_manager.resolve.indexes import Provenance
 from dsh.plugin_manager.resolve.uv import Uv
 from dsh.plugin_manager.resolve.wheels import lock_text
@@ -47,7 +47,7 @@ def transaction(profile: Profile, host: Host, *, create: bool = False) -> Iterat
     if not (create or profile.made_on_demand or profile.exists()):
         raise profile.missing()
     waiting = f"dsh: waiting for another dsh that is changing {profile.title}"
-    with locked(profile.lock_file, waiting) as lock:
+    with locked(profile.lock_file, waiting) as lock, progress_line():
         store = Transaction(profile, host, lock)
         try:
             store.begin(create or profile.made_on_demand)

@@ -19,6 +19,7 @@ from importlib_metadata import PathDistribution
 
 from dsh.core.errors import DshError
 from dsh.core.kernel.importing import cached_bytecode, is_compiled
+from dsh.core.terminal import progress
 from dsh.plugin_manager.resolve.uv import Uv, UvError
 from dsh.plugin_manager.resolve.wheels import artifacts, is_kept, kept_file, lock_text, sha256
 from dsh.plugin_manager.store import shared_files
@@ -28,7 +29,7 @@ from dsh.profiles.home import Profile
 from dsh.profiles.host import Host
 from dsh.profiles.manifest import AddedPackage
 from dsh.profiles.metadata import scan, with_source
-from dsh.profiles.packages import Package, is_converted, metadata_directories
+from dsh.profiles.packages import Package, is_converted, metadata_directories, short_name
 
 _ENVIRONMENTS_OWN = re.compile(rf"pyvenv\.cfg|bin/python[\d.]*|.*/{re.escape(FALLBACK_PTH)}")
 
@@ -119,7 +120,7 @@ def _unpack(incoming: Environment, pins: Pins, profile: Profile, uv: Uv) -> None
     pins = copy.deepcopy(pins)
     tables = [(name, table) for name, pin in pins.items() for table in artifacts(pin)]
     kept = {name for name, table in tables if is_kept(table) and "wheels" in pins[name]}
-    urls = [table["url"] for _, table in tables if "url" in table]
+    progress(f"Installing {', '.join(short_name(name, pins) for name in pins)}")
     for _, table in tables:
         if is_kept(table):
             table["path"] = str(kept_file(profile, table))
@@ -135,7 +136,6 @@ def _unpack(incoming: Environment, pins: Pins, profile: Profile, uv: Uv) -> None
                 *("--no-deps", "--link-mode=copy", "--preview-features=pylock"),
                 # Override the user's no-binary setting: a kept wheel has no source to build from.
                 *(f"--only-binary={name}" for name in kept if "sdist" not in pins[name]),
-                watch=bool(urls) and not any("?" in url for url in urls),  # uv may show a signature
                 lock=True,
             )
     except UvError as error:

@@ -1,11 +1,13 @@
 import shutil
 
-import pexpect
-
+from tests.apps.conftest import terminal
 from tests.support.cli import NOWHERE
 from tests.support.index import Index
+from tests.support.other_agents import publish, skill
 from tests.support.packages import library, project, wheel
 from tests.support.profiles import directory, on_disk, plugins, refused, tools, write_patch
+
+__all__ = ["terminal"]
 
 
 def test_update_moves_only_what_is_named_and_what_that_needs(dsh, index):
@@ -161,13 +163,19 @@ def test_the_users_own_uv_settings_and_proxy_apply(dsh, index):
         assert f"{index.url}/b/" in proxy.requests
 
 
-def test_a_terminal_sees_uvs_progress_and_then_what_changed(dsh, index):
+def test_a_long_install_shows_each_plugin_on_a_line_that_it_leaves_empty(dsh, index, terminal):
     wheel(index.directory, "a")
-    child = pexpect.spawn(
-        dsh.command[0], ["plugin", "add", "a"], env=dsh.env, cwd=dsh.cwd, timeout=60
-    )
-    screen = child.read().decode()
-    assert "Installed" in screen and screen.endswith("+ a==1.0\r\n+ row a\r\n")
+    # git runs this in place of the server's program, and waits for the test to have seen the line.
+    held = dsh.write("held", f'until [ -e {dsh.root}/seen ]; do sleep 0.05; done; exec "$@"')
+    dsh.write(dsh.user / ".gitconfig", f"[uploadpack]\npackObjectsHook = sh {held}")
+    publish(dsh, "acme/kit", {"SKILL.md": skill("kit")})
+    adding = terminal("plugin", "add", "a", "github:acme/kit")
+    adding.see("[2/2] Fetching")
+    assert "acme/kit" in adding.text and "\n" not in adding.text
+    dsh.write("seen", "")
+    assert adding.status() == 0
+    assert adding.text.startswith("The profile") and "+ a==1.0" in adding.text
+    assert " s)" not in adding.text and b"Trying a boot" in adding.raw
 
 
 def test_with_leaves_the_profile_as_it_was(dsh):

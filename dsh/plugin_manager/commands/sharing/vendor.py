@@ -16,6 +16,7 @@ from urllib.parse import unquote, urlencode, urlsplit
 from packaging.utils import parse_wheel_filename
 
 from dsh.core.errors import DshError
+from dsh.core.terminal import progress
 from dsh.plugin_manager.fetch.packages import python_wheel
 from dsh.plugin_manager.request import Spec
 from dsh.plugin_manager.resolve.builds import download, wrong_hash
@@ -24,7 +25,7 @@ from dsh.plugin_manager.resolve.npm import with_tarballs
 from dsh.plugin_manager.resolve.runtimes import NPM, Lock, repository_of
 from dsh.plugin_manager.resolve.solver import signed_again
 from dsh.plugin_manager.resolve.universal import for_this_python, is_for_here
-from dsh.plugin_manager.resolve.uv import Uv, progress
+from dsh.plugin_manager.resolve.uv import Uv
 from dsh.plugin_manager.resolve.uv_settings import user_settings
 from dsh.plugin_manager.resolve.wheels import (
     artifacts,

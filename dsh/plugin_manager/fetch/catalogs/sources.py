@@ -1,4 +1,4 @@
-"""`catalog add`, `update` and `remove`. No other command contacts a catalog's source."""
+"""`catalog add`, `update` and `remove`, and the fetching of a catalog from its source."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from dsh.core.errors import DshError
 from dsh.core.storage import locked
+from dsh.core.terminal import progress
 from dsh.plugin_manager.fetch.catalogs import stored
 from dsh.plugin_manager.fetch.catalogs.marketplace import (
     Base,
@@ -122,6 +123,7 @@ def fetch(source: str, name: str | None, repositories: Repositories | None = Non
 
     shown, checkout, left_out = shown_location(source), None, list[Omission]()
     base: Base = None
+    progress(f"Fetching the catalog {name or shown}")
     with tempfile.TemporaryDirectory() as directory:
         scratch = Path(directory).resolve()
         try:

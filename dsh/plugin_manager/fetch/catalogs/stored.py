@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,6 +25,25 @@ FILES = {
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
 """The name of a catalog or an entry. It goes into file names, and commands that users paste."""
+
+
+class WellKnown(NamedTuple):
+    source: str
+    about: str
+
+
+WELL_KNOWN = {
+    "claude-plugins-official": WellKnown(
+        "github:anthropics/claude-plugins-official", "Anthropic's list for Claude Code"
+    ),
+    "anthropic-agent-skills": WellKnown("github:anthropics/skills", "Anthropic's skills"),
+    "openai-curated": WellKnown("github:openai/plugins", "OpenAI's list for Codex"),
+    "cursor-plugins": WellKnown("github:cursor/plugins", "Cursor's list"),
+    "awesome-copilot": WellKnown(
+        "github:github/awesome-copilot@marketplace", "GitHub's list for Copilot"
+    ),
+}
+"""The catalogs that dsh suggests, by the names that they give themselves."""
 
 
 class Entry(NamedTuple):
@@ -60,12 +79,19 @@ def names(home: Path) -> list[str]:
     return sorted(stem for stem in stems if re.fullmatch(NAME, stem))
 
 
+def suggestion(added: Collection[str]) -> str:
+    """Say how to add a catalog, naming a well-known one that is not among the `added`."""
+    source = next((x.source for name, x in WELL_KNOWN.items() if name not in added), "SOURCE")
+    return f"add a catalog: dsh catalog add {source}"
+
+
 def file_of(home: Path, name: str) -> Path:
     """Return a catalog's file. Raises if no catalog has that name."""
     if name not in (known := names(home)):
+        source = WELL_KNOWN[name].source if name in WELL_KNOWN else "SOURCE"
         raise DshError(
             f"there is no catalog {name!r}{did_you_mean(name, known)}",
-            "add it with `dsh catalog add SOURCE`, or see `dsh catalog list`",
+            f"add it with `dsh catalog add {source}`, or see `dsh catalog list`",
         )
     return home / "catalogs" / f"{name}.json"
 
