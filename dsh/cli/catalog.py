@@ -8,10 +8,11 @@ from dsh.cli import common
 from dsh.cli.common import Command
 from dsh.cli.options import json_option, project_option
 from dsh.core.errors import DshError
-from dsh.core.terminal import local_time, report_error, show, warn
+from dsh.core.terminal import local_time, progress_line, report_error, show, warn
 from dsh.plugin_manager.fetch.catalogs import sources, stored
 
 _OMISSIONS_SHOWN = 10
+_NO_CATALOGS = f"No catalogs; {stored.suggestion(())}"
 
 
 def _complete(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
@@ -28,7 +29,13 @@ def add(source: str, name: str | None) -> None:
     SOURCE is github:OWNER/REPO[@REF], git+URL, a directory, or the path or URL of a catalog's file.
     """
     if not _in_project("add", [name] if name else [], source):
-        _report(sources.add(common.home(), source, name))
+        add_catalog(source, name)
+
+
+def add_catalog(source: str, name: str | None) -> None:
+    with progress_line():
+        fetched = sources.add(common.home(), source, name)
+    _report(fetched)
 
 
 @click.command("list", cls=Command)
@@ -59,7 +66,7 @@ def list_(as_json: bool) -> None:
         }
         for x in catalogs
     ]
-    common.listing(records, as_json, "No catalogs; add one with `dsh catalog add SOURCE`")
+    common.listing(records, as_json, _NO_CATALOGS)
 
 
 @click.command(cls=Command)
@@ -71,10 +78,12 @@ def update(names: tuple[str, ...]) -> int:
         return 0
     home, status = common.home(), 0
     if not (chosen := names or stored.names(home)):
-        show("No catalogs; add one with `dsh catalog add SOURCE`")
+        show(_NO_CATALOGS)
     for name in chosen:
         try:
-            _report(sources.update(home, name))
+            with progress_line():
+                fetched = sources.update(home, name)
+            _report(fetched)
         except DshError as error:  # one unreachable catalog must not stop the others
             report_error(error.message, error.hint)
             status = 1

@@ -15,10 +15,10 @@ from click.shell_completion import CompletionItem
 from dsh import __version__
 from dsh.cli import common
 from dsh.cli.common import SYNONYMS, Command, Group, Lazy, Usage
-from dsh.cli.menu import COMMANDS, FIRST_PARTY_COMMANDS, plugin_commands
+from dsh.cli.menu import COMMANDS, FIRST_PARTY_COMMANDS, OTHER_AGENTS_COMMANDS, plugin_commands
 from dsh.cli.options import task_options
 from dsh.core.errors import DshError, describe
-from dsh.core.terminal import printable
+from dsh.core.terminal import has_terminal, printable
 from dsh.profiles.home import implied_profile
 
 # A stand-in for `dsh run`, so that its options can be listed and recognised without importing it.
@@ -54,11 +54,19 @@ class Root(Group):
                 f"`dsh {first}` comes with {package}, which this profile does not use",
                 profile.command(f"plugin add {package}"),
             )
-        elif args and not ctx.resilient_parsing and not {"--help", "-h", "--version"} & options:
+        elif not (args or ctx.resilient_parsing) and has_terminal(sys.stdout):
+            args = ["chat", "--set-up"]
+        elif args and not ctx.resilient_parsing:
+            arguments = [args[position] for position in words]
+            # To a session that goes on, "continue" or "status" is a fair thing to say.
+            if not (may_come_with or {"--continue", "--resume"} & options):
+                _refuse_other_agents_command(arguments)
+            if {"--help", "-h", "--version"} & options:
+                return super().parse_args(ctx, args)
             if all_known:  # otherwise `run` reports the unknown option
-                self._refuse_mistyped([args[position] for position in words])
+                self._refuse_mistyped(arguments)
             command = [first, *_split_at_command(args, words[0])[1]] if may_come_with else []
-            args = ["run", *(f"--or-command={word}" for word in command), *args]
+            args = ["run", "--or-chat", *(f"--or-command={word}" for word in command), *args]
         return super().parse_args(ctx, args)
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[Any]:
@@ -102,6 +110,17 @@ class Root(Group):
         word = SYNONYMS.get(words[0], words[0])
         in_group = (f"{name} {word}" for name, commands in groups.items() if word in commands)
         return near or next(in_group, None)
+
+
+def _refuse_other_agents_command(arguments: list[str]) -> None:
+    """Raise for `dsh login` and the like. Later words are not repeated, since one may be a key."""
+    words = [each.lower().strip() for each in arguments]
+    for typed in (" ".join(words[:2]), *words[:1]):
+        if ours := OTHER_AGENTS_COMMANDS.get(typed):
+            raise Usage(
+                f"there is no command {typed!r}",
+                f"in dsh that is `dsh {ours}`. To send it to the model as a task, use `dsh run`",
+            )
 
 
 def _closest(word: str, names: Iterable[str]) -> str | None:
@@ -169,7 +188,7 @@ def _plugin_help(args: list[str]) -> dict[str, str]:
 @click.group(
     cls=Root,
     commands=COMMANDS,
-    subcommand_metavar="TASK | COMMAND [ARGS]...",
+    subcommand_metavar="[TASK | COMMAND [ARGS]...]",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, message="dsh %(version)s")
@@ -177,6 +196,8 @@ def root() -> None:
     """Run an agent on a task in this directory, or manage the plugins that it is made of.
 
     \b
+      dsh setup
+      dsh                            (in a terminal, the chat)
       dsh "fix the failing test"
       dsh plugin add ./my-plugin
     """

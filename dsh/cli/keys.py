@@ -21,14 +21,24 @@ def set_(name: str) -> None:
     usage = "run `dsh keys set DEEPSEEK_API_KEY`, then paste the key or pipe it in"
     if click.get_current_context().args or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
         raise Usage("this takes only a name, spelled like a variable's", usage)
-    typed = (
-        click.prompt(name, hide_input=True, err=True)
-        if sys.stdin.isatty()
-        else sys.stdin.read(65536)
-    )
+    store_key(name, checked_key(typed_key(name), usage))
+
+
+def typed_key(question: str) -> str:
+    """Read from a hidden prompt or, with no terminal, from standard input."""
+    if sys.stdin.isatty():
+        return str(click.prompt(question, "", show_default=False, hide_input=True, err=True))
+    return sys.stdin.read(65536)
+
+
+def checked_key(typed: str, hint: str) -> str:
     value = typed.removeprefix("\ufeff").strip()
     if not re.fullmatch(r"[!-~]{1,16384}", value):
-        raise Usage("a key is one word of printable ASCII, and this is not", usage)
+        raise Usage("a key is one word of printable ASCII, and this is not", hint)
+    return value
+
+
+def store_key(name: str, value: str) -> None:
     home = common.home()
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     KeyStore(home).put(name, value)

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 COMMANDS: list[click.Command] = [
     Lazy("run", "boot.run:run", "Run one task."),
     Lazy("chat", "boot.chat:chat", "Hold a conversation in the terminal."),
+    Lazy(
+        "setup", "setup:setup", "Choose a model, store its key, check the sandbox and add catalogs."
+    ),
     Lazy("tools", "boot.tools:tools", "Print the tool schemas that a model is sent."),
     Lazy("init", "project:init", "Start a project: write dsh.toml at the top of this repository."),
     Lazy("sync", "project:sync", "Install the plugins of dsh.toml, for dsh and the other agents."),
@@ -170,6 +173,21 @@ COMMANDS: list[click.Command] = [
         ],
     ),
 ]
+
+OTHER_AGENTS_COMMANDS = {
+    **dict.fromkeys(("login", "/login", "signin", "sign-in", "auth", "auth login"), "setup"),
+    **dict.fromkeys(("configure", "connect", "onboard", "providers", "setup-token"), "setup"),
+    **dict.fromkeys(("logout", "/logout", "signout", "sign-out", "auth logout"), "keys remove"),
+    **dict.fromkeys(("auth list", "auth status", "login status", "whoami"), "keys list"),
+    **dict.fromkeys(("extension", "extensions", "skill", "skills"), "plugin"),
+    **dict.fromkeys(("resume", "continue"), "chat --continue"),
+    **dict.fromkeys(("interactive", "repl", "tui"), "chat"),
+    "exec": "run",
+    "marketplace": "catalog",
+    "settings": "config show",
+    "status": "doctor",
+}
+"""What other agents call a command, and dsh's own for it. These are not aliases."""
 
 FIRST_PARTY_COMMANDS = {"acp": "dsh-acp", "mcp": "dsh-mcp-client"}
 """The package that adds each, for a hint when the profile lacks it."""

@@ -12,7 +12,7 @@ LLM_BRIDGE = "dsh-llm-bridge"
 # No package may add a command with one of these names.
 OWN_COMMANDS = (
     *("run", "chat", "tools", "plugin", "profile", "session", "keys", "model", "doctor"),
-    *("completion", "catalog", "config", "init", "sync", "serve", "hook"),
+    *("completion", "catalog", "config", "init", "sync", "serve", "hook", "setup"),
 )
 
 # Begins the name of a wheel that dsh made from another agent's plugin.

@@ -19,6 +19,10 @@ from tests.support.profiles import plugins
         ("docter", "dsh doctor"),
         ("install x", "dsh plugin add"),
         ("plugin install x", "dsh plugin add"),
+        ("login", "`dsh setup`"),
+        ("login --api-key x", "`dsh setup`"),
+        ("'auth logout'", "`dsh keys remove`"),
+        ("resume", "`dsh chat --continue`"),
         ("rollback", "dsh profile rollback"),
         ("fix the test", "quote a task"),
         ("plugin lst", "No such command"),
@@ -42,6 +46,7 @@ def test_a_usage_error_exits_2_and_touches_nothing(dsh, words, cause):
         (["run", "docter"], "docter"),
         (["run", "--", "--help", "me"], "--help me"),
         (["profile the slow test"], "profile the slow test"),
+        (["login fails on Safari"], "login fails on Safari"),
         (["--", "--version"], "--version"),
     ],
 )

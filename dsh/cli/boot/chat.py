@@ -16,7 +16,7 @@ from dsh.cli.common import Command
 from dsh.cli.options import boot_options, check_session_choice, session_options
 from dsh.core.errors import DshError
 from dsh.plugin_manager.trial.runner import TrialOptions, run_trial
-from dsh.profiles.boot.plan import Plan, boot_error
+from dsh.profiles.boot.plan import Plan, boot_error, make_plan
 
 _RELOADED = "DSH_RELOADED"
 
@@ -25,7 +25,8 @@ _RELOADED = "DSH_RELOADED"
 @boot_options
 @session_options
 @click.option("--only-try", is_flag=True, hidden=True, help="For /reload: only run a trial boot.")
-def chat(latest: bool, resume: str | None, only_try: bool, **boot: Any) -> int:
+@click.option("--set-up", is_flag=True, hidden=True, help="For `dsh` alone: see to a key first.")
+def chat(latest: bool, resume: str | None, only_try: bool, set_up: bool, **boot: Any) -> int:
     """Hold a conversation in the terminal."""
     check_session_choice(latest, resume)
     options = BootOptions(**boot)
@@ -33,6 +34,18 @@ def chat(latest: bool, resume: str | None, only_try: bool, **boot: Any) -> int:
     if only_try:
         _check_boot(plan)
         return 0
+    return open_chat(plan, options, latest, resume, set_up)
+
+
+def open_chat(
+    plan: Plan, options: BootOptions, latest: bool, resume: str | None, set_up: bool
+) -> int:
+    # A session that goes on keeps its own model, whose key may not be the default model's.
+    if set_up and not (latest or resume or options.safe):
+        from dsh.cli.setup import set_up_if_keyless
+
+        if set_up_if_keyless(plan, is_model_given=options.model is not None):
+            plan = make_plan(plan.snapshot, options.overrides(chat=True))
     restart = Restart(plan.snapshot.users.profile.name, options)
     status = run_app(plan, resume=resume, continue_latest=latest, reloader=restart)
     restart.exec_if_arranged()

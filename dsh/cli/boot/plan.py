@@ -34,6 +34,10 @@ class BootOptions(NamedTuple):
     permission: str | None
     safe: bool
 
+    def overrides(self, chat: bool) -> Overrides:
+        permission = "read-only" if self.safe else self.permission
+        return Overrides([Path(each) for each in self.patches], self.model, permission, chat)
+
     def as_arguments(self) -> list[str]:
         """Spell the options out for another dsh process, which may start in another directory."""
         words = [f"--patch={Path(each).absolute()}" for each in self.patches]
@@ -61,11 +65,11 @@ def _is_path(spec: str) -> bool:
 
 def plan_boot(options: BootOptions, chat: bool = False) -> Plan:
     """Plan a boot of the user's profile and, in a synced project, of the project with it."""
-    profile, permission = common.profile(), options.permission
+    profile = common.profile()
     if options.safe:
-        if options.specs or permission not in (None, "read-only"):
+        if options.specs or options.permission not in (None, "read-only"):
             raise Usage("--safe is read-only, and adds no package", "drop --with or --permission")
-        profile, permission = profile._replace(name=SAFE_PROFILE), "read-only"
+        profile = profile._replace(name=SAFE_PROFILE)
         click.echo("dsh: safe mode: only what ships with dsh, and any --patch; read-only", err=True)
     if options.specs:
         snapshot = _open_with_packages(profile, options)
@@ -78,8 +82,7 @@ def plan_boot(options: BootOptions, chat: bool = False) -> Plan:
         snapshot = in_project(snapshot)
         if notice := project_notice(profile.home):
             show(f"dsh: {notice}")
-    patches = [Path(each) for each in options.patches]
-    return make_plan(snapshot, Overrides(patches, options.model, permission, chat))
+    return make_plan(snapshot, options.overrides(chat))
 
 
 def _open_with_packages(profile: Profile, options: BootOptions) -> Snapshot:

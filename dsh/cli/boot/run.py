@@ -13,7 +13,9 @@ from dsh.cli.boot.plan import BootOptions, plan_boot, print_rows
 from dsh.cli.common import Command, Usage
 from dsh.cli.menu import plugin_commands
 from dsh.cli.options import check_session_choice, task_options
-from dsh.core.terminal import warn
+from dsh.core.terminal import has_terminal, warn
+from dsh.profiles.boot.plan import Plan, make_plan
+from dsh.profiles.patches.values import UNSET, value_at
 
 MAX_TASK_BYTES = 16 * 1024 * 1024
 
@@ -22,10 +24,13 @@ MAX_TASK_BYTES = 16 * 1024 * 1024
 @click.argument("task", nargs=-1)
 # In `dsh --with PACKAGE WORD`, WORD is a task unless PACKAGE turns out to have that command.
 @click.option("--or-command", multiple=True, hidden=True)
+# With options but no command and no task, `dsh` in a terminal is the chat.
+@click.option("--or-chat", is_flag=True, hidden=True)
 @task_options
 def run(
     task: tuple[str, ...],
     or_command: tuple[str, ...],
+    or_chat: bool,
     latest: bool,
     resume: str | None,
     as_json: bool,
@@ -51,12 +56,25 @@ def run(
         from dsh.cli.boot.plugin_command import run_command
 
         run_command(plan, or_command[0], or_command[1:], options)
+    if or_chat and not (task or as_json) and has_terminal(sys.stdout) and _needs_a_task(plan):
+        from dsh.cli.boot.chat import open_chat
+
+        plan = make_plan(plan.snapshot, options.overrides(chat=True))
+        return open_chat(plan, options, latest, resume, set_up=True)
     # Imported here, since a dump needs no runtime.
     from dsh.cli.boot.launch import run_app
 
     if text is not None:
         _warn_of_unread_input()
     return run_app(plan, task=text, json=as_json, resume=resume, continue_latest=latest)
+
+
+def _needs_a_task(plan: Plan) -> bool:
+    """A patch may bring an app of its own, or a task for the usual app."""
+    app = plan.rows.get("app")
+    if app is None or app.name != "app-headless" or app.disabled:
+        return False
+    return value_at(app.config, ("defaultTask",)) in (UNSET, None)
 
 
 def _read_task() -> str:

@@ -12,7 +12,7 @@ from dsh.plugin_manager.fetch.catalogs.search import search as find
 
 
 @click.command(cls=Command)
-@click.argument("words", metavar="WORD...", nargs=-1, required=True)
+@click.argument("words", metavar="[WORD]...", nargs=-1)
 @json_option
 def search(words: tuple[str, ...], as_json: bool) -> None:
     """Find plugins in the catalogs and among dsh's own, offline."""
@@ -27,10 +27,9 @@ def search(words: tuple[str, ...], as_json: bool) -> None:
             [f"{x.name} ({x.kind})", x.description, *_left_out(x), x.command] for x in matches
         )
         common.out(printable("\n".join("\n  ".join(filter(None, each)) for each in blocks)))
-    elif catalogs:
-        show("Nothing matches")
-    else:
-        show("Nothing matches; add a catalog with `dsh catalog add SOURCE`")
+    if not (matches and catalogs):
+        found = "Only dsh's own packages were searched" if matches else "Nothing matches"
+        show(f"{found}; {stored.suggestion([each.name for each in catalogs])}")
 
 
 def _left_out(match: Match) -> list[str]:
