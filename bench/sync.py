@@ -16,6 +16,7 @@ APM, SKILLS = ("apm-cli==0.35.0",), ("skills@1.7.4",)
 _PLUGINS, _SKILLS_EACH = 20, 3
 _HOST = "https://git.example.invalid/team"  # git is told that this is a folder
 
+# APM_E2E_TESTS turns off APM's check for updates.
 _QUIET = dict.fromkeys(("DO_NOT_TRACK", "DISABLE_TELEMETRY", "APM_E2E_TESTS"), "1")
 
 

@@ -83,3 +83,5 @@ def test_a_kill_leaves_the_files_and_the_install_together(dsh):
         dsh("profile", "rollback", "--project")
         assert f"# edit {number}".encode() in files(dsh)[0] and files(dsh)[1] == before[1]
     assert not [*dsh.cwd.glob(".dsh.*")]
+    dsh(*add)
+    assert not dsh.turn(("skill", {"name": "kit"})).results[0]["is_error"]

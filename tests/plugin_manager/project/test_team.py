@@ -65,6 +65,7 @@ def test_a_lead_and_a_teammate(dsh, index):
     assert installed(mate) == expected
     assert not git(mate.cwd, "status", "--porcelain") and not (mate.home / "catalogs").exists()
     assert "Nothing to change" in mate("sync").stderr
+    assert mate.value("weather") == {"version": "1.0", "config": {"units": "metric"}}
 
     # The lead reviews one update and takes it. The teammate is asked about that alone.
     outdated = lead("plugin", "outdated", "--project", "--json").json()
@@ -98,6 +99,8 @@ def test_a_lead_and_a_teammate(dsh, index):
     replace(mate.cwd / "tools/weather/pyproject.toml", "'dep'", "'dep>=2'")
     assert "requires other packages" in mate("sync", "--check", code=1).stderr
     assert "+ dep==2.0" in mate("sync", "--yes").stdout
+
+    assert "project in" in mate("doctor", code=None).stdout
 
     lead("plugin", "remove", "--project", "lint", "weather")
     assert lock(lead)["plugins"].keys() == {"kit"} and b"units" not in files(lead)[0]
