@@ -59,11 +59,12 @@ if TYPE_CHECKING:
         cut_start,
         hide_secret,
         hide_secrets_of,
+        holds_secret,
         redact,
         reserve_key,
         secret_variables,
     )
-    from dsh.core.relaunching import Relaunch, relaunch
+    from dsh.core.relaunching import Relaunch, host_path, relaunch
     from dsh.core.secret_files import is_private_key, is_secret_file, secret_files_among
     from dsh.core.secrets import looks_secret, without_passwords
     from dsh.core.session.catalog import SessionSummary
@@ -73,7 +74,7 @@ if TYPE_CHECKING:
     from dsh.core.session.store import Sessions
     from dsh.core.skill_file import SkillFile, read_skill
     from dsh.core.terminal import printable, report_error, show, warn
-    from dsh.core.tools.approval import Always, Approval, Question
+    from dsh.core.tools.approval import Always, Approval, Option, Question, UserQuestion
     from dsh.core.tools.calls import (
         Allow,
         Ask,
@@ -91,6 +92,7 @@ if TYPE_CHECKING:
         ProcessResult,
         Reach,
         Sandbox,
+        Web,
     )
     from dsh.core.tools.decorator import tool
     from dsh.core.tools.definition import ToolDefinition, ToolOutput, define_tool
@@ -135,8 +137,8 @@ _MODULES = {
     "llm.routes": "GenerateOptions Llm LlmAdapter",
     "proxies": "network_variables proxy_for proxy_variables",
     "redaction": "add_witness cut_end cut_start hide_secret hide_secrets_of redact reserve_key "
-    "secret_variables",
-    "relaunching": "Relaunch relaunch",
+    "holds_secret secret_variables",
+    "relaunching": "Relaunch host_path relaunch",
     "secret_files": "is_private_key is_secret_file secret_files_among",
     "secrets": "looks_secret without_passwords",
     "session.catalog": "SessionSummary",
@@ -146,9 +148,9 @@ _MODULES = {
     "session.store": "Sessions",
     "skill_file": "SkillFile read_skill",
     "terminal": "printable report_error show warn",
-    "tools.approval": "Always Approval Question",
+    "tools.approval": "Always Approval Option Question UserQuestion",
     "tools.calls": "Allow Ask Decision Deny Rewrite ToolCall ToolError",
-    "tools.confinement": "Background Enclosure Launch Permissions ProcessResult Reach Sandbox",
+    "tools.confinement": "Background Enclosure Launch Permissions ProcessResult Reach Sandbox Web",
     "tools.decorator": "tool",
     "tools.definition": "ToolDefinition ToolOutput define_tool",
     "tools.foreign": "ForeignCall foreign_arguments foreign_call foreign_names our_arguments "
@@ -204,6 +206,7 @@ __all__ = [
     "Message",
     "ModelChoice",
     "Next",
+    "Option",
     "Permissions",
     "PluginConfig",
     "ProcessResult",
@@ -242,6 +245,8 @@ __all__ = [
     "Tools",
     "TurnResult",
     "Usage",
+    "UserQuestion",
+    "Web",
     "add_witness",
     "build_config",
     "cut_end",
@@ -252,7 +257,9 @@ __all__ = [
     "foreign_names",
     "hide_secret",
     "hide_secrets_of",
+    "holds_secret",
     "host_events",
+    "host_path",
     "is_private_key",
     "is_secret_file",
     "looks_secret",

@@ -261,6 +261,12 @@ def redact(value: Any) -> Any:
     return REDACTOR.redact(value)
 
 
+def holds_secret(text: str) -> bool:
+    """Whether a text holds a secret that dsh knows. Unlike `redact`, it guesses at no new one."""
+    REDACTOR.guess(())  # takes up keys that were stored meanwhile
+    return bool(REDACTOR.spans(text))
+
+
 def reserve_key(name: str) -> None:
     """Declare that a variable holds a plugin's key. It is redacted, and withheld from commands."""
     REDACTOR.keys.add(name)

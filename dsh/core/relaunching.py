@@ -1,7 +1,9 @@
-"""`relaunch()`: for a `dsh.cli` command that starts dsh processes of its own."""
+"""`relaunch()` and `host_path()`: for code that starts processes from dsh's installation."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
+from functools import cache
 from typing import NamedTuple
 
 from dsh.core.errors import DshError
@@ -25,3 +27,10 @@ def relaunch() -> Relaunch:
     if (known := RELAUNCH.get(None)) is None:
         raise DshError("only a command of dsh can start dsh again", "run it as `dsh NAME`")
     return known
+
+
+@cache
+def host_path() -> tuple[str, ...]:
+    """Return the directories of the packages that are installed with dsh, outside any profile."""
+    # Not the rest of sys.path, which may hold the workspace.
+    return tuple(x for x in sys.path if x.endswith(("/site-packages", "/dist-packages")))

@@ -14,6 +14,9 @@ from dsh.profiles.host import SOURCE, Host, first_party_sources, source_files
 from dsh.profiles.metadata import installed_files, scan, walk
 from dsh.profiles.packages import HOST_NAME, Package, normalized
 
+# Only child processes import these, from `host_path()`. No profile links them, so they pin nothing.
+_UNSHARED = ("markdownify",)
+
 
 def scan_host() -> Host:
     packages: dict[str, Package] = {}
@@ -30,6 +33,8 @@ def scan_host() -> Host:
             links.update(_links(found))
         return packages[name]
 
+    shared = [each for each in find(HOST_NAME).requires if not each.startswith(_UNSHARED)]
+    packages[HOST_NAME] = packages[HOST_NAME]._replace(requires=shared)
     walk([HOST_NAME], find)
     links["dsh"] = str(SOURCE)  # an editable host's own record lists only a .pth file
     packages[HOST_NAME] = packages[HOST_NAME]._replace(imports=["dsh"])

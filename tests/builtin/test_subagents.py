@@ -276,3 +276,29 @@ def test_its_own_server_is_known_whatever_the_plugin_was_installed_as(harness, t
     harness.mount("dsh-skill-folder", {"root": str(tmp_path / "kit"), "name": "mine"})
     team.turn([child(kind="a")])
     assert [x for x in tools_of(team.model.requests[1]) if "sql" in x] == ["mcp__mine_sql__list"]
+
+
+def test_a_subagents_model_is_one_that_the_user_has_allowed(harness):
+    team = Team(harness, {"model": "obedient/small", "models": {"fast": "other/quick"}})
+    harness.mount("dsh-skills")
+    harness.ctx.llm.register_adapter(["other"], team.model)
+    for name, model in {"listed": "fast", "unlisted": "other/big"}.items():
+        text = f"---\ndescription: A kind\nmodel: {model}\n---\nWork."
+        put(harness.workspace / f".claude/agents/{name}.md", text)
+
+    def model_of(**args):
+        team.model.requests.clear()
+        result = team.turn([child(**args)]).results[0]
+        request = team.model.requests[1]
+        return (
+            result["error"]["code"] if result["is_error"] else f"{request.provider}/{request.model}"
+        )
+
+    assert model_of() == model_of(model="haiku") == model_of(kind="unlisted") == "obedient/small"
+    assert model_of(model="fast") == model_of(model="other/quick") == "other/quick"
+    assert model_of(kind="listed") == "other/quick"
+    assert model_of(kind="listed", model="inherit") == "obedient/m"
+    assert model_of(model="other/big") == model_of(model="vendor-2") == "DENIED"
+    asked = harness.answer(True)
+    assert model_of(model="other/big") == model_of(kind="unlisted") == "other/big"
+    assert [each.always for each in asked] == [("subagents may run on other/big",)] * 2

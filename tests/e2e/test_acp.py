@@ -262,6 +262,39 @@ def test_the_editor_is_told_that_the_model_goes_in_circles_and_can_go_on(install
     asyncio.run(drive())
 
 
+def test_the_editor_answers_questions_and_accepts_a_plan(installed):
+    options = [{"label": "red"}, {"label": "blue"}, {"label": "green"}]
+    asked = [{"question": "Colours?", "options": options, "multiSelect": True}]
+    plan, change = ("exit_plan_mode", {"plan": "Paint it"}), write("painted")
+    script = installed.script(
+        ("ask_user_question", {"questions": asked}), plan, change, plan, change
+    )
+    forms = schema.ElicitationCapabilities(form=schema.ElicitationFormCapabilities())
+
+    async def plan_with(editor, *answers):
+        session = await editor.new(installed.cwd)
+        await editor.agent.set_session_mode(session_id=session, mode_id="plan")
+        editor.answers += [*answers, "no", "once"]
+        assert await editor.say(session, "go") == "end_turn"
+        results = [x["data"] for x in logged(installed, session) if x["type"] == "tool/result"]
+        assert [each["is_error"] for each in results] == [False, True, True, False, False]
+        [told] = editor.updates(session, "current_mode_update")
+        assert told["currentModeId"] == "workspace-write"
+        assert [each.name for each in editor.questions[-1][1]] == ["Accept", "Decline"]
+        (installed.cwd / "painted").unlink()
+        return results[0]["value"]["answers"]["Colours?"]
+
+    async def drive():
+        async with connected(installed, "acp", "--profile=editor", f"--patch={script}") as editor:
+            assert await plan_with(editor, "answer2", "answer1", "done") == "blue, red"
+            assert "approves nothing" in editor.questions[0][0].title
+            abilities = schema.ClientCapabilities(elicitation=forms)
+            await editor.agent.initialize(protocol_version=1, client_capabilities=abilities)
+            assert await plan_with(editor, {"choice1": ["green"], "text1": "teal"}) == "green, teal"
+
+    asyncio.run(drive())
+
+
 def test_the_editor_keeps_up_with_a_plugin_that_fails_meddles_and_dies(installed):
     dsh = installed
     dsh.write("unruly.py", UNRULY)

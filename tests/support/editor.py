@@ -26,6 +26,10 @@ class Editor:
             await asyncio.Event().wait()
         return schema.RequestPermissionResponse(outcome=schema.AllowedOutcome(option_id=answer))
 
+    async def create_elicitation(self, message, mode, **_):
+        self.questions.append((message, mode))
+        return schema.AcceptElicitationResponse(content=self.answers.pop(0))
+
     def updates(self, session, kind=None):
         sent = (x["params"] for x in self.received if x.get("method") == "session/update")
         own = (x["update"] for x in sent if x["sessionId"] == session)
@@ -86,7 +90,10 @@ async def connected(dsh, *words):
             passed_on.feed_eof()
 
     checking = asyncio.create_task(check())
-    editor.agent, editor.log = acp.connect_to_agent(editor, process.stdin, passed_on), log
+    editor.agent = acp.connect_to_agent(
+        editor, process.stdin, passed_on, use_unstable_protocol=True
+    )
+    editor.log = log
     try:
         async with asyncio.timeout(170):
             editor.initialized = await editor.agent.initialize(protocol_version=1)

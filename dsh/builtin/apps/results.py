@@ -10,7 +10,7 @@ from dsh.builtin.apps.screen import BOLD, DIM, GREEN, RED, YELLOW
 OUTPUT_LINES = 5
 DIFF_LINES = 200
 # The argument that says most about a call, in the names that the in-box tools use.
-_SUBJECTS = ("command", "pattern", "file_path", "job_id")
+_SUBJECTS = ("command", "pattern", "file_path", "job_id", "url")
 _TODO_MARKS = {"completed": ("[x]", DIM), "in_progress": ("[>]", BOLD)}
 
 Line = tuple[str, str]
@@ -20,6 +20,8 @@ Line = tuple[str, str]
 def subject(arguments: str) -> str:
     try:
         args = json.loads(arguments)
+        if isinstance(args, dict) and [*args] in (["questions"], ["plan"]):
+            return ""  # the question that follows shows them
         return next((str(args[key]) for key in _SUBJECTS if key in args), arguments if args else "")
     except (ValueError, TypeError, RecursionError):
         return arguments

@@ -30,3 +30,6 @@
     - {id: compaction, name: dsh-compaction, yields: true}
     - {id: subagents, name: dsh-subagents, yields: true}
     - {id: saved-approvals, name: dsh-saved-approvals, yields: true}
+    - {id: web-fetch, name: dsh-web-fetch, yields: true}
+    - {id: ask-user, name: dsh-ask-user, yields: true}
+    - {id: plan-mode, name: dsh-plan-mode, yields: true}

@@ -10,11 +10,13 @@
 """
 
 from dsh.builtin.sandbox.permissions.hosts import about_hosts
+from dsh.builtin.sandbox.permissions.modes import STRICTEST_FIRST
 from dsh.builtin.sandbox.protected.stores import HiddenPaths, credential_stores, logins_of
 from dsh.builtin.sandbox.runner import Sandbox
 from dsh.builtin.sandbox.runner.environment import withheld_variables
 
 __all__ = [
+    "STRICTEST_FIRST",
     "HiddenPaths",
     "Sandbox",
     "about_hosts",

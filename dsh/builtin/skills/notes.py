@@ -7,7 +7,8 @@ from dsh import Commands, Context, foreign_arguments, foreign_names, printable, 
 from dsh.builtin.skills.folders import Folder
 
 _MAX_NAMED = 8
-# Tools that texts often count on, and for which dsh has nothing in the box.
+_PLAN_TOOLS = {"enter_plan_mode", "exit_plan_mode"}
+# Tools that texts often count on, and which a profile may lack.
 _LACKING = re.compile(
     r"\b(AskUserQuestion|WebFetch|WebSearch|NotebookEdit|(?:Enter|Exit)(?:PlanMode|Worktree)"
     r"|Task(?:Create|Update)|ask_user|request_user_input|web_fetch|google_web_search)\b"
@@ -16,8 +17,10 @@ _LACKING = re.compile(
 
 def about_tools(text: str, folder: Folder, tools: Collection[str]) -> list[str]:
     """Return a line on the names of other agents' tools that a text uses, if it uses any."""
+    if not _PLAN_TOOLS.isdisjoint(tools):  # each is offered in the other's absence
+        tools = {*tools, *_PLAN_TOOLS}
     renamed = dict(_renamed(text, folder, tools))
-    lacking = [each for each in dict.fromkeys(_LACKING.findall(text)) if each not in tools]
+    lacking = [x for x in dict.fromkeys(_LACKING.findall(text)) if x not in {*tools, *renamed}]
     pairs = ", ".join(f"{theirs} is {ours}" for theirs, ours in renamed.items())
     parts = [pairs, lacking and f"there is no {' or '.join(lacking)}"]
     said = "; ".join(each for each in parts if isinstance(each, str) and each)

@@ -17,9 +17,6 @@ from dsh import (
     DeferredText,
     Disposer,
     ModelChoice,
-    Next,
-    RequestError,
-    Retry,
     Sensitive,
     Session,
     TextBlock,
@@ -30,6 +27,7 @@ from dsh import (
 )
 from dsh.builtin.shared.messages import Warnings
 from dsh.builtin.skills import FORK, AgentFile, agent_files, has_agent_files
+from dsh.builtin.subagents.models import Models
 
 inject = ["prompt", "tools"]
 wants = ["agents"]
@@ -37,8 +35,7 @@ wants = ["agents"]
 TOOL = "subagent"
 _DEEPEST = 7  # `ctx.agents` nests 8 deep, with the first agent
 _OTHER_MODELS = Sensitive("sends subagents' work to other models")
-_MODEL_ID = re.compile(r"[a-z][\w.:/]*[-\d][\w.:/-]*")  # not an alias such as `sonnet`
-_BY_A_KIND = "a kind of subagent"
+_NOT_FOR_SUBAGENTS = ("enter_plan_mode", "exit_plan_mode")
 _ROLE = (
     "You are a subagent: another agent has given you one task, and cannot answer questions. Others "
     "may be at work in the same files. It gets only your last message, so put all that it needs "
@@ -54,14 +51,17 @@ class Config:
     """How deep they nest. At 1, a subagent starts none."""
     max_per_turn: int = 50
     """How many may start for one user message, at all depths."""
+    model: Annotated[str, _OTHER_MODELS] = ""
+    """The PROVIDER/MODEL of a subagent whose call and kind name none. Default: its parent's."""
     models: Annotated[dict[str, str], _OTHER_MODELS] = field(default_factory=dict)
-    """The PROVIDER/MODEL for each name that kinds give as their `model`, such as `haiku`."""
+    """The PROVIDER/MODEL for each name that a call or a kind gives as `model`, such as `haiku`."""
 
     def __post_init__(self) -> None:
         if min(self.max_parallel, self.max_per_turn) < 1 or not 1 <= self.max_depth <= _DEEPEST:
             raise ValueError(f"maxParallel and maxPerTurn are above 0; maxDepth is 1 to {_DEEPEST}")
-        if not all(re.fullmatch(r"[^/]+/.+", each) for each in self.models.values()):
-            raise ValueError("each value in models is PROVIDER/MODEL")
+        named = [*self.models.values(), *filter(None, [self.model])]
+        if not all(re.fullmatch(r"[^/]+/.+", each) for each in named):
+            raise ValueError("model, and each value in models, is PROVIDER/MODEL")
 
 
 @dataclass
@@ -79,6 +79,7 @@ class Subagents:
         self._children: WeakKeyDictionary[Session, _Children] = WeakKeyDictionary()
         self._roles: dict[Agent, str] = {}
         self._warnings = Warnings()
+        self.models = Models(ctx, config.model, config.models)
         self._has_kinds = has_agent_files(ctx)  # a command may name one before the first prompt
         self._withdraw_tool = self._register()
 
@@ -115,8 +116,10 @@ class Subagents:
 
     async def _run(self, parent: Agent, kind: AgentFile | None, call: ToolCall) -> dict[str, Any]:
         may_nest = len(parent.session.lineage()) < self._config.max_depth
-        tools = [name for name in parent.tools.owners() if name != TOOL or may_nest]
-        child = self._create(parent, kind, tools)
+        withheld = [*_NOT_FOR_SUBAGENTS, *([] if may_nest else [TOOL])]
+        tools = [name for name in parent.tools.owners() if name not in withheld]
+        model = await self.models.choose(call, kind, parent.model)
+        child = self._create(parent, kind, tools, model)
         session, outcome = child.session, "aborted"
         link = {"call_id": call.id, "session": session.id}
         prompt = call.args["prompt"]
@@ -149,14 +152,16 @@ class Subagents:
             )
         return {"session": session.id, **ending, "text": text}
 
-    def _create(self, parent: Agent, kind: AgentFile | None, tools: list[str]) -> Agent:
+    def _create(
+        self, parent: Agent, kind: AgentFile | None, tools: list[str], model: ModelChoice
+    ) -> Agent:
         if kind is None:
-            return self._ctx.agents.create(tools=tools, parent=parent)
+            return self._ctx.agents.create(model=model, tools=tools, parent=parent)
         from dsh.builtin.subagents.kinds import tools_for
 
         steps = kind.file.fields.get("maxTurns") or kind.file.fields.get("max_turns", "")
         child = self._ctx.agents.create(
-            model=self._model(kind, parent.model),
+            model=model,
             tools=tools_for(kind, tools),
             parent=parent,
             max_steps=int(steps) if re.fullmatch(r"[1-9][0-9]{0,5}", steps) else None,
@@ -164,36 +169,6 @@ class Subagents:
         if kind.file.flag("readonly") and (permissions := self._ctx.get("permissions")):
             permissions.choose(child.session, "read-only")
         return child
-
-    def _model(self, kind: AgentFile, inherited: ModelChoice) -> ModelChoice:
-        """Choose a kind's model. Only the user may send its work to another provider."""
-        wanted = kind.file.fields.get("model", "")
-        if chosen := self._config.models.get(wanted):
-            provider, _, model = chosen.partition("/")
-            return ModelChoice(provider, model, f"`models` of {self._ctx.owner}")
-        # One provider may lead to many vendors, and the model can write a repository's files.
-        if _MODEL_ID.fullmatch(wanted) and kind.folder.is_plugins:
-            return ModelChoice(inherited.provider, wanted, _BY_A_KIND)
-        if wanted not in ("", "inherit") and wanted not in inherited.model:
-            self._warn_of_model(wanted, inherited)
-        return inherited
-
-    async def after_failure(self, error: RequestError, next: Next[Retry | None]) -> Retry | None:
-        """Go back to the parent's model if the provider refuses the one that a kind names."""
-        agent = self._ctx.agents.current()
-        if agent and agent.parent and agent.model.chosen_by == _BY_A_KIND:
-            is_refused = not (error.failure.retryable or agent.session.history.answers)
-            if is_refused and agent.model.model != agent.parent.model.model:
-                self._warn_of_model(agent.model.model, agent.parent.model)
-                agent.model = agent.parent.model
-                return Retry()
-        return await next()
-
-    def _warn_of_model(self, wanted: str, used: ModelChoice) -> None:
-        self._warnings.once(
-            f"subagents that ask for the model {wanted!r} run on {used.provider}/{used.model}",
-            f"to choose one, set `models: {{{wanted}: PROVIDER/MODEL}}` on the row 'subagents'",
-        )
 
     async def _skills(self, kind: AgentFile, child: Agent) -> list[str]:
         """Return the texts of a kind's `skills`. It gets them even if it lacks the tool."""
@@ -239,6 +214,7 @@ class Subagents:
                     "description": "All that it needs: it sees nothing of this conversation.",
                     "required": True,
                 },
+                "model": {"type": "string", "description": self.models.description()},
                 **(kind if self._has_kinds else {}),
             },
             output=ToolOutput(
@@ -258,4 +234,4 @@ def apply(ctx: Context, config: Config) -> None:
         subagents = Subagents(ctx, config)
         ctx.prompt.add("dsh-subagents", subagents.section)
         ctx.on(FORK, subagents.take_kinds)
-        ctx.on("agent/request-error", subagents.after_failure)
+        ctx.on("agent/request-error", subagents.models.after_failure)

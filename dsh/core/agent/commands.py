@@ -20,6 +20,7 @@ _TYPED = r"[^\W_][\w:-]*"  # an offered command's name may be longer, and in any
 class _Command(NamedTuple):
     handler: Handler
     help: str
+    message: Handler | None
 
 
 class PromptCommand(NamedTuple):
@@ -37,14 +38,19 @@ class Commands(Scoped[Scope]):
         self._commands: dict[str, tuple[str, _Command]] = {}
         self._offers: list[tuple[str, Callable[[], Iterable[PromptCommand]]]] = []
 
-    def register(self, name: str, fn: Handler, help: str = "") -> Disposer:
-        """Add `/name`. `fn(text, agent)`, sync or async, returns what to show, or None."""
+    def register(
+        self, name: str, fn: Handler, help: str = "", message: Handler | None = None
+    ) -> Disposer:
+        """Add `/name`. `fn(text, agent)`, sync or async, returns what to show, or None.
+
+        `message(text, agent)` is tried first. If it returns text, that starts a turn instead.
+        """
         if not isinstance(name, str) or not re.fullmatch(_NAME, name := name.removeprefix("/")):
             raise DshError(f"the command name {name!r} must be 1 to 64 letters, digits, _, - or :")
         if not callable(fn):
             raise DshError(f"the command /{name} needs a function")
         check_signature(fn, f"the command /{name}", "text", "agent")
-        return self.ctx.claim(self._commands, "command", name, _Command(fn, help))
+        return self.ctx.claim(self._commands, "command", name, _Command(fn, help, message))
 
     def offer(self, commands: Callable[[], Iterable[PromptCommand]]) -> Disposer:
         """Add commands that come and go: `commands()` is called at each use.
@@ -78,13 +84,16 @@ class Commands(Scoped[Scope]):
         return re.match(rf"\s*/({_TYPED})?(\s|$)", line) is not None
 
     async def expand(self, line: str, agent: Agent) -> str | None:
-        """Return the message for the model if the line names a `PromptCommand`, else None."""
+        """Return the message for the model if the line stands for one, else None."""
         name, text = _split_line(line)
-        if not self.is_command(line) or name in self._commands:
-            return None
-        if (command := self._offered().get(name)) is None:
+        if not self.is_command(line):
             return None
         try:
+            if name in self._commands:
+                message = self._commands[name][1].message
+                return await resolved(message(text, agent)) if message else None
+            if (command := self._offered().get(name)) is None:
+                return None
             return _below(line.strip(), await resolved(command.message(text, agent)))
         except DshError:
             raise

@@ -1,9 +1,9 @@
-"""The `approval` service: ask the user about one call, if there is a user to ask."""
+"""The `approval` service: put a call or a question to the user, if there is a user to ask."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self, TypeVar
 
 from dsh.core.errors import DshError
 from dsh.core.kernel.events import resolved
@@ -13,6 +13,8 @@ from dsh.core.terminal import warn
 from dsh.core.tools.calls import Ask, Deny, ToolCall, ToolError
 from dsh.core.tools.saved_approvals import SavedApprovals
 
+T = TypeVar("T")
+
 _EVENT = "approval/always"
 
 
@@ -20,7 +22,7 @@ class Question(str):
     """The reason for asking, as a string, with other details that an app should show."""
 
     always: tuple[str, ...]
-    """What the answer `Always()` would allow from then on."""
+    """What the answer `Always()` would allow from then on. If empty, offer only yes and no."""
     diff: str
     """What the call would change, if its tool can tell."""
 
@@ -38,6 +40,22 @@ class Always:
     """Allow it in every session in this workspace instead, until the user removes it."""
 
 
+class Option(NamedTuple):
+    label: str
+    description: str = ""
+
+
+class UserQuestion(NamedTuple):
+    """A question in the model's words. An app must show it so that it passes for no approval."""
+
+    text: str
+    options: Sequence[Option] = ()
+    header: str = ""
+    multiple: bool = False
+    """Whether the user may pick several options."""
+
+
+Asker = Callable[[ToolCall, Sequence[UserQuestion]], Awaitable[Sequence[Sequence[str]]]]
 Answer = bool | Always | Deny
 Answerer = Callable[[ToolCall, Question], Answer | Awaitable[Answer]]
 
@@ -46,6 +64,7 @@ class Approval(Scoped[Scope]):
     def __init__(self, ctx: Scope) -> None:
         super().__init__(ctx)
         self._answerers: list[Answerer] = []
+        self._askers: list[Asker] = []
         self._one_at_a_time = asyncio.Lock()
         self._outside_sessions: list[str] = []
         self._saved = SavedApprovals(ctx.home, ctx.workspace)
@@ -56,12 +75,31 @@ class Approval(Scoped[Scope]):
 
         The newest answerer is used; True or Always approves.
         """
+        return self._add(self._answerers, answerer)
 
-        def add() -> Disposer:
-            self._answerers.append(answerer)
-            return lambda: self._answerers.remove(answerer)
+    def ask_with(self, asker: Asker) -> Disposer:
+        """Let `await asker(call, questions)` get the user's answers. The newest asker is used."""
+        return self._add(self._askers, asker)
 
-        return self.ctx.effect(add)
+    @property
+    def has_user(self) -> bool:
+        """Whether somebody is there to approve a call."""
+        return bool(self._answerers)
+
+    async def ask(
+        self, call: ToolCall, questions: Sequence[UserQuestion]
+    ) -> Sequence[Sequence[str]] | None:
+        """Return the labels or the text given for each question, or None if nobody is there."""
+        async with self._one_at_a_time:
+            return await self._askers[-1](call, questions) if self._askers else None
+
+    async def confirm(self, call: ToolCall, reason: str) -> None:
+        """Like `require`, for a question that is asked every time: it has no "always"."""
+        if not self._answerers:
+            raise nobody_to_ask(reason)
+        async with self._one_at_a_time:
+            answer = await resolved(self._answerers[-1](call, Question(redact(reason))))
+        _raise_if_declined(answer, reason)
 
     def saved(self) -> list[str]:
         """Return the phrases that are saved for this workspace, oldest first."""
@@ -82,13 +120,16 @@ class Approval(Scoped[Scope]):
             if not (new := self._unanswered(call, asked)):  # another agent has asked meanwhile
                 return
             answer = await resolved(self._answerers[-1](call, Question(asked, new, asked.diff)))
-            if isinstance(answer, Always):
-                if not (answer.saved and self._save(new)):
-                    self._remember(call, new)
-            elif answer is not True:
-                words = answer.reason.strip() if isinstance(answer, Deny) else ""
-                said = f". The user says: {words}" if words else ""
-                raise ToolError(f"the user declined: {asked}{said}", "DENIED")
+            _raise_if_declined(answer, asked)
+            if isinstance(answer, Always) and not (answer.saved and self._save(new)):
+                self._remember(call, new)
+
+    def _add(self, functions: list[T], function: T) -> Disposer:
+        def add() -> Disposer:
+            functions.append(function)
+            return lambda: functions.remove(function)
+
+        return self.ctx.effect(add)
 
     def _unanswered(self, call: ToolCall, question: Question) -> list[str]:
         allowed = [*self._allowed(call)]
@@ -126,6 +167,13 @@ class Approval(Scoped[Scope]):
         else:
             data = {"workspace": str(call.workspace), "allowed": [*self._allowed(call), *new]}
             call.session.root.append(_EVENT, data)
+
+
+def _raise_if_declined(answer: Answer, asked: str) -> None:
+    if answer is not True and not isinstance(answer, Always):
+        words = answer.reason.strip() if isinstance(answer, Deny) else ""
+        said = f". The user says: {words}" if words else ""
+        raise ToolError(f"the user declined: {asked}{said}", "DENIED")
 
 
 def question_of(call: ToolCall, asks: Sequence[Ask], diff: str = "") -> Question:

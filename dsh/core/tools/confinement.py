@@ -10,6 +10,22 @@ from dsh.core.session.log import Session
 from dsh.core.tools.calls import ToolCall
 
 
+class Web(Protocol):
+    """One call's way to the web, under the grants of hosts that a command has."""
+
+    proxy: str
+    """The URL of the HTTP proxy to send requests to. It reaches only granted hosts."""
+
+    async def admit(self, url: str) -> None:
+        """Return if the rules or the user grant this URL's host; else raise `DENIED`.
+
+        Call it before each request. Only the first URL may ask for a local address.
+        """
+
+    def raise_if_refused(self) -> None:
+        """Raise a ToolError with the cause, if the proxy could not pass a request on."""
+
+
 class Permissions(Protocol):
     def mode(self, session: Session | None) -> str:
         """Return the session's mode: `read-only`, `workspace-write` or `full-access`."""
@@ -19,6 +35,15 @@ class Permissions(Protocol):
 
     def refresh(self) -> None:
         """Look at the workspace and its secrets anew, since another agent has worked there."""
+
+    def restrict(self, applies: Callable[[Session | None], bool]) -> Callable[[], None]:
+        """Make each session read-only while `applies(session)`. Returns a function that undoes it.
+
+        The session's chosen mode is kept. Call `refresh` when an answer changes.
+        """
+
+    def web(self, call: ToolCall) -> AbstractContextManager[Web]:
+        """Open a way to the web for a tool that makes its own requests."""
 
     def temp(self, session: Session | None) -> Path:
         """Return the session's `$TMPDIR`."""

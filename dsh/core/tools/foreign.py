@@ -28,11 +28,15 @@ _TABLE: dict[str, dict[str, tuple[str, str]]] = {
         "edit": ("Edit MultiEdit", f"{_EDIT} replace_all"),
         "glob": ("Glob LS", "pattern path"),
         "grep": ("Grep", "pattern path include=glob context"),
-        "subagent": ("Agent Task", "description prompt kind=subagent_type"),
+        "subagent": ("Agent Task", "description prompt kind=subagent_type model"),
         "skill": ("Skill SlashCommand", "name=skill arguments=args"),
         "todo_write": ("TodoWrite", "todos"),
         "job_output": ("TaskOutput BashOutput", "job_id=task_id wait=block timeoutMs=timeout"),
         "job_kill": ("TaskStop KillShell", "job_id=task_id"),
+        "web_fetch": ("WebFetch", "url"),
+        "ask_user_question": ("AskUserQuestion", "questions"),
+        "enter_plan_mode": ("EnterPlanMode", ""),
+        "exit_plan_mode": ("ExitPlanMode", "plan"),
     },
     "codex": {
         "bash": ("Bash exec_command shell_command shell", "command"),
@@ -40,6 +44,7 @@ _TABLE: dict[str, dict[str, tuple[str, str]]] = {
         "edit": ("apply_patch Edit Write", ""),
         "subagent": ("spawn_agent Agent", "prompt=message kind=agent_type"),
         "todo_write": ("update_plan", ""),
+        "ask_user_question": ("request_user_input", "questions"),
     },
     "cursor": {
         "bash": ("Shell", "command workdir=working_directory timeoutMs=timeout"),
@@ -50,6 +55,9 @@ _TABLE: dict[str, dict[str, tuple[str, str]]] = {
         "grep": ("Grep", "pattern path include=glob"),
         "subagent": ("Task", "description prompt kind=subagent_type"),
         "todo_write": ("TodoWrite", "todos"),
+        "web_fetch": ("WebFetch", "url"),
+        "ask_user_question": ("AskQuestion", ""),
+        "exit_plan_mode": ("CreatePlan", "plan"),
     },
     "copilot": {
         "bash": ("bash execute shell powershell runCommands runInTerminal", "command description"),
@@ -70,6 +78,8 @@ _TABLE: dict[str, dict[str, tuple[str, str]]] = {
         "job_output": ("read_bash getTerminalOutput", ""),
         "job_kill": ("stop_bash", ""),
         "job_list": ("list_bash", ""),
+        "web_fetch": ("web_fetch web fetch", "url"),
+        "ask_user_question": ("ask_user askQuestions", ""),
     },
     "gemini": {
         "bash": (
@@ -87,6 +97,8 @@ _TABLE: dict[str, dict[str, tuple[str, str]]] = {
         "subagent": ("invoke_agent", "prompt kind=agent_name"),
         "skill": ("activate_skill", "name"),
         "todo_write": ("write_todos", ""),
+        "web_fetch": ("web_fetch", "url=prompt"),  # its prompt holds the URLs
+        "ask_user_question": ("ask_user", "questions"),
     },
     "kiro": {
         "bash": (

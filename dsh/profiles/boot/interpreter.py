@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
+from dsh.core.relaunching import host_path
 from dsh.profiles.generation import Environment
 
 
@@ -21,6 +22,7 @@ def enter(environments: Sequence[Environment], host_entries: Iterable[str]) -> N
     def is_allowed(module: str) -> bool:
         return module.partition(".")[0] in allowed
 
+    host_path()  # it keeps its first answer
     for name in [name for name in sys.modules if not is_allowed(name)]:
         del sys.modules[name]
     # Editable installs beside the host hook into importing from their .pth files.

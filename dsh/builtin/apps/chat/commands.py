@@ -60,7 +60,8 @@ class ChatCommands:
             raise DshError(
                 "this dsh cannot start itself anew", "leave, and use dsh chat --continue"
             )
-        session = agent.session.id if agent.session.messages else None
+        has_state = agent.session.messages or agent.session.latest("plan/mode")
+        session = agent.session.id if has_state else None
         keeps_model = session or agent.model.chosen_by == "/model"
         chosen = "{}/{}".format(*agent.model) if keeps_model else None
         await self._invocation.reloader.arrange(session, chosen)

@@ -15,6 +15,7 @@ from dsh import (
     Question,
     Session,
     ToolCall,
+    UserQuestion,
     printable,
     report_error,
     warn,
@@ -57,6 +58,8 @@ class Conversation:
         ctx.on("tools/output", self._progress.on_output)
         ctx.on("tools/output", self._shell.on_output)
         ctx.approval.answer_with(self._approve)
+        if hasattr(ctx.approval, "ask_with"):  # a user's own service may lack it
+            ctx.approval.ask_with(self._ask)
         greet(ctx, self._agent, screen)
         screen.line("")
         if task.strip():
@@ -114,6 +117,8 @@ class Conversation:
             lines = [*going_on, *waiting]
         else:
             lines = list(running_jobs(self._progress))
+            if (plan := self._ctx.get("dsh-plan-mode")) and plan.is_on(self._agent.session):
+                lines.append((DIM, "plan mode: read-only until you accept a plan"))
         streaming = [] if self._questions.is_waiting else self._screen.unfinished()
         return [*streaming, *((style, clip(line, columns)) for style, line in lines)], prompt
 
@@ -196,11 +201,18 @@ class Conversation:
     async def _approve(self, call: ToolCall, question: Question) -> Answer:
         if self._shell.is_running(call):
             return True
-        asker = ""
-        if call.session and call.session.parent:
-            subagent = self._progress.subagents.of(call.session.id)
-            asker = f"subagent [{subagent.number}] {subagent.description}"
-        return await self._questions.ask(call, question, asker)
+        return await self._questions.ask(call, question, " ".join(self._asker(call)))
+
+    async def _ask(self, call: ToolCall, questions: Sequence[UserQuestion]) -> list[list[str]]:
+        # The subagent's description is the model's text, which stays out of the frame.
+        return await self._questions.ask_for_model(questions, "".join(self._asker(call)[:1]))
+
+    def _asker(self, call: ToolCall) -> list[str]:
+        """Return the name and the description of the subagent that makes a call, if one does."""
+        if not (call.session and call.session.parent):
+            return []
+        subagent = self._progress.subagents.of(call.session.id)
+        return [f"subagent [{subagent.number}]", subagent.description]
 
 
 def greet(ctx: Context, agent: Agent, screen: Screen) -> None:

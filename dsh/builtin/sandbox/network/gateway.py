@@ -45,6 +45,8 @@ class Gateway(ExitStack):
         self.lock = threading.Lock()
         self.lookups: dict[Host, asyncio.Task[list[Host] | OSError]] = {}
         """The recent lookups of granted names."""
+        self.refusal = ""
+        """Why the proxy last answered a request itself."""
         self.callback(self._end)
 
     def allows(self, host: Host) -> bool:

@@ -30,6 +30,7 @@ async def serve(connection: socket.socket, gateway: "Gateway") -> None:
             try:
                 await _answer(client, http, gateway, stack)
             except Refused as refusal:
+                gateway.refusal = refusal.args[1]
                 await _refuse(client, *refusal.args)
 
 
@@ -125,7 +126,7 @@ async def _forward(
     while not isinstance(response := await server.event(outer), h11.Response):
         pass  # an interim response
     if login and response.status_code >= 400:  # a proxy's error page may quote the login
-        raise Refused(response.status_code, f"the request to {route.host} failed")
+        raise Refused(response.status_code, f"{route.host} answered {response.status_code}")
     status, reason = response.status_code, response.reason
     head = h11.Response(status_code=status, reason=reason, headers=_passed(response))
     await client.send(inner, head)

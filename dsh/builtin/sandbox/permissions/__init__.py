@@ -7,12 +7,12 @@ import stat
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-from dsh import Context, DshError, Event, Next, Session, ToolCall, ToolError, show
+from dsh import Context, DshError, Event, Next, Session, ToolCall, ToolError, Web, show
 from dsh.builtin.sandbox.git_writes import forecast
 from dsh.builtin.sandbox.grant import Grant
 from dsh.builtin.sandbox.permissions import missed
@@ -63,6 +63,7 @@ class Permissions:
         self.guard = Guard(ctx, config, self)
         self.hosts = HostRules(ctx, config, self)
         self._checks: list[Callable[[], None]] = []
+        self._restrictions: list[Callable[[Session | None], bool]] = []
 
     def policy(self, session: Session | None) -> Policy:
         if (key := session or self) not in self._policies:
@@ -70,7 +71,13 @@ class Permissions:
                 temp = self.temp(session.parent)
             else:
                 temp = make_temp(self._ctx, session.id if session else os.urandom(6).hex())
-            self._policies[key] = Policy(self._ctx, self._mode_for(session), temp, self._shared)
+            own = weakref.ref(session) if session else lambda: None  # or it would never be freed
+
+            def is_restricted() -> bool:
+                return any(applies(own()) for applies in self._restrictions)
+
+            mode = self._mode_for(session)
+            self._policies[key] = Policy(self._ctx, mode, temp, self._shared, is_restricted)
         return self._policies[key]
 
     def mode(self, session: Session | None) -> Mode:
@@ -79,13 +86,20 @@ class Permissions:
     def choose(self, session: Session | None, mode: Mode) -> None:
         if mode not in STRICTEST_FIRST:
             raise DshError(f"there is no mode {mode!r}", f"choose {', '.join(STRICTEST_FIRST)}")
-        self.policy(session).mode = mode
+        self.policy(session).chosen = mode
         for other, policy in self._policies.items():
             if isinstance(other, Session) and session in other.lineage():
-                policy.mode = mode
+                policy.chosen = mode
         if session and session.history.turns:  # else the first turn, if any, records it
             record_mode(session, mode)
         self._look_again()
+
+    def restrict(self, applies: Callable[[Session | None], bool]) -> Callable[[], None]:
+        self._restrictions.append(applies)
+        return lambda: self._restrictions.remove(applies)
+
+    def web(self, call: ToolCall) -> AbstractContextManager[Web]:
+        return self.hosts.web(call)
 
     def show(self, owner: str, paths: Sequence[Path]) -> None:
         """Let commands and file tools read these paths, in place of `owner`'s earlier ones."""
@@ -142,7 +156,7 @@ class Permissions:
     def _mode_for(self, session: Session | None) -> Mode:
         """Return a session's mode: no looser than its last, unless the command line sets it."""
         last = last_mode(session) if session and self._ctx.layer != "--permission" else None
-        loosest = self.mode(session.parent) if session and session.parent else self._mode
+        loosest = self.policy(session.parent).chosen if session and session.parent else self._mode
         mode = min(loosest, last or loosest, key=STRICTEST_FIRST.index)
         if mode != loosest:
             show(f"dsh: this session was {mode}, and stays so; --permission changes that")
@@ -151,7 +165,7 @@ class Permissions:
     def on_event(self, session: Session, event: Event) -> None:
         if event.type == "turn/start":
             self._starting.set(session)
-            record_mode(session, self.policy(session).mode)
+            record_mode(session, self.policy(session).chosen)
             self.secret_files.read_changed()
             self._look_again()
             self.project.report(self._ctx.tools.schemas)

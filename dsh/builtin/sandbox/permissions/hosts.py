@@ -2,10 +2,11 @@
 
 import json
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from dsh import Ask, Context, Host, ToolCall
+from dsh import Ask, Context, Host, ToolCall, ToolError, Web
 from dsh.builtin.sandbox.network.gateway import Denial, Gateway
 from dsh.builtin.sandbox.permissions.command_rules import NETWORK, question
 from dsh.builtin.sandbox.permissions.config import Config
@@ -33,19 +34,41 @@ class HostRules:
         if not self._is_read_only(call) and not question(call.args, [NETWORK], self._rules, ""):
             return None
         new = [x for x in asked if not any(each.covers(x) for each in self._standing(call))]
-        return self._question(call, new, "asks to reach") if new else None
+        return self._question(call, new, "the command asks to reach") if new else None
 
     def gateway(self, call: ToolCall, may_ask: bool) -> Gateway:
         """Make the gateway of a confined call, whose `hosts` the guard has asked about."""
 
         async def ask(host: Host) -> None:
-            await self._ctx.approval.require(call, self._question(call, [host], "is connecting to"))
+            asked = self._question(call, [host], "the command is connecting to")
+            await self._ctx.approval.require(call, asked)
 
         if id(call) not in self._gateways:
             weakref.finalize(call, self._gateways.pop, id(call))
         hosts = [*self._standing(call), *_asked(call)]
         self._gateways[id(call)] = gateway = Gateway(hosts, ask if may_ask else None)
         return gateway
+
+    @contextmanager
+    def web(self, call: ToolCall) -> Iterator[Web]:
+        from dsh.builtin.sandbox.permissions.web import OpenGateway, WebAccess
+
+        async def ask(host: Host) -> None:
+            asked = self._question(call, [host], f"{call.name} asks to reach")
+            await self._ctx.approval.require(call, asked)
+
+        async def check_rules(host: Host) -> None:
+            if (rule := self._permissions.project.rule_for_host(host)) and rule not in approved:
+                reason = f"fetching from {host.name} is restricted: {rule.reason}"
+                if not rule.asks:
+                    raise ToolError(reason, "DENIED")
+                await self._ctx.approval.require(call, reason)
+                approved.append(rule)
+
+        approved: list[object] = []
+        is_open = self._permissions.mode(call.session) == "full-access"
+        with (OpenGateway if is_open else Gateway)(self._standing(call), ask) as gateway:
+            yield WebAccess(gateway, check_rules)
 
     def swap_gateway(self, call: ToolCall, gateway: Gateway) -> None:
         """Give a call another, unused gateway to the same hosts."""
@@ -65,11 +88,11 @@ class HostRules:
     def _standing(self, call: ToolCall) -> list[Host]:
         return [] if self._is_read_only(call) else self._allowed
 
-    def _question(self, call: ToolCall, hosts: Sequence[Host], verb: str) -> Ask:
+    def _question(self, call: ToolCall, hosts: Sequence[Host], lead: str) -> Ask:
         mode = " in read-only mode" * self._is_read_only(call)
         named = ", ".join(f"{host}{' (a local address)' * host.is_local}" for host in hosts)
         always = tuple(f"commands may reach {host}{mode}" for host in hosts)
-        return Ask(f"the command {verb} {named}{mode}", always)
+        return Ask(f"{lead} {named}{mode}", always)
 
 
 def about_hosts(denials: Sequence[Denial], asked: Sequence[str]) -> str:

@@ -40,14 +40,25 @@ class SharedState(NamedTuple):
 class Policy:
     """The rules of one session."""
 
-    def __init__(self, ctx: Context, mode: Mode, temp: Path, shared: SharedState) -> None:
-        self._ctx = ctx
+    def __init__(
+        self,
+        ctx: Context,
+        mode: Mode,
+        temp: Path,
+        shared: SharedState,
+        is_restricted: Callable[[], bool],
+    ) -> None:
+        self._ctx, self._is_restricted = ctx, is_restricted
         self._walker, self._git, self._stores, self._links = shared[:4]
         self._project, self._view, self._held = shared[4:]
         self._workspace = ctx.workspace.resolve()
         self._holds_home = holds_home(self._workspace)
         self._granted: dict[Path, Walker] = {}
-        self.mode, self.temp = mode, temp
+        self.chosen, self.temp = mode, temp
+
+    @property
+    def mode(self) -> Mode:
+        return "read-only" if self._is_restricted() else self.chosen
 
     def unreadable(self) -> list[Path]:
         """Return the paths that a search must skip."""

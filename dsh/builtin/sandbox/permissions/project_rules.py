@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from dsh import Ask, ToolCall, foreign_arguments, tools_named
+from dsh import Ask, Host, ToolCall, foreign_arguments, tools_named
 from dsh.builtin.sandbox.permissions.claude_settings import (
     PathPattern,
     Rule,
@@ -80,6 +80,9 @@ class ProjectRules:
     def rule_for_path(self, path: Path, writes: bool) -> Rule | None:
         rules = (rule for rule in self.rules() if writes or rule.hides)
         return next((rule for rule in rules if self._covers(rule, path)), None)
+
+    def rule_for_host(self, host: Host) -> Rule | None:
+        return next((x for x in self.rules() if _fits(_domain(x), host.name)), None)
 
     def without_denied(self, call: ToolCall, root: Path, value: Any) -> Any:
         """Filter a `glob` or `grep` result. Rules that cover `root` were applied to the call."""
@@ -153,6 +156,8 @@ class ProjectRules:
             return "for commands, it holds only in the workspace" if is_vast else None
         if not (named := tools_named(rule.tool, tools)):
             return "there is no such tool"
+        if _domain(rule):
+            return None
         name, _ = _parameter(rule, named[0])
         if not rule.specifier or (not name and named[0] in _PARAMETERS):
             return None
@@ -169,6 +174,9 @@ class ProjectRules:
             return False
         if not rule.specifier:
             return True
+        if domain := _domain(rule):  # a user's own `web_fetch` may never call `rule_for_host`
+            url = re.match(r"\s*\w+://(?:[^/?#]*@)?([^/?#]*)", str(call.args.get("url", "")))
+            return bool(url and not rule.asks and _fits(domain, _host_name(url[1])))
         if rule.tool.lower() == "bash" and not command:  # a tool for its jobs
             return False
         name, wanted = _parameter(rule, call.name)
@@ -225,6 +233,21 @@ def _parameter(rule: Rule, tool: str) -> tuple[str, str]:
         return "", ""
     ours = {theirs: x for x, theirs in foreign_arguments("claude-code", tool).items()}
     return ours.get(name, name), value
+
+
+def _domain(rule: Rule) -> str:
+    """Return the pattern in `WebFetch(domain:PATTERN)`, or "" for any other rule."""
+    name, _, pattern = rule.specifier.partition(":")
+    is_ours = name.strip() == "domain" and tools_named(rule.tool, ["web_fetch"])
+    return _host_name(pattern.strip()) if is_ours else ""
+
+
+def _host_name(text: str) -> str:
+    """Spell a host as `Host` does, without its port."""
+    try:
+        return Host.parse(text.encode("idna").decode()).name
+    except ValueError:  # a wildcard in the middle
+        return text.lower().removesuffix(".")
 
 
 def _holds_packages(path: Path) -> bool:

@@ -9,3 +9,5 @@ SOCKET_VARIABLE = "DSH_ACP_SOCKET"
 """The variable that holds the descriptor of a session's end of its socket."""
 MODES = ("read-only", "workspace-write", "full-access")
 """The strictest first."""
+PLAN = "plan"
+"""The editor's mode for plan mode, which lies over one of `MODES`."""

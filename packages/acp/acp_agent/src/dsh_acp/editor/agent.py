@@ -38,7 +38,7 @@ class Agent:
     """The SDK answers "method not found" for each method of `acp.Agent` that is not here."""
 
     def __init__(self, dsh: Relaunch) -> None:
-        self._dsh = dsh
+        self._dsh, self._has_forms = dsh, False
         self._threads: dict[str, Thread] = {}
         self._started: set[Thread] = set()
         """Every thread with a process, including threads that are opening or closing."""
@@ -47,7 +47,11 @@ class Agent:
     def on_connect(self, conn: acp.Client) -> None:
         self._editor = conn
 
-    async def initialize(self, **_: Any) -> schema.InitializeResponse:
+    async def initialize(
+        self, client_capabilities: schema.ClientCapabilities | None = None, **_: Any
+    ) -> schema.InitializeResponse:
+        elicitation = client_capabilities.elicitation if client_capabilities else None
+        self._has_forms = bool(elicitation and elicitation.form)
         return schema.InitializeResponse(
             protocol_version=1,
             agent_capabilities=_CAPABILITIES,
@@ -113,7 +117,8 @@ class Agent:
         return self._threads[session_id]
 
     async def _open(self, session_id: str | None, workspace: Path, servers: Servers) -> Thread:
-        thread = Thread(self._editor, workspace, servers_of(servers or (), workspace))
+        wanted = servers_of(servers or (), workspace)
+        thread = Thread(self._editor, workspace, wanted, self._has_forms)
         self._started.add(thread)
         try:
             await thread.open(self._dsh, session_id)

@@ -28,6 +28,9 @@ _TOOLS = {
     "subagent": ("think", "description"),
     "job_output": ("read", "job_id"),
     "job_kill": ("execute", "job_id"),
+    "web_fetch": ("fetch", "url"),
+    "enter_plan_mode": ("switch_mode", ""),
+    "exit_plan_mode": ("switch_mode", ""),
 }
 _IN_THE_DIFF = ("content", "old_string", "new_string")
 

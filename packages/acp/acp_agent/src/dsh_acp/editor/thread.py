@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -10,8 +10,8 @@ from typing import Any, Literal
 from acp import Client, RequestError, schema
 from pydantic import ValidationError
 
-from dsh import Event, Relaunch, printable, warn
-from dsh_acp.editor import calls
+from dsh import Event, Relaunch, UserQuestion, printable, warn
+from dsh_acp.editor import calls, questions
 from dsh_acp.editor.errors import INVALID, error, from_failure
 from dsh_acp.editor.process import Process
 from dsh_acp.editor.prompts import Prompt
@@ -21,6 +21,7 @@ _MODES = {
     "read-only": ("Read only", "Every change asks first"),
     "workspace-write": ("Workspace", "Writes in the project; the network and the rest ask first"),
     "full-access": ("Full access", "No sandbox: commands can do all that you can, unasked"),
+    "plan": ("Plan", "Read only until you accept a plan"),
 }
 _STOPS: dict[str, Literal["end_turn", "max_tokens", "max_turn_requests"]] = {
     "completed": "end_turn",
@@ -30,7 +31,10 @@ _STOPS: dict[str, Literal["end_turn", "max_tokens", "max_turn_requests"]] = {
 
 
 class Thread:
-    def __init__(self, editor: Client, workspace: Path, servers: Mapping[str, Any]) -> None:
+    def __init__(
+        self, editor: Client, workspace: Path, servers: Mapping[str, Any], has_forms: bool
+    ) -> None:
+        self._put_questions = questions.ask_in_form if has_forms else questions.ask_with_buttons
         self.id, self.workspace, self.servers = "", workspace, servers
         self.process = Process(self._heard)
         self._editor, self._updates = editor, Updates(workspace)
@@ -53,7 +57,10 @@ class Thread:
             self._announced = None
         if self._state["mode"] is None:
             return None
-        modes = [schema.SessionMode(id=id, name=x[0], description=x[1]) for id, x in _MODES.items()]
+        modes = [
+            schema.SessionMode(id=id, name=_MODES[id][0], description=_MODES[id][1])
+            for id in self._state["modes"]
+        ]
         return schema.SessionModeState(current_mode_id=self._state["mode"], available_modes=modes)
 
     async def announce(self) -> None:
@@ -70,8 +77,8 @@ class Thread:
             await self._send(schema.UsageUpdate(used=state["tokens"], size=state["window"]))
 
     async def choose(self, mode: str) -> None:
-        if mode not in _MODES:
-            raise error(INVALID, f"there is no mode {mode!r}", f"there are: {', '.join(_MODES)}")
+        if mode not in (modes := self._state["modes"]):
+            raise error(INVALID, f"there is no mode {mode!r}", f"there are: {', '.join(modes)}")
         await self.process.request("mode", mode=mode)
         self._state = {**self._state, "mode": mode}
 
@@ -149,6 +156,9 @@ class Thread:
             case {"type": "event", "session": session, "event": event}:
                 for update in self._updates.of(session, Event(*event)):
                     await self._send(update)
+            case {"type": "mode", "mode": mode} if mode != self._state.get("mode"):
+                self._state = {**self._state, "mode": mode}
+                await self._send(schema.CurrentModeUpdate(current_mode_id=mode))
             case {"type": "running"} if call:
                 await self._send(schema.ToolCallProgress(tool_call_id=call, status="in_progress"))
             case {"type": "output", "text": text} if call:
@@ -156,6 +166,9 @@ class Thread:
                 await self._send(schema.ToolCallProgress(tool_call_id=call, content=[printed]))
             case {"type": "question", "number": number, "about": about}:
                 self._questions[number] = asyncio.create_task(self._ask(number, call, about))
+            case {"type": "question", "number": number, "questions": sent}:
+                asking = self._ask_for_model(number, call, questions.questions_of(sent))
+                self._questions[number] = asyncio.create_task(asking)
             case {"type": "withdrawn", "number": number} if number in self._questions:
                 self._questions.pop(number).cancel()
             case {"type": "ended"}:
@@ -179,6 +192,18 @@ class Thread:
                 status: Any = "failed" if choice == "no" else "completed"
                 await self._send(schema.ToolCallProgress(tool_call_id=call, status=status))
 
+    async def _ask_for_model(
+        self, number: int, known: str | None, asked: Sequence[UserQuestion]
+    ) -> None:
+        answers: list[list[str]] = [[] for _ in asked]
+        try:
+            if self.id:
+                call = known or f"{self.id}-{os.urandom(6).hex()}"
+                answers = await self._put_questions(self._editor, self.id, call, asked)
+        finally:
+            self._questions.pop(number, None)
+            self.process.send("answer", number=number, choice=answers)
+
     async def _send(self, update: Update) -> None:
         if self.id:
             with suppress(ConnectionError):  # the session is then about to be closed
@@ -197,6 +222,11 @@ async def _ask_editor(
         schema.PermissionOption(option_id="saved", name=saved, kind="allow_always"),
         schema.PermissionOption(option_id="no", name="Deny", kind="reject_once"),
     ]
+    if not always:  # a question that is asked every time, as about a plan
+        options = [
+            schema.PermissionOption(option_id="once", name="Accept", kind="allow_once"),
+            schema.PermissionOption(option_id="no", name="Decline", kind="reject_once"),
+        ]
     try:
         reply = await editor.request_permission(session_id=session, tool_call=call, options=options)
     except (ConnectionError, RequestError, ValidationError):

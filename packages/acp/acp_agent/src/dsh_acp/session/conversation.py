@@ -4,8 +4,19 @@ import asyncio
 from collections.abc import Awaitable, Mapping, Sequence
 from typing import Any
 
-from dsh import Agent, Commands, Context, DshError, ImageBlock, Session, TextBlock, redact, warn
-from dsh_acp import MODES
+from dsh import (
+    Agent,
+    Commands,
+    Context,
+    DshError,
+    Event,
+    ImageBlock,
+    Session,
+    TextBlock,
+    redact,
+    warn,
+)
+from dsh_acp import MODES, PLAN
 from dsh_acp.session.channel import Channel
 from dsh_acp.session.reporter import Reporter
 
@@ -29,6 +40,8 @@ class Conversation:
         commands, permissions = ctx.get("commands"), ctx.get("permissions")
         self._commands = commands if isinstance(commands, Commands) else Commands(ctx)
         self._has_modes = hasattr(permissions, "choose")
+        self._plan = ctx.get("dsh-plan-mode")
+        ctx.on("session/event", self._on_event)
 
     async def run(self) -> None:
         """Handle requests until cancelled, which happens when the socket closes."""
@@ -41,6 +54,11 @@ class Conversation:
             await asyncio.gather(*self._work, return_exceptions=True)
             if self._session:  # editors open a session whenever their panel opens
                 self._session.discard_if_empty()
+
+    def _on_event(self, session: Session, event: Event) -> None:
+        """Report a switch of plan mode at once: the editor must not show "Plan" during edits."""
+        if event.type == "plan/mode" and self._plan and session.history.in_turn:
+            self._channel.send("mode", mode=PLAN if event.data["on"] else event.data["mode"])
 
     def _take(self, message: Mapping[str, Any]) -> None:
         match message:
@@ -99,7 +117,8 @@ class Conversation:
         # nothing.
         if last in MODES[: MODES.index(permissions.mode(session))]:
             permissions.choose(session, last)
-        permissions.choose(None, permissions.mode(session))  # also for calls outside the session
+        mode = self._plan.earlier_mode(session) if self._plan else permissions.mode(session)
+        permissions.choose(None, mode)  # also for calls outside the session
 
     def _resume(self, session_id: str) -> Session:
         sessions, here = self._ctx.sessions, self._ctx.workspace
@@ -119,11 +138,18 @@ class Conversation:
             self._reporter.replay(agent.session)
         tokens, window = compaction.fullness(agent) if compaction else (0, None)
         mode = self._ctx.permissions.mode(agent.session) if self._has_modes else None
-        return {"mode": mode, "commands": self._commands.list(), "tokens": tokens, "window": window}
+        modes = [*MODES, *([PLAN] if self._plan else [])]
+        mode = PLAN if self._plan and self._plan.is_on(agent.session) else mode
+        usage = {"tokens": tokens, "window": window}
+        return {"mode": mode, "modes": modes, "commands": self._commands.list(), **usage}
 
     async def _choose(self, mode: str) -> None:
         if not self._has_modes:
             raise DshError("this profile has no modes to choose from", "see the row 'permissions'")
+        if self._plan:
+            self._plan.switch(self._agent.session, mode == PLAN)
+        if mode == PLAN:
+            return
         for session in (self._agent.session, None):  # None covers calls outside the session
             self._ctx.permissions.choose(session, mode)
 
