@@ -35,6 +35,11 @@ class Terminal:
         """Wait until the last line is the prompt, whose mark during a turn is »."""
         self.until(lambda: self.text.endswith(f"\n{mark} {draft}".rstrip(" ")))
 
+    def answer(self, question, text):
+        """Wait until the last line starts with `question`, and type a line."""
+        self.until(lambda: self.text.rpartition("\n")[2].startswith(question))
+        self.type(f"{text}\r")
+
     def resize(self, columns):
         self.screen.resize(columns=columns)
         self.child.setwinsize(self.screen.lines, columns)

@@ -25,11 +25,6 @@ def catalog(dsh):
     publish(dsh, f"anthropics/{OFFICIAL}", files)
 
 
-def answer(screen, question, text):
-    screen.until(lambda: screen.text.rpartition("\n")[2].startswith(question))
-    screen.type(text + "\r")
-
-
 def stored_keys(dsh):
     return json.loads((dsh.home / "keys/keys.json").read_text())["keys"]
 
@@ -40,12 +35,12 @@ def test_from_an_empty_home_to_a_task_with_a_plugin(dsh, terminal):
         dsh.env["DEEPSEEK_BASE_URL"] = server.url
         first = terminal()
         first.see("`dsh setup` comes first")
-        answer(first, "Provider [deepseek-official]", "1")
-        answer(first, "Model [deepseek-flash]", "2")
-        answer(first, "DEEPSEEK_API_KEY (hidden", KEY)
+        first.answer("Provider [deepseek-official]", "1")
+        first.answer("Model [deepseek-flash]", "2")
+        first.answer("DEEPSEEK_API_KEY (hidden", KEY)
         first.see("Sandbox:  ")
         assert not (dsh.home / "catalogs").exists()
-        answer(first, "Catalogs, such as", "1")
+        first.answer("Catalogs, such as", "1")
         first.see("dsh chat with deepseek-official/deepseek-v4-pro")
         first.prompt()
         first.type("\x04")
@@ -70,10 +65,10 @@ def test_from_an_empty_home_to_a_task_with_a_plugin(dsh, terminal):
 
 def test_running_it_again_changes_only_what_is_asked(dsh, terminal):
     asking = terminal("setup", OPENAI_API_KEY="sk-from-the-shell")
-    answer(asking, "Provider [openai]", "anthropic")
+    asking.answer("Provider [openai]", "anthropic")
     assert "(OPENAI_API_KEY is in the environment)" in asking.text
-    answer(asking, "Model", "")
-    answer(asking, "ANTHROPIC_API_KEY (hidden", "\x03")
+    asking.answer("Model", "")
+    asking.answer("ANTHROPIC_API_KEY (hidden", "\x03")
     assert asking.status() == 130 and "Traceback" not in asking.text
     assert not {"settings.yaml", "keys"} & {each.name for each in dsh.home.iterdir()}
 
@@ -88,7 +83,7 @@ def test_running_it_again_changes_only_what_is_asked(dsh, terminal):
 
     again = terminal("setup")
     for question in ("Provider [deepseek-official]", "Model [mine]", "DEEPSEEK", "Catalogs, such"):
-        answer(again, question, "")
+        again.answer(question, "")
     assert again.status() == 0 and again.text.count("deepseek-official/mine") == 2
     assert stored_keys(dsh) == {"DEEPSEEK_API_KEY": KEY}
     assert "github:anthropics/skills" in dsh("plugin", "search", "nothing-like-it").stderr

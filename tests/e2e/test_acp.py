@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import functools
 import json
 import os
 import re
@@ -13,6 +14,7 @@ import pytest
 from acp import RequestError, schema
 
 from packages.llm.llm_deepseek.tests.model_server import KEY, ModelServer, event, says, streams
+from tests.apps.conftest import Terminal
 from tests.support.cli import Dsh
 from tests.support.editor import connected, until
 from tests.support.processes import running
@@ -111,7 +113,8 @@ async def conversation(dsh, server, one, two):
         assert {"tidy", "undo"} <= {each["name"] for each in offered}
         assert "absolute" in (await refusal(editor.new("one")))[1]
 
-        assert "dsh keys set DEEPSEEK_API_KEY" in (await refusal(editor.say(second, "hi")))[1]
+        code, message = await refusal(editor.say(second, "hi"))
+        assert code == RequestError.auth_required().code and "DEEPSEEK_API_KEY" in message
         assert "without the MCP server 'old'" in editor.text(second)
         dsh("keys", "set", "DEEPSEEK_API_KEY", input=KEY)
 
@@ -315,6 +318,8 @@ def test_the_editor_keeps_up_with_a_plugin_that_fails_meddles_and_dies(installed
             outside_mode, pid = re.search(r"(\S+) in (\d+)", editor.text(session)).groups()
             [told] = editor.updates(session, "current_mode_update")
             assert (outside_mode, told["currentModeId"]) == ("read-only", "workspace-write")
+            [told] = editor.updates(session, "config_option_update")
+            assert told["configOptions"][0]["currentValue"] == "workspace-write"
 
             editor.answers.append(None)
             busy = asyncio.create_task(refusal(editor.say(session, "go")))
@@ -324,6 +329,47 @@ def test_the_editor_keeps_up_with_a_plugin_that_fails_meddles_and_dies(installed
             await until(lambda: any(x.get("method") == "$/cancel_request" for x in editor.received))
 
     asyncio.run(drive())
+
+
+def test_an_editor_can_store_a_key_and_pick_a_model_and_a_mode(installed, monkeypatch):
+    dsh = installed
+    dsh("keys", "remove", "DEEPSEEK_API_KEY", code=None)
+
+    def chosen(reply):
+        return {each.category: each.current_value for each in reply.config_options}
+
+    async def drive(server):
+        async with connected(dsh, "acp", "--profile=editor") as editor:
+            agent, [plain] = editor.agent, editor.initialized.auth_methods
+            assert (await refusal(agent.authenticate(method_id=plain.id)))[0] == -32000
+            # The protocol's way to ask for a terminal, and that of its registry's check.
+            for client in ({"auth": {"terminal": True}}, {"_meta": {"terminal-auth": True}}):
+                able = schema.ClientCapabilities.model_validate(client)
+                reply = await agent.initialize(protocol_version=1, client_capabilities=able)
+                [method] = reply.auth_methods
+                assert method.type == "terminal"
+            words = [*dsh.command, "acp", "--profile=editor", *method.args]
+            login = Terminal(words, dsh.cwd, dsh.env)
+            for question, text in (("Provider", ""), ("Model", ""), ("DEEPSEEK", KEY), ("Cat", "")):
+                login.answer(question, text)
+            assert login.status() == 0
+
+            opened = await agent.new_session(cwd=str(dsh.cwd), mcp_servers=[])
+            session, other = opened.session_id, opened.config_options[1].options[1].value
+            assert chosen(opened)["model"] == "deepseek-official/deepseek-flash" != other
+            pick = functools.partial(agent.set_config_option, session_id=session)
+            await pick(config_id="mode", value="read-only")
+            reply = await pick(config_id="model", value=other)
+            assert chosen(reply) == {"mode": "read-only", "model": other}
+            assert (await refusal(pick(config_id="model", value="nobody/x")))[0] == -32602
+            server.replies.append(says("Hello"))
+            assert await editor.say(session, "hi") == "end_turn"
+            assert other == f"deepseek-official/{server.requests[0].body['model']}"
+
+    with ModelServer() as server:
+        monkeypatch.setitem(dsh.env, "DEEPSEEK_BASE_URL", server.url)
+        asyncio.run(drive(server))
+    dsh("keys", "remove", "DEEPSEEK_API_KEY")
 
 
 def test_an_editor_that_is_killed_leaves_no_command_and_no_empty_log(installed):

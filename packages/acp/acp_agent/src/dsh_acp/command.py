@@ -27,18 +27,24 @@ def _model(ctx: click.Context, param: object, text: str | None) -> str | None:
 )
 @click.option("--model", metavar="PROVIDER/MODEL", callback=_model, help="The sessions' model.")
 @click.option("--permission", type=click.Choice(MODES), help="The mode that sessions start in.")
-def acp(patches: tuple[Path, ...], model: str | None, permission: str | None) -> None:
+@click.argument("setup", type=click.Choice(["setup"]), metavar="[setup]", required=False)
+def acp(
+    patches: tuple[Path, ...], model: str | None, permission: str | None, setup: str | None
+) -> None:
     """Be an editor's agent: speak the Agent Client Protocol on standard input and output.
 
-    Like every command of dsh, it also takes --profile NAME and --verbose.
+    Like every command of dsh, it also takes --profile NAME and --verbose. An editor appends
+    `setup` to run `dsh setup` in a terminal.
     """
+    dsh = relaunch()
+    if setup:
+        os.execve(dsh.program[0], [*dsh.program, setup], dsh.env)
     kinds = (os.fstat(descriptor).st_mode for descriptor in (0, 1))
     if not all(stat.S_ISFIFO(kind) or stat.S_ISSOCK(kind) for kind in kinds):
         raise DshError(
             "dsh acp is for an editor to start, with pipes as its input and output",
             "name it as a custom agent in the editor's settings; in a terminal, use `dsh chat`",
         )
-    dsh = relaunch()
     options = [*dsh.options, *(f"--patch={each.absolute()}" for each in patches)]
     options += [f"--model={model}"] if model else []
     options += [f"--permission={permission}"] if permission else []

@@ -14,7 +14,8 @@ from acp import schema
 from acp.connection import StreamDirection, StreamEvent
 
 from dsh import DshError, Relaunch
-from dsh_acp.editor.errors import INVALID, NOT_FOUND, error
+from dsh_acp.editor.errors import AUTH_REQUIRED, INVALID, NOT_FOUND, error
+from dsh_acp.editor.options import SETUP, STORED_KEY, auth_method
 from dsh_acp.editor.prompts import prompt_of
 from dsh_acp.editor.servers import servers_of
 from dsh_acp.editor.sessions import page_of, stored_sessions
@@ -56,14 +57,25 @@ class Agent:
             protocol_version=1,
             agent_capabilities=_CAPABILITIES,
             agent_info=schema.Implementation(name="dsh", version=version("dsh-acp")),
-            auth_methods=[],
+            auth_methods=[auth_method(self._dsh, client_capabilities)],
         )
+
+    async def authenticate(self, method_id: str, **_: Any) -> None:
+        """Check that the model has its key. Only a session's process has the profile's plugins."""
+        if method_id not in (SETUP, STORED_KEY):
+            raise error(INVALID, f"there is no authentication method {method_id!r}")
+        thread = await self._open(None, Path.cwd(), None)
+        try:
+            if name := await thread.process.request("missing key"):
+                raise error(AUTH_REQUIRED, f"there is no key {name}", "run `dsh setup`")
+        finally:
+            await self._close(thread)
 
     async def new_session(
         self, cwd: str, mcp_servers: Servers = None, **_: Any
     ) -> schema.NewSessionResponse:
         thread = await self._open(None, _workspace(cwd), mcp_servers)
-        return schema.NewSessionResponse(session_id=thread.id, modes=await thread.describe())
+        return schema.NewSessionResponse(session_id=thread.id, **await thread.settings())
 
     def after_message(self, event: StreamEvent) -> Awaitable[None] | None:
         """Announce a new session once its id is sent. An editor drops updates for an unknown id."""
@@ -75,14 +87,14 @@ class Agent:
     async def load_session(
         self, cwd: str, session_id: str, mcp_servers: Servers = None, **_: Any
     ) -> schema.LoadSessionResponse:
-        modes = await self._reopen(session_id, _workspace(cwd), mcp_servers, replay=True)
-        return schema.LoadSessionResponse(modes=modes)
+        settings = await self._reopen(session_id, _workspace(cwd), mcp_servers, replay=True)
+        return schema.LoadSessionResponse(**settings)
 
     async def resume_session(
         self, cwd: str, session_id: str, mcp_servers: Servers = None, **_: Any
     ) -> schema.ResumeSessionResponse:
-        modes = await self._reopen(session_id, _workspace(cwd), mcp_servers, replay=False)
-        return schema.ResumeSessionResponse(modes=modes)
+        settings = await self._reopen(session_id, _workspace(cwd), mcp_servers, replay=False)
+        return schema.ResumeSessionResponse(**settings)
 
     async def list_sessions(
         self, cwd: str | None = None, cursor: str | None = None, **_: Any
@@ -95,7 +107,13 @@ class Agent:
             await self._close(self._thread(session_id))
 
     async def set_session_mode(self, session_id: str, mode_id: str, **_: Any) -> None:
-        await self._thread(session_id).choose(mode_id)
+        await self._thread(session_id).set_option("mode", mode_id)
+
+    async def set_config_option(
+        self, session_id: str, config_id: str, value: str | bool, **_: Any
+    ) -> schema.SetSessionConfigOptionResponse:
+        options = await self._thread(session_id).set_option(config_id, str(value))
+        return schema.SetSessionConfigOptionResponse(config_options=options)
 
     async def prompt(self, session_id: str, prompt: list[Any], **_: Any) -> schema.PromptResponse:
         try:
@@ -130,7 +148,7 @@ class Agent:
 
     async def _reopen(
         self, session_id: str, workspace: Path, servers: Servers, replay: bool
-    ) -> schema.SessionModeState | None:
+    ) -> dict[str, Any]:
         async with self._changing[session_id]:
             thread = self._threads.get(session_id)
             if thread and thread.workspace.resolve() != workspace.resolve():
@@ -141,9 +159,9 @@ class Agent:
             thread = self._threads.get(session_id) or await self._open(
                 session_id, workspace, servers
             )
-            modes = await thread.describe(replay)
+            settings = await thread.settings(replay)
             await thread.announce()
-            return modes
+            return settings
 
     async def _close(self, thread: Thread) -> None:
         self._threads.pop(thread.id, None)

@@ -7,7 +7,8 @@ from acp import RequestError
 
 from dsh import without_passwords
 
-INVALID, INTERNAL, NOT_FOUND = -32602, -32603, -32002
+INVALID, INTERNAL, NOT_FOUND, AUTH_REQUIRED = -32602, -32603, -32002, -32000
+_CODES = {"NO_SESSION": NOT_FOUND, "NO_MODEL": INVALID, "MISSING_KEY": AUTH_REQUIRED}
 
 
 def error(code: int, message: str, hint: str | None = None, data: Any = None) -> RequestError:
@@ -18,6 +19,6 @@ def error(code: int, message: str, hint: str | None = None, data: Any = None) ->
 
 
 def from_failure(failure: Mapping[str, Any]) -> RequestError:
-    """Convert a failure. A missing key is not `auth_required`, which makes editors seek a login."""
-    code = NOT_FOUND if failure["code"] == "NO_SESSION" else INTERNAL
+    """Convert a failure. For a missing key, an editor then offers the authentication method."""
+    code = _CODES.get(failure["code"], INTERNAL)
     return error(code, failure["message"], failure["hint"], {"code": failure["code"]})

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from dsh import Event, Relaunch, UserQuestion, printable, warn
 from dsh_acp.editor import calls, questions
 from dsh_acp.editor.errors import INVALID, error, from_failure
+from dsh_acp.editor.options import pickers
 from dsh_acp.editor.process import Process
 from dsh_acp.editor.prompts import Prompt
 from dsh_acp.editor.updates import Update, Updates, notice
@@ -51,10 +52,15 @@ class Thread:
         self.id = await self.process.request("open", session=session_id, servers=self.servers)
         self._updates.root = self.id
 
-    async def describe(self, replay: bool = False) -> schema.SessionModeState | None:
+    async def settings(self, replay: bool = False) -> dict[str, Any]:
+        """Read the session's state. Returns the fields that the reply to its opening has."""
         self._state = await self.process.request("describe", replay=replay)
         if replay:
             self._announced = None
+        modes = self._modes()
+        return {"modes": modes, "config_options": pickers(modes, self._state)}
+
+    def _modes(self) -> schema.SessionModeState | None:
         if self._state["mode"] is None:
             return None
         modes = [
@@ -76,11 +82,20 @@ class Thread:
         if state["window"]:
             await self._send(schema.UsageUpdate(used=state["tokens"], size=state["window"]))
 
-    async def choose(self, mode: str) -> None:
+    async def set_option(self, option: str, value: str) -> list[Any]:
+        """Choose the mode or the model. Returns all the config options."""
+        if option == "mode":
+            await self._choose_mode(value)
+        elif option == "model":
+            await self.process.request("model", name=value)
+        else:
+            raise error(INVALID, f"there is no option {option!r}", "there are: mode, model")
+        return list((await self.settings())["config_options"])
+
+    async def _choose_mode(self, mode: str) -> None:
         if mode not in (modes := self._state["modes"]):
             raise error(INVALID, f"there is no mode {mode!r}", f"there are: {', '.join(modes)}")
         await self.process.request("mode", mode=mode)
-        self._state = {**self._state, "mode": mode}
 
     async def prompt(self, prompt: Prompt) -> schema.PromptResponse:
         """Run a prompt.
@@ -126,12 +141,20 @@ class Thread:
             return {}  # the protocol wants `cancelled`, even if stopping raised
 
     async def _catch_up(self) -> None:
-        """Send the state that a turn has changed. A plugin may have chosen another mode."""
-        shown = self._state["mode"]
-        await self.describe()
-        if self._state["mode"] != shown:
-            await self._send(schema.CurrentModeUpdate(current_mode_id=self._state["mode"]))
+        """Send the state that a turn has changed. A plugin may choose another mode or model."""
+        shown = self._state
+        await self.settings()
+        await self._send_choices(shown)
         await self.announce()
+
+    async def _send_choices(self, shown: Mapping[str, Any]) -> None:
+        """Send the mode and the model, if they differ from what the editor shows."""
+        state = self._state
+        if state["mode"] != shown["mode"]:
+            await self._send(schema.CurrentModeUpdate(current_mode_id=state["mode"]))
+        if (state["mode"], state["model"]) != (shown["mode"], shown["model"]):
+            options = pickers(self._modes(), state)
+            await self._send(schema.ConfigOptionUpdate(config_options=options))
 
     async def _warn(self) -> None:
         """Show warnings in the chat. Few users read the log, and a weaker sandbox matters."""
@@ -157,8 +180,8 @@ class Thread:
                 for update in self._updates.of(session, Event(*event)):
                     await self._send(update)
             case {"type": "mode", "mode": mode} if mode != self._state.get("mode"):
-                self._state = {**self._state, "mode": mode}
-                await self._send(schema.CurrentModeUpdate(current_mode_id=mode))
+                shown, self._state = self._state, {**self._state, "mode": mode}
+                await self._send_choices(shown)
             case {"type": "running"} if call:
                 await self._send(schema.ToolCallProgress(tool_call_id=call, status="in_progress"))
             case {"type": "output", "text": text} if call:

@@ -18,6 +18,7 @@ from dsh import (
 )
 from dsh_acp import MODES, PLAN
 from dsh_acp.session.channel import Channel
+from dsh_acp.session.models import Models, NoModel
 from dsh_acp.session.reporter import Reporter
 
 
@@ -28,8 +29,12 @@ class NotFound(DshError):
     """
 
 
+_CODES: dict[type, str] = {NotFound: "NO_SESSION", NoModel: "NO_MODEL"}
+
+
 class Conversation:
     _agent: Agent
+    _models: Models
 
     def __init__(self, ctx: Context, channel: Channel) -> None:
         self._ctx, self._channel, self._reporter = ctx, channel, Reporter(ctx, channel)
@@ -68,6 +73,10 @@ class Conversation:
                 self._start(id, self._describe(replay))
             case {"type": "mode", "id": id, "mode": mode}:
                 self._start(id, self._choose(mode))
+            case {"type": "model", "id": id, "name": name}:
+                self._start(id, self._models.choose(name))
+            case {"type": "missing key", "id": id}:
+                self._start(id, self._models.missing_key())
             case {"type": "prompt", "id": id, **fields}:
                 self._turn = self._start(id, self._prompt(**fields))
             case {"type": "cancel"} if self._turn:
@@ -84,7 +93,7 @@ class Conversation:
                     self._channel.send("result", id=id, value={"kind": "cancelled"})
             elif error := task.exception():
                 hint = error.hint if isinstance(error, DshError) else None
-                code = "NO_SESSION" if isinstance(error, NotFound) else "HARNESS_ERROR"
+                code = _CODES.get(type(error), "HARNESS_ERROR")
                 failure = {"code": code, "message": self._ctx.explain(error), "hint": hint}
                 self._channel.send("error", id=id, failure=redact(failure))
             else:
@@ -99,6 +108,7 @@ class Conversation:
         # A new session is made last, so that a bad route leaves no empty log.
         self._agent = ctx.agents.create(None if session_id is None else self._resume(session_id))
         self._session = session = self._agent.session
+        self._models = Models(ctx, self._agent)
         if self._has_modes and session.history.turns:
             self._keep_last_mode(session)
         if trouble := getattr(ctx.get("sandbox"), "trouble", lambda: None)():
@@ -140,8 +150,8 @@ class Conversation:
         mode = self._ctx.permissions.mode(agent.session) if self._has_modes else None
         modes = [*MODES, *([PLAN] if self._plan else [])]
         mode = PLAN if self._plan and self._plan.is_on(agent.session) else mode
-        usage = {"tokens": tokens, "window": window}
-        return {"mode": mode, "modes": modes, "commands": self._commands.list(), **usage}
+        more = {"tokens": tokens, "window": window} | self._models.describe()
+        return {"mode": mode, "modes": modes, "commands": self._commands.list(), **more}
 
     async def _choose(self, mode: str) -> None:
         if not self._has_modes:

@@ -1,0 +1,41 @@
+"""The models that a session offers in the editor's picker."""
+
+from typing import Any
+
+from dsh import PROVIDERS, Agent, Context, DshError, ModelChoice, Provider
+
+
+class NoModel(DshError):
+    """The editor asked for a model that no adapter serves."""
+
+
+class Models:
+    def __init__(self, ctx: Context, agent: Agent) -> None:
+        self._ctx, self._agent = ctx, agent
+        self._used = dict[str, str | None]()
+        """Each model stays on offer, so that the user can go back to it."""
+
+    def describe(self) -> dict[str, Any]:
+        self._used[current := _name(self._agent.model)] = None
+        known = {f"{x.name}/{model}": x.title for x in self._providers() for model in x.models}
+        return {"model": current, "models": self._used | known}
+
+    async def choose(self, name: str) -> None:
+        """Take any model of a route that is served. It holds from the next request on."""
+        provider, _, model = name.partition("/")
+        if provider not in (routes := self._ctx.llm.routes()) or not model:
+            hint = f"write PROVIDER/MODEL; the providers: {', '.join(routes)}"
+            raise NoModel(f"there is no model {name!r}", hint)
+        self._agent.model = ModelChoice(provider, model, "the editor")
+
+    async def missing_key(self) -> str | None:
+        """Return the name of the key that the model lacks, if dsh knows its provider."""
+        names = (x.key_name for x in self._providers() if x.name == self._agent.model.provider)
+        return next((x for x in names if x and not self._ctx.credentials.get(x)), None)
+
+    def _providers(self) -> list[Provider]:
+        return [each for each in PROVIDERS if each.name in self._ctx.llm.routes()]
+
+
+def _name(choice: ModelChoice) -> str:
+    return f"{choice.provider}/{choice.model}"
