@@ -27,9 +27,7 @@ IMAGE = ImageBlock("image/png", b"\x89PNG\r\n\x1a\n")
 @pytest.fixture
 def claude(harness, provider, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
-    harness.bridge = harness.mount(
-        "llm-bridge", {"options": {MODEL: {"cache": True, "max_tokens": 99}}}
-    )
+    harness.bridge = harness.mount("llm-bridge", {"options": {MODEL: {"max_tokens": 99}}})
     return harness
 
 
@@ -75,6 +73,7 @@ def test_a_turn_of_several_steps_keeps_its_signed_thinking_results_and_images(
     ]
     assert results[2] == asked[1] and again == [call("c", "nothing")]
     assert "UNKNOWN_TOOL" in failed[0]["content"]
+    assert failed[-1]["cache_control"] == {"type": "ephemeral"}
 
     # After a restart the signature is gone, and unsigned thinking would be refused.
     claude.unmount(claude.bridge)

@@ -62,6 +62,9 @@ class Models:
     def _options(self, choice: Choice) -> Any:
         given = self._config.options
         values = {k: v for name in choice.names for k, v in given.get(name, {}).items()}
+        # Claude caches only when asked to, and each step would pay for the whole prompt again.
+        if choice.model.needs_key == "anthropic" and "cache" in choice.model.Options.model_fields:
+            values.setdefault("cache", True)
         try:
             return choice.model.Options(**values)
         except pydantic.ValidationError as error:
