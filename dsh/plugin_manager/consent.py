@@ -14,6 +14,7 @@ from typing import NamedTuple
 from dsh.core.errors import DshError
 from dsh.core.grants import allows, meaning
 from dsh.core.kernel.marks import SCHEMA_KEY, Marks
+from dsh.core.llm.providers import FALLBACK_ROUTES
 from dsh.core.terminal import has_terminal, show
 from dsh.plugin_manager.loosenings import Comparison, Guard, Rows, loosenings, pin_of, rows_of
 from dsh.plugin_manager.request import Goal, Request
@@ -108,7 +109,10 @@ def _only_adds(before: Plan, after: Plan) -> bool:
     old, new = rows_of(before), rows_of(after)
     arriving = (row for name, row in new.items() if name not in old)
     is_kept = all(row.same_settings(new.get(name)) for name, row in old.items())
-    may_lose_a_route = any(row.yields and not row.in_box for row in old.values())
+    route, _ = after.model() or (None, None)
+    may_lose_a_route = route in FALLBACK_ROUTES or any(
+        row.yields and not row.in_box for row in old.values()
+    )
     return is_kept and not may_lose_a_route and all(x.config == x.own_config for x in arriving)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from dsh.core.kernel.marks import Mark, Marks
+from dsh.core.llm.providers import FALLBACK_ROUTES, PROVIDERS
 from dsh.profiles.boot.plan import Plan
 from dsh.profiles.packages import HOST_NAME
 from dsh.profiles.patches.config_diff import (
@@ -219,11 +220,19 @@ def _former_holders(change: Comparison, row: str) -> Rows:
     return {
         route: holder
         for name, holder in change.before.items()
-        for route in holder.routes or ()
+        for route in (*(holder.routes or ()), *_fallback_in_use(change, holder))
         if route in wanted
         and not (name == row and holder.same_plugin(new))
         and not (new.unchanged(old) and holder.unchanged(change.after.get(name)))
     }
+
+
+def _fallback_in_use(change: Comparison, row: RowFacts) -> list[str]:
+    """Return the chosen route, if the row served it as a fallback. An idle one is free to take."""
+    route = _chosen_route(change)
+    if route not in FALLBACK_ROUTES or row.package != PROVIDERS[0].package:
+        return []
+    return [] if any(route in (each.routes or ()) for each in change.before.values()) else [route]
 
 
 def _chosen_route(change: Comparison) -> Any:

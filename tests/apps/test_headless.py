@@ -91,7 +91,7 @@ def test_a_missing_route_lists_the_routes_and_names_the_layer(dsh):
     error = dsh("go on", code=1).stderr
     assert "no adapter serves the route 'absent', chosen by" in error
     assert "settings.yaml" in error
-    assert "routes: deepseek-official" in error
+    assert "routes: anthropic, deepseek-official" in error
     assert not list(dsh.home.glob("sessions/*"))
 
 

@@ -52,6 +52,7 @@ def test_a_home_and_an_export(dsh, index, released_wheel):
     library(index.directory, "dep", "2.0")
     assert (state(), personal()) == (before, mine)
     assert "No problems found" in dsh("doctor").stdout
+    assert "no adapter" not in dsh("model", "anthropic/claude-opus-5-5").stderr
     dsh("profile", "rollback")
     assert plugins(dsh)["off"] == ("1.0", True)
 

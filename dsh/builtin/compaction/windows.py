@@ -56,7 +56,8 @@ class Windows:
         self._learnt: dict[str, int | None] = {}
 
     def of(self, model: ModelChoice) -> int | None:
-        given = self._configured.get(_name(model)) or self._ctx.llm.context_window(model.provider)
+        stated = self._ctx.llm.context_window(model.provider, model.model)
+        given = self._configured.get(_name(model)) or stated
         return min(filter(None, (given, self._learnt.get(_name(model)))), default=None)
 
     def learn(self, model: ModelChoice, failure: LlmFailure, meter: Meter, weight: int) -> None:

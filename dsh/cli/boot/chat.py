@@ -100,5 +100,5 @@ def _check_boot(plan: Plan) -> None:
     if trial.faults:
         raise boot_error(plan.snapshot, trial.faults[0])
     route, _ = plan.model() or (None, None)
-    if route not in trial.facts.routes and not trial.may_hide_routes:
+    if route not in trial.facts.served_routes and not trial.may_hide_routes:
         raise DshError(f"no adapter would serve the route {route!r}")

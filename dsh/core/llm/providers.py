@@ -51,7 +51,10 @@ PROVIDERS = (
         "OpenRouter",
         "OPENROUTER_API_KEY",
         "https://openrouter.ai/settings/keys",
-        ("anthropic/claude-sonnet-5.5", "openai/gpt-6.2-sol", "openrouter/auto"),
+        ("anthropic/claude-sonnet-5.5", "openai/gpt-6.2-sol"),
     ),
     Provider("ollama", "Ollama", None, "https://ollama.com/download", ("qwen3-coder", "gpt-oss")),
 )
+
+FALLBACK_ROUTES = ("openai", "anthropic", "gemini", "openrouter", "ollama")
+"""The routes that `dsh-llm-deepseek` serves only while no other row does."""

@@ -16,11 +16,12 @@ from dsh.core.kernel.specs import EventSpec
 from dsh.core.llm.chunks import Chunk, Finish, LlmFailure
 from dsh.core.llm.contract import chunk_problem, chunk_size
 from dsh.core.llm.messages import Message, without_images
+from dsh.core.llm.providers import PROVIDERS
 from dsh.core.redaction import redact
 
 # More than a model's longest answer, which arrives twice: as deltas and as whole blocks.
 MAX_CHUNKS, MAX_CHARS = 500_000, 8_000_000
-_OURS = {"deepseek-official": "dsh-llm-deepseek", "llm": "dsh-llm-bridge"}
+_OURS = {each.name: each.package for each in PROVIDERS} | {"llm": "dsh-llm-bridge"}
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,10 @@ class LlmAdapter(ABC):
     context_window: int | None = None
     """How many tokens its models take, question and answer together, if that is known."""
 
+    def context_window_of(self, model: str) -> int | None:
+        """Override this if the models' windows differ."""
+        return self.context_window
+
     @abstractmethod
     def stream(self, options: GenerateOptions) -> AsyncIterator[Chunk]:
         """Write this as an async generator."""
@@ -51,8 +56,12 @@ class Llm(Scoped[Scope]):
         super().__init__(ctx)
         ctx.declare(EventSpec("llm/stream", ("options", "next"), streams=True))
         self._routes: dict[str, tuple[str, LlmAdapter]] = {}
+        self._fallbacks: list[dict[str, tuple[str, LlmAdapter]]] = []
 
-    def register_adapter(self, routes: Sequence[str], adapter: LlmAdapter) -> Disposer:
+    def register_adapter(
+        self, routes: Sequence[str], adapter: LlmAdapter, *, fallback: bool = False
+    ) -> Disposer:
+        """Serve these routes. A `fallback` serves each only while no other adapter does."""
         stream = None if isinstance(adapter, type) else getattr(adapter, "stream", None)
         if isinstance(routes, str) or not callable(stream):
             raise DshError('register_adapter takes (["route", ...], an LlmAdapter instance)')
@@ -63,6 +72,8 @@ class Llm(Scoped[Scope]):
                 f"a project cannot bring a model's adapter, and this one serves {routes[0]!r}",
                 "whoever wants it can add it to their own profile: dsh plugin add SPEC",
             )
+        if fallback:
+            return self.ctx.effect(lambda: self._add_fallback(routes, adapter))
         claims: list[Disposer] = []
 
         def release() -> None:
@@ -77,24 +88,36 @@ class Llm(Scoped[Scope]):
             raise
         return release
 
-    def routes(self) -> dict[str, str]:
+    def _add_fallback(self, routes: Sequence[str], adapter: LlmAdapter) -> Disposer:
+        self._fallbacks.append(offer := dict.fromkeys(routes, (self.ctx.owner, adapter)))
+        return lambda: self._fallbacks.remove(offer)
+
+    def _served(self) -> dict[str, tuple[str, LlmAdapter]]:
+        served = dict(self._routes)
+        for offer in self._fallbacks:
+            served |= {route: each for route, each in offer.items() if route not in served}
+        return served
+
+    def routes(self, *, fallbacks: bool = True) -> dict[str, str]:
         """Return each route with the plugin that serves it."""
-        return {route: owner for route, (owner, _) in self._routes.items()}
+        table = self._served() if fallbacks else self._routes
+        return {route: owner for route, (owner, _) in table.items()}
 
     def require(self, route: str, chosen_by: str = "") -> LlmAdapter:
-        if route not in self._routes:
+        if route not in (served := self._served()):
             raise DshError(
-                f"no adapter serves the route {route!r}{did_you_mean(route, self._routes)}"
+                f"no adapter serves the route {route!r}{did_you_mean(route, served)}"
                 + (f", chosen by {chosen_by}" if chosen_by else "")
-                + f"; routes: {', '.join(sorted(self._routes)) or 'none'}",
+                + f"; routes: {', '.join(sorted(served)) or 'none'}",
                 "choose a route with `dsh model PROVIDER/MODEL`, or add its adapter"
                 + (f": dsh plugin add {_OURS[route]}" if route in _OURS else ""),
             )
-        return self._routes[route][1]
+        return served[route][1]
 
-    def context_window(self, route: str) -> int | None:
-        """Return a route's window in tokens, or None if the route or its size is unknown."""
-        return window_of(self._routes[route][1]) if route in self._routes else None
+    def context_window(self, route: str, model: str | None = None) -> int | None:
+        """Return a model's window in tokens, or None if the route or the size is unknown."""
+        served = self._served()
+        return window_of(served[route][1], model) if route in served else None
 
     async def stream(
         self,
@@ -151,8 +174,10 @@ class Llm(Scoped[Scope]):
         yield finish
 
 
-def window_of(adapter: object) -> int | None:
+def window_of(adapter: object, model: str | None = None) -> int | None:
     size = getattr(adapter, "context_window", None)  # an adapter need not be an LlmAdapter
+    if model and isinstance(adapter, LlmAdapter):
+        size = adapter.context_window_of(model)
     return size if type(size) is int and size > 0 else None
 
 

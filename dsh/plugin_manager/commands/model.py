@@ -32,7 +32,7 @@ def choose_model(
         fix = plan.rows[MODEL_ROW].setter("config").layer.fix or "change the model there"
         warn(f"the choice is saved, but {step.layer} overrides it", fix)
     elif choice:
-        routes = run_trial(plan, TrialOptions(libraries=False)).facts.routes
+        routes = run_trial(plan, TrialOptions(libraries=False)).facts.served_routes
         if choice[0] not in routes:
             nearest = did_you_mean(choice[0], routes)
             warn(f"no adapter in this profile serves the route {choice[0]!r}{nearest}")

@@ -187,7 +187,10 @@ class _Child:
             facts = facts._replace(commands={f"/{x}": by for x, by in commands.owners().items()})
         try:
             facts = facts._replace(tools=ctx.tools.owners() if ctx.get("tools") else {})
-            facts = facts._replace(routes=ctx.llm.routes() if ctx.get("llm") else {})
+            if ctx.get("llm"):
+                own = ctx.llm.routes(fallbacks=False)
+                fallbacks = [route for route in ctx.llm.routes() if route not in own]
+                facts = facts._replace(routes=own, fallback_routes=fallbacks)
             if self._options.sandbox and (sandbox := ctx.get("sandbox")):
                 facts = facts._replace(sandbox=sandbox.describe())
                 if trouble := getattr(sandbox, "trouble", lambda: None)():

@@ -76,6 +76,8 @@ class Facts(NamedTuple):
     """The owner of each name, as in the next three fields."""
     tools: Mapping[str, str] = {}
     routes: Mapping[str, str] = {}
+    fallback_routes: Sequence[str] = ()
+    """The routes that are served too, but that any plugin may take."""
     commands: Mapping[str, str] = {}
     injects: Mapping[str, Sequence[str]] = {}
     """The services that each row injects. A row whose import failed is absent."""
@@ -92,6 +94,10 @@ class Facts(NamedTuple):
     """Its backend and its guarantees."""
     sandbox_trouble: tuple[str, str] | None = None
     """A message and a hint."""
+
+    @property
+    def served_routes(self) -> list[str]:
+        return [*self.routes, *self.fallback_routes]
 
     def registered(self) -> Iterator[tuple[str, str, str]]:
         """Yield the kind, the name and the owner of everything that was registered."""

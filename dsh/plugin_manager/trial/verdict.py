@@ -138,7 +138,7 @@ def _blames(fault: Fault, packages: Collection[str]) -> bool:
 def _unserved_route(tried: Tried) -> list[Fault]:
     """Return a fault if no adapter serves the chosen route. The profile boots, but runs no task."""
     model = tried.plan.model()
-    if model is None or (route := model[0]) in tried.trial.facts.routes:
+    if model is None or (route := model[0]) in tried.trial.facts.served_routes:
         return []
     chooser = tried.plan.steps[MODEL_ROW].layer
     message = f"no adapter serves the route {route!r}, which {chooser} chooses"

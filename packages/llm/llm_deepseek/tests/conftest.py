@@ -1,15 +1,19 @@
 import pytest
+from dsh_llm_deepseek.known import PRESETS
 
-from dsh import define_tool
+from dsh import PROVIDERS, define_tool
 
 from .model_server import KEY, ModelServer
 
 
 @pytest.fixture(autouse=True)
 def server(monkeypatch):
-    """Stands in for DeepSeek in every test, so that none can reach the real one."""
+    """Stands in for every provider in every test, so that none can reach a real one."""
     with ModelServer() as running:
-        monkeypatch.setenv("DEEPSEEK_BASE_URL", running.url)
+        for preset in PRESETS.values():
+            monkeypatch.setenv(preset.variables[0], running.url)
+        for provider in PROVIDERS:
+            monkeypatch.delenv(provider.key_name or "OLLAMA_API_KEY", raising=False)
         monkeypatch.setenv("DEEPSEEK_API_KEY", KEY)
         yield running
 

@@ -30,7 +30,8 @@ def broken_rule(body):
         return "tools is an empty array"
     waiting = set()
     for message in [*body["messages"], {"role": "user", "content": ""}]:
-        if not isinstance(message.get("content"), str):
+        sees = message["role"] == "user" and "flash" in body.get("model", "")
+        if not isinstance(message.get("content"), (str, list) if sees else str):
             return "content must be a string"
         if message["role"] == "tool":
             if message["tool_call_id"] not in waiting:
@@ -109,15 +110,9 @@ class Exchange(BaseHTTPRequestHandler):
     def do_POST(self):
         server, raw = self.server, self.rfile.read(int(self.headers["Content-Length"]))
         body = json.loads(raw)
-        server.requests.append(Request(self, raw, body))
-        given = self.headers["Authorization"]
-        if not self.path.partition("?")[0].endswith("/chat/completions"):
-            reply = refuses(404, "no such path")
-        elif server.key and given != f"Bearer {server.key}":
-            reply = refuses(401, f"Authentication Fails, your api key: {given} is invalid")
-        elif problem := server.rules(body):
-            reply = refuses(400, problem)
-        else:
+        server.requests.append(request := Request(self, raw, body))
+        reply = server.refusal(request)
+        if reply is None:
             reply = server.replies.pop(0) if server.replies else refuses(400, "no reply is left")
         reply(self)
 
@@ -171,6 +166,15 @@ class ModelServer(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.replies, self.requests = [], []
         self.hung_up = threading.Event()
+
+    def refusal(self, request):
+        given = request.headers["Authorization"]
+        if not request.path.partition("?")[0].endswith("/chat/completions"):
+            return refuses(404, "no such path")
+        if self.key and given != f"Bearer {self.key}":
+            return refuses(401, f"Authentication Fails, your api key: {given} is invalid")
+        problem = self.rules(request.body)
+        return refuses(400, problem) if problem else None
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.005,), daemon=True).start()

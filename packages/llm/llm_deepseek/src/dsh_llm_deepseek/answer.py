@@ -1,7 +1,8 @@
-"""Turn the events of a chat completion, in any server's spelling, into dsh's chunks."""
+"""What the answers of all APIs share: blocks under way, and how the answer ended."""
 
 import itertools
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -21,24 +22,30 @@ from dsh import (
     ToolCallDelta,
     Usage,
 )
-from dsh_llm_deepseek.failures import MAX_MESSAGE_LENGTH, Failed, from_finish_reason, from_stream
-from dsh_llm_deepseek.provider_data import MessageFields, keep
-from dsh_llm_deepseek.request import is_json_object
+from dsh_llm_deepseek.failures import Failed, from_finish_reason, from_stream
 
-# Other names for finish reasons, from Together, Hugging Face, Mistral and gateways to Anthropic.
+# Other names for chat completions' finish reasons: Anthropic's, OpenAI's in the Responses API, and
+# those of Together, Hugging Face and Mistral.
 _FINISHES = {
     **dict.fromkeys(("eos", "eos_token", "end_turn", "stop_sequence"), "stop"),
-    **dict.fromkeys(("model_length", "max_tokens"), "length"),
+    **dict.fromkeys(("model_length", "max_tokens", "max_output_tokens"), "length"),
+    "model_context_window_exceeded": "length",
     "tool_use": "tool_calls",
 }
 
 
-class _Draft:
+class Draft:
     def __init__(self, index: int, kind: Literal["text", "reasoning", "tool-call"]) -> None:
         self.index, self.kind = index, kind
         self.id = self.name = ""
         self.parts: list[str] = []
         self.kept: ProviderData | None = None
+
+    def add(self, arguments: str, id: str = "", name: str = "") -> ToolCallDelta:
+        """Add a piece of a call."""
+        self.id, self.name = self.id or id, self.name or name
+        self.parts.append(arguments)
+        return ToolCallDelta(self.index, self.id or None, self.name or None, arguments)
 
     def end(self) -> BlockEnd:
         text = "".join(self.parts)
@@ -49,60 +56,33 @@ class _Draft:
         return BlockEnd(self.index, TextBlock(text))
 
 
-class Answer:
+class Answer(ABC):
+    """Turns the events of one answer into dsh's chunks."""
+
     def __init__(self, request: GenerateOptions) -> None:
-        self._request, self._fields = request, MessageFields()
+        self._request = request
         self.finish_reason = ""
         self.usage: Usage | None = None
         self._refusal = ""
         self._indexes = itertools.count()
-        self._prose: _Draft | None = None
-        self._calls: list[_Draft] = []
-        self._slots: dict[int | None, _Draft] = {}
+        self._prose: Draft | None = None
+        self._calls: list[Draft] = []
 
     def read(self, data: str) -> Iterator[Chunk]:
         """Yield the chunks of one event. Raises ValueError if it has the wrong shape."""
         event = json.loads(data)
-        if _field(event, "object", str) == "error" or event.get("error"):
+        if "error" in (field(event, "object", str), event.get("type")) or event.get("error"):
             raise Failed(from_stream(data))
-        if usage := _field(event, "usage", dict):
-            details = _field(usage, "prompt_tokens_details", dict)
-            self.usage = Usage(
-                _field(usage, "prompt_tokens", int),
-                _field(usage, "completion_tokens", int),
-                _field(usage, "prompt_cache_hit_tokens", int)
-                or _field(details, "cached_tokens", int),
-            )
-        for choice in _field(event, "choices", list)[:1]:
-            delta = _field(choice, "delta", dict)
-            if choice.get("error"):  # OpenRouter
-                raise Failed(from_stream(json.dumps(choice)))
-            if thought := _field(delta, "reasoning_content", str):
-                yield from self._write("reasoning", thought)
-            else:
-                yield from self._write("reasoning", _field(delta, "reasoning", str), "reasoning")
-            self._fields.add(
-                _field(delta, "reasoning_details", list), _field(delta, "extra_content", dict)
-            )
-            if isinstance(delta.get("content"), list):
-                yield from self._write_parts("text", delta["content"])
-            else:
-                yield from self._write("text", _field(delta, "content", str))
-            self._refusal = (self._refusal + _field(delta, "refusal", str))[:MAX_MESSAGE_LENGTH]
-            for fragment in _field(delta, "tool_calls", list):
-                yield from self._call(fragment)
-            if not self.finish_reason and (reason := _field(choice, "finish_reason", str)):
-                self.finish_reason = _FINISHES.get(reason, reason)
+        return self._read(event)
+
+    @abstractmethod
+    def _read(self, event: dict[str, Any]) -> Iterator[Chunk]: ...
 
     def end(self) -> Iterator[Chunk]:
         """Close the blocks of a stream that is over."""
         yield from self._end_prose()
         if self.finish().kind == "tool-calls":
             yield from (call.end() for call in self._calls)
-        # Provider fields get their own block: they may come after the reasoning, or without any.
-        kept = keep(self._request, fields=self._fields.whole())
-        if kept and self.finish().kind in ("stop", "tool-calls"):
-            yield BlockEnd(next(self._indexes), ReasoningBlock("", kept))
 
     def finish(self) -> Finish:
         if self._refusal or self.finish_reason == "refusal":
@@ -119,64 +99,42 @@ class Answer:
             return Finish("error", LlmFailure("BAD_RESPONSE", lost, retryable=True))
         return Finish("stop")
 
+    def _finish_as(self, reason: str) -> None:
+        self.finish_reason = self.finish_reason or _FINISHES.get(reason, reason)
+
     def _write(
-        self, kind: Literal["text", "reasoning"], text: str, unusual_name: str = ""
+        self, kind: Literal["text", "reasoning"], text: str, kept: ProviderData | None = None
     ) -> Iterator[Chunk]:
         if not text:
             return
         if self._prose is None or self._prose.kind != kind:
             yield from self._end_prose()
-            self._prose = _Draft(next(self._indexes), kind)
-            self._prose.kept = keep(self._request, name=unusual_name)
+            self._prose = Draft(next(self._indexes), kind)
+            self._prose.kept = kept
             yield BlockStart(self._prose.index, kind)
         self._prose.parts.append(text)
         yield (TextDelta if kind == "text" else ReasoningDelta)(self._prose.index, text)
-
-    def _write_parts(self, kind: Literal["text", "reasoning"], parts: list[Any]) -> Iterator[Chunk]:
-        """Yield content that comes as a list of parts, as from Mistral's reasoning models."""
-        for part in parts:
-            yield from self._write(kind, _field(part, "text", str))
-            yield from self._write_parts("reasoning", _field(part, "thinking", list))
 
     def _end_prose(self) -> Iterator[Chunk]:
         if self._prose:
             yield self._prose.end()
         self._prose = None
 
-    def _call(self, fragment: Any) -> Iterator[Chunk]:
-        function = _field(fragment, "function", dict)
-        id, name = _field(fragment, "id", str), _field(function, "name", str)
-        slot = None if fragment.get("index") is None else _field(fragment, "index", int)
-        if isinstance(function.get("arguments"), dict):  # some llama.cpp builds
-            arguments = json.dumps(function["arguments"], ensure_ascii=False)
-        else:
-            arguments = _field(function, "arguments", str)
-        call = self._slots.get(slot)
-        if call is None or _starts_another(call, slot, id, name, arguments):
-            yield from self._end_prose()
-            call = self._slots[slot] = _Draft(next(self._indexes), "tool-call")
-            self._calls.append(call)
-            yield BlockStart(call.index, "tool-call")
-        call.id, call.name = call.id or id, call.name or name
-        if extra := _field(fragment, "extra_content", dict):  # Gemini's signature
-            call.kept = keep(self._request, fields={"extra_content": extra})
-        call.parts.append(arguments)
-        yield ToolCallDelta(call.index, call.id or None, call.name or None, arguments)
+    def _end_with(self, kept: ProviderData | None) -> Iterator[Chunk]:
+        """End the open block. `kept` goes on it if it is reasoning, or else on an empty one."""
+        if self._prose and self._prose.kind == "reasoning":
+            self._prose.kept, kept = kept, None
+        yield from self._end_prose()
+        if kept:
+            yield BlockEnd(next(self._indexes), ReasoningBlock("", kept))
+
+    def _start_call(self) -> Iterator[Chunk]:
+        yield from self._end_prose()
+        self._calls.append(Draft(next(self._indexes), "tool-call"))
+        yield BlockStart(self._calls[-1].index, "tool-call")
 
 
-def _starts_another(call: _Draft, slot: int | None, id: str, name: str, arguments: str) -> bool:
-    """Whether a fragment begins a new call. Ollama gives every call the index 0, or no index."""
-    if not (name and call.name):
-        return False
-    if id and call.id:
-        return id != call.id
-    if slot is None:
-        return True
-    # Gemini's calls may have no id either. Then a second object of arguments shows a second call.
-    return not (id or call.id) and arguments.startswith("{") and is_json_object("".join(call.parts))
-
-
-def _field(parent: Any, name: str, kind: type) -> Any:
+def field(parent: Any, name: str, kind: type) -> Any:
     """Return a field's value. A null or missing field gives the empty value of its type."""
     if not isinstance(parent, dict):
         raise ValueError(f"what should hold {name!r} is not an object")

@@ -11,22 +11,21 @@ from dsh_llm_deepseek.config import Config, is_http_url
 from dsh_llm_deepseek.failures import Failed
 
 
-def completions_url(config: Config) -> httpx.URL:
+def _base_url(config: Config) -> httpx.URL:
     try:
         base = httpx.URL(config.endpoint)
         if is_http_url(config.endpoint) and base.host and (base.port or 0) < 2**16:
-            path = base.raw_path.partition(b"?")[0].decode()  # `path` would turn %2F into a slash
-            return base.copy_with(path=f"{path.rstrip('/')}/chat/completions")
+            return base
     except httpx.InvalidURL:
         pass
-    source = "baseURL" if config.base_url else "DEEPSEEK_BASE_URL"
+    source = config.endpoint_source
     hint = "write it like https://host/v1"
     raise Failed(LlmFailure("INVALID_URL", f"{source} is not an HTTP URL", hint=hint))
 
 
 class Client:
     def __init__(self, config: Config) -> None:
-        self._config, self.url = config, completions_url(config)
+        self._config, self.url = config, _base_url(config)
         try:
             self._proxy = proxy_for(str(self.url))
         except DshError as error:
@@ -47,10 +46,12 @@ class Client:
     async def close(self) -> None:
         await self._http.aclose()
 
-    async def post(self, body: bytes, headers: dict[str, str]) -> httpx.Response:
+    async def post(self, path: str, body: bytes, headers: dict[str, str]) -> httpx.Response:
         """Send a request, and return the response with its body unread."""
         self._http.cookies.clear()  # a cookie would let the server track the user
-        request = self._http.build_request("POST", self.url, content=body, headers=headers)
+        base = self.url.raw_path.partition(b"?")[0].decode()  # `path` would turn %2F into a slash
+        url = self.url.copy_with(path=f"{base.rstrip('/')}/{path}")
+        request = self._http.build_request("POST", url, content=body, headers=headers)
         is_socks = (self._proxy or "").startswith("socks")
         send = self._send_over_socks if is_socks else self._send
         response = await send(request)
@@ -92,6 +93,8 @@ class Client:
     def _unreachable(self, cause: str) -> LlmFailure:
         first_hop, way = httpx.URL(self._proxy or self.url), ""
         hint = "check the address and the network, and that the server is running"
+        if self._config.provider == "ollama":
+            hint = "start Ollama with `ollama serve`, or set OLLAMA_HOST to where it runs"
         if self._proxy:
             way = f" through the proxy {first_hop.netloc.decode()}"
             hint = f"check the proxy and its variable, or add {self.url.host} to no_proxy"

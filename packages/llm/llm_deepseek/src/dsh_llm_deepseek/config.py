@@ -1,14 +1,13 @@
-"""A row's config, and the defaults that only DeepSeek's own route gets."""
+"""A row's config, and the defaults that a known provider's route gets."""
 
-import os
 import re
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from dsh import Sensitive
+from dsh import PROVIDERS, Sensitive
+from dsh_llm_deepseek.known import PRESETS, Dialect, address_of, window_of
 
 OFFICIAL_ROUTE = "deepseek-official"
-OFFICIAL_URL = "https://api.deepseek.com"
 OFFICIAL_WINDOW = 1_000_000
 
 
@@ -20,8 +19,8 @@ class Config:
     """The API's address. A route of your own needs one."""
     api_key_env: Annotated[str | None, Sensitive("sends another key to the model endpoint")] = None
     """The key's name, in capitals, and not the key."""
-    dialect: Literal["deepseek", "openai"] | None = None
-    """Which variant of the API to speak. By default it follows from the address."""
+    dialect: Dialect | None = None
+    """Which API to speak. By default it follows from the provider or the address."""
     reasoning_effort: Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"] | None = (
         None
     )
@@ -30,8 +29,8 @@ class Config:
     """The output limit of one request."""
     context_window: int | None = None
     """How many tokens the route's models take."""
-    vision: bool = False
-    """Whether images are sent."""
+    vision: bool | None = None
+    """Whether images are sent. By default, only to a known provider."""
     # `int |` lets a whole number pass as it is, where converting it would load pydantic.
     connect_timeout_seconds: int | float = 15
     """The longest wait for a connection."""
@@ -43,7 +42,7 @@ class Config:
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[^/\s]+", self.route):
             raise ValueError("route must be a name with no slash or space in it")
-        if self.base_url is None and self.route != OFFICIAL_ROUTE:
+        if self.base_url is None and self.route not in PRESETS:
             raise ValueError("a route of your own needs baseURL, such as http://localhost:8080/v1")
         if self.base_url is not None and not is_http_url(self.base_url):
             raise ValueError("baseURL must start with http:// or https:// and a host")
@@ -58,16 +57,44 @@ class Config:
                 raise ValueError(f"{name}TimeoutSeconds must be above 0")
 
     @property
+    def provider(self) -> str | None:
+        """The known provider whose defaults apply.
+
+        A row with an address of its own gets no provider's key unasked, whatever its route is
+        called. The exception is DeepSeek's route, where the address is a proxy's.
+        """
+        return self.route if self.base_url is None or self.route == OFFICIAL_ROUTE else None
+
+    @property
     def endpoint(self) -> str:
-        return self.base_url or os.environ.get("DEEPSEEK_BASE_URL", "").strip() or OFFICIAL_URL
+        return self.base_url or address_of(self.route)
+
+    @property
+    def endpoint_source(self) -> str:
+        """Where the user sets the address."""
+        if self.base_url:
+            return "baseURL"
+        return PRESETS[self.route].variable or PRESETS[self.route].variables[0]
 
     @property
     def key_name(self) -> str | None:
-        return self.api_key_env or ("DEEPSEEK_API_KEY" if self.route == OFFICIAL_ROUTE else None)
+        usual = next((each.key_name for each in PROVIDERS if each.name == self.provider), None)
+        return self.api_key_env or usual
 
     @property
-    def window(self) -> int | None:
-        return self.context_window or (OFFICIAL_WINDOW if self.route == OFFICIAL_ROUTE else None)
+    def is_hosted(self) -> bool:
+        """Whether it is a known provider's service, which refuses what does not fit its window."""
+        return self.provider not in (None, "ollama")
+
+    def window(self, model: str = "") -> int | None:
+        if self.context_window or not self.is_hosted:
+            return self.context_window
+        return OFFICIAL_WINDOW if self.route == OFFICIAL_ROUTE else window_of(model)
+
+    def sends_images(self, model: str) -> bool:
+        if self.vision is not None:
+            return self.vision
+        return "flash" in model if self.route == OFFICIAL_ROUTE else self.provider is not None
 
     @property
     def is_openai_itself(self) -> bool:
@@ -75,10 +102,17 @@ class Config:
         return re.fullmatch(hosts, self.endpoint) is not None
 
     @property
-    def speaks_deepseek(self) -> bool:
+    def speaks(self) -> Dialect:
         if self.dialect:
-            return self.dialect == "deepseek"
-        return self.route == OFFICIAL_ROUTE or f"{self.base_url}/".startswith(f"{OFFICIAL_URL}/")
+            return self.dialect
+        address = f"{self.endpoint}/"
+        if address.startswith(f"{PRESETS['openai'].url}/"):
+            return "responses"
+        if self.provider:
+            return PRESETS[self.provider].dialect
+        found = (x.dialect for x in PRESETS.values() if address.startswith(f"{x.url}/"))
+        # Anthropic's address also serves chat completions, and a row must ask for anything else.
+        return next((each for each in found if each != "anthropic"), "openai")
 
 
 def is_http_url(text: str) -> bool:

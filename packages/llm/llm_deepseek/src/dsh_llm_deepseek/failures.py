@@ -65,7 +65,7 @@ def from_response(
     if status != 429 and (status == 413 or is_overflow(words)):
         return overflow(words, error.said)
     is_about_key = status in (401, 403) or (status == 400 and re.search(_BAD_KEY, words))  # Gemini
-    if error.labels & _SPENT:
+    if error.labels & _SPENT or "credit balance is too low" in error.said:  # Anthropic's is a 400
         code, what, hint = _STATUSES[402]
     elif status in (400, 403) and re.search(_MODERATED, words):
         code, what = "CONTENT_FILTER", "refused the conversation under its content policy"

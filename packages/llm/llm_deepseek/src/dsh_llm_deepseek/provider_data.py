@@ -42,19 +42,24 @@ class MessageFields:
 
 
 def keep(request: GenerateOptions, **facts: Any) -> ProviderData | None:
-    """Pack provider data: `fields` to send back as they are, and the reasoning field's `name`."""
+    """Pack provider data: the reasoning field's `name`, or fields to send back as they are.
+
+    Each API keeps those under its own name, since a route may change its API within a session.
+    """
     if not any(facts.values()):
         return None
     return ProviderData(request.provider, json.dumps({"model": request.model, **facts}))
 
 
-def kept_fields(block: ReasoningBlock | ToolCallBlock, request: GenerateOptions) -> dict[str, Any]:
+def kept_fields(
+    block: ReasoningBlock | ToolCallBlock, request: GenerateOptions, under: str = "fields"
+) -> dict[str, Any]:
     """Return the fields to send back, if this same model sent them.
 
     A gateway has many providers behind one route, and each refuses the others' signatures.
     """
     match _kept(block, request):
-        case {"model": request.model, "fields": dict(fields)}:
+        case {"model": request.model, **facts} if isinstance(fields := facts.get(under), dict):
             return fields
     return {}
 

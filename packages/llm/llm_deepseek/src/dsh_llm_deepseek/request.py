@@ -1,40 +1,43 @@
-"""The request body: a pure function of the conversation, so each step extends the one before."""
+"""What the request bodies of all APIs share.
+
+A body is a pure function of the conversation, so each step extends the one before.
+"""
 
 import json
+import operator
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
-from dsh import (
-    Block,
-    GenerateOptions,
-    ImageBlock,
-    Message,
-    ReasoningBlock,
-    TextBlock,
-    ToolCallBlock,
-    ToolResultBlock,
-)
+from dsh import Block, GenerateOptions, ImageBlock, Message, ToolCallBlock, ToolResultBlock
 from dsh_llm_deepseek.config import Config
-from dsh_llm_deepseek.provider_data import kept_fields, reasoning_name
-from dsh_llm_deepseek.schemas import acceptable
 
-# DeepSeek has three levels of effort, and treats every other as `high`.
-_DEEPSEEK_EFFORTS: dict[str | None, str] = {"minimal": "low", "low": "low", "max": "max"}
-_NO_ANSWER = "[cut: the output limit was reached before any answer]"
+NO_ANSWER = "[cut: the output limit was reached before any answer]"
+CACHED = {"cache_control": {"type": "ephemeral"}}
+"""Claude caches a prompt only up to such a mark. At the top of a body, it marks the last block."""
+_PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+Api = Literal["chat", "responses", "messages"]
 
 
 class Form(NamedTuple):
     """The details that differ between servers, and that dsh learns from a refusal."""
 
+    api: Api
     limit_name: str
-    """What the server calls the output limit."""
+    """What chat completions call the output limit."""
     takes_reasoning: bool = True
+    gives_summaries: bool = True
+    reasons_with_tools: bool = True
 
 
-class Bodies:
+class Bodies(ABC):
     """Encodes a route's requests. Each repeats the earlier messages, so their bytes are cached."""
+
+    path: str
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -42,126 +45,76 @@ class Bodies:
         # the message.
         self._encoded: dict[tuple[str, str, Form], WeakKeyDictionary[Message, bytes]] = {}
 
-    def of(self, options: GenerateOptions, form: Form) -> bytes:
-        config = self._config
-        head: dict[str, Any] = {
-            "model": options.model,
-            "stream": True,
-            "stream_options": {"include_usage": True},
-            **_thinking(config),
-        }
-        if config.max_tokens:
-            head[form.limit_name] = config.max_tokens
-        if options.tools:
-            head["tools"] = list(map(_tool, options.tools))
-        messages = b",".join(filter(None, self._messages(options, form)))
-        return b"".join([_json(head)[:-1], b',"messages":[', messages, b"]}"])
+    def headers(self, key: str | None) -> dict[str, str]:
+        return {"Authorization": f"Bearer {key}"} if key else {}
 
-    def _messages(self, options: GenerateOptions, form: Form) -> Iterator[bytes]:
+    @abstractmethod
+    def of(self, options: GenerateOptions, form: Form) -> bytes: ...
+
+    @abstractmethod
+    def _items(self, message: Message, options: GenerateOptions, form: Form) -> list[Any]:
+        """Return what stands for one message in the body."""
+
+    def _each(self, options: GenerateOptions, form: Form) -> Iterator[tuple[Message, bytes]]:
+        """Yield each message with its items, as JSON without the list's brackets."""
         known = self._encoded.setdefault(
             (options.provider, options.model, form), WeakKeyDictionary()
         )
-        if options.system:
-            yield _json({"role": "system", "content": options.system})
-        # A `tool` message takes only text, so a step's images follow its results as a user message.
-        images: list[Block] = []
+
+        def encode(message: Message) -> bytes:
+            return to_json(self._items(message, options, form))[1:-1]
+
         for message in options.messages:
-            if images and message.role != "tool":
-                yield _json(_user(images))
-                images = []
             try:
-                yield known.get(message) or known.setdefault(
-                    message, self._one(message, options, form)
-                )
+                encoded = known.get(message) or known.setdefault(message, encode(message))
             except TypeError:  # it holds a list or a mapping, and so has no hash
-                yield self._one(message, options, form)
-            if message.role == "tool":
-                images += _images(message.content)
-        if images:
-            yield _json(_user(images))
-
-    def _one(self, message: Message, options: GenerateOptions, form: Form) -> bytes:
-        if message.role == "tool":
-            results = (block for block in message.content if isinstance(block, ToolResultBlock))
-            return b",".join(_json(_result(each)) for each in results)
-        if message.role == "user":
-            return _json(_user(message.content))
-        return _json(_assistant(message, self._config, options, form))
+                encoded = encode(message)
+            yield message, encoded
 
 
-def _json(value: Any) -> bytes:
+def to_json(value: Any) -> bytes:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
 
 
-def _thinking(config: Config) -> dict[str, Any]:
-    effort = config.reasoning_effort
-    if not config.speaks_deepseek:
-        return {"reasoning_effort": "none" if effort == "off" else effort} if effort else {}
-    if effort == "off":
-        return {"thinking": {"type": "disabled"}}
-    return {
-        "thinking": {"type": "enabled"},
-        "reasoning_effort": _DEEPSEEK_EFFORTS.get(effort, "high"),
-    }
+def with_list(head: dict[str, Any], name: str, items: Iterator[bytes]) -> bytes:
+    """Return `head` as JSON, with one more field: a list of items that are already encoded."""
+    listed = b",".join(filter(None, items))
+    return b"".join([to_json(head)[:-1], b",", to_json(name), b":[", listed, b"]}"])
 
 
-def _tool(tool: Mapping[str, Any]) -> dict[str, Any]:
-    function = {**tool, "parameters": acceptable(tool.get("parameters", {}))}
-    return {"type": "function", "function": function}
+def data_url(image: ImageBlock) -> str:
+    return f"data:{image.media_type};base64,{image.data}"
 
 
-def _user(content: Sequence[Block]) -> dict[str, Any]:
-    blocks = [block for block in content if isinstance(block, TextBlock | ImageBlock)]
-    if all(isinstance(block, TextBlock) for block in blocks):
-        return {"role": "user", "content": "".join(block.text for block in blocks)}
-    return {"role": "user", "content": list(map(_part, blocks))}
+def with_portable_ids(options: GenerateOptions) -> GenerateOptions:
+    """Give calls ids that Anthropic and OpenAI take.
+
+    Another provider's model may have used any characters, or the same id in every step.
+    """
+    taken: set[str] = set()
+    renamed: dict[str, str] = {}
+
+    def portable(block: Block) -> Block:
+        if isinstance(block, ToolCallBlock):
+            is_fit = block.id not in taken and _PORTABLE_ID.fullmatch(block.id)
+            renamed[block.id] = id = block.id if is_fit else f"call_renamed_{len(taken)}"
+            taken.add(id)
+            return block if is_fit else replace(block, id=id)
+        if isinstance(block, ToolResultBlock):
+            id = renamed.get(block.call_id, block.call_id)
+            return block if id == block.call_id else replace(block, call_id=id)
+        return block
+
+    messages = []
+    for message in options.messages:
+        content = tuple(map(portable, message.content))
+        is_same = all(map(operator.is_, content, message.content))
+        messages.append(message if is_same else replace(message, content=content))
+    return replace(options, messages=messages)
 
 
-def _part(block: TextBlock | ImageBlock) -> dict[str, Any]:
-    if isinstance(block, TextBlock):
-        return {"type": "text", "text": block.text}
-    url = f"data:{block.media_type};base64,{block.data}"
-    return {"type": "image_url", "image_url": {"url": url}}
-
-
-def _result(result: ToolResultBlock) -> dict[str, Any]:
-    text = "".join(part.text for part in result.content if isinstance(part, TextBlock))
-    return {"role": "tool", "tool_call_id": result.call_id, "content": text}
-
-
-def _images(blocks: Sequence[Block]) -> Iterator[Block]:
-    for result in blocks:
-        if not isinstance(result, ToolResultBlock):
-            continue
-        if own := [part for part in result.content if isinstance(part, ImageBlock)]:
-            yield TextBlock(f"From the result of the call {result.call_id}:")
-            yield from own
-
-
-def _assistant(
-    message: Message, config: Config, options: GenerateOptions, form: Form
-) -> dict[str, Any]:
-    wire: dict[str, Any] = {"role": "assistant", "content": message.text}
-    thoughts = [block for block in message.content if isinstance(block, ReasoningBlock)]
-    reasoning = "".join(block.text for block in thoughts)
-    if form.takes_reasoning and config.reasoning_effort != "off":
-        if reasoning:
-            wire[reasoning_name(thoughts[0], options)] = reasoning
-        # DeepSeek answers 400 to a message that lacks the field, even one that had no reasoning.
-        if config.speaks_deepseek:
-            wire["reasoning_content"] = reasoning
-    for block in thoughts:
-        wire |= kept_fields(block, options)
-    if calls := [
-        _call(x) | kept_fields(x, options) for x in message.content if isinstance(x, ToolCallBlock)
-    ]:
-        wire["tool_calls"] = calls
-    elif not message.text.strip():  # Mistral and Kimi would refuse every later request
-        wire["content"] = _NO_ANSWER
-    return wire
-
-
-def _call(call: ToolCallBlock) -> dict[str, Any]:
+def function_of(call: ToolCallBlock) -> dict[str, str]:
+    """Return a past call's `name` and `arguments`, in a form that no server refuses."""
     # Local servers parse past arguments, so one broken call would fail every later request.
     arguments = call.arguments if call.arguments.strip() else "{}"
     if not is_json_object(arguments):
@@ -169,8 +122,7 @@ def _call(call: ToolCallBlock) -> dict[str, Any]:
     # OpenAI also checks the names of past calls against its pattern, and a model may invent any
     # name.
     name = re.sub(r"[^A-Za-z0-9_-]", "_", call.name)[:64] or "unnamed"
-    function = {"name": name, "arguments": arguments}
-    return {"id": call.id, "type": "function", "function": function}
+    return {"name": name, "arguments": arguments}
 
 
 def is_json_object(text: str) -> bool:

@@ -12,9 +12,11 @@ from dsh_llm_deepseek.answer import Answer
 from dsh_llm_deepseek.client import Client
 from dsh_llm_deepseek.config import Config
 from dsh_llm_deepseek.failures import Failed, fit_to_show, from_response, how_to_set
+from dsh_llm_deepseek.request import Bodies
 from dsh_llm_deepseek.sse import EventReader
 
 MAX_ERROR_BYTES = 2**16
+_HEADERS = {"Content-Type": "application/json", "Accept": "text/event-stream"}
 # Waits after the answer is complete: for usage, which may follow the finish, and for the end of the
 # body, which frees the connection.
 SECONDS_AFTER_FINISH = 5.0
@@ -32,12 +34,16 @@ class Transport:
         if self._client:
             await self._client.close()
 
-    async def stream(self, body: bytes, key: str | None, answer: Answer) -> AsyncGenerator[Chunk]:
+    async def stream(
+        self, api: Bodies, body: bytes, key: str | None, answer: Answer
+    ) -> AsyncGenerator[Chunk]:
         secrets = [key or ""]
         try:
             client = self._client = self._client or Client(self._config)
             secrets.append(client.url.password)
-            async with aclosing(self._exchange(client, body, self._headers(key), answer)) as chunks:
+            self._check(key)
+            headers = _HEADERS | api.headers(key)
+            async with aclosing(self._exchange(client, api.path, body, headers, answer)) as chunks:
                 async for chunk in chunks:
                     yield chunk
             finish = answer.finish()
@@ -47,24 +53,22 @@ class Transport:
             yield answer.usage
         yield Finish(finish.kind, finish.failure and fit_to_show(finish.failure, secrets))
 
-    def _headers(self, key: str | None) -> dict[str, str]:
-        headers = {"Content-Type": "application/json", "Accept": "text/event-stream"}
+    def _check(self, key: str | None) -> None:
         if (name := self._config.key_name) is None:
-            return headers
+            return
         if not key:
             missing = f"there is no key {name} for the route {self._config.route!r}"
             raise Failed(LlmFailure("MISSING_KEY", missing, hint=how_to_set(name)))
         if not re.fullmatch(r"[!-~]+", key):
             garbled = f"the key {name} holds a space, a line break or a non-ASCII character"
             raise Failed(LlmFailure("INVALID_KEY", garbled, hint=how_to_set(name)))
-        return headers | {"Authorization": f"Bearer {key}"}
 
     async def _exchange(
-        self, client: Client, body: bytes, headers: dict[str, str], answer: Answer
+        self, client: Client, path: str, body: bytes, headers: dict[str, str], answer: Answer
     ) -> AsyncGenerator[Chunk]:
         server = client.server
         try:
-            async with aclosing(await client.post(body, headers)) as response:
+            async with aclosing(await client.post(path, body, headers)) as response:
                 await self._require_stream(server, response)
                 async with aclosing(self._events(response, answer)) as events:
                     async for data in events:
