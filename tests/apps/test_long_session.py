@@ -150,7 +150,7 @@ def test_todos_and_a_compaction_are_shown_in_a_narrow_terminal(dsh, terminal):
     (dsh.cwd / "summarise").touch()
     chat.see("% of 16,000\n\n>")
     assert "● compacting the conversation\n  from 1" in chat.text
-    assert "fits into the\nrows.\n```\n" + ("x = 1; " * 7)[:40] in chat.text
+    assert "fits into the\nrows.\n───\n" + ("x = 1; " * 7)[:40] in chat.text
 
 
 @pytest.mark.skipif(not available("no namespaces"), reason="needs bubblewrap")

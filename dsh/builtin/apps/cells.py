@@ -34,7 +34,7 @@ def clip_output(line: str, columns: int) -> str:
     Programs pad to 80 columns, and put the result at the end.
     """
     line = line[: 4 * columns]
-    excess = _total_width(line) - columns
+    excess = total_width(line) - columns
     runs = (match[0] for match in re.finditer(r"([ .=_#-])\1{5,}", line))
     for run in sorted(runs, key=len, reverse=True):
         if excess > 0:
@@ -48,7 +48,7 @@ def wrap(line: str, columns: int) -> list[str]:
     URL to copy; the terminal wraps it."""
     pieces, used = [""], 0
     for gap, word in re.findall(r"( *)([^ ]+|$)", line):
-        width = _total_width(word)
+        width = total_width(word)
         if word and pieces[-1] and used + len(gap) + width > columns:
             pieces.append(word)
             used = width
@@ -64,7 +64,7 @@ def printed_lines(output: str) -> list[str]:
     return [line.rstrip("\r").rpartition("\r")[2] for line in lines]
 
 
-def _total_width(text: str) -> int:
+def total_width(text: str) -> int:
     return len(text) if text.isascii() else sum(map(_width, text))
 
 

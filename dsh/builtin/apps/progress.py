@@ -121,17 +121,17 @@ class Progress:
                 # The finished block is authoritative, and an adapter need not send deltas.
                 shown = "".join(self._streamed.pop(index, ()))
                 if not whole.startswith(shown):
-                    self._screen.end_line()
+                    self._screen.end_prose()
                 self._text(index, kind, whole.removeprefix(shown))
             case {"type": "usage"}:
                 self._tokens.update({key: n for key, n in chunk.items() if key != "type"})
             case {"type": "finish"}:
                 self._streamed.clear()
-                self._screen.end_line()
+                self._screen.end_prose()
 
     def _text(self, index: int, kind: str, text: str) -> None:
         if text and index != self._index:
-            self._screen.end_line()
+            self._screen.end_prose()
             self._index = index
         self._screen.prose(text, DIM if kind.startswith("reasoning") else "")
 
@@ -182,7 +182,7 @@ class Progress:
     def _ending(self, kind: str) -> None:
         self._streamed.clear()
         self.subagents.forget()
-        self._screen.end_line()
+        self._screen.end_prose()
         if kind == "aborted":
             self._screen.line("Interrupted.", YELLOW)
         tokens, self._tokens = self._tokens, Counter()

@@ -30,6 +30,10 @@ class Screen:
         """Write the next part of the model's text."""
         self.write(text, style)
 
+    def end_prose(self) -> None:
+        """Note that the model's text is complete."""
+        self.end_line()
+
     def end_line(self) -> None:
         if self._in_line:
             self.write("\n")

@@ -8,27 +8,23 @@ import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Protocol, TextIO
+from typing import Protocol, TextIO
 
 from prompt_toolkit import PromptSession
-from prompt_toolkit.application import Application
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 from prompt_toolkit.filters import Condition, is_searching
-from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.history import FileHistory
 from prompt_toolkit.input import create_input
 from prompt_toolkit.key_binding import KeyBindings
 from prompt_toolkit.keys import Keys
 from prompt_toolkit.layout.processors import TabsProcessor
-from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.shortcuts import CompleteStyle
 
 from dsh import redact
+from dsh.builtin.apps.chat.renderer import DrawnCursor, Renderer, Terminal
 from dsh.builtin.apps.chat.transcript import Row, Transcript
-from dsh.builtin.apps.screen import BOLD, CYAN, DIM, YELLOW
 
-_STYLES = {BOLD: "bold", DIM: "ansibrightblack", YELLOW: "ansiyellow", CYAN: "ansicyan"}
 
 BLOCKED_SECONDS = 1.0
 _SIGNAL = signal.SIGURG  # ignored by default, so a late signal does no harm
@@ -74,6 +70,7 @@ class Keyboard:
         listener: Listener,
     ) -> None:
         self._transcript, self._listener = transcript, listener
+        cursor = DrawnCursor()
         self._editor: PromptSession[str] = PromptSession(
             lambda: self._renderer.prompt(*listener.view()),
             history=PrivateHistory(str(history)),
@@ -82,14 +79,14 @@ class Keyboard:
             complete_while_typing=False,
             complete_style=CompleteStyle.READLINE_LIKE,
             prompt_continuation=lambda width, line, wraps: "" if wraps else "  ",
-            input_processors=[TabsProcessor(char1=" ", char2=" ")],
+            input_processors=[TabsProcessor(char1=" ", char2=" "), cursor],
             reserve_space_for_menu=0,
             erase_when_done=True,
             input=create_input(),
             output=Terminal.from_pty(terminal, os.environ.get("TERM")),
         )
         self._app, self._line = self._editor.app, self._editor.default_buffer
-        self._renderer: Renderer = Renderer(self._app, transcript)
+        self._renderer: Renderer = Renderer(self._app, transcript, cursor)
         self._pressed = time.monotonic()
         self._app.key_processor.before_key_press += self._note_press
 
@@ -171,57 +168,6 @@ class Keyboard:
             if task := asyncio.current_task():
                 task.cancel()
                 raise asyncio.CancelledError
-
-
-class Terminal(Vt100_Output):
-    """Sends each frame in one write. Two writes would flicker, and a paste that arrived between
-    them would not be marked as a paste."""
-
-    in_frame = False
-
-    @property
-    def responds_to_cpr(self) -> bool:
-        return False  # only menus need the cursor's position, and a reply takes time
-
-    def flush(self) -> None:
-        if not self.in_frame:
-            super().flush()
-
-
-class Renderer:
-    def __init__(self, app: Application[Any], transcript: Transcript) -> None:
-        assert isinstance(app.output, Terminal)
-        self._app, self._terminal, self._transcript = app, app.output, transcript
-        app.min_redraw_interval = 0.03
-        app.before_render += self._begin
-        app.after_render += self._end
-        transcript.changed = app.invalidate
-
-    def prompt(self, above: Sequence[Row], prompt: Row) -> StyleAndTextTuples:
-        """Return the prompt, and as many of the rows above it as leave room for the input."""
-        typed = self._app.current_buffer.document.line_count
-        height = self._transcript.size.lines
-        room = max(height - 1 - min(typed + 1, height // 2), 1)
-        parts = [*((style, f"{row}\n") for style, row in above[-room:]), prompt]
-        styles = _STYLES if self._transcript.has_styles else {}
-        return [(styles.get(style, ""), text) for style, text in parts]
-
-    def flush(self) -> None:
-        """Write all pending lines now, for when no further frame will be drawn."""
-        if not self._terminal.in_frame:
-            self._transcript.end_line()
-            self._begin(self._app)
-            self._end(self._app)
-
-    def _begin(self, app: Application[Any]) -> None:
-        self._terminal.in_frame = True
-        if lines := self._transcript.take():
-            app.renderer.erase()
-            self._terminal.write_raw(lines)
-
-    def _end(self, app: Application[Any]) -> None:
-        self._terminal.in_frame = False
-        self._terminal.flush()
 
 
 @contextlib.contextmanager

@@ -5,17 +5,22 @@ import re
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from dsh import printable
 from dsh.builtin.apps.cells import rows, wrap
 from dsh.builtin.apps.screen import Screen, styled
+
+if TYPE_CHECKING:
+    from dsh.builtin.apps.chat.markdown import Answer
 
 # An unfinished line is measured and redrawn for each new word, so its length is bounded.
 MAX_UNFINISHED = 4000
 
 Row = tuple[str, str]
 """A style, and text that fits one row."""
+PAINTED = "painted"
+"""The style of a row whose text has the codes of its styles in it."""
 
 
 class Transcript(Screen):
@@ -28,32 +33,46 @@ class Transcript(Screen):
         self._held: deque[str] | None = None
         self._unfinished = ""
         self._style = ""
-        self._is_code = False
+        self._answer: Answer | None = None
 
     def prose(self, text: str, style: str = "") -> None:
-        """Write text, wrapped between words. Code blocks, which users copy, are not wrapped."""
+        """Write an answer as Markdown. Reasoning, which has a style, is only wrapped."""
+        if style:
+            self._reasoning(text, style)
+        elif text:
+            from dsh.builtin.apps.chat.markdown import Answer  # the first prompt need not wait
+
+            self.end_line()
+            self._answer = self._answer or Answer(self.has_styles)
+            self._answer.add(text)
+            self.changed()
+
+    def _reasoning(self, text: str, style: str) -> None:
         columns = self.size.columns
         for part in re.split("(\n)", text.replace("\r\n", "\n")):
-            if part == "\n":
-                self._is_code ^= self._unfinished.lstrip().startswith("```")
             self.write(part, style)
-            if not self._is_code:
-                *full, self._unfinished = wrap(self._unfinished, columns)
-                for row in full:
-                    self.add(f"{styled(row, self._style)}\n")
+            *full, self._unfinished = wrap(self._unfinished, columns)
+            for row in full:
+                self.add(f"{styled(row, self._style)}\n")
             if len(self._unfinished) > MAX_UNFINISHED:
                 self.write("\n")
 
-    def end_line(self) -> None:
-        super().end_line()
-        self._is_code = False
+    def end_prose(self) -> None:
+        self._add_answer(is_over=True)
+        self._answer = None
+        self.end_line()
 
     def take(self) -> str:
+        self._add_answer()  # for each frame rather than each word, so a fast model costs no more
         return "".join(self._finished.popleft() for _ in range(len(self._finished)))
 
     def unfinished(self) -> list[Row]:
-        """Return the rows of the line that is still streaming."""
-        return [(self._style, row) for row in rows(self._unfinished, self.size.columns) if row]
+        """Return the last rows of the text that is still streaming."""
+        columns, height = self.size
+        if self._answer:
+            # Rows that a narrower terminal pushed off the screen could not be erased.
+            return [(PAINTED, row) for row in self._answer.preview(columns)[-height // 3 :]]
+        return [(self._style, row) for row in rows(self._unfinished, columns) if row]
 
     def add(self, lines: str) -> None:
         """Add whole lines, unchanged. Safe to call from any thread."""
@@ -81,7 +100,12 @@ class Transcript(Screen):
                 stack.enter_context(contextlib.redirect_stderr(err))
             yield
 
+    def _add_answer(self, is_over: bool = False) -> None:
+        if self._answer and (finished := self._answer.take(self.size.columns, is_over)):
+            self.add("".join(f"{row}\n" for row in finished))
+
     def _put(self, text: str, style: str) -> None:
+        self._add_answer()
         ended, newline, rest = text.rpartition("\n")
         if newline:
             begun = styled(self._unfinished, self._style)
