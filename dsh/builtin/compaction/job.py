@@ -25,7 +25,7 @@ Reason = Literal["full", "overflow", "manual", "drop"]
 _PREFACE = (
     "[dsh has shortened this conversation. Any messages above are the user's own words, some of "
     "them dealt with by now. This is your summary of the rest; it is not from the user. Go on from "
-    "it, and read a file or a skill again before you rely on its text.]"
+    "it, and read a file again before you rely on its text, or a skill that is not below.]"
 )
 _DROPPED = (
     "[dsh has dropped the oldest part of this conversation, with no summary. Any messages above "

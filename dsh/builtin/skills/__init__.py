@@ -13,12 +13,14 @@ from typing import TYPE_CHECKING
 
 from dsh import (
     Agent,
+    Agents,
     Commands,
     Context,
     DeferredText,
     Disposer,
     DshError,
     Event,
+    Next,
     PromptCommand,
     Session,
     ToolCall,
@@ -47,7 +49,7 @@ if TYPE_CHECKING:
 __all__ = ["FORK", "AgentFile", "Folder", "agent_files", "has_agent_files", "tool_entries"]
 
 inject = ["prompt", "tools"]
-wants = ["commands"]
+wants = ["agents", "commands"]
 
 _MAX_RULE_BYTES = 2 * MAX_BYTES
 
@@ -120,6 +122,16 @@ class Skills:
         elif event.type == "turn/end":
             for remove in self._guards.pop(session, ()):
                 remove()
+
+    async def around_compaction(
+        self, agent: Agent, reason: str, focus: str, next: Next[bool]
+    ) -> bool:
+        # After `/compact --drop`, a skill's text may be the very thing that the server refuses.
+        if (is_shorter := await next()) and reason != "drop":
+            from dsh.builtin.skills.restoring import restore
+
+            restore(self._ctx, agent)
+        return is_shorter
 
     def __call__(self) -> str:
         """Return the prompt's section."""
@@ -246,6 +258,8 @@ def agent_files(ctx: Context) -> tuple[list[AgentFile], list[DshError]]:
 def apply(ctx: Context, config: Config) -> None:
     skills = Skills(ctx, config)
     ctx.on("session/event", skills.after_event)
+    if isinstance(ctx.get("agents"), Agents):
+        ctx.on("agent/compact", skills.around_compaction)
     Attachments(ctx, skills.for_file).listen()
     ctx.prompt.add("dsh-skills", skills)
     if isinstance(commands := ctx.get("commands"), Commands):  # a user's plugin may have the name
