@@ -14,8 +14,8 @@ from dsh.profiles.host import SOURCE, Host, first_party_sources, source_files
 from dsh.profiles.metadata import installed_files, scan, walk
 from dsh.profiles.packages import HOST_NAME, Package, normalized
 
-# Only child processes import these, from `host_path()`. No profile links them, so they pin nothing.
-_UNSHARED = ("markdownify",)
+# dsh imports these from `host_path()`. No profile links them, so they pin nothing.
+_UNSHARED = ("markdownify", "markdown-it-py", "pygments")
 
 
 def scan_host() -> Host:

@@ -5,9 +5,12 @@ import re
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator
+from functools import cache
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, module_from_spec
 from typing import TYPE_CHECKING, Any, TextIO
 
-from dsh import printable
+from dsh import host_path, printable, warn
 from dsh.builtin.apps.cells import rows, wrap
 from dsh.builtin.apps.screen import Screen, styled
 
@@ -37,17 +40,17 @@ class Transcript(Screen):
 
     def prose(self, text: str, style: str = "") -> None:
         """Write an answer as Markdown. Reasoning, which has a style, is only wrapped."""
-        if style:
-            self._reasoning(text, style)
-        elif text:
-            from dsh.builtin.apps.chat.markdown import Answer  # the first prompt need not wait
-
+        if not text:
+            return
+        if style or (new_answer := _load_markdown()) is None:
+            self._plain_prose(text, style)
+        else:
             self.end_line()
-            self._answer = self._answer or Answer(self.has_styles)
+            self._answer = self._answer or new_answer(self.has_styles)
             self._answer.add(text)
             self.changed()
 
-    def _reasoning(self, text: str, style: str) -> None:
+    def _plain_prose(self, text: str, style: str) -> None:
         columns = self.size.columns
         for part in re.split("(\n)", text.replace("\r\n", "\n")):
             self.write(part, style)
@@ -115,6 +118,30 @@ class Transcript(Screen):
             self._unfinished += rest
             self._style = style
             self.changed()
+
+
+@cache
+def _load_markdown() -> "type[Answer] | None":
+    """Import the renderer at the first answer, so that the first prompt need not wait.
+
+    Profiles do not link its libraries, so that they pin no plugin. A profile's own copy is used if
+    there is one, since a process can hold only one; otherwise the host's.
+    """
+    try:
+        for name in ("mdurl", "markdown_it", "pygments"):
+            spec = None if find_spec(name) else PathFinder.find_spec(name, list(host_path()))
+            if spec and spec.loader:
+                sys.modules[name] = module = module_from_spec(spec)
+                spec.loader.exec_module(module)
+        from dsh.builtin.apps.chat.markdown import Answer
+
+        (trial := Answer(True)).add("1. *a*\n```json\nb")
+        trial.take(80, is_over=True)
+    except Exception as error:
+        hint = "a plugin may need a very old markdown-it-py or Pygments; add it with --isolated"
+        warn(f"answers are shown as plain text: {error!r}", hint)
+        return None
+    return Answer
 
 
 class _Prints:
