@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from dsh.core.kernel.scope import Disposer, Next
     from dsh.core.kernel.sensitive import Sensitive
     from dsh.core.kernel.specs import CustomEvent, EventSpec
+    from dsh.core.kernel.state import AddedPlugin
     from dsh.core.keys import Logins
     from dsh.core.llm.assembler import BlockAssembler
     from dsh.core.llm.chunks import (
@@ -127,6 +128,7 @@ _MODULES = {
     "kernel.scope": "Disposer Next",
     "kernel.sensitive": "Sensitive",
     "kernel.specs": "CustomEvent EventSpec",
+    "kernel.state": "AddedPlugin",
     "keys": "Logins",
     "llm.assembler": "BlockAssembler",
     "llm.chunks": "BlockEnd BlockStart Chunk Finish FinishKind LlmFailure "
@@ -165,6 +167,7 @@ _MODULES = {
 
 __all__ = [
     "PROVIDERS",
+    "AddedPlugin",
     "Agent",
     "Agents",
     "Allow",

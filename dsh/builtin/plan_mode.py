@@ -165,4 +165,4 @@ def apply(ctx: Context) -> None:
     ctx.provide("dsh-plan-mode", plan)
     if isinstance(commands := ctx.get("commands"), Commands):
         about = "Plan first, read-only until you accept: /plan [TASK], or /plan off"
-        commands.register("plan", plan.command, help=about, message=plan.task)
+        commands.fall_back("plan", plan.command, help=about, message=plan.task)

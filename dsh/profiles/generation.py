@@ -271,6 +271,14 @@ class Snapshot(NamedTuple):
         """Return the `part` of each environment, the shared one first."""
         return [self.part(name) for name in self.inventories]
 
+    def is_confined(self, name: str) -> bool | None:
+        """Whether an added package's code runs in a sandbox. None if it has only text."""
+        added, package = self.manifest.added[name], self.holder(name).package(name)
+        if not added.format:
+            return added.isolated
+        # A converted plugin requires only the packages that run its hooks and servers.
+        return "all" not in added.in_force if package and package.requires else None
+
     def holder(self, name: str | None) -> Snapshot:
         """Return the `part` that holds a package: its own if it is isolated, else this one."""
         return self.part(name) if name and name in self.inventories else self

@@ -94,3 +94,33 @@ def test_a_skill_is_a_command_that_displaces_none_and_is_shown_as_text(dsh, term
     ask(chat, "/exit", "Go on with")
     [message] = asked(dsh)
     assert chat.status() == 0 and message.endswith("\n\nGreet A B in French: 'A B' French")
+
+
+def test_files_new_sessions_and_the_reports(dsh, terminal):
+    (dsh.cwd / "my notes.md").write_text("NOTED")
+    chat = terminal("chat", "--patch", dsh.script(final_text="It is **done**"))
+    chat.prompt()
+    chat.type("first @not")
+    chat.see("Tab my notes.md\n> first @not")
+    # A terminal that narrows may wrap these rows again, which moves no row above the cursor.
+    chat.until(lambda: chat.screen.display[chat.screen.cursor.y].startswith("Tab"))
+    chat.type("\t\r")
+    chat.see("● read my notes.md\nIt is done\n")
+    assert "NOTED" in asked(dsh)[0] and asked(dsh)[1] == 'first @"my notes.md" '
+    [first] = dsh.home.glob("sessions/*.jsonl")
+    ask(chat, "/clear", f"/resume {first.stem} goes back")
+    ask(chat, "/usage", "No tokens are used yet.")
+    ask(chat, "/resume 7", "no session was listed as 7")
+    ask(chat, "/resume", f" 1  {first.stem}")
+    ask(chat, "/resume 1", f"Resumed {first.stem} after turn 1")
+    ask(chat, "second\r/usage", "Session (2 turns)")
+    ask(chat, "/plugins", "runs with all your rights")
+    ask(chat, "/exit", f"--resume {first.stem}")
+    assert chat.status() == 0 and asked(dsh)[-1] == "second"  # and the empty session is gone
+
+
+def test_a_dumb_terminal_gets_no_escape_code(dsh, terminal):
+    chat = terminal("chat", "--patch", dsh.script(final_text="# Done\n```sh\nls\n```"), TERM="dumb")
+    ask(chat, "go", "> go\n# Done\n─── sh\nls\n───\n")
+    ask(chat, "/exit", "Go on with")
+    assert chat.status() == 0 and b"\x1b" not in chat.raw

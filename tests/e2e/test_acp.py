@@ -110,7 +110,7 @@ async def conversation(dsh, server, one, two):
         first, second = await asyncio.gather(editor.new(one), editor.new(two, [old, mcp]))
         await until(lambda: editor.updates(first))
         offered = editor.updates(first)[0]["availableCommands"]
-        assert {"tidy", "undo"} <= {each["name"] for each in offered}
+        assert {"tidy", "undo", "diff", "usage"} <= {each["name"] for each in offered}
         assert "absolute" in (await refusal(editor.new("one")))[1]
 
         code, message = await refusal(editor.say(second, "hi"))

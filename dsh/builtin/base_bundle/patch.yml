@@ -29,6 +29,7 @@
     - {id: repeats, name: dsh-repeats, yields: true}
     - {id: compaction, name: dsh-compaction, yields: true}
     - {id: subagents, name: dsh-subagents, yields: true}
+    - {id: reports, name: dsh-reports, yields: true}
     - {id: saved-approvals, name: dsh-saved-approvals, yields: true}
     - {id: web-fetch, name: dsh-web-fetch, yields: true}
     - {id: ask-user, name: dsh-ask-user, yields: true}

@@ -48,6 +48,15 @@ class Checkpoints:
 
         return redo(self._ctx, session, force)
 
+    async def diff_command(self, text: str, agent: Agent) -> str:
+        if text not in ("", "session", "turn", "last"):
+            raise DshError("/diff takes nothing, or `turn` for the last turn that changed files")
+        from dsh.builtin.checkpoints.diff import diff
+
+        home, workspace = self._ctx.home, self._ctx.workspace.resolve()
+        only_last = text in ("turn", "last")
+        return await asyncio.to_thread(diff, home, workspace, agent.session.id, only_last)
+
     async def around_call(self, call: ToolCall, next: Next[Any]) -> Any:
         ctx = self._ctx
         # Any tool that is not known to only read may write: a plugin's, or an MCP server's.
@@ -141,3 +150,5 @@ def apply(ctx: Context, config: Config) -> None:
     if isinstance(commands := ctx.get("commands"), Commands):  # a user's plugin may have the name
         add_command(commands, "undo", "Put back what the last turn changed")
         add_command(commands, "redo", "Take back the last undo")
+        about = "Show what this session changed; /diff turn, what its last turn did"
+        commands.fall_back("diff", checkpoints.diff_command, about)

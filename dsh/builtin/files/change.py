@@ -1,7 +1,6 @@
 """Replace a file for `write` or `edit`: check that it is as it was read, and make a diff."""
 
 import dataclasses
-import io
 import os
 import re
 import threading
@@ -11,9 +10,10 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from dsh import Context, MaskedFile, Next, TextBlock, ToolCall, ToolError, ToolResult, cut_end
+from dsh import Context, MaskedFile, Next, TextBlock, ToolCall, ToolError, ToolResult
 from dsh.builtin.files.read_log import MAX_CHANGED_BYTES, now, read_log, version
 from dsh.builtin.shared import disk
+from dsh.builtin.shared.diffs import unified_diff
 
 BOM = "\ufeff"
 SCHEMA = {"type": "object", "required": ["path", "diff"]}
@@ -25,9 +25,6 @@ _ONE_AT_A_TIME = threading.Lock()
 Revise = Callable[[str | None], str]
 Written = dict[Path, tuple[bytes, object]]
 """The content and the stamp of each file that was just changed, until the listeners have run."""
-
-
-MAX_CHARS, MAX_COMPARED_LINES, CONTEXT = 20_000, 2000, 3
 
 
 def change(ctx: Context, call: ToolCall, revise: Revise, written: Written) -> dict[str, Any]:
@@ -178,38 +175,3 @@ def with_line_ends(new: str, old: str, usual: str) -> str:
         ends.setdefault(line, []).append(end)
     *lines, last = re.split(r"\r?\n", new)
     return "".join(line + (ends[line].pop() if ends.get(line) else usual) for line in lines) + last
-
-
-def unified_diff(name: str, before: str | None, after: str) -> str:
-    """Return a diff for people to read, bounded in size and in time."""
-    import difflib
-
-    old, new = (io.StringIO(text, newline=None).readlines() for text in (before or "", after))
-    # difflib is quadratic, so it gets only a window, which starts at the first difference.
-    skipped = max(0, _shared(old, new) - CONTEXT)
-    old, new = old[skipped:], new[skipped:]
-    if (same_end := _shared(old[CONTEXT:][::-1], new[CONTEXT:][::-1]) - CONTEXT) > 0:
-        old, new = old[:-same_end], new[:-same_end]
-    cut = max(len(old), len(new)) > MAX_COMPARED_LINES
-
-    hunks = [""]
-    source = "/dev/null" if before is None else name
-    for line in difflib.unified_diff(
-        old[:MAX_COMPARED_LINES], new[:MAX_COMPARED_LINES], source, name, n=CONTEXT
-    ):
-        if line.startswith("@@"):
-            hunks.append(re.sub(r"(?<=[-+])\d+", lambda start: str(int(start[0]) + skipped), line))
-        else:
-            hunks[-1] += line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
-    if cut and len(hunks) > 2:
-        hunks.pop()  # the window's edge can look like a change
-    text = "".join(hunks)
-    if cut or len(text) > MAX_CHARS:
-        return cut_end(text[:MAX_CHARS]).removesuffix("\n") + "\n[diff cut]\n"
-    return text
-
-
-def _shared(old: list[str], new: list[str]) -> int:
-    """Return how many lines are the same at the start."""
-    differing = (n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
-    return next(differing, min(len(old), len(new)))

@@ -6,20 +6,14 @@ import re
 import signal
 import sys
 from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from dsh.builtin.files.lines import MAX_OUTPUT_CHARS, SHOWN_CHARS, numbered_lines
 from dsh.builtin.shared.disk import open_regular
-from dsh.builtin.shared.gitignore import (
-    compile_glob,
-    ignores_its_content,
-    inherited_rules,
-    is_ignored,
-    rules_of,
-)
+from dsh.builtin.shared.gitignore import compile_glob, walk
 
 SEARCHED_CHARS = 1 << 24
 # The characters sent on each side of a match in a long line. dsh redacts them, and then cuts.
@@ -87,28 +81,3 @@ def _matches(
                 yield hit(number, text) | {"context": True}
             elif context:
                 before.append((number, text[:_MARGIN]))
-
-
-def walk(root: Path, workspace: Path, skipped: Collection[str]) -> Iterator[str]:
-    """Yield the files below `root` that git would not ignore, in order, following no links.
-
-    The paths are absolute. `root` itself is searched even if it is ignored, since the caller named
-    it.
-    """
-    unruled = root != workspace and ignores_its_content(root, rules_of(root))
-    pending = [(str(root), True, inherited_rules(root, workspace))]
-    while pending:
-        path, is_directory, rules = pending.pop()
-        if not is_directory:
-            yield path
-            continue
-        with suppress(OSError), os.scandir(path) as listing:
-            found = {entry.name: entry for entry in listing}
-            if found.pop(".git", None):  # a repository of its own, with rules of its own
-                rules = rules_of(Path(path))
-            elif ".gitignore" in found and not (unruled and path == str(root)):
-                rules = rules + rules_of(Path(path))
-            for _, entry in sorted(found.items(), reverse=True):
-                is_directory = entry.is_dir(follow_symlinks=False)
-                if entry.path not in skipped and not is_ignored(entry.path, is_directory, rules):
-                    pending.append((entry.path, is_directory, rules))

@@ -6,6 +6,7 @@ importing it would slow every search. A property test holds this module to git's
 
 import os
 import re
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -106,3 +107,28 @@ def _piece(token: str, pattern: str) -> str:
         inside = (_CLASSES.get(x) or ("-" if x == "-" else re.escape(x[-1])) for x in members)
         return f"(?!/)[{'^' * negated}{''.join(inside)}]"
     return re.escape(token[-1])
+
+
+def walk(root: Path, workspace: Path, skipped: Collection[str]) -> Iterator[str]:
+    """Yield the files below `root` that git would not ignore, in order, following no links.
+
+    The paths are absolute. `root` itself is searched even if it is ignored, since the caller named
+    it.
+    """
+    unruled = root != workspace and ignores_its_content(root, rules_of(root))
+    pending = [(str(root), True, inherited_rules(root, workspace))]
+    while pending:
+        path, is_directory, rules = pending.pop()
+        if not is_directory:
+            yield path
+            continue
+        with suppress(OSError), os.scandir(path) as listing:
+            found = {entry.name: entry for entry in listing}
+            if found.pop(".git", None):  # a repository of its own, with rules of its own
+                rules = rules_of(Path(path))
+            elif ".gitignore" in found and not (unruled and path == str(root)):
+                rules = rules + rules_of(Path(path))
+            for _, entry in sorted(found.items(), reverse=True):
+                is_directory = entry.is_dir(follow_symlinks=False)
+                if entry.path not in skipped and not is_ignored(entry.path, is_directory, rules):
+                    pending.append((entry.path, is_directory, rules))

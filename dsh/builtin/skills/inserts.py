@@ -6,10 +6,11 @@ after a denial or a failure it can ask for what the command lacked.
 
 import os
 import re
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from dsh import ToolResult
+from dsh.builtin.shared.mentions import CODE_OR_MENTION, Call, read_mentioned, unquoted
 from dsh.builtin.skills.placeholders import Template
 from dsh.builtin.skills.shell import Command
 
@@ -19,8 +20,8 @@ _MARKED = re.compile(
     r"""^[ \t]*```!\s*(?P<block>.*?)\s*```
         | ^[ \t]*(?P<fence>`{3,})(?:markdown|md)\n.*?^[ \t]*(?P=fence)  # an example of a command
         | (?<!\S)!`(?P<line>[^`\n]+)`
-        | ``[^`\n][^\n]*?`` | `[^`\n]*`  # code, in which a mark is only quoted
-        | (?<![^\s(])@(?P<path>[^\s`]*[^\s`.,;:!?)"'*])""",
+        | """
+    + CODE_OR_MENTION,
     re.VERBOSE | re.DOTALL | re.MULTILINE,
 )
 _OWN_SCRIPT = re.compile(r"\$\{?CLAUDE_(PLUGIN_ROOT|SKILL_DIR)")
@@ -38,7 +39,7 @@ class Inserts:
     def __init__(
         self,
         template: Template,
-        call: Callable[[str, Mapping[str, Any]], Awaitable[ToolResult]],
+        call: Call,
         title: str,
         directories: Sequence[str],
         session_id: str,
@@ -60,7 +61,8 @@ class Inserts:
                 inserted = await self._read(self._found(named) or named, with_files=True)
             else:
                 # Most words after an @ are handles and packages, and name no file.
-                if (path := self._found(template.filled(*insert.inside))) and path not in files:
+                path = self._found(unquoted(template.filled(*insert.inside)))
+                if path and path not in files:
                     files[path] = await self._read(path, with_files=False)
                 continue
             parts += [template.filled(start, insert.start), inserted]
@@ -73,20 +75,17 @@ class Inserts:
         if self._session_id and _OWN_SCRIPT.search(code):
             # A script leaves this for its plugin's hooks, which then act in no other session.
             command = f"export CLAUDE_CODE_SESSION_ID={self._session_id}; {command}"
-        result = await self._call("bash", command=command, description=f"For {self._title}")
+        result = await self._call("bash", {"command": command, "description": f"For {self._title}"})
         value = result.value if isinstance(result.value, Mapping) else {}
         if result.is_error or value.get("exitCode", 0) != 0:
             return f"[this command failed: {command}]\n{result.text}"
         return "" if result.text == "(no output)" else result.text
 
     async def _read(self, path: str, with_files: bool) -> str:
-        if not os.path.isdir(path):
-            result = await self._call("read", file_path=path)
-            is_image = isinstance(result.value, Mapping) and "image" in result.value
-            return f"The file {path}:\n{'(an image: use `read`)' if is_image else result.text}"
-        result = await self._call("glob", pattern="*", path=path)
-        parts = [f"The files in {path}:\n{result.text}"]
-        for each in result.value["paths"] if with_files and not result.is_error else ():
+        heading, result = await read_mentioned(self._call, path, self._directories[0])
+        value = result.value if isinstance(result.value, Mapping) else {}
+        parts = [f"{heading}\n{'(an image: use `read`)' if 'image' in value else result.text}"]
+        for each in value.get("paths", ()) if with_files else ():
             if self._calls < MAX_CALLS:
                 parts.append(await self._read(os.path.join(self._directories[0], each), False))
         return "\n\n".join(parts)
@@ -95,7 +94,7 @@ class Inserts:
         paths = (os.path.join(each, os.path.expanduser(named)) for each in self._directories)
         return next(map(os.path.normpath, filter(os.path.exists, paths)), None) if named else None
 
-    async def _call(self, tool: str, **args: str) -> ToolResult:
+    async def _call(self, tool: str, args: Mapping[str, Any]) -> ToolResult:
         self._calls += 1
         if self._calls > MAX_CALLS:
             return ToolResult.failed("", tool, "TOOL_ERROR", f"a text may make {MAX_CALLS} calls")

@@ -6,7 +6,7 @@ from dsh.cli import common
 from dsh.cli.common import Command, complete_plugins
 from dsh.cli.options import json_option, project_option
 from dsh.core.terminal import printable
-from dsh.plugin_manager.commands.queries import details, is_confined, reasons, summary
+from dsh.plugin_manager.commands.queries import details, reasons, summary
 from dsh.plugin_manager.store.live import open_profile
 
 name_argument = click.argument("name", shell_complete=complete_plugins)
@@ -21,7 +21,7 @@ def list_(as_json: bool) -> None:
     records = [summary(live, name) for name in live.manifest.added]
     if not as_json:
         for record, name in zip(records, live.manifest.added, strict=True):
-            record["confined"] = is_confined(live, name)
+            record["confined"] = live.is_confined(name)
             record["grants"] = ", ".join(record.pop("grants"))
         # Leave out the columns that would say nothing.
         idle = [] if live.manifest.isolated else ["isolated"]

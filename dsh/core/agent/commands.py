@@ -1,7 +1,7 @@
 """The `commands` service: slash commands, for any app that reads lines from a user."""
 
 import re
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from dsh.core.agent.loop import Agent, DeferredText
@@ -21,6 +21,7 @@ class _Command(NamedTuple):
     handler: Handler
     help: str
     message: Handler | None
+    row: str = ""
 
 
 class PromptCommand(NamedTuple):
@@ -36,6 +37,7 @@ class Commands(Scoped[Scope]):
     def __init__(self, ctx: Scope) -> None:
         super().__init__(ctx)
         self._commands: dict[str, tuple[str, _Command]] = {}
+        self._fallbacks: dict[str, tuple[str, _Command]] = {}
         self._offers: list[tuple[str, Callable[[], Iterable[PromptCommand]]]] = []
 
     def register(
@@ -45,12 +47,26 @@ class Commands(Scoped[Scope]):
 
         `message(text, agent)` is tried first. If it returns text, that starts a turn instead.
         """
+        return self._claim(self._commands, name, _Command(fn, help, message))
+
+    def fall_back(
+        self, name: str, fn: Handler, help: str = "", message: Handler | None = None
+    ) -> Disposer:
+        """Like `register`, but a registered or offered command of that name wins.
+
+        This one is then `/ROW:name`.
+        """
+        return self._claim(self._fallbacks, name, _Command(fn, help, message, self.ctx.row))
+
+    def _claim(
+        self, table: dict[str, tuple[str, _Command]], name: str, command: _Command
+    ) -> Disposer:
         if not isinstance(name, str) or not re.fullmatch(_NAME, name := name.removeprefix("/")):
             raise DshError(f"the command name {name!r} must be 1 to 64 letters, digits, _, - or :")
-        if not callable(fn):
+        if not callable(command.handler):
             raise DshError(f"the command /{name} needs a function")
-        check_signature(fn, f"the command /{name}", "text", "agent")
-        return self.ctx.claim(self._commands, "command", name, _Command(fn, help, message))
+        check_signature(command.handler, f"the command /{name}", "text", "agent")
+        return self.ctx.claim(table, "command", name, command)
 
     def offer(self, commands: Callable[[], Iterable[PromptCommand]]) -> Disposer:
         """Add commands that come and go: `commands()` is called at each use.
@@ -67,13 +83,15 @@ class Commands(Scoped[Scope]):
 
     def list(self) -> dict[str, str]:
         """Return each command's name with its help."""
-        listed = {name: each.help for name, (_, each) in self._commands.items()}
-        listed |= {each.names[0]: each.help for each in self._offered().values()}
+        offered = self._offered()
+        listed = {name: each.help for name, (_, each) in self._handled(offered).items()}
+        listed |= {each.names[0]: each.help for each in offered.values()}
         return dict(sorted(listed.items()))
 
     def names(self) -> Sequence[str]:
         """Return every name that can be typed."""
-        return sorted([*self._commands, *self._offered()])
+        offered = self._offered()
+        return sorted({*self._handled(offered), *offered})
 
     def owners(self) -> dict[str, str]:
         return {name: owner for name, (owner, _) in self._commands.items()}
@@ -89,10 +107,11 @@ class Commands(Scoped[Scope]):
         if not self.is_command(line):
             return None
         try:
-            if name in self._commands:
-                message = self._commands[name][1].message
+            offered = {} if name in self._commands else self._offered()
+            if name in (handled := self._handled(offered)):
+                message = handled[name][1].message
                 return await resolved(message(text, agent)) if message else None
-            if (command := self._offered().get(name)) is None:
+            if (command := offered.get(name)) is None:
                 return None
             return _below(line.strip(), await resolved(command.message(text, agent)))
         except DshError:
@@ -107,13 +126,14 @@ class Commands(Scoped[Scope]):
             if failure := (await agent.run(message)).failure:
                 raise DshError(failure.message, failure.hint)
             return None
-        if name not in self._commands:
+        handled = self._commands if name in self._commands else self._handled(self._offered())
+        if name not in handled:
             nearest = did_you_mean(f"/{name}", (f"/{each}" for each in self.names()))
             raise DshError(
                 f"there is no command /{name}{nearest}",
                 "/help lists them; to send this to the model, start it with another word",
             )
-        owner, command = self._commands[name]
+        owner, command = handled[name]
         try:
             shown = await resolved(command.handler(text, agent))
         except DshError:
@@ -121,6 +141,15 @@ class Commands(Scoped[Scope]):
         except PLUGIN_ERRORS as error:
             raise DshError(f"/{name} of {owner} failed: {self.ctx.explain(error)}") from error
         return None if shown is None else str(redact(str(shown)))
+
+    def _handled(self, offered: Collection[str]) -> dict[str, tuple[str, _Command]]:
+        """Return the commands that have a handler, by the names that they have now."""
+        taken = {*self._commands, *offered}
+        fallbacks = {
+            f"{command.row}:{name}" if name in taken else name: (owner, command)
+            for name, (owner, command) in self._fallbacks.items()
+        }
+        return {name: x for name, x in fallbacks.items() if name not in taken} | self._commands
 
     def _offered(self) -> dict[str, PromptCommand]:
         offered: dict[str, PromptCommand] = {}

@@ -15,7 +15,7 @@ from dsh.core.errors import DshError
 from dsh.core.kernel.events import PLUGIN_ERRORS, Listener, resolved
 from dsh.core.kernel.sides import ProjectFacts
 from dsh.core.kernel.specs import EventSpec, check_listener, check_signature
-from dsh.core.kernel.state import Child, Entry, Shared, Surroundings
+from dsh.core.kernel.state import AddedPlugin, Child, Entry, Shared, Surroundings
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -110,6 +110,10 @@ class Scope:
     def bundles(self) -> Mapping[str, Sequence[Path]]:
         """Each added package whose bundle is in use, with the directories of its patch.yml."""
         return self._kernel.surroundings.bundles
+
+    def added_plugins(self) -> Sequence[AddedPlugin]:
+        """Return the plugins that the user or the project added."""
+        return self._kernel.surroundings.added_plugins()
 
     @property
     def project_packages(self) -> frozenset[str]:

@@ -11,6 +11,18 @@ from dsh.core.kernel.events import Events
 from dsh.core.kernel.sides import ProjectFacts, Side
 
 
+class AddedPlugin(NamedTuple):
+    """A package that was added to the profile or the project, or a file that a patch mounts."""
+
+    name: str
+    version: str = ""
+    enabled: bool = True
+    of_project: bool = False
+    confined: bool | None = False
+    """Whether its code runs in a sandbox. None if it has only text."""
+    grants: Sequence[str] = ()
+
+
 class Surroundings(NamedTuple):
     """The facts of this process that every context carries."""
 
@@ -27,6 +39,7 @@ class Surroundings(NamedTuple):
     command: Callable[[str], str] = "dsh {}".format
     """Words a command of dsh for this profile."""
     project: ProjectFacts = ProjectFacts()
+    added_plugins: Callable[[], Sequence[AddedPlugin]] = tuple
 
 
 class Entry(NamedTuple):

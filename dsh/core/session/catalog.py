@@ -72,6 +72,8 @@ def summaries(directory: Path) -> list[SessionSummary]:
 
 def find(directory: Path, session_id: str) -> Path:
     """Return the log with this id, or the only log whose id starts with it."""
+    if session_id.isalnum() and os.path.isfile(log := directory / f"{session_id}.jsonl"):
+        return log
     logs = {path.stem: path for path in directory.glob("*.jsonl")}
     matches = [session_id] if session_id in logs else [x for x in logs if x.startswith(session_id)]
     if len(matches) == 1 and session_id:

@@ -1,11 +1,13 @@
 """The `sessions` service."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from dsh.core.kernel.scope import Scope, Scoped
 from dsh.core.kernel.specs import EventSpec
 from dsh.core.session import catalog
+from dsh.core.session.format import Reader
 from dsh.core.session.log import Event, Session
 
 _LOGGED = r"(turn|step)/(start|end)|tool/(call|result)|user/message|assistant/(chunk|message)"
@@ -37,6 +39,11 @@ class Sessions(Scoped[Scope]):
     def list(self) -> list[catalog.SessionSummary]:
         """Return the readable stored sessions, most recently written first."""
         return catalog.summaries(self.directory)
+
+    def events(self, session_id: str) -> Iterator[Event]:
+        """Yield a stored session's events, without opening it for writing."""
+        with open(path := catalog.find(self.directory, session_id), "rb") as file:
+            yield from Reader(file, path)
 
     def _open(self, path: Path, parent: Session | None = None) -> Session:
         session = Session(

@@ -41,15 +41,6 @@ def summary(live: Snapshot, name: str) -> dict[str, Any]:
     }
 
 
-def is_confined(live: Snapshot, name: str) -> bool | None:
-    """Whether an added package's code runs in a sandbox. None if it has only text."""
-    added, package = live.manifest.added[name], live.holder(name).package(name)
-    if not added.format:
-        return added.isolated
-    # A converted plugin requires only the packages that run its hooks and servers.
-    return "all" not in added.in_force if package and package.requires else None
-
-
 def _where(live: Snapshot, name: str) -> Snapshot:
     """Find the environment that has a package. Of several, the shared one comes first."""
     if name in live.isolated or live.package(name):

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from dsh import BlockEnd, Finish, ToolCallBlock
-from dsh.builtin.files.change import unified_diff
+from dsh.builtin.shared.diffs import unified_diff
 from tests.builtin.sandbox.support import put
 from tests.core.helpers import play, says
 

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from dsh.builtin.files.worker import walk
+from dsh.builtin.shared.gitignore import walk
 from tests.builtin.sandbox.support import git, put
 
 pytestmark = pytest.mark.slow

@@ -22,11 +22,7 @@ class Chat:
 
         ctx = self._ctx
         session = invocation.open_session(ctx.sessions) if invocation.resumes else None
-        agent = ctx.agents.create(session)
-        try:
-            await Conversation(ctx, invocation, agent).run(invocation.task or "")
-        finally:
-            agent.session.discard_if_empty()
+        await Conversation(ctx, invocation, ctx.agents.create(session)).run(invocation.task or "")
         return 0
 
 

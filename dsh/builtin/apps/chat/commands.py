@@ -5,17 +5,21 @@ from typing import Any
 
 from dsh import Agent, Commands, Context, DshError, Invocation, ModelChoice
 from dsh.builtin.apps.cells import clip, wrap
+from dsh.builtin.apps.chat.sessions import SessionCommands
 from dsh.builtin.apps.screen import Screen
 
 KEYS = (
     "Type during a turn to steer it. Ctrl-C ends a turn, Ctrl-D the chat. "
-    "Alt-Enter starts a new line. !COMMAND runs one and shares its output."
+    "Alt-Enter starts a new line. @FILE attaches a file. "
+    "!COMMAND runs one and shares its output."
 )
 _NAME_COLUMNS = 28
 
 
 class ChatCommands:
-    def __init__(self, ctx: Context, invocation: Invocation) -> None:
+    def __init__(
+        self, ctx: Context, invocation: Invocation, switch: Callable[[Agent], None]
+    ) -> None:
         self._ctx, self._invocation = ctx, invocation
         self.leaving = self.reloading = False
         service = ctx.get("commands")
@@ -30,6 +34,10 @@ class ChatCommands:
         }
         for name in own.keys() - self.registry.owners().keys():  # a plugin's command wins
             self.registry.register(name, own[name][0], help=own[name][1])
+        sessions = SessionCommands(ctx, Screen(invocation.stdout), switch)
+        self.registry.fall_back("clear", sessions.clear, "Start a new session; this one is kept")
+        about = "List this workspace's sessions; /resume N goes on with one"
+        self.registry.fall_back("resume", sessions.resume, about)
 
     def _help(self, text: str, agent: Agent) -> str:
         commands = self.registry.list()

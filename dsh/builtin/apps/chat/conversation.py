@@ -1,6 +1,7 @@
 """Run each line that the user enters: a turn, a slash command or a shell command."""
 
 import asyncio
+import re
 import time
 from collections.abc import Sequence
 
@@ -9,9 +10,11 @@ from prompt_toolkit.document import Document
 from dsh import (
     Agent,
     Context,
+    Deny,
     DshError,
     Event,
     Invocation,
+    Next,
     Question,
     Session,
     ToolCall,
@@ -23,13 +26,14 @@ from dsh import (
 from dsh.builtin.apps.cells import clip
 from dsh.builtin.apps.chat.activity import FRAME_SECONDS, activity, fullness, running_jobs
 from dsh.builtin.apps.chat.commands import KEYS, ChatCommands
+from dsh.builtin.apps.chat.files import Paths, attach
 from dsh.builtin.apps.chat.input_queue import InputQueue, is_message, is_shell
 from dsh.builtin.apps.chat.keyboard import Keyboard
 from dsh.builtin.apps.chat.questions import Answer, Questions
 from dsh.builtin.apps.chat.shell import Shell
 from dsh.builtin.apps.chat.transcript import Row, Transcript
 from dsh.builtin.apps.progress import Progress
-from dsh.builtin.apps.results import todo_lines
+from dsh.builtin.apps.results import diff_lines, todo_lines
 from dsh.builtin.apps.screen import BOLD, DIM, YELLOW, Screen
 from dsh.builtin.todos import todos_in
 
@@ -41,18 +45,26 @@ class Conversation:
         self._ctx, self._agent, self._reloader = ctx, agent, invocation.reloader
         self._screen = screen = Transcript(invocation.stdout)
         ctx.home.mkdir(parents=True, exist_ok=True)
-        self._commands = ChatCommands(ctx, invocation)
+        self._commands = ChatCommands(ctx, invocation, self._switch)
         history, names = ctx.home / "chat-history", self._commands.registry.names
-        self._keyboard = Keyboard(invocation.stdout, screen, history, names, self)
+        paths = Paths(ctx.workspace, lambda: screen.changed())
+        self._keyboard = Keyboard(invocation.stdout, screen, history, names, paths, self)
         self._questions = Questions(screen, self._keyboard)
-        self._progress = Progress(screen, lambda: fullness(ctx, agent))
+        self._progress = Progress(screen, lambda: fullness(ctx, self._agent))
         self._shell, self._queue = Shell(ctx, screen), InputQueue(agent)
         self._work: asyncio.Task[None] | None = None
         self._began = 0.0
         self._wake = asyncio.Event()
 
     async def run(self, task: str) -> None:
-        ctx, screen, session = self._ctx, self._screen, self._agent.session
+        try:
+            await self._run(task)
+        finally:
+            self._agent.session.discard_if_empty()
+
+    async def _run(self, task: str) -> None:
+        ctx, screen = self._ctx, self._screen
+        ctx.on("agent/submit", self._attach)
         ctx.on("session/event", self._progress)
         ctx.on("session/event", self._on_event)
         ctx.on("tools/output", self._progress.on_output)
@@ -77,7 +89,7 @@ class Conversation:
             self._not_run([*self._queue.drain(), self._keyboard.draft.text])
             for job_id, command in self._progress.jobs.items():
                 screen.clipped(f"Stopping job {job_id}: {command}", YELLOW)
-            if session.messages and not self._commands.reloading:
+            if (session := self._agent.session).messages and not self._commands.reloading:
                 screen.line(f"Go on with: dsh chat --resume {session.id}", DIM)
 
     def entered(self, line: str) -> None:
@@ -161,10 +173,30 @@ class Conversation:
             elif is_shell(line):
                 await self._shell.run(line[1:].strip(), self._agent.session)
             elif shown := await self._commands.registry.run(line, self._agent):
-                for each in printable(shown).splitlines():
-                    self._screen.wrapped("", each)
+                self._show(printable(shown))
         except DshError as error:
             report_error(error.message, error.hint)
+
+    def _show(self, text: str) -> None:
+        """Show what a command returned. A diff gets its colours, and keeps its lines."""
+        if re.search(r"(?m)^--- .*\n\+\+\+ .*\n@@ ", text):
+            for line, style in diff_lines(text):
+                self._screen.line(line, style)
+        else:
+            for line in text.splitlines():
+                indent = min(len(line) - len(line.lstrip(" ")), 8)
+                self._screen.wrapped(line[:indent], line[indent:])
+
+    async def _attach(self, agent: Agent, text: str, next: Next[Deny | None]) -> Deny | None:
+        # A command's message follows its /NAME, and has attached its own files.
+        if (denial := await next()) is None and agent is self._agent and is_message(text):
+            await attach(agent, text, self._ctx.workspace)
+        return denial
+
+    def _switch(self, agent: Agent) -> None:
+        self._agent = self._queue.agent = agent
+        self._progress.jobs.clear()
+        _recap(agent.session, self._screen)
 
     def _give_back(self, lines: list[str]) -> None:
         self._not_run([line for line in lines if not is_message(line)])
@@ -233,9 +265,11 @@ def _recap(session: Session, screen: Screen) -> None:
     if asked is None:
         return
     screen.line(f"\nResumed {session.id} after turn {session.history.turns}:", DIM)
-    screen.clipped(f"> {asked.text}", DIM)
+    typed = asked.text if is_message(asked.text) else asked.text.partition("\n")[0]
+    screen.clipped(f"> {typed}", DIM)
     if (last := next(x for x in reversed(messages) if not x.origin)).role == "assistant":
-        screen.line(last.text, DIM)
+        screen.prose(last.text)
+        screen.end_prose()
     todos = todos_in(session.latest("todo/write")) or []
     if any(todo["status"] != "completed" for todo in todos):
         for text, _ in todo_lines(todos):

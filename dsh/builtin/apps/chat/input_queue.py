@@ -22,13 +22,13 @@ def is_message(line: str) -> bool:
 
 class InputQueue:
     def __init__(self, agent: Agent) -> None:
-        self._agent = agent
+        self.agent = agent
         self.lines: deque[str] = deque()
         """The lines to run after the turn."""
         self._steering: deque[str] = deque()
 
     def add(self, line: str) -> None:
-        if self._agent.session.history.in_turn and is_message(line):
+        if self.agent.session.history.in_turn and is_message(line):
             self._steer(line)
         else:
             self.lines.append(line)
@@ -45,7 +45,7 @@ class InputQueue:
     def undelivered(self) -> list[str]:
         """Take back the steering messages that the turn did not deliver."""
         self._steering.clear()
-        return self._agent.take_back()
+        return self.agent.take_back()
 
     def drain(self) -> list[str]:
         return [self.lines.popleft() for _ in range(len(self.lines))]
@@ -56,4 +56,4 @@ class InputQueue:
 
     def _steer(self, line: str) -> None:
         self._steering.append(line)
-        self._agent.steer(line)
+        self.agent.steer(line)

@@ -14,6 +14,7 @@ from prompt_toolkit import PromptSession
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 from prompt_toolkit.filters import Condition, is_searching
+from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.history import FileHistory
 from prompt_toolkit.input import create_input
 from prompt_toolkit.key_binding import KeyBindings
@@ -22,9 +23,11 @@ from prompt_toolkit.layout.processors import TabsProcessor
 from prompt_toolkit.shortcuts import CompleteStyle
 
 from dsh import redact
+from dsh.builtin.apps.cells import clip
+from dsh.builtin.apps.chat.files import Paths, is_in_mention
 from dsh.builtin.apps.chat.renderer import DrawnCursor, Renderer, Terminal
 from dsh.builtin.apps.chat.transcript import Row, Transcript
-
+from dsh.builtin.apps.screen import CYAN, DIM
 
 BLOCKED_SECONDS = 1.0
 _SIGNAL = signal.SIGURG  # ignored by default, so a late signal does no harm
@@ -67,12 +70,13 @@ class Keyboard:
         transcript: Transcript,
         history: Path,
         commands: Callable[[], Iterable[str]],
+        paths: Paths,
         listener: Listener,
     ) -> None:
-        self._transcript, self._listener = transcript, listener
+        self._transcript, self._paths, self._listener = transcript, paths, listener
         cursor = DrawnCursor()
         self._editor: PromptSession[str] = PromptSession(
-            lambda: self._renderer.prompt(*listener.view()),
+            self._prompt,
             history=PrivateHistory(str(history)),
             key_bindings=self._bindings(),
             completer=CommandNames(commands),
@@ -146,7 +150,23 @@ class Keyboard:
         bindings.add("enter", filter=~is_searching)(lambda event: self._enter())
         bindings.add("c-c", filter=~is_searching)(lambda event: listener.interrupted())
         bindings.add("c-d", filter=is_empty & ~is_searching)(lambda event: listener.ended())
+        in_mention = Condition(lambda: is_in_mention(self.draft.text_before_cursor))
+        bindings.add("tab", filter=in_mention & ~is_searching)(lambda event: self._complete_path())
         return bindings
+
+    def _prompt(self) -> StyleAndTextTuples:
+        above, prompt = self._listener.view()
+        columns = self._transcript.size.columns
+        paths = enumerate(self._paths.suggestions(self.draft.text_before_cursor))
+        offered = [
+            (DIM if n else CYAN, clip(f"{'   ' if n else 'Tab'} {x}", columns)) for n, x in paths
+        ]
+        return self._renderer.prompt([*above, *offered], prompt)
+
+    def _complete_path(self) -> None:
+        if completion := self._paths.completion(self.draft.text_before_cursor):
+            self._line.delete_before_cursor(completion[0])
+            self._line.insert_text(completion[1])
 
     def _enter(self) -> None:
         text, self.draft = self._line.text, Document()

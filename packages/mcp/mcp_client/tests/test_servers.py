@@ -277,3 +277,12 @@ def test_a_plugins_server_gets_the_placeholders_of_its_format(
         assert sent["x-key"] == "[redacted: SHOP_TOKEN]"
     else:
         assert (seen["argv"][1:], sent["x-key"]) == (args[1:], "${SHOP_TOKEN}")
+
+
+def test_the_command_mcp_lists_the_servers_of_every_row(harness):
+    harness.mount("dsh-reports")
+    mount(harness, t=python(SERVER), off=python(SERVER, disabled=True))
+    mount(harness, broken={"command": "no-such-program"})
+    shown = harness.command("/mcp")
+    assert shown.startswith("broken: failed: ") and "no-such-program" in shown
+    assert "\noff: disabled\nt: connected\n  " in shown and "about" in shown.rpartition("tools:")[2]

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from dsh import Agent, Context, DshError, Next, build_config
+from dsh import Agent, Context, CustomEvent, DshError, Next, build_config
 from dsh_mcp_client.record import Known, Record
 from dsh_mcp_client.registrations import Registrations
 from dsh_mcp_client.server import Server, terms_of
@@ -50,6 +50,13 @@ async def apply(ctx: Context, given: Mapping[str, Any]) -> None:
         await asyncio.gather(*(each.catch_up() for each in registrations))
         await next()
 
+    def report(add: Callable[[str, list[str]], None]) -> None:
+        from dsh_mcp_client.report import lines_about
+
+        enabled = {server.name: server for server in servers}
+        for name in config().servers:
+            add(name, lines_about(ctx, enabled.get(name)))
+
     if not given:
         return
     if (listed := LISTED.get(None)) is not None:
@@ -79,6 +86,7 @@ async def apply(ctx: Context, given: Mapping[str, Any]) -> None:
     registrations = [Registrations(ctx, server) for server in servers]
     with suppress(DshError):  # an isolated plugin lacks this event, and keeps its first lists
         ctx.on("agent/pre-step", catch_up)
+        ctx.on(CustomEvent("dsh-reports/servers"), report)
 
 
 if not TYPE_CHECKING:
