@@ -73,17 +73,20 @@ def setup(
     steps.save_model(choice)
     is_fetched = steps.add_catalogs(catalogs)
     is_confined = steps.report(sandbox=check_sandbox or not has_steps)
+    if steps.lacks_key(choice[0]):
+        warn("the model has no key yet", "pipe it into `dsh setup --key-stdin`, or export it")
     return int(not is_fetched or (check_sandbox and not is_confined))
 
 
-def set_up_if_keyless(plan: Plan, is_model_given: bool) -> bool:
+def set_up_if_keyless(plan: Plan) -> bool:
     """Run the setup before a chat whose model has no key. Returns whether it ran."""
     route, _ = plan.model() or ("", "")
     steps = Setup(plan.snapshot.users.profile, plan)
-    if route not in _KNOWN or not steps.lacks_key(route):
+    keys = plan.rows.get("credentials")  # a user's own may have keys from elsewhere
+    if not (keys and keys.name == "credentials" and route in _KNOWN and steps.lacks_key(route)):
         return False
     show(f"There is no key for {route} yet, so `dsh setup` comes first. Ctrl-C leaves.\n")
-    if is_model_given:  # it is for this run, and is not to be saved
+    if plan.model() != steps.model:  # it is for this run, and is not to be saved
         steps.ask_key(route)
     else:
         steps.ask_all()
@@ -96,7 +99,7 @@ class Setup:
         self._profile, self._plan = profile, plan or make_plan(open_profile(profile))
 
     @cached_property
-    def _model(self) -> tuple[str, str]:
+    def model(self) -> tuple[str, str]:
         return choose_model(self._profile, None, ())[0]
 
     @cached_property
@@ -119,18 +122,18 @@ class Setup:
     def choice_of(self, route: str | None, model: str | None) -> tuple[str, str]:
         """Complete `--provider` and `--model` from what is set, and from the provider's usual."""
         if not route:
-            route, model = parse_model(click.get_current_context(), None, model) or self._model
-        if route not in (*_KNOWN, self._model[0]) and route not in self._trial.facts.routes:
+            route, model = parse_model(click.get_current_context(), None, model) or self.model
+        if route not in (*_KNOWN, self.model[0]) and route not in self._trial.facts.routes:
             routes = [*dict.fromkeys([*_KNOWN, *self._trial.facts.routes])]
             message = f"there is no provider {route!r}{did_you_mean(route, routes)}"
             raise Usage(message, f"choose one of {', '.join(routes)}")
         if not (model := model or next(iter(self._models(route)), None)):
             raise Usage(f"dsh knows no model of {route}", "name one with --model")
-        return route, model
+        return route, _without_route(route, model)
 
     def save_model(self, choice: tuple[str, str]) -> None:
-        if choice != self._model:
-            self._model = choose_model(self._profile, choice, ())[0]
+        if choice != self.model:
+            self.model = choose_model(self._profile, choice, ())[0]
 
     def lacks_key(self, route: str) -> bool:
         name = self._key_name(route)
@@ -176,11 +179,10 @@ class Setup:
 
     def report(self, sandbox: bool) -> bool:
         """Print what is set. Returns whether the sandbox was checked, and works in full."""
-        route, model = self._model
+        route, model = self.model
         common.out(f"Model:    {route}/{model}")
         if name := self._key_name(route):
-            missing = f"missing: {self._profile.command('setup')} stores it"
-            common.out(f"Key:      {name}, {self._key_place(name) or missing}")
+            common.out(f"Key:      {name}, {self._key_place(name) or 'not set'}")
         common.out(f"Catalogs: {', '.join(stored.names(self._profile.home)) or 'none'}")
         return sandbox and self._report_sandbox()
 
@@ -193,7 +195,7 @@ class Setup:
         return bool(backend) and not facts.sandbox_trouble
 
     def _ask_provider(self) -> str:
-        current = self._model[0]
+        current = self.model[0]
         notes = {} if current in _KNOWN else {current: "Your own"}
         with_key = []
         for route, provider in _KNOWN.items():
@@ -214,7 +216,7 @@ class Setup:
             model = _chosen(_ask("Model", next(iter(models))), models)
             # A key that was pasted one question early must not be saved as the model.
             if len(model.split()) == 1 and not model.isdigit() and redact(model) == model:
-                return route, model
+                return route, _without_route(route, model)
             show("Type a number from the list, or a model's name.")
 
     def _ask_catalogs(self) -> list[str]:
@@ -233,7 +235,7 @@ class Setup:
 
     def _models(self, route: str) -> list[str]:
         """List the models to offer, the one in use first."""
-        current = [self._model[1]] if route == self._model[0] else []
+        current = [self.model[1]] if route == self.model[0] else []
         return [*current, *(_KNOWN[route].models if route in _KNOWN else ())]
 
     def _own_config(self, route: str) -> Mapping[str, object] | None:
@@ -265,6 +267,12 @@ class Setup:
         store_key(name, key)
         if _is_exported(name):
             warn(f"{name} is also in the environment, which comes first", f"unset {name}")
+
+
+def _without_route(route: str, model: str) -> str:
+    """Accept PROVIDER/MODEL for MODEL, unless a gateway's own names of models have that form."""
+    is_gateway = route not in _KNOWN or "/" in _KNOWN[route].models[0]
+    return model if is_gateway and model.count("/") < 2 else model.removeprefix(f"{route}/")
 
 
 def _is_exported(name: str) -> bool:

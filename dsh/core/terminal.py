@@ -97,13 +97,14 @@ class _ProgressLine:
     def _draw(self) -> None:
         with self._drawing, suppress(OSError):  # a closed terminal must not fail an install
             seconds = time.monotonic() - self._started
-            line = self._text and f"{self._text} ({seconds:.0f} s)"
-            if line == self._drawn or seconds < self.QUIET_SECONDS:
-                return
             # A line that wraps could not be erased. Outside ASCII, a character may fill two cells.
             columns = os.get_terminal_size(sys.stderr.fileno()).columns or 80
-            room = (columns - 1) // (1 if line.isascii() else 2)
-            sys.stderr.write(("\r\x1b[K" if self._drawn else "") + line[:room])
+            clock = f" ({seconds:.0f} s)"
+            room = max(columns - len(clock) - 1, 0) // (1 if self._text.isascii() else 2)
+            line = self._text[:room] + clock if self._text and room else ""
+            if line == self._drawn or seconds < self.QUIET_SECONDS:
+                return
+            sys.stderr.write(("\r\x1b[K" if self._drawn else "") + line)
             sys.stderr.flush()
             self._drawn = line
 

@@ -72,7 +72,12 @@ def test_running_it_again_changes_only_what_is_asked(dsh, terminal):
     assert asking.status() == 130 and "Traceback" not in asking.text
     assert not {"settings.yaml", "keys"} & {each.name for each in dsh.home.iterdir()}
 
-    wanted = ["--model=deepseek-official/mine", "--key-stdin", "--catalog=cursor-plugins"]
+    wanted = [
+        "--provider=deepseek-official",
+        "--model=deepseek-official/mine",
+        "--key-stdin",
+        "--catalog=cursor-plugins",
+    ]
     scripted = dsh("setup", *wanted, f"--catalog={OFFICIAL}", input=f"{KEY}\n", code=1)
     assert "cannot read the catalog" in scripted.stderr and KEY not in repr(scripted)
     assert scripted.stdout.splitlines()[1:] == [
@@ -94,6 +99,14 @@ def test_with_no_terminal_nothing_is_asked_and_no_key_is_repeated(dsh):
     assert f"catalog add github:anthropics/{OFFICIAL}" in dsh("plugin", "search", "acp").stderr
     for words in (["setup", KEY], ["login", KEY]):
         assert KEY not in dsh(*words, code=2).stderr
+
+
+def test_a_model_for_one_chat_gets_its_key_and_is_not_saved(dsh, terminal):
+    chat = terminal("--model", "deepseek-official/other")
+    chat.answer("DEEPSEEK_API_KEY (hidden", KEY)
+    chat.see("deepseek-official/other")
+    assert stored_keys(dsh) == {"DEEPSEEK_API_KEY": KEY}
+    assert not (dsh.home / "settings.yaml").exists()
 
 
 def test_a_patch_with_a_task_of_its_own_is_not_taken_for_a_chat(dsh, terminal):

@@ -44,7 +44,7 @@ def open_chat(
     if set_up and not (latest or resume or options.safe):
         from dsh.cli.setup import set_up_if_keyless
 
-        if set_up_if_keyless(plan, is_model_given=options.model is not None):
+        if set_up_if_keyless(plan):
             plan = make_plan(plan.snapshot, options.overrides(chat=True))
     restart = Restart(plan.snapshot.users.profile.name, options)
     status = run_app(plan, resume=resume, continue_latest=latest, reloader=restart)

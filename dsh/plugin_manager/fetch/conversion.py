@@ -187,7 +187,7 @@ def _download(spec: Spec, scratch: Path, uv: Uv) -> _Source:
 
     if spec.kind == "url":
         check_online(spec.location, uv.is_offline)
-        progress(f"Fetching {_shown(spec)}")
+        progress(f"Fetching {spec.catalog or _shown(spec)}")
     target = scratch / "archive" / spec.catalog.partition("@")[0]
     with _adding(spec):
         if spec.catalog:
@@ -215,7 +215,7 @@ def _adding(spec: Spec) -> Iterator[None]:
 def _unpack(spec: Spec, scratch: Path, uv: Uv, repositories: Repositories) -> _Source | None:
     """Fetch and unpack a repository. Returns None for a Python project, which uv fetches."""
     address = parse_address(spec.location)
-    progress(f"Fetching {_shown(spec)}")
+    progress(f"Fetching {spec.catalog or _shown(spec)}")
     commit = repositories.commit(address)
     may_be_python = not (spec.format or spec.catalog)
     markers = commit.files(address.subdirectory, _MARKER_FILES) if may_be_python else []
