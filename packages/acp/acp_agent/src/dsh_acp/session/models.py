@@ -34,7 +34,10 @@ class Models:
         return next((x for x in names if x and not self._ctx.credentials.get(x)), None)
 
     def _providers(self) -> list[Provider]:
-        return [each for each in PROVIDERS if each.name in self._ctx.llm.routes()]
+        """A user's own route may have a provider's name, and has other models and another key."""
+        llm = self._ctx.llm
+        own = llm.routes(fallbacks=False).keys() - {PROVIDERS[0].name}  # the default has a row
+        return [each for each in PROVIDERS if each.name in llm.routes().keys() - own]
 
 
 def _name(choice: ModelChoice) -> str:
