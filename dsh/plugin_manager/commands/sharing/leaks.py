@@ -37,6 +37,8 @@ from dsh.profiles.patches.values import as_written, dotted
 SECRET, ABSOLUTE = "looks like a secret", "holds an absolute path"
 
 _KEY_LENGTH = 20
+# In code, a name such as fileKey or cacheKey mostly holds an id.
+_ID_NAME = r"(?!(?i:.*(api|access|secret|private|auth|token|pass|sign|crypt|master)))[a-z]+Key"
 
 _PATH = r"(?:^|=|file://)(/[^/\s]+)"
 
@@ -121,7 +123,9 @@ def check_archives(profile: Profile, pins: Pins, own: Collection[str]) -> list[D
                     f"an export holds no secret: take that out of the source, and run {update}",
                 )
         if suspects:
-            message = f"{package} may hold a password in {', '.join(suspects[:20])}"
+            message = (
+                f"{package} may hold a password in {', '.join([*dict.fromkeys(suspects)][:20])}"
+            )
             warnings.append(DshError(message, "look there before you commit the export"))
     return warnings
 
@@ -147,10 +151,11 @@ def _suspects(text: str) -> Iterator[tuple[int, bool]]:
     """
     if "\0" in text:  # a binary file
         return
-    for value in dict.fromkeys(each.value for each in in_any_text(text)):
+    for name, value in dict.fromkeys(in_any_text(text)):
         is_token = any(in_any_text(value))  # by its shape alone
         is_random = len(value) >= _KEY_LENGTH and re.search(r"\d", value) is not None
-        yield text.count("\n", 0, max(text.find(value), 0)) + 1, is_token or is_random
+        is_sure = is_token or (is_random and not re.fullmatch(_ID_NAME, name))
+        yield text.count("\n", 0, max(text.find(value), 0)) + 1, is_sure
 
 
 def problem_in_value(keys: list[str], value: str) -> str | None:

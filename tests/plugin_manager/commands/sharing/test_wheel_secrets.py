@@ -74,9 +74,11 @@ def test_only_the_users_own_packages_are_searched_for_other_secrets(dsh):
         ("prod.env", "A=1", "is a file of secrets"),
         ("deploy", KEY, "is a file of secrets"),
         ("api.py", f"\nTOKEN = 'ghp_{'a1B2c3D4e5F6' * 3}'", "holds a secret in line 2"),
+        ("api.js", "const apiKey = 'q7Xw2Lm9Zt4Rb8Nc5Vd1Hs'", "holds a secret in line 1"),
     ]:
         dsh("plugin", "add", wheel(dsh.root, "own", files={f"own/{name}": text}))
         assert f"own/{name} {problem}" in refused(dsh, "profile", "export", "team")
     example = {"own/README.md": "postgres://app:x7Kq2mZp@db/app"}
+    example["own/use.js"] = "const fileKey = 'q7Xw2Lm9Zt4Rb8Nc5Vd1Hs'"
     dsh("plugin", "add", wheel(dsh.root, "own", files=example))
     assert "may hold a password in own/README.md:1" in dsh("profile", "export", "team").stderr
