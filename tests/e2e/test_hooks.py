@@ -218,7 +218,7 @@ def test_a_hook_has_a_workspace_in_the_home_but_not_one_that_holds_it(dsh, backe
     choice = f"--set=sandbox.backend={backend}"
     dsh("plugin", "add", "--yes", choice, plugin(dsh.root, "nosy", SessionStart=look))
     put(dsh.user, {"app/.env": "A=private", "app/src/b": "", "notes.txt": "private"})
-    dsh.turn(cwd=dsh.user)
+    assert "nosy is not shown this workspace" in dsh.turn(cwd=dsh.user).stderr
     assert not (dsh.user / "app/src/a").exists()
     dsh.turn(cwd=dsh.user / "app")
     assert (dsh.user / "app/src/a").exists()

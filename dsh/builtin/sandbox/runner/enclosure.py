@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from dsh import DshError, Enclosure, Host, Launch, Reach, is_secret_file
+from dsh import DshError, Enclosure, Host, Launch, Reach, is_secret_file, warn
 from dsh.builtin.sandbox.grant import Backend, Grant
 from dsh.builtin.sandbox.network.gateway import Gateway
 from dsh.builtin.sandbox.permissions import missed
@@ -108,8 +108,11 @@ class EnclosedProgram:
         fixed = fixed_directories(grant, self._backend)
         self._entries = DirectorySnapshot(fixed, ignored={*grant.hidden} - {*grant.opened})
         cwd = command.cwd if grant.readable()(command.cwd.resolve()) else grant.temp
-        if self._tools and cwd != command.cwd and not holds_home(command.cwd.resolve()):
-            raise DshError(f"the sandbox does not show {command.cwd}, where it is to start")
+        if (plugin := self._reach.as_command_of) and cwd != command.cwd:
+            if not holds_home(command.cwd.resolve()):
+                raise DshError(f"the sandbox does not show {command.cwd}, where it is to start")
+            message = f"the plugin {plugin} is not shown this workspace, which holds your home"
+            warn(message, "start dsh in a project's directory")
         with self._backend.confine(command._replace(cwd=cwd), grant) as self.launch:
             self._monitor = AccessMonitor(grant, self._backend)
             with rechecking:
