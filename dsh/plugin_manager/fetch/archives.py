@@ -16,11 +16,12 @@ from urllib.parse import quote, unquote
 from dsh.core.errors import DshError
 from dsh.core.secrets import without_passwords
 from dsh.plugin_manager.fetch.formats.files import MAX_BYTES, check_size
+from dsh.plugin_manager.fetch.formats.servers import LOOPBACK
 from dsh.plugin_manager.resolve.indexes import public
 from dsh.plugin_manager.resolve.npm import tarball_of
 from dsh.plugin_manager.resolve.runtimes import NPM_NAME, NPM_RANGE
 
-_ENCRYPTED_OR_LOCAL = r"https://.+|http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?(/.*)?"
+_ENCRYPTED_OR_LOCAL = rf"https://.+|{LOOPBACK}(:\d+)?(/.*)?"
 
 # The folders that a plugin has at its own top, which are no wrapping around it.
 _PARTS = r"\..*|skills|commands|agents|hooks|rules"

@@ -22,8 +22,8 @@ _HEADER_NAME = r"[!#$%&'*+.^_`|~0-9A-Za-z-]+"
 # The MCP client sets these itself, so a plugin's values are dropped.
 _CLIENTS_HEADERS = r"host|connection|content-(length|type)|transfer-encoding|accept|mcp-.*"
 
-_LOOPBACK = r"http://(localhost|127\.0\.0\.1|\[::1\])"
-_SAFE_URL = rf"(https://[\w.-]+|{_LOOPBACK})(:\d{{1,5}})?([/?][^\s#]*)?", "an https URL"
+LOOPBACK = r"http://(localhost|127\.0\.0\.1|\[::1\])"
+_SAFE_URL = rf"(https://[\w.-]+|{LOOPBACK})(:\d{{1,5}})?([/?][^\s#]*)?", "an https URL"
 
 # The client's OAuth settings, each with the pattern of its value and the words for that.
 _OAUTH_FIELDS = {
@@ -31,7 +31,7 @@ _OAUTH_FIELDS = {
     "clientSecret": (".+", "a string"),
     "scopes": (".+", "a list of strings"),
     "callbackPort": (r"[1-5]?\d{1,4}|6[0-4]\d{3}|65[0-4]\d\d", "a port"),
-    "redirectUri": (_LOOPBACK + r":\d{1,5}(/[^\s{]*)?", "an address on this machine, with a port"),
+    "redirectUri": (LOOPBACK + r":\d{1,5}(/[^\s{]*)?", "an address on this machine, with a port"),
     "authServerMetadataUrl": (
         rf"(?=.*/\.well-known/(oauth-authorization-server|openid-configuration)){_SAFE_URL[0]}",
         "an issuer's https URL under .well-known",
