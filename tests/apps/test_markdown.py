@@ -13,7 +13,7 @@ Some **bold**, *slanted* and `code` in __init__.py, with [docs](https://a.exampl
 
 1. one is long enough to be wrapped in forty columns
    - inner
-1. two
+2. two
 
    ```python
 {}
@@ -65,10 +65,19 @@ def test_no_text_is_lost_and_no_control_character_passes():
     assert plain(disguised) == ["https://good.example (https://evil.example)"]
 
 
+def test_a_paragraph_scrolls_away_row_by_row_up_to_a_mark_that_is_open():
+    answer = Answer(True)
+    answer.add("one two three four five six **seven eight nine ten eleven ")
+    assert answer.take(14) == ["one two three", "four five six"]
+    answer.add("twelve** end")
+    assert plain(answer.take(30, is_over=True)) == ["seven eight nine ten eleven", "twelve end"]
+
+
 def test_the_rows_do_not_depend_on_how_the_text_arrives():
     rng = random.Random(0)
     parts = [*TEXT.splitlines(True), "-", "#", "```\n", "\n", "    x\n", "---\n", "> ", "[](", "|"]
-    for text in [TEXT, *("".join(rng.choices(parts, k=12)) for _ in range(60))]:
+    parts += ["some more words " * 4, "**", "`", "_", " ", "\n", "- "]
+    for text in [TEXT, *("".join(rng.choices(parts, k=12)) for _ in range(100))]:
         answer, rows, start = Answer(True), [], 0
         while start < len(text):
             answer.add(text[start : (start := start + rng.randint(1, 30))])

@@ -121,7 +121,7 @@ class Paths:
 
 
 def _files_of(workspace: Path) -> list[str]:
-    """List the files that git would not ignore. In a repository, git itself is far quicker."""
+    """List the files that git would not ignore. Git also knows the user's own rules."""
     workspace = workspace.resolve()
     if tree := tree_above(workspace):
         words = ("ls-files", "--cached", "--others", "--exclude-standard")

@@ -1,20 +1,24 @@
 """Split a streaming answer into the blocks of Markdown that are finished, and those that are not.
 
-Finished rows scroll away and cannot be drawn again, so a block is finished only once a whole line
-of the next block has come. Each line of code counts as a block.
+Finished rows scroll away and cannot be drawn again, so a block is finished only once the next has
+begun for certain. Each line of code counts as a block, and a paragraph finishes row by row.
 """
 
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
 from dsh import printable
 from dsh.builtin.apps.cells import rows
-from dsh.builtin.apps.chat.markup import PARSER, Markup
+from dsh.builtin.apps.chat.markup import Markup
 from dsh.builtin.apps.screen import BOLD, CYAN, DIM
 
+# HTML and the definitions of links would vanish from the screen, so they stay plain text.
+# A line of dashes cannot make a heading of the rows above, which may have scrolled away.
+_PARSER = MarkdownIt("js-default").disable(["reference", "lheading"])
 # The unfinished block is parsed again for each frame. A longer one shows only its last line.
 _MAX_PREVIEW = 20_000
 # Code is coloured from its start for each new line, so a long listing is taken in parts.
@@ -36,29 +40,55 @@ class Answer:
     def __init__(self, has_styles: bool) -> None:
         self._markup = Markup(has_styles)
         self._text = ""
-        """The text since the start of the last block at the top level."""
+        """The text since the start of the last block, or item of a list, at the top level."""
         self._done = 0
         """How many blocks of that text have been taken."""
-        self._has_new_line = self._has_begun = False
+        self._skip = 0
+        """How many characters of the next block have been taken, as they are drawn."""
+        self._has_news = self._has_begun = False
 
     def add(self, text: str) -> None:
         self._text += text
-        self._has_new_line |= "\n" in text
+        self._has_news |= "\n" in text or len(self._text) <= _MAX_PREVIEW
 
     def take(self, columns: int, is_over: bool = False) -> list[str]:
         """Return the styled rows that have been finished since the last call."""
-        if not (self._has_new_line or is_over):
+        if not (self._has_news or is_over):
             return []
-        self._has_new_line = False
-        source = printable(self._text if is_over else self._text[: self._text.rfind("\n") + 1])
+        self._has_news = False
+        source = printable(self._text if is_over else self._certain())
         tokens = _parse(source)
         blocks = list(_blocks(tokens))
         finished = len(blocks) if is_over else max(len(blocks) - 1, self._done)
         taken = self._rows(blocks[self._done : finished], source, columns, is_preview=False)
+        if finished > self._done:
+            self._done, self._skip = finished, 0
         self._has_begun |= bool(taken)
-        self._done = finished
+        if finished < len(blocks) and blocks[-1].token.type == "paragraph_open":
+            taken += self._settled_rows(blocks[-1], source.split("\n"), columns)
         self._forget_finished(tokens)
         return taken
+
+    def _certain(self) -> str:
+        """Return the whole lines, and the whole words of the last line if it is a paragraph's."""
+        lines = self._text[: self._text.rfind("\n") + 1]
+        words = self._text[len(lines) :].rpartition(" ")[0]
+        # With a letter, it cannot turn into a rule or the dashes of a table.
+        if any(map(str.isalpha, words)) and len(self._text) <= _MAX_PREVIEW:
+            blocks = list(_blocks(_parse(printable(lines + words))))
+            if blocks and blocks[-1].token.type == "paragraph_open":
+                return lines + words
+        return lines
+
+    def _settled_rows(self, block: _Block, lines: list[str], columns: int) -> list[str]:
+        source, room = block.inside[1].content, _room(block, columns)
+        body, skip = self._markup.settled(source, room, self._skip)
+        if not body:
+            return []
+        drawn = [] if self._skip else self._gap(block, lines, self._has_begun)
+        drawn += self._indented(body, block.margin if self._skip else block.lead, block.margin)
+        self._skip, self._has_begun = skip, True
+        return drawn
 
     def preview(self, columns: int) -> list[str]:
         """Return the styled rows of the rest. Each fits the width."""
@@ -68,7 +98,7 @@ class Answer:
         return self._rows(list(_blocks(_parse(source)))[self._done :], source, columns, True)
 
     def _forget_finished(self, tokens: list[Token]) -> None:
-        starts = [n for n, each in enumerate(tokens) if each.level == 0 and each.map]
+        starts = [n for n, x in enumerate(tokens) if x.map and x.level == int(x.tag == "li")]
         if len(starts) > 1:
             self._done -= sum(1 for _ in _blocks(tokens[: starts[-1]]))
             lines, first = self._text.split("\n"), _first_line(tokens[starts[-1]])
@@ -78,14 +108,14 @@ class Answer:
         markup, lines = self._markup, source.split("\n")
         drawn: list[str] = []
         coloured: dict[tuple[int, int], list[str]] = {}
-        for token, inside, lead, margin, line in blocks:
-            first = _first_line(token)
-            if line < 0 and _follows_gap(lines, first) and (drawn or self._has_begun):
-                drawn.append(markup.paint("│" * (">" in lines[first - 1] and "│" in lead), DIM))
+        for index, block in enumerate(blocks):
+            token, _, lead, margin, line = block
+            first, skip = _first_line(token), 0 if index else self._skip
+            if line < 0 and not skip:
+                drawn += self._gap(block, lines, bool(drawn) or self._has_begun)
             if token.type not in ("fence", "code_block"):
-                room = max(columns - len(lead), 10)
-                body = self._body(token, inside, lines, room, is_preview)
-                drawn += (markup.paint(margin if n else lead, DIM) + x for n, x in enumerate(body))
+                body = self._body(block, lines, _room(block, columns), is_preview, skip)
+                drawn += self._indented(body, margin if skip else lead, margin)
                 continue
             # Code has no margin and is not wrapped, so that it can be copied as it is.
             code, (part, offset) = _code_lines(token), divmod(line, _COLOURED_LINES)
@@ -101,9 +131,16 @@ class Answer:
                 drawn.append(coloured[first, part][offset])
         return drawn
 
-    def _body(
-        self, token: Token, inside: Sequence[Token], lines: list[str], room: int, cuts: bool
-    ) -> list[str]:
+    def _gap(self, block: _Block, lines: list[str], has_begun: bool) -> list[str]:
+        if not (has_begun and _follows_gap(lines, first := _first_line(block.token))):
+            return []
+        return [self._markup.paint("│" * (">" in lines[first - 1] and "│" in block.lead), DIM)]
+
+    def _indented(self, body: list[str], lead: str, margin: str) -> list[str]:
+        return [self._markup.paint(margin if n else lead, DIM) + x for n, x in enumerate(body)]
+
+    def _body(self, block: _Block, lines: list[str], room: int, cuts: bool, skip: int) -> list[str]:
+        token, inside = block.token, block.inside
         markup, texts = self._markup, [x.content for x in inside if x.type == "inline"]
         match token.type:
             case "hr":
@@ -119,19 +156,18 @@ class Answer:
                 if max(map(_count_cells, written[2:]), default=0) > _count_cells(written[0]):
                     return markup.prose("\n".join(written), room, cuts)
                 return markup.table(texts, aligns, room, cuts)
-        return markup.prose("".join(texts), room, cuts)
+        return markup.prose("".join(texts), room, cuts, skip=skip)
 
 
 def _parse(source: str) -> list[Token]:
     """Find only the blocks. The text in each is parsed when it is drawn."""
     tokens: list[Token] = []
-    PARSER.block.parse(source, PARSER, {}, tokens)
+    _PARSER.block.parse(source, _PARSER, {}, tokens)
     return tokens
 
 
 def _blocks(tokens: list[Token]) -> Iterator[_Block]:
     leads: list[str] = []  # one for each open quote or item
-    numbers: list[int | None] = []  # for each open list, the number of its next item
 
     def block(token: Token, inside: Sequence[Token] = ()) -> _Block:
         lead = "".join(leads)
@@ -140,20 +176,9 @@ def _blocks(tokens: list[Token]) -> Iterator[_Block]:
 
     for index, token in enumerate(tokens):
         match token.type:
-            case "bullet_list_open":
-                numbers.append(None)
-            case "ordered_list_open":
-                numbers.append(int(token.attrs.get("start", 1)))
-            case "bullet_list_close" | "ordered_list_close":
-                numbers.pop()
             case "blockquote_open" | "list_item_open":
-                if token.type == "blockquote_open":
-                    leads.append("│ ")
-                elif (number := numbers[-1]) is None:
-                    leads.append("• ")
-                else:
-                    leads.append(f"{max(number, int(token.info))}{token.markup} ")
-                    numbers[-1] = number + 1
+                bullet = f"{token.info}{token.markup} " if token.info else "• "
+                leads.append("│ " if token.type == "blockquote_open" else bullet)
                 if tokens[index + 1].nesting < 0:  # it is empty, like the answer "42."
                     yield block(token)
             case "blockquote_close" | "list_item_close":
@@ -166,6 +191,10 @@ def _blocks(tokens: list[Token]) -> Iterator[_Block]:
             case "paragraph_open" | "heading_open" | "table_open":
                 ends = (n for n in range(index + 1, len(tokens)) if tokens[n].level == token.level)
                 yield block(token, tokens[index : next(ends)])
+
+
+def _room(block: _Block, columns: int) -> int:
+    return max(columns - len(block.lead), 10)
 
 
 def _first_line(token: Token) -> int:

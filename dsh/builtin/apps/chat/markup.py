@@ -1,5 +1,6 @@
 """Draw Markdown's text, tables and code as styled rows. The only control codes are the styles."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, zip_longest
 
@@ -10,9 +11,8 @@ from dsh import printable
 from dsh.builtin.apps.cells import rows, total_width, wrap
 from dsh.builtin.apps.screen import BOLD, CYAN, DIM, GREEN, RED, YELLOW, styled
 
-# HTML and the definitions of links would vanish from the screen, so they stay plain text. So would
-# whatever is nested deeper than the limit.
-PARSER = MarkdownIt("js-default", {"maxNesting": 100}).disable("reference")
+# A run of brackets takes time in proportion to this limit.
+_PARSER = MarkdownIt("js-default", {"maxNesting": 8})
 
 _ITALIC, _UNDERLINED, _STRUCK, _BLUE, _MAGENTA = "3", "4", "9", "34", "35"
 _EMPHASIS = {"strong": BOLD, "em": _ITALIC, "s": _STRUCK, "a": _UNDERLINED}
@@ -35,6 +35,8 @@ _CODE = {
     "Token.Generic.Subheading": DIM,
 }
 _MAX_COLOURED_LINE = 1000  # some lexers take quadratic time
+# Marks that later text may close, or turn into a table.
+_OPEN_MARK = re.compile(r"[*`\[~|]|(?<![^\W_])_")
 _BAR = " │ "
 
 Text = list[tuple[str, str]]
@@ -48,9 +50,23 @@ class Markup:
     def paint(self, text: str, style: str) -> str:
         return styled(text, style if self.has_styles else "")
 
-    def prose(self, source: str, columns: int, cuts: bool, style: str = "") -> list[str]:
+    def prose(
+        self, source: str, columns: int, cuts: bool, style: str = "", skip: int = 0
+    ) -> list[str]:
         """Wrap text between words. A word that is longer than a row is broken only if `cuts`."""
-        return [self._painted(row) for row in _wrapped(self._text(source, style), columns, cuts)]
+        text = self._text(source, style)
+        if skip and skip >= len(text):
+            return []
+        return [self._painted(row) for row in _wrapped(text[skip:], columns, cuts)]
+
+    def settled(self, source: str, columns: int, skip: int) -> tuple[list[str], int]:
+        """Return the rows after `skip` that more text cannot change, and the `skip` of the rest."""
+        text = self._text(source, "")
+        outside_code = "".join("x" if style.endswith(CYAN) else each for each, style in text)
+        mark = _OPEN_MARK.search(outside_code, skip)
+        spans = list(_row_spans(_plain(text), skip, columns, False))
+        fixed = [each for each in spans[:-1] if not mark or each.stop <= mark.start()]
+        return [self._painted(text[each]) for each in fixed], spans[len(fixed)].start
 
     def table(self, sources: list[str], aligns: list[str], columns: int, cuts: bool) -> list[str]:
         """Draw cells in columns or, if their words do not fit, as a list of fields for each row."""
@@ -102,7 +118,7 @@ class Markup:
         return [self.paint(_BAR, DIM).join(map(padded, x, widths, aligns)).rstrip() for x in lines]
 
     def _text(self, source: str, style: str) -> Text:
-        spans = self._spans(PARSER.parseInline(source)[0].children or [], [style])
+        spans = self._spans(_PARSER.parseInline(source)[0].children or [], [style])
         # An entity, such as &#x202e;, may stand for a control character.
         return [x for text, look in spans for x in _styled(printable(text).expandtabs(4), look)]
 
@@ -144,12 +160,17 @@ def _plain(text: Iterable[tuple[str, str]]) -> str:
 
 
 def _wrapped(text: Text, columns: int, cuts: bool) -> Iterator[Text]:
-    plain, start = _plain(text), 0
-    for line in plain.split("\n"):
+    return (text[each] for each in _row_spans(_plain(text), 0, columns, cuts))
+
+
+def _row_spans(plain: str, start: int, columns: int, cuts: bool) -> Iterator[slice]:
+    for line in plain[start:].split("\n"):
+        end = start + len(line) + 1
         for piece in wrap(line, columns):
             for row in rows(piece, columns) if cuts else [piece]:
                 start = plain.index(row, start)
-                yield text[start : (start := start + len(row))]
+                yield slice(start, start := start + len(row))
+        start = end
 
 
 def _fitted(columns: list[list[str]], room: int) -> list[int] | None:

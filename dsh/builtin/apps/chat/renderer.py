@@ -28,6 +28,10 @@ class Terminal(Vt100_Output):
     def responds_to_cpr(self) -> bool:
         return False  # only menus need the cursor's position, and a reply takes time
 
+    def erase_down(self) -> None:
+        # From the second column: at the top left, tmux would keep the rows in its history.
+        self.write_raw("\x1b[K\x1b[C\x1b[J\r")
+
     def flush(self) -> None:
         if self.term == "dumb":
             self._buffer.clear()  # it would show the codes that move the cursor
