@@ -9,6 +9,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 NOWHERE = "http://127.0.0.1:9"
+_PROVIDERS = ("DEEPSEEK_", "OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_", "OPENROUTER_", "OLLAMA_")
+_ADDRESSES = ["DEEPSEEK", "OPENAI", "ANTHROPIC", "GOOGLE_GEMINI", "OPENROUTER"]
 
 
 class Result(subprocess.CompletedProcess):
@@ -37,11 +39,12 @@ class Dsh:
         self.env = {
             name: value
             for name, value in os.environ.items()
-            if not name.startswith(("DSH_", "UV_", "PIP_", "DEEPSEEK_", "PYTHON", "PYTEST_"))
+            if not name.startswith(("DSH_", "UV_", "PIP_", "PYTHON", "PYTEST_", *_PROVIDERS))
         } | {
             "HOME": str(self.user),
             "DSH_HOME": str(self.home),
-            "DEEPSEEK_BASE_URL": NOWHERE,
+            **{f"{name}_BASE_URL": NOWHERE for name in _ADDRESSES},
+            "OLLAMA_HOST": NOWHERE,
             "XDG_CONFIG_HOME": str(root / "config"),
             "UV_CACHE_DIR": str(cache / "uv"),
             "UV_DEFAULT_INDEX": str(cache),  # a directory with no packages in it
