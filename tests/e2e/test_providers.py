@@ -42,3 +42,7 @@ def test_a_provider_needs_no_row_and_a_plugin_takes_its_route_in_use_only_with_c
         dsh("plugin", "add", idle)
         assert dsh("--model", "openai/m", "hi").stdout.strip() == "mine"
         assert "hands the route 'anthropic'" in refused(dsh, "plugin", "add", chosen)
+
+        dsh("plugin", "remove", "a")
+        assert "no adapter here" in dsh("--continue", "private", code=1).stderr
+        assert len(server.requests) == 3

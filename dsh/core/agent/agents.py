@@ -37,10 +37,11 @@ class Agents(Scoped[Scope]):
         # Keep the session's model, or a conversation with a local model could go to a remote one.
         if session and last and not choice.chosen_by.startswith("--"):
             choice = ModelChoice(last["provider"], last["model"], f"the session {session.id}")
-            if choice.provider not in self._llm.routes():
+            # A route of the user's own may have had a provider's name.
+            if choice.provider not in self._llm.routes(fallbacks=last.get("fallback", False)):
                 raise DshError(
                     f"the session {session.id} used {choice.provider}/{choice.model}, and no "
-                    "adapter here serves that route",
+                    "adapter here serves that route as it did then",
                     "give the --patch or --with that it had, or choose a model with --model",
                 )
         self._llm.require(choice.provider, choice.chosen_by)

@@ -184,10 +184,18 @@ class Agent:
     def _request(self) -> GenerateOptions:
         provider, model, _ = self.model
         tools = self.tools.schemas()
-        now = {"provider": provider, "model": model, "system": self._system, "tools": tools}
+        now: dict[str, Any] = {
+            "provider": provider,
+            "model": model,
+            "system": self._system,
+            "tools": tools,
+        }
+        if provider not in self._ctx.require("llm").routes(fallbacks=False):
+            now["fallback"] = True
         if now != self._header:  # build the request from the log, which is redacted
             self._header, self._logged_header = now, self.session.append("request/header", now).data
-        return GenerateOptions(**self._logged_header, messages=self.session.messages)
+        fields = {name: each for name, each in self._logged_header.items() if name != "fallback"}
+        return GenerateOptions(**fields, messages=self.session.messages)
 
     def _deliver(self) -> None:
         while self._sent:
