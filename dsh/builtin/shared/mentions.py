@@ -17,7 +17,7 @@ CODE_OR_MENTION = r"""
 
 def unquoted(written: str) -> str:
     """Return the path that follows an @, where spaces are quoted or escaped."""
-    return written[1:-1] if written.startswith('"') else written.replace("\\ ", " ")
+    return written[1:-1] if re.fullmatch('".+"', written) else written.replace("\\ ", " ")
 
 
 def mentions(text: str) -> Iterator[str]:
