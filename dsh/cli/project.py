@@ -43,7 +43,7 @@ def init(agents: tuple[str, ...], adopt: bool | None, yes: bool) -> None:
     show(f"Wrote {project.root / MANIFEST}")
     with projects.opened(project, home) as store:
         projects.sync_project(store, project, frozen=False, yes=yes)
-    show("Add plugins with `dsh plugin add --project SPEC`, and commit both files")
+    show("Add plugins with `dsh plugin add --project SPEC`, then commit what has changed")
     _offer_adoption(project, adopt, yes)
 
 
@@ -71,7 +71,7 @@ def _offer_adoption(project: Project, adopt: bool | None, yes: bool) -> None:
 
 
 @click.command(cls=Command)
-@click.option("--frozen", is_flag=True, help="Never change dsh.lock; exit 1 if it is out of step.")
+@click.option("--frozen", is_flag=True, help="Exit 1 rather than change a committed file.")
 @click.option("--check", is_flag=True, help="Change nothing; exit 1 if anything is out of step.")
 @yes_option
 @index_options

@@ -179,6 +179,10 @@ def test_hooks_and_servers_are_mentioned_once_and_not_run(repo, tmp_path, capsys
     assert not said([own, "true"], {"db": {"url": "http://127.0.0.1:9"}, **deployed}, model="x")
     assert "has 1 hook in ../../.claude/settings.json, which" in said([own], ["no table"])
     assert not (tmp_path / "ran").exists()
+    put(tmp_path / "repo/.mcp.json", '{"mcpServers": {,')
+    repo.turn()
+    repo.turn()
+    assert capsys.readouterr().err.count("../../.mcp.json is not valid JSON") == 1
 
 
 def test_another_comes_once_when_a_file_below_it_is_touched(repo):

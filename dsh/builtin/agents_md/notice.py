@@ -23,11 +23,17 @@ def tell_of_programs(ctx: Context) -> None:
     repository, parts, is_news = Repository(ctx.workspace), [], False
     for directory in (x for x in repository.directories() if not repository.is_home(x)):
         for name, (noun, entries_of) in _FILES.items():
-            entries = _entries(directory / name, entries_of)
+            file, records = directory / name, ctx.home / "notices"
+            place = os.path.relpath(file, repository.workspace)
+            try:
+                entries = _entries(file, entries_of)
+            except ValueError as error:
+                if _is_news(records, file, [str(error)]):
+                    show(f"dsh: {place} is not valid JSON, so dsh cannot tell its {noun}s: {error}")
+                continue
             if entries and not _is_adopted(directory, name):
-                place = os.path.relpath(directory / name, repository.workspace)
                 parts.append(f"{len(entries)} {noun}{'s' * (len(entries) > 1)} in {place}")
-                is_news |= _is_news(ctx.home / "notices", directory / name, entries)
+                is_news |= _is_news(records, file, entries)
     if is_news:
         found = " and ".join(parts)
         show(f"dsh: this repository has {found}, which dsh does not run; adopt with `dsh init`")
@@ -40,11 +46,11 @@ def _is_adopted(directory: Path, name: str) -> bool:
 
 
 def _entries(file: Path, entries_of: Callable[[Any], list[Any]]) -> list[Any]:
-    """Return a file's entries. A file of any other shape is no concern of dsh's."""
-    faults = (OSError, ValueError, RecursionError, LookupError, TypeError, AttributeError)
+    """Return a file's entries, or none for JSON of another shape. Raises ValueError for no JSON."""
+    faults = (OSError, RecursionError, LookupError, TypeError, AttributeError)
     if os.path.isfile(file):
         with suppress(*faults), open_regular(file.resolve()) as stream:
-            return entries_of(json.loads(stream.read(_MAX_BYTES)))
+            return entries_of(json.loads(stream.read(_MAX_BYTES).strip() or "{}"))
     return []
 
 

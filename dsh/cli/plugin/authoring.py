@@ -16,6 +16,7 @@ from dsh.plugin_manager.commands.authoring.check import check_package
 from dsh.plugin_manager.commands.authoring.refresh import refresh as refresh_project
 from dsh.plugin_manager.commands.authoring.scaffold import scaffold
 from dsh.profiles.host import load_host
+from dsh.profiles.project import find_project
 
 
 @click.command(cls=Command)
@@ -35,7 +36,9 @@ def new(directory: str, kind: str) -> None:
     steps = [f"uv run --directory {path} pytest", f"dsh plugin check --test {path}"]
     if kind == "skill":
         steps = [f"dsh plugin check {path}"]
-    show("\n  ".join(["\nNext:", *steps, f"dsh plugin add -e {path}"]))
+    project = find_project(Path.cwd())
+    option = "--project" if project and project.holds_path(directory) else "-e"
+    show("\n  ".join(["\nNext:", *steps, f"dsh plugin add {option} {path}"]))
 
 
 @click.command(cls=Command)

@@ -38,8 +38,8 @@ _ALL = (
         servers=".mcp.json",
         hooks=".claude/settings.json",
         runs_itself=(HOOKS_FILE, SERVERS_FILE),
-        servers_step="approve the project's servers when it asks",
-        hooks_step="trust this folder when it asks",
+        servers_step="approve the project's servers",
+        hooks_step="trust this folder",
     ),
     Agent(
         "codex",
@@ -48,7 +48,7 @@ _ALL = (
         subagents=".codex/agents",
         servers=".codex/config.toml",
         hooks=".codex/hooks.json",
-        servers_step="trust this project when it asks",
+        servers_step="trust this project",
         hooks_step="trust the project's hooks under /hooks",
     ),
     Agent(
@@ -71,9 +71,9 @@ _ALL = (
         servers=".gemini/settings.json",
         hooks=".gemini/settings.json",
         ignore_file=".geminiignore",
-        subagents_step="enable the new subagents when it asks",
-        servers_step="trust this folder when it asks",
-        hooks_step="trust this folder when it asks",
+        subagents_step="enable the new subagents",
+        servers_step="trust this folder",
+        hooks_step="trust this folder",
     ),
 )
 

@@ -11,7 +11,6 @@ from dsh.core.terminal import warn
 from dsh.plugin_manager.deploy.checkout import Checkout, Excludes, File
 from dsh.plugin_manager.deploy.plan import OWN_IGNORE, RECORD, Plan, Record
 from dsh.plugin_manager.deploy.texts import IGNORE_ALL
-from dsh.plugin_manager.fetch.git import local_output
 from dsh.profiles.deployed import DIRECTORY, VERSION, Stamp
 from dsh.profiles.home import Profile
 from dsh.profiles.project import LOCK, MANIFEST
@@ -33,7 +32,7 @@ def apply(plan: Plan, profile: Profile, generation: str) -> list[str]:
 
 
 def _write(plan: Plan) -> None:
-    if plan.changed or plan.record or plan.settings:
+    if plan.deletions or plan.record or plan.settings:
         _exclude(plan)
     _apply_files(plan)
     for path, settings in plan.settings.items():
@@ -56,8 +55,7 @@ def _exclude(plan: Plan) -> None:
     ours = {path: x for path, x in plan.settings.items() if x.after and x.is_only_ours}
     paths |= set(filter(excludes.has, ours))
     if new := {path for path, each in ours.items() if each.before is None}:
-        uncommitted = local_output(root, "ls-files", "--others", "--modified", MANIFEST, LOCK)
-        paths |= set() if uncommitted else new
+        paths |= set() if plan.checkout.has_uncommitted(MANIFEST, LOCK) else new
     excludes.set(paths)
 
 
@@ -104,8 +102,10 @@ def _replace(file: Path, text: str) -> None:
 
 def _summary(plan: Plan) -> Iterator[str]:
     """Name the settings files, since they may be committed, and count the rest."""
-    settings = [path for path in plan.changed if path in plan.settings]
-    if count := len(plan.changed) - len(settings):
-        settings.append(f"{count} file{'s' * (count > 1)} that git ignores")
-    if settings:
-        yield f"Updated for other agents: {', '.join(settings)}"
+    names = plan.changed_settings
+    if count := len(plan.writes) + len(plan.deletions):
+        names.append(f"{count} file{'s' * (count > 1)} that git ignores")
+    if names:
+        yield f"Updated for other agents: {', '.join(names)}"
+    if tracked := dict.fromkeys(plan.checkout.tracked(plan.changed_settings)):
+        yield f"  commit {', '.join(tracked)} with {LOCK}"

@@ -69,6 +69,12 @@ class Checkout:
             self._blockers[parent] = self.blocker(parent) or (parent if is_blocker else None)
         return self._blockers[parent]
 
+    def tracked(self, paths: Collection[str]) -> list[str]:
+        return local_output(self.root, "ls-files", "--", *paths).splitlines() if paths else []
+
+    def has_uncommitted(self, *paths: str) -> bool:
+        return bool(local_output(self.root, "ls-files", "--others", "--modified", "--", *paths))
+
     def read(self, path: str) -> bytes | None:
         file = self.root / path
         return file.read_bytes() if not self.blocker(path) and file.is_file() else None

@@ -10,14 +10,16 @@ import re
 import tomllib
 import zlib
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from dsh.core.errors import DshError
 from dsh.core.tools.foreign_events import HookEntry, hook_entries, host_events
 from dsh.plugin_manager.deploy import jsonc
-from dsh.plugin_manager.deploy.agents import Agent
+from dsh.plugin_manager.deploy.agents import AGENTS, Agent
 from dsh.plugin_manager.deploy.parts import Hooks, Server
 from dsh.plugin_manager.deploy.texts import MARK
+from dsh.plugin_manager.merges import has_markers, sides_of
 from dsh.profiles.deployed import SEAL, TOOLS_SERVER, is_sealed, is_served
 
 _START_SECONDS = 60  # a server's first start may have to record its tools
@@ -80,7 +82,29 @@ class Settings:
         self.warnings: list[str] = []
         self.notes: list[str] = []
         self._is_toml, self._is_list = path.endswith(".toml"), path.endswith("ignore")
+        if has_markers(self.text):
+            self.text = self._without_conflict()
         self._value = self._original = self._parsed(self.text)
+
+    def _without_conflict(self) -> str:
+        """Two branches that each add a plugin conflict in dsh's entries. Either side will do then,
+        since the entries are about to be written anew."""
+        ours, theirs = sides_of(self.text)
+        with suppress(DshError):
+            if not has_markers(ours) and self._users_part(ours) == self._users_part(theirs):
+                return ours
+        raise self._faulty("it has a merge conflict", "resolve that")
+
+    def _users_part(self, text: str) -> str | None:
+        settings = Settings(self.path, text, ())
+        for agent in AGENTS.values():
+            if self.path == agent.servers:
+                settings.set_servers(agent, ())
+            if self.path == agent.hooks:
+                settings.set_hooks(agent, ())
+            if self.path == agent.ignore_file:
+                settings.set_readable(())
+        return settings.after
 
     @property
     def after(self) -> str | None:
@@ -227,11 +251,8 @@ class Settings:
         try:
             value = tomllib.loads(bare) if self._is_toml else jsonc.loads(bare)
         except (ValueError, RecursionError) as error:
-            if re.search(r"(?m)^<{7} ", text):
-                raise self._faulty("it has a merge conflict", "resolve that") from None
-            raise self._faulty(
-                f"it is not valid {'TOML' if self._is_toml else 'JSON'}: {error}"
-            ) from None
+            syntax = "TOML" if self._is_toml else "JSON"
+            raise self._faulty(f"it is not valid {syntax}: {error}") from None
         if not isinstance(value, dict):
             raise self._faulty("it is not a JSON object")
         return value

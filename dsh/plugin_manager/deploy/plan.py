@@ -26,7 +26,7 @@ from dsh.plugin_manager.deploy.texts import (
 from dsh.plugin_manager.fetch.formats.description import as_name
 from dsh.profiles.deployed import DIRECTORY, VERSION, Stamp, statuses
 from dsh.profiles.generation import Snapshot
-from dsh.profiles.project import Project
+from dsh.profiles.project import LOCK, MANIFEST, Project
 
 RECORD, OWN_IGNORE = f"{DIRECTORY}/record.json", f"{DIRECTORY}/.gitignore"
 
@@ -64,16 +64,21 @@ class Plan:
         return statuses(self.checkout.root, sorted(paths))
 
     @property
-    def changed(self) -> list[str]:
-        settings = (path for path, each in self.settings.items() if each.after != each.before)
-        return sorted({*self.writes, *self.deletions, *settings})
+    def changed_settings(self) -> list[str]:
+        return sorted(path for path, each in self.settings.items() if each.after != each.before)
+
+    def require_committed(self) -> None:
+        """Raise if the plan would change a fresh clone, whose commit then lacks dsh's entries."""
+        tracked = self.checkout.tracked(self.changed_settings)
+        if tracked and not self.checkout.has_uncommitted(MANIFEST, LOCK, *tracked):
+            message = f"dsh's entries in {', '.join(tracked)} are out of step with {LOCK}"
+            raise DshError(message, "run `dsh sync`, and commit what it changes")
 
     def problems(self) -> list[str]:
         """Say what is out of step, for `sync --check`."""
-        changed = self.changed
-        return [f"deployed files are out of step: {listed(changed)}"] * bool(
-            changed
-        ) + self.warnings
+        if changed := sorted([*self.writes, *self.deletions, *self.changed_settings]):
+            return [f"deployed files are out of step: {listed(changed)}", *self.warnings]
+        return self.warnings
 
 
 def plan(snapshot: Snapshot, project: Project, agents: Sequence[str]) -> Plan:
@@ -284,4 +289,4 @@ def _notes(agent: Agent, parts: Parts) -> Iterator[str]:
     if agent.subagents_step and any(x.kind == "subagent" for f in parts.folders for x in f.texts):
         steps.append(agent.subagents_step)
     if steps:
-        yield f"once, in {agent.title}: {'; '.join(dict.fromkeys(steps))}"
+        yield f"in {agent.title}, you must first {', and '.join(dict.fromkeys(steps))}"

@@ -166,7 +166,7 @@ def python_wheel(spec: Spec, profile: Profile, host: Host, uv: Uv) -> tuple[Lock
         pin = pin_wheel(profile, source)
     if spec.name and pin["name"] != spec.name:
         message = f"{shown} holds the package {pin['name']}, not {spec.name}"
-        raise DshError(message, "add it by its location alone")
+        raise DshError(message, f"call it {pin['name']}, or add it by its location alone")
     return pin, commit
 
 

@@ -18,7 +18,8 @@ from packaging.markers import Marker
 
 from dsh.core.errors import DshError
 from dsh.plugin_manager.fetch.formats.detect import TITLES
-from dsh.plugin_manager.project.manifest import MERGE_MARKER, Declared, Plugin
+from dsh.plugin_manager.merges import has_markers, sides_of
+from dsh.plugin_manager.project.manifest import Declared, Plugin
 from dsh.plugin_manager.request import Release
 from dsh.plugin_manager.resolve.runtimes import NPM, check_entry, digest_of
 from dsh.profiles.generation import Pins
@@ -27,8 +28,6 @@ from dsh.profiles.project import LOCK, MANIFEST
 VERSION = 1
 
 _HEADING = "# dsh writes this file. Commit it; after a merge, `dsh sync` mends it.\n"
-
-_CONFLICT = r"(?ms)^<{7}[^\n]*\n(.*?)(?:^\|{7}[^\n]*\n.*?)?^={7}\n(.*?)^>{7}[^\n]*\n?"
 
 _COMMIT = r"([0-9a-f]{40}|[0-9a-f]{64})?"
 
@@ -118,19 +117,15 @@ def text_of(lock: Lock) -> str:
     return "\n".join(blocks)
 
 
-def has_markers(text: str) -> bool:
-    return re.search(MERGE_MARKER, text) is not None
-
-
 def read(text: str, declared: Declared) -> Lock:
     """Parse a lock. If it has merge markers, keep each side's entries that still apply."""
     text = text.removeprefix("\ufeff").replace("\r\n", "\n")
     if not has_markers(text):
         return _parse(text) if text.strip() else Lock()
     sides = []
-    for side in (r"\1", r"\2"):
+    for side in sides_of(text):
         with suppress(_Damaged):
-            sides.append(_parse(re.sub(_CONFLICT, side, text)))
+            sides.append(_parse(side))
     if not sides:
         return _parse(text)
     return merged(declared, *sides)

@@ -14,6 +14,7 @@ from dsh.core.redaction import REDACTOR
 from dsh.core.secrets import in_config
 from dsh.plugin_manager.fetch.catalogs.stored import NAME
 from dsh.plugin_manager.fetch.formats.detect import TITLES
+from dsh.plugin_manager.merges import MERGE_MARKER
 from dsh.plugin_manager.request import key_name
 from dsh.plugin_manager.resolve.indexes import without_secrets
 from dsh.profiles.manifest import Setting
@@ -25,8 +26,6 @@ from dsh.profiles.patches.yaml_writer import to_yaml_value
 from dsh.profiles.project import AGENTS, MANIFEST
 
 VERSION = 1
-
-MERGE_MARKER = r"(?m)^<{7}( .*)?\r?$"
 
 _TAGGED = r"!(env|key)\b"
 

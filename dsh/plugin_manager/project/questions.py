@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -20,6 +21,8 @@ from dsh.profiles.manifest import AddedPackage, Manifest
 from dsh.profiles.patches.config_diff import set_differences, shown
 from dsh.profiles.patches.values import UNSET, dotted
 from dsh.profiles.patches.yaml_reader import parse_value
+
+_UNSHOWN = ("pluginRoot", "codeDigest")
 
 
 def questions(state: State, declared: Declared, items: Sequence[Item], live: Snapshot) -> list[str]:
@@ -65,13 +68,14 @@ def _installing(item: Item, source: Source, state: State, live: Snapshot, previe
     plugin, converted, old = item.plugin, source.converted, installed_package(live, item.name)
     place = plugin.source
     if plugin.catalog:
-        place += f" ({shown_location(source.spec.location)})"
+        location = shown_location(source.spec.location).removeprefix("git+")
+        place += f" ({re.sub('@[0-9a-f]{40}', '', location)})"  # the commit follows
     if commit := converted.commit if converted else item.entry.commit if item.entry else "":
         was = f"{old.commit[:12]} to " if old and old.commit not in ("", commit) else ""
         place += f", {'from' if was else 'at'} commit {was}{commit[:12]}"
     if converted:
-        rights = "as data; any hooks and servers run in the sandbox"
-        rights = "and runs it unconfined" if "all" in plugin.allow else rights
+        rights = "confined"
+        rights = "unconfined" if "all" in plugin.allow else rights
     elif plugin.isolated or (plugin.isolated is None and plugin.allow):
         rights = "as Python code that runs in a sandbox"
     else:
@@ -108,7 +112,7 @@ def _commands(snapshot: Snapshot, name: str) -> Iterator[tuple[str, str]]:
         for key, noun in (("hooks", "hook"), ("servers", "MCP server"), ("options", "setting")):
             table = row["config"].get(key)
             for label, fields in table.items() if isinstance(table, Mapping) else ():
-                own = {k: x for k, x in fields.items() if k not in ("pluginRoot", "codeDigest")}
+                own = {k: x for k, x in fields.items() if k not in _UNSHOWN}
                 yield f"{noun} {label}", shown(own)
 
 

@@ -113,12 +113,20 @@ def deployment(project: Project, snapshot: Snapshot) -> Plan:
 
 
 def _deploy(project: Project, profile: Profile, number: int, planned: Plan | None) -> list[str]:
+    generation = Generation.of(profile, number)
     # The user may have edited a file while a question waited.
-    if planned and planned.seen == planned.statuses():
-        return apply(planned, profile, str(number))
-    snapshot = load_snapshot(profile, open_host(profile), Generation.of(profile, number), {})
-    # There is none if dsh was upgraded after a kill. The next sync then builds it, and deploys.
-    return apply(deployment(project, snapshot), profile, str(number)) if snapshot else []
+    if not planned or planned.seen != planned.statuses():
+        if not (snapshot := load_snapshot(profile, open_host(profile), generation, {})):
+            return []  # dsh was upgraded after a kill, and the next sync builds and deploys
+        planned = deployment(project, snapshot)
+    # The files go into a plugin whose source is the project's root, and are no edit of it.
+    synced = Synced.read(generation.directory)
+    is_root_current = "." in synced.sources and synced.sources["."] == project.digest(".")
+    lines = apply(planned, profile, str(number))
+    if is_root_current:
+        sources = synced.sources | {".": project.digest(".")}
+        synced._replace(sources=sources).write(generation.directory)
+    return lines
 
 
 def _follow(project: Project, old: Files, new: Files) -> None:

@@ -14,6 +14,7 @@ from dsh.plugin_manager.change import try_and_commit
 from dsh.plugin_manager.consent import granting, releasing, require_consent, review_pins
 from dsh.plugin_manager.deploy.plan import plan
 from dsh.plugin_manager.fetch.specs import parse_spec
+from dsh.plugin_manager.merges import has_markers
 from dsh.plugin_manager.project import lock as locks
 from dsh.plugin_manager.project.edits import rewritten
 from dsh.plugin_manager.project.lock import Lock
@@ -70,6 +71,8 @@ def sync(store: Transaction, state: State, wanted: Sync) -> Outcome:
         require_consent(store.profile, [*_not_shown(staged, new)], request.yes)
 
         planned = plan(snapshot, state.project, declared.agents)  # it may refuse the change
+        if wanted.frozen:
+            planned.require_committed()
         sources = _sources(state, staged)
         is_same = snapshot.is_same_as(live) and [*snapshot.manifest.added] == [*live.manifest.added]
         number = store.pointer.live if is_same else store.pointer.last + 1
@@ -164,7 +167,8 @@ def _with_config(
     if declared.config:
         known = known_rows(with_values(Declared()))
         for row in (key[0] for key in declared.config if key[0] not in known.rows):
-            hint = f"its plugin must be in [plugins]; the rows are {', '.join(known.rows)}"
+            own = ", ".join(x for x in known.rows if x in snapshot.row_suppliers)
+            hint = "its plugin must be in [plugins]" + (f", whose rows are {own}" if own else "")
             raise Mistake(("config", row), no_such_row(row, known, snapshot).message, hint)
     return declared, with_values(declared), typed
 
@@ -177,7 +181,7 @@ def _files(state: State, declared: Declared, lock: Lock, frozen: bool) -> Files:
         hint = "edit the file yourself, and run `dsh sync`"
         raise DshError(f"dsh cannot make this change in {MANIFEST} as it is laid out", hint)
     text = locks.text_of(lock)
-    is_same = text == locks.text_of(state.lock) and not locks.has_markers(old.lock)
+    is_same = text == locks.text_of(state.lock) and not has_markers(old.lock)
     if is_same and (old.lock or frozen):
         return Files(manifest, old.lock)
     if frozen:

@@ -1,6 +1,7 @@
 """The files for other agents, through the commands of a lead and a teammate."""
 
 import json
+import re
 import shutil
 import subprocess
 import tomllib
@@ -204,3 +205,38 @@ def test_adopted_hooks_are_pinned_and_run_once(dsh):
     replace(root / ".claude/settings.json", "say.sh", "other.sh")
     assert "dsh init" not in dsh.turn().stderr
     assert (root / "said").read_text().split() == ["one", "two"]
+
+
+def test_merges_and_commits_that_lack_the_entries(dsh):
+    root, file = dsh.cwd, dsh.cwd / ".claude/settings.json"
+    put(root, {".claude/settings.json": '{\n  "model": "ours"\n}\n', CLAUDE: {"name": "own"}})
+    put(root, {"skills/own/SKILL.md": skill("own")})
+    start_project(dsh)
+    commit_all(root)
+    for name in ("one", "two"):
+        publish(
+            dsh, f"acme/{name}", {CLAUDE: {"name": name}, "hooks/hooks.json": hooks("Stop", "true")}
+        )
+        git(root, "switch", "--create", name, "main")
+        said = dsh("plugin", "add", "--project", "--yes", f"github:acme/{name}").stderr
+        assert "commit .claude/settings.json with dsh.lock" in said
+        commit_all(root)
+
+    subprocess.run(
+        ["git", "-c", "user.name=a", "-c", "user.email=a@a.invalid", "merge", "one"], cwd=root
+    )
+    assert "<<<<<<<" in file.read_text()
+    manifest = root / "dsh.toml"
+    manifest.write_text(re.sub(r"(?m)^[<=>]{7}.*\n", "", manifest.read_text()))
+    dsh("sync", "--yes")
+    merged = json.loads(file.read_text())
+    assert merged["model"] == "ours" and len(merged["hooks"]["Stop"]) == 2
+
+    git(root, "checkout", "main", "--", ".claude/settings.json")
+    commit_all(root)
+    assert "entries in .claude/settings.json are out of" in dsh("sync", "--frozen", code=1).stderr
+    assert is_clean(dsh)
+
+    # What a sync deploys is no edit of the plugin at the root.
+    dsh("plugin", "add", "--project", "--yes", ".")
+    dsh("sync", "--check")

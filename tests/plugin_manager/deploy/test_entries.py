@@ -146,3 +146,18 @@ def test_any_member_can_be_added_and_taken_out_however_the_text_is_spaced():
         parent.append(7) if path[0] == "a" and path[1:] else parent.update(z=7)
         key = None if isinstance(parent, list) else "z"
         assert jsonc.loads(jsonc.added(text, path[:-1], 7, key)) == expected
+
+
+@pytest.mark.parametrize("agent", ["gemini", "codex"])
+def test_a_conflict_is_mended_only_if_it_is_all_in_dshs_entries(agent):
+    def conflict(ours, theirs):
+        one = deployed(agent, ours, [Server("a", [])]).after
+        two = deployed(agent, theirs, [Server("b", [])], []).after
+        return f"<<<<<<< HEAD\n{one}=======\n{two}>>>>>>> other\n"
+
+    own = 'model = "m"\n' if agent == "codex" else '{"model": "m"}\n'
+    for text in (None, own):
+        mended = deployed(agent, conflict(text, text), [Server("a", [])])
+        assert mended.after == deployed(agent, text, [Server("a", [])]).after
+    with pytest.raises(DshError, match="merge conflict"):
+        deployed(agent, conflict(own, own.replace('"m"', '"n"')))
