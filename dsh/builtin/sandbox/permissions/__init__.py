@@ -7,7 +7,7 @@ import stat
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,7 @@ from dsh.builtin.sandbox.permissions.policy import Policy, SharedState
 from dsh.builtin.sandbox.permissions.project_rules import ProjectRules
 from dsh.builtin.sandbox.protected.git_paths import GitPaths
 from dsh.builtin.sandbox.protected.hard_links import HardLinks
+from dsh.builtin.sandbox.protected.projects import NewFiles
 from dsh.builtin.sandbox.protected.secret_files import SecretFiles
 from dsh.builtin.sandbox.protected.stores import Stores
 from dsh.builtin.sandbox.protected.tracked import attributes_file, tracked_files
@@ -50,6 +51,7 @@ class Permissions:
         walker, links = Walker(workspace), HardLinks()
         self.stores = Stores(ctx.home, workspace, config.hide, config.allow_read)
         self.secret_files = SecretFiles(workspace, self.stores, walker)
+        self.new_files = NewFiles(workspace, walker.projects)
         self.project = project = ProjectRules(workspace, walker, self.stores.opened)
         self.stores.is_denied = lambda path: project.rule_for_path(path, writes=False) is not None
         view = CommandView(workspace, git := GitPaths(workspace), self.stores)
@@ -169,12 +171,32 @@ class Permissions:
             self.secret_files.read_changed()
             self._look_again()
             self.project.report(self._ctx.tools.schemas)
+            if not session.parent:
+                self.new_files.accept()
         elif event.type == "turn/end":
+            self.move_aside_new_files()
             self.stop_watching()
 
     def refresh(self) -> None:
         self._look_again()
         self.secret_files.read_changed(at_once=True)
+        self.new_files.accept()
+
+    def move_aside_new_files(self) -> None:
+        """Rename the project files that a confined job, hook, server or plugin has made."""
+        for line in self.new_files.move_aside():
+            show(line)
+
+    @contextmanager
+    def checking_new_files(self, call: ToolCall) -> Iterator[None]:
+        is_approved = call.name in ("write", "edit") or not self.confines(call)
+        if is_approved:
+            self.move_aside_new_files()
+        try:
+            with self.new_files.approved() if is_approved else nullcontext():
+                yield
+        finally:
+            self.move_aside_new_files()
 
     def stop_watching(self) -> None:
         self._shared.walker.forget()
@@ -332,7 +354,8 @@ def apply(ctx: Context, config: Config) -> None:
     async def around_call(call: ToolCall, next: Next[Any]) -> Any:
         permissions.before_call(call)
         try:
-            value = await next()
+            with permissions.checking_new_files(call):
+                value = await next()
             if call.name in ("glob", "grep"):
                 return permissions.project.without_denied(call, permissions.target(call), value)
             return value

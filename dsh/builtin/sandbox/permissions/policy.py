@@ -136,13 +136,6 @@ class Policy:
         outermost = [path for path in protected if protected.keys().isdisjoint(path.parents)]
         return reading._replace(workspace=self._workspace, protected=outermost), None
 
-    def move_aside_project_files(self, grant: Grant) -> list[str]:
-        """Rename the project files that a command with this grant has made. Returns its notes."""
-        # Outside a project a walk after each command would cost too much, so only the top counts.
-        inside = self._walker.walk().projects if projects.projects_above(self._workspace) else []
-        files = [*projects.project_files([self._workspace, *inside])]
-        return projects.move_aside(files, grant.protected, self._workspace)
-
     def stores(self) -> list[Path]:
         """Return the hidden credential stores, and the paths that the project's rules hide."""
         return [*self._stores.hidden(), *self._project.for_sandbox(hidden=True)]

@@ -1,16 +1,17 @@
 """The files that say what a project runs: dsh.toml, dsh.lock, and the other agents' settings.
 
 A sandbox can keep a file from being changed. It cannot keep one name from being created without
-closing the whole directory, so a new file is moved aside once the command that made it has ended.
+closing the whole directory, so a new file is moved aside afterwards.
 """
 
 import itertools
 import os
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from dsh.builtin.shared.paths import tree_above, within
+from dsh.builtin.shared.git import ask_git
+from dsh.builtin.shared.paths import git_directory, tree_above, within
 
 MANIFEST = "dsh.toml"
 OWN_FILES = (MANIFEST, "dsh.lock")
@@ -43,18 +44,73 @@ def would_be_project_file(path: Path) -> bool:
     return any(os.path.lexists(path.parents[depth] / MANIFEST) for depth in depths)
 
 
-def move_aside(files: Iterable[Path], protected: Collection[Path], workspace: Path) -> list[str]:
-    """Rename each of `files` that a command could write. Returns a line for each."""
-    lines, known = [], {*protected}
-    # The manifest comes first: without a new one, the other agents' files beside it do not count.
-    for file in files:
-        is_new = known.isdisjoint([file, *file.parents]) and would_be_project_file(file)
-        # A repository that the command cloned brings its own files. A link may lead anywhere.
-        if is_new and tree_above(file.parent) == tree_above(workspace):
-            endings = (f".proposed{n or ''}" for n in itertools.count())
-            aside = next(x for x in (f"{file}{x}" for x in endings) if not os.path.lexists(x))
-            with suppress(OSError):
-                if within(file.parent.resolve(), workspace):
+class NewFiles:
+    """Find the project files that appear while a confined process can write in the workspace.
+
+    Nothing tells who made a file. So the caller looks only after dsh's own work, and accepts what
+    is there when that work begins, since the user may have made it.
+    """
+
+    def __init__(self, workspace: Path, inner_projects: Callable[[], Iterable[Path]]) -> None:
+        self._workspace, self._inner_projects = workspace, inner_projects
+        self._writers = self._approved_calls = 0
+        self._known: set[Path] | None = None
+        """None if no confined process has been able to write since the last look."""
+
+    @contextmanager
+    def writer(self, protected: Iterable[Path]) -> Iterator[None]:
+        """Wrap the life of a confined process that can write all but the `protected` paths."""
+        if self._known is None:
+            self._known = {*protected}
+        self._writers += 1
+        try:
+            yield
+        finally:
+            self._writers -= 1
+
+    @contextmanager
+    def approved(self) -> Iterator[None]:
+        """Wrap a call that can make such a file only with the user's approval."""
+        self._approved_calls += 1
+        try:
+            yield
+        finally:
+            self._approved_calls -= 1
+            self.accept()
+
+    def accept(self) -> None:
+        self._known = {*self._present()} if self._writers else None
+
+    def move_aside(self) -> list[str]:
+        """Rename each new file. Returns a line for each."""
+        if (known := self._known) is None or self._approved_calls:
+            return []
+        lines = []
+        # The manifest comes first: without a new one, the other agents' files do not count.
+        for file in self._present():
+            if known.isdisjoint([file, *file.parents]) and self._must_go(file):
+                endings = (f".proposed{n or ''}" for n in itertools.count())
+                aside = next(x for x in (f"{file}{x}" for x in endings) if not os.path.lexists(x))
+                with suppress(OSError):
                     file.rename(aside)
                     lines.append(f"dsh: {file} {REASON}, so only the user may make it: see {aside}")
-    return lines
+        self._known = known if self._writers else None
+        return lines
+
+    def _present(self) -> list[Path]:
+        # Outside a project a walk after each command would cost too much, so only the top counts.
+        inner = self._inner_projects() if projects_above(self._workspace) else ()
+        return [*project_files([self._workspace, *inner])]
+
+    def _must_go(self, file: Path) -> bool:
+        """A repository that was cloned brings its own files, and so does a switch or a pull."""
+        tree, workspace = tree_above(file.parent), self._workspace
+        is_here = tree == tree_above(workspace) and within(file.parent.resolve(), workspace)
+        if not (is_here and would_be_project_file(file)):
+            return False
+
+        def listed(top: Path, option: str) -> bool:
+            names = ask_git(top, git_directory(top), workspace, "ls-files", option) or ""
+            return str(file.relative_to(top)) in names.split("\0")
+
+        return not (tree and listed(tree, "--cached") and not listed(tree, "--modified"))

@@ -133,6 +133,12 @@ class Walker:
             self._watched = {*listings}
         return were_watched
 
+    def projects(self) -> list[Path]:
+        """Return what `walk` would find of projects, without starting a watch."""
+        if current := self.unchanged():
+            return current.projects
+        return [Path(each.path or "/") for each in self.own_directories() if each.has_project_file]
+
     def own_directories(self) -> Iterator[Listing]:
         """Walk the project's directories, without installed packages, whose keys are public."""
         return itertools.islice(self._walk(set(), in_packages=False), self._most)

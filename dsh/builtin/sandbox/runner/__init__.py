@@ -79,9 +79,12 @@ class Sandbox(Backends):
         with ExitStack() as held:
             held.callback(live.stop)
             grant, command = await self._equipped(call, backend, command, env, is_job=False)
-            if grant and grant.workspace and not grant.git:  # a branch may bring a project
-                policy = self._ctx.require("permissions").policy(call.session)
-                held.callback(lambda: notes.extend(policy.move_aside_project_files(grant)))
+            if grant and grant.workspace:
+                new_files = self._ctx.require("permissions").new_files
+                if call.session and not call.session.history.in_turn:
+                    new_files.accept()
+                held.callback(lambda: notes.extend(new_files.move_aside()))
+                held.enter_context(new_files.writer(grant.protected))
             if backend and grant and (reusable := self._idle.take(backend, grant, command)):
                 held.callback(self._give_back, reusable, call.session)
                 if reusable.gateway:
@@ -120,6 +123,10 @@ class Sandbox(Backends):
             notes.append("A process that leaves its process group will outlive dsh.")
         with ExitStack() as held:
             grant, launch = await self._equipped(call, backend, command, env, is_job=True)
+            if grant and grant.workspace:
+                held.enter_context(
+                    self._ctx.require("permissions").new_files.writer(grant.protected)
+                )
             if backend and grant:
                 launch = held.enter_context(backend.confine(launch, grant))
             monitor = backend and grant and AccessMonitor(grant, backend)
@@ -148,7 +155,7 @@ class Sandbox(Backends):
         program = EnclosedProgram(command, reach, policy, workspace, self.backend, tools)
         is_shared = reach.shares_loopback and not reach.network
         join = self._loopback(session and session.root, self.backend) if is_shared else None
-        return program.entered(permissions.rechecking(program.check), join)
+        return program.entered(permissions.rechecking(program.check), permissions.new_files, join)
 
     def ports(self, session: Session) -> OpenPorts:
         """Return the means to open ports of the session's private loopback to the user."""

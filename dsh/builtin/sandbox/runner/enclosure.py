@@ -7,7 +7,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -16,6 +16,7 @@ from dsh.builtin.sandbox.grant import Backend, Grant
 from dsh.builtin.sandbox.network.gateway import Gateway
 from dsh.builtin.sandbox.permissions import missed
 from dsh.builtin.sandbox.protected.config_tokens import without_tokens
+from dsh.builtin.sandbox.protected.projects import NewFiles
 from dsh.builtin.sandbox.protected.stores import Stores
 from dsh.builtin.sandbox.protected.toolchains import program_paths
 from dsh.builtin.sandbox.protected.view import SYSTEM, homes, shown, system_paths
@@ -83,6 +84,7 @@ class EnclosedProgram:
     def entered(
         self,
         rechecking: AbstractContextManager[None],
+        new_files: NewFiles,
         join_network: Callable[[], None] | None,
     ) -> Iterator[Enclosure]:
         grant, self.secret_files = self._grant(None)
@@ -115,7 +117,10 @@ class EnclosedProgram:
             warn(message, "start dsh in a project's directory")
         with self._backend.confine(command._replace(cwd=cwd), grant) as self.launch:
             self._monitor = AccessMonitor(grant, self._backend)
-            with rechecking:
+            with (
+                rechecking,
+                new_files.writer(grant.protected) if grant.workspace else nullcontext(),
+            ):
                 yield self
 
     def lapse(self, afresh: bool) -> str | None:

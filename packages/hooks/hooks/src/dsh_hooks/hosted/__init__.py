@@ -67,6 +67,7 @@ class Hosted(Runner):
         if due:  # the host's tools may have printed a file of secrets, which no hook may read
             self._ctx.permissions.refresh()
         answers = await asyncio.gather(*(self._answer_in_turn(*each) for each in due))
+        self._ctx.permissions.move_aside_new_files()
         reply = self._reply(answers, [occasion.call for _, occasion in due], len(occasions) > 1)
         if "Stop" in self._host.kind:
             self._continuations(request.facts["loop_count"] + 1 if reply.denial else 0)
