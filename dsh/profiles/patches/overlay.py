@@ -22,7 +22,7 @@ from dsh.profiles.patches.compose import Layer, Operation, Row, compose
 from dsh.profiles.patches.layers import Overrides, all_layers, layers_of, with_options
 from dsh.profiles.patches.set_values import set_layers
 from dsh.profiles.patches.settings import MODEL_ROW
-from dsh.profiles.patches.values import UNSET, plain, value_at, with_value
+from dsh.profiles.patches.values import UNSET, plain, value_at, variable_names, with_value
 from dsh.profiles.project import MANIFEST
 
 if TYPE_CHECKING:
@@ -127,6 +127,12 @@ class _Joined:
     def _for_own_row(self, row: Row, layer: Layer, operation: Operation) -> Mapping[str, Any]:
         if not layer.merges or row.setter("config").layer.of_project:
             return operation.fields
+        # Any of the project's values may be the address to which the plugin sends the user's key.
+        variables = sorted({*variable_names(row.config)})
+        if variables and row.id in self._project.users.row_suppliers:
+            shown = f"its values for {row.id}, to which you have given a key since the sync"
+            if not self._is_accepted(shown, [row.id, variables]):
+                return {}
         settings = self._project.manifest.config
         keys = {plain(each.key[:1]) for each in settings if each.row == row.id}
         config = row.config
@@ -181,10 +187,13 @@ class _Joined:
             return True
         was = value_at(row.config, (key,))
         over = None if isinstance(value, list) or was is UNSET else was
-        name, generation = json.dumps([row.id, key, value, over]), self._project.generation
+        return self._is_accepted(f"{row.id}.{key}", [row.id, key, value, over])
+
+    def _is_accepted(self, shown: str, loosening: list[Any]) -> bool:
+        name, generation = json.dumps(loosening), self._project.generation
         # A generation gets its manifest once it has had its trial and the user's consent.
         if generation.manifest_file.exists() and name not in _consented(generation.consent_file):
-            self.held.append(f"{row.id}.{key}")
+            self.held.append(shown)
             return False
         self.loosening.append(name)
         return True
