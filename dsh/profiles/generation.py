@@ -30,6 +30,9 @@ LockEntry = dict[str, Any]
 Pins = dict[str, LockEntry]
 
 # Sorts first, so that the fallback comes before any editable package's source.
+USER_PACKAGES = "DSH_USER_PACKAGES"
+"""The variable by which a boot in a project names the site-packages of the user's profile."""
+
 FALLBACK_PTH = "00-dsh-fallback.pth"
 
 RUNTIMES_FILE = "runtimes.json"
@@ -103,6 +106,13 @@ def link_to(environment: Environment, home: Path, host: Host) -> None:
     site, fallback = environment.site_packages, fallback_directory(home, host)
     lines = dict.fromkeys(os.path.relpath(fallback, start) for start in (site, site.resolve()))
     (site / FALLBACK_PTH).write_text("".join(f"{line}\n" for line in lines), "utf-8")
+
+
+def open_to_user(environment: Environment) -> None:
+    """Have a project's Python also find the packages of the user's profile, whose plugins start it
+    as `sys.executable`. Which profile that is differs from boot to boot."""
+    code = f"import os, site; x = os.getenv({USER_PACKAGES!r}); x and site.addsitedir(x)\n"
+    (environment.site_packages / "zz-dsh-user.pth").write_text(code, "utf-8")
 
 
 def leads_to_host(environment: Environment, home: Path, host: Host) -> bool:

@@ -41,6 +41,7 @@ from dsh.profiles.generation import (
     LockEntry,
     Pins,
     Snapshot,
+    open_to_user,
 )
 from dsh.profiles.host import ABI, fallback_directory
 from dsh.profiles.manifest import SHARED, Indexes, Manifest
@@ -100,6 +101,8 @@ def _derive_one(
             pins[name] = pin_wheel(profile, first_party_wheel(name, profile.home, host, uv))
 
     venv.create(target.environment, profile, host, uv)
+    if profile.is_project and environment == SHARED:
+        open_to_user(target.environment)
     for donor in donors:
         if (inventory := donor.read()) and inventory.abi == ABI and donor.site_packages.is_dir():
             clone(donor.root, target.environment.root)

@@ -24,7 +24,13 @@ from dsh.plugin_manager.resolve.uv import Uv, UvError
 from dsh.plugin_manager.resolve.wheels import artifacts, is_kept, kept_file, lock_text, sha256
 from dsh.plugin_manager.store import shared_files
 from dsh.plugin_manager.store.trees import delete
-from dsh.profiles.generation import FALLBACK_PTH, Environment, LockEntry, Pins, link_to
+from dsh.profiles.generation import (
+    FALLBACK_PTH,
+    Environment,
+    LockEntry,
+    Pins,
+    link_to,
+)
 from dsh.profiles.home import Profile
 from dsh.profiles.host import Host
 from dsh.profiles.manifest import AddedPackage

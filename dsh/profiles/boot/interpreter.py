@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from dsh.core.relaunching import host_path
-from dsh.profiles.generation import Environment
+from dsh.profiles.generation import USER_PACKAGES, Environment
 
 
 def enter(environments: Sequence[Environment], host_entries: Iterable[str]) -> None:
@@ -32,8 +32,11 @@ def enter(environments: Sequence[Environment], host_entries: Iterable[str]) -> N
     sys.path_importer_cache.clear()
     sys.executable = str(environments[0].python)
     sys.prefix = sys.exec_prefix = str(environments[0].root)
+    os.environ.pop(USER_PACKAGES, None)
     for environment in environments:
         site.addsitedir(str(environment.site_packages))
+    for users in environments[1:]:
+        os.environ[USER_PACKAGES] = str(users.site_packages)
     for environment in reversed(environments):
         _offer_scripts(environment)
 
