@@ -1,7 +1,17 @@
 """Neither file is trusted: what they cannot bring, and what the lock holds a sync to."""
 
-from tests.support.launched import hooks_file, node_program, python_program, use_registry
-from tests.support.other_agents import CLAUDE, publish, put, skill
+import json
+
+from tests.plugin_manager.fetch.test_sources import zipped
+from tests.support.launched import (
+    hooks_file,
+    node_program,
+    publish_sdk,
+    python_program,
+    use_registry,
+)
+from tests.support.osv import Osv, advisory
+from tests.support.other_agents import CLAUDE, MARKETPLACE, publish, put, skill
 from tests.support.packages import commit_all, git, library, project, wheel
 from tests.support.registries import Registry
 from tests.support.team import files, installed, lock, replace, start_project, teammate
@@ -68,3 +78,52 @@ def test_the_lock_holds_every_kind_of_pin(dsh, index):
         assert files(mate)[1].decode() == text.replace('source = "box"', 'source = "box>=1"')
         mate("plugin", "update", "--project", "box")
         assert installed(mate)["box"] == "2.0"
+
+
+def test_archives_npm_packages_and_a_registrys_servers_are_locked_and_audited(dsh, index):
+    def release(version):
+        about = {"name": "packed", "version": version}
+        registry.add_node_package(
+            "packed", version, {CLAUDE: json.dumps(about), "commands/a.md": "A"}
+        )
+        node_program(registry, "wx", version)
+        package = {"registryType": "npm", "identifier": "wx", "version": version}
+        server = {"server": {"name": "io.example/wx", "version": version, "packages": [package]}}
+        put(served / "v0.1/servers/io.example/wx/versions", {version: server, "latest": server})
+
+    def archive(body):
+        put(served, {"zipped.zip": zipped({"skills/b/SKILL.md": skill("b", body)})})
+
+    with Registry(served := dsh.root / "registry") as registry, Osv() as osv:
+        use_registry(dsh, registry)
+        release("1.0.0")
+        archive("One.")
+        entries = [
+            {"name": "packed", "source": {"source": "npm", "package": "packed"}},
+            {
+                "name": "zipped",
+                "source": {"source": "archive", "url": f"{registry.url}/zipped.zip"},
+            },
+        ]
+        publish(dsh, "acme/shop", {MARKETPLACE: {"name": "shop", "plugins": entries}})
+        publish_sdk(index.directory)
+        start_project(dsh)
+        dsh("catalog", "add", "--project", "github:acme/shop")
+        server = f"mcp:io.example/wx#registry={registry.url}"
+        dsh("plugin", "add", "--project", "--yes", "packed@shop", "zipped@shop", server)
+        commit_all(dsh.cwd)
+        release("2.0.0")
+
+        mate = teammate(dsh)
+        archive("Two.")
+        assert "zipped: its content does not match" in mate("sync", "--yes", code=1).stderr
+        archive("One.")
+        mate("sync", "--frozen", "--yes")
+        assert installed(mate) == {"packed": "1.0.0", "zipped": "0", "wx": "1.0.0"}
+        assert not git(mate.cwd, "status", "--porcelain")
+        osv.matches["npm:wx", "1.0.0"] = [
+            advisory("X-1", "wx", "introduced 0", "fixed 2.0.0", ecosystem="npm")
+        ]
+        audit = ("plugin", "audit", "--project", f"--service-url={osv.url}", "--public=wx")
+        found = mate(*audit, code=1)
+        assert "X-1" in found.stdout and "update --project" in found.stdout + found.stderr
