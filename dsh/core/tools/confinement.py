@@ -36,6 +36,9 @@ class Permissions(Protocol):
     def refresh(self) -> None:
         """Look at the workspace and its secrets anew, since another agent has worked there."""
 
+    def move_aside_new_files(self) -> None:
+        """Rename the project files that confined programs have made since `refresh`."""
+
     def restrict(self, applies: Callable[[Session | None], bool]) -> Callable[[], None]:
         """Make each session read-only while `applies(session)`. Returns a function that undoes it.
 

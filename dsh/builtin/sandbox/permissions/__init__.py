@@ -183,7 +183,6 @@ class Permissions:
         self.new_files.accept()
 
     def move_aside_new_files(self) -> None:
-        """Rename the project files that a confined job, hook, server or plugin has made."""
         for line in self.new_files.move_aside():
             show(line)
 
@@ -309,7 +308,8 @@ class Permissions:
         """Return what a plugin's own script needs in order to run: its files and dsh's Python."""
         home, workspace = self._ctx.home.resolve(), self._ctx.workspace.resolve()
         sources = (x for x in self._ctx.trusted_paths if not within(x, home) or x.suffix == ".py")
-        return shown([*sources, Path(sys.prefix), home / "hosts"], [workspace])
+        packages = (x for x in map(Path, sys.path) if within(x, home))  # a project has two sets
+        return shown([*sources, *packages, Path(sys.prefix), home / "hosts"], [workspace])
 
     def _with_asked_paths(self, grant: Grant, call: ToolCall) -> Grant:
         """Add a command's `read` and `write`, which the guard has asked the user about."""
