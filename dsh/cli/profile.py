@@ -96,8 +96,8 @@ def gc(keep: int) -> None:
 
     pruned = collect(common.profile(), keep)
     common.out(f"Deleted generations: {', '.join(map(str, pruned)) or 'none'}")
-    for root in collect_projects(common.home()):
-        common.out(f"Deleted the plugins of the project that was in {root}")
+    for line in collect_projects(common.home()):
+        common.out(line)
 
 
 @click.command(cls=Command)

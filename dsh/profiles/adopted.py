@@ -13,6 +13,7 @@ from typing import Any
 from dsh.core.errors import DshError
 from dsh.profiles.deployed import is_sealed, is_served
 from dsh.profiles.digests import tree_digest
+from dsh.profiles.merges import has_markers, sides_of
 
 HOOKS_FILE, SERVERS_FILE = ".claude/settings.json", ".mcp.json"
 
@@ -39,8 +40,18 @@ def repository_of(file: Path) -> Path:
 
 def own_entries(file: Path) -> dict[str, Any]:
     """Return the hooks by event, or the servers by name, less those that dsh deployed."""
+    data = file.read_bytes() if file.is_file() else b"{}"
+    if not has_markers(text := data.decode(errors="replace")):
+        return _own_entries(file, data)
+    ours, theirs = (_own_entries(file, each.encode()) for each in sides_of(text))
+    if ours != theirs:  # a sync mends only a conflict in dsh's entries
+        raise DshError(f"{file} has a merge conflict", "resolve that, then run dsh sync")
+    return ours
+
+
+def _own_entries(file: Path, data: bytes) -> dict[str, Any]:
     try:
-        settings = json.loads(file.read_bytes()) if file.is_file() else {}
+        settings = json.loads(data)
         if adopted_file(file) == SERVERS_FILE:
             servers = settings.get("mcpServers", {}).items()
             return {name: each for name, each in servers if not is_served(name, each)}

@@ -306,17 +306,23 @@ def finish(project: Project, profile: Profile) -> None:
 
 
 def collect_projects(home: Path) -> list[str]:
-    """Delete the profiles of checkouts that are gone. Returns where those were."""
-    gone = []
+    """Delete the profiles of checkouts that are gone. Returns a line for each."""
+    lines = []
     with locked(claims_lock(home)):
         for directory in sorted(home.glob(f"profiles/{PROJECT_PREFIX}*/")):
             profile = Profile(home, directory.name)
             root = last_root(profile)
-            if not (root and _has_checkout(profile, root)):
-                with suppress(DshError):  # a dsh is still running from it
-                    delete_profile(profile)
-                    gone += [str(root)] if root else []
-    return gone
+            if root and _has_checkout(profile, root):
+                continue
+            what = f"the plugins of the project that was in {root}"
+            may_have_moved = root and not profile.token_link.exists()
+            if may_have_moved and any(each.is_file() for each in profile.data.rglob("*")):
+                lines.append(f"Kept {what}, which have data; if it is gone, delete {directory}")
+                continue
+            with suppress(DshError):  # a dsh is still running from it
+                delete_profile(profile)
+                lines += [f"Deleted {what}"] if root else []
+    return lines
 
 
 def _has_checkout(profile: Profile, root: Path) -> bool:

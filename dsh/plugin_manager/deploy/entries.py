@@ -19,8 +19,8 @@ from dsh.plugin_manager.deploy import jsonc
 from dsh.plugin_manager.deploy.agents import AGENTS, Agent
 from dsh.plugin_manager.deploy.parts import Hooks, Server
 from dsh.plugin_manager.deploy.texts import MARK
-from dsh.plugin_manager.merges import has_markers, sides_of
 from dsh.profiles.deployed import SEAL, TOOLS_SERVER, is_sealed, is_served
+from dsh.profiles.merges import has_markers, sides_of
 
 _START_SECONDS = 60  # a server's first start may have to record its tools
 

@@ -18,11 +18,11 @@ from packaging.markers import Marker
 
 from dsh.core.errors import DshError
 from dsh.plugin_manager.fetch.formats.detect import TITLES
-from dsh.plugin_manager.merges import has_markers, sides_of
 from dsh.plugin_manager.project.manifest import Declared, Plugin
 from dsh.plugin_manager.request import Release
 from dsh.plugin_manager.resolve.runtimes import NPM, check_entry, digest_of
 from dsh.profiles.generation import Pins
+from dsh.profiles.merges import has_markers, sides_of
 from dsh.profiles.project import LOCK, MANIFEST
 
 VERSION = 1

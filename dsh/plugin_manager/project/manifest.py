@@ -14,10 +14,10 @@ from dsh.core.redaction import REDACTOR
 from dsh.core.secrets import in_config
 from dsh.plugin_manager.fetch.catalogs.stored import NAME
 from dsh.plugin_manager.fetch.formats.detect import TITLES
-from dsh.plugin_manager.merges import MERGE_MARKER
 from dsh.plugin_manager.request import key_name
 from dsh.plugin_manager.resolve.indexes import without_secrets
 from dsh.profiles.manifest import Setting
+from dsh.profiles.merges import MERGE_MARKER
 from dsh.profiles.packages import normalized
 from dsh.profiles.patches.set_values import value_of
 from dsh.profiles.patches.values import Key, as_written, dotted, plain

@@ -14,7 +14,6 @@ from dsh.plugin_manager.change import try_and_commit
 from dsh.plugin_manager.consent import granting, releasing, require_consent, review_pins
 from dsh.plugin_manager.deploy.plan import plan
 from dsh.plugin_manager.fetch.specs import parse_spec
-from dsh.plugin_manager.merges import has_markers
 from dsh.plugin_manager.project import lock as locks
 from dsh.plugin_manager.project.edits import rewritten
 from dsh.plugin_manager.project.lock import Lock
@@ -32,6 +31,7 @@ from dsh.plugin_manager.summary import NOTHING, Outcome
 from dsh.plugin_manager.trial.refusal import NeedsValues
 from dsh.profiles.generation import Snapshot
 from dsh.profiles.manifest import Setting
+from dsh.profiles.merges import has_markers
 from dsh.profiles.packages import is_converted
 from dsh.profiles.patches.layers import layers_of
 from dsh.profiles.patches.values import dotted, is_within

@@ -198,6 +198,10 @@ def test_adopted_hooks_are_pinned_and_run_once(dsh):
     publish(dsh, "acme/kit", kit("1"))
     dsh("plugin", "add", "--project", "--yes", "github:acme/kit")
     dsh("sync", "--check")
+    text = (settings := root / ".claude/settings.json").read_text()
+    settings.write_text(f"<<<<<<< HEAD\n{text}\n=======\n{json.dumps(own)}\n>>>>>>> other\n")
+    dsh("sync")
+    assert json.loads(settings.read_text()) == json.loads(text)
     replace(script, "one", "two")
     assert said() == ["one"]
     assert "needs your consent" in dsh("sync", code=1).stderr

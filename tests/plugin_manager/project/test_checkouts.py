@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from dsh.plugin_manager.commands.projects import collect_projects
 from dsh.profiles.project import Project, find_project
 from tests.support.crashes import sabotaged
 from tests.support.other_agents import CLAUDE, publish, put, skill
@@ -28,6 +29,19 @@ def test_a_token_follows_a_move_and_no_copy(tmp_path, has_git):
     assert Project(tmp_path / "copy").claimed(home) is None
     commit_all(put(moved / "inner", {"file": ""}))
     assert find_project(moved / "inner") is None
+
+
+def test_gc_keeps_the_data_of_a_checkout_that_may_have_moved(tmp_path):
+    home, first = tmp_path / "home", put(tmp_path / "first", {"dsh.toml": ""})
+    profile = Project(first).claim(home)
+    profile.token_link.unlink()  # as on another file system
+    notes = put(profile.data, {"row/notes": "Mine."}) / "row/notes"
+    first.rename(put(tmp_path / "far", {}) / "away")
+    [line] = collect_projects(home)
+    assert str(profile.directory) in line and notes.exists()
+    notes.unlink()
+    collect_projects(home)
+    assert not profile.directory.exists()
 
 
 def test_each_checkout_has_its_own_install_until_it_is_deleted(dsh):
