@@ -28,7 +28,9 @@ def apply(plan: Plan, profile: Profile, generation: str) -> list[str]:
     Stamp(generation, plan.statuses(), not plan.warnings, plan.notes, empty).write(profile)
     for warning in plan.warnings:
         warn(warning)
-    return [*_summary(plan), *(f"  {note}" for note in plan.notes if note not in earlier.told)]
+    notes = [f"  {note}" for note in plan.notes if note not in earlier.told]
+    summary = [*_summary(plan)] or (["For other agents:"] if notes else [])
+    return summary + notes
 
 
 def _write(plan: Plan) -> None:
@@ -107,5 +109,5 @@ def _summary(plan: Plan) -> Iterator[str]:
         names.append(f"{count} file{'s' * (count > 1)} that git ignores")
     if names:
         yield f"Updated for other agents: {', '.join(names)}"
-    if tracked := dict.fromkeys(plan.checkout.tracked(plan.changed_settings)):
+    if tracked := plan.checkout.tracked(plan.changed_settings):
         yield f"  commit {', '.join(tracked)} with {LOCK}"

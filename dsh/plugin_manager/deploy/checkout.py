@@ -70,7 +70,8 @@ class Checkout:
         return self._blockers[parent]
 
     def tracked(self, paths: Collection[str]) -> list[str]:
-        return local_output(self.root, "ls-files", "--", *paths).splitlines() if paths else []
+        listed = local_output(self.root, "ls-files", "--", *paths) if paths else ""
+        return sorted({*listed.splitlines()})  # in a merge, git lists a file for each side
 
     def has_uncommitted(self, *paths: str) -> bool:
         return bool(local_output(self.root, "ls-files", "--others", "--modified", "--", *paths))

@@ -128,6 +128,9 @@ class Settings:
             return bool(re.fullmatch(_READABLE_BLOCK, self.text))
         return all(is_ours(*each) for each in self._value.items())
 
+    def discard_changes(self) -> None:
+        self.text = self.before or ""
+
     def set_readable(self, folders: Sequence[str]) -> None:
         block = "".join([_READABLE, *(f"!/{each}/**\n" for each in folders), "# end\n"])
         self._set_lines(_READABLE_BLOCK, block if folders else "")

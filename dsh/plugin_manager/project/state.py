@@ -119,8 +119,11 @@ def _deploy(project: Project, profile: Profile, number: int, planned: Plan | Non
         if not (snapshot := load_snapshot(profile, open_host(profile), generation, {})):
             return []  # dsh was upgraded after a kill, and the next sync builds and deploys
         planned = deployment(project, snapshot)
-    # The files go into a plugin whose source is the project's root, and are no edit of it.
     synced = Synced.read(generation.directory)
+    if synced.files.lock != project.files().lock:  # settings are committed with the lock
+        for settings in planned.settings.values():
+            settings.discard_changes()
+    # The files go into a plugin whose source is the project's root, and are no edit of it.
     is_root_current = "." in synced.sources and synced.sources["."] == project.digest(".")
     lines = apply(planned, profile, str(number))
     if is_root_current:

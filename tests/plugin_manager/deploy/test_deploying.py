@@ -105,6 +105,8 @@ def test_four_agents_get_a_plugin_and_lose_it_again(dsh):
     git(mate.cwd, "checkout", ".mcp.json")
     mate("sync", "--frozen", "--yes")
     assert is_clean(mate) and tree(mate.cwd).keys() == deployed.keys()
+    mate("profile", "rollback", "--project")
+    assert is_clean(mate) and not (mate.cwd / ".agents/skills/plan").exists()
     publish(lead, "acme/kit", kit("2"))
     said = lead("plugin", "update", "--project", "--yes", "kit").stderr
     assert "Gemini cannot take, of kit: the hook on SubagentStop" in said and "trust" not in said
