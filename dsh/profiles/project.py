@@ -68,7 +68,7 @@ class Project(NamedTuple):
     @property
     def top(self) -> Path:
         """The top of its repository. A home may be a repository, and is not the project's."""
-        top = next((x for x in (self.root, *self.root.parents) if _is_top(x)), self.root)
+        top = _top_above(self.root) or self.root
         return self.root if Path.home().resolve().is_relative_to(top) else top
 
     def holds_path(self, path: str | Path) -> bool:
@@ -164,8 +164,7 @@ class Project(NamedTuple):
         """Return each directory that may hold tokens, with the project's path as they give it."""
         own = self.root / ".dsh" / "checkout"
         found = [(own, ".")] if os.path.realpath(own) == str(own) else []
-        top = next((x for x in (self.root, *self.root.parents) if _is_top(x)), None)
-        if top and (git := _git_directory(top)):
+        if (top := _top_above(self.root)) and (git := _git_directory(top)):
             found.append((git / "dsh", str(self.root.relative_to(top))))
         return found
 
@@ -192,6 +191,10 @@ def last_root(profile: Profile) -> Path | None:
 
 def _is_top(directory: Path) -> bool:
     return os.path.lexists(directory / ".git")
+
+
+def _top_above(directory: Path) -> Path | None:
+    return next(filter(_is_top, (directory, *directory.parents)), None)
 
 
 def _git_directory(top: Path) -> Path | None:

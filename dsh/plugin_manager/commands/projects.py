@@ -22,7 +22,7 @@ from dsh.plugin_manager.project.edits import rewritten
 from dsh.plugin_manager.project.manifest import Declared, Plugin
 from dsh.plugin_manager.project.selection import installed_package
 from dsh.plugin_manager.project.sources import Sources, catalog_text, with_indexes
-from dsh.plugin_manager.project.staging import Update, out_of_step
+from dsh.plugin_manager.project.staging import Update
 from dsh.plugin_manager.project.state import (
     State,
     declared_by,
@@ -93,7 +93,7 @@ def claims_lock(home: Path) -> Path:
 def sync_project(store: Transaction, project: Project, frozen: bool, yes: bool) -> Outcome:
     state = State.read(project, store.profile.home)
     if frozen and (causes := _lock_drift(state)):
-        raise out_of_step(causes)
+        raise locks.out_of_step(causes)
     return sync(store, state, Sync(Request("sync", yes=yes), state.declared, frozen=frozen))
 
 
@@ -101,9 +101,10 @@ def check(project: Project, home: Path) -> str:
     """Raise if a sync would change the lock or, once there is an install, anything else."""
     state = State.read(project, home)
     if causes := _lock_drift(state):
-        raise out_of_step(causes)
+        raise locks.out_of_step(causes)
     if (profile := project.profile(home)) is None:
-        return f"{LOCK} is in step with {MANIFEST}. Nothing is installed here yet: run `dsh sync`"
+        rest = "to install it and check the other agents' settings: dsh sync --frozen"
+        return f"{LOCK} is in step with {MANIFEST}; {rest}"
     sides = ((MANIFEST, state.declared, state.installed), (LOCK, state.lock, state.installed_lock))
     if changed := [*(name for name, now, was in sides if now != was), *state.edited()]:
         raise DshError(f"changed since the last sync: {', '.join(changed)}", "run `dsh sync`")
@@ -239,10 +240,8 @@ def change_catalogs(
             command = store.profile.command(f"plugin remove {' '.join(users)}")
             raise DshError(f"{', '.join(users)} came from that catalog", f"first run: {command}")
         catalogs = {name: each for name, each in catalogs.items() if name not in names}
-    declared, update = (
-        state.declared._replace(catalogs=catalogs),
-        Update(catalogs=names or catalogs),
-    )
+    declared = state.declared._replace(catalogs=catalogs)
+    update = Update(catalogs=names or catalogs)
     outcome = sync(store, state, Sync(Request(f"catalog {verb}", names), declared, update=update))
     sign = {"add": "+", "remove": "-", "update": "~"}[verb]
     return outcome.with_more(f"{sign} catalog {x}" for x in names or catalogs if outcome.files)

@@ -173,6 +173,11 @@ def drift(declared: Declared, text: str) -> list[str]:
     return [*found, *lock.disagreements()]
 
 
+def out_of_step(causes: Sequence[str]) -> DshError:
+    message = f"{LOCK} is out of step with {MANIFEST}:" + "".join(f"\n  {x}" for x in causes)
+    return DshError(message, f"run `dsh sync`, and commit {LOCK}")
+
+
 def _difference(shown: str, name: str, wanted: Mapping[str, Any], pins: Mapping[str, Any]) -> str:
     if name not in wanted:
         return f"{LOCK} has {shown}, and {MANIFEST} does not"

@@ -114,10 +114,8 @@ def _may_need_more(part: Snapshot, name: str) -> bool:
 
 
 def _oldest_python(part: Snapshot, name: str) -> str:
-    allowed, minor = (
-        SpecifierSet(part.inventory.packages[name].requires_python),
-        sys.version_info[1],
-    )
+    allowed = SpecifierSet(part.inventory.packages[name].requires_python)
+    minor = sys.version_info.minor
     return f"3.{next((x for x in range(_OLDEST_MINOR, minor) if f'3.{x}' in allowed), minor)}"
 
 

@@ -14,7 +14,6 @@ from dsh.plugin_manager.project.pins import listed
 from dsh.plugin_manager.project.selection import Item, installed_package
 from dsh.plugin_manager.project.sources import Source
 from dsh.plugin_manager.project.state import State
-from dsh.plugin_manager.resolve.indexes import shown_location
 from dsh.plugin_manager.resolve.runtimes import needs_of
 from dsh.profiles.generation import EMPTY, Snapshot
 from dsh.profiles.manifest import AddedPackage, Manifest
@@ -68,7 +67,7 @@ def _installing(item: Item, source: Source, state: State, live: Snapshot, previe
     plugin, converted, old = item.plugin, source.converted, installed_package(live, item.name)
     place = plugin.source
     if plugin.catalog:
-        location = shown_location(source.spec.location).removeprefix("git+")
+        location = source.shown.removeprefix("git+")
         place += f" ({re.sub('@[0-9a-f]{40}', '', location)})"  # the commit follows
     if commit := converted.commit if converted else item.entry.commit if item.entry else "":
         was = f"{old.commit[:12]} to " if old and old.commit not in ("", commit) else ""

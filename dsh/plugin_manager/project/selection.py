@@ -86,10 +86,9 @@ class Selection:
     ) -> Item:
         state, package = self._state, installed_package(self._live, name)
         was = state.installed.plugins.get(name, Plugin(package.catalog) if package else None)
-        catalog = state.installed.catalogs.get(plugin.catalog)
-        is_known = plugin.is_installed_as(was) and catalog == self._declared.catalogs.get(
-            plugin.catalog
-        )
+        old_catalog = state.installed.catalogs.get(plugin.catalog)
+        new_catalog = self._declared.catalogs.get(plugin.catalog)
+        is_known = plugin.is_installed_as(was) and old_catalog == new_catalog
         entry = None if name in updated else self._lock.entry_for(name, plugin, self._declared)
         if package and is_known:  # one that was edited in the repository is asked about again
             paths = [package.location, *self._sources.catalog_paths(plugin.catalog)]

@@ -24,7 +24,7 @@ from dsh.plugin_manager.store.runtimes import stage_runtimes
 from dsh.plugin_manager.store.transaction import Transaction
 from dsh.profiles.generation import Snapshot
 from dsh.profiles.packages import PREFIX
-from dsh.profiles.project import LOCK, MANIFEST
+from dsh.profiles.project import LOCK
 
 
 class Update(NamedTuple):
@@ -91,7 +91,7 @@ def stage(
 def _fetched(item: Item, live: Snapshot, request: Request, uv: Uv) -> Fetched:
     """Get a plugin's wheel. What dsh.toml gives is placed as it would be on a new machine."""
     assert item.source is not None
-    spec, pinned, converted = item.source[:3]
+    spec, pinned, converted = item.source.spec, item.source.pinned, item.source.converted
     old = installed_package(live, item.name)
     if item.is_added:
         package = package_of(pinned, converted, live, live.manifest.added, request, uv)
@@ -142,10 +142,8 @@ def _held(
     """Have each environment prefer the lock's releases or, if `strict`, take no others."""
     wanted = dict[str, Wanted]()
     for environment, base in goal.wanted.items():
-        own, installed = (
-            [items[x] for x in base.requirements],
-            live.part(environment).inventory.pins,
-        )
+        own = [items[x] for x in base.requirements]
+        installed = live.part(environment).inventory.pins
         free = {*update.packages, *update.plugins}
         locked = _releases([lock.plugins.get(each.name) for each in own], free)
         fixed = _releases([each.entry for each in own], free)
@@ -204,8 +202,3 @@ def _identity(item: Item, commit: str, isolated: bool) -> Entry:
     if converted := source.converted:
         return entry._replace(format=converted.format, version=converted.release)
     return entry._replace(format=PYTHON if source.spec.kind == "git" else "")
-
-
-def out_of_step(causes: Sequence[str]) -> DshError:
-    message = f"{LOCK} is out of step with {MANIFEST}:" + "".join(f"\n  {x}" for x in causes)
-    return DshError(message, f"run `dsh sync`, and commit {LOCK}")

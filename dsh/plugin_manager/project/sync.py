@@ -16,13 +16,13 @@ from dsh.plugin_manager.deploy.plan import plan
 from dsh.plugin_manager.fetch.specs import parse_spec
 from dsh.plugin_manager.project import lock as locks
 from dsh.plugin_manager.project.edits import rewritten
-from dsh.plugin_manager.project.lock import Lock
+from dsh.plugin_manager.project.lock import Lock, out_of_step
 from dsh.plugin_manager.project.manifest import Declared, Mistake, Plugin, line_of, parse
 from dsh.plugin_manager.project.pins import listed
 from dsh.plugin_manager.project.questions import questions
 from dsh.plugin_manager.project.selection import Item, Selection
 from dsh.plugin_manager.project.sources import Sources, source_text, with_indexes
-from dsh.plugin_manager.project.staging import Staged, Update, entries_of, out_of_step, stage
+from dsh.plugin_manager.project.staging import Staged, Update, entries_of, stage
 from dsh.plugin_manager.project.state import State, pending_files
 from dsh.plugin_manager.request import Request, check_granted_paths
 from dsh.plugin_manager.set_values import configure, known_rows, no_such_row
