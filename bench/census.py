@@ -36,6 +36,8 @@ class Installed(NamedTuple):
     rows: Mapping[str, Any]
     """The config of each row, by the part of its id before the colon."""
     left_out: list[str]
+    uninstalled: Sequence[str] = ()
+    """dsh's words on the packages that a server or hook needs, if it could not get them."""
 
     def has(self, part: Part, others: Sequence[Part]) -> bool:
         text = self.rows.get("skills", {})
@@ -107,7 +109,8 @@ def judge(plugin: Plugin, outcome: Installed | str) -> Verdict:
     files = [Part("file", path) for path in _files(plugin.root) if path not in paths]
     missing = [each for each in (*parts, *files) if not outcome.has(each, parts)]
     silent = [each for each in missing if not outcome.names(each)]
-    return Verdict(plugin.name, is_portable, [*map(str, missing)], [*map(str, silent)])
+    lacks = [*map(str, missing), *outcome.uninstalled]
+    return Verdict(plugin.name, is_portable, lacks, [*map(str, silent)])
 
 
 def _expected(plugin: Plugin, agent: str | None) -> list[Part]:
@@ -177,10 +180,16 @@ class Installer:
 
     def _installed(self, name: str) -> Installed:
         module = "dsh_converted_" + re.sub(r"[^a-z0-9]+", "_", name.lower())
-        return read_wheel(next(self._home.rglob(f"{module}-*.whl")))
+        installed = read_wheel(next(self._home.rglob(f"{module}-*.whl")))
+        if installed.rows.keys() <= {"skills"}:
+            return installed
+        named = json.loads(self._dsh("plugin", "show", "--json", name)).get("left_out", [])
+        of_pins = named[len(installed.left_out) :]
+        lacking = [x[:300] for x in of_pins if not x.startswith("the install scripts")]
+        return installed._replace(uninstalled=lacking)
 
-    def _dsh(self, *words: str) -> None:
-        run(sys.executable, "-m", "dsh", *words, cwd=self._home.parent, env=self._env)
+    def _dsh(self, *words: str) -> str:
+        return run(sys.executable, "-m", "dsh", *words, cwd=self._home.parent, env=self._env).out
 
 
 def read_wheel(path: Path) -> Installed:
