@@ -115,8 +115,11 @@ def test_files_new_sessions_and_the_reports(dsh, terminal):
     ask(chat, "/resume 1", f"Resumed {first.stem} after turn 1")
     ask(chat, "second\r/usage", "Session (2 turns)")
     ask(chat, "/plugins", "runs with all your rights")
+    assert asked(dsh)[-1] == "second"  # and the empty session is gone
+    ask(chat, "/clear\r/plan\r/clear", "This is a new session, still in plan mode")
+    ask(chat, "/resume 1", "It is not in plan mode")
     ask(chat, "/exit", f"--resume {first.stem}")
-    assert chat.status() == 0 and asked(dsh)[-1] == "second"  # and the empty session is gone
+    assert chat.status() == 0
 
 
 def test_a_dumb_terminal_gets_no_escape_code(dsh, terminal):

@@ -23,8 +23,11 @@ class SessionCommands:
             raise DshError("/clear takes nothing", "send your message after it")
         old = agent.session
         kept = f"; /resume {old.id} goes back to the last one" if old.messages else ""
-        await self._leave(agent, self._ctx.agents.create(None, agent.model))
-        return f"This is a new session{kept}"
+        new, is_planning = self._ctx.agents.create(None, agent.model), self._is_planning(agent)
+        await self._leave(agent, new)
+        if is_planning:  # no plan was accepted, so nothing may write yet
+            self._ctx.require("dsh-plan-mode").switch(new.session, True)
+        return f"This is a new session{', still in plan mode' * is_planning}{kept}"
 
     async def resume(self, text: str, agent: Agent) -> str | None:
         if not text:
@@ -41,12 +44,18 @@ class SessionCommands:
         except DshError:
             session.close()
             raise
+        leaves_plan_mode = self._is_planning(agent) and not self._is_planning(resumed)
         await self._leave(agent, resumed)
         notes = [f"It began in {session.began_in}; its tools now work in {here}"]
         notes = notes if session.began_in != here else []
         if resumed.model[:2] != agent.model[:2]:
             notes.append("Its model is {}/{}".format(*resumed.model))
+        if leaves_plan_mode:
+            notes.append("It is not in plan mode; /plan enters that")
         return "\n".join(notes) or None
+
+    def _is_planning(self, agent: Agent) -> bool:
+        return bool((plan := self._ctx.get("dsh-plan-mode")) and plan.is_on(agent.session))
 
     def _list(self, agent: Agent) -> str:
         here, columns = str(self._ctx.workspace), self._screen.size.columns
