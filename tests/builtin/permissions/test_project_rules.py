@@ -24,7 +24,8 @@ def runs(machine, command, **args):
 
 
 def test_a_denied_file_does_not_reach_the_model(dsh):
-    text = json.dumps({"permissions": {"deny": ["Read(./private/**)", "WebSearch"]}}, indent=2)
+    denied = ["Read(./private/**)", "WebSearch", "EnterPlanMode", "ExitPlanMode"]
+    text = json.dumps({"permissions": {"deny": denied}}, indent=2)
     put(dsh.cwd / ".claude/settings.json", f"\ufeff{text}".replace("\n", "\r\n"))
     put(dsh.cwd / "private/plan.txt", "merger with Initech"), put(dsh.cwd / "a.txt", "no merger")
     (dsh.cwd / "AGENTS.md").symlink_to("private/plan.txt")
@@ -39,6 +40,7 @@ def test_a_denied_file_does_not_reach_the_model(dsh):
     assert bash["is_error"] or bash["value"]["stdout"] == "./a.txt:no merger\n"
     assert "Initech" not in run.stdout and "The project forbids: Read(./private/**)" in run.stdout
     assert run.stderr.count("WebSearch (there is no such tool)") == 1
+    assert "PlanMode" not in run.stderr
 
 
 FILES = ".env a/.env a/b.key build src/a.ts src/x/b.ts v/src/c.ts ~/doc/a.pdf ~/doc/x/b.pdf"

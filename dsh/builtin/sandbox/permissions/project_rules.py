@@ -30,6 +30,8 @@ _PARAMETERS = {
     "subagent": "description prompt model isolation mode name run_in_background",
     "skill": "args",
 }
+# At most one of these is offered at a time, but a rule holds for each when it is.
+_PLAN_TOOLS = ("enter_plan_mode", "exit_plan_mode")
 _PRINTING_FILES = ("cat", "head", "tail", "sed", "less", "more", "nl", "base64", "strings")
 
 
@@ -139,6 +141,7 @@ class ProjectRules:
             self._warnings.once(fault, "correct it; no tool runs until then")
         offered = schemas() if rules else ()
         tools = {each["name"]: each["parameters"].get("properties", {}) for each in offered}
+        tools = {name: {} for name in _PLAN_TOOLS} | tools
         for file, unenforced in self._unenforced.items():
             own = (
                 (rule.text, self._why_unenforced(rule, tools))
