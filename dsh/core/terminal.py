@@ -10,6 +10,8 @@ from typing import TextIO, TypeVar
 
 T = TypeVar("T")
 
+LONG_SECONDS = 5
+
 # C0 and C1 controls but tab and newline, and the overrides that reorder a line.
 _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
@@ -136,12 +138,17 @@ def progress(text: str) -> None:
 
 
 def counted(items: Sequence[T], doing: Callable[[T], str]) -> Iterator[T]:
-    """Yield the items, which may grow meanwhile, and number them on the progress line."""
-    line = _line
+    """Yield the items, which may grow meanwhile, and number them on the progress line.
+
+    Without that line, as in a CI log, each item gets a plain one once they have taken long.
+    """
+    line, started = _line, time.monotonic()
     for number, item in enumerate(items, 1):
         if line:
             line.count = f"[{number}/{len(items)}] " if len(items) > 1 else ""
             line.say(doing(item))
+        elif time.monotonic() - started > LONG_SECONDS:
+            show(f"[{number}/{len(items)}] {doing(item)}")
         yield item
     if line:
         line.count = ""

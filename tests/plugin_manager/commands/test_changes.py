@@ -1,5 +1,6 @@
 import shutil
 
+from dsh.core import terminal as printing
 from tests.apps.conftest import terminal
 from tests.support.cli import NOWHERE
 from tests.support.index import Index
@@ -176,6 +177,12 @@ def test_a_long_install_shows_each_plugin_on_a_line_that_it_leaves_empty(dsh, in
     assert adding.status() == 0
     assert adding.text.startswith("The profile") and "+ a==1.0" in adding.text
     assert " s)" not in adding.text and b"Trying a boot" in adding.raw
+
+
+def test_with_no_terminal_a_long_step_gets_a_line_for_each_further_plugin(monkeypatch, capsys):
+    for _ in printing.counted("abc", "Fetching {}".format):
+        monkeypatch.setattr(printing, "LONG_SECONDS", -1)
+    assert capsys.readouterr().err == "[2/3] Fetching b\n[3/3] Fetching c\n"
 
 
 def test_with_leaves_the_profile_as_it_was(dsh):
