@@ -3,6 +3,8 @@
 import gzip
 import json
 import re
+import ssl
+import subprocess
 import time
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
@@ -131,6 +133,22 @@ def test_each_hop_is_granted_or_asked_about(harness, site, serve, lookups):  # n
     assert fetch(site.url()).error and asked[0].endswith("in read-only mode")
     harness.ctx.permissions.choose(None, "full-access")
     assert fetch(f"http://{inner}/").text == "hello" and len(asked) == 1
+
+
+def test_https_needs_a_trusted_certificate_for_that_name(harness, serve, tmp_path, monkeypatch):  # noqa: F811
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    make = "openssl req -x509 -nodes -newkey rsa:2048 -subj /CN=site.test"
+    more = ["-addext", "subjectAltName=DNS:site.test", "-keyout", key, "-out", certificate]
+    subprocess.run([*make.split(), *more], check=True, capture_output=True)
+    tls, server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), serve(handler=Site)
+    tls.load_cert_chain(certificate, key)
+    server.get_request = lambda: (tls.wrap_socket(server.socket.accept()[0], server_side=True), "")
+    good, other = hosts = [f"{name}:{server.port}" for name in ("site.test", "other.test")]
+    fetch = fetcher(harness, allowHosts=hosts)
+    assert "CERTIFICATE_VERIFY_FAILED" in fetch(f"https://{good}/untrusted").error.message
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    assert "mismatch" in fetch(f"https://{other}/misnamed").error.message
+    assert fetch(f"https://{good}/").text == "hello" and server.seen == ["/"]
 
 
 def test_urls_that_are_never_requested(harness, site):
