@@ -85,6 +85,8 @@ def set_up_if_keyless(plan: Plan) -> bool:
     keys = plan.rows.get("credentials")  # a user's own may have keys from elsewhere
     if not (keys and keys.name == "credentials" and route in _KNOWN and steps.lacks_key(route)):
         return False
+    if steps.has_own_adapter(route):  # it finds its key in its own way
+        return False
     show(f"There is no key for {route} yet, so `dsh setup` comes first. Ctrl-C leaves.\n")
     if plan.model() != steps.model:  # it is for this run, and is not to be saved
         steps.ask_key(route)
@@ -139,8 +141,15 @@ class Setup:
         name = self._key_name(route)
         return name is not None and not self._key_place(name)
 
+    def has_own_adapter(self, route: str) -> bool:
+        """Whether a plugin other than the usual one serves a provider's route. It takes a boot."""
+        owner = self._trial.facts.routes.get(route)
+        usual = [x.owner for x in self._plan.steps.values() if x.package == _KNOWN[route].package]
+        return owner is not None and owner not in usual
+
     def read_key(self, route: str) -> None:
-        if not (name := self._key_name(route)):
+        provider = self._provider(route)  # its first name wins over one that is in use
+        if not (name := provider.key_name if provider else self._key_name(route)):
             hint = "leave out --key-stdin; `dsh keys set NAME` stores a key by its name"
             raise Usage(f"dsh knows of no key for {route}", hint)
         self._store_key(name, checked_key(typed_key(name), "pipe in the key alone"))
@@ -256,7 +265,9 @@ class Setup:
             return name
         # Only the default route keeps its usual key at another address.
         provider = PROVIDERS[0] if route == PROVIDERS[0].name else self._provider(route)
-        return provider.key_name if provider else None
+        if provider is None:
+            return None
+        return next(filter(self._key_place, provider.key_names), provider.key_name)
 
     def _key_place(self, name: str) -> str | None:
         if _is_exported(name):

@@ -17,6 +17,13 @@ class Credentials:
     def get(self, name: str) -> str | None:
         """Return the key, stripped of white space from pasting, or None."""
         reserve_key(name)
+        return self._find(name)
+
+    def has(self, name: str) -> bool:
+        """Whether there is such a key. Unlike `get`, this does not withhold it from `passEnv`."""
+        return self._find(name) is not None
+
+    def _find(self, name: str) -> str | None:
         key = os.environ.get(name, "").strip() or self._store.read().get(name, "").strip()
         return key or self._settings.get(name) or None
 

@@ -113,3 +113,21 @@ def test_a_patch_with_a_task_of_its_own_is_not_taken_for_a_chat(dsh, terminal):
     task = dsh.write("task.yml", "- {id: app, config: {defaultTask: go}}")
     run = terminal("--patch", dsh.script(final_text="ran by itself"), "--patch", task)
     assert run.status() == 0 and "ran by itself" in run.text
+
+
+def test_a_users_own_adapter_under_a_providers_name_needs_no_setup(dsh, terminal):
+    code = """
+class Mine:
+    async def stream(self, options):
+        yield
+
+inject = ["llm"]
+
+def apply(ctx):
+    ctx.llm.register_adapter(["openai"], Mine())
+"""
+    dsh.write("mine.py", code)
+    patch = dsh.write("mine.yml", "- insert: [{id: mine, name: ./mine.py}]")
+    chat = terminal("--patch", patch, "--model", "openai/mine")
+    chat.see("dsh chat with openai/mine")
+    assert "setup" not in chat.text

@@ -357,6 +357,8 @@ def test_an_editor_can_store_a_key_and_pick_a_model_and_a_mode(installed, monkey
             opened = await agent.new_session(cwd=str(dsh.cwd), mcp_servers=[])
             session, other = opened.session_id, opened.config_options[1].options[1].value
             assert chosen(opened)["model"] == "deepseek-official/deepseek-flash" != other
+            offered = {x.value.partition("/")[0] for x in opened.config_options[1].options}
+            assert offered == {"deepseek-official", "ollama"}  # the others have no key
             pick = functools.partial(agent.set_config_option, session_id=session)
             await pick(config_id="mode", value="read-only")
             reply = await pick(config_id="model", value=other)

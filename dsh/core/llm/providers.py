@@ -15,6 +15,12 @@ class Provider(NamedTuple):
     """Suggestions, the usual choice first. Any other model of the provider's works too."""
     package: str = "dsh-llm-deepseek"
     """The package that serves the route. Every profile starts with this one."""
+    other_key_names: tuple[str, ...] = ()
+    """Variables that its own clients also read. Each counts only without the ones before it."""
+
+    @property
+    def key_names(self) -> tuple[str, ...]:
+        return (self.key_name, *self.other_key_names) if self.key_name else ()
 
 
 PROVIDERS = (
@@ -45,6 +51,7 @@ PROVIDERS = (
         "GEMINI_API_KEY",
         "https://aistudio.google.com/apikey",
         ("gemini-flash-latest", "gemini-pro-latest"),
+        other_key_names=("GOOGLE_API_KEY",),
     ),
     Provider(
         "openrouter",

@@ -12,8 +12,8 @@ def server(monkeypatch):
     with ModelServer() as running:
         for preset in PRESETS.values():
             monkeypatch.setenv(preset.variables[0], running.url)
-        for provider in PROVIDERS:
-            monkeypatch.delenv(provider.key_name or "OLLAMA_API_KEY", raising=False)
+        for name in (name for provider in PROVIDERS for name in provider.key_names):
+            monkeypatch.delenv(name, raising=False)
         monkeypatch.setenv("DEEPSEEK_API_KEY", KEY)
         yield running
 

@@ -276,6 +276,16 @@ def test_a_missing_key_names_its_variable_and_the_other_ways_on(harness, server,
     assert not server.requests
 
 
+def test_gemini_takes_googles_key_only_without_its_own(harness, server, monkeypatch):
+    harness.mount("llm-deepseek")
+    for name in ("GOOGLE_API_KEY", "GEMINI_API_KEY"):
+        monkeypatch.setenv(name, key := f"k9Zr81LmX7-{name[:3]}")
+        failure = ask(harness, "gemini/m").finish.failure  # the server repeats a wrong key
+        assert server.requests[-1].headers["Authorization"] == f"Bearer {key}"
+        assert failure.code == "AUTH" and key not in failure.message
+        assert name in failure.hint
+
+
 def test_ollama_names_the_command_for_a_model_that_it_lacks(harness, hosts):
     hosts.replies.append(refuses(404, "model qwen3:8b not found"))
     assert "`ollama pull qwen3:8b`" in ask(harness, "ollama/qwen3:8b").finish.failure.hint

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -44,8 +44,7 @@ class Adapter(LlmAdapter):
         from dsh_llm_deepseek.route import Route
 
         self._route = self._route or Route(self._config)
-        name = self._config.key_name
-        key = self._ctx.credentials.get(name) if name else None
+        key = self._key(self._config.key_names)
         async with aclosing(self._route.stream(options, key)) as chunks:
             async for chunk in chunks:
                 if isinstance(chunk, Finish) and chunk.failure and self._config.provider:
@@ -53,10 +52,16 @@ class Adapter(LlmAdapter):
                     chunk = Finish(chunk.kind, replace(chunk.failure, hint=hint))
                 yield chunk
 
+    def _key(self, names: Sequence[str]) -> str | None:
+        return next(filter(None, map(self._ctx.credentials.get, names)), None)
+
     def _hint(self, failure: LlmFailure, model: str) -> str | None:
         """Return the hint for a known provider, whose user may have written no row."""
         source, is_ollama = self._config.endpoint_source, self._config.provider == "ollama"
+        names = self._config.key_names
         match failure.code:
+            case "AUTH" if names[1:] and not self._key(names[:1]):
+                return f"it came from {' or '.join(names[1:])}; run `dsh keys set {names[0]}`"
             case "MISSING_KEY":
                 return f"{failure.hint}. {self._other_providers()}"
             case "NOT_FOUND" if is_ollama:
@@ -73,9 +78,7 @@ class Adapter(LlmAdapter):
         ready = [
             f"{each.title} (--model {each.name}/{each.models[0]})"
             for each in PROVIDERS
-            if each.key_name
-            and each.name != self._config.route
-            and self._ctx.credentials.get(each.key_name)
+            if each.name != self._config.route and self._key(each.key_names)
         ]
         if ready:
             return f"You have a key for {', '.join(ready)}; `dsh setup` saves a default"

@@ -77,9 +77,14 @@ class Config:
         return PRESETS[self.route].variable or PRESETS[self.route].variables[0]
 
     @property
+    def key_names(self) -> tuple[str, ...]:
+        """The variables that may hold the key. The first that does counts."""
+        usual = next((each.key_names for each in PROVIDERS if each.name == self.provider), ())
+        return (self.api_key_env,) if self.api_key_env else usual
+
+    @property
     def key_name(self) -> str | None:
-        usual = next((each.key_name for each in PROVIDERS if each.name == self.provider), None)
-        return self.api_key_env or usual
+        return next(iter(self.key_names), None)
 
     @property
     def is_hosted(self) -> bool:

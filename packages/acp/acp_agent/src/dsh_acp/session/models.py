@@ -17,7 +17,8 @@ class Models:
 
     def describe(self) -> dict[str, Any]:
         self._used[current := _name(self._agent.model)] = None
-        known = {f"{x.name}/{model}": x.title for x in self._providers() for model in x.models}
+        usable = (each for each in self._providers() if not self._lacks_key(each))
+        known = {f"{x.name}/{model}": x.title for x in usable for model in x.models}
         return {"model": current, "models": self._used | known}
 
     async def choose(self, name: str) -> None:
@@ -30,8 +31,13 @@ class Models:
 
     async def missing_key(self) -> str | None:
         """Return the name of the key that the model lacks, if dsh knows its provider."""
-        names = (x.key_name for x in self._providers() if x.name == self._agent.model.provider)
-        return next((x for x in names if x and not self._ctx.credentials.get(x)), None)
+        in_use = (each for each in self._providers() if each.name == self._agent.model.provider)
+        return next((each.key_name for each in in_use if self._lacks_key(each)), None)
+
+    def _lacks_key(self, provider: Provider) -> bool:
+        keys = self._ctx.credentials
+        has = getattr(keys, "has", keys.get)  # a user's own service may have only `get`
+        return bool(provider.key_names) and not any(map(has, provider.key_names))
 
     def _providers(self) -> list[Provider]:
         """A user's own route may have a provider's name, and has other models and another key."""
