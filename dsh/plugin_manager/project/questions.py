@@ -21,7 +21,8 @@ from dsh.profiles.patches.config_diff import set_differences, shown
 from dsh.profiles.patches.values import UNSET, dotted
 from dsh.profiles.patches.yaml_reader import parse_value
 
-_UNSHOWN = ("pluginRoot", "codeDigest")
+# These say nothing of what runs. A hook's label is its event.
+_UNSHOWN = ("pluginRoot", "pluginFormat", "codeDigest", "event", "agent", "nativeEvent")
 
 
 def questions(state: State, declared: Declared, items: Sequence[Item], live: Snapshot) -> list[str]:
@@ -111,8 +112,8 @@ def _commands(snapshot: Snapshot, name: str) -> Iterator[tuple[str, str]]:
         for key, noun in (("hooks", "hook"), ("servers", "MCP server"), ("options", "setting")):
             table = row["config"].get(key)
             for label, fields in table.items() if isinstance(table, Mapping) else ():
-                own = {k: x for k, x in fields.items() if k not in _UNSHOWN}
-                yield f"{noun} {label}", shown(own)
+                own = (f"{k} {shown(x, (k,))}" for k, x in fields.items() if k not in _UNSHOWN)
+                yield f"{noun} {label}", ", ".join(own)
 
 
 def _wrapped(text: str) -> str:
