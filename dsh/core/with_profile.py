@@ -15,7 +15,10 @@ IN_PROFILE: ContextVar[Callable[[Callable[[Context], Any]], Any]] = ContextVar("
 
 
 def with_profile(function: Callable[Concatenate[Context, P], Any]) -> Callable[P, Any]:
-    """Boot the rows, and pass a `Context` first. The function may be async."""
+    """Boot the rows, and pass a `Context` first. The function may be async.
+
+    The context's `data` is that of the package's first row.
+    """
 
     @functools.wraps(function)
     def run(*args: P.args, **kwargs: P.kwargs) -> Any:

@@ -65,7 +65,12 @@ class Agents(Scoped[Scope]):
         parent: Agent | Session | None = None,
         max_steps: int | None = None,
     ) -> Agent:
-        """Create an agent. During a turn, `parent` defaults to the agent that runs the turn."""
+        """Create an agent. During a turn, `parent` defaults to the agent that runs the turn.
+
+        A child has its parent's model unless it is given another. `tools` names some of the
+        parent's tools, and may add definitions that only this agent has. An agent with a `prompt`
+        skips the `agent/prompt` listeners.
+        """
         if isinstance(tools, str):
             raise DshError('`tools` is a list of names or definitions, such as ["read"]')
         above = self.of(parent) if isinstance(parent, Session) else parent or self.current()

@@ -98,7 +98,11 @@ class Agent:
         self._logged_header: Mapping[str, Any] = {}
 
     def send(self, content: Content) -> None:
-        """Give the model a message before its next request, from any thread."""
+        """Give the model a message before its next request, from any thread.
+
+        A message that comes with the last answer makes the turn go on. Between turns, it waits for
+        the next turn in this process.
+        """
         self._sent.append(_blocks(content))
 
     def steer(self, text: str) -> None:

@@ -1,4 +1,10 @@
-"""Turn a row's mapping into the plugin's `Config`: a pydantic model or a dataclass."""
+"""Turn a row's mapping into the plugin's `Config`: a pydantic model or a dataclass.
+
+A dataclass boots faster, since pydantic is imported only if a value needs conversion. pydantic's
+`Field` and validators hold on it too, and `__post_init__` may raise ValueError to refuse a value.
+Text is converted, since `!env` gives nothing else, but `true` is no number and `1` is not `true`.
+`dsh config show` prints `Field(description=...)`, or the docstring under a dataclass's field.
+"""
 
 from __future__ import annotations
 

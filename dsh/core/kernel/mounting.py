@@ -1,4 +1,9 @@
-"""Mount plugins in the order that `inject` and `wants` ask for, and unload them in reverse."""
+"""Mount plugins in the order that `inject` and `wants` ask for, and unload them in reverse.
+
+Only mounting a plugin shows which services it provides. So a plugin that wants a service may mount
+before its provider, if that provider itself wants an absent service. Giving the provider's row the
+service's name as its id prevents this.
+"""
 
 from __future__ import annotations
 

@@ -174,7 +174,10 @@ class Scope:
         return self.effect(lambda: events.add(event, Listener(self.owner, listener, self)))
 
     def declare(self, *specs: EventSpec) -> None:
-        """Name the events that this plugin sends, so that their listeners are checked."""
+        """Name the events that this plugin sends, so that their listeners are checked.
+
+        Declaring `a/b` also makes it an error to listen to an undeclared `a/c`.
+        """
         declared = self._kernel.events.specs
         for spec in specs:
             if declared.setdefault(spec.name, spec) != spec:

@@ -45,7 +45,8 @@ class ImageBlock:
 class ProviderData:
     """Data that a server wants back with a block, such as a signature.
 
-    Only its adapter reads it.
+    Only its adapter reads it, and sends it only if `route` is the request's `provider`. It is
+    logged and never redacted. A `ReasoningBlock` may have no text, and only carry this.
     """
 
     type: ClassVar[Literal["provider-data"]] = "provider-data"

@@ -18,6 +18,11 @@ class ToolFailure:
 
 @dataclass(frozen=True)
 class ToolResult:
+    """A call's outcome. Change it with `dataclasses.replace`.
+
+    If a `tools/post-execute` listener changes only `value` or `error`, dsh renders `content` again.
+    """
+
     call_id: str
     name: str
     content: Sequence[TextBlock | ImageBlock]

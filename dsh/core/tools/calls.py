@@ -58,7 +58,7 @@ class Ask:
     """What "always" allows, as phrases for the user.
 
     Once all its phrases are allowed, a call needs no question. The default covers any call of this
-    tool that asks for the same reason.
+    tool that asks for the same reason. An isolated plugin's phrases start with its name.
     """
 
     def __post_init__(self) -> None:

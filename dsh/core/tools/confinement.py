@@ -200,7 +200,8 @@ class Sandbox(Protocol):
     ) -> AbstractContextManager[Enclosure]:
         """Make a sandbox that allows only `reach`, in any mode.
 
-        Keep it open while the program runs.
+        Keep it open while the program runs. Start the enclosure's `launch` yourself, with its
+        `pass_fds`, and with its `before_exec` as `preexec_fn`.
         """
 
     def describe(self) -> tuple[str | None, list[str]]:

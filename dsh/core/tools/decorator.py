@@ -35,7 +35,11 @@ def tool(
     timeout: float | None = None,
     writes: bool = True,
 ) -> ToolDefinition | Callable[[Function], ToolDefinition]:
-    """Make a tool of a function. A parameter annotated `ToolCall` receives the call."""
+    """Make a tool of a function. A parameter annotated `ToolCall` receives the call.
+
+    The docstring describes the tool, and its `Args:` the parameters. A declared return type that is
+    not plain JSON, such as a model, a date or a set, is converted.
+    """
 
     def define(function: Function) -> ToolDefinition:
         return _define(function, name or function.__name__, concurrency_safe, timeout, writes)

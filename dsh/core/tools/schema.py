@@ -1,4 +1,7 @@
-"""JSON Schema validation. jsonschema decides; a shortcut accepts only what it surely would."""
+"""JSON Schema validation. jsonschema decides; a shortcut accepts only what it surely would.
+
+Nothing is coerced. By JSON Schema's rule `1.0` is an integer, so a tool may get it as a float.
+"""
 
 from __future__ import annotations
 
