@@ -15,17 +15,17 @@ from bench import (
     checkpoints,
     growth,
     hooks,
+    installs,
     isolated,
     serve,
     servers,
     skills,
     sync,
-    versus,
     wire,
 )
 from bench.measure import Failed
 from bench.report import METHOD, Row, table
-from bench.sides import agents, installers, upstream
+from bench.sides import agents, pipx
 from bench.stage import CHECKOUT, Stage
 
 SECTIONS: dict[str, dict[str, Callable[[Stage], Iterator[Row]]]] = {
@@ -36,15 +36,10 @@ SECTIONS: dict[str, dict[str, Callable[[Stage], Iterator[Row]]]] = {
         "http-step": wire.step,
         "chat": wire.chat,
     },
-    "Beside the peers": {
-        "turn": versus.turn,
-        "add": versus.add,
-        "add-isolated": versus.add_isolated,
-        "remove": versus.remove,
-        "start": versus.start,
-        "inspect": versus.inspect,
-        "step": versus.step,
-        "first-run": versus.first_run,
+    "Installing": {
+        "add-catalog": installs.catalog,
+        "add": installs.package,
+        "add-isolated": installs.isolated,
     },
     "Growth": {
         "bundles-100": growth.bundles_100,
@@ -70,7 +65,7 @@ def parse() -> argparse.Namespace:
         prog="python -m bench",
         description=__doc__,
         epilog="Exits 1 if a run failed or did not do its work, but not for a missed target. "
-        "Upstream needs bwrap for bash, and pnpm to add and remove; it and pi need Node 22.",
+        "The peers from npm need Node 22 or newer.",
     )
     parser.add_argument("--runs", type=int, default=7, metavar="N", help="timed rounds (7)")
     parser.add_argument(
@@ -120,14 +115,7 @@ def main() -> int:
             stage.install_dsh()
         except Failed as error:
             sys.exit(f"bench: cannot install dsh: {error}")
-        pins = (
-            agents.CODEX,
-            upstream.REQUIREMENTS,
-            installers.LLM,
-            installers.PIPX,
-            sync.APM,
-            sync.SKILLS,
-        )
+        pins = (agents.CODEX, installs.CLAUDE_CODE, pipx.PIPX, sync.APM, sync.SKILLS)
         peers = ", ".join([agents.PI, *(each[0] for each in pins)])
         print(
             f"{platform.platform()}, {os.cpu_count()} CPUs, Python {platform.python_version()}. "

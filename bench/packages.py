@@ -1,9 +1,7 @@
-"""Tiny plugin packages: wheels for dsh, llm and pipx, and tarballs for upstream."""
+"""Tiny packages, as wheels for dsh and pipx."""
 
-import io
 import json
 import secrets
-import tarfile
 from pathlib import Path
 
 from dsh.plugin_manager.resolve.wheels import write_wheel
@@ -68,28 +66,6 @@ def tool_wheel(directory: Path, name: str, library: str = "") -> Path:
 def app_wheel(directory: Path, name: str) -> Path:
     points = f"[console_scripts]\n{name} = {name}:main\n"
     return _wheel(directory, name, {"__init__.py": "def main(): pass\n"}, points)
-
-
-def bundle_tarball(directory: Path, name: str) -> Path:
-    manifest = {
-        "name": name,
-        "version": "1.0.0",
-        "type": "module",
-        "main": "plugin.js",
-        "dsh": {"bundle": {"patch": "./patch.yml"}},
-    }
-    files = {
-        "package.json": json.dumps(manifest),
-        "plugin.js": "export const apply = () => {}\n",
-        "patch.yml": _patch(name),
-    }
-    path = directory / f"{name}.tgz"
-    with tarfile.open(path, "w:gz") as archive:
-        for file, text in files.items():
-            member = tarfile.TarInfo(f"package/{file}")
-            member.size = len(text.encode())
-            archive.addfile(member, io.BytesIO(text.encode()))
-    return path
 
 
 def is_installed(venv: Path, name: str) -> bool:

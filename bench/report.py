@@ -29,15 +29,13 @@ class Row(NamedTuple):
     work: str
     ours: Sequence[Sample]
     others: Mapping[str, Sequence[Sample]]
-    time: float | None = None
-    """The greatest ratio of times that meets the target; `memory` likewise."""
+    time: float | Mapping[str, float] | None = None
+    """The greatest ratio of times that meets the target, if need be by peer; `memory` likewise."""
     memory: float | None = None
     added_ms: float | None = None
     """The greatest difference of times that meets the target."""
     most_ms: float | None = None
     """The greatest time that meets the target."""
-    aimed_at: str | None = None
-    """The one of `others` that the target is about, if not all."""
 
 
 def per_step(long: Sequence[Sample], short: Sequence[Sample], steps: int) -> list[Sample]:
@@ -60,10 +58,11 @@ def _lines(row: Row) -> Iterator[tuple[str, ...]]:
         # Noise can take a difference of two times to zero or below.
         sound = min(_ms(row.ours), _ms(other)) > 0
         ratio, size = _ms(row.ours) / _ms(other) if sound else 0, _mib(row.ours) / _mib(other)
+        most = row.time.get(name) if isinstance(row.time, Mapping) else row.time
         targets = [
             f"{what}{limit:g}x {'met' if value <= limit else '**missed**'}"
-            for what, value, limit in (("", ratio, row.time), ("memory ", size, row.memory))
-            if limit and sound
+            for what, value, limit in (("", ratio, most), ("memory ", size, row.memory))
+            if limit and most and sound
         ]
         if row.added_ms:
             added = median(a.ms - b.ms for a, b in zip(row.ours, other, strict=True))
@@ -76,12 +75,7 @@ def _lines(row: Row) -> Iterator[tuple[str, ...]]:
             targets.append(f"{row.most_ms:g} ms {verdict}")
         yield (
             *(work, time, name, _time(other), f"{ratio:.2f}x" if sound else "lost in noise"),
-            *(
-                ", ".join(targets) if row.aimed_at in (None, name) else "",
-                memory,
-                f"{_mib(other):.0f}",
-                f"{size:.2f}x",
-            ),
+            *(", ".join(targets), memory, f"{_mib(other):.0f}", f"{size:.2f}x"),
             "" if rank else " against ".join(filter(None, (_disk(row.ours), _disk(other)))),
         )
         work = time = memory = ""

@@ -14,8 +14,7 @@ from uv import find_uv_bin
 from bench.machine import fill_repository
 from bench.measure import Failed, environment, require, run
 from bench.model_server import ModelServer
-from bench.sides import agents, installers, upstream
-from bench.sides.base import Installer
+from bench.sides import agents, pipx
 from bench.sides.ours import Dsh
 
 CHECKOUT = Path(__file__).parents[1]
@@ -38,36 +37,12 @@ class Stage:
         """With a home that does not exist yet."""
         return Dsh(self._work / "venvs/dsh/bin/dsh", self._directory())
 
-    def upstream(self, doing: str, **programs: int) -> upstream.Upstream | None:
-        """`programs` are those that it needs for this work, each with its least major version."""
+    def pipx(self) -> pipx.Pipx | None:
+        return self._peer("pipx", "add", pipx.PIPX, lambda venv: pipx.Pipx(venv, self._directory()))
 
-        def make(venv: Path) -> upstream.Upstream:
-            side = upstream.Upstream(venv, self._directory(), self.nowhere)
-            for program, major in programs.items():
-                side.need(program, major)
-            return side
-
-        return self._peer("upstream", doing, upstream.REQUIREMENTS, make)
-
-    def pipx(self) -> installers.Pipx | None:
-        return self._peer(
-            "pipx", "add", installers.PIPX, lambda venv: installers.Pipx(venv, self._directory())
-        )
-
-    def installers(self) -> dict[str, Installer]:
-        doing = "add and remove"
-        peers: dict[str, Installer | None] = {
-            "upstream": self.upstream(doing, node=22, pnpm=0),
-            "llm": self._peer(
-                "llm", doing, installers.LLM, lambda venv: installers.Llm(venv, self._directory())
-            ),
-            "pipx": self.pipx(),
-        }
-        return {name: peer for name, peer in peers.items() if peer}
-
-    def program(self, name: str, requirements: tuple[str, ...], path: str) -> Path | None:
-        """A peer's executable, at `path` in its environment."""
-        return self._peer(name, "a sync", requirements, lambda venv: venv / path)
+    def program(self, name: str, requirements: tuple[str, ...], pattern: str) -> Path | None:
+        """A peer's executable, which matches `pattern` in its environment."""
+        return self._peer(name, "an install", requirements, lambda venv: next(venv.glob(pattern)))
 
     def on_the_wire(self) -> dict[str, agents.Agent]:
         setting = self._setting
@@ -89,9 +64,6 @@ class Stage:
         setting = self._setting._replace(home_size=home_size)
         return agents.Dsh(self._work / "venvs/dsh/bin/dsh", self._directory(), setting)
 
-    def floor(self) -> agents.Floor:
-        return agents.Floor(self._work / "venvs/dsh/bin/python", self._directory(), self._setting)
-
     @cached_property
     def _setting(self) -> agents.Setting:
         fill_repository(repository := self._directory(), tracked=2_000, installed=20_000)
@@ -107,7 +79,9 @@ class Stage:
         try:
             if not stamp.exists() or stamp.read_text() != wanted:
                 print(f"installing {requirements[0]}", file=sys.stderr)
-                (self._npm if name in ("pi", "skills") else self._venv)(name, *requirements)
+                (self._npm if name in ("pi", "skills", "claude") else self._venv)(
+                    name, *requirements
+                )
                 stamp.write_text(wanted)
             left_out = f"{name} ({doing})"
             return make(venv)

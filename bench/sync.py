@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
+from bench.machine import QUIET, commit_all, write_plugin
 from bench.measure import Job, Sample, environment, interleave, require, run
 from bench.report import Row
 from bench.stage import Stage
@@ -15,9 +16,6 @@ APM, SKILLS = ("apm-cli==0.35.0",), ("skills@1.7.4",)
 
 _PLUGINS, _SKILLS_EACH = 20, 3
 _HOST = "https://git.example.invalid/team"  # git is told that this is a folder
-
-# APM_E2E_TESTS turns off APM's check for updates.
-_QUIET = dict.fromkeys(("DO_NOT_TRACK", "DISABLE_TELEMETRY", "APM_E2E_TESTS"), "1")
 
 
 class Team:
@@ -66,7 +64,7 @@ class Team:
             for name, x in own.items()
             if not name.startswith(("XDG_", "GIT_", "UV_OFFLINE"))
         }
-        return kept | _QUIET | dict.fromkeys(proxies, self._nowhere)
+        return kept | QUIET | dict.fromkeys(proxies, self._nowhere)
 
 
 def cold(stage: Stage) -> Iterator[Row]:
@@ -121,20 +119,10 @@ def _names() -> list[str]:
 
 
 def _publish(stage: Stage, together: bool) -> Path:
-    """Write Claude Code plugins, whose skills are about as long as real ones, and commit them."""
     hub = stage.dsh().directory / "hub"
     for name in _names():
         root = hub / "all.git/plugins" / name if together else hub / f"{name}.git"
-        files = {".claude-plugin/plugin.json": json.dumps({"name": name, "version": "1.0.0"})}
-        for skill in (f"{name}-skill{number}" for number in range(_SKILLS_EACH)):
-            front = f"---\nname: {skill}\ndescription: Use when {skill} is wanted.\n---\n"
-            files[f"skills/{skill}/SKILL.md"] = front + "Take one step, and check it.\n" * 150
-            files[f"skills/{skill}/reference.md"] = f"More about {skill}.\n" * 200
-        for path, text in files.items():
-            (root / path).parent.mkdir(parents=True, exist_ok=True)
-            (root / path).write_text(text)
-    identity = ("-c", "user.name=bench", "-c", "user.email=bench@example.invalid")
+        write_plugin(root, name, _SKILLS_EACH)
     for repository in hub.iterdir():
-        for words in (["init", "--initial-branch=main"], ["add", "."], ["commit", "-m", "first"]):
-            run("git", *identity, *words, cwd=repository, env=environment())
+        commit_all(repository)
     return hub

@@ -15,11 +15,11 @@ _MORE_ROUNDS = 3  # for the short rows
 def task(stage: Stage) -> Iterator[Row]:
     agents = stage.on_the_wire()
     for work, job, target in (
-        (f"Task of {_COMMANDS} commands", _task, 0.5),
+        (f"Task of {_COMMANDS} commands", _task, {"Codex": 0.5}),
         ("The same, as the first run in that repository", _first_task, None),
     ):
         taken = interleave({name: partial(job, x) for name, x in agents.items()}, stage.runs)
-        yield Row(work, taken.pop("dsh"), taken, target, aimed_at="Codex")
+        yield Row(work, taken.pop("dsh"), taken, target)
 
 
 def _task(agent: Agent) -> Sample:
@@ -39,9 +39,8 @@ def home(stage: Stage) -> Iterator[Row]:
 
 def turn(stage: Stage) -> Iterator[Row]:
     jobs: dict[str, Job] = {name: agent.turn for name, agent in stage.on_the_wire().items()}
-    jobs["asyncio and httpx alone"] = stage.floor().turn
     taken = interleave(jobs, stage.runs * _MORE_ROUNDS)
-    yield Row("Turn with one command", taken.pop("dsh"), taken, 0.85, memory=0.3, aimed_at="Codex")
+    yield Row("Turn with one command", taken.pop("dsh"), taken, {"Codex": 1.25}, memory=0.3)
 
 
 def step(stage: Stage) -> Iterator[Row]:

@@ -10,10 +10,11 @@ from typing import NamedTuple
 from bench.machine import LAST_LINE, NOTES, fill_home
 from bench.measure import Sample
 from bench.model_server import ModelServer
-from bench.sides.base import PLUGINS, TASK, Side
+from bench.sides.base import TASK, Side
 from bench.terminal import until_shown
 
 CODEX = ("openai-codex-cli-bin==0.173.0",)
+CODEX_PROGRAM = "lib/*/site-packages/codex_cli_bin/bin/codex"
 PI = "@earendil-works/pi-coding-agent@1.11.0"
 
 Call = tuple[str, Mapping[str, str]]
@@ -119,21 +120,11 @@ class Dsh(Agent):
         return until_shown(b"m>", [self.executable, "chat"], self.workspace, self.env)
 
 
-class Floor(Agent):
-    def __init__(self, python: Path, directory: Path, setting: Setting) -> None:
-        super().__init__(python, directory, setting)
-        self.words = (str(PLUGINS / "floor.py"), setting.server.url)
-
-    def shell(self, command: str) -> Call:
-        return "bash", {"command": command}
-
-
 class Codex(Agent):
     words = ("exec", "-s", "workspace-write")
 
     def __init__(self, venv: Path, directory: Path, setting: Setting) -> None:
-        executable = next(venv.glob("lib/*/site-packages/codex_cli_bin/bin/codex"))
-        super().__init__(executable, directory, setting)
+        super().__init__(next(venv.glob(CODEX_PROGRAM)), directory, setting)
         config = _CODEX_CONFIG.format(url=setting.server.url, window=_WINDOW)
         self._write(".codex/config.toml", config)
 

@@ -30,11 +30,6 @@ class Side:
         require(len(new) == 1, f"{self.executable} wrote {len(new)} session logs in one turn")
         return sample, new.pop()
 
-    def prints(self, expected: str, *words: str) -> Sample:
-        sample = self.run(*words)
-        require(expected in sample.out, f"{self.executable} {words} did not print {expected!r}")
-        return sample
-
 
 class Installer(Protocol):
     def add(self, name: str) -> Sample: ...
@@ -45,11 +40,6 @@ def time_add(installer: Installer) -> Sample:
     sample = installer.add(name := new_name())
     installer.remove(name)
     return sample
-
-
-def time_remove(installer: Installer) -> Sample:
-    installer.add(name := new_name())
-    return installer.remove(name)
 
 
 def check_results(texts: list[str], calls: int | None) -> None:

@@ -74,10 +74,6 @@ class Dsh(Side):
     def remove(self, name: str) -> Sample:
         return self._change(name, False, "plugin", "remove", name)
 
-    def rollback(self) -> Sample:
-        self.add(name := new_name())
-        return self._change(name, False, "profile", "rollback")
-
     def _change(self, name: str, present: bool, *words: str | Path) -> Sample:
         before = self._live()
         sample = self.run(*words)

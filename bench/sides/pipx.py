@@ -1,4 +1,4 @@
-"""The Python peers of `dsh plugin add`: `llm install` and `pipx inject`."""
+"""The Python peer of `dsh plugin add`."""
 
 from pathlib import Path
 
@@ -8,42 +8,14 @@ from bench.measure import Sample, environment, require
 from bench.packages import app_wheel, bundle_wheel, is_installed
 from bench.sides.base import Side
 
-LLM = ("llm==0.36", "pip")
 PIPX = ("pipx==1.21.8",)
 
 
-class _Peer(Side):
-    target: Path
-    """The environment that it installs into."""
-
-    def _change(self, name: str, present: bool, *words: str | Path) -> Sample:
-        sample = self.run(*words)
-        complaint = f"{self.executable.name} {words[0]} left {name} as it was"
-        require(is_installed(self.target, name) == present, complaint)
-        return sample
-
-
-class Llm(_Peer):
-    def __init__(self, venv: Path, directory: Path) -> None:
-        super().__init__(venv / "bin/llm", directory)
-        self.target = venv
-        self.env = environment(
-            LLM_USER_PATH=self.home, PIP_NO_INDEX="1", PIP_DISABLE_PIP_VERSION_CHECK="1"
-        )
-
-    def add(self, name: str) -> Sample:
-        return self._change(name, True, "install", bundle_wheel(self.directory, name))
-
-    def remove(self, name: str) -> Sample:
-        return self._change(name, False, "uninstall", "--yes", name)
-
-
-class Pipx(_Peer):
+class Pipx(Side):
     """With its uv backend, the faster of its two, and the same uv as the benchmark's."""
 
     def __init__(self, venv: Path, directory: Path) -> None:
         super().__init__(venv / "bin/pipx", directory)
-        self.target = self.home / "venvs/app"
         self.env = environment(
             PIPX_HOME=self.home,
             PIPX_BIN_DIR=directory / "bin",
@@ -67,4 +39,10 @@ class Pipx(_Peer):
         sample = self.run("install", app_wheel(self.directory, name))
         require(is_installed(self.home / "venvs" / name, name), f"pipx did not install {name}")
         self.run("uninstall", name)
+        return sample
+
+    def _change(self, name: str, present: bool, *words: str | Path) -> Sample:
+        sample = self.run(*words)
+        is_done = is_installed(self.home / "venvs/app", name) == present
+        require(is_done, f"pipx {words[0]} left {name} as it was")
         return sample
