@@ -58,7 +58,7 @@ def stage(blank: Snapshot, live: Snapshot, pins: Mapping[str, Pins], uv: Uv) -> 
             clone(before.environment.root, target.environment.root)
         else:
             progress(f"Installing {name} in an environment of its own")
-            venv.create(target.environment, target.profile, target.host, own_uv)
+            venv.create(target.environment, target.profile, target.host)
         has_same_pins = pins[name] == before.inventory.pins
         if not has_same_pins:
             delete(target.environment.root / "records")  # they list what the old code registered
@@ -100,7 +100,7 @@ def _derive_one(
         if requirements[name].kind == "host" if name in requirements else name in pins:
             pins[name] = pin_wheel(profile, first_party_wheel(name, profile.home, host, uv))
 
-    venv.create(target.environment, profile, host, uv)
+    venv.create(target.environment, profile, host)
     if profile.is_project and environment == SHARED:
         open_to_user(target.environment)
     for donor in donors:
@@ -195,7 +195,7 @@ def install_source(target: Snapshot, pin: LockEntry, uv: Uv) -> Indexes:
 def _install(target: Snapshot, pins: Pins, uv: Uv) -> None:
     signed = {name: pin for name, pin in pins.items() if is_signed(pin) and _is_remote(pin)}
     usable = pins | signed_again(signed, uv) if signed else pins
-    venv.install(target.environment, usable, target.profile, uv)
+    venv.install(target.environment, usable, target.profile, target.host, uv)
 
 
 def _try_install(target: Snapshot, pins: Pins, uv: Uv) -> dict[str, str]:

@@ -204,7 +204,7 @@ def _install(
     profile, final = snapshot.profile, directory_of(snapshot.profile, lock)
     if final.is_dir() and not anew:
         if lock.ecosystem != NPM and not Environment(final).python.exists():
-            venv.create_bare(Environment(final), uv)  # its Python has moved
+            venv.create_bare(Environment(final))  # its Python has moved
         return
     progress(f"Installing {label}")
     draft = as_only_plugin(snapshot, name)._replace(generation=Generation(final.with_name("draft")))
@@ -213,7 +213,7 @@ def _install(
     if lock.ecosystem == NPM:
         install_npm(lock, root, profile, uv)
     else:
-        venv.create_bare(draft.environment, uv)
+        venv.create_bare(draft.environment)
         for cause in install_from_anywhere(draft, for_this_python(lock.packages), uv).values():
             if uv.no_scripts and ("--no-build" in cause or "from source" in cause):
                 raise NeedsBuild(cause)

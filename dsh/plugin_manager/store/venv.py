@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
+import platform
 import py_compile
 import re
 import stat
@@ -55,15 +56,29 @@ _RELOCATABLE_SHEBANG = b"""#!/bin/sh
 """
 
 
-def create(environment: Environment, profile: Profile, host: Host, uv: Uv) -> None:
-    create_bare(environment, uv)
+def create(environment: Environment, profile: Profile, host: Host) -> None:
+    create_bare(environment)
     link_to(environment, profile.home, host)
 
 
-def create_bare(environment: Environment, uv: Uv) -> None:
-    """Make an environment that does not see the host's packages, or mend its link to Python."""
-    words = ["venv", "--relocatable", "--no-project", "--python", sys.executable]
-    uv.run("cannot make an environment", *words, "--allow-existing", environment.root, lock=True)
+def create_bare(environment: Environment) -> None:
+    """Make an environment that does not see the host's packages, or mend its links to Python.
+
+    `uv venv` would first start Python to query it, and the module `venv` writes the environment's
+    own path into it. PEP 405 asks only for these files, and they can be moved.
+    """
+    python, root = Path(vars(sys)["_base_executable"]).resolve(), environment.root
+    major, minor, _ = version = platform.python_version_tuple()
+    for directory in (environment.site_packages, environment.python.parent):
+        directory.mkdir(parents=True, exist_ok=True)
+    links = {"lib64": "lib", "bin/python": str(python)}
+    links |= {f"bin/python{major}": "python", f"bin/python{major}.{minor}": "python"}
+    for name, target in links.items():
+        delete(root / name)
+        (root / name).symlink_to(target)
+    settings = f"home = {python.parent}\nversion = {'.'.join(version)}\n"
+    settings += "include-system-site-packages = false\nrelocatable = true\n"
+    (root / "pyvenv.cfg").write_bytes(os.fsencode(settings))
 
 
 def uninstall(environment: Environment, names: Collection[str], uv: Uv) -> None:
@@ -75,16 +90,24 @@ def uninstall(environment: Environment, names: Collection[str], uv: Uv) -> None:
             delete(environment.site_packages / name.replace("-", "_"))
 
 
-def install(environment: Environment, pins: Pins, profile: Profile, uv: Uv) -> None:
-    """Install exactly these pins, checking their hashes.
+def install(environment: Environment, pins: Pins, profile: Profile, host: Host, uv: Uv) -> None:
+    """Install exactly these pins, checking their hashes. dsh's own wheels are just unzipped."""
+    others = {}
+    for name, pin in pins.items():
+        is_own = is_converted(name) or name in host.first_party
+        if is_own and _needs_no_installer(pin, environment, profile):
+            _unzip(kept_file(profile, pin["wheels"][0]), environment.site_packages)
+        else:
+            others[name] = pin
+    _install_with_uv(environment, others, profile, uv)
 
-    uv would write over another package's file, which is a hard link into the live generation. So
-    uv installs into an empty directory, and the files are moved from there.
+
+def _install_with_uv(environment: Environment, pins: Pins, profile: Profile, uv: Uv) -> None:
+    """uv would write over another package's file, which is a hard link into the live generation.
+
+    So uv installs into an empty directory, and the files are moved from there.
     """
-    data = {name: pin for name, pin in pins.items() if _is_plain_data(name, pin, profile)}
-    for pin in data.values():
-        _unzip(kept_file(profile, pin["wheels"][0]), environment.site_packages)
-    if not (pins := {name: pin for name, pin in pins.items() if name not in data}):
+    if not pins:
         return
     incoming = Environment(environment.root.with_name("incoming"))
     try:
@@ -96,22 +119,25 @@ def install(environment: Environment, pins: Pins, profile: Profile, uv: Uv) -> N
         delete(incoming.root)
     if disputed:  # these packages wrote over each other's files, so install them one by one
         for names in (pins.keys() - disputed, *({name} for name in sorted(disputed))):
-            install(environment, {name: pins[name] for name in names}, profile, uv)
+            _install_with_uv(environment, {name: pins[name] for name in names}, profile, uv)
 
 
-def _is_plain_data(name: str, pin: LockEntry, profile: Profile) -> bool:
-    """Whether it is an intact wheel that dsh converted, with no file outside its own folders."""
+def _needs_no_installer(pin: LockEntry, environment: Environment, profile: Profile) -> bool:
+    """Whether it is an intact wheel with no scripts, and no file outside two folders of its own."""
     table = pin.get("wheels", [{}])[0]
-    if not (
-        is_converted(name) and is_kept(table) and (file := kept_file(profile, table)).is_file()
-    ):
+    if not (is_kept(table) and (file := kept_file(profile, table)).is_file()):
         return False
     if sha256(file) != table["hashes"]["sha256"] or not zipfile.is_zipfile(file):
         return False  # uv says what is wrong with it
-    module = name.replace("-", "_")
-    own = {module, f"{module}-{pin['version']}.dist-info"}
+    module = pin["name"].replace("-", "_")
+    own = {module, info := f"{module}-{pin['version']}.dist-info"}
+    if any(os.path.lexists(environment.site_packages / folder) for folder in own):
+        return False
     with zipfile.ZipFile(file) as wheel:
-        return all(x.split("/")[0] in own and ".." not in x.split("/") for x in wheel.namelist())
+        names, points = wheel.namelist(), f"{info}/entry_points.txt"
+        if points in names and b"_scripts" in wheel.read(points):
+            return False
+    return all(x.split("/")[0] in own and ".." not in x.split("/") for x in names)
 
 
 def _unzip(file: Path, site_packages: Path) -> None:

@@ -74,7 +74,7 @@ def test_a_kill_during_the_trial_boot_leaves_the_old(dsh, old, change):
 @pytest.mark.no_home
 def test_a_kill_while_a_profile_is_first_made_leaves_none(dsh):
     command = ["plugin", "add", wheel(dsh.root, "a"), "--profile", "new"]
-    for pattern in (r"Popen .* venv", r"rename .*/staging .*/2$", r"rename .*/profile.json$"):
+    for pattern in (r"open .*/pyvenv.cfg", r"rename .*/staging .*/2$", r"rename .*/profile.json$"):
         sabotaged(dsh, "kill", pattern, *command, code=-signal.SIGKILL)
         assert dsh("profile", "list", "--json").json() == []
     dsh(*command)
