@@ -24,6 +24,8 @@ _UNDRAWN = (
 _CONTROLS = "\x08\x1b\x9b"  # these make a terminal skip or overwrite text
 _INVISIBLE = _UNDRAWN + _CONTROLS
 
+_PLAIN = bytes(range(0x20, 0x7F)) + b"\t\r\n"
+
 _TAGS = "\U000e0000-\U000e007f"
 _OVERRIDES = "\u202d\u202e"
 _DIRECTIONS = "\u061c\u200e\u200f\u202a-\u202c\u2066-\u2069"
@@ -144,6 +146,10 @@ def hidden_in(path: str, data: bytes) -> list[Hidden]:
     if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) and b"\0" in data:
         data = data.decode("utf-16", "replace").encode()
     text = data.decode("utf-8-sig", "surrogateescape")
+    # Most files have few characters beside plain ASCII, and those few are quick to search.
+    unusual = data.translate(None, _PLAIN).decode("utf-8", "surrogateescape")
+    if not re.search(f"[{_INVISIBLE}]", unusual) and not re.search(r"\\[uUx]", text):
+        return []
     if "\0" in text or re.search("[\udc80-\udcff]", text):
         # This is hardly text, and in other data, controls and short runs come by chance.
         runs = list(re.finditer(f"[{_UNDRAWN}]{{4,}}", text))

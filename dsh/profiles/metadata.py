@@ -89,7 +89,7 @@ def declared(distribution: Distribution) -> Package:
     return Package(
         name=normalized(metadata["Name"]),
         version=metadata["Version"],
-        requires=distribution.requires or [],
+        requires=metadata.get_all("Requires-Dist") or distribution.requires or [],
         requires_python=metadata.get("Requires-Python") or "",
         extras=metadata.get_all("Provides-Extra") or [],
         plugins=group("dsh.plugins"),
