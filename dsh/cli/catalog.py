@@ -112,7 +112,7 @@ def _in_project(verb: str, names: Sequence[str], source: str = "") -> bool:
 
 
 def _report(fetched: sources.Fetched) -> None:
-    catalog, left_out, before = fetched
+    catalog, left_out, _, before = fetched
     for each in left_out[:_OMISSIONS_SHOWN]:
         warn(f"left out {each.what}: {each.why}")
     new = {each.name for each in catalog.entries}

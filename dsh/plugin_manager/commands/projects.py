@@ -16,6 +16,7 @@ from dsh.plugin_manager.change import begin
 from dsh.plugin_manager.commands.profiles import delete_profile, roll_back, rollback_target
 from dsh.plugin_manager.fetch.catalogs import sources as catalog_sources
 from dsh.plugin_manager.fetch.catalogs import stored
+from dsh.plugin_manager.fetch.git import Repositories
 from dsh.plugin_manager.fetch.specs import parse_spec
 from dsh.plugin_manager.project import lock as locks
 from dsh.plugin_manager.project.edits import rewritten
@@ -227,7 +228,11 @@ def change_catalogs(
     if source:
         location = catalog_sources.location_of(source.strip())
         text = catalog_text(project, source.strip(), location)
-        name = catalog_sources.named(location, next(iter(names), None)).catalog.name
+        with store.uv.scratch() as scratch:
+            fetched = catalog_sources.named(
+                location, next(iter(names), None), Repositories(scratch)
+            )
+        name = fetched.catalog.name
         if catalogs.setdefault(name, text) != text:
             message = f"{MANIFEST} has a catalog {name!r} already, from {catalogs[name]}"
             raise DshError(message, "give this one another name with --name")

@@ -128,6 +128,8 @@ def convert(
         if source is None:
             return None
         plugin = _read(spec, source, scratch, catalog)
+        if is_directory and plugin.tree.empty_directories:
+            plugin = _with_empty_submodules(plugin, Path(spec.location))
         with _reading(spec, plugin.format):
             check_usable(plugin)
         if plugin.description.bundles:
@@ -176,9 +178,13 @@ def _local(spec: Spec, home: Path, catalog_directory: str) -> _Source | None:
     real = root.resolve()
     around = (x for x in (ignored_paths(top) if top else ()) if x != real and x not in real.parents)
     private = dict.fromkeys(around, IGNORED) | _private_paths(real, home)
+    return _Source(root, top=top, private=private)
+
+
+def _with_empty_submodules(plugin: Plugin, directory: Path) -> Plugin:
     why = "it is a submodule that is not checked out; run `git submodule update --init`"
-    missing = [Omission(path, why) for path in empty_submodules(real)]
-    return _Source(root, "", top, missing, private)
+    missing = [Omission(path, why) for path in empty_submodules(directory.resolve())]
+    return plugin._replace(tree=plugin.tree._replace(left_out=[*plugin.tree.left_out, *missing]))
 
 
 def _download(spec: Spec, scratch: Path, uv: Uv) -> _Source:

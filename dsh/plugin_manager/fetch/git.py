@@ -23,6 +23,10 @@ from dsh.core.secrets import without_passwords
 from dsh.plugin_manager.fetch.formats.files import MAX_FILES, check_size
 from dsh.plugin_manager.resolve.indexes import public, without_secrets
 from dsh.plugin_manager.resolve.uv import indent
+from dsh.plugin_manager.store.trees import clone, delete
+
+FETCHES = 8
+"""How many plugins are fetched at once."""
 
 _GITHUB = r"github:([\w-][\w.-]*/[\w.-]*\w[\w.-]*)(/[^@#]*)?(@[^#]+)?(#.+)?"
 
@@ -57,7 +61,7 @@ _SETTINGS: tuple[str, ...] = (
     "gc.auto=0",
     "maintenance.auto=false",
 )
-# What is fetched is read once and deleted, which is quickest as one pack that is never synced.
+# What is fetched is mostly read once and deleted, which is quickest as one pack, not synced.
 _SETTINGS += ("fetch.unpackLimit=1", "core.fsync=none")
 
 # Set when dsh runs inside a git hook. They would point our git at the user's repository.
@@ -258,8 +262,9 @@ def fetch_commit(address: Address, store: Path, *, offline: bool = False) -> Com
 class Repositories:
     """Fetches each commit once, however many plugins it holds, and for any number of threads."""
 
-    def __init__(self, directory: Path, *, offline: bool = False) -> None:
-        self._directory, self._offline = directory, offline
+    def __init__(self, directory: Path, *, offline: bool = False, home: Path | None = None) -> None:
+        """A commit that the `home` keeps for one of its catalogs is not fetched again."""
+        self._directory, self._offline, self._home = directory, offline, home
         self._commits: dict[tuple[str, str], Commit] = {}
         self._locks: dict[tuple[str, str], threading.Lock] = {}
 
@@ -269,9 +274,26 @@ class Repositories:
             if key not in self._commits:
                 self._directory.mkdir(exist_ok=True)
                 store = Path(tempfile.mkdtemp(dir=self._directory), "git")
-                commit = fetch_commit(address, store, offline=self._offline)
+                commit = self._kept(address, store)
+                commit = commit or fetch_commit(address, store, offline=self._offline)
                 self._commits[key] = self._commits[address.url, commit.id] = commit
             return self._commits[key]
+
+    def _kept(self, address: Address, store: Path) -> Commit | None:
+        is_id = re.fullmatch(r"[0-9a-f]{40,}", address.ref)
+        for kept in (
+            kept_commits(self._home).glob(f"*/{address.ref}") if self._home and is_id else ()
+        ):
+            clone(kept, store)  # the catalog may be updated meanwhile
+            if not _git(store, "cat-file", "-e", f"{address.ref}^{{tree}}").returncode:
+                return Commit(store, address.ref, address.url)
+            delete(store)
+        return None
+
+
+def kept_commits(home: Path) -> Path:
+    """Holds each catalog's commit, as NAME/ID. It is only a cache."""
+    return home / "cache" / ".catalogs"  # no profile's name starts with a dot
 
 
 def check_online(location: str, offline: bool) -> None:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 import tomllib
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Generator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -14,7 +16,7 @@ from packaging.specifiers import SpecifierSet
 from dsh.core.errors import DshError
 from dsh.core.terminal import counted, progress
 from dsh.plugin_manager.fetch.conversion import Converted, convert
-from dsh.plugin_manager.fetch.git import fetch_commit, parse_address
+from dsh.plugin_manager.fetch.git import FETCHES, Repositories, fetch_commit, parse_address
 from dsh.plugin_manager.fetch.placement import as_author_asks, placed
 from dsh.plugin_manager.fetch.scripts import script_in
 from dsh.plugin_manager.fetch.specs import looked_up, with_installed_name
@@ -49,18 +51,39 @@ def fetch(live: Snapshot, request: Request, uv: Uv) -> list[Fetched]:
         return with_installed_name(spec, added)
 
     specs, asked = [*map(complete, request.specs)], len(request.specs)
-    for spec in counted(specs, reading):  # it grows by the dependencies that the profile lacks
-        if converted := convert(spec, live.profile, uv, added):
-            known = {*added, *(each.name for each in specs)}
-            needed = map(complete, converted.dependencies)
-            specs += {each.name: each for each in needed if each.name not in known}.values()
-        own = request if len(fetched) < asked else request._replace(placement=Placement())
-        package = package_of(spec, converted, live, added, own, uv)
-        if (name := package.added.name) in fetched:
-            raise DshError(f"{name} is given twice", "name each package once")
-        fetched[name], added[name] = package, package.added
+    with closing(_converted(specs, live.profile, uv, added)) as results:
+        for spec, converted in results:
+            if converted:  # the list grows by the dependencies that the profile lacks
+                known = {*added, *(each.name for each in specs)}
+                needed = map(complete, converted.dependencies)
+                specs += {each.name: each for each in needed if each.name not in known}.values()
+            own = request if len(fetched) < asked else request._replace(placement=Placement())
+            package = package_of(spec, converted, live, added, own, uv)
+            if (name := package.added.name) in fetched:
+                raise DshError(f"{name} is given twice", "name each package once")
+            fetched[name], added[name] = package, package.added
     packages = list(fetched.values())
     return packages[asked:] + packages[:asked]
+
+
+def _converted(
+    specs: Sequence[Spec], profile: Profile, uv: Uv, added: Mapping[str, AddedPackage]
+) -> Generator[tuple[Spec, Converted | None]]:
+    """Convert the specs side by side, and yield them in order. `specs` and `added` may grow."""
+    before, pending = dict(added), list[Future[Converted | None]]()
+    with uv.scratch() as scratch, ThreadPoolExecutor(FETCHES) as threads:
+        repositories = Repositories(scratch, offline=uv.is_offline, home=profile.home)
+        start = partial(threads.submit, convert, repositories=repositories)
+        try:
+            for number, spec in enumerate(counted(specs, reading)):
+                pending += [start(each, profile, uv, before) for each in specs[len(pending) :]]
+                converted = pending[number].result()
+                # A plugin with no name takes its folder's, which an earlier spec may have taken.
+                if converted and not spec.name and converted.pin["name"] in added.keys() - before:
+                    converted = start(spec, profile, uv, added).result()
+                yield spec, converted
+        finally:
+            threads.shutdown(cancel_futures=True)
 
 
 def reading(spec: Spec) -> str:

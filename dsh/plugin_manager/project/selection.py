@@ -10,6 +10,7 @@ from typing import NamedTuple
 from dsh.core.errors import DshError
 from dsh.core.terminal import counted
 from dsh.plugin_manager.fetch.formats.description import as_name
+from dsh.plugin_manager.fetch.git import FETCHES
 from dsh.plugin_manager.fetch.packages import project_name
 from dsh.plugin_manager.project.lock import Entry, Lock
 from dsh.plugin_manager.project.manifest import Declared, Mistake, Plugin
@@ -18,8 +19,6 @@ from dsh.plugin_manager.project.state import State
 from dsh.profiles.generation import Snapshot
 from dsh.profiles.manifest import AddedPackage
 from dsh.profiles.packages import PREFIX, full_name
-
-_FETCHES = 8  # at a time
 
 
 class Item(NamedTuple):
@@ -112,7 +111,7 @@ class Selection:
             with about("plugins", "" if item.is_added else item.name):
                 return item._replace(source=self._sources.fetch(item.source, item.entry))
 
-        with ThreadPoolExecutor(_FETCHES) as threads:
+        with ThreadPoolExecutor(FETCHES) as threads:
             done = threads.map(fetch, items)
             return [next(done) for _ in counted(items, lambda item: f"Fetching {item.name}")]
 

@@ -66,7 +66,9 @@ class Sources:
     ) -> None:
         self._project, self._catalogs, self._live, self._uv = project, catalogs, live, uv
         self._scratch, self._homes = scratch, dict[tuple[str, str], tuple[Path, str]]()
-        self._repositories = Repositories(scratch / "repositories", offline=uv.is_offline)
+        self._repositories = Repositories(
+            scratch / "repositories", offline=uv.is_offline, home=live.profile.home
+        )
 
     def catalog_pin(self, name: str) -> CatalogPin:
         """Pin a catalog's newest commit."""

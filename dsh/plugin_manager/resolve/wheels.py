@@ -10,6 +10,7 @@ import os
 import re
 import shutil
 import stat
+import threading
 import tomllib
 import zipfile
 from collections.abc import Collection, Iterator, Mapping
@@ -113,7 +114,8 @@ def keep(profile: Profile, archive: Path) -> dict[str, object]:
     kept = profile.wheels / digest[:16] / archive.name
     if not kept.exists() or sha256(kept) != digest:
         kept.parent.mkdir(parents=True, exist_ok=True)
-        os.replace(shutil.copyfile(archive, kept.with_name("draft")), kept)
+        draft = kept.with_name(f"draft-{threading.get_ident()}")  # plugins are fetched side by side
+        os.replace(shutil.copyfile(archive, draft), kept)
         for path in (kept, kept.parent, profile.wheels):
             fsync_path(path)
     return {"path": f"{_KEPT}{digest[:16]}/{archive.name}", "hashes": {"sha256": digest}}

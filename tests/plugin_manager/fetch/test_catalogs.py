@@ -196,3 +196,29 @@ def test_a_catalog_that_0_2_0_stored_still_serves(dsh):
     document = {"version": 1, "source": "x", "commit": "", "time": 0, "entries": [entry]}
     put(dsh.home, {"catalogs/old.json": document})
     assert "+ a==1" in dsh("plugin", "add", "a@old").stdout
+
+
+def test_a_catalogs_own_plugins_are_added_with_no_second_fetch(dsh):
+    def shop(version):
+        entries = [{"name": name, "source": f"./{name}"} for name in "abc"]
+        files = {MARKETPLACE: {"name": "shop", "plugins": entries}}
+        for name in "abc":
+            files |= plugin(version, f"{name}/")
+        return publish(dsh, "acme/shop", files)
+
+    source, kept = shop("1"), dsh.home / "cache/.catalogs/shop"
+    dsh("catalog", "add", "github:acme/shop")
+    shop("2")
+    dsh("catalog", "update")
+    assert [each.name for each in kept.iterdir()] == [git(source, "rev-parse", "HEAD")]
+    away = source.rename(source.with_name("away"))
+    dsh("plugin", "add", "--offline", "a@shop", "b@shop")
+
+    for pack in kept.glob("*/objects/pack/*"):
+        pack.unlink()
+    assert "cannot fetch" in refused(dsh, "plugin", "add", "c@shop")
+    away.rename(source)
+    dsh("plugin", "add", "c@shop")
+    assert {name: each[0] for name, each in plugins(dsh).items()} == dict.fromkeys("abc", "2")
+    dsh("catalog", "remove", "shop")
+    assert not kept.exists()

@@ -4,6 +4,7 @@ An entry that lies in the catalog's own repository is read as `plugin add` would
 other, only the fields that the catalog gives are known.
 """
 
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,17 +22,19 @@ _MOST_READ = 1000  # entries, at some 10 ms each
 _MOST_KEPT = 20  # omissions of one entry
 
 
-def previewed(catalog: Catalog, checkout: Checkout | None, scratch: Path) -> Catalog:
+def previewed(catalog: Catalog, checkout: Checkout | None) -> Catalog:
     """Fill in each entry's `left_out`, and the description of one that has none."""
-    (empty := scratch / "empty").mkdir()
     top = checkout.top if checkout else Path(catalog.directory).resolve()
     entries, read = [], 0
-    for entry in catalog.entries:
-        if read < _MOST_READ and (root := _root(entry, checkout)):
-            entries.append(_by_its_files(entry, catalog, root, top, scratch))
-            read += 1
-        else:
-            entries.append(_by_its_fields(entry, empty))
+    with tempfile.TemporaryDirectory() as directory:
+        scratch = Path(directory).resolve()
+        (empty := scratch / "empty").mkdir()
+        for entry in catalog.entries:
+            if read < _MOST_READ and (root := _root(entry, checkout)):
+                entries.append(_by_its_files(entry, catalog, root, top, scratch))
+                read += 1
+            else:
+                entries.append(_by_its_fields(entry, empty))
     return catalog._replace(entries=entries)
 
 

@@ -30,10 +30,12 @@ from dsh.plugin_manager.fetch.git import (
     Repositories,
     git_location,
     is_page,
+    kept_commits,
     page_location,
     parse_address,
 )
 from dsh.plugin_manager.resolve.indexes import local_path, public, shown_location
+from dsh.plugin_manager.store.trees import clone, delete, sync_tree
 
 MAX_BYTES = 32 * 1024**2
 
@@ -48,6 +50,8 @@ _FORMS = "give github:OWNER/REPO, git+URL, a directory, or the path or URL of a 
 class Fetched(NamedTuple):
     catalog: Catalog
     left_out: list[Omission]
+    checkout: Checkout | None
+    """Of a repository. It lasts as long as the directory of the `Repositories` that fetched it."""
     before: Catalog | None = None
 
 
@@ -58,9 +62,9 @@ class _Listing(NamedTuple):
     agent: str = ""
 
 
-def named(source: str, name: str | None) -> Fetched:
+def named(source: str, name: str | None, repositories: Repositories) -> Fetched:
     """Fetch a new catalog, by default under the name that it gives itself."""
-    fetched = fetch(source, name)
+    fetched = fetch(source, name, repositories)
     name = fetched.catalog.name
     if not re.fullmatch(NAME, name):
         hint = "give it one of letters, digits, '.', '_' and '-': --name NAME"
@@ -69,27 +73,28 @@ def named(source: str, name: str | None) -> Fetched:
 
 
 def add(home: Path, text: str, name: str | None = None) -> Fetched:
-    fetched = named(location_of(text.strip()), name)
-    name = fetched.catalog.name
-    home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with locked(_lock_file(home)):
-        before = stored.read(home, name) if name in stored.names(home) else None
-        # Another source under the same name would decide what `plugin update` installs.
-        if before and before.source != fetched.catalog.source:
-            raise DshError(
-                f"there is a catalog {name!r} already, from {before.source}",
-                f"give this one another name with --name, or run `dsh catalog remove {name}` first",
-            )
-        stored.write(home, fetched.catalog)
+    with tempfile.TemporaryDirectory() as scratch:
+        fetched = named(location_of(text.strip()), name, Repositories(Path(scratch)))
+        name = fetched.catalog.name
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with locked(_lock_file(home)):
+            before = stored.read(home, name) if name in stored.names(home) else None
+            # Another source under the same name would decide what `plugin update` installs.
+            if before and before.source != fetched.catalog.source:
+                remove = f"dsh catalog remove {name}"
+                raise DshError(
+                    f"there is a catalog {name!r} already, from {before.source}",
+                    f"give this one another name with --name, or run `{remove}` first",
+                )
+            _store(home, fetched)
     return fetched._replace(before=before)
 
 
 def update(home: Path, name: str) -> Fetched:
     stored.file_of(home, name)  # refuse an unknown name before a lock file is made
-    with locked(_lock_file(home)):
+    with locked(_lock_file(home)), tempfile.TemporaryDirectory() as scratch:
         before = stored.read(home, name)
-        fetched = fetch(before.source, name)
-        stored.write(home, fetched.catalog)
+        _store(home, fetched := fetch(before.source, name, Repositories(Path(scratch))))
     return fetched._replace(before=before)
 
 
@@ -97,6 +102,22 @@ def remove(home: Path, name: str) -> None:
     file = stored.file_of(home, name)
     with locked(_lock_file(home)):
         file.unlink(missing_ok=True)
+        delete(kept_commits(home) / name)
+
+
+def _store(home: Path, fetched: Fetched) -> None:
+    """Store a catalog with a preview of its entries, and keep its commit for `plugin add`."""
+    # The readers are slow to import, and `catalog list` needs none.
+    from dsh.plugin_manager.fetch.catalogs.preview import previewed
+
+    catalog = previewed(fetched.catalog, fetched.checkout)
+    delete(place := kept_commits(home) / catalog.name)
+    if fetched.checkout:
+        place.mkdir(parents=True)
+        clone(fetched.checkout.commit.store, draft := place / "draft")
+        sync_tree(draft)
+        draft.rename(place / catalog.commit)
+    stored.write(home, catalog)
 
 
 def _lock_file(home: Path) -> Path:
@@ -116,47 +137,42 @@ def location_of(text: str) -> str:
     return path
 
 
-def fetch(source: str, name: str | None, repositories: Repositories | None = None) -> Fetched:
-    """A sync shares its `repositories`. It needs only the entries, and no preview of them."""
-    # The readers are slow to import, and `catalog list` needs none.
-    from dsh.plugin_manager.fetch.catalogs.preview import previewed
-
+def fetch(source: str, name: str | None, repositories: Repositories) -> Fetched:
     shown, checkout, left_out = shown_location(source), None, list[Omission]()
     base: Base = None
     progress(f"Fetching the catalog {name or shown}")
-    with tempfile.TemporaryDirectory() as directory:
-        scratch = Path(directory).resolve()
-        try:
-            if source.startswith("git+"):
-                address = parse_address(source)
-                commit = (repositories or Repositories(scratch)).commit(address)
-                checkout = Checkout(commit, scratch / "files", offline=True)
-                base = parse_address(shown)._replace(ref=commit.id)
-                root = _write_lists(checkout, address.subdirectory)
-                listings = [*_in_directory(root, address.names[-1], left_out)]
-            elif "://" in source:
-                from dsh.plugin_manager.fetch.web import download  # httpx is slow to import
+    try:
+        if source.startswith("git+"):
+            address = parse_address(source)
+            commit = repositories.commit(address)
+            files = Path(tempfile.mkdtemp(dir=commit.store.parent), "files")
+            checkout = Checkout(commit, files, offline=True)
+            base = parse_address(shown)._replace(ref=commit.id)
+            root = _write_lists(checkout, address.subdirectory)
+            listings = [*_in_directory(root, address.names[-1], left_out)]
+        elif "://" in source:
+            from dsh.plugin_manager.fetch.web import download  # httpx is slow to import
 
-                listings = [_parse(download(source, MAX_BYTES), "it")]
-            elif os.path.isdir(source):
-                base = Path(source)
-                listings = [*_in_directory(base, base.name, left_out)]
-            else:
-                base, listings = _in_file(Path(source))
-            entries = _merged(listings, base, left_out)
-        except DshError as error:
-            message = f"cannot read the catalog {shown}: {error.message}"
-            raise DshError(message, error.hint or _FORMS) from error
-        catalog = Catalog(
-            name or str(listings[0].document.get("name") or ""),
-            shown,
-            checkout.commit.id if checkout else "",
-            int(time.time()),
-            entries,
-            {old: new for x in listings[::-1] for old, new in read_renames(x.document).items()},
-            str(base) if isinstance(base, Path) else "",
-        )
-        return Fetched(catalog if repositories else previewed(catalog, checkout, scratch), left_out)
+            listings = [_parse(download(source, MAX_BYTES), "it")]
+        elif os.path.isdir(source):
+            base = Path(source)
+            listings = [*_in_directory(base, base.name, left_out)]
+        else:
+            base, listings = _in_file(Path(source))
+        entries = _merged(listings, base, left_out)
+    except DshError as error:
+        message = f"cannot read the catalog {shown}: {error.message}"
+        raise DshError(message, error.hint or _FORMS) from error
+    catalog = Catalog(
+        name or str(listings[0].document.get("name") or ""),
+        shown,
+        checkout.commit.id if checkout else "",
+        int(time.time()),
+        entries,
+        {old: new for x in listings[::-1] for old, new in read_renames(x.document).items()},
+        str(base) if isinstance(base, Path) else "",
+    )
+    return Fetched(catalog, left_out, checkout)
 
 
 def _merged(listings: list[_Listing], base: Base, left_out: list[Omission]) -> list[Entry]:
