@@ -29,3 +29,8 @@ def did_you_mean(name: str, candidates: Iterable[str]) -> str:
 
     nearest = difflib.get_close_matches(name, list(candidates), n=1, cutoff=0.5)
     return f" (did you mean {nearest[0]!r}?)" if nearest else ""
+
+
+def indent(text: str) -> str:
+    """Set another program's output off, below the first line of a message."""
+    return "\n".join(f"  {line}".rstrip() for line in text.strip().splitlines())

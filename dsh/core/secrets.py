@@ -119,6 +119,22 @@ def without_passwords(text: str) -> str:
     return re.sub(_USERINFO, lambda match: match[1] or match[2], text)
 
 
+def public(url: str) -> str:
+    """Return a URL fit to store: with no login, and no query, which may be a signature."""
+    start, mark, fragment = without_passwords(url).partition("#")
+    return start.partition("?")[0] + mark + fragment
+
+
+def shown_location(location: str) -> str:
+    """A path as it is, or a URL made public."""
+    return public(location) if "://" in location else location
+
+
+def without_secrets(text: str) -> str:
+    """Remove the login and the query from every URL in `text`."""
+    return re.sub(r"(://[^\s?#`]*)\?[^\s#`)]*", r"\1", without_passwords(text))
+
+
 def in_setting(name: str, value: str) -> Iterator[Secret]:
     """Yield the secrets in one variable or config value."""
     value = value.strip()

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from dsh.core.errors import DshError
 
@@ -17,6 +18,12 @@ def fsync_path(path: str | Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def local_path(url: str) -> Path | None:
+    """Return the path of a `file:` URL, or None for any other text."""
+    parts = urlsplit(url)
+    return Path(unquote(parts.path, errors="surrogateescape")) if parts.scheme == "file" else None
 
 
 def write_atomic(path: Path, data: str | bytes, mode: int = 0o666) -> None:

@@ -74,7 +74,9 @@ def follow(page, dsh, checkout=ROOT):
             assert re.search(pattern, output), f"no line {line!r} in:\n{shown}"
 
 
-@pytest.mark.parametrize("page", sorted(ROOT.glob("docs/guides/cookbook/*.md")), ids=lambda p: p.stem)
+@pytest.mark.parametrize(
+    "page", sorted(ROOT.glob("docs/guides/cookbook/*.md")), ids=lambda p: p.stem
+)
 def test_the_page_works(page, dsh, built):
     use_installed(dsh, built, "pytest")
     dsh.use_real_index()

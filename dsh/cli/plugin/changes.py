@@ -22,6 +22,7 @@ from dsh.cli.options import (
 from dsh.core.errors import DshError
 from dsh.core.grants import checked, paths
 from dsh.core.redaction import redact
+from dsh.core.secrets import without_secrets
 from dsh.core.terminal import show
 from dsh.plugin_manager.change import apply, begin
 from dsh.plugin_manager.commands import packages
@@ -29,7 +30,6 @@ from dsh.plugin_manager.fetch.formats.detect import TITLES
 from dsh.plugin_manager.fetch.placement import FitsIsolated
 from dsh.plugin_manager.fetch.specs import parse_spec
 from dsh.plugin_manager.request import Placement, Request, check_granted_paths, parse_edits
-from dsh.plugin_manager.resolve.indexes import without_secrets
 from dsh.plugin_manager.summary import Outcome
 from dsh.plugin_manager.trial.refusal import NeedsValues
 from dsh.profiles.boot.verbose import warn_of

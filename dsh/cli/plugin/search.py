@@ -19,7 +19,7 @@ def search(words: tuple[str, ...], as_json: bool) -> None:
     catalogs, errors = stored.read_all(common.home())
     for error in errors:
         warn(error.message, error.hint)
-    matches = find(words, catalogs)
+    matches = find(words, common.home(), catalogs)
     if as_json:
         common.out_json([each._asdict() for each in matches])
     elif matches:

@@ -95,7 +95,8 @@ def _conversion(live: Snapshot, added: AddedPackage) -> dict[str, Any]:
 
 def _source(live: Snapshot, name: str) -> dict[str, Any]:
     """Give the index's URL, where `plugin list` only says "index", and who needs a dependency."""
-    from dsh.plugin_manager.resolve.indexes import Provenance, public
+    from dsh.core.secrets import public
+    from dsh.plugin_manager.resolve.indexes import Provenance
     from dsh.plugin_manager.resolve.wheels import artifacts
 
     provenance, requirement = Provenance(live), live.manifest.requirements.get(name)

@@ -14,10 +14,9 @@ from typing import IO, NamedTuple
 from urllib.parse import quote, unquote
 
 from dsh.core.errors import DshError
-from dsh.core.secrets import without_passwords
+from dsh.core.secrets import public, without_passwords
 from dsh.plugin_manager.fetch.formats.files import MAX_BYTES, check_size
 from dsh.plugin_manager.fetch.formats.servers import LOOPBACK
-from dsh.plugin_manager.resolve.indexes import public
 from dsh.plugin_manager.resolve.npm import tarball_of
 from dsh.plugin_manager.resolve.runtimes import NPM_NAME, NPM_RANGE
 

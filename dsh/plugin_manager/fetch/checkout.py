@@ -9,11 +9,11 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from dsh.core.errors import DshError
+from dsh.core.secrets import public
 from dsh.core.terminal import progress
 from dsh.plugin_manager.fetch.formats.description import Omission
 from dsh.plugin_manager.fetch.formats.files import check_size
 from dsh.plugin_manager.fetch.git import Address, Commit, File, fetch_commit, with_scheme
-from dsh.plugin_manager.resolve.indexes import public
 
 _MAX_LINKS = 40  # in one path, as on Linux
 _MAX_SUBMODULES = 32

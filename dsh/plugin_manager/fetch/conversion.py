@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dsh.core.errors import DshError
+from dsh.core.secrets import public, shown_location
 from dsh.core.terminal import progress, show
 from dsh.plugin_manager.fetch.adoption import as_plugin
 from dsh.plugin_manager.fetch.catalogs import stored
@@ -49,7 +50,6 @@ from dsh.plugin_manager.fetch.git import (
 )
 from dsh.plugin_manager.fetch.links import copy_with_links, outward_links
 from dsh.plugin_manager.request import Spec
-from dsh.plugin_manager.resolve.indexes import public, shown_location
 from dsh.plugin_manager.resolve.uv import Uv
 from dsh.plugin_manager.resolve.wheels import pin_wheel
 from dsh.profiles.adopted import adopted_file

@@ -13,17 +13,17 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
-from dsh.core.errors import DshError
+from dsh.core.errors import DshError, indent
 from dsh.core.proxies import proxy_variables
-from dsh.core.secrets import without_passwords
+from dsh.core.secrets import public, without_passwords, without_secrets
+from dsh.plugin_manager.fetch.catalogs import stored
 from dsh.plugin_manager.fetch.formats.files import MAX_FILES, check_size
-from dsh.plugin_manager.resolve.indexes import public, without_secrets
-from dsh.plugin_manager.resolve.uv import indent
-from dsh.plugin_manager.store.trees import clone, delete
+from dsh.plugin_manager.store.trees import clone, delete, sync_tree
 
 FETCHES = 8
 """How many plugins are fetched at once."""
@@ -280,20 +280,29 @@ class Repositories:
             return self._commits[key]
 
     def _kept(self, address: Address, store: Path) -> Commit | None:
-        is_id = re.fullmatch(r"[0-9a-f]{40,}", address.ref)
-        for kept in (
-            kept_commits(self._home).glob(f"*/{address.ref}") if self._home and is_id else ()
-        ):
-            clone(kept, store)  # the catalog may be updated meanwhile
-            if not _git(store, "cat-file", "-e", f"{address.ref}^{{tree}}").returncode:
-                return Commit(store, address.ref, address.url)
-            delete(store)
+        if not (self._home and re.fullmatch(r"[0-9a-f]{40,}", address.ref)):
+            return None
+        for name in stored.names(self._home):
+            if commit := kept_commit(stored.cache_of(self._home, name), address, store):
+                return commit
         return None
 
 
-def kept_commits(home: Path) -> Path:
-    """Holds each catalog's commit, as NAME/ID. It is only a cache."""
-    return home / "cache" / ".catalogs"  # no profile's name starts with a dot
+def keep_commit(commit: Commit, directory: Path) -> None:
+    directory.mkdir(parents=True, exist_ok=True)
+    clone(commit.store, draft := directory / "draft")
+    sync_tree(draft)
+    draft.rename(directory / commit.id)
+
+
+def kept_commit(directory: Path, address: Address, store: Path) -> Commit | None:
+    """Clone a commit that is kept in `directory`, which an update may empty at any time."""
+    with suppress(FileNotFoundError):
+        clone(directory / address.ref, store)
+        if not _git(store, "cat-file", "-e", f"{address.ref}^{{tree}}").returncode:
+            return Commit(store, address.ref, address.url)
+    delete(store)
+    return None
 
 
 def check_online(location: str, offline: bool) -> None:

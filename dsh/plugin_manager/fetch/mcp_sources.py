@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from dsh.core.errors import DshError
+from dsh.core.secrets import public
 from dsh.core.terminal import progress, warn
 from dsh.plugin_manager.fetch.archives import archive_location, fetch_archive, unpacked
 from dsh.plugin_manager.fetch.formats.description import Omission, Server, as_name
@@ -34,7 +35,6 @@ from dsh.plugin_manager.fetch.formats.mcp.mcpb import SERVER
 from dsh.plugin_manager.fetch.formats.plugin import Plugin, read_plugin
 from dsh.plugin_manager.fetch.git import check_online
 from dsh.plugin_manager.fetch.web import download
-from dsh.plugin_manager.resolve.indexes import public
 
 OFFICIAL_REGISTRY = "https://registry.modelcontextprotocol.io"
 

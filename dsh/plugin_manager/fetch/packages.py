@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 from packaging.specifiers import SpecifierSet
 
 from dsh.core.errors import DshError
+from dsh.core.secrets import public, shown_location
 from dsh.core.terminal import counted, progress
 from dsh.plugin_manager.fetch.conversion import Converted, convert
 from dsh.plugin_manager.fetch.git import FETCHES, Repositories, fetch_commit, parse_address
@@ -28,7 +29,7 @@ from dsh.plugin_manager.resolve.builds import (
     first_party_wheel,
 )
 from dsh.plugin_manager.resolve.conflicts import NeedsBuild, reserved
-from dsh.plugin_manager.resolve.indexes import Provenance, overridden, public, shown_location
+from dsh.plugin_manager.resolve.indexes import Provenance, overridden
 from dsh.plugin_manager.resolve.uv import Uv
 from dsh.plugin_manager.resolve.uv_settings import user_settings
 from dsh.plugin_manager.resolve.wheels import pin_wheel

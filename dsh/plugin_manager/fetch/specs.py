@@ -13,6 +13,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from dsh.core.errors import DshError
 from dsh.core.secrets import without_passwords
+from dsh.core.storage import local_path
 from dsh.core.terminal import show
 from dsh.plugin_manager.fetch.catalogs import stored
 from dsh.plugin_manager.fetch.catalogs.stored import NAME
@@ -29,7 +30,6 @@ from dsh.plugin_manager.fetch.git import git_location, is_page, page_location
 from dsh.plugin_manager.request import Spec
 from dsh.plugin_manager.resolve.builds import stated_hashes, wrong_hash
 from dsh.plugin_manager.resolve.conflicts import UNRELATED, reserved, unrelated
-from dsh.plugin_manager.resolve.indexes import local_path
 from dsh.profiles.adopted import adopted_file
 from dsh.profiles.host import Host
 from dsh.profiles.manifest import AddedPackage, Kind

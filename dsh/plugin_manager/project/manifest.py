@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 from dsh.core.errors import DshError, did_you_mean
 from dsh.core.grants import checked
 from dsh.core.redaction import REDACTOR
-from dsh.core.secrets import in_config
+from dsh.core.secrets import in_config, without_secrets
 from dsh.plugin_manager.fetch.catalogs.stored import NAME
 from dsh.plugin_manager.fetch.formats.detect import TITLES
 from dsh.plugin_manager.request import key_name
-from dsh.plugin_manager.resolve.indexes import without_secrets
 from dsh.profiles.manifest import Setting
 from dsh.profiles.merges import MERGE_MARKER
 from dsh.profiles.packages import normalized

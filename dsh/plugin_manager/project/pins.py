@@ -14,15 +14,11 @@ from packaging.markers import Marker
 from packaging.specifiers import SpecifierSet
 
 from dsh.core.errors import DshError
+from dsh.core.storage import local_path
 from dsh.core.terminal import progress, warn
 from dsh.plugin_manager.project.lock import Entry, Runtime
 from dsh.plugin_manager.request import Release, Wanted
-from dsh.plugin_manager.resolve.indexes import (
-    Provenance,
-    local_path,
-    search_order,
-    without_host,
-)
+from dsh.plugin_manager.resolve.indexes import Provenance, search_order, without_host
 from dsh.plugin_manager.resolve.per_index import Job, held_to, local_wheels
 from dsh.plugin_manager.resolve.runtimes import NPM, Lock, Need, digest_of, needs_of, repository_of
 from dsh.plugin_manager.resolve.solver import Problem

@@ -13,6 +13,8 @@ from typing import NamedTuple
 from packaging.requirements import InvalidRequirement, Requirement
 
 from dsh.core.errors import DshError
+from dsh.core.secrets import public, shown_location, without_secrets
+from dsh.core.storage import local_path
 from dsh.plugin_manager.fetch.catalogs import sources, stored
 from dsh.plugin_manager.fetch.conversion import Converted, convert
 from dsh.plugin_manager.fetch.formats.detect import PYTHON
@@ -22,13 +24,7 @@ from dsh.plugin_manager.fetch.specs import looked_up, named_spec, parse_spec
 from dsh.plugin_manager.project.lock import CatalogPin, Entry, as_locked
 from dsh.plugin_manager.project.manifest import Plugin
 from dsh.plugin_manager.request import Spec
-from dsh.plugin_manager.resolve.indexes import (
-    local_path,
-    overridden,
-    public,
-    shown_location,
-    without_secrets,
-)
+from dsh.plugin_manager.resolve.indexes import overridden
 from dsh.plugin_manager.resolve.uv import Uv
 from dsh.plugin_manager.resolve.uv_settings import absolute
 from dsh.profiles.generation import Snapshot

@@ -12,8 +12,8 @@ from pathlib import Path
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from dsh.core.errors import DshError
+from dsh.core.secrets import public
 from dsh.core.terminal import progress
-from dsh.plugin_manager.resolve.indexes import public
 from dsh.plugin_manager.resolve.uv import Uv, UvError
 from dsh.plugin_manager.resolve.uv_settings import user_settings
 from dsh.plugin_manager.resolve.wheels import INSTALLER_FILES, wheel_name, write_wheel

@@ -6,9 +6,9 @@ import platform
 import re
 from collections.abc import Collection, Sequence
 
-from dsh.core.errors import DshError
+from dsh.core.errors import DshError, indent
 from dsh.plugin_manager.resolve.solver import PROJECT
-from dsh.plugin_manager.resolve.uv import UvError, indent
+from dsh.plugin_manager.resolve.uv import UvError
 from dsh.profiles.host import Host
 from dsh.profiles.packages import PREFIX, Package
 

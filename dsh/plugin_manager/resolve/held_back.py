@@ -13,13 +13,13 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from dsh.core.errors import DshError
+from dsh.core.errors import DshError, indent
 from dsh.plugin_manager.request import Wanted
 from dsh.plugin_manager.resolve.conflicts import host_pin_hint, plain
 from dsh.plugin_manager.resolve.indexes import Provenance, recorded_origins
 from dsh.plugin_manager.resolve.per_index import Step
 from dsh.plugin_manager.resolve.solver import Problem, solve
-from dsh.plugin_manager.resolve.uv import Uv, UvError, indent
+from dsh.plugin_manager.resolve.uv import Uv, UvError
 from dsh.profiles.generation import Pins, Snapshot
 from dsh.profiles.metadata import parse
 

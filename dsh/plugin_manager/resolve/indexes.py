@@ -10,12 +10,12 @@ import os
 import re
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 from dsh.core.errors import DshError
-from dsh.core.secrets import without_passwords
+from dsh.core.secrets import public
+from dsh.core.storage import local_path
 from dsh.plugin_manager.resolve.requirements import Graph, graph_of
 from dsh.plugin_manager.resolve.uv_settings import user_settings
 from dsh.plugin_manager.resolve.wheels import artifacts, is_from_index
@@ -28,22 +28,6 @@ NO_CUTOFF = "false"  # uv's word for no --exclude-newer
 PUBLIC_FILE_HOST = "files.pythonhosted.org"  # where uv's own default index keeps its files
 
 
-def public(url: str) -> str:
-    """Return a URL fit to store: with no login, and no query, which may be a signature."""
-    start, mark, fragment = without_passwords(url).partition("#")
-    return start.partition("?")[0] + mark + fragment
-
-
-def shown_location(location: str) -> str:
-    """A path as it is, or a URL made public."""
-    return public(location) if "://" in location else location
-
-
-def without_secrets(text: str) -> str:
-    """Remove the login and the query from every URL in `text`."""
-    return re.sub(r"(://[^\s?#`]*)\?[^\s#`)]*", r"\1", without_passwords(text))
-
-
 def address(location: str) -> str:
     """Normalize an index's URL for comparison. uv also takes the form NAME=URL."""
     return re.sub(r"^[\w-]+=", "", public(location)).rstrip("/")
@@ -52,11 +36,6 @@ def address(location: str) -> str:
 def locations(indexes: Indexes) -> list[str]:
     default = indexes.default or indexes.ambient
     return [*indexes.extra, *indexes.find_links, *filter(None, [default])]
-
-
-def local_path(url: str) -> Path | None:
-    parts = urlsplit(url)
-    return Path(unquote(parts.path, errors="surrogateescape")) if parts.scheme == "file" else None
 
 
 def is_gone(location: str) -> bool:

@@ -18,12 +18,12 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from dsh.core.errors import DshError
+from dsh.core.errors import DshError, indent
 from dsh.core.proxies import proxy_variables
 from dsh.core.redaction import redact
+from dsh.core.secrets import public, without_secrets
 from dsh.core.terminal import printable
 from dsh.plugin_manager.resolve.conflicts import NeedsBuild
-from dsh.plugin_manager.resolve.indexes import public, without_secrets
 from dsh.plugin_manager.resolve.runtimes import (
     NPM,
     Lock,
@@ -32,7 +32,7 @@ from dsh.plugin_manager.resolve.runtimes import (
     check_requirement,
     repository_of,
 )
-from dsh.plugin_manager.resolve.uv import Uv, indent
+from dsh.plugin_manager.resolve.uv import Uv
 from dsh.plugin_manager.resolve.wheels import is_kept, keep, kept_file
 from dsh.profiles.generation import LockEntry, Pins
 from dsh.profiles.home import Profile

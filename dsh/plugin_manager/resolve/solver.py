@@ -14,13 +14,12 @@ from urllib.parse import urlencode
 
 import tomli_w
 
-from dsh.core.secrets import without_passwords
+from dsh.core.secrets import public, without_passwords
+from dsh.core.storage import local_path
 from dsh.plugin_manager.resolve.builds import download
 from dsh.plugin_manager.resolve.indexes import (
     Origin,
     address,
-    local_path,
-    public,
     recorded_origins,
     search_order,
     with_origin,

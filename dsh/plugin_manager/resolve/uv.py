@@ -14,15 +14,10 @@ from typing import NamedTuple
 import tomli_w
 from uv import find_uv_bin
 
-from dsh.core.errors import DshError
+from dsh.core.errors import DshError, indent
 from dsh.core.grants import allows
-from dsh.plugin_manager.resolve.indexes import (
-    NO_CUTOFF,
-    address,
-    is_gone,
-    locations,
-    without_secrets,
-)
+from dsh.core.secrets import without_secrets
+from dsh.plugin_manager.resolve.indexes import NO_CUTOFF, address, is_gone, locations
 from dsh.plugin_manager.resolve.uv_settings import absolute, user_settings
 from dsh.profiles.manifest import AddedPackage, Indexes
 
@@ -35,10 +30,6 @@ class UvError(DshError):
     @property
     def one_line(self) -> str:
         return " ".join(self.output.split()) or "uv failed"
-
-
-def indent(text: str) -> str:
-    return "\n".join(f"  {line}".rstrip() for line in text.strip().splitlines())
 
 
 class Uv(NamedTuple):

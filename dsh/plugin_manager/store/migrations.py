@@ -14,6 +14,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from dsh.core.storage import local_path
 from dsh.plugin_manager.resolve.indexes import (
     DEFAULT,
     PUBLIC_FILE_HOST,
@@ -22,7 +23,6 @@ from dsh.plugin_manager.resolve.indexes import (
     address,
     file_host,
     first_url,
-    local_path,
     locations,
     search_order,
     with_origin,

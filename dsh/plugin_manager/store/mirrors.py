@@ -5,7 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dsh.plugin_manager.resolve.indexes import Origin, address, local_path, public
+from dsh.core.secrets import public
+from dsh.core.storage import local_path
+from dsh.plugin_manager.resolve.indexes import Origin, address
 from dsh.plugin_manager.resolve.solver import look_up_pins
 from dsh.plugin_manager.resolve.uv import Uv, UvError
 from dsh.plugin_manager.resolve.wheels import artifacts, file_name, sha256

@@ -11,7 +11,7 @@ import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from dsh.core.errors import DshError
+from dsh.core.errors import DshError, indent
 from dsh.core.grants import allows
 from dsh.core.storage import fsync_path, write_atomic
 from dsh.core.terminal import counted, progress, warn
@@ -30,7 +30,7 @@ from dsh.plugin_manager.resolve.runtimes import (
     write_locks,
 )
 from dsh.plugin_manager.resolve.universal import for_this_python, is_for_here, lock_python
-from dsh.plugin_manager.resolve.uv import Uv, indent
+from dsh.plugin_manager.resolve.uv import Uv
 from dsh.plugin_manager.resolve.wheels import fingerprints, sha256
 from dsh.plugin_manager.store import venv
 from dsh.plugin_manager.store.environments import install_from_anywhere

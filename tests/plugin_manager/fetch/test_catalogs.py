@@ -83,6 +83,7 @@ def test_search_is_offline_shows_text_as_text_and_outlives_a_bad_catalog(dsh):
     assert "builds nothing for a catalog" in refused(dsh, "plugin", "add", "project@shop")
     other = put(dsh.root / "other", {MARKETPLACE: {"name": "shop", "plugins": []}})
     assert "already" in dsh("catalog", "add", other, code=1).stderr
+    dsh("plugin", "search")
     shutil.rmtree(shop)
     dsh("catalog", "update", code=1)
     newer = dsh.write(dsh.home / "catalogs/newer.json", json.dumps({"version": 3}))
@@ -199,20 +200,23 @@ def test_a_catalog_that_0_2_0_stored_still_serves(dsh):
 
 
 def test_a_catalogs_own_plugins_are_added_with_no_second_fetch(dsh):
-    def shop(version):
+    def shop(version, **fields):
         entries = [{"name": name, "source": f"./{name}"} for name in "abc"]
         files = {MARKETPLACE: {"name": "shop", "plugins": entries}}
         for name in "abc":
             files |= plugin(version, f"{name}/")
+            files[f"{name}/{CLAUDE}"] |= {"description": f"shop-{name}", **fields}
         return publish(dsh, "acme/shop", files)
 
     source, kept = shop("1"), dsh.home / "cache/.catalogs/shop"
     dsh("catalog", "add", "github:acme/shop")
-    shop("2")
+    assert left_out(dsh, "shop-a") == {"a": []}
+    shop("2", lspServers={"x": {}})
     dsh("catalog", "update")
     assert [each.name for each in kept.iterdir()] == [git(source, "rev-parse", "HEAD")]
     away = source.rename(source.with_name("away"))
     dsh("plugin", "add", "--offline", "a@shop", "b@shop")
+    assert left_out(dsh, "shop-a") == {"a": ["its language servers"]}
 
     for pack in kept.glob("*/objects/pack/*"):
         pack.unlink()

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from dsh.core.storage import local_path
 from dsh.plugin_manager.resolve.indexes import (
     DEFAULT,
     PUBLIC_FILE_HOST,
@@ -20,7 +21,6 @@ from dsh.plugin_manager.resolve.indexes import (
     Provenance,
     address,
     file_host,
-    local_path,
     recorded_origin,
     search_order,
 )

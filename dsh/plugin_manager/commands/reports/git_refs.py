@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from dsh.core.errors import DshError
 from dsh.core.proxies import proxy_variables
+from dsh.core.secrets import without_secrets
 from dsh.plugin_manager.fetch.conversion import convert
 from dsh.plugin_manager.fetch.git import parse_address
 from dsh.plugin_manager.fetch.specs import spec_of
-from dsh.plugin_manager.resolve.indexes import without_secrets
 from dsh.plugin_manager.resolve.uv import Uv
 from dsh.profiles.generation import LockEntry, Snapshot
 from dsh.profiles.manifest import AddedPackage

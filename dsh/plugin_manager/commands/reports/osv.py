@@ -14,8 +14,8 @@ from pydantic import BaseModel, ValidationError
 
 from dsh import __version__
 from dsh.core.errors import DshError
+from dsh.core.secrets import public, without_secrets
 from dsh.plugin_manager.fetch.web import web_client
-from dsh.plugin_manager.resolve.indexes import public, without_secrets
 from dsh.profiles.packages import normalized
 
 ECOSYSTEM = "PyPI"

@@ -11,13 +11,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import Literal, NamedTuple
 
+from dsh.core.storage import local_path
 from dsh.plugin_manager.resolve.conflicts import plain, yanked_in
 from dsh.plugin_manager.resolve.held_back import why_not
 from dsh.plugin_manager.resolve.indexes import (
     Origin,
     Provenance,
     including,
-    local_path,
     recorded_origins,
     source_of,
 )

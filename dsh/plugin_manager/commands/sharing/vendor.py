@@ -16,11 +16,12 @@ from urllib.parse import unquote, urlencode, urlsplit
 from packaging.utils import parse_wheel_filename
 
 from dsh.core.errors import DshError
+from dsh.core.secrets import public
 from dsh.core.terminal import progress
 from dsh.plugin_manager.fetch.packages import python_wheel
 from dsh.plugin_manager.request import Spec
 from dsh.plugin_manager.resolve.builds import download, wrong_hash
-from dsh.plugin_manager.resolve.indexes import is_signed, locations, public
+from dsh.plugin_manager.resolve.indexes import is_signed, locations
 from dsh.plugin_manager.resolve.npm import with_tarballs
 from dsh.plugin_manager.resolve.runtimes import NPM, Lock, repository_of
 from dsh.plugin_manager.resolve.solver import signed_again

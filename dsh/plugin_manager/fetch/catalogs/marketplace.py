@@ -6,15 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from packaging.requirements import InvalidRequirement, Requirement
-
 from dsh.core.errors import DshError
-from dsh.plugin_manager.fetch.archives import archive_location, npm_location
+from dsh.core.secrets import public
 from dsh.plugin_manager.fetch.catalogs.stored import NAME, Entry
 from dsh.plugin_manager.fetch.formats.description import Omission
 from dsh.plugin_manager.fetch.formats.files import one_line
 from dsh.plugin_manager.fetch.git import Address, inner_path, is_page, parse_address, with_scheme
-from dsh.plugin_manager.resolve.indexes import public
 
 Base = Address | Path | None
 """The base of relative sources. None for a catalog that was downloaded as a single file."""
@@ -86,8 +83,12 @@ def _entry(plugin: dict[str, Any], base: Base, plugin_root: str, agent: str) -> 
     elif source.get("source") == "local" and isinstance(source.get("path"), str):
         location = _relative(source["path"], base)
     elif source.get("source") == "npm":
+        from dsh.plugin_manager.fetch.archives import npm_location  # slow, and seldom needed
+
         location = npm_location(*_texts(source, "package", "version", "registry"))
     elif source.get("source") == "archive":
+        from dsh.plugin_manager.fetch.archives import archive_location
+
         location = archive_location(*_texts(source, "url", "sha256"))
     elif source.get("source") == "command":
         raise DshError("its source is a command, and dsh runs nothing to fetch a plugin")
@@ -146,6 +147,8 @@ def _repository(source: Mapping[str, Any], base: Base) -> str:
 
 
 def _requirement(text: object) -> str:
+    from packaging.requirements import InvalidRequirement, Requirement  # slow, and seldom needed
+
     try:
         wanted = Requirement(text) if isinstance(text, str) else None
     except InvalidRequirement:

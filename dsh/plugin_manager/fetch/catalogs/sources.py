@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dsh.core.errors import DshError
-from dsh.core.storage import locked
+from dsh.core.secrets import public, shown_location
+from dsh.core.storage import local_path, locked
 from dsh.core.terminal import progress
 from dsh.plugin_manager.fetch.catalogs import stored
 from dsh.plugin_manager.fetch.catalogs.marketplace import (
@@ -27,15 +28,15 @@ from dsh.plugin_manager.fetch.checkout import Checkout
 from dsh.plugin_manager.fetch.formats.description import Omission, as_name
 from dsh.plugin_manager.fetch.formats.files import is_inside, parse_object, read_object
 from dsh.plugin_manager.fetch.git import (
+    Commit,
     Repositories,
     git_location,
     is_page,
-    kept_commits,
+    keep_commit,
     page_location,
     parse_address,
 )
-from dsh.plugin_manager.resolve.indexes import local_path, public, shown_location
-from dsh.plugin_manager.store.trees import clone, delete, sync_tree
+from dsh.plugin_manager.store.trees import delete
 
 MAX_BYTES = 32 * 1024**2
 
@@ -50,7 +51,7 @@ _FORMS = "give github:OWNER/REPO, git+URL, a directory, or the path or URL of a 
 class Fetched(NamedTuple):
     catalog: Catalog
     left_out: list[Omission]
-    checkout: Checkout | None
+    commit: Commit | None
     """Of a repository. It lasts as long as the directory of the `Repositories` that fetched it."""
     before: Catalog | None = None
 
@@ -102,22 +103,15 @@ def remove(home: Path, name: str) -> None:
     file = stored.file_of(home, name)
     with locked(_lock_file(home)):
         file.unlink(missing_ok=True)
-        delete(kept_commits(home) / name)
+        delete(stored.cache_of(home, name))
 
 
 def _store(home: Path, fetched: Fetched) -> None:
-    """Store a catalog with a preview of its entries, and keep its commit for `plugin add`."""
-    # The readers are slow to import, and `catalog list` needs none.
-    from dsh.plugin_manager.fetch.catalogs.preview import previewed
-
-    catalog = previewed(fetched.catalog, fetched.checkout)
-    delete(place := kept_commits(home) / catalog.name)
-    if fetched.checkout:
-        place.mkdir(parents=True)
-        clone(fetched.checkout.commit.store, draft := place / "draft")
-        sync_tree(draft)
-        draft.rename(place / catalog.commit)
-    stored.write(home, catalog)
+    """Store a catalog, and keep its commit for `plugin add` and `plugin search`."""
+    delete(cache := stored.cache_of(home, fetched.catalog.name))
+    if fetched.commit:
+        keep_commit(fetched.commit, cache)
+    stored.write(home, fetched.catalog)
 
 
 def _lock_file(home: Path) -> Path:
@@ -138,7 +132,7 @@ def location_of(text: str) -> str:
 
 
 def fetch(source: str, name: str | None, repositories: Repositories) -> Fetched:
-    shown, checkout, left_out = shown_location(source), None, list[Omission]()
+    shown, commit, left_out = shown_location(source), None, list[Omission]()
     base: Base = None
     progress(f"Fetching the catalog {name or shown}")
     try:
@@ -166,13 +160,13 @@ def fetch(source: str, name: str | None, repositories: Repositories) -> Fetched:
     catalog = Catalog(
         name or str(listings[0].document.get("name") or ""),
         shown,
-        checkout.commit.id if checkout else "",
+        commit.id if commit else "",
         int(time.time()),
         entries,
         {old: new for x in listings[::-1] for old, new in read_renames(x.document).items()},
         str(base) if isinstance(base, Path) else "",
     )
-    return Fetched(catalog, left_out, checkout)
+    return Fetched(catalog, left_out, commit)
 
 
 def _merged(listings: list[_Listing], base: Base, left_out: list[Omission]) -> list[Entry]:

@@ -58,8 +58,14 @@ class Entry(NamedTuple):
     """The fields of a manifest that the entry gives."""
     agent: str = ""
     """The format to prefer, if the plugin has manifests for several agents."""
+
+
+class Preview(NamedTuple):
+    """What reading an entry's plugin shows."""
+
     left_out: Sequence[Sequence[str]] = ()
-    """Each part that dsh is known to leave out, and why."""
+    """Each part that dsh would leave out, and why."""
+    description: str = ""
 
 
 class Catalog(NamedTuple):
@@ -77,6 +83,11 @@ class Catalog(NamedTuple):
 def names(home: Path) -> list[str]:
     stems = (file.stem for file in home.glob("catalogs/*.json"))
     return sorted(stem for stem in stems if re.fullmatch(NAME, stem))
+
+
+def cache_of(home: Path, name: str) -> Path:
+    """Holds a catalog's commit, under its id, and the previews of its entries."""
+    return home / "cache" / ".catalogs" / name  # no profile's name starts with a dot
 
 
 def suggestion(added: Collection[str]) -> str:
