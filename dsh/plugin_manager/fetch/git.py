@@ -26,7 +26,7 @@ from dsh.plugin_manager.fetch.formats.files import MAX_FILES, check_size
 from dsh.plugin_manager.store.trees import clone, delete, sync_tree
 
 FETCHES = 8
-"""How many plugins are fetched at once."""
+"""How many repositories are fetched at once."""
 
 _GITHUB = r"github:([\w-][\w.-]*/[\w.-]*\w[\w.-]*)(/[^@#]*)?(@[^#]+)?(#.+)?"
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import re
 import tomllib
-from collections.abc import Generator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, suppress
-from functools import partial
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -17,7 +16,8 @@ from dsh.core.errors import DshError
 from dsh.core.secrets import public, shown_location
 from dsh.core.terminal import counted, progress
 from dsh.plugin_manager.fetch.conversion import Converted, convert
-from dsh.plugin_manager.fetch.git import FETCHES, Repositories, fetch_commit, parse_address
+from dsh.plugin_manager.fetch.formats.detect import PYTHON
+from dsh.plugin_manager.fetch.git import FETCHES, Address, Repositories, fetch_commit, parse_address
 from dsh.plugin_manager.fetch.placement import as_author_asks, placed
 from dsh.plugin_manager.fetch.scripts import script_in
 from dsh.plugin_manager.fetch.specs import looked_up, with_installed_name
@@ -52,9 +52,15 @@ def fetch(live: Snapshot, request: Request, uv: Uv) -> list[Fetched]:
         return with_installed_name(spec, added)
 
     specs, asked = [*map(complete, request.specs)], len(request.specs)
-    with closing(_converted(specs, live.profile, uv, added)) as results:
-        for spec, converted in results:
-            if converted:  # the list grows by the dependencies that the profile lacks
+    with uv.scratch() as scratch, _threads() as threads:
+        repositories = Repositories(scratch, offline=uv.is_offline, home=live.profile.home)
+        # Only the downloads run side by side. Reading plugins in threads is slower than in turn.
+        addresses = filter(None, dict.fromkeys(map(_commit_to_read, specs)))
+        commits = {address: threads.submit(repositories.commit, address) for address in addresses}
+        for spec in counted(specs, reading):  # it grows by the dependencies that the profile lacks
+            if (address := _commit_to_read(spec)) in commits:
+                commits[address].result()
+            if converted := convert(spec, live.profile, uv, added, repositories):
                 known = {*added, *(each.name for each in specs)}
                 needed = map(complete, converted.dependencies)
                 specs += {each.name: each for each in needed if each.name not in known}.values()
@@ -67,24 +73,19 @@ def fetch(live: Snapshot, request: Request, uv: Uv) -> list[Fetched]:
     return packages[asked:] + packages[:asked]
 
 
-def _converted(
-    specs: Sequence[Spec], profile: Profile, uv: Uv, added: Mapping[str, AddedPackage]
-) -> Generator[tuple[Spec, Converted | None]]:
-    """Convert the specs side by side, and yield them in order. `specs` and `added` may grow."""
-    before, pending = dict(added), list[Future[Converted | None]]()
-    with uv.scratch() as scratch, ThreadPoolExecutor(FETCHES) as threads:
-        repositories = Repositories(scratch, offline=uv.is_offline, home=profile.home)
-        start = partial(threads.submit, convert, repositories=repositories)
-        try:
-            for number, spec in enumerate(counted(specs, reading)):
-                pending += [start(each, profile, uv, before) for each in specs[len(pending) :]]
-                converted = pending[number].result()
-                # A plugin with no name takes its folder's, which an earlier spec may have taken.
-                if converted and not spec.name and converted.pin["name"] in added.keys() - before:
-                    converted = start(spec, profile, uv, added).result()
-                yield spec, converted
-        finally:
-            threads.shutdown(cancel_futures=True)
+def _commit_to_read(spec: Spec) -> Address | None:
+    is_read = spec.kind == "git" and spec.format != PYTHON
+    return parse_address(spec.location)._replace(subdirectory="") if is_read else None
+
+
+@contextmanager
+def _threads() -> Iterator[ThreadPoolExecutor]:
+    """After an error, the fetches that have not started never do."""
+    threads = ThreadPoolExecutor(FETCHES)
+    try:
+        yield threads
+    finally:
+        threads.shutdown(cancel_futures=True)
 
 
 def reading(spec: Spec) -> str:

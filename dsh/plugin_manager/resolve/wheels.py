@@ -10,7 +10,6 @@ import os
 import re
 import shutil
 import stat
-import threading
 import tomllib
 import zipfile
 from collections.abc import Collection, Iterator, Mapping
@@ -114,8 +113,7 @@ def keep(profile: Profile, archive: Path) -> dict[str, object]:
     kept = profile.wheels / digest[:16] / archive.name
     if not kept.exists() or sha256(kept) != digest:
         kept.parent.mkdir(parents=True, exist_ok=True)
-        draft = kept.with_name(f"draft-{threading.get_ident()}")  # plugins are fetched side by side
-        os.replace(shutil.copyfile(archive, draft), kept)
+        os.replace(shutil.copyfile(archive, kept.with_name("draft")), kept)
         for path in (kept, kept.parent, profile.wheels):
             fsync_path(path)
     return {"path": f"{_KEPT}{digest[:16]}/{archive.name}", "hashes": {"sha256": digest}}

@@ -22,6 +22,9 @@ OUTSIDE = "it leads out of the plugin"
 LITTER = {".git", ".hg", ".svn", ".jj", ".DS_Store", "__pycache__", ".venv"}
 LITTER |= {".mypy_cache", ".pytest_cache", ".ruff_cache", ".tox"}
 
+_Parts = tuple[str, ...]
+"""A path's parts, which are much quicker to compare than paths."""
+
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 
@@ -77,6 +80,7 @@ def gather(
     """List the files at and under `included`. `private` maps each path to skip to the reason."""
     tree, root = Tree({}, [], []), Path(os.path.realpath(root))
     litter = LITTER if node_modules else LITTER | {"node_modules"}
+    private_parts = {path.parts: why for path, why in private.items()}
     count = size = 0
 
     def visit(name: str, path: Path, ancestors: tuple[Path, ...]) -> None:
@@ -86,9 +90,11 @@ def gather(
         count += 1
         check_size(count, size)
         target = Path(os.path.realpath(path)) if path.is_symlink() else path
-        if why := _why_private(name, target, root, private):
+        is_outside = target.parts[: len(root.parts)] != root.parts
+        inner = () if is_outside else target.parts[len(root.parts) :]
+        if why := _why_private(name, target, inner, private_parts):
             tree.left_out.append(Omission(name, why, is_fault=False))
-        elif why := _why_unusable(name, target, root, ancestors):
+        elif why := OUTSIDE if is_outside else _why_unusable(name, target, inner, ancestors):
             tree.left_out.append(Omission(name, why))
         elif target.is_file():
             tree.files[name] = target
@@ -121,23 +127,25 @@ def holds_secrets(name: str, is_key: bool) -> bool:
     return is_key or is_secret_file(name) or name.endswith("settings.local.json")
 
 
-def _why_private(name: str, target: Path, root: Path, private: Mapping[Path, str]) -> str:
-    """Say why a path must stay out of the wheel, which an export would give to the whole team."""
+def _why_private(name: str, target: Path, inner: _Parts, private: Mapping[_Parts, str]) -> str:
+    """Say why a path must stay out of the wheel, which an export would give to the whole team.
+
+    `inner` is the target's path from the root, if it lies below the root.
+    """
     # Of directories only hidden ones are judged by name, since a skill may be called `secrets`.
     is_judged = target.name.startswith(".") or not target.is_dir()
-    if is_judged and target != root and target.is_relative_to(root):
+    if is_judged and inner:
         is_key = is_private_key(target)
-        if any(holds_secrets(each, is_key) for each in (name, str(target.relative_to(root)))):
+        if any(holds_secrets(each, is_key) for each in (name, "/".join(inner))):
             return "it may hold secrets"
-    return next((private[each] for each in (target, *target.parents) if each in private), "")
+    above = (target.parts[:length] for length in range(len(target.parts), 0, -1))
+    return next((private[each] for each in above if each in private), "")
 
 
-def _why_unusable(name: str, target: Path, root: Path, ancestors: tuple[Path, ...]) -> str:
-    if not target.is_relative_to(root):
-        return OUTSIDE
+def _why_unusable(name: str, target: Path, inner: _Parts, ancestors: tuple[Path, ...]) -> str:
     if not name.isprintable() or "\\" in name:
         return "its name cannot go into a wheel"
-    if LITTER.intersection(target.parts[len(root.parts) :]):
+    if LITTER.intersection(inner):
         return "it links to a file that is no part of the plugin"
     if target in ancestors or len(ancestors) > MAX_DEPTH:
         return f"it links to a directory above itself, or lies over {MAX_DEPTH} deep"

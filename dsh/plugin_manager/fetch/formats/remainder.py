@@ -1,8 +1,9 @@
 """Account for the files that belong to no part that was taken, so that none goes unmentioned."""
 
+import posixpath
 import re
 from collections.abc import Collection, Iterable, Mapping
-from pathlib import PurePosixPath
+from itertools import accumulate
 
 from dsh.core.skill_file import SkillFile
 from dsh.plugin_manager.fetch.formats.description import Omission
@@ -99,7 +100,7 @@ def highest_folders(files: Iterable[str], taken: Iterable[str]) -> list[str]:
 
 def _folders(path: str) -> list[str]:
     """List the folders above a path, the highest first."""
-    return [str(each) for each in reversed(PurePosixPath(path).parents[:-1])]
+    return [*accumulate(path.split("/")[:-1], posixpath.join)]
 
 
 def unused_keys(
