@@ -74,7 +74,7 @@ def add(
 
     SPEC is a directory, a wheel, an sdist, NAME[extra]>=1.0, git+URL@ref#subdirectory=DIR,
     github:OWNER/REPO[@REF] or NAME@CATALOG. A directory or repository may hold a Python project,
-    Agent Skills, an Agent Plugin or a Claude Code plugin.
+    skills, an MCP server, or a plugin for Claude Code, Codex, Cursor, Copilot, Gemini or Kiro.
     """
     placement = parse_placement(isolated, allow)
     edits = parse_edits(common.home(), values_to_set, keys_to_unset)
