@@ -59,6 +59,7 @@ def fetch(live: Snapshot, request: Request, uv: Uv) -> list[Fetched]:
         commits = {address: threads.submit(repositories.commit, address) for address in addresses}
         for spec in counted(specs, reading):  # it grows by the dependencies that the profile lacks
             if (address := _commit_to_read(spec)) in commits:
+                progress(f"Fetching {spec.catalog or shown_location(spec.location)}")
                 commits[address].result()
             if converted := convert(spec, live.profile, uv, added, repositories):
                 known = {*added, *(each.name for each in specs)}

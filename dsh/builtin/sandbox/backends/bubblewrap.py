@@ -5,6 +5,7 @@ import shlex
 import stat
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -207,7 +208,8 @@ def _view(grant: Grant, pinned: Sequence[Path], passed: list[int]) -> list[str]:
             words += ["--tmpfs", str(path)]
             covers += ["--remount-ro", str(path)]  # last, so that mount points can be made in it
         elif path in grant.stand_ins:
-            passed.append(os.memfd_create("stand-in"))
+            with tempfile.TemporaryFile() as file:  # conda's Python has no os.memfd_create
+                passed.append(os.dup(file.fileno()))
             os.pwrite(passed[-1], grant.stand_ins[path], 0)
             words += ["--ro-bind-data", str(passed[-1]), str(path)]
         elif grant.hidden_files_fail:  # a device cannot be opened here, so a plugin gets an error
