@@ -27,7 +27,7 @@ def test_a_plugin_for_claude_code_runs_confined_under_other_agents(dsh):
     need("bubblewrap")
     dsh.env |= {"KIT_TOKEN": TOKEN, "TMPDIR": str(put(dsh.root / "tmp", {}))}
     events = {
-        "PreToolUse": ("Bash", 'python3 "${CLAUDE_PLUGIN_ROOT}/guard.py"'),
+        "PreToolUse": ("Bash", 'python3 -S "${CLAUDE_PLUGIN_ROOT}/guard.py"'),
         "UserPromptSubmit": SPY,
         "Stop": "'${CLAUDE_PLUGIN_ROOT}/loop'",
     }

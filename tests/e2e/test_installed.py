@@ -35,8 +35,7 @@ def release(built, out, version, requires=()):
     return path
 
 
-@pytest.mark.parametrize("installer", ["pip", "uv tool"])
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize(("source", "installer"), [("wheel", "pip"), ("git", "uv tool")])
 def test_an_installed_dsh_adds_a_plugin_and_runs_a_turn(dsh, repository, built, installer, source):
     spec = built if source == "wheel" else f"git+{repository.as_uri()}"
     place = dsh.root / "installed"

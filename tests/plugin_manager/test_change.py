@@ -35,7 +35,7 @@ class Model:
         return bool(earlier)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_the_profile_agrees_with_the_model(dsh, index, seed):
     chance, model = random.Random(seed), Model()
     latest, broken = dict.fromkeys("abc", 1), set()

@@ -1,14 +1,20 @@
 """Homes that are made once, by the real command, and copied for each test that starts from one."""
 
+import compileall
+import os
 import shutil
 import subprocess
 
+from dsh.profiles.host_scan import scan_host
 from tests.support.cli import Dsh
 from tests.support.packages import wheel
 
 
 def make_default(dsh):
     """A home whose default profile is new, but whose host and caches have seen a change."""
+    # dsh writes no bytecode into its host, so each test's home would compile what the host lacks.
+    for place in filter(os.path.isdir, scan_host().links.values()):
+        compileall.compile_dir(place, quiet=2)
     dsh("plugin", "add", wheel(dsh.root, "earlier"))
     shutil.rmtree(dsh.home / "profiles")
     dsh("tools")
