@@ -36,7 +36,7 @@ class CatalogClient(NamedTuple):
         env = {name: x for name, x in own.items() if not name.startswith("XDG_")} | QUIET
         specs = [f"{name}@{_CATALOG}" for name in names]
         batches = [specs] if self.takes_many else [[spec] for spec in specs]
-        commands = [(*self.add_catalog, catalog), *((*self.add, *batch) for batch in batches)]
+        commands = [(*self.add_catalog, str(catalog)), *((*self.add, *x) for x in batches)]
         taken = [run(self.executable, *words, cwd=home, env=env) for words in commands]
         skills = {file.parent.name for file in home.rglob("kit*-skill*/SKILL.md")}
         require(len(skills) == len(names) * _SKILLS_EACH, f"{home} has {len(skills)} skills")

@@ -10,6 +10,7 @@ from tests.support.profiles import on_disk
 HOST = ["dsh-harness>=0.1"]
 # The suite runs all the tests of these packages anyway. Those named here also run on the wheel.
 SAMPLES = {
+    "hooks": "input_before_and_after_a_call",
     "llm_bridge": "a_turn_of_several_steps or another_server",
     "llm_deepseek": "a_request_holds or reasoning_goes_back",
     "mcp_client": "every_page_of_tools",
