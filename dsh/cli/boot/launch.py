@@ -9,7 +9,7 @@ import signal
 import sys
 import threading
 from collections.abc import Awaitable, Callable
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from dsh.core.agent.app import Invocation
 from dsh.core.context import Context
@@ -18,6 +18,9 @@ from dsh.core.terminal import warn
 from dsh.profiles.boot.failure import Failure
 from dsh.profiles.boot.plan import Plan, no_app
 from dsh.profiles.boot.run import booted, enter
+
+if TYPE_CHECKING:
+    from dsh import Event, Session
 
 # How long the process may live after a signal, after its work is done, and after its rows unload.
 GRACE_SECONDS = 10
@@ -60,9 +63,7 @@ def launch(plan: Plan, run: Callable[[Context, TextIO], Awaitable[int]]) -> int:
         status = 1
         try:
             async with booted(plan) as ctx:
-                gc.freeze()
-                # Collect often again after start-up: httpx leaves each request's body in a cycle.
-                gc.set_threshold(2000)
+                _collect_after_start_up(ctx)
                 try:
                     status = await run(ctx, stdout)
                 finally:
@@ -86,6 +87,28 @@ def launch(plan: Plan, run: Callable[[Context, TextIO], Awaitable[int]]) -> int:
         if failure.origin is None:
             raise
         raise DshError(failure.describe(plan.packages())) from error
+
+
+def _collect_after_start_up(ctx: Context) -> None:
+    """Collect garbage often once start-up is over, as httpx leaves each request's body in a cycle.
+
+    Start-up makes almost no garbage, and lasts until the first step has imported httpx and walked
+    the workspace. An app that takes no step gets a second.
+    """
+
+    def end_start_up() -> None:
+        timer.cancel()
+        stop_listening()
+        gc.freeze()
+        gc.set_threshold(2000)
+
+    def on_event(session: Session, event: Event) -> None:
+        if event.type == "step/end":
+            end_start_up()
+
+    gc.freeze()
+    stop_listening = ctx.on("session/event", on_event)
+    timer = asyncio.get_running_loop().call_later(1, end_start_up)
 
 
 def exit_within(seconds: int, status: int) -> None:
