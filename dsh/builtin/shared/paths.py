@@ -72,8 +72,16 @@ def stamp(directory: str | Path) -> tuple[int, int] | None:
     except OSError:
         return None
     changed = info.st_ctime_ns
-    is_settled = abs(time.time_ns() - changed) > (_TICK if changed % 10**9 else _SLOW_TICK)
-    return (info.st_ino, changed) if is_settled else None
+    return (info.st_ino, changed) if abs(time.time_ns() - changed) > _tick(changed) else None
+
+
+def is_before(changed: int, moment: int) -> bool:
+    """Whether a file's timestamp is surely from before a moment. Both are in nanoseconds."""
+    return moment - changed > _tick(changed)
+
+
+def _tick(timestamp: int) -> int:
+    return _TICK if timestamp % 10**9 else _SLOW_TICK
 
 
 def few_enough(paths: list[str]) -> list[str]:

@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from dsh.builtin.sandbox.protected import hard_links
 from dsh.builtin.sandbox.protected.hard_links import HardLinks
 from dsh.builtin.sandbox.protected.walk import Walker
 from dsh.builtin.shared.paths import FEW_PATHS, MAX_PATHS, at_most, stamp
@@ -109,3 +110,42 @@ def test_only_crowded_directories_stand_in_for_their_files():
     assert sorted(at_most(FEW_PATHS, few + crowded)) == [*few, "/w/tests/images"]
     assert at_most(2, few + crowded) == ["/w/src/a/f", "/w/tests"]
     assert at_most(1, few + crowded) == ["/w"]
+
+
+def swept(workspace, after_find=lambda: None):
+    """Return the paths to make read-only, by a sweep in which `find` has ended before the walk."""
+    links = HardLinks()
+    settle(workspace)
+    with links.searching(workspace):
+        links._search._process.wait()
+        after_find()
+        eventually(lambda: all(map(stamp, [workspace, *workspace.rglob("*/")])))
+        return links.paths(Walker(workspace).walk(), [])
+
+
+def test_after_find_only_directories_with_links_are_checked(tmp_path, monkeypatch):
+    work, checked, linked = tmp_path / "work", [], hard_links._linked
+    put(work / "src/own"), put(work / "odd\nname/own")
+    (work / "odd\nname/f").hardlink_to(put(tmp_path / "f"))
+    monkeypatch.setattr(hard_links, "_linked", lambda x: checked.append(x.path) or linked(x))
+    assert swept(work) == [work / "odd\nname/f"]
+    assert checked == [str(work / "odd\nname")]
+
+
+def test_a_link_that_comes_after_find_has_passed_is_seen(tmp_path):
+    work, original = tmp_path / "work", put(tmp_path / "lib/deep/f")
+    put(work / "src/own")
+    assert swept(work, lambda: (work / "src/f").hardlink_to(original)) == [work / "src/f"]
+
+    (work / "src/f").rename(tmp_path / "f")
+    assert swept(work, lambda: (tmp_path / "lib").rename(work / "lib")) == [work / "lib/deep/f"]
+
+
+def test_a_find_that_fails_hides_no_link(tmp_path, monkeypatch):
+    work = tmp_path / "work"
+    put(work / "own")
+    (work / "f").hardlink_to(put(tmp_path / "f"))
+    put(tmp_path / "bin/find").write_text("#!/bin/sh\nexit 1\n")
+    (tmp_path / "bin/find").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    assert swept(work) == [work / "f"]

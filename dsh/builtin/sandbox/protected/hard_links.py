@@ -2,16 +2,21 @@
 
 A new link inside the workspace changes its directory, which the walk notices. A new link elsewhere
 changes only the file, so finding it takes a sweep: a `stat` of every file. That is done
-once a turn, and after an unconfined call.
+once a turn, and after an unconfined call. `find` does most of it, while dsh walks.
 """
 
 import os
+import subprocess
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from dsh.builtin.sandbox.protected.walk import Listing, WalkResult
-from dsh.builtin.shared.paths import few_enough
+from dsh.builtin.shared.paths import few_enough, find_program, is_before
+
+_MANY_FILES = 5000
 
 
 class HardLinks:
@@ -20,14 +25,29 @@ class HardLinks:
         self._paths: list[Path] = []
         self._needs_sweep = True
         self._judged: tuple[WalkResult, bool] | None = None
+        self._search: _Search | None = None
+
+    @contextmanager
+    def searching(self, workspace: Path) -> Iterator[None]:
+        """If a sweep is due, run `find` during this block, for a call of `paths` at its end."""
+        if self._needs_sweep and (find := find_program("find", workspace)):
+            with suppress(OSError):
+                self._search = _Search(find, workspace)
+        try:
+            yield
+        finally:
+            if self._search:
+                self._search.stop()
+            self._search = None
 
     def paths(self, found: WalkResult, protected: Collection[Path]) -> list[Path]:
         """Return the paths to make read-only. A link in a `protected` path counts as elsewhere."""
         skipped = tuple(f"{each}/" for each in protected)
         # Sweep if a file seems newly shared: its other name may be here, with a stale link count.
         if self._needs_sweep or not (shared := {*_shared(found, skipped)}) <= self._shared:
+            suspects = self._search.directories(found, skipped) if self._search else None
             for listing in found.listings:
-                listing.links = None
+                listing.links = None if suspects is None or listing.path in suspects else []
             shared, self._needs_sweep = {*_shared(found, skipped)}, False
         if shared != self._shared:
             self._shared, self._paths = shared, sorted(map(Path, few_enough(sorted(shared))))
@@ -42,6 +62,37 @@ class HardLinks:
     def forget(self) -> None:
         """Sweep at the next call of `paths`."""
         self._needs_sweep = True
+
+
+class _Search:
+    """A run of `find` that lists a workspace's hard-linked files."""
+
+    def __init__(self, find: str, workspace: Path) -> None:
+        self._began = time.time_ns()
+        outside_git = ("-name", ".git", "-type", "d", "-prune", "-o")
+        self._process = subprocess.Popen(
+            [find, workspace, *outside_git, "-type", "f", "-links", "+1", "-print0"],
+            env={},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+        )
+
+    def directories(self, found: WalkResult, skipped: tuple[str, ...]) -> set[str] | None:
+        """Return the directories that hold such files, or None if dsh must check them all."""
+        # dsh skips linked packages and protected paths, so it is faster where those are large.
+        protected = (x for x in found.listings if f"{x.path}/".startswith(skipped))
+        if found.linked_packages or sum(len(x.files) for x in protected) > _MANY_FILES:
+            return None
+        # `find` may have passed a directory before a link or a subdirectory was moved into it.
+        if not all(x.stamp and is_before(x.stamp[1], self._began) for x in found.listings):
+            return None
+        files = os.fsdecode(self._process.communicate()[0]).split("\0")
+        return None if self._process.returncode else {x.rpartition("/")[0] for x in files}
+
+    def stop(self) -> None:
+        with self._process:
+            self._process.kill()
 
 
 def _shared(found: WalkResult, skipped: tuple[str, ...]) -> Iterator[str]:

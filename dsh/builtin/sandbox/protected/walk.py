@@ -33,7 +33,7 @@ _MAY_BE_KEY = re.compile(r"key|rsa|ed25519|ssh|deploy|priv|id_|\.pem")
 class Listing:
     """What a directory held when it was read."""
 
-    def __init__(self, top: str, path: str, packages: str, stamp: object) -> None:
+    def __init__(self, top: str, path: str, packages: str, stamp: tuple[int, int] | None) -> None:
         self.path, self.stamp = path, stamp
         self.packages = packages
         """The directory of installed packages that this is, or lies in, if any."""
@@ -50,17 +50,23 @@ class Listing:
         self.is_tree = ".git" in names
         self.is_bare = not self.is_tree and names >= {"HEAD", "objects", "refs"}
         self.has_project_file = not packages and not names.isdisjoint(OWN_FILES)
-        self.files = [each.name for each in entries if each.is_file(follow_symlinks=False)]
+        # One string takes a sixth of the memory of a list of names.
+        self._files = "/".join([x.name for x in entries if x.is_file(follow_symlinks=False)])
         self.secret_files = [] if packages else secret_files(path, names, top)
-        manifests = (f"{path}/{x}" for x in _MANIFESTS if packages and x in names)
-        self.linked_manifests = list(filter(_has_other_names, manifests))
+        manifests = [f"{path}/{x}" for x in _MANIFESTS if x in names] if packages else ()
+        self.linked_manifests = tuple(filter(_has_other_names, manifests))
         of_git = ("objects", "refs") if self.is_bare else (".git",)
-        inside = (x.name for x in entries if x.is_dir(follow_symlinks=False))
+        inside = [x.name for x in entries if x.is_dir(follow_symlinks=False)]
         self.inside = [
             (f"{path}/{name}", packages or _as_packages(path, name))
             for name in sorted(inside)
             if name not in of_git
         ]
+
+    @property
+    def files(self) -> list[str]:
+        """The names of its regular files."""
+        return self._files.split("/") if self._files else []
 
     @cached_property
     def private_keys(self) -> list[Path]:
