@@ -46,14 +46,12 @@ class CommittedFiles:
     @cached_property
     def first(self) -> str:
         """The commit that this run started from, if any."""
-        self._last = self._head()
+        self._stamp, self._last = self._git_stamp(), self._head()
         return self._last
 
     def note_commits(self) -> None:
         """Record the files that have been committed since the last call."""
-        tree = tree_above(self._workspace)
-        now = tree and stamp(git_directory(tree))  # git takes a lock there to move HEAD
-        if not tree or (now is not None and now == self._stamp):
+        if (now := self._git_stamp()) is not None and now == self._stamp:
             return
         self._stamp = now
         if (head := self._head()) and head != self._last:
@@ -81,6 +79,11 @@ class CommittedFiles:
         return {
             hashlib.sha256(os.fsencode(x)).hexdigest()[:16]: x.split("\t", 1)[1] for x in listed
         }
+
+    def _git_stamp(self) -> tuple[int, int] | None:
+        """Stamp the git directory, in which git takes a lock to move HEAD."""
+        tree = tree_above(self._workspace)
+        return stamp(git_directory(tree)) if tree else None
 
     def _head(self) -> str:
         return self._git("rev-parse", "-q", "--verify", "HEAD").strip()
