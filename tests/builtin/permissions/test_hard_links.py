@@ -1,6 +1,7 @@
 """A command changes no file outside the workspace through a hard link inside it."""
 
 import os
+import time
 
 import pytest
 
@@ -149,3 +150,16 @@ def test_a_find_that_fails_hides_no_link(tmp_path, monkeypatch):
     (tmp_path / "bin/find").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
     assert swept(work) == [work / "f"]
+
+
+@pytest.mark.parametrize("cause", ["an unconfined call", "a question to the user"])
+def test_an_early_find_is_dropped_after(tmp_path, cause):
+    work, links = tmp_path / "work", HardLinks()
+    own = put(work / "own")
+    settle(work)
+    with links.searching(work):
+        links._search._process.wait()
+        (tmp_path / "taken").hardlink_to(own)
+        links.forget() if cause == "an unconfined call" else time.sleep(0.6)
+        with links.searching(work):
+            assert links.paths(Walker(work).walk(), []) == [own]

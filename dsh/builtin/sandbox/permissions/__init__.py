@@ -215,6 +215,14 @@ class Permissions:
         is_sure = self._shared.walker.is_watching and self._shared.links.only_packages(found)
         return found if is_sure else None
 
+    def searching_for_links(self, call: ToolCall) -> AbstractContextManager[None]:
+        """Start a command's sweep for hard links early, so that it runs during the checkpoint."""
+        links = self._shared.links
+        is_due = links.needs_sweep and call.name == "bash" and self.confines(call)
+        if not is_due or self.only_reads(call):
+            return nullcontext()
+        return links.searching(self._ctx.workspace.resolve())
+
     def before_call(self, call: ToolCall) -> None:
         self._guarded_calls[id(call)] = call
         self.secret_files.read_changed()  # the call may print a file, then delete it
@@ -354,7 +362,7 @@ def apply(ctx: Context, config: Config) -> None:
     async def around_call(call: ToolCall, next: Next[Any]) -> Any:
         permissions.before_call(call)
         try:
-            with permissions.checking_new_files(call):
+            with permissions.searching_for_links(call), permissions.checking_new_files(call):
                 value = await next()
             if call.name in ("glob", "grep"):
                 return permissions.project.without_denied(call, permissions.target(call), value)

@@ -17,38 +17,42 @@ from dsh.builtin.sandbox.protected.walk import Listing, WalkResult
 from dsh.builtin.shared.paths import few_enough, find_program, is_before
 
 _MANY_FILES = 5000
+_FRESH_NANOSECONDS = 500_000_000
 
 
 class HardLinks:
     def __init__(self) -> None:
         self._shared: set[str] = set()
         self._paths: list[Path] = []
-        self._needs_sweep = True
+        self.needs_sweep = True
         self._judged: tuple[WalkResult, bool] | None = None
         self._search: _Search | None = None
 
     @contextmanager
     def searching(self, workspace: Path) -> Iterator[None]:
-        """If a sweep is due, run `find` during this block, for a call of `paths` at its end."""
-        if self._needs_sweep and (find := find_program("find", workspace)):
+        """If a sweep is due, run `find` during this block, for a call of `paths` within it.
+
+        An outer block's `find` serves, unless time has passed, as when the user was being asked.
+        """
+        if self._search and time.time_ns() - self._search.began > _FRESH_NANOSECONDS:
+            self._stop_search()
+        if self.needs_sweep and not self._search and (find := find_program("find", workspace)):
             with suppress(OSError):
                 self._search = _Search(find, workspace)
         try:
             yield
         finally:
-            if self._search:
-                self._search.stop()
-            self._search = None
+            self._stop_search()
 
     def paths(self, found: WalkResult, protected: Collection[Path]) -> list[Path]:
         """Return the paths to make read-only. A link in a `protected` path counts as elsewhere."""
         skipped = tuple(f"{each}/" for each in protected)
         # Sweep if a file seems newly shared: its other name may be here, with a stale link count.
-        if self._needs_sweep or not (shared := {*_shared(found, skipped)}) <= self._shared:
+        if self.needs_sweep or not (shared := {*_shared(found, skipped)}) <= self._shared:
             suspects = self._search.directories(found, skipped) if self._search else None
             for listing in found.listings:
-                listing.links = None if suspects is None or listing.path in suspects else []
-            shared, self._needs_sweep = {*_shared(found, skipped)}, False
+                listing.links = None if suspects is None or listing.path in suspects else ()
+            shared, self.needs_sweep = {*_shared(found, skipped)}, False
         if shared != self._shared:
             self._shared, self._paths = shared, sorted(map(Path, few_enough(sorted(shared))))
         return list(filter(os.path.lexists, self._paths))
@@ -61,14 +65,20 @@ class HardLinks:
 
     def forget(self) -> None:
         """Sweep at the next call of `paths`."""
-        self._needs_sweep = True
+        self.needs_sweep = True
+        self._stop_search()
+
+    def _stop_search(self) -> None:
+        if self._search:
+            self._search.stop()
+        self._search = None
 
 
 class _Search:
     """A run of `find` that lists a workspace's hard-linked files."""
 
     def __init__(self, find: str, workspace: Path) -> None:
-        self._began = time.time_ns()
+        self.began = time.time_ns()
         outside_git = ("-name", ".git", "-type", "d", "-prune", "-o")
         self._process = subprocess.Popen(
             [find, workspace, *outside_git, "-type", "f", "-links", "+1", "-print0"],
@@ -85,7 +95,7 @@ class _Search:
         if found.linked_packages or sum(len(x.files) for x in protected) > _MANY_FILES:
             return None
         # `find` may have passed a directory before a link or a subdirectory was moved into it.
-        if not all(x.stamp and is_before(x.stamp[1], self._began) for x in found.listings):
+        if not all(x.stamp and is_before(x.stamp[1], self.began) for x in found.listings):
             return None
         files = os.fsdecode(self._process.communicate()[0]).split("\0")
         return None if self._process.returncode else {x.rpartition("/")[0] for x in files}

@@ -8,7 +8,7 @@ import itertools
 import os
 import re
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -39,7 +39,7 @@ class Listing:
         """The directory of installed packages that this is, or lies in, if any."""
         self.is_closed = False
         """Whether dsh cannot list it, though a command could reach into it."""
-        self.links: list[tuple[str, os.stat_result]] | None = None
+        self.links: Sequence[tuple[str, os.stat_result]] | None = None
         """Its hard-linked files, or None until `HardLinks` has checked."""
         try:
             with os.scandir(f"{path}/.") as found:  # the dot fails where files cannot be examined
@@ -52,13 +52,13 @@ class Listing:
         self.has_project_file = not packages and not names.isdisjoint(OWN_FILES)
         # One string takes a sixth of the memory of a list of names.
         self._files = "/".join([x.name for x in entries if x.is_file(follow_symlinks=False)])
-        self.secret_files = [] if packages else secret_files(path, names, top)
+        self.secret_files = () if packages else secret_files(path, names, top)
         manifests = [f"{path}/{x}" for x in _MANIFESTS if x in names] if packages else ()
         self.linked_manifests = tuple(filter(_has_other_names, manifests))
         of_git = ("objects", "refs") if self.is_bare else (".git",)
         inside = [x.name for x in entries if x.is_dir(follow_symlinks=False)]
         self.inside = [
-            (f"{path}/{name}", packages or _as_packages(path, name))
+            (inner := f"{path}/{name}", packages or _as_packages(inner))
             for name in sorted(inside)
             if name not in of_git
         ]
@@ -176,10 +176,10 @@ def secret_files(
     return [Path(directory or "/", name) for name in sorted(found)]
 
 
-def _as_packages(parent: str, name: str) -> str:
+def _as_packages(path: str) -> str:
     """Return the path if it holds installed packages. node_modules itself also holds caches."""
-    holds_packages = name == "site-packages" or parent.endswith("/node_modules")
-    return f"{parent}/{name}" if holds_packages else ""
+    parent, _, name = path.rpartition("/")
+    return path if name == "site-packages" or parent.endswith("/node_modules") else ""
 
 
 def _has_other_names(file: str) -> bool:
