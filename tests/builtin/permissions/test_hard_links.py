@@ -117,11 +117,11 @@ def swept(workspace, after_find=lambda: None):
     """Return the paths to make read-only, by a sweep in which `find` has ended before the walk."""
     links = HardLinks()
     settle(workspace)
-    with links.searching(workspace):
-        links._search._process.wait()
-        after_find()
-        eventually(lambda: all(map(stamp, [workspace, *workspace.rglob("*/")])))
-        return links.paths(Walker(workspace).walk(), [])
+    links.start_search(workspace)
+    links._search._process.wait()
+    after_find()
+    eventually(lambda: all(map(stamp, [workspace, *workspace.rglob("*")])))
+    return links.paths(Walker(workspace).walk(), [])
 
 
 def test_after_find_only_directories_with_links_are_checked(tmp_path, monkeypatch):
@@ -157,9 +157,9 @@ def test_an_early_find_is_dropped_after(tmp_path, cause):
     work, links = tmp_path / "work", HardLinks()
     own = put(work / "own")
     settle(work)
-    with links.searching(work):
-        links._search._process.wait()
-        (tmp_path / "taken").hardlink_to(own)
-        links.forget() if cause == "an unconfined call" else time.sleep(0.6)
-        with links.searching(work):
-            assert links.paths(Walker(work).walk(), []) == [own]
+    links.start_search(work)
+    links._search._process.wait()
+    (tmp_path / "taken").hardlink_to(own)
+    links.forget() if cause == "an unconfined call" else time.sleep(0.6)
+    links.start_search(work)
+    assert links.paths(Walker(work).walk(), []) == [own]

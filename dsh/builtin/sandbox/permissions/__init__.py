@@ -179,8 +179,15 @@ class Permissions:
 
     def refresh(self) -> None:
         self._look_again()
+        self._start_link_search(None)
         self.secret_files.read_changed(at_once=True)
         self.new_files.accept()
+
+    def _start_link_search(self, session: Session | None) -> None:
+        """Start the search for hard links ahead of a grant, so that it runs during other work."""
+        links, policy = self._shared.links, self.policy(session)
+        if links.needs_sweep and policy.mode == "workspace-write" and not policy.why_read_only():
+            links.start_search(self._ctx.workspace.resolve())
 
     def move_aside_new_files(self) -> None:
         for line in self.new_files.move_aside():
@@ -198,6 +205,7 @@ class Permissions:
             self.move_aside_new_files()
 
     def stop_watching(self) -> None:
+        self._shared.links.stop_search()
         self._shared.walker.forget()
 
     def workspace_state(self, call: ToolCall) -> object | None:
@@ -215,16 +223,10 @@ class Permissions:
         is_sure = self._shared.walker.is_watching and self._shared.links.only_packages(found)
         return found if is_sure else None
 
-    def searching_for_links(self, call: ToolCall) -> AbstractContextManager[None]:
-        """Start a command's sweep for hard links early, so that it runs during the checkpoint."""
-        links = self._shared.links
-        is_due = links.needs_sweep and call.name == "bash" and self.confines(call)
-        if not is_due or self.only_reads(call):
-            return nullcontext()
-        return links.searching(self._ctx.workspace.resolve())
-
     def before_call(self, call: ToolCall) -> None:
         self._guarded_calls[id(call)] = call
+        if call.name == "bash" and self.confines(call):
+            self._start_link_search(call.session)
         self.secret_files.read_changed()  # the call may print a file, then delete it
 
     def checked_call(self, call: ToolCall) -> ToolCall:
@@ -362,7 +364,7 @@ def apply(ctx: Context, config: Config) -> None:
     async def around_call(call: ToolCall, next: Next[Any]) -> Any:
         permissions.before_call(call)
         try:
-            with permissions.searching_for_links(call), permissions.checking_new_files(call):
+            with permissions.checking_new_files(call):
                 value = await next()
             if call.name in ("glob", "grep"):
                 return permissions.project.without_denied(call, permissions.target(call), value)

@@ -126,12 +126,12 @@ class Policy:
         if why := self._why_workspace_read_only({}):
             return reading, why
         kept = [*self.stores(), *self._project.for_sandbox(hidden=False)]
-        with self._links.searching(self._workspace):
-            protected = self._protected(found := self._walker.walk(), kept, is_own)
-            protected |= {x: f"{x} {_HELD}" for x in self.held(asked)}
-            if not self._why_workspace_read_only(protected):
-                # Only for commands: a file tool replaces a file, which leaves its hard links alone.
-                protected |= {x: f"{x} {_LINKED}" for x in self._links.paths(found, protected)}
+        self._links.start_search(self._workspace)
+        protected = self._protected(found := self._walker.walk(), kept, is_own)
+        protected |= {x: f"{x} {_HELD}" for x in self.held(asked)}
+        if not self._why_workspace_read_only(protected):
+            # Only for commands: the file tools replace a file, which leaves its hard links alone.
+            protected |= {x: f"{x} {_LINKED}" for x in self._links.paths(found, protected)}
         if why := self._why_workspace_read_only(protected):
             return reading, why
         outermost = [path for path in protected if protected.keys().isdisjoint(path.parents)]

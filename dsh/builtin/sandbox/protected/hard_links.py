@@ -10,7 +10,7 @@ import subprocess
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from dsh.builtin.sandbox.protected.walk import Listing, WalkResult
@@ -28,21 +28,19 @@ class HardLinks:
         self._judged: tuple[WalkResult, bool] | None = None
         self._search: _Search | None = None
 
-    @contextmanager
-    def searching(self, workspace: Path) -> Iterator[None]:
-        """If a sweep is due, run `find` during this block, for a call of `paths` within it.
-
-        An outer block's `find` serves, unless time has passed, as when the user was being asked.
-        """
+    def start_search(self, workspace: Path) -> None:
+        """If a sweep is due, start `find` for it. Call this again just before the walk, since a
+        search that is no longer fresh, as after a question to the user, must be replaced."""
         if self._search and time.time_ns() - self._search.began > _FRESH_NANOSECONDS:
-            self._stop_search()
+            self.stop_search()
         if self.needs_sweep and not self._search and (find := find_program("find", workspace)):
             with suppress(OSError):
                 self._search = _Search(find, workspace)
-        try:
-            yield
-        finally:
-            self._stop_search()
+
+    def stop_search(self) -> None:
+        if self._search:
+            self._search.stop()
+        self._search = None
 
     def paths(self, found: WalkResult, protected: Collection[Path]) -> list[Path]:
         """Return the paths to make read-only. A link in a `protected` path counts as elsewhere."""
@@ -50,6 +48,7 @@ class HardLinks:
         # Sweep if a file seems newly shared: its other name may be here, with a stale link count.
         if self.needs_sweep or not (shared := {*_shared(found, skipped)}) <= self._shared:
             suspects = self._search.directories(found, skipped) if self._search else None
+            self.stop_search()
             for listing in found.listings:
                 listing.links = None if suspects is None or listing.path in suspects else ()
             shared, self.needs_sweep = {*_shared(found, skipped)}, False
@@ -66,12 +65,7 @@ class HardLinks:
     def forget(self) -> None:
         """Sweep at the next call of `paths`."""
         self.needs_sweep = True
-        self._stop_search()
-
-    def _stop_search(self) -> None:
-        if self._search:
-            self._search.stop()
-        self._search = None
+        self.stop_search()
 
 
 class _Search:
