@@ -9,7 +9,6 @@ from dsh.plugin_manager.consent import require_consent, review
 from dsh.plugin_manager.store.gc import collect_hosts, remembered, sweep
 from dsh.plugin_manager.store.live import open_profile
 from dsh.plugin_manager.store.transaction import Transaction, transaction
-from dsh.plugin_manager.store.trees import delete
 from dsh.plugin_manager.store.user_files import (
     FileUpdate,
     live_record,
@@ -18,6 +17,7 @@ from dsh.plugin_manager.store.user_files import (
     read_record,
 )
 from dsh.plugin_manager.summary import NOTHING, Outcome, outcome_of
+from dsh.plugin_manager.trees import delete
 from dsh.plugin_manager.trial.verdict import verify
 from dsh.profiles.generation import Generation, Snapshot
 from dsh.profiles.home import Profile, profile_names

@@ -35,8 +35,8 @@ from dsh.plugin_manager.project.sync import Sync, sync
 from dsh.plugin_manager.request import Request
 from dsh.plugin_manager.store.live import open_profile
 from dsh.plugin_manager.store.transaction import Transaction
-from dsh.plugin_manager.store.trees import delete
 from dsh.plugin_manager.summary import Outcome
+from dsh.plugin_manager.trees import delete
 from dsh.profiles import adopted
 from dsh.profiles.generation import Generation
 from dsh.profiles.home import PROJECT_PREFIX, Profile

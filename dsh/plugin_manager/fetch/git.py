@@ -23,7 +23,7 @@ from dsh.core.proxies import proxy_variables
 from dsh.core.secrets import public, without_passwords, without_secrets
 from dsh.plugin_manager.fetch.catalogs import stored
 from dsh.plugin_manager.fetch.formats.files import MAX_FILES, check_size
-from dsh.plugin_manager.store.trees import clone, delete, sync_tree
+from dsh.plugin_manager.trees import clone, delete, sync_tree
 
 FETCHES = 8
 """How many repositories are fetched at once."""

@@ -33,7 +33,7 @@ from dsh.plugin_manager.resolve.wheels import is_installable, is_same_pin, pin_w
 from dsh.plugin_manager.store import shared_files, venv
 from dsh.plugin_manager.store.migrations import migrated
 from dsh.plugin_manager.store.mirrors import find_in_mirror, given_mirrors
-from dsh.plugin_manager.store.trees import clone, delete, sync_tree
+from dsh.plugin_manager.trees import clone, delete, sync_tree
 from dsh.profiles.generation import (
     Environment,
     Generation,

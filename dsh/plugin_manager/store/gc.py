@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from dsh.core.errors import DshError
-from dsh.plugin_manager.store.trees import delete
 from dsh.plugin_manager.store.user_files import sweep_records
+from dsh.plugin_manager.trees import delete
 from dsh.profiles.generation import Generation
 from dsh.profiles.home import Profile
 from dsh.profiles.host import read_record

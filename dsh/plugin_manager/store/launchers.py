@@ -15,7 +15,7 @@ from pathlib import Path
 from dsh.core.errors import DshError
 from dsh.core.storage import fsync_path
 from dsh.plugin_manager.resolve.runtimes import NPM, Launch, Lock, Locks, digest_of, needs_of
-from dsh.plugin_manager.store.trees import delete, sync_tree
+from dsh.plugin_manager.trees import delete, sync_tree
 from dsh.profiles.generation import Snapshot
 from dsh.profiles.home import Profile
 from dsh.profiles.host import ABI

@@ -35,7 +35,7 @@ from dsh.plugin_manager.resolve.wheels import fingerprints, sha256
 from dsh.plugin_manager.store import venv
 from dsh.plugin_manager.store.environments import install_from_anywhere
 from dsh.plugin_manager.store.launchers import check_program, directory_of, write_launchers
-from dsh.plugin_manager.store.trees import delete, sync_tree
+from dsh.plugin_manager.trees import delete, sync_tree
 from dsh.profiles.generation import RUNTIMES_FILE, Environment, Generation, Snapshot
 from dsh.profiles.manifest import Manifest
 from dsh.profiles.packages import short_name

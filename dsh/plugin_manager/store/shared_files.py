@@ -16,7 +16,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from dsh.plugin_manager.resolve.wheels import sha256
-from dsh.plugin_manager.store.trees import delete
+from dsh.plugin_manager.trees import delete
 from dsh.profiles.generation import Environment
 from dsh.profiles.packages import metadata_directories
 

@@ -17,8 +17,8 @@ from dsh.plugin_manager.store.environments import derive, rebuilt
 from dsh.plugin_manager.store.gc import emptying_trash, sweep
 from dsh.plugin_manager.store.migrations import with_origins
 from dsh.plugin_manager.store.runtimes import restore_runtimes
-from dsh.plugin_manager.store.trees import delete, sync_tree
 from dsh.plugin_manager.store.user_files import PATCH_TEMPLATE, finish_file_update
+from dsh.plugin_manager.trees import delete, sync_tree
 from dsh.profiles.generation import (
     EMPTY,
     Generation,

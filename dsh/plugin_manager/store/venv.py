@@ -24,7 +24,7 @@ from dsh.core.terminal import progress
 from dsh.plugin_manager.resolve.uv import Uv, UvError
 from dsh.plugin_manager.resolve.wheels import artifacts, is_kept, kept_file, lock_text, sha256
 from dsh.plugin_manager.store import shared_files
-from dsh.plugin_manager.store.trees import delete
+from dsh.plugin_manager.trees import delete
 from dsh.profiles.generation import (
     FALLBACK_PTH,
     Environment,

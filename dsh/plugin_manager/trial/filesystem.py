@@ -17,7 +17,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from dsh.plugin_manager.store.trees import delete
+from dsh.plugin_manager.trees import delete
 from dsh.profiles.generation import Environment, Snapshot
 from dsh.profiles.host import SOURCE, fallback_directory, heal
 

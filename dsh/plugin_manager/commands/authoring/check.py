@@ -28,7 +28,7 @@ from dsh.plugin_manager.resolve.uv import Uv, with_options
 from dsh.plugin_manager.store.environments import apply_pins
 from dsh.plugin_manager.store.problems import problems_of
 from dsh.plugin_manager.store.transaction import Transaction, transaction
-from dsh.plugin_manager.store.trees import clone, delete
+from dsh.plugin_manager.trees import clone, delete
 from dsh.plugin_manager.trial.runner import Facts, TrialOptions, run_trial
 from dsh.profiles.boot.plan import Plan, make_plan
 from dsh.profiles.boot.verbose import show_traceback

@@ -12,8 +12,8 @@ from dsh.core.errors import DshError
 from dsh.core.storage import fsync_path, locked
 from dsh.plugin_manager.store.gc import sweep
 from dsh.plugin_manager.store.transaction import transaction
-from dsh.plugin_manager.store.trees import clone, delete, sync_tree
 from dsh.plugin_manager.store.user_files import copy_own_files, read_record, write_record
+from dsh.plugin_manager.trees import clone, delete, sync_tree
 from dsh.profiles.generation import FALLBACK_PTH, Generation, Snapshot, link_to
 from dsh.profiles.home import Profile
 from dsh.profiles.host import open_host

@@ -23,8 +23,8 @@ from dsh.core.storage import fsync_path, lock, read_document, write_atomic
 from dsh.core.terminal import warn
 from dsh.plugin_manager.resolve.runtimes import Locks, each_lock, read_locks
 from dsh.plugin_manager.resolve.wheels import artifacts, read_lock, sha256
-from dsh.plugin_manager.store.trees import delete, sync_tree
 from dsh.plugin_manager.store.user_files import PATCH, Files
+from dsh.plugin_manager.trees import delete, sync_tree
 from dsh.profiles.generation import RUNTIMES_FILE, LockEntry, Pins, lock_name
 from dsh.profiles.home import EXPORT_MANIFEST, Profile
 from dsh.profiles.manifest import SHARED, VERSION, Manifest, read_manifest

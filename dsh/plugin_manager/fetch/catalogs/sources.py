@@ -36,7 +36,7 @@ from dsh.plugin_manager.fetch.git import (
     page_location,
     parse_address,
 )
-from dsh.plugin_manager.store.trees import delete
+from dsh.plugin_manager.trees import delete
 
 MAX_BYTES = 32 * 1024**2
 
