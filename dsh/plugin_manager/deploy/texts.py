@@ -41,7 +41,9 @@ _CODEX_POLICY = "agents/openai.yaml"
 
 _ROOT = r"\$\{(?:(?:CLAUDE_|CURSOR_|COPILOT_)?PLUGIN_ROOT|extensionPath)\}|\$CLAUDE_PLUGIN_ROOT\b"
 
-_UPWARDS = r"(?<![\w./}-])(?:\./)?\.\./[\w./@+-]*[\w/]"
+# A pattern that starts with plain text is found many times faster, so each look behind follows it.
+_UPWARDS = r"\.(?<![\w./}-]\.)(?:/\.)?\./[\w./@+-]*[\w/]"
+_BANG = r"!(?<![^\s\ufeff]!)"
 
 
 class Link(NamedTuple):
@@ -166,6 +168,8 @@ class Writer(NamedTuple):
 
     def _renamed(self, text: str) -> str:
         """Outside a plugin, its texts and servers go by other names."""
+        if self.folder.name not in text:
+            return text
         plugin = re.escape(self.folder.name)
         text = re.sub(rf"\b{plugin}:([\w-]+)", lambda x: self.names.get(x[1], x[0]), text)
         return re.sub(rf"\bmcp__plugin_(?={plugin}_)", "mcp__", text)
@@ -193,8 +197,8 @@ class Writer(NamedTuple):
         body = re.sub(
             r"(?m)^([ \t]*)```!\s*", r"\1Run this, and use its output:\n\1```sh\n\1", body
         )
-        body = re.sub(r"(?<![^\s\ufeff])!(`[^`]+`)", r"(run \1 and use its output here)", body)
-        body = re.sub(r"(?<=```)!|(?<![^\s\ufeff])!(?=`)", lambda x: " ! ", body)  # any odd rest
+        body = re.sub(rf"{_BANG}(`[^`]+`)", r"(run \1 and use its output here)", body)
+        body = re.sub(rf"!(?<=```!)|{_BANG}(?=`)", lambda x: " ! ", body)  # any odd rest
         if paths or more or needs_home:
             body = (
                 f"This {self.text.kind}'s files are in `{own}`; name its scripts by that path. "

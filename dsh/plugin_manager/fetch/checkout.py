@@ -4,7 +4,8 @@ import os
 import posixpath
 import re
 import tempfile
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from functools import lru_cache
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -29,7 +30,6 @@ class Checkout:
         """The commit of each submodule that has been seen and not fetched, by its path."""
         self.left_out: list[Omission] = []
         self._commits = {"": commit}
-        self._listings: dict[str, dict[str, File]] = {}
         self._written: set[str] = set()
         self._fetches = self._files = self._bytes = 0
 
@@ -43,7 +43,7 @@ class Checkout:
                     return None
                 here = posixpath.dirname(here)
             elif name not in ("", "."):
-                if not (file := self._listing(here).get(name)):
+                if not (file := _listing(*self._holder(here)).get(name)):
                     return None
                 self._unpack(here, [file])
                 if file.is_link:
@@ -86,12 +86,6 @@ class Checkout:
         mount = max((x for x in self._commits if f"{path}/".startswith(f"{x}/") or not x), key=len)
         return self._commits[mount], path.removeprefix(mount).lstrip("/")
 
-    def _listing(self, directory: str) -> dict[str, File]:
-        if directory not in self._listings:
-            commit, inner = self._holder(directory)
-            self._listings[directory] = {x.path: x for x in commit.files(inner, deep=False) or []}
-        return self._listings[directory]
-
     def _unpack(self, directory: str, files: list[File]) -> None:
         check_size(len(files), 0)  # a longer list has been cut short
         target = self.top / directory
@@ -124,6 +118,11 @@ class Checkout:
             why = f"it is a submodule that cannot be fetched: {error.message}"
             self.left_out.append(Omission(path, why))
         return path in self._commits
+
+
+@lru_cache(256)  # the plugins of one repository lie behind the same few directories
+def _listing(commit: Commit, directory: str) -> Mapping[str, File]:
+    return {each.path: each for each in commit.files(directory, deep=False) or []}
 
 
 def _submodule_url(url: str, parent: str) -> str:

@@ -55,10 +55,10 @@ def fetch(live: Snapshot, request: Request, uv: Uv) -> list[Fetched]:
     with uv.scratch() as scratch, _threads() as threads:
         repositories = Repositories(scratch, offline=uv.is_offline, home=live.profile.home)
         # Only the downloads run side by side. Reading plugins in threads is slower than in turn.
-        addresses = filter(None, dict.fromkeys(map(_commit_to_read, specs)))
+        addresses = filter(None, dict.fromkeys(map(commit_to_read, specs)))
         commits = {address: threads.submit(repositories.commit, address) for address in addresses}
         for spec in counted(specs, reading):  # it grows by the dependencies that the profile lacks
-            if (address := _commit_to_read(spec)) in commits:
+            if (address := commit_to_read(spec)) in commits:
                 progress(f"Fetching {spec.catalog or shown_location(spec.location)}")
                 commits[address].result()
             if converted := convert(spec, live.profile, uv, added, repositories):
@@ -74,7 +74,7 @@ def fetch(live: Snapshot, request: Request, uv: Uv) -> list[Fetched]:
     return packages[asked:] + packages[:asked]
 
 
-def _commit_to_read(spec: Spec) -> Address | None:
+def commit_to_read(spec: Spec) -> Address | None:
     is_read = spec.kind == "git" and spec.format != PYTHON
     return parse_address(spec.location)._replace(subdirectory="") if is_read else None
 

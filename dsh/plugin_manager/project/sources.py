@@ -5,8 +5,9 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+import threading
 from collections.abc import Mapping, Sequence
-from contextlib import chdir
+from contextlib import chdir, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from dsh.plugin_manager.fetch.conversion import Converted, convert
 from dsh.plugin_manager.fetch.formats.detect import PYTHON
 from dsh.plugin_manager.fetch.formats.files import MAX_BYTES
 from dsh.plugin_manager.fetch.git import Repositories, is_page, parse_address
+from dsh.plugin_manager.fetch.packages import commit_to_read
 from dsh.plugin_manager.fetch.specs import looked_up, named_spec, parse_spec
 from dsh.plugin_manager.project.lock import CatalogPin, Entry, as_locked
 from dsh.plugin_manager.project.manifest import Plugin
@@ -65,6 +67,7 @@ class Sources:
         self._repositories = Repositories(
             scratch / "repositories", offline=uv.is_offline, home=live.profile.home
         )
+        self._reading = threading.Lock()
 
     def catalog_pin(self, name: str) -> CatalogPin:
         """Pin a catalog's newest commit."""
@@ -112,8 +115,12 @@ class Sources:
     def fetch(self, source: Source, entry: Entry | None) -> Source:
         """Convert another agent's plugin, and check any content against the lock. Thread-safe."""
         live, spec = self._live, source.pinned
-        added = live.manifest.added
-        converted = convert(spec, live.profile, self._uv, added, self._repositories)
+        if address := commit_to_read(spec):
+            self._repositories.commit(address)
+        # Only the downloads run side by side. Reading plugins at once is slower than in turn.
+        with nullcontext() if spec.kind == "url" else self._reading:
+            added = live.manifest.added
+            converted = convert(spec, live.profile, self._uv, added, self._repositories)
         digest = converted.sha256 if converted else ""
         if not converted and spec.kind == "url":
             from dsh.plugin_manager.fetch.web import download  # httpx is slow to import
