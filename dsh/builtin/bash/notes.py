@@ -14,10 +14,11 @@ _DENIAL = (
     r"|failed to (?:fetch|download|connect)|unable to write (?:new )?index)"
     r"|\b(?:EROFS|EACCES|EPERM|EAI_AGAIN|ENOTFOUND|ENETUNREACH|ECONNREFUSED)\b"
 )
+# For text in lower case. That, and a plain letter first in each choice, makes the search quick.
 _NO_LOGIN = (
-    r"(?i)auth login|az login|not logged in|no oauth token|no token found|locate credentials"
+    r"auth login|az login|not logged in|no oauth token|no token found|locate credentials"
     r"|authentication (?:required|failed|credentials)|40[13] (?:unauthorized|forbidden)|: 40[13],"
-    r"|\bE40[13]\b|ENEEDAUTH|FETCH_40[13]|\bUser for \S+: |localhost:8080 was refused"
+    r"|e(?<!\we)40[13]\b|eneedauth|fetch_40[13]|u(?<!\wu)ser for \S+: |localhost:8080 was refused"
 )
 _DOWNLOADS = r"cargo/(?:registry|git)|/pkg/(?:mod|sumdb)|\.m2/repository"
 _MOST_NAMED = 3
@@ -44,11 +45,12 @@ def looks_denied(command: str, exit_code: int | None, stdout: str, stderr: str) 
 
 
 def missing_programs(output: str) -> list[str]:
-    return re.findall(r"(?m)([\w.+-]{1,99}): (?:command )?not found$", output[-4000:])[:_MOST_NAMED]
+    end = output[-4000:] if "not found" in output else ""
+    return re.findall(r"(?m)([\w.+-]{1,99}): (?:command )?not found$", end)[:_MOST_NAMED]
 
 
 def lacks_login(output: str) -> bool:
-    return re.search(_NO_LOGIN, output) is not None
+    return re.search(_NO_LOGIN, output.lower()) is not None
 
 
 def about_unseen(paths: list[str], asked: Sequence[str]) -> str:

@@ -3,7 +3,7 @@
 import re
 from pathlib import PurePath
 
-_MISSING = r"(?i)no such file|not (?:found|exist)|permission denied|not appear to be|ENOENT"
+_MISSING = r"no such file|not (?:found|exist)|permission denied|not appear to be|enoent"
 _READ_ONLY = r"(?i)read-only file system|permission denied|EROFS|EACCES"
 _PATH = r"(?<![\w/.:-])(?:~|\$HOME|\.\.|\.venv|\.git)?/[^\s'\"`\u2018\u2019:;,|&<>()\0]+"
 _OF_A_FILE = r"touch|tee: |: line \d+: |\bopen\b|regular file"
@@ -12,7 +12,8 @@ _MOST_LINES, _MOST_PATHS = 200, 50
 
 def named_paths(command: str, exit_code: int | None, output: str) -> list[str]:
     """Return the paths that a failed command, or an error in its output, may have missed."""
-    errors = [line for line in output.splitlines()[-_MOST_LINES:] if re.search(_MISSING, line)]
+    lines, missing = output.splitlines()[-_MOST_LINES:], re.compile(_MISSING)
+    errors = [line for line in lines if missing.search(line.lower())]
     return _paths("\n".join([*errors, command if errors or exit_code else ""]))
 
 

@@ -4,7 +4,7 @@ import os
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from dsh.builtin.shared.disk import text_of
@@ -17,21 +17,59 @@ MAX_PATHS, FEW_PATHS = 500, 50
 _TICK, _SLOW_TICK = 20_000_000, 2_000_000_000
 
 
-def within(path: Path, directory: Path) -> bool:
+def within(path: Path | str, directory: Path | str) -> bool:
     """Whether `path` is `directory` or lies below it. Both must be resolved."""
-    inner, outer = f"{path}/", f"{str(directory).rstrip('/')}/"
+    return _as_prefix(path).startswith(_as_prefix(directory))
+
+
+def outside(paths: Iterable[Path], directories: Iterable[Path]) -> list[Path]:
+    """Return the paths that are `within` none of the directories."""
+    prefixes = tuple(map(_as_prefix, directories))
+    return [path for path in paths if not _as_prefix(path).startswith(prefixes)]
+
+
+def _as_prefix(path: Path | str) -> str:
+    text = f"{str(path).rstrip('/')}/"
     if sys.platform == "darwin":  # where one file has many spellings
         from unicodedata import normalize
 
-        inner, outer = (normalize("NFD", each).casefold() for each in (inner, outer))
-    return inner.startswith(outer)
+        return normalize("NFD", text).casefold()
+    return text
 
 
 def route(path: Path) -> list[Path]:
     """Return each symbolic link on the way to `path`, then the resolved path. Replacing any of them
     changes what `path` means."""
-    links: list[str] = []  # as text, since pathlib would take most of the time
-    here, pending = "", list(reversed(str(path.absolute()).split("/")))
+    return [Path(step or "/") for step in _extended([""], str(path.absolute()))]
+
+
+class Resolver:
+    """Resolves many paths at one moment, and looks only once at a directory that they share."""
+
+    def __init__(self) -> None:
+        self._routes = {"": [""]}
+
+    def route(self, path: Path) -> list[str]:
+        """Return the same as the function `route`, as text."""
+        known, names = str(path.absolute()), []
+        while known not in self._routes:
+            known, _, name = known.rpartition("/")
+            names.append(name)
+        steps = self._routes[known]
+        for name in reversed(names):
+            known = f"{known}/{name}"
+            steps = self._routes[known] = _extended(steps, name)
+        return [*steps[:-1], steps[-1] or "/"]
+
+    def real(self, path: Path) -> Path:
+        end = self.route(path)[-1]
+        return path if end == str(path) else Path(end)
+
+
+def _extended(steps: list[str], rest: str) -> list[str]:
+    """Continue a route. It is text, with "" for the root: pathlib would take most of the time."""
+    *links, here = steps
+    pending = rest.split("/")[::-1]
     while pending:
         if (name := pending.pop()) in ("", "."):
             continue
@@ -42,7 +80,7 @@ def route(path: Path) -> list[Path]:
             here = "" if target.startswith("/") else here
         else:
             here = step
-    return [*map(Path, links), Path(here or "/")]
+    return [*links, here]
 
 
 def entries(directory: Path) -> list[Path]:
@@ -122,11 +160,11 @@ def carve(root: Path, excluded: Collection[Path], split: Collection[Path] = ()) 
 def find_program(name: str, workspace: Path) -> str | None:
     """Find a program on PATH, skipping any that a confined command could have put there."""
     for directory in [*os.get_exec_path(), *os.defpath.split(os.pathsep)]:
-        path = Path(directory, name)
-        if path.is_absolute() and os.path.isfile(path) and os.access(path, os.X_OK):
-            steps = route(path)
-            if holds_home(workspace) or not any(within(step, workspace) for step in steps):
-                return str(path)
+        path = os.path.join(directory, name)
+        if os.path.isabs(path) and os.access(path, os.X_OK) and os.path.isfile(path):
+            steps = route(program := Path(path))
+            if not any(within(step, workspace) for step in steps) or holds_home(workspace):
+                return str(program)
     return None
 
 

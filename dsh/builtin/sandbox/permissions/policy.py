@@ -16,7 +16,7 @@ from dsh.builtin.sandbox.protected.hard_links import HardLinks
 from dsh.builtin.sandbox.protected.stores import Stores
 from dsh.builtin.sandbox.protected.view import CommandView, homes, shown
 from dsh.builtin.sandbox.protected.walk import EXAMPLES, Listing, Walker, WalkResult
-from dsh.builtin.shared.paths import holds_home, route, within
+from dsh.builtin.shared.paths import Resolver, holds_home, outside, within
 
 _LOADED = "is code or configuration that dsh loads"
 _LINKED = "holds files that are hard-linked to others outside the workspace"
@@ -94,14 +94,20 @@ class Policy:
         return self._why_workspace_read_only(protected) or next(map(protected.get, touched), None)
 
     def grant_to_read(self) -> Grant:
-        for name in ("keys", "sessions", "checkpoints", "approvals"):  # only what exists is hidden
-            (self._ctx.home / name).mkdir(mode=0o700, parents=True, exist_ok=True)
-        hidden = self.stores()
+        return self._reading(self._made_stores())
+
+    def _made_stores(self) -> list[Path]:
+        """Return the stores. Only what exists can be hidden, so dsh's own are made first."""
+        for name in ("keys", "sessions", "checkpoints", "approvals"):
+            if not os.path.isdir(store := f"{self._ctx.home}/{name}"):
+                Path(store).mkdir(mode=0o700, parents=True, exist_ok=True)
+        return self.stores()
+
+    def _reading(self, hidden: list[Path]) -> Grant:
         allowed = shown(self._stores.allowed, [] if self._holds_home else [self._workspace])
-        usual = [x for x in self._view.paths() if not any(within(x, each) for each in hidden)]
+        usual = outside(self._view.paths(), hidden)
         # A home may lie in a system directory, such as /usr/home.
-        reopened = [*allowed, self._workspace]
-        private = [x for x in homes() if not any(within(x, each) for each in reopened)]
+        private = outside(homes(), [*allowed, self._workspace])
         return Grant(self.temp, None, (), [*hidden, *private], [*usual, *allowed, self.temp])
 
     def protected_in(self, top: Path) -> dict[Path, str]:
@@ -122,10 +128,10 @@ class Policy:
 
         `is_own` recognises the git directories that a running command may have made itself.
         """
-        reading = self.grant_to_read()
+        reading = self._reading(stores := self._made_stores())
         if why := self._why_workspace_read_only({}):
             return reading, why
-        kept = [*self.stores(), *self._project.for_sandbox(hidden=False)]
+        kept = [*stores, *self._project.for_sandbox(hidden=False)]
         self._links.start_search(self._workspace)
         protected = self._protected(found := self._walker.walk(), kept, is_own)
         protected |= {x: f"{x} {_HELD}" for x in self.held(asked)}
@@ -183,7 +189,7 @@ class Policy:
 
     def why_read_only(self) -> str | None:
         """Return why the whole workspace is read-only, judging by the mode and dsh's own paths."""
-        paths = (each.resolve() for each in (self._ctx.home, *self._ctx.trusted_paths))
+        paths = map(Resolver().real, (self._ctx.home, *self._ctx.trusted_paths))
         return self._why_workspace_read_only({x: f"{x} {_LOADED}" for x in paths})
 
     def _why_workspace_read_only(self, protected: dict[Path, str]) -> str | None:
@@ -222,10 +228,11 @@ class Policy:
                 (git or self._git).protected(found, is_own)
             ),
         }
+        resolver = Resolver()
         return {
-            step: f"{step} {kind}"
+            Path(step): f"{step} {kind}"
             for kind, paths in kinds.items()
             for path in paths
-            for step in route(path)
+            for step in resolver.route(path)
             if within(step, top) or within(top, step)
         }

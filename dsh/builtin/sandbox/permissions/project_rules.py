@@ -55,7 +55,8 @@ class ProjectRules:
         command could have removed it.
         """
         for file, known in self._stamps.items():
-            info = file.stat() if os.path.isfile(file) else None
+            # Most are missing, which `access` tells without the cost of an exception.
+            info = file.stat() if os.access(file, os.F_OK) and os.path.isfile(file) else None
             if known != (stamp := info and (info.st_ino, info.st_ctime_ns, info.st_size)):
                 self._stamps[file] = stamp
                 self._faults.pop(file, None)

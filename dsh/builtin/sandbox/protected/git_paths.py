@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from dsh import ToolError
 from dsh.builtin.sandbox.git_writes.data import submodules
 from dsh.builtin.sandbox.protected.walk import WalkResult
 from dsh.builtin.shared.git import ask_git
-from dsh.builtin.shared.paths import entries, within
+from dsh.builtin.shared.paths import within
 
 
 class GitPaths:
@@ -97,8 +98,11 @@ class GitPaths:
 
     def _submodules(self, tree: Path, own: Path) -> list[Path]:
         """Return the submodules in the index, which git obeys and no command can add them to."""
-        ask = partial(self._git, tree, own, "ls-files", "--stage")
-        return [tree / name for name in sorted(submodules(self._cached(tree, own / "index", ask)))]
+
+        def ask() -> str:
+            return "\0".join(sorted(submodules(self._git(tree, own, "ls-files", "--stage"))))
+
+        return [tree / name for name in self._cached(tree, own / "index", ask).split("\0") if name]
 
     def _cached(self, tree: Path, source: Path, ask: Callable[[], str]) -> str:
         """Return `ask()`, cached until `source` changes."""
@@ -141,5 +145,6 @@ def _pointer(file: Path, prefix: str) -> Path | None:
 
 def _with_links(hooks: Path) -> list[Path]:
     """Return the hooks directory and its links, which often lead to scripts in the working tree."""
-    names = os.listdir(hooks) if os.path.isdir(hooks) and os.access(hooks, os.R_OK) else []
-    return [hooks, *{hooks / name for name in names}.difference(entries(hooks))]
+    with suppress(OSError), os.scandir(hooks) as found:
+        return [hooks, *(hooks / each.name for each in found if each.is_symlink())]
+    return [hooks]

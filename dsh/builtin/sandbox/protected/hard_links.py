@@ -26,6 +26,7 @@ class HardLinks:
         self._paths: list[Path] = []
         self.needs_sweep = True
         self._judged: tuple[WalkResult, bool] | None = None
+        self._checked: tuple[WalkResult | None, tuple[str, ...]] = None, ()
         self._search: _Search | None = None
 
     def start_search(self, workspace: Path) -> None:
@@ -45,6 +46,12 @@ class HardLinks:
     def paths(self, found: WalkResult, protected: Collection[Path]) -> list[Path]:
         """Return the paths to make read-only. A link in a `protected` path counts as elsewhere."""
         skipped = tuple(f"{each}/" for each in protected)
+        if self.needs_sweep or self._checked[0] is not found or self._checked[1] != skipped:
+            self._check(found, skipped)
+            self._checked = found, skipped
+        return list(filter(os.path.lexists, self._paths))
+
+    def _check(self, found: WalkResult, skipped: tuple[str, ...]) -> None:
         # Sweep if a file seems newly shared: its other name may be here, with a stale link count.
         if self.needs_sweep or not (shared := {*_shared(found, skipped)}) <= self._shared:
             suspects = self._search.directories(found, skipped) if self._search else None
@@ -54,7 +61,6 @@ class HardLinks:
             shared, self.needs_sweep = {*_shared(found, skipped)}, False
         if shared != self._shared:
             self._shared, self._paths = shared, sorted(map(Path, few_enough(sorted(shared))))
-        return list(filter(os.path.lexists, self._paths))
 
     def only_packages(self, found: WalkResult) -> bool:
         """Whether no file has a name elsewhere, apart from installed packages."""

@@ -14,7 +14,7 @@ from dsh.builtin.sandbox.protected.settings import (
     settings_files,
 )
 from dsh.builtin.sandbox.protected.toolchains import places
-from dsh.builtin.shared.paths import within
+from dsh.builtin.shared.paths import Resolver, within
 
 # A path starts at the home directory, or at the variable that it names. These stores hold text, so
 # dsh also reads their secrets, to redact them if a command prints one.
@@ -123,7 +123,8 @@ class Stores:
         for store in filter(_exists, (*self._readable, *self._opaque, *self.settings().stand_ins)):
             # A dotfile manager leaves links in a store, and the real files somewhere else.
             places |= dict.fromkeys((store, *_links_in(store)), str(store))
-        resolved = {Path(os.path.realpath(path)): name for path, name in places.items()}
+        real = Resolver().real
+        resolved = {real(path): name for path, name in places.items()}
         opened = self.opened()
         return {
             path: name

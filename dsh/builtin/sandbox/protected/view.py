@@ -5,12 +5,13 @@ import pwd
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from dsh.builtin.sandbox.protected.git_paths import GitPaths
 from dsh.builtin.sandbox.protected.stores import Stores
 from dsh.builtin.sandbox.protected.toolchains import toolchain_paths
-from dsh.builtin.shared.paths import holds_home, route, tree_above, within
+from dsh.builtin.shared.paths import Resolver, holds_home, tree_above, within
 
 # The directories under / that hold programs, libraries and their settings, and nobody's files.
 SYSTEM = """
@@ -75,19 +76,23 @@ def shown(paths: Iterable[Path], writable: Sequence[Path]) -> list[Path]:
     Skip a path that leaves a `writable` directory by a link: a command may have put it there.
     """
     found = []
-    for *links, end in map(route, filter(os.path.exists, paths)):
+    for *links, end in map(Resolver().route, filter(os.path.exists, paths)):
         if not any(within(link, x) and not within(end, x) for link in links for x in writable):
             found += [*links, end]
-    return list(dict.fromkeys(found))
+    return list(map(Path, dict.fromkeys(found)))
 
 
 def homes() -> list[Path]:
     """Return the user's home directory, both as `$HOME` and as the system knows it."""
-    found = [Path.home()]
-    with suppress(KeyError):  # a container may run as a user with no name
-        found.append(Path(pwd.getpwuid(os.geteuid()).pw_dir))
-    real = dict.fromkeys(Path(os.path.realpath(each)) for each in found)
+    real = dict.fromkeys(map(Resolver().real, [Path.home(), *_registered_home(os.geteuid())]))
     return [each for each in real if each.is_dir() and each != each.parent]
+
+
+@cache  # the answer may come from a directory server
+def _registered_home(user: int) -> list[Path]:
+    with suppress(KeyError):  # a container may run as a user with no name
+        return [Path(pwd.getpwuid(user).pw_dir)]
+    return []
 
 
 def _python() -> Iterator[Path]:
