@@ -22,7 +22,7 @@ from tests.builtin.sandbox.web import PUBLIC, Socks, lookups, serve
 
 __all__ = ["lookups", "serve"]
 
-pytestmark = pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")]
 
 
 def approve_arguments(machine):

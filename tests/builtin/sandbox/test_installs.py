@@ -17,6 +17,8 @@ from tests.support.index import Index
 from tests.support.packages import library
 from tests.support.registries import Registry
 
+pytestmark = pytest.mark.slow
+
 UV = find_uv_bin()
 RUSTUP_HOME = os.environ.get("RUSTUP_HOME") or str(Path.home() / ".rustup")
 
