@@ -77,6 +77,7 @@ class Launch(NamedTuple):
     env: Mapping[str, str]
     pass_fds: Sequence[int] = ()
     before_exec: Callable[[], None] | None = None
+    """Runs after the fork. It must not import or lock: another thread may have held the lock."""
     status: Callable[[int], int | None] = int
     """Maps the process's return code to the command's, or to None if the command never started."""
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Self
 
-from dsh.builtin.sandbox.syscalls.linux import checked, libc
+from dsh.builtin.sandbox.syscalls.linux import checked, libc, send_descriptor
 
 _OWNER = 0xB701  # NS_GET_USERNS
 
@@ -51,7 +51,7 @@ def socket_in(join: Callable[[], None], family: int = socket.AF_INET) -> socket.
     def make() -> None:
         join()
         with socket.socket(family) as made:
-            socket.send_fds(theirs, [b"."], [made.fileno()])
+            send_descriptor(theirs, made.fileno())
 
     ours, theirs = socket.socketpair()
     with ours, theirs:

@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 from dsh.builtin.sandbox.grant import Grant
 from dsh.builtin.sandbox.syscalls import seccomp
-from dsh.builtin.sandbox.syscalls.linux import checked, libc, syscall
+from dsh.builtin.sandbox.syscalls.linux import checked, libc, send_descriptor, syscall
 
 AT_FDCWD = -100
 _RECEIVE, _SEND, _IS_WAITING, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103
@@ -96,7 +96,7 @@ def run_broker(handlers: Sequence[Handler]) -> Iterator[Callable[[], None]]:
         for flags in (_NEW_LISTENER | _NO_RESTARTS, _NEW_LISTENER):
             with suppress(OSError):
                 listener = install_filter(brokered, flags)
-                socket.send_fds(theirs, [b"."], [listener])
+                send_descriptor(theirs, listener)
                 os.close(listener)
                 return
         install_filter(without)

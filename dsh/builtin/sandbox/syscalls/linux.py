@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import socket
 import struct
 from contextlib import suppress
 from pathlib import Path
@@ -21,6 +22,11 @@ def checked(result: int) -> int:
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
+
+
+def send_descriptor(channel: socket.socket, descriptor: int) -> None:
+    """Like `socket.send_fds`, whose import in newer Pythons can hang between fork and exec."""
+    channel.sendmsg([b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", descriptor))])
 
 
 def birth(descriptor: int) -> float | None:
