@@ -14,7 +14,9 @@ def no_import_after_a_fork(monkeypatch):
     parent, real_import = os.getpid(), builtins.__import__
 
     def checked_import(name, *arguments, **options):
-        assert os.getpid() == parent, f"{name} was imported between fork and exec"
+        if os.getpid() != parent:  # reporting an exception would import too
+            os.write(2, f"{name} was imported between fork and exec\n".encode())
+            os._exit(99)
         return real_import(name, *arguments, **options)
 
     monkeypatch.setattr(builtins, "__import__", checked_import)
