@@ -14,7 +14,7 @@ _DENIAL = (
     r"|failed to (?:fetch|download|connect)|unable to write (?:new )?index)"
     r"|\b(?:EROFS|EACCES|EPERM|EAI_AGAIN|ENOTFOUND|ENETUNREACH|ECONNREFUSED)\b"
 )
-# For text in lower case. That, and a plain letter first in each choice, makes the search quick.
+# Matched against lower-case text. Each alternative starts with a letter, which speeds the search.
 _NO_LOGIN = (
     r"auth login|az login|not logged in|no oauth token|no token found|locate credentials"
     r"|authentication (?:required|failed|credentials)|40[13] (?:unauthorized|forbidden)|: 40[13],"

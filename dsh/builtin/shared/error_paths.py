@@ -3,6 +3,7 @@
 import re
 from pathlib import PurePath
 
+# Matched against lower-case text, which is faster than ignoring case.
 _MISSING = r"no such file|not (?:found|exist)|permission denied|not appear to be|enoent"
 _READ_ONLY = r"(?i)read-only file system|permission denied|EROFS|EACCES"
 _PATH = r"(?<![\w/.:-])(?:~|\$HOME|\.\.|\.venv|\.git)?/[^\s'\"`\u2018\u2019:;,|&<>()\0]+"

@@ -44,7 +44,7 @@ def route(path: Path) -> list[Path]:
 
 
 class Resolver:
-    """Resolves many paths at one moment, and looks only once at a directory that they share."""
+    """Resolves many paths, and caches each directory. Make a new one when files may change."""
 
     def __init__(self) -> None:
         self._routes = {"": [""]}
@@ -67,7 +67,7 @@ class Resolver:
 
 
 def _extended(steps: list[str], rest: str) -> list[str]:
-    """Continue a route. It is text, with "" for the root: pathlib would take most of the time."""
+    """Follow `rest` from the end of a route. Steps are text, for speed, and "" is the root."""
     *links, here = steps
     pending = rest.split("/")[::-1]
     while pending:

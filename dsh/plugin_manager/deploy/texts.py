@@ -41,7 +41,7 @@ _CODEX_POLICY = "agents/openai.yaml"
 
 _ROOT = r"\$\{(?:(?:CLAUDE_|CURSOR_|COPILOT_)?PLUGIN_ROOT|extensionPath)\}|\$CLAUDE_PLUGIN_ROOT\b"
 
-# A pattern that starts with plain text is found many times faster, so each look behind follows it.
+# These start with a literal, and put their lookbehind after it, which makes searches much faster.
 _UPWARDS = r"\.(?<![\w./}-]\.)(?:/\.)?\./[\w./@+-]*[\w/]"
 _BANG = r"!(?<![^\s\ufeff]!)"
 

@@ -120,7 +120,7 @@ class Checkout:
         return path in self._commits
 
 
-@lru_cache(256)  # the plugins of one repository lie behind the same few directories
+@lru_cache(256)  # the plugins of one repository share their parent directories
 def _listing(commit: Commit, directory: str) -> Mapping[str, File]:
     return {each.path: each for each in commit.files(directory, deep=False) or []}
 

@@ -37,7 +37,7 @@ from dsh.builtin.sandbox.protected.stores import Stores
 from dsh.builtin.sandbox.protected.tracked import attributes_file, tracked_files
 from dsh.builtin.sandbox.protected.view import CommandView, shown
 from dsh.builtin.sandbox.protected.walk import Walker
-from dsh.builtin.shared.paths import route, within
+from dsh.builtin.shared.paths import outside, route, within
 
 __all__ = ["Config", "apply", "inject"]
 
@@ -285,7 +285,7 @@ class Permissions:
         denied = self.project.for_sandbox(hidden=True) if git else []
         stores = self.stores.hidden() if denied else {}
         tracked = tracked_files(denied, call.workspace)
-        opened = [*grant.opened, *(x for x in tracked if not any(within(x, y) for y in stores))]
+        opened = [*grant.opened, *outside(tracked, stores)]
         opened += self._plugins_code() if call.name != "bash" else []
         grant = grant._replace(network=extra.network, git=git, own_sockets=True, opened=opened)
         return self._with_asked_paths(grant, call)

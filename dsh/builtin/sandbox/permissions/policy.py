@@ -185,7 +185,7 @@ class Policy:
         kept = [self._ctx.home, *self._ctx.trusted_paths, *self._stores.hidden()]
         nested = [Path(x.path or "/") for x in self._walker.own_directories() if x.is_tree]
         found = self._git.directories(nested)
-        return [each for each in found if not any(within(each, x.resolve()) for x in kept)]
+        return outside(found, map(Path.resolve, kept))
 
     def why_read_only(self) -> str | None:
         """Return why the whole workspace is read-only, judging by the mode and dsh's own paths."""

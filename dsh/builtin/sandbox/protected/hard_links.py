@@ -26,7 +26,8 @@ class HardLinks:
         self._paths: list[Path] = []
         self.needs_sweep = True
         self._judged: tuple[WalkResult, bool] | None = None
-        self._checked: tuple[WalkResult | None, tuple[str, ...]] = None, ()
+        self._checked_walk: WalkResult | None = None
+        self._checked_skips: tuple[str, ...] = ()
         self._search: _Search | None = None
 
     def start_search(self, workspace: Path) -> None:
@@ -46,9 +47,9 @@ class HardLinks:
     def paths(self, found: WalkResult, protected: Collection[Path]) -> list[Path]:
         """Return the paths to make read-only. A link in a `protected` path counts as elsewhere."""
         skipped = tuple(f"{each}/" for each in protected)
-        if self.needs_sweep or self._checked[0] is not found or self._checked[1] != skipped:
+        if self.needs_sweep or found is not self._checked_walk or skipped != self._checked_skips:
             self._check(found, skipped)
-            self._checked = found, skipped
+            self._checked_walk, self._checked_skips = found, skipped
         return list(filter(os.path.lexists, self._paths))
 
     def _check(self, found: WalkResult, skipped: tuple[str, ...]) -> None:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from dsh.builtin.shared.paths import holds_home, route, stamp, within
+from dsh.builtin.shared.paths import holds_home, outside, route, stamp, within
 
 # A path starts at the home directory, or at the variable that it names. A tool's directory is
 # listed whole only if the tool keeps no login there.
@@ -81,7 +81,7 @@ def toolchain_paths(workspace: Path) -> Iterator[Path]:
     directories = [x for x in on_path if os.path.isdir(x) and is_fixed(x, workspace)]
     yield from directories
     real = [Path(os.path.realpath(each)) for each in directories]
-    own = [x for x in real if not any(within(x, Path(each)) for each in _SYSTEM_PROGRAMS)]
+    own = outside(real, map(Path, _SYSTEM_PROGRAMS))
     links = (link for directory in own for link in _links_out(directory))
     linked: list[Path] = []
     for link in itertools.islice(links, _MOST_LINKS):

@@ -28,7 +28,7 @@ from dsh.builtin.sandbox.runner.monitor import (
     fixed_directories,
 )
 from dsh.builtin.shared.error_paths import named_paths, written_paths
-from dsh.builtin.shared.paths import entries, few_enough, holds_home, tree_above, within
+from dsh.builtin.shared.paths import entries, few_enough, holds_home, outside, tree_above, within
 
 if TYPE_CHECKING:
     from dsh.builtin.sandbox.permissions.policy import Policy
@@ -193,7 +193,7 @@ class EnclosedProgram:
         given, own = [self._workspace, *self._granted], [self._reach.temp, *self._reach.write]
         found = self._policy.secret_files(self._granted)
         inside = (path for path in found if any(within(path, x) for x in given))
-        return [path for path in inside if not any(within(path, x) for x in own)]
+        return outside(inside, own)
 
 
 def _sealed(grant: Grant, hidden: Iterable[Path]) -> Grant:
